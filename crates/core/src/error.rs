@@ -1,0 +1,57 @@
+//! One error type, sorted by what happens next.
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, worded for the operator: what went wrong and, where we know, what to do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The same request may succeed later.
+    Unavailable,
+    /// An operator must change a setting or free a resource. Nothing is lost meanwhile.
+    Invalid,
+    /// The source no longer holds what the feed needs. Only a new copy mends that.
+    Lost,
+}
+
+impl Error {
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Unavailable, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Invalid, message: message.into() }
+    }
+
+    pub fn lost(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Lost, message: message.into() }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Puts what was being done in front of the message.
+    #[must_use]
+    pub fn context(self, what: impl std::fmt::Display) -> Self {
+        Self { kind: self.kind, message: format!("{what}: {}", self.message) }
+    }
+}
+
+/// An error and its sources on one line. Libraries often keep the useful part in the last source.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

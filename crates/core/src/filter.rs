@@ -1,0 +1,107 @@
+//! Which changes a feed keeps.
+
+use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::key::Format;
+use crate::{ChangeRef, Error, Op, Result, Span, pattern};
+
+/// The `[filter]` table, as written. An empty string sets no condition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct FilterConfig {
+    pub key_prefix: String,
+    pub key_pattern: String,
+    pub value_pattern: String,
+    pub on_mismatch: OnMismatch,
+}
+
+/// What becomes of a put whose value fails `value-pattern`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnMismatch {
+    /// The sink keeps whatever it had for the key.
+    #[default]
+    Drop,
+    Delete,
+}
+
+/// A compiled [`FilterConfig`]. The default keeps everything.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    key_prefix: Vec<u8>,
+    key_pattern: Option<Regex>,
+    value_pattern: Option<Regex>,
+    on_mismatch: OnMismatch,
+}
+
+impl Filter {
+    pub fn new(config: &FilterConfig) -> Result<Self> {
+        let compile = |name: &str, text: &str| {
+            let compiled = (!text.is_empty()).then(|| pattern::compile(text)).transpose();
+            compiled.map_err(|cause| Error::invalid(format!("invalid {name}: {cause}")))
+        };
+        Ok(Self {
+            key_prefix: Format::Escaped
+                .decode(config.key_prefix.as_bytes())
+                .map_err(|error| error.context("invalid key-prefix"))?,
+            key_pattern: compile("key-pattern", &config.key_pattern)?,
+            value_pattern: compile("value-pattern", &config.value_pattern)?,
+            on_mismatch: config.on_mismatch,
+        })
+    }
+
+    /// The keys that the prefix lets through. Nothing outside them needs to be read.
+    pub fn span(&self) -> Span {
+        Span::with_prefix(&self.key_prefix)
+    }
+
+    /// Whether anything inside [`Filter::span`] can be dropped or altered.
+    pub fn has_patterns(&self) -> bool {
+        self.key_pattern.is_some() || self.value_pattern.is_some()
+    }
+
+    #[inline]
+    pub fn keeps_key(&self, key: &[u8]) -> bool {
+        key.starts_with(&self.key_prefix)
+            && self.key_pattern.as_ref().is_none_or(|pattern| pattern.is_match(key))
+    }
+
+    /// The change that the sink should get in place of `change`, if any.
+    #[inline]
+    pub fn apply<'a>(&self, change: ChangeRef<'a>) -> Option<ChangeRef<'a>> {
+        if !self.keeps_key(change.key) {
+            return None;
+        }
+        let matches = |pattern: &Regex| pattern.is_match(change.value);
+        if change.op == Op::Delete || self.value_pattern.as_ref().is_none_or(matches) {
+            return Some(change);
+        }
+        (self.on_mismatch == OnMismatch::Delete).then(|| ChangeRef::delete(change.key, change.ts))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Ts;
+
+    #[test]
+    fn keys_bind_every_change_and_values_only_puts() {
+        let mut config = FilterConfig {
+            key_prefix: r"k\x00".into(),
+            key_pattern: "7$".into(),
+            value_pattern: "^yes".into(),
+            on_mismatch: OnMismatch::Drop,
+        };
+        let filter = Filter::new(&config).unwrap();
+        let (yes, no) = (ChangeRef::put(b"k\x007", b"yes", Ts(1)), ChangeRef::put(b"k\x007", b"no", Ts(1)));
+        let delete = ChangeRef::delete(b"k\x007", Ts(1));
+        assert_eq!([yes, no, delete].map(|c| filter.apply(c)), [Some(yes), None, Some(delete)]);
+        assert_eq!(filter.apply(ChangeRef::delete(b"k\x008", Ts(1))), None);
+        assert_eq!(filter.apply(ChangeRef::delete(b"k7", Ts(1))), None);
+
+        config.on_mismatch = OnMismatch::Delete;
+        assert_eq!(Filter::new(&config).unwrap().apply(no), Some(delete));
+    }
+}

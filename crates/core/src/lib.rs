@@ -1,0 +1,39 @@
+//! The words that every other crate shares: keys, timestamps, spans, changes, progress, the
+//! memory budget and the sink contract. Nothing here does I/O.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! Every key here is a *user key*: the bytes that an application wrote, without the keyspace
+//! prefix and without TiKV's memcomparable encoding.
+
+mod backoff;
+mod budget;
+mod change;
+mod clock;
+mod error;
+mod filter;
+mod frontier;
+pub mod key;
+mod keyspace;
+pub mod metrics;
+mod pattern;
+mod progress;
+pub mod sink;
+mod span;
+mod throttle;
+mod ts;
+mod uri;
+
+pub use backoff::Backoff;
+pub use budget::{Budget, Lease};
+pub use change::{BatchBuilder, Change, ChangeRef, Op};
+pub use clock::Clock;
+pub use error::{Error, ErrorKind, Result, causes};
+pub use filter::{Filter, FilterConfig, OnMismatch};
+pub use frontier::Frontier;
+pub use keyspace::Keyspace;
+pub use progress::Progress;
+pub use span::Span;
+pub use throttle::{Rate, Throttle};
+pub use ts::Ts;
+pub use uri::Uri;

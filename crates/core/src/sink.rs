@@ -1,0 +1,207 @@
+//! The contract between whoever produces changes and a sink.
+//!
+//! A sink reads [`Input`]s from its [`Inbox`] until it closes. It has three duties:
+//!
+//! - apply each key's changes in the order given (it may skip to a later one of the same key);
+//! - confirm a [`Barrier`] once everything before it is durable, and barriers in order;
+//! - keep each [`Change`] alive, or a lease of its own, for as long as it holds the bytes.
+//!
+//! The queue needs no bound of its own: every change in it counts against a [`Budget`], and the
+//! producer holds back when that is full.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::metrics::Metrics;
+use crate::{Budget, Change, Clock, Keyspace, Progress, Rate, Result, Span, Throttle, Ts};
+
+/// A destination that has been reached and checked, and is ready to write.
+pub trait Sink: Send {
+    fn needs(&self) -> Needs;
+
+    /// Writes until the inbox closes, retrying whatever can be retried. What is not confirmed by
+    /// then may be abandoned. An error stops the feed.
+    fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>>;
+}
+
+/// What a sink asks of the feed that drives it.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// For how long after a process dies its writes can still land on top of newer ones.
+    pub late_writes: Option<Duration>,
+    /// The sink promises order across all keys, so a backlog cannot go a subrange at a time.
+    pub whole_span: bool,
+    /// How far the destination itself says that it got. It overrides the stored checkpoint.
+    pub position: Option<Progress>,
+}
+
+/// What a sink is told about its feed when it is opened.
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// Names the feed for life, across restarts.
+    pub feed_id: String,
+    pub span: Span,
+    /// The source's keyspace.
+    pub keyspace: Keyspace,
+    pub delivery: Delivery,
+    /// The source's clock, if there is a source cluster. Expiry times are on it.
+    pub clock: Option<Clock>,
+    /// For the sink's own buffers, and those of its libraries.
+    pub budget: Budget,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// Each change goes out as it arrives; no key moves backwards.
+    Eager,
+    /// Changes wait for the resolved ts, and go out by commit ts.
+    Ordered,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// Delivery starts, or starts again, over this span: the changes that follow lie in it, and
+    /// may repeat earlier ones that no confirmed barrier covers.
+    Begin(Span),
+    /// In ordered delivery, timestamps never fall between one `Begin` and the next, and changes
+    /// that share a timestamp are never parted by a barrier or a `Begin`.
+    Changes(Vec<Change>),
+    Barrier(Barrier),
+}
+
+/// Asks whether everything sent before it is durable. Dropping it answers no, and leaves the
+/// checkpoint where it was.
+#[derive(Debug)]
+#[must_use = "the checkpoint waits for this barrier"]
+pub struct Barrier {
+    /// Every change of the span last begun, up to this ts, came before the barrier.
+    pub through: Ts,
+    /// The same for the whole feed. This is what a sink may announce.
+    pub resolved: Ts,
+    done: oneshot::Sender<()>,
+}
+
+/// The producer's half of a [`Barrier`].
+#[derive(Debug)]
+pub struct Receipt(oneshot::Receiver<()>);
+
+/// The producer's end of a sink's queue. Sends to a sink that has stopped are dropped: its error
+/// comes from [`Sink::run`], and its barriers are never confirmed.
+#[derive(Clone, Debug)]
+pub struct Outbox(mpsc::UnboundedSender<Input>);
+
+/// The sink's end of its queue. It gives out changes no faster than the rate limit.
+#[derive(Debug)]
+pub struct Inbox {
+    queue: mpsc::UnboundedReceiver<Input>,
+    throttle: Option<Throttle>,
+    /// The rest of a batch that the throttle cut.
+    held: std::vec::IntoIter<Change>,
+}
+
+pub fn channel(rate: Option<Rate>) -> (Outbox, Inbox) {
+    let (sender, queue) = mpsc::unbounded_channel();
+    let throttle = rate.map(|rate| Throttle::new(Some(rate), Instant::now()));
+    (Outbox(sender), Inbox { queue, throttle, held: Default::default() })
+}
+
+impl Barrier {
+    pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
+        let (done, receipt) = oneshot::channel();
+        (Self { through, resolved, done }, Receipt(receipt))
+    }
+
+    pub fn confirm(self) {
+        // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
+        let _ = self.done.send(());
+    }
+}
+
+impl Receipt {
+    /// True once the barrier is confirmed, false if it is dropped. Safe to cancel.
+    pub async fn confirmed(&mut self) -> bool {
+        (&mut self.0).await.is_ok()
+    }
+}
+
+impl Outbox {
+    pub fn send(&self, input: Input) {
+        let _ = self.0.send(input);
+    }
+
+    pub fn barrier(&self, through: Ts, resolved: Ts) -> Receipt {
+        let (barrier, receipt) = Barrier::new(through, resolved);
+        self.send(Input::Barrier(barrier));
+        receipt
+    }
+}
+
+impl Inbox {
+    /// The next input, or `None` once the producer has gone. Safe to cancel.
+    pub async fn recv(&mut self) -> Option<Input> {
+        let Some(throttle) = &mut self.throttle else { return self.queue.recv().await };
+        while self.held.len() == 0 {
+            match self.queue.recv().await? {
+                Input::Changes(changes) => self.held = changes.into_iter(),
+                other => return Some(other),
+            }
+        }
+        if let Some(until) = throttle.blocked_until(Instant::now()) {
+            tokio::time::sleep_until(until).await;
+        }
+        let (now, mut allowed) = (Instant::now(), Vec::new());
+        while throttle.blocked_until(now).is_none()
+            && let Some(change) = self.held.next()
+        {
+            throttle.spend(&change, now);
+            allowed.push(change);
+        }
+        Some(Input::Changes(allowed))
+    }
+
+    /// The next input if there is one now.
+    pub fn try_recv(&mut self) -> Option<Input> {
+        futures::FutureExt::now_or_never(self.recv()).flatten()
+    }
+
+    /// Leaves the rate limit to the sink, for one that can merge changes while they wait.
+    pub fn take_throttle(&mut self) -> Throttle {
+        self.throttle.take().unwrap_or_else(|| Throttle::new(None, Instant::now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BatchBuilder, ChangeRef};
+
+    #[tokio::test]
+    async fn only_a_confirmed_barrier_counts() {
+        let (outbox, mut inbox) = channel(None);
+        let (mut kept, mut lost) = (outbox.barrier(Ts(1), Ts(1)), outbox.barrier(Ts(2), Ts(2)));
+        let Some(Input::Barrier(barrier)) = inbox.recv().await else { panic!("no barrier") };
+        barrier.confirm();
+        drop(inbox);
+        assert!(kept.confirmed().await);
+        assert!(!lost.confirmed().await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_barrier_stays_behind_the_changes_that_the_rate_limit_holds() {
+        let (outbox, mut inbox) = channel(Some(Rate::Changes(100)));
+        let mut builder = BatchBuilder::default();
+        (0..300).for_each(|ts| builder.push(ChangeRef::delete(b"k", Ts(ts))));
+        outbox.send(Input::Changes(builder.finish(&Budget::new(1))));
+        let _receipt = outbox.barrier(Ts(300), Ts(300));
+        let (start, mut seen) = (Instant::now(), Vec::new());
+        while let Some(Input::Changes(changes)) = inbox.recv().await {
+            seen.extend(changes.iter().map(|change| change.ts().0));
+        }
+        assert_eq!(seen, Vec::from_iter(0..300));
+        assert!((2800..=3000).contains(&start.elapsed().as_millis()));
+    }
+}

@@ -1,0 +1,96 @@
+//! `--rate-limit`.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Change, Error};
+
+/// How much may go out at once, as time at the full rate.
+const BURST: Duration = Duration::from_millis(100);
+
+/// A limit per second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    Changes(u64),
+    Bytes(u64),
+}
+
+/// A token bucket that goes into debt, so that a change larger than the burst still passes.
+#[derive(Debug)]
+pub struct Throttle {
+    rate: Option<Rate>,
+    /// When everything spent so far will have been paid for.
+    paid_at: Instant,
+}
+
+impl Throttle {
+    pub fn new(rate: Option<Rate>, now: Instant) -> Self {
+        Self { rate, paid_at: now }
+    }
+
+    /// When the next change may go, if not yet.
+    #[inline]
+    pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
+        (self.rate.is_some() && self.paid_at > now + BURST).then(|| self.paid_at - BURST / 2)
+    }
+
+    #[inline]
+    pub fn spend(&mut self, change: &Change, now: Instant) {
+        let seconds = match self.rate {
+            None => return,
+            Some(Rate::Changes(rate)) => 1.0 / rate as f64,
+            Some(Rate::Bytes(rate)) => change.size() as f64 / rate as f64,
+        };
+        self.paid_at = self.paid_at.max(now) + Duration::from_secs_f64(seconds);
+    }
+}
+
+/// A bare number counts changes. A number with a unit, such as `10MiB`, counts bytes.
+impl FromStr for Rate {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let text = text.trim().trim_end_matches("/s");
+        let bytes = || text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['b', 'B']));
+        match text.parse().ok().map(Self::Changes).or_else(|| Some(Self::Bytes(bytes()?.0))) {
+            None | Some(Self::Changes(0) | Self::Bytes(0)) => Err(Error::invalid(
+                "a rate is changes a second, such as 5000, or bytes a second, such as 10MiB",
+            )),
+            Some(rate) => Ok(rate),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BatchBuilder, Budget, ChangeRef, Ts};
+
+    #[test]
+    fn rates_are_read_with_and_without_a_unit() {
+        assert_eq!("5000".parse(), Ok(Rate::Changes(5000)));
+        assert_eq!(" 2 KiB/s".parse(), Ok(Rate::Bytes(2048)));
+        for bad in ["0", "0MiB", "-1", "fast", "1.5", "5k", ""] {
+            assert!(bad.parse::<Rate>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn ten_seconds_let_ten_seconds_worth_through() {
+        let mut builder = BatchBuilder::default();
+        builder.push(ChangeRef::put(b"key", b"seven b", Ts(1)));
+        let change = builder.finish(&Budget::new(1)).remove(0);
+        for (rate, expected) in [(Rate::Changes(100), 1000), (Rate::Bytes(500), 500)] {
+            let start = Instant::now();
+            let (mut throttle, mut now, mut sent) = (Throttle::new(Some(rate), start), start, 0);
+            while now < start + Duration::from_secs(10) {
+                throttle.spend(&change, now);
+                sent += 1;
+                now = throttle.blocked_until(now).unwrap_or(now);
+            }
+            assert!((expected..=expected + expected / 50).contains(&sent), "{rate:?}: {sent}");
+        }
+    }
+}

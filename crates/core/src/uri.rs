@@ -1,0 +1,190 @@
+//! Sink and storage URIs.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+const LENGTH_MAX: usize = 16 * 1024;
+const MASK: &str = "xxxxx";
+
+/// `scheme://host[,host...][/path][?name=value&...]`, which general URL parsers refuse for its
+/// list of hosts. As in the peers, user-info is ignored and an empty value counts as absent.
+///
+/// `Display` and `Debug` mask secrets, and no error repeats one.
+#[derive(Clone)]
+pub struct Uri {
+    scheme: String,
+    hosts: Vec<String>,
+    path: String,
+    params: BTreeMap<String, String>,
+    /// The names that someone has asked for.
+    known: RefCell<BTreeSet<String>>,
+}
+
+impl Uri {
+    /// In lower case.
+    pub fn scheme(&self) -> &str {
+        &self.scheme
+    }
+
+    /// Each host, checked to be `host:port`. There is at least one.
+    pub fn addresses(&self) -> Result<&[String]> {
+        let valid = |address: &str| {
+            address.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port > 0)
+            })
+        };
+        if self.hosts.is_empty() || !self.hosts.iter().all(|host| valid(host)) {
+            return Err(self.error("each address must be host:port, with a port from 1 to 65535"));
+        }
+        Ok(&self.hosts)
+    }
+
+    /// Without leading and trailing slashes.
+    pub fn path(&self) -> &str {
+        self.path.trim_matches('/')
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.known.borrow_mut().insert(name.to_owned());
+        self.params.get(name).map(String::as_str)
+    }
+
+    /// A whole number within `range`.
+    pub fn number(&self, name: &str, range: std::ops::RangeInclusive<u64>) -> Result<Option<u64>> {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        self.read(name, &expected, |text| text.parse().ok().filter(|n| range.contains(n)))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.read(name, "true or false", |text| match &*text.to_ascii_lowercase() {
+            "1" | "t" | "true" => Some(true),
+            "0" | "f" | "false" => Some(false),
+            _ => None,
+        })
+    }
+
+    /// A duration from a millisecond to an hour.
+    pub fn duration(&self, name: &str) -> Result<Option<Duration>> {
+        let range = Duration::from_millis(1)..=Duration::from_secs(3600);
+        self.read(name, "a duration from 1ms to 1h, such as 10s", |text| {
+            humantime::parse_duration(text).ok().filter(|duration| range.contains(duration))
+        })
+    }
+
+    /// A value that `parse` accepts. `expected` describes those.
+    pub fn read<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let refuse = || self.error(format_args!("{name} must be {expected}"));
+        self.get(name).map(|text| parse(text.trim()).ok_or_else(refuse)).transpose()
+    }
+
+    /// The parameters that nobody has asked for.
+    pub fn unknown(&self) -> Vec<&str> {
+        let known = self.known.borrow();
+        self.params.keys().filter(|name| !known.contains(*name)).map(String::as_str).collect()
+    }
+
+    pub fn error(&self, what: impl fmt::Display) -> Error {
+        Error::invalid(format!("invalid URI {self}: {what}"))
+    }
+}
+
+impl FromStr for Uri {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.len() > LENGTH_MAX {
+            return Err(Error::invalid(format!("invalid URI: longer than {LENGTH_MAX} bytes")));
+        }
+        let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+        let (scheme, rest) = text
+            .trim()
+            .split_once("://")
+            .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
+            .ok_or_else(|| Error::invalid("invalid URI: it must start with a scheme, as in tikv://"))?;
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        // A password may hold a slash, so user-info goes before the path is looked for.
+        let rest = match rest.rsplit_once('@') {
+            Some((_, after)) if !rest.starts_with('/') => after,
+            _ => rest,
+        };
+        let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        let params = form_urlencoded::parse(query.as_bytes())
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()));
+        Ok(Self {
+            scheme: scheme.to_ascii_lowercase(),
+            hosts: hosts.map(str::to_owned).collect(),
+            path: path.to_owned(),
+            params: params.collect(),
+            known: RefCell::default(),
+        })
+    }
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme, self.hosts.join(","), self.path)?;
+        for (index, (name, value)) in self.params.iter().enumerate() {
+            // A nested URI can hold secrets of its own.
+            let secret = value.contains(['?', '@'])
+                || ["pass", "secret", "token", "access-key", "account-key"]
+                    .iter()
+                    .any(|word| name.replace('_', "-").contains(word));
+            let separator = if index == 0 { '?' } else { '&' };
+            write!(f, "{separator}{name}={}", if secret { MASK } else { value })?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_hosts_and_its_parameters_are_read() {
+        let uri: Uri = " TiKV://a:1, [::1]:2/x/?Concurrency=8&on=T&empty=&typo=1 ".parse().unwrap();
+        assert_eq!((uri.scheme(), uri.path()), ("tikv", "x"));
+        assert_eq!(uri.addresses().unwrap(), ["a:1", "[::1]:2"]);
+        assert_eq!(uri.number("concurrency", 1..=9), Ok(Some(8)));
+        assert_eq!((uri.flag("on"), uri.get("empty")), (Ok(Some(true)), None));
+        assert_eq!(uri.unknown(), ["typo"]);
+    }
+
+    #[test]
+    fn secrets_reach_neither_the_text_nor_an_error() {
+        let uri: Uri = "kafka://me:hun/ter2@b:1/t?sasl-password=hunter2&n=x&s=s3://b?key=hunter2"
+            .parse()
+            .unwrap();
+        assert_eq!(
+            uri.number("n", 1..=9).unwrap_err().to_string(),
+            "invalid URI kafka://b:1/t?n=x&s=xxxxx&sasl-password=xxxxx: \
+             n must be a whole number from 1 to 9"
+        );
+    }
+
+    #[test]
+    fn an_address_needs_a_valid_port() {
+        for bad in ["tikv://", "tikv://host", "tikv://a:1,b:0", "tikv://a:70000", "tikv://:1"] {
+            assert!(bad.parse::<Uri>().unwrap().addresses().is_err(), "{bad}");
+        }
+        assert!("127.0.0.1:2379".parse::<Uri>().is_err());
+    }
+}
