@@ -1,0 +1,79 @@
+//! The objects that hold messages too large to send.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use spanfeed_core::{Error, Result};
+
+use crate::{Event, Message, Protocol, raw, read_base64, read_json, write_base64};
+
+/// What an object holds. Its name's ending tells which.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// `{"key":base64,"value":base64}`, as TiCDC stores it.
+    Wrapped,
+    /// The message's value alone. `open-protocol` cannot use it, since its key differs too.
+    ValueOnly,
+}
+
+#[derive(Deserialize)]
+struct Wrapped<'a> {
+    key: Option<String>,
+    #[serde(borrow)]
+    value: Option<Cow<'a, str>>,
+}
+
+impl Layout {
+    pub fn of(location: &str) -> Self {
+        if location.ends_with(Self::ValueOnly.ending()) { Self::ValueOnly } else { Self::Wrapped }
+    }
+
+    pub fn ending(self) -> &'static str {
+        match self {
+            Self::Wrapped => ".json",
+            Self::ValueOnly => ".bin",
+        }
+    }
+
+    pub fn encode(self, message: &Message<'_>) -> Vec<u8> {
+        if self == Self::ValueOnly {
+            return message.value.unwrap_or_default().to_vec();
+        }
+        let mut out = Vec::with_capacity(message.size() / 3 * 4 + 32);
+        for (opening, part) in [(r#"{"key":"#, message.key), (r#","value":"#, message.value)] {
+            out.extend_from_slice(opening.as_bytes());
+            if let Some(bytes) = part {
+                out.push(b'"');
+                write_base64(&mut out, bytes);
+                out.push(b'"');
+            } else {
+                out.extend_from_slice(b"null");
+            }
+        }
+        out.push(b'}');
+        out
+    }
+
+    /// Decodes the message that `claim` stands for, given the `object` at its location.
+    pub fn decode(
+        self,
+        protocol: Protocol,
+        claim: &Message<'_>,
+        object: &[u8],
+        each: impl FnMut(Event<'_>),
+    ) -> Result<()> {
+        let mut headers = claim.headers.clone();
+        headers.retain(|(name, _)| *name != raw::CLAIM);
+        if self == Self::ValueOnly {
+            return protocol
+                .decode(&Message { key: claim.key, value: Some(object), headers }, each);
+        }
+        let unwrapped = read_json("it", object).and_then(|Wrapped { key, value }| {
+            let key = key.map(|key| read_base64("key", &key)).transpose()?;
+            Ok((key, value.map(|value| read_base64("value", &value)).transpose()?))
+        });
+        let (key, value) =
+            unwrapped.map_err(|why| Error::invalid(format!("not a stored message: {why}")))?;
+        protocol.decode(&Message { key: key.as_deref(), value: value.as_deref(), headers }, each)
+    }
+}

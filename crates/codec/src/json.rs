@@ -1,0 +1,111 @@
+//! One JSON object for each event, as `watch --output json` prints it.
+//!
+//! Bytes that are not UTF-8 go in `key_base64` and `value_base64`. Timestamps are strings, because
+//! they do not fit a JSON reader's numbers.
+
+use serde::Deserialize;
+use spanfeed_core::{ChangeRef, Op, Ts};
+
+use crate::{Event, Message, Messages, read_base64, read_json};
+use crate::{write_base64, write_number, write_string};
+
+#[derive(Deserialize)]
+struct Object {
+    op: String,
+    ts: String,
+    key: Option<String>,
+    key_base64: Option<String>,
+    value: Option<String>,
+    value_base64: Option<String>,
+    claim_check: Option<String>,
+    #[serde(default)]
+    expires_at: u64,
+}
+
+/// Appends one object, without a newline.
+pub fn write_change(out: &mut Vec<u8>, change: ChangeRef<'_>) {
+    write_object(out, change, None);
+}
+
+/// Appends one object, without a newline.
+pub fn write_resolved(out: &mut Vec<u8>, ts: Ts) {
+    out.extend_from_slice(br#"{"op":"resolved","ts":""#);
+    write_number(out, ts.0);
+    out.extend_from_slice(br#""}"#);
+}
+
+pub(crate) fn push_change(out: &mut Messages, change: ChangeRef<'_>, claim: Option<&str>) {
+    out.keys.extend_from_slice(change.key);
+    write_object(&mut out.values, change, claim);
+    out.end(true, true);
+}
+
+pub(crate) fn push_resolved(out: &mut Messages, ts: Ts) {
+    write_resolved(&mut out.values, ts);
+    out.end(false, true);
+}
+
+pub(crate) fn decode(
+    message: &Message<'_>,
+    each: &mut impl FnMut(Event<'_>),
+) -> Result<(), String> {
+    let object: Object = read_json("the value", message.value.unwrap_or_default())?;
+    let ts = Ts(object.ts.parse().map_err(|_| "ts is not a timestamp")?);
+    let key = read_bytes("key", object.key, object.key_base64);
+    match (&*object.op, &object.claim_check) {
+        ("resolved", _) => each(Event::Resolved(ts)),
+        ("put" | "delete", Some(location)) => each(Event::Claim(location)),
+        ("put", None) => {
+            let (key, value) = (key?, read_bytes("value", object.value, object.value_base64)?);
+            let expires_at = object.expires_at;
+            each(Event::Change(ChangeRef { expires_at, ..ChangeRef::put(&key, &value, ts) }));
+        }
+        ("delete", None) => each(Event::Change(ChangeRef::delete(&key?, ts))),
+        _ => return Err("op is none of put, delete and resolved".into()),
+    }
+    Ok(())
+}
+
+fn write_object(out: &mut Vec<u8>, change: ChangeRef<'_>, claim: Option<&str>) {
+    let put = change.op == Op::Put;
+    out.extend_from_slice(if put { br#"{"op":"put""# } else { br#"{"op":"delete""# });
+    write_bytes(out, "key", change.key);
+    match claim {
+        Some(location) => write_bytes(out, "claim_check", location.as_bytes()),
+        None if put => write_bytes(out, "value", change.value),
+        None => {}
+    }
+    out.extend_from_slice(br#","ts":""#);
+    write_number(out, change.ts.0);
+    out.push(b'"');
+    if put && change.expires_at != 0 {
+        out.extend_from_slice(br#","expires_at":"#);
+        write_number(out, change.expires_at);
+    }
+    out.push(b'}');
+}
+
+fn write_bytes(out: &mut Vec<u8>, field: &str, bytes: &[u8]) {
+    out.extend_from_slice(b",\"");
+    out.extend_from_slice(field.as_bytes());
+    if let Ok(text) = str::from_utf8(bytes) {
+        out.extend_from_slice(b"\":");
+        write_string(out, text);
+    } else {
+        out.extend_from_slice(b"_base64\":\"");
+        write_base64(out, bytes);
+        out.push(b'"');
+    }
+}
+
+fn read_bytes(
+    field: &str,
+    text: Option<String>,
+    base64: Option<String>,
+) -> Result<Vec<u8>, String> {
+    match (text, base64) {
+        (Some(text), None) => Ok(text.into_bytes()),
+        (None, Some(base64)) => read_base64(field, &base64),
+        _ => Err(format!("it needs one of {field} and {field}_base64")),
+    }
+}

@@ -1,0 +1,59 @@
+//! The user's key and value untouched, with the rest in headers as text. A delete is a tombstone,
+//! so a compacted topic mirrors the range.
+
+use spanfeed_core::{ChangeRef, Op, Ts};
+
+use crate::{Event, Message, Messages};
+
+pub const TS: &str = "ts";
+const EXPIRES_AT: &str = "expires_at";
+pub const CLAIM: &str = "claim_check";
+/// Present only on resolved messages, which have neither key nor value.
+const OP: &str = "op";
+const RESOLVED: &[u8] = b"resolved";
+
+pub fn push_change(out: &mut Messages, change: ChangeRef<'_>, claim: Option<&str>) {
+    out.keys.extend_from_slice(change.key);
+    out.values.extend_from_slice(claim.map_or(change.value, str::as_bytes));
+    push_number(out, TS, change.ts.0);
+    if change.op == Op::Put && change.expires_at != 0 {
+        push_number(out, EXPIRES_AT, change.expires_at);
+    }
+    if let Some(location) = claim {
+        out.header(CLAIM, location.as_bytes());
+    }
+    out.end(true, change.op == Op::Put || claim.is_some());
+}
+
+pub fn push_resolved(out: &mut Messages, ts: Ts) {
+    push_number(out, TS, ts.0);
+    out.header(OP, RESOLVED);
+    out.end(false, false);
+}
+
+pub fn decode(message: &Message<'_>, each: &mut impl FnMut(Event<'_>)) -> Result<(), String> {
+    let ts = Ts(read_number(message, TS)?.ok_or("it has no ts header")?);
+    let expires_at = read_number(message, EXPIRES_AT)?.unwrap_or(0);
+    each(match (message.key, message.value, message.header(CLAIM)) {
+        (None, ..) if message.header(OP) == Some(RESOLVED) => Event::Resolved(ts),
+        (None, ..) => return Err("it has no key".into()),
+        (_, _, Some(location)) => {
+            Event::Claim(str::from_utf8(location).map_err(|_| "its claim check is not text")?)
+        }
+        (Some(key), None, None) => Event::Change(ChangeRef::delete(key, ts)),
+        (Some(key), Some(value), None) => {
+            Event::Change(ChangeRef { expires_at, ..ChangeRef::put(key, value, ts) })
+        }
+    });
+    Ok(())
+}
+
+fn push_number(out: &mut Messages, name: &'static str, number: u64) {
+    out.header(name, itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn read_number(message: &Message<'_>, name: &str) -> Result<Option<u64>, String> {
+    let number = |text| str::from_utf8(text).ok()?.parse().ok();
+    let read = |text| number(text).ok_or_else(|| format!("the {name} header is not a number"));
+    message.header(name).map(read).transpose()
+}
