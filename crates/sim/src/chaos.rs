@@ -1,0 +1,178 @@
+//! Random faults that heal by themselves.
+//!
+//! Small faults come a few times a second. Outages, which stop a server or every write for a while, come one at a time
+//! with calm between them, so that the cluster is usable most of the time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::world::World;
+use crate::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};
+
+const PD_LAG: Duration = Duration::from_millis(150);
+/// Splits and merges keep the number of regions within this many of where it started.
+const EXTRA_REGIONS_MAX: usize = 24;
+
+type Cure = Box<dyn FnOnce(&mut World) + Send>;
+
+pub struct Chaos {
+    /// Its own generator, so that traffic does not shift the sequence of faults.
+    rng: fastrand::Rng,
+    next_fault: Instant,
+    next_outage: Instant,
+    cures: Vec<(Instant, Cure)>,
+    regions_max: usize,
+}
+
+impl World {
+    pub fn set_chaos(&mut self, on: bool) {
+        if on && self.chaos.is_none() {
+            let (mut rng, now) = (self.rng.fork(), Instant::now());
+            let (next_fault, next_outage) =
+                (now + millis(&mut rng, 100..500), now + millis(&mut rng, 1500..4000));
+            let regions_max = self.regions.iter().len() + EXTRA_REGIONS_MAX;
+            self.chaos =
+                Some(Chaos { rng, next_fault, next_outage, cures: Vec::new(), regions_max });
+            self.set_pd_lag(PD_LAG);
+        } else if !on && let Some(chaos) = self.chaos.take() {
+            chaos.cures.into_iter().for_each(|(_, cure)| cure(self));
+            self.writes.next.clear();
+            self.writes.late.clear();
+            self.set_pd_lag(Duration::ZERO);
+        }
+    }
+
+    pub fn tick_chaos(&mut self, now: Instant) {
+        let Some(mut chaos) = self.chaos.take() else { return };
+        chaos.cures.extract_if(.., |(due, _)| *due <= now).for_each(|(_, cure)| cure(self));
+        if chaos.next_fault <= now {
+            chaos.next_fault = now + millis(&mut chaos.rng, 100..500);
+            chaos.fault(self, now);
+            self.seen.stats.chaos_faults += 1;
+        }
+        if chaos.next_outage <= now {
+            let length = millis(&mut chaos.rng, 300..2500);
+            chaos.next_outage = now + length + millis(&mut chaos.rng, 4000..8000);
+            let cure = chaos.outage(self, length);
+            chaos.cures.push((now + length, cure));
+            self.seen.stats.chaos_faults += 1;
+        }
+        self.chaos = Some(chaos);
+    }
+}
+
+impl Chaos {
+    fn fault(&mut self, world: &mut World, now: Instant) {
+        // A fork, because how much is drawn below depends on the data.
+        let rng = &mut self.rng.fork();
+        let kind = rng.u8(..20);
+        // Faults go where the data is.
+        let key = world
+            .data
+            .random_key(rng)
+            .unwrap_or_else(|| world.plain_key(crate::DEFAULT, &[rng.u8(..)]));
+        let region = world.regions.of_plain(&key);
+        let (region, leader, end) = (region.id(), region.leader, region.end.clone());
+        match kind {
+            0..4 if world.regions.iter().len() < self.regions_max => drop(world.split(key)),
+            0..7 => {
+                let neighbour = world.regions.of_plain(&end).id();
+                let (source, target) =
+                    if rng.bool() { (region, neighbour) } else { (neighbour, region) };
+                world.merge(source, target);
+            }
+            7..11 => {
+                if let Some(store) = world.successor(region) {
+                    world.elect(region, store);
+                }
+            }
+            11 => world.fail_subscriptions(region),
+            12 => {
+                let late = StreamEnd::Late(millis(rng, 200..1500));
+                world.end_streams(leader, [StreamEnd::Error, StreamEnd::Ok, late][rng.usize(..3)]);
+            }
+            13 => {
+                let fault = [ResolvedFault::Silent, ResolvedFault::Stuck, ResolvedFault::Zero]
+                    [rng.usize(..3)];
+                world.set_resolved_fault(region, Some(fault));
+                // By then the fault may have been handed down to the halves of a split.
+                self.cures
+                    .push((now + millis(rng, 500..2500), Box::new(World::clear_resolved_faults)));
+            }
+            14 if rng.bool() => world.hide_region(region, millis(rng, 50..500)),
+            14 => world.hide_leader(region, millis(rng, 50..500)),
+            15 => world.pd.tso_generation += 1,
+            // Faults must not pile up while nobody writes.
+            _ if !world.writes.next.is_empty() => {}
+            _ => world.writes.next.push_back((1, write_fault(rng))),
+        }
+    }
+
+    fn outage(&mut self, world: &mut World, length: Duration) -> Cure {
+        let store = self.rng.choice(world.stores.keys().copied()).expect("a cluster has a store");
+        let revive: Cure = Box::new(move |world| world.revive_store(store));
+        let restore: Cure = Box::new(|world| world.pd.restore());
+        match self.rng.u8(..10) {
+            0 | 1 => {
+                world.kill_store(store, Duration::ZERO);
+                revive
+            }
+            2 => {
+                world.store(store).node.freeze();
+                revive
+            }
+            3 => {
+                world.kill_store(store, length);
+                world.revive_store(store);
+                revive
+            }
+            4 => {
+                world.pd.stop_leader(|node| node.kill(Duration::ZERO));
+                restore
+            }
+            5 => {
+                world.pd.stop_leader(|node| node.freeze());
+                restore
+            }
+            6 => {
+                world.pd.stop_leader(|_| ());
+                restore
+            }
+            7 => {
+                world.pd.fault = self.rng.choice([
+                    PdFault::NotStarted,
+                    PdFault::NotBootstrapped,
+                    PdFault::RateLimited,
+                ]);
+                Box::new(|world| world.pd.fault = None)
+            }
+            8 => {
+                let before = world.scans_paused.send_replace(true);
+                Box::new(move |world| _ = world.scans_paused.send_replace(before))
+            }
+            _ => {
+                let before =
+                    std::mem::replace(&mut world.writes.latency, millis(&mut self.rng, 20..200));
+                Box::new(move |world| world.writes.latency = before)
+            }
+        }
+    }
+}
+
+fn write_fault(rng: &mut fastrand::Rng) -> WriteFault {
+    // An entry that is too large stays so, and a client may rightly give up on it.
+    let passing: Vec<_> =
+        Refusal::ALL.into_iter().filter(|refusal| *refusal != Refusal::RaftEntryTooLarge).collect();
+    match rng.u8(..12) {
+        0 => WriteFault::LoseReply,
+        1 => WriteFault::ApplyLate,
+        2..5 => WriteFault::Overtaken(millis(rng, 1..100)),
+        _ => WriteFault::Refuse(passing[rng.usize(..passing.len())]),
+    }
+}
+
+fn millis(rng: &mut fastrand::Rng, range: Range<u64>) -> Duration {
+    Duration::from_millis(rng.u64(range))
+}

@@ -1,0 +1,188 @@
+//! The newest version of every raw key, in sorted chunks that snapshots share.
+//!
+//! No raw read or scan ever shows an older version, so none is kept. All stores read this one copy.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Stored;
+use crate::keys::before;
+
+/// A write copies the chunk it touches if a snapshot holds it; a snapshot costs a pointer a chunk.
+const CHUNK_MAX: usize = 128;
+
+pub struct Data {
+    /// By lower bound. Keys below the first bound cannot exist: it is empty, or at or below a snapshot's start.
+    chunks: BTreeMap<Bytes, Arc<Vec<Entry>>>,
+}
+
+/// One key of a write.
+#[derive(Clone)]
+pub struct Mutation {
+    pub key: Bytes,
+    /// `None` deletes.
+    pub value: Option<Bytes>,
+    pub ttl_secs: u64,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    /// Key, then value, copied so that no request's buffer stays alive.
+    bytes: Bytes,
+    key_len: u32,
+    pub deleted: bool,
+    pub ts: u64,
+    /// Unix seconds, or 0 for never.
+    pub expires_at: u64,
+}
+
+impl Data {
+    pub fn new() -> Self {
+        Self { chunks: BTreeMap::from([(Bytes::new(), Arc::default())]) }
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        let (_, chunk) = self.chunk_of(key);
+        chunk.binary_search_by(|entry| entry.key().cmp(key)).ok().map(|index| &chunk[index])
+    }
+
+    /// Returns whether the entry is now the key's newest version. Of two with one timestamp, the later wins.
+    pub fn insert(&mut self, entry: Entry) -> bool {
+        let mut below = self.chunks.range_mut::<[u8], _>((Unbounded, Included(entry.key())));
+        let chunk = Arc::make_mut(below.next_back().expect("the first bound is empty").1);
+        match chunk.binary_search_by(|other| other.key().cmp(entry.key())) {
+            Ok(index) if chunk[index].ts > entry.ts => return false,
+            Ok(index) => chunk[index] = entry,
+            Err(index) => chunk.insert(index, entry),
+        }
+        if chunk.len() == CHUNK_MAX {
+            let upper = chunk.split_off(CHUNK_MAX / 2);
+            chunk.shrink_to_fit();
+            self.chunks.insert(Bytes::copy_from_slice(upper[0].key()), Arc::new(upper));
+        }
+        true
+    }
+
+    /// An empty `end` is unbounded, here and below.
+    pub fn range<'a>(
+        &'a self,
+        start: &'a [u8],
+        end: &'a [u8],
+    ) -> impl DoubleEndedIterator<Item = &'a Entry> {
+        self.chunks_over(start, end).flat_map(move |(_, chunk)| {
+            let chunk = &chunk[chunk.partition_point(|entry| entry.key() < start)..];
+            &chunk[..chunk.partition_point(|entry| before(entry.key(), end))]
+        })
+    }
+
+    /// A frozen copy that is good for reading `start..end`.
+    pub fn snapshot(&self, start: &[u8], end: &[u8]) -> Self {
+        Self {
+            chunks: self
+                .chunks_over(start, end)
+                .map(|(bound, chunk)| (bound.clone(), chunk.clone()))
+                .collect(),
+        }
+    }
+
+    pub fn erase(&mut self, start: &[u8], end: &[u8], doomed: impl Fn(&Entry) -> bool) {
+        let doomed =
+            |entry: &Entry| doomed(entry) && entry.key() >= start && before(entry.key(), end);
+        let touched = self.chunks_over(start, end).filter(|(_, chunk)| chunk.iter().any(doomed));
+        for bound in touched.map(|(bound, _)| bound.clone()).collect::<Vec<_>>() {
+            let chunk = Arc::make_mut(self.chunks.get_mut(&bound).expect("it was just listed"));
+            chunk.retain(|entry| !doomed(entry));
+            if chunk.is_empty() && !bound.is_empty() {
+                self.chunks.remove(&bound);
+            }
+        }
+    }
+
+    pub fn random_key(&self, rng: &mut fastrand::Rng) -> Option<Bytes> {
+        let chunk = rng.choice(self.chunks.values())?;
+        Some(Bytes::copy_from_slice(rng.choice(chunk.iter())?.key()))
+    }
+
+    fn chunk_of(&self, key: &[u8]) -> (&Bytes, &Arc<Vec<Entry>>) {
+        self.chunks
+            .range::<[u8], _>((Unbounded, Included(key)))
+            .next_back()
+            .expect("the first bound is low enough")
+    }
+
+    fn chunks_over(
+        &self,
+        start: &[u8],
+        end: &[u8],
+    ) -> std::collections::btree_map::Range<'_, Bytes, Arc<Vec<Entry>>> {
+        let first: &[u8] = self.chunk_of(start).0;
+        let last = match end {
+            [] => Unbounded,
+            _ if end <= start => Included(first),
+            _ => Excluded(end),
+        };
+        self.chunks.range::<[u8], _>((Included(first), last))
+    }
+}
+
+impl Mutation {
+    pub fn put(key: Bytes, value: Bytes, ttl_secs: u64) -> Self {
+        Self { key, value: Some(value), ttl_secs }
+    }
+
+    pub fn delete(key: Bytes) -> Self {
+        Self { key, value: None, ttl_secs: 0 }
+    }
+
+    pub fn size(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+impl Entry {
+    pub fn new(mutation: &Mutation, ts: u64, now_secs: u64) -> Self {
+        Self {
+            bytes: [&mutation.key, mutation.value.as_deref().unwrap_or_default()].concat().into(),
+            key_len: mutation.key.len() as u32,
+            deleted: mutation.value.is_none(),
+            ts,
+            expires_at: if mutation.ttl_secs == 0 {
+                0
+            } else {
+                now_secs.saturating_add(mutation.ttl_secs)
+            },
+        }
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_len as usize]
+    }
+
+    pub fn key_and_value(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn shared_key(&self) -> Bytes {
+        self.bytes.slice(..self.key_len as usize)
+    }
+
+    pub fn shared_value(&self) -> Bytes {
+        self.bytes.slice(self.key_len as usize..)
+    }
+
+    pub fn is_expired(&self, now_secs: u64) -> bool {
+        (1..=now_secs).contains(&self.expires_at)
+    }
+
+    pub fn is_live(&self, now_secs: u64) -> bool {
+        !self.deleted && !self.is_expired(now_secs)
+    }
+
+    pub fn stored(&self, now_secs: u64) -> Option<Stored> {
+        let expires_at = (self.expires_at != 0).then_some(self.expires_at);
+        self.is_live(now_secs).then(|| Stored { value: self.shared_value(), expires_at })
+    }
+}

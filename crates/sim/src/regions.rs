@@ -1,0 +1,333 @@
+//! The regions as their leaders know them: splits, merges and leader changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use spanfeed_proto::{cdcpb, errorpb, metapb};
+
+use crate::feed::{self, Resolved, Subscription};
+use crate::world::World;
+use crate::{ApiVersion, Config, keys};
+
+const REPLICAS: usize = 3;
+const NEIGHBOURS_IN_ERROR_MAX: u64 = 10;
+
+/// They cover all keys, without gaps.
+pub struct Regions {
+    by_id: HashMap<u64, Region>,
+    by_start: BTreeMap<Bytes, u64>,
+    last_id: u64,
+}
+
+pub struct Region {
+    pub meta: metapb::Region,
+    /// The bounds of `meta` as requests spell keys.
+    pub start: Bytes,
+    pub end: Bytes,
+    /// A store id. It stays on a dead store until the election is over.
+    pub leader: u64,
+    pub term: u64,
+    pub applied_index: u64,
+    /// Whether the leader has timestamps above all that its predecessors used.
+    pub synced: bool,
+    pub resolved: Resolved,
+    /// On any store: those on followers are waiting to be refused.
+    pub subscriptions: Vec<Arc<Subscription>>,
+}
+
+impl Regions {
+    pub fn new(config: &Config, stores: &[u64]) -> Self {
+        let bounds = initial_bounds(config);
+        let replicas = stores.len().min(REPLICAS);
+        // As if one region had gained its replicas, through learners, and had then been split.
+        let epoch =
+            metapb::RegionEpoch { conf_ver: 2 * replicas as u64 - 1, version: bounds.len() as u64 };
+        let mut regions = Self {
+            by_id: HashMap::new(),
+            by_start: BTreeMap::new(),
+            last_id: stores[stores.len() - 1],
+        };
+        let ends = bounds.iter().skip(1).cloned().chain([Bytes::new()]);
+        for (index, (start, end)) in bounds.iter().cloned().zip(ends).enumerate() {
+            let mut homes: Vec<u64> =
+                (index..index + replicas).map(|nth| stores[nth % stores.len()]).collect();
+            let leader = homes[0];
+            homes.sort_unstable();
+            regions.create(config.api_version, start, end, epoch, &homes, leader);
+        }
+        regions
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Region> {
+        self.by_id.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut Region> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn of_plain(&self, key: &[u8]) -> &Region {
+        let mut below = self.by_start.range::<[u8], _>((Unbounded, Included(key)));
+        &self.by_id[below.next_back().expect("the first region starts at the empty key").1]
+    }
+
+    /// In key order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Region> {
+        self.by_start.values().map(|id| &self.by_id[id])
+    }
+
+    /// In no order.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Region> {
+        self.by_id.values_mut()
+    }
+
+    /// Whether `store` may serve a request for this region and epoch.
+    pub fn check(
+        &self,
+        store: u64,
+        id: u64,
+        epoch: metapb::RegionEpoch,
+    ) -> Result<&Region, Box<errorpb::Error>> {
+        let error = |message| Box::new(errorpb::Error { message, ..Default::default() });
+        let Some(region) = self.get(id).filter(|region| region.peer_on(store).is_some()) else {
+            let mut error = error(format!("region {id} is missing"));
+            error.region_not_found = Some(errorpb::RegionNotFound { region_id: id });
+            return Err(error);
+        };
+        if region.leader != store {
+            let leader = region.leader_peer();
+            let hint = format!("Some(id: {} store_id: {})", leader.id, leader.store_id);
+            let mut error = error(format!("peer is not leader for region {id}, leader may {hint}"));
+            error.not_leader = Some(errorpb::NotLeader { region_id: id, leader: Some(leader) });
+            return Err(error);
+        }
+        if region.version() != epoch.version {
+            let [ours, theirs] = [region.epoch(), epoch]
+                .map(|e| format!("conf_ver: {} version: {}", e.conf_ver, e.version));
+            let mut error = error(format!(
+                "EpochNotMatch current epoch of region {id} is {ours}, but you sent {theirs}"
+            ));
+            // The store guesses that the regions to the left were split off this one.
+            let splits =
+                region.version().saturating_sub(epoch.version).min(NEIGHBOURS_IN_ERROR_MAX);
+            let left = self
+                .by_start
+                .range::<Bytes, _>((Unbounded, Excluded(&region.start)))
+                .rev()
+                .take(splits as usize);
+            let left = left
+                .map(|(_, id)| &self.by_id[id])
+                .filter(|region| region.peer_on(store).is_some());
+            let current_regions =
+                [region].into_iter().chain(left).map(|region| region.meta.clone()).collect();
+            error.epoch_not_match = Some(errorpb::EpochNotMatch { current_regions });
+            return Err(error);
+        }
+        Ok(region)
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn create(
+        &mut self,
+        api: ApiVersion,
+        start: Bytes,
+        end: Bytes,
+        epoch: metapb::RegionEpoch,
+        homes: &[u64],
+        leader: u64,
+    ) -> &mut Region {
+        let id = self.next_id();
+        let peers = homes.iter().map(|&store_id| metapb::Peer {
+            id: self.next_id(),
+            store_id,
+            ..Default::default()
+        });
+        let (start_key, end_key) = (api.bound(&start), api.bound(&end));
+        let meta = metapb::Region {
+            id,
+            start_key,
+            end_key,
+            region_epoch: Some(epoch),
+            peers: peers.collect(),
+        };
+        self.by_start.insert(start.clone(), id);
+        let (resolved, subscriptions) = Default::default();
+        let region = Region {
+            meta,
+            start,
+            end,
+            leader,
+            term: 0,
+            applied_index: 5,
+            synced: true,
+            resolved,
+            subscriptions,
+        };
+        self.by_id.entry(id).or_insert(region)
+    }
+
+    fn reshape(
+        &mut self,
+        api: ApiVersion,
+        id: u64,
+        start: Bytes,
+        end: Bytes,
+        version: u64,
+    ) -> &mut Region {
+        let region = self.by_id.get_mut(&id).expect("the caller found it");
+        self.by_start.remove(&region.start);
+        self.by_start.insert(start.clone(), id);
+        (region.meta.start_key, region.meta.end_key) = (api.bound(&start), api.bound(&end));
+        region.meta.region_epoch = Some(metapb::RegionEpoch { version, ..region.epoch() });
+        (region.start, region.end) = (start, end);
+        region
+    }
+}
+
+fn initial_bounds(config: &Config) -> BTreeSet<Bytes> {
+    let mut bounds = BTreeSet::from([Bytes::new()]);
+    let mut prefix = Bytes::new();
+    if config.api_version == ApiVersion::V2 {
+        let ids = 0..=config.keyspaces.len() as u32 + 1;
+        bounds.extend(
+            ids.flat_map(|id| [keys::RAW, keys::TRANSACTIONAL].map(|mode| keys::prefix(mode, id))),
+        );
+        prefix = keys::prefix(keys::RAW, 0);
+    }
+    let count = config.regions as u64;
+    let even = (1..count).map(|nth| (((nth << 32) / count) as u32).to_be_bytes().to_vec());
+    bounds.extend(
+        even.chain(config.split_keys.clone()).map(|key| Bytes::from([&prefix[..], &key].concat())),
+    );
+    bounds
+}
+
+impl Region {
+    pub fn id(&self) -> u64 {
+        self.meta.id
+    }
+
+    pub fn epoch(&self) -> metapb::RegionEpoch {
+        self.meta.region_epoch.unwrap_or_default()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.epoch().version
+    }
+
+    pub fn holds(&self, key: &[u8]) -> bool {
+        *self.start <= *key && keys::before(key, &self.end)
+    }
+
+    pub fn peer_on(&self, store: u64) -> Option<metapb::Peer> {
+        self.meta.peers.iter().find(|peer| peer.store_id == store).copied()
+    }
+
+    pub fn leader_peer(&self) -> metapb::Peer {
+        self.peer_on(self.leader).expect("the leader is a peer")
+    }
+}
+
+impl World {
+    /// Returns the id of the new, left half.
+    pub fn split(&mut self, key: Bytes) -> Option<u64> {
+        let api = self.config.api_version;
+        let region = Some(self.regions.of_plain(&key)).filter(|region| region.start != key)?;
+        let (id, start, end, version) =
+            (region.id(), region.start.clone(), region.end.clone(), region.version() + 1);
+        let right = self.regions.reshape(api, id, key.clone(), end, version);
+        let (meta, epoch, leader, resolved, synced) =
+            (right.meta.clone(), right.epoch(), right.leader, right.resolved, right.synced);
+        let homes: Vec<u64> = meta.peers.iter().map(|peer| peer.store_id).collect();
+        let left = self.regions.create(api, start, key, epoch, &homes, leader);
+        (left.resolved, left.synced) = (resolved, synced);
+        let (left_id, halves) = (left.id(), vec![left.meta.clone(), meta]);
+        self.end_reshaped(id, leader, halves);
+        self.report(left_id);
+        self.report(id);
+        Some(left_id)
+    }
+
+    pub fn merge(&mut self, source: u64, target: u64) -> bool {
+        let (Some(from), Some(into)) = (self.regions.get(source), self.regions.get(target)) else {
+            return false;
+        };
+        let (left, right) = if from.start < into.start { (from, into) } else { (into, from) };
+        if left.end != right.start || source == target {
+            return false;
+        }
+        let (start, end, version) =
+            (left.start.clone(), right.end.clone(), from.version().max(into.version()) + 2);
+        let (source_start, leader) = (from.start.clone(), into.leader);
+        self.end_reshaped(source, from.leader, Vec::new());
+        // What is left on its followers would otherwise be forgotten with the region.
+        self.end_subscriptions(source, |_| true, &feed::region_not_found(source));
+        self.end_reshaped(target, leader, Vec::new());
+        self.regions.by_id.remove(&source);
+        self.regions.by_start.remove(&source_start);
+        self.regions.reshape(self.config.api_version, target, start, end, version).synced = false;
+        self.refresh_timestamps(leader);
+        self.report(target);
+        true
+    }
+
+    /// A running store that could take over: one with a peer, if there is any.
+    pub fn successor(&mut self, region: u64) -> Option<u64> {
+        let region = self.regions.get(region)?;
+        let others =
+            self.stores.iter().filter(|(id, store)| **id != region.leader && store.node.is_up());
+        let (peers, strangers): (Vec<u64>, Vec<u64>) =
+            others.map(|(id, _)| *id).partition(|id| region.peer_on(*id).is_some());
+        self.rng.choice(if peers.is_empty() { strangers } else { peers })
+    }
+
+    pub fn transfer_leader(&mut self, region: u64, store: u64) -> bool {
+        let possible = self.regions.get(region).is_some_and(|region| region.leader != store)
+            && self.store(store).node.is_up();
+        if possible {
+            self.elect(region, store);
+        }
+        possible
+    }
+
+    /// Starts a new term. If `store` has no peer, the old leader's moves there.
+    pub fn elect(&mut self, id: u64, store: u64) {
+        let newcomer =
+            metapb::Peer { id: self.regions.last_id + 1, store_id: store, ..Default::default() };
+        let Some(region) = self.regions.by_id.get_mut(&id) else { return };
+        let former = std::mem::replace(&mut region.leader, store);
+        if region.peer_on(store).is_none() {
+            self.regions.last_id = newcomer.id;
+            region.meta.peers.retain(|peer| peer.store_id != former);
+            region.meta.peers.push(newcomer);
+            region.meta.region_epoch.get_or_insert_default().conf_ver += 3;
+        }
+        (region.term, region.synced) = (region.term + 1, false);
+        let leader = (self.rng.u8(..4) != 0).then(|| region.leader_peer());
+        let error = cdcpb::Error {
+            not_leader: Some(errorpb::NotLeader { region_id: id, leader }),
+            ..Default::default()
+        };
+        self.end_subscriptions(id, |subscription| subscription.store == former, &error);
+        self.refresh_timestamps(store);
+        self.report(id);
+    }
+
+    /// A store reports a split or a merge in either of two ways.
+    fn end_reshaped(&mut self, region: u64, leader: u64, current_regions: Vec<metapb::Region>) {
+        let error = match self.rng.u8(..4) {
+            0 => feed::region_not_found(region),
+            _ => cdcpb::Error {
+                epoch_not_match: Some(errorpb::EpochNotMatch { current_regions }),
+                ..Default::default()
+            },
+        };
+        self.end_subscriptions(region, |subscription| subscription.store == leader, &error);
+    }
+}

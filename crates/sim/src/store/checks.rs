@@ -1,0 +1,204 @@
+//! What a store checks before it reads or writes, with its own wording.
+
+use bytes::Bytes;
+use spanfeed_proto::errorpb;
+use spanfeed_proto::kvrpcpb::{self, Context};
+use tonic::Status;
+
+use crate::regions::Region;
+use crate::world::World;
+use crate::{ApiVersion, keys};
+
+const KEY_MAX: usize = 8 * 1024;
+
+/// Where a request came, and what it says about itself.
+#[derive(Clone)]
+pub struct Call {
+    pub store: u64,
+    /// The store's name for the command.
+    pub command: &'static str,
+    pub context: Context,
+    pub cf: String,
+}
+
+pub enum Failure {
+    Region(Box<errorpb::Error>),
+    /// Worded for an `error` field, and for a pair, in responses that have no such field.
+    Request {
+        error: String,
+        abort: String,
+    },
+    Call(Status),
+}
+
+impl Call {
+    pub fn new(store: u64, command: &'static str, context: Option<Context>, cf: String) -> Self {
+        Self { store, command, context: context.unwrap_or_default(), cf }
+    }
+}
+
+impl Failure {
+    pub fn request(error: impl Into<String>) -> Self {
+        let error = error.into();
+        Self::Request { abort: format!("Error({error})"), error }
+    }
+
+    fn detailed(error: String, detail: String) -> Self {
+        Self::Request { error, abort: format!("Error({detail})") }
+    }
+
+    pub fn region(message: String, fill: impl FnOnce(&mut errorpb::Error)) -> Self {
+        let mut error = Box::new(errorpb::Error { message, ..Default::default() });
+        fill(&mut error);
+        Self::Region(error)
+    }
+}
+
+impl World {
+    pub(super) fn check_keys<'a>(
+        &mut self,
+        call: &Call,
+        mut keys: impl Iterator<Item = &'a Bytes>,
+    ) -> Result<(), Failure> {
+        self.check_call(call)?;
+        let cmd = call.command;
+        match keys
+            .find(|key| {
+                self.config.api_version == ApiVersion::V2 && key.first() != Some(&keys::RAW)
+            })
+            .map(hex::encode_upper)
+        {
+            Some(key) => Err(Failure::detailed(
+                format!(
+                    "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, key: {key}"
+                ),
+                format!("InvalidKeyMode {{ cmd: {cmd}, storage_api_version: V2, key: {key:?} }}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_range(
+        &mut self,
+        call: &Call,
+        start: &[u8],
+        end: &[u8],
+    ) -> Result<(), Failure> {
+        self.check_call(call)?;
+        let is_raw = start.first() == Some(&keys::RAW)
+            && (end.first() == Some(&keys::RAW) || end == [keys::RAW + 1]);
+        if is_raw || self.config.api_version != ApiVersion::V2 {
+            return Ok(());
+        }
+        let (cmd, range) = (
+            call.command,
+            (Some(hex::encode_upper(start)), (!end.is_empty()).then(|| hex::encode_upper(end))),
+        );
+        Err(Failure::detailed(
+            format!(
+                "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, range: {range:?}"
+            ),
+            format!(
+                "InvalidKeyRangeMode {{ cmd: {cmd}, storage_api_version: V2, range: {range:?} }}"
+            ),
+        ))
+    }
+
+    pub(super) fn check_region(
+        &self,
+        Call { store, context, .. }: &Call,
+    ) -> Result<&Region, Failure> {
+        let peer = context.peer.unwrap_or_default();
+        if peer.store_id != *store {
+            let detail =
+                errorpb::StoreNotMatch { request_store_id: peer.store_id, actual_store_id: *store };
+            let message = format!("to store id {}, mine {store}", peer.store_id);
+            return Err(Failure::region(message, |error| error.store_not_match = Some(detail)));
+        }
+        if let Some(ours) =
+            self.regions.get(context.region_id).and_then(|region| region.peer_on(*store))
+            && ours.id != peer.id
+        {
+            let message = format!("mismatch peer id {} != {}", peer.id, ours.id);
+            return Err(Failure::region(message, |error| {
+                error.mismatch_peer_id = Some(errorpb::Present {})
+            }));
+        }
+        self.regions
+            .check(*store, context.region_id, context.region_epoch.unwrap_or_default())
+            .map_err(Failure::Region)
+    }
+
+    /// The error names the key as it is stored: on API V2 encoded, and followed by the inverted `ts`.
+    pub(super) fn check_key_in(
+        &self,
+        region: &Region,
+        key: &Bytes,
+        ts: u64,
+    ) -> Result<(), Failure> {
+        if region.holds(key) {
+            return Ok(());
+        }
+        let key = match self.config.api_version {
+            ApiVersion::V2 => [&keys::encode(key)[..], &(!ts).to_be_bytes()].concat().into(),
+            ApiVersion::V1 | ApiVersion::V1Ttl => key.clone(),
+        };
+        let (region_id, start_key, end_key) =
+            (region.id(), region.meta.start_key.clone(), region.meta.end_key.clone());
+        let [shown, start, end] = [&key, &start_key, &end_key].map(hex::encode_upper);
+        let message = format!(
+            "key {shown} is not in region key range [{start}, {end}) for region {region_id}"
+        );
+        let detail = errorpb::KeyNotInRegion { key, region_id, start_key, end_key };
+        Err(Failure::region(message, |error| error.key_not_in_region = Some(detail)))
+    }
+
+    fn check_call(
+        &mut self,
+        Call { store, command: cmd, context, cf }: &Call,
+    ) -> Result<(), Failure> {
+        let (ours, theirs) = (self.cluster_id, context.cluster_id);
+        if self.config.version.checks_context_cluster_id() && ![0, ours].contains(&theirs) {
+            let message = format!("cluster id mismatch, local: {ours}, request: {theirs}");
+            return Err(Failure::Call(Status::invalid_argument(message)));
+        }
+        let request = kvrpcpb::ApiVersion::try_from(context.api_version).map_err(|_| {
+            self.seen.violation(format!(
+                "store {store} got a request for API version {}, which does not exist",
+                context.api_version
+            ));
+            Failure::request("unknown API version")
+        })?;
+        let (storage, wanted) = match self.config.api_version {
+            ApiVersion::V1 => (kvrpcpb::ApiVersion::V1, kvrpcpb::ApiVersion::V1),
+            ApiVersion::V1Ttl => (kvrpcpb::ApiVersion::V1ttl, kvrpcpb::ApiVersion::V1),
+            ApiVersion::V2 => (kvrpcpb::ApiVersion::V2, kvrpcpb::ApiVersion::V2),
+        };
+        if request != wanted {
+            return Err(Failure::detailed(
+                format!(
+                    "Api version in request does not match with TiKV storage, cmd: {cmd}, storage: {storage:?}, request: {request:?}"
+                ),
+                format!(
+                    "ApiVersionNotMatched {{ cmd: {cmd}, storage_api_version: {storage:?}, req_api_version: {request:?} }}"
+                ),
+            ));
+        }
+        match (self.config.api_version, cf.as_str()) {
+            (_, "") | (ApiVersion::V1 | ApiVersion::V1Ttl, "default") => Ok(()),
+            (ApiVersion::V2, _) => {
+                Err(Failure::request(format!("cf is deprecated in API V2, cf name: {cf}")))
+            }
+            _ => Err(Failure::request(format!("invalid cf name: {cf}"))),
+        }
+    }
+}
+
+pub fn check_key_size(key: &[u8]) -> Result<(), Failure> {
+    match key.len() {
+        ..=KEY_MAX => Ok(()),
+        size => {
+            Err(Failure::request(format!("max key size exceeded, size: {size}, limit: {KEY_MAX}")))
+        }
+    }
+}

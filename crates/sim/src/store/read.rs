@@ -1,0 +1,150 @@
+//! Raw reads.
+
+use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, Digest};
+use spanfeed_proto::kvrpcpb::{KeyError, KeyRange, KvPair, RawChecksumResponse, RawScanRequest};
+
+use super::checks::{Call, Failure};
+use crate::ApiVersion;
+use crate::data::{Data, Entry};
+use crate::keys::before;
+use crate::regions::Region;
+use crate::world::World;
+
+/// A checksum that has passed its checks, to be computed without the lock.
+pub struct Checksum {
+    parts: Vec<(Data, Bytes, Bytes)>,
+    now_secs: u64,
+}
+
+/// How a failure appears in a response that has no error field.
+pub fn failed_pair(abort: String) -> KvPair {
+    KvPair { error: Some(KeyError { abort, ..Default::default() }), ..Default::default() }
+}
+
+impl World {
+    pub(super) fn get(&mut self, call: &Call, key: &Bytes) -> Result<Option<Bytes>, Failure> {
+        let now = self.pd.clock.unix_secs();
+        Ok(self.newest(call, key)?.filter(|entry| entry.is_live(now)).map(Entry::shared_value))
+    }
+
+    /// On API V2 a tombstone reads as a key without a TTL.
+    pub(super) fn get_ttl(&mut self, call: &Call, key: &Bytes) -> Result<Option<u64>, Failure> {
+        let (now, api) = (self.pd.clock.unix_secs(), self.config.api_version);
+        let entry = self.newest(call, key)?;
+        if api == ApiVersion::V1 {
+            return Err(Failure::request("ttl is not enabled, but get put request with ttl"));
+        }
+        let entry = entry
+            .filter(|entry| !entry.is_expired(now) && (api == ApiVersion::V2 || !entry.deleted));
+        Ok(entry.map(|entry| entry.expires_at.saturating_sub(now)))
+    }
+
+    pub(super) fn batch_get(
+        &mut self,
+        call: &Call,
+        keys: &[Bytes],
+    ) -> Result<Vec<KvPair>, Failure> {
+        self.check_keys(call, keys.iter())?;
+        self.inject_read_failure()?;
+        let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
+        let read = |key: &Bytes| match self.check_key_in(region, key, u64::MAX) {
+            Err(Failure::Region(error)) => Some(failed_pair(error.message)),
+            _ => self
+                .data
+                .get(key)
+                .filter(|entry| entry.is_live(now))
+                .map(|entry| pair(entry, false)),
+        };
+        Ok(keys.iter().filter_map(read).collect())
+    }
+
+    /// A reverse scan runs down from `start_key`, which it leaves out, to `end_key`.
+    pub(super) fn scan(
+        &mut self,
+        call: &Call,
+        request: &RawScanRequest,
+    ) -> Result<Vec<KvPair>, Failure> {
+        let RawScanRequest { start_key, end_key, reverse, .. } = request;
+        let (low, high) = if *reverse { (end_key, start_key) } else { (start_key, end_key) };
+        self.check_range(call, low, high)?;
+        self.inject_read_failure()?;
+        let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
+        if *start_key != region.end {
+            self.check_key_in(region, start_key, u64::MAX)?;
+        }
+        let (low, high) = clip(region, low, high);
+        let live = self.data.range(low, high).filter(|entry| entry.is_live(now));
+        let ordered: Box<dyn Iterator<Item = &Entry>> =
+            if *reverse { Box::new(live.rev()) } else { Box::new(live) };
+        Ok(ordered
+            .take(request.limit as usize)
+            .map(|entry| pair(entry, request.key_only))
+            .collect())
+    }
+
+    pub(super) fn checksum(
+        &mut self,
+        call: &Call,
+        ranges: &[KeyRange],
+    ) -> Result<Checksum, Failure> {
+        self.check_keys(call, [].iter())?;
+        ranges
+            .iter()
+            .try_for_each(|range| self.check_range(call, &range.start_key, &range.end_key))?;
+        self.inject_read_failure()?;
+        let region = self.check_region(call)?;
+        let part = |range: &KeyRange| {
+            self.check_key_in(region, &range.start_key, u64::MAX)?;
+            let (start, end) = clip(region, &range.start_key, &range.end_key);
+            Ok((self.data.snapshot(start, end), start.clone(), end.clone()))
+        };
+        Ok(Checksum {
+            parts: ranges.iter().map(part).collect::<Result<_, _>>()?,
+            now_secs: self.pd.clock.unix_secs(),
+        })
+    }
+
+    fn newest(&mut self, call: &Call, key: &Bytes) -> Result<Option<&Entry>, Failure> {
+        self.check_keys(call, [key].into_iter())?;
+        self.inject_read_failure()?;
+        self.check_key_in(self.check_region(call)?, key, u64::MAX)?;
+        Ok(self.data.get(key))
+    }
+
+    fn inject_read_failure(&mut self) -> Result<(), Failure> {
+        let Some(left) = self.failing_reads.checked_sub(1) else { return Ok(()) };
+        self.failing_reads = left;
+        Err(Failure::request("simulated read failure"))
+    }
+}
+
+impl Checksum {
+    pub fn compute(self) -> RawChecksumResponse {
+        let (mut response, mut digest) =
+            (RawChecksumResponse::default(), Digest::new(CrcAlgorithm::Crc64Xz));
+        let entries = self.parts.iter().flat_map(|(data, start, end)| data.range(start, end));
+        for entry in entries.filter(|entry| entry.is_live(self.now_secs)) {
+            digest.update(entry.key_and_value());
+            response.checksum ^= digest.finalize_reset();
+            response.total_kvs += 1;
+            response.total_bytes += entry.key_and_value().len() as u64;
+        }
+        response
+    }
+}
+
+fn clip<'a>(region: &'a Region, start: &'a Bytes, end: &'a Bytes) -> (&'a Bytes, &'a Bytes) {
+    (
+        start.max(&region.start),
+        if !end.is_empty() && before(end, &region.end) { end } else { &region.end },
+    )
+}
+
+fn pair(entry: &Entry, key_only: bool) -> KvPair {
+    KvPair {
+        error: None,
+        key: entry.shared_key(),
+        value: if key_only { Bytes::new() } else { entry.shared_value() },
+    }
+}

@@ -1,0 +1,145 @@
+//! The state of the whole cluster, and what time does to it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::chaos::Chaos;
+use crate::data::{Data, Entry, Mutation};
+use crate::feed::Stream;
+use crate::net::Port;
+use crate::observe::Seen;
+use crate::pd::Pd;
+use crate::regions::Regions;
+use crate::store::{Store, Writes};
+use crate::{ApiVersion, Config, StreamEnd, keys};
+
+pub const TICK: Duration = Duration::from_millis(20);
+
+pub type Shared = Arc<Mutex<World>>;
+
+pub struct World {
+    pub config: Config,
+    pub cluster_id: u64,
+    pub rng: fastrand::Rng,
+    pub data: Data,
+    pub history: HashMap<Bytes, Vec<Option<Bytes>>>,
+    pub regions: Regions,
+    pub pd: Pd,
+    pub stores: BTreeMap<u64, Store>,
+    pub streams: BTreeMap<u64, Stream>,
+    pub scans_paused: watch::Sender<bool>,
+    pub writes: Writes,
+    pub failing_reads: usize,
+    pub chaos: Option<Chaos>,
+    pub seen: Seen,
+}
+
+impl World {
+    pub fn new(config: Config, members: &[Port], stores: &[Port]) -> Self {
+        let mut rng = fastrand::Rng::with_seed(config.seed);
+        let mut pd = Pd::new(&config, members);
+        // Real store ids have gaps, so a client must not take them for indexes.
+        let ids = (1..).step_by(3);
+        let stores: BTreeMap<_, _> = ids
+            .zip(stores)
+            .map(|(id, port)| (id, Store::new(port.node(), &config, &mut pd.clock, &mut rng)))
+            .collect();
+        let regions = Regions::new(&config, &stores.keys().copied().collect::<Vec<_>>());
+        regions.iter().for_each(|region| pd.view.report(region));
+        let mut world = Self {
+            // Not from the seed: a feed tells its source from its target by this id.
+            cluster_id: pd.clock.unix_secs() << 32 | u64::from(fastrand::u32(..)),
+            rng,
+            data: Data::new(),
+            history: HashMap::new(),
+            regions,
+            pd,
+            stores,
+            streams: BTreeMap::new(),
+            scans_paused: watch::Sender::new(false),
+            writes: Writes::default(),
+            failing_reads: 0,
+            chaos: None,
+            seen: Seen::default(),
+            config,
+        };
+        world.set_chaos(world.config.chaos);
+        world
+    }
+
+    pub fn tick(&mut self) {
+        let now = Instant::now();
+        self.pd.hold_election(now, self.config.election);
+        for store in self.stores.keys().copied().collect::<Vec<_>>() {
+            self.tick_store(store, now);
+        }
+        self.deliver_reports(now);
+        self.apply_late_writes(|late| late.due <= now);
+        self.tick_chaos(now);
+    }
+
+    pub fn shut_down(&mut self) {
+        self.pd.members.iter_mut().for_each(|member| member.kill(Duration::ZERO));
+        for store in self.stores.keys().copied().collect::<Vec<_>>() {
+            self.store(store).node.kill(Duration::ZERO);
+            self.end_streams(store, StreamEnd::Error);
+        }
+        self.regions
+            .iter()
+            .flat_map(|region| &region.subscriptions)
+            .for_each(|subscription| subscription.stop());
+    }
+
+    pub fn store(&mut self, id: u64) -> &mut Store {
+        self.stores.get_mut(&id).unwrap_or_else(|| panic!("the cluster has no store {id}"))
+    }
+
+    /// Stores one write and sends it to the region's subscribers.
+    pub fn apply(&mut self, region: u64, ts: u64, mutations: &[Mutation]) {
+        let now = self.pd.clock.unix_secs();
+        let entries: Vec<_> =
+            mutations.iter().map(|mutation| Entry::new(mutation, ts, now)).collect();
+        self.publish(region, &entries);
+        for entry in entries {
+            let noted = self
+                .config
+                .history
+                .then(|| (entry.shared_key(), (!entry.deleted).then(|| entry.shared_value())));
+            if self.data.insert(entry)
+                && let Some((key, value)) = noted
+            {
+                self.history.entry(key).or_default().push(value);
+            }
+        }
+    }
+
+    /// Raises the GC safepoint, and returns it. A real cluster takes longer to act on it, but need not.
+    pub fn collect_garbage(&mut self, safepoint: u64) -> u64 {
+        let (safepoint, now) = (safepoint.max(self.pd.safepoints.gc), self.pd.clock.unix_secs());
+        self.pd.safepoints.gc = safepoint;
+        self.data.erase(b"", b"", |entry| entry.ts < safepoint && !entry.is_live(now));
+        safepoint
+    }
+
+    /// The key as requests carry it.
+    pub fn plain_key(&self, keyspace: &str, key: &[u8]) -> Bytes {
+        [&self.keyspace_bounds(keyspace).0, key].concat().into()
+    }
+
+    pub fn keyspace_bounds(&self, keyspace: &str) -> (Bytes, Bytes) {
+        let id = self
+            .config
+            .keyspace_id(keyspace)
+            .unwrap_or_else(|| panic!("the cluster has no keyspace {keyspace:?}"));
+        match self.config.api_version {
+            ApiVersion::V2 => (keys::prefix(keys::RAW, id), keys::prefix(keys::RAW, id + 1)),
+            ApiVersion::V1 | ApiVersion::V1Ttl => Default::default(),
+        }
+    }
+}
