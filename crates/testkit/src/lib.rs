@@ -1,0 +1,36 @@
+//! What the end-to-end tests and the benchmark need around the `spanfeed` binary: clusters, a client,
+//! workloads, child processes and a player for recordings.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! It uses none of the product's code but the protocol, so that it shares no mistake with it. Nothing here
+//! returns an error: a call retries until [`DEADLINE`], and then panics with the cause.
+
+mod certs;
+mod client;
+mod cluster;
+mod contents;
+mod feed;
+mod net;
+mod pd;
+mod player;
+mod process;
+mod real;
+mod terminal;
+mod wait;
+pub mod workload;
+
+pub use certs::Certs;
+pub use client::{Ack, Client, Put};
+pub use cluster::{Cluster, Options};
+pub use contents::{Contents, Entry, assert_equal};
+pub use feed::Feed;
+pub use net::{free_addr, http, silent_addr};
+pub use pd::{Pd, ms_of_ts, ts_of_ms};
+pub use player::{Player, Recording, Served};
+pub use process::{Exit, Process};
+pub use rustix::process::Signal;
+pub use spanfeed_sim::{self as sim, ApiVersion as Api};
+pub use terminal::Terminal;
+pub use wait::{DEADLINE, eventually, until};
+pub use workload::Workload;

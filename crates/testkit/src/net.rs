@@ -1,0 +1,49 @@
+//! Loopback ports and plain HTTP.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::ops::Range;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+/// Below the ports that the kernel hands out, so that no outgoing connection takes one of ours.
+const PORTS: Range<u16> = 12_000..30_000;
+
+/// An address for a child to listen on, which no other test of any process is given.
+pub fn free_addr() -> SocketAddr {
+    // The UDP port of the same number stands for the claim, and ends with the process.
+    static CLAIMS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    loop {
+        let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS)));
+        if let Ok(claim) = UdpSocket::bind(addr)
+            && !is_listening(addr)
+        {
+            CLAIMS.lock().unwrap().push(claim);
+            return addr;
+        }
+    }
+}
+
+/// A loopback address that accepts connections and never says anything, for as long as the listener lives.
+pub fn silent_addr() -> (TcpListener, SocketAddr) {
+    let addr = free_addr();
+    (TcpListener::bind(addr).unwrap(), addr)
+}
+
+fn is_listening(addr: SocketAddr) -> bool {
+    // Binding without listening leaves nothing behind that could refuse the child's own bind.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(addr).is_err()
+}
+
+/// A client without a pool, so that tests with runtimes of their own can share it.
+pub fn http() -> &'static reqwest::Client {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+        builder.timeout(Duration::from_secs(20)).build().unwrap()
+    });
+    &CLIENT
+}

@@ -1,0 +1,315 @@
+//! Hands recorded steps to the subscriptions of a client that asks differently from the recorded one.
+//!
+//! A subscription hears the recorded subscriptions ("takes") that were made at the same place. After a
+//! merge there are several, each speaking for its own keys: the subscription is initialized once all
+//! of them are, and is resolved as far as the slowest. A client that asks from an earlier ts than the
+//! recorded one did gets the recorded rows in between at the end of its scan, as from a store.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use bytes::Bytes;
+use spanfeed_proto::cdcpb::change_data_request::Request;
+use spanfeed_proto::cdcpb::{self, ChangeDataEvent, ChangeDataRequest, Row, RowType, event::Event};
+use spanfeed_proto::pdpb;
+use tokio::sync::mpsc::UnboundedSender;
+use tonic::Status;
+
+use super::tape::{Place, Recording, Step, Take};
+use crate::client::encode;
+
+pub(super) type Stream = UnboundedSender<Result<ChangeDataEvent, Status>>;
+
+/// How much of a recording has reached the client at its recorded place in the order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Served {
+    pub live_rows: usize,
+    /// Live rows that were played while the client had no subscription for them.
+    pub live_rows_unheard: usize,
+    pub errors: usize,
+}
+
+pub(super) struct Stage {
+    pub recording: Recording,
+    /// The next step.
+    pub cursor: usize,
+    /// PD's view, in key order.
+    pub regions: Vec<pdpb::Region>,
+    pub served: Served,
+    running: BTreeMap<usize, Progress>,
+    /// The newest row played for each encoded key.
+    newest: BTreeMap<Bytes, Row>,
+    last_errors: HashMap<Place, cdcpb::Error>,
+    subscriptions: Vec<Subscription>,
+}
+
+#[derive(Default)]
+struct Progress {
+    initialized: bool,
+    resolved: u64,
+}
+
+struct Subscription {
+    asked: Take,
+    request_id: u64,
+    checkpoint_ts: u64,
+    stream: Stream,
+    /// The newest ts sent for each key, kept until the subscription is initialized.
+    scanning: Option<HashMap<Bytes, u64>>,
+}
+
+impl Stage {
+    pub fn new(recording: Recording) -> Self {
+        Self {
+            recording,
+            cursor: 0,
+            regions: Vec::new(),
+            served: Served::default(),
+            running: BTreeMap::new(),
+            newest: BTreeMap::new(),
+            last_errors: HashMap::new(),
+            subscriptions: Vec::new(),
+        }
+    }
+
+    pub fn handle_request(&mut self, store: u64, stream: &Stream, request: &ChangeDataRequest) {
+        if let Some(Request::Deregister(_)) = request.request {
+            self.end(|ours| {
+                let named =
+                    ours.request_id == request.request_id && ours.stream.same_channel(stream);
+                named.then(region_not_found)
+            });
+            return;
+        }
+        self.subscriptions.push(Subscription {
+            asked: Take::of(store, request),
+            request_id: request.request_id,
+            checkpoint_ts: request.checkpoint_ts,
+            stream: stream.clone(),
+            scanning: Some(HashMap::new()),
+        });
+        self.settle();
+    }
+
+    pub fn handle_close(&mut self, stream: &Stream) {
+        self.subscriptions.retain(|ours| !ours.stream.same_channel(stream));
+    }
+
+    /// Plays the next step, unless it has rows for keys that the client has yet to ask for.
+    pub fn play(&mut self) -> bool {
+        let step = self.recording.steps[self.cursor].1.clone();
+        if let Step::Rows { take, .. } = step
+            && self.awaits_client(&self.recording.takes[take])
+        {
+            return false;
+        }
+        self.cursor += 1;
+        match step {
+            Step::Located(located) => self.locate(located),
+            Step::Rows { take, index, rows } => self.play_rows(take, index, &rows),
+            Step::Initialized { take } => self.running.entry(take).or_default().initialized = true,
+            Step::Resolved { take, ts } => self.play_resolved(take, ts),
+            Step::Failed { take, error } => {
+                let Take { place, range } = self.recording.takes[take].clone();
+                self.running.remove(&take);
+                self.served.errors +=
+                    self.end(|ours| ours.hears(place, &range).then(|| error.clone()));
+                self.last_errors.insert(place, error);
+            }
+            Step::Broken { take } => {
+                let store = self.recording.takes[take].place.store;
+                self.running.remove(&take);
+                for ours in
+                    self.subscriptions.extract_if(.., |ours| ours.asked.place.store == store)
+                {
+                    let _ =
+                        ours.stream.send(Err(Status::unavailable("the recorded connection broke")));
+                }
+            }
+        }
+        self.settle();
+        true
+    }
+
+    /// Says again how far each take is resolved, as idle stores do.
+    pub fn repeat_marks(&mut self) {
+        let marks: Vec<_> =
+            self.running.iter().map(|(&take, progress)| (take, progress.resolved)).collect();
+        marks.into_iter().for_each(|(take, ts)| self.play_resolved(take, ts));
+    }
+
+    fn awaits_client(&self, take: &Take) -> bool {
+        let asked = self.subscriptions.iter().filter(|ours| ours.asked.place == take.place);
+        self.regions.iter().any(|located| Place::of(located) == take.place)
+            && !covers(asked.map(|ours| &ours.asked.range), &take.range)
+    }
+
+    /// The recorded subscriber asked for one region at a time, so the regions that replace an old one
+    /// are spread over several answers. A client that asks for many at once is told all of them.
+    fn locate(&mut self, located: pdpb::Region) {
+        self.regions.retain(|known| !overlap(&bounds(known), &bounds(&located)));
+        self.regions.push(located);
+        let whole = &self.recording.takes[0].range;
+        for (_, step) in &self.recording.steps[self.cursor..] {
+            let known: Vec<_> = self.regions.iter().map(bounds).collect();
+            if covers(known.iter(), whole) {
+                break;
+            }
+            if let Step::Located(next) = step
+                && !known.iter().any(|range| overlap(range, &bounds(next)))
+            {
+                self.regions.push(next.clone());
+            }
+        }
+        self.regions.sort_by_key(|known| bounds(known).start);
+    }
+
+    fn play_rows(&mut self, take: usize, index: u64, rows: &[Row]) {
+        let Take { place, range } = &self.recording.takes[take];
+        self.running.entry(take).or_default();
+        let (live, mut heard) = (index != 0, false);
+        for ours in self.subscriptions.iter_mut().filter(|ours| ours.hears(*place, range)) {
+            let wanted = |row: &&Row| {
+                let key = encoded(row);
+                let (spoken_for, asked_for) =
+                    (range.contains(&key), ours.asked.range.contains(&key));
+                // A scan ignores the range, but must leave to a sibling take the keys that it speaks for.
+                if live {
+                    asked_for
+                } else {
+                    row.commit_ts > ours.checkpoint_ts && (spoken_for || !asked_for)
+                }
+            };
+            let rows = rows.iter().filter(wanted).cloned().collect();
+            ours.send_rows(index, rows);
+            heard = true;
+        }
+        if live {
+            *if heard { &mut self.served.live_rows } else { &mut self.served.live_rows_unheard } +=
+                rows.len();
+        }
+        for row in rows.iter().filter(|row| range.contains(&encoded(row))) {
+            let newest = self.newest.entry(encoded(row)).or_default();
+            if row.commit_ts >= newest.commit_ts {
+                *newest = row.clone();
+            }
+        }
+    }
+
+    fn play_resolved(&mut self, take: usize, ts: u64) {
+        let takes = &self.recording.takes;
+        self.running.entry(take).or_default().resolved = ts;
+        let Take { place, range } = &takes[take];
+        for ours in self
+            .subscriptions
+            .iter()
+            .filter(|ours| ours.scanning.is_none() && ours.hears(*place, range))
+        {
+            let heard = self
+                .running
+                .iter()
+                .filter(|(take, _)| ours.hears(takes[**take].place, &takes[**take].range));
+            let ts = heard.map(|(_, progress)| progress.resolved).min().unwrap();
+            let mark = cdcpb::ResolvedTs { regions: vec![place.region], ts, request_id: 0 };
+            let _ = ours
+                .stream
+                .send(Ok(ChangeDataEvent { events: Vec::new(), resolved_ts: Some(mark) }));
+        }
+    }
+
+    /// Refuses the subscriptions whose place is no more, and initializes those whose takes are ready.
+    fn settle(&mut self) {
+        let running = self.running.keys().map(|&take| self.recording.takes[take].place);
+        let places: Vec<_> = self.regions.iter().map(Place::of).chain(running).collect();
+        for ours in self.subscriptions.extract_if(.., |ours| !places.contains(&ours.asked.place)) {
+            let error =
+                self.last_errors.get(&ours.asked.place).cloned().unwrap_or_else(region_not_found);
+            ours.send(0, Event::Error(error));
+        }
+        for ours in &mut self.subscriptions {
+            let ready = self.running.iter().filter(|(_, progress)| progress.initialized);
+            let ready = ready
+                .map(|(&take, _)| &self.recording.takes[take])
+                .filter(|take| take.place == ours.asked.place);
+            let Some(sent) =
+                ours.scanning.take_if(|_| covers(ready.map(|take| &take.range), &ours.asked.range))
+            else {
+                continue;
+            };
+            let owed = |row: &&Row| {
+                row.commit_ts > ours.checkpoint_ts.max(*sent.get(&row.key).unwrap_or(&0))
+            };
+            let rows = self
+                .newest
+                .range(ours.asked.range.clone())
+                .map(|(_, row)| row)
+                .filter(owed)
+                .cloned();
+            let rows = rows
+                .chain([Row { r#type: RowType::Initialized.into(), ..Default::default() }])
+                .collect();
+            ours.send_rows(0, rows);
+        }
+    }
+
+    /// Ends the subscriptions for which `error` has one, and counts them.
+    fn end(&mut self, error: impl Fn(&Subscription) -> Option<cdcpb::Error>) -> usize {
+        let before = self.subscriptions.len();
+        self.subscriptions
+            .retain(|ours| error(ours).map(|error| ours.send(0, Event::Error(error))).is_none());
+        before - self.subscriptions.len()
+    }
+}
+
+impl Subscription {
+    fn hears(&self, place: Place, range: &Range<Bytes>) -> bool {
+        self.asked.place == place && overlap(&self.asked.range, range)
+    }
+
+    fn send_rows(&mut self, index: u64, entries: Vec<Row>) {
+        if let Some(sent) = &mut self.scanning {
+            for row in &entries {
+                let newest = sent.entry(row.key.clone()).or_default();
+                *newest = row.commit_ts.max(*newest);
+            }
+        }
+        if !entries.is_empty() {
+            self.send(index, Event::Entries(cdcpb::Entries { entries }));
+        }
+    }
+
+    fn send(&self, index: u64, event: Event) {
+        let (region_id, request_id) = (self.asked.place.region, self.request_id);
+        let events = vec![cdcpb::Event { region_id, index, request_id, event: Some(event) }];
+        let _ = self.stream.send(Ok(ChangeDataEvent { events, resolved_ts: None }));
+    }
+}
+
+/// No recorded region is unbounded.
+pub(super) fn bounds(located: &pdpb::Region) -> Range<Bytes> {
+    let region = located.region.as_ref().unwrap();
+    region.start_key.clone()..region.end_key.clone()
+}
+
+fn overlap(a: &Range<Bytes>, b: &Range<Bytes>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+fn covers<'a>(parts: impl Iterator<Item = &'a Range<Bytes>>, whole: &Range<Bytes>) -> bool {
+    let mut parts: Vec<_> = parts.collect();
+    parts.sort_by_key(|part| &part.start);
+    let extend =
+        |reached: &'_ Bytes, part: &Range<Bytes>| part.contains(reached).then(|| part.end.clone());
+    parts
+        .into_iter()
+        .fold(whole.start.clone(), |reached, part| extend(&reached, part).unwrap_or(reached))
+        >= whole.end
+}
+
+fn encoded(row: &Row) -> Bytes {
+    encode(&row.key).into()
+}
+
+fn region_not_found() -> cdcpb::Error {
+    cdcpb::Error { region_not_found: Some(Default::default()), ..Default::default() }
+}

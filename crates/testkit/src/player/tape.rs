@@ -1,0 +1,213 @@
+//! A recording of one subscriber's traffic with real servers, read into steps.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use prost::Message;
+use serde_json::Value;
+use spanfeed_proto::cdcpb::{self, ChangeDataEvent, ChangeDataRequest, Row, RowType, event::Event};
+use spanfeed_proto::{metapb, pdpb};
+
+use crate::{Contents, Entry, ms_of_ts};
+
+/// One of the `raw-*` folders of `testdata/recordings`.
+pub struct Recording {
+    /// The name of the keyspace that was subscribed to.
+    pub keyspace: String,
+    /// Taken after the last write.
+    pub end_ts: u64,
+    /// What the source held in the end, with the TTLs that were left at `end_ts`.
+    pub expected: Contents,
+    pub(super) keyspace_id: u32,
+    pub(super) cluster_id: u64,
+    pub(super) stores: BTreeMap<u64, metapb::Store>,
+    pub(super) takes: Vec<Take>,
+    /// With the Unix milliseconds at which each was recorded.
+    pub(super) steps: Vec<(u64, Step)>,
+}
+
+/// One recorded subscription.
+#[derive(Clone)]
+pub(super) struct Take {
+    pub place: Place,
+    /// Encoded keys.
+    pub range: Range<Bytes>,
+}
+
+/// One version of a region on one store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub store: u64,
+    pub region: u64,
+    pub version: u64,
+}
+
+/// `take` is an index into [`Recording::takes`].
+#[derive(Clone)]
+pub(super) enum Step {
+    /// PD described a region.
+    Located(pdpb::Region),
+    /// `index` is the Raft index of live rows, and 0 in a scan.
+    Rows {
+        take: usize,
+        index: u64,
+        rows: Vec<Row>,
+    },
+    Initialized {
+        take: usize,
+    },
+    Resolved {
+        take: usize,
+        ts: u64,
+    },
+    Failed {
+        take: usize,
+        error: cdcpb::Error,
+    },
+    /// The connection broke.
+    Broken {
+        take: usize,
+    },
+}
+
+impl Recording {
+    pub fn load(folder: &Path) -> Self {
+        let about: Value =
+            serde_json::from_slice(&fs::read(folder.join("about.json")).unwrap()).unwrap();
+        let mut recording = Self {
+            keyspace: about["keyspace"].as_str().unwrap_or("DEFAULT").to_owned(),
+            end_ts: about["end_ts"].as_str().unwrap().parse().unwrap(),
+            expected: Contents::default(),
+            keyspace_id: u32::from_str_radix(&about["start_key"].as_str().unwrap()[2..], 16)
+                .unwrap(),
+            cluster_id: 0,
+            stores: BTreeMap::new(),
+            takes: Vec::new(),
+            steps: Vec::new(),
+        };
+        recording.read_traffic(&folder.join("grpc.jsonl.gz"));
+
+        let expiries: HashMap<_, _> = recording
+            .rows_mut()
+            .map(|row| ((row.key[4..].to_vec(), row.value.to_vec()), row.expire_ts_unix_secs))
+            .collect();
+        for line in lines(&folder.join("final.jsonl.gz")) {
+            let pair = (base64(&line["key"]), base64(&line["value"]));
+            let ttl = if line["expires"] == true {
+                expiries[&pair] - ms_of_ts(recording.end_ts) / 1000
+            } else {
+                0
+            };
+            recording.expected.0.insert(pair.0, Entry::new(pair.1, ttl));
+        }
+        recording
+    }
+
+    /// Every recorded row, in order of arrival.
+    pub fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+        self.steps.iter_mut().flat_map(|(_, step)| match step {
+            Step::Rows { rows, .. } => rows.as_mut_slice(),
+            _ => &mut [],
+        })
+    }
+
+    fn read_traffic(&mut self, path: &Path) {
+        // The recorded subscriber opens one call for each subscription, right after asking for its store.
+        let (mut take_of_call, mut region_leaders) = (HashMap::new(), Vec::new());
+        let mut store_of_server = HashMap::new();
+        for line in lines(path) {
+            let (call, unix_ms) =
+                (line["call"].as_u64().unwrap(), line["unix_ms"].as_u64().unwrap());
+            let wire = Bytes::from(base64(&line["wire"]));
+            let method = line["method"].as_str().unwrap().rsplit('/').next().unwrap();
+            let steps = match (method, line["kind"].as_str().unwrap(), take_of_call.get(&call)) {
+                ("GetStore", "response", _) => {
+                    let answer = pdpb::GetStoreResponse::decode(wire).unwrap();
+                    self.cluster_id = answer.header.unwrap().cluster_id;
+                    self.stores.extend(answer.store.map(|store| (store.id, store)));
+                    continue;
+                }
+                ("ScanRegions", "response", _) => {
+                    let regions = pdpb::ScanRegionsResponse::decode(wire).unwrap().regions;
+                    region_leaders.extend(regions.iter().map(Place::of));
+                    regions.into_iter().map(Step::Located).collect()
+                }
+                ("EventFeed", "request", _) => {
+                    let request = ChangeDataRequest::decode(wire).unwrap();
+                    // Servers go by a name. A name stands for the leader that PD gave when it is first used.
+                    let leader = region_leaders
+                        .iter()
+                        .rfind(|place| place.region == request.region_id)
+                        .unwrap();
+                    let store =
+                        *store_of_server.entry(line["server"].to_string()).or_insert(leader.store);
+                    take_of_call.insert(call, self.takes.len());
+                    self.takes.push(Take::of(store, &request));
+                    continue;
+                }
+                ("EventFeed", "response", Some(&take)) => {
+                    steps_of(take, ChangeDataEvent::decode(wire).unwrap())
+                }
+                ("EventFeed", "close", Some(&take)) if line["status"] == "broken" => {
+                    vec![Step::Broken { take }]
+                }
+                _ => continue,
+            };
+            self.steps.extend(steps.into_iter().map(|step| (unix_ms, step)));
+        }
+    }
+}
+
+impl Take {
+    pub fn of(store: u64, request: &ChangeDataRequest) -> Self {
+        let place = Place {
+            store,
+            region: request.region_id,
+            version: request.region_epoch.unwrap().version,
+        };
+        Self { place, range: request.start_key.clone()..request.end_key.clone() }
+    }
+}
+
+impl Place {
+    pub fn of(located: &pdpb::Region) -> Self {
+        let (region, leader) =
+            (located.region.as_ref().unwrap(), located.leader.unwrap_or_default());
+        Self {
+            store: leader.store_id,
+            region: region.id,
+            version: region.region_epoch.unwrap().version,
+        }
+    }
+}
+
+fn steps_of(take: usize, message: ChangeDataEvent) -> Vec<Step> {
+    let mut steps =
+        Vec::from_iter(message.resolved_ts.map(|mark| Step::Resolved { take, ts: mark.ts }));
+    for event in message.events {
+        match event.event.unwrap() {
+            Event::Entries(cdcpb::Entries { entries: mut rows }) => {
+                let end = rows.pop_if(|row| row.r#type() == RowType::Initialized);
+                steps.push(Step::Rows { take, index: event.index, rows });
+                steps.extend(end.map(|_| Step::Initialized { take }));
+            }
+            Event::Error(error) => steps.push(Step::Failed { take, error }),
+            Event::ResolvedTs(ts) => steps.push(Step::Resolved { take, ts }),
+        }
+    }
+    steps
+}
+
+fn lines(path: &Path) -> impl Iterator<Item = Value> + use<> {
+    let file = BufReader::new(GzDecoder::new(File::open(path).unwrap()));
+    file.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
+fn base64(text: &Value) -> Vec<u8> {
+    base64_simd::STANDARD.decode_to_vec(text.as_str().unwrap_or_default()).unwrap()
+}
