@@ -31,6 +31,11 @@ impl Uri {
         &self.scheme
     }
 
+    /// As written. In a storage URI, the host is a bucket.
+    pub fn hosts(&self) -> &[String] {
+        &self.hosts
+    }
+
     /// Each host, checked to be `host:port`. There is at least one.
     pub fn addresses(&self) -> Result<&[String]> {
         let valid = |address: &str| {

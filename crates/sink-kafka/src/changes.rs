@@ -1,0 +1,85 @@
+//! Key-value changes as a pipeline's cargo.
+
+use spanfeed_codec::claim::Layout;
+use spanfeed_codec::{Encoder, Messages, TooLarge};
+use spanfeed_core::key::Readable;
+use spanfeed_core::{Change, Error, Op, Result};
+
+use crate::claim::Store;
+use crate::metrics::ClaimMetrics;
+use crate::pipeline::{Cargo, Destination};
+
+/// Changes bound for one topic.
+pub struct Changes {
+    pub topic: String,
+    pub partitions: u32,
+    pub encoder: Encoder,
+    /// The largest message that the topic takes. With a claim check, the encoder's may be lower.
+    pub message_bytes_max: usize,
+    pub claim_check: Option<(Store, Layout)>,
+    pub metrics: ClaimMetrics,
+}
+
+impl Changes {
+    pub fn destinations(&self) -> impl Iterator<Item = Destination> + use<> {
+        (0..self.partitions).map(|partition| Destination { topic: 0, partition })
+    }
+
+    async fn claim(&self, large: &TooLarge<'_>, out: &mut Messages) -> Result<()> {
+        let (change, whole) = (large.change, large.whole.get(0));
+        let refuse = |size: usize, advice: &str| {
+            Error::invalid(format!(
+                "the change to key \"{}\" at {} is too large: it takes {size} bytes{advice}, and topic {} \
+                 takes {}. Raise the topic's max.message.bytes{}",
+                Readable(change.key),
+                change.ts,
+                self.topic,
+                self.message_bytes_max,
+                if self.claim_check.is_none() {
+                    ", or set large-message-handle-option=claim-check"
+                } else {
+                    ""
+                },
+            ))
+        };
+        let Some((store, layout)) = &self.claim_check else { return Err(refuse(whole.size(), "")) };
+        // A delete may have no value to store alone.
+        let layout = if change.op == Op::Delete { Layout::Wrapped } else { *layout };
+        let name = format!("{}-{:032x}{}", change.ts, fastrand::u128(..), layout.ending());
+        let size = self.encoder.encode_claim(change, &store.location(&name), out);
+        if size > self.message_bytes_max {
+            return Err(refuse(size, " even as a claim check"));
+        }
+        let _timer = self.metrics.duration.start_timer();
+        store.put(&name, layout.encode(&whole).into()).await?;
+        self.metrics.count.inc();
+        Ok(())
+    }
+}
+
+impl Cargo for Changes {
+    type Item = Change;
+
+    #[inline]
+    fn size_bound(&self, change: &Change) -> usize {
+        self.encoder.size_bound(change.view())
+    }
+
+    #[inline]
+    fn destination(&self, change: &Change) -> Destination {
+        Destination { topic: 0, partition: self.encoder.partition(change.key(), self.partitions) }
+    }
+
+    fn topic(&self, _: u32) -> &str {
+        &self.topic
+    }
+
+    async fn encode(&self, changes: &[Change], out: &mut Messages) -> Result<()> {
+        let mut rest = changes.iter();
+        loop {
+            let result = self.encoder.encode(&mut rest.by_ref().map(Change::view), out);
+            let Err(large) = result else { return Ok(()) };
+            self.claim(&large, out).await?;
+        }
+    }
+}

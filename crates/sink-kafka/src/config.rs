@@ -1,0 +1,274 @@
+//! The parameters of a Kafka URI, which are also the keys of `[sink.kafka-config]`.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+use spanfeed_core::{Error, Result, Uri};
+
+/// Declares a table of parameters, each of which a URI can override.
+macro_rules! parameters {
+    ($(#[$doc:meta])* $table:ident { $($field:ident: $type:ty = $name:literal,)* } $($rest:tt)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+        pub struct $table {
+            $(#[serde(rename = $name)] pub(crate) $field: Option<$type>,)*
+            $($rest)*
+        }
+
+        impl $table {
+            fn overlay(&mut self, uri: &Uri) -> Result<()> {
+                $(if let Some(value) = Parameter::read(uri, $name)? {
+                    self.$field = Some(value);
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+
+parameters! {
+    /// The table `[sink.kafka-config]`. Its `Debug` form masks secrets.
+    KafkaConfig {
+        partition_num: i64 = "partition-num",
+        replication_factor: i64 = "replication-factor",
+        auto_create_topic: bool = "auto-create-topic",
+        max_message_bytes: i64 = "max-message-bytes",
+        required_acks: i64 = "required-acks",
+        compression: String = "compression",
+        max_retry: i64 = "max-retry",
+        encoder_concurrency: i64 = "encoder-concurrency",
+        resolved_messages: bool = "resolved-messages",
+        delivery_guarantee: String = "delivery-guarantee",
+        transactional_id: String = "transactional-id",
+        transaction_timeout: Period = "transaction-timeout",
+        position_topic: String = "position-topic",
+        kafka_version: String = "kafka-version",
+        kafka_client_id: String = "kafka-client-id",
+        dial_timeout: Period = "dial-timeout",
+        read_timeout: Period = "read-timeout",
+        write_timeout: Period = "write-timeout",
+        enable_tls: bool = "enable-tls",
+        ca: String = "ca",
+        cert: String = "cert",
+        key: String = "key",
+        insecure_skip_verify: bool = "insecure-skip-verify",
+        sasl_mechanism: String = "sasl-mechanism",
+        sasl_user: String = "sasl-user",
+        sasl_password: Secret = "sasl-password",
+        gssapi_auth_type: String = "sasl-gssapi-auth-type",
+        gssapi_keytab_path: String = "sasl-gssapi-keytab-path",
+        gssapi_config_path: String = "sasl-gssapi-kerberos-config-path",
+        gssapi_service_name: String = "sasl-gssapi-service-name",
+        gssapi_user: String = "sasl-gssapi-user",
+        gssapi_password: Secret = "sasl-gssapi-password",
+        gssapi_realm: String = "sasl-gssapi-realm",
+        gssapi_disable_pafxfast: bool = "sasl-gssapi-disable-pafxfast",
+        oauth_client_id: String = "sasl-oauth-client-id",
+        oauth_client_secret: Secret = "sasl-oauth-client-secret",
+        oauth_token_url: Secret = "sasl-oauth-token-url",
+        oauth_scopes: Vec<String> = "sasl-oauth-scopes",
+        oauth_grant_type: String = "sasl-oauth-grant-type",
+        oauth_audience: String = "sasl-oauth-audience",
+        output_raw_change_event: bool = "output-raw-change-event",
+    }
+    pub(crate) codec_config: CodecConfig,
+    pub(crate) large_message_handle: LargeMessageConfig,
+    /// From `[sink] protocol`.
+    #[serde(skip)]
+    pub protocol: Option<String>,
+}
+
+parameters! {
+    /// The table `[sink.kafka-config.codec-config]`.
+    CodecConfig {
+        max_batch_size: i64 = "max-batch-size",
+        enable_tidb_extension: bool = "enable-tidb-extension",
+        avro_decimal_handling_mode: String = "avro-decimal-handling-mode",
+        avro_bigint_unsigned_handling_mode: String = "avro-bigint-unsigned-handling-mode",
+        avro_enable_watermark: bool = "avro-enable-watermark",
+        encoding_format: String = "encoding-format",
+    }
+}
+
+parameters! {
+    /// The table `[sink.kafka-config.large-message-handle]`.
+    LargeMessageConfig {
+        option: String = "large-message-handle-option",
+        compression: String = "large-message-handle-compression",
+        storage_uri: Secret = "claim-check-storage-uri",
+        raw_value: bool = "claim-check-raw-value",
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Period(pub Duration);
+
+trait Parameter: Sized {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>>;
+}
+
+impl KafkaConfig {
+    /// Only TLS files, as a command's flags give them.
+    pub fn with_tls(ca: Option<String>, cert: Option<String>, key: Option<String>) -> Self {
+        Self { ca, cert, key, ..Self::default() }
+    }
+
+    /// These settings, with the URI's parameters in place of theirs.
+    pub(crate) fn merged(&self, uri: &Uri) -> Result<Self> {
+        let mut merged = self.clone();
+        merged.overlay(uri)?;
+        merged.codec_config.overlay(uri)?;
+        merged.large_message_handle.overlay(uri)?;
+        let protocol = uri.get("protocol").map(str::to_owned).or(merged.protocol);
+        merged.protocol = protocol.filter(|name| !name.is_empty());
+        merged.warn_of_idle_parameters(uri);
+        Ok(merged)
+    }
+
+    /// The peers' parameters that are accepted so that their URIs work, and that change nothing.
+    fn warn_of_idle_parameters(&self, uri: &Uri) {
+        let codec = &self.codec_config;
+        let in_uri = |name| (name, uri.get(name).is_some());
+        let for_tables = [
+            ("enable-tidb-extension", codec.enable_tidb_extension.is_some()),
+            ("avro-decimal-handling-mode", codec.avro_decimal_handling_mode.is_some()),
+            (
+                "avro-bigint-unsigned-handling-mode",
+                codec.avro_bigint_unsigned_handling_mode.is_some(),
+            ),
+            ("avro-enable-watermark", codec.avro_enable_watermark.is_some()),
+            ("encoding-format", codec.encoding_format.is_some()),
+            ("output-raw-change-event", self.output_raw_change_event.is_some()),
+            in_uri("schema-registry"),
+            in_uri("only-output-updated-columns"),
+            in_uri("content-compatible"),
+            in_uri("debezium-disable-schema"),
+            in_uri("transaction-atomicity"),
+        ];
+        for (name, _) in for_tables.into_iter().filter(|(_, given)| *given) {
+            tracing::warn!("{name} has no effect: it concerns only table rows");
+        }
+        if self.max_retry.is_some() {
+            tracing::warn!("max-retry has no effect: a record is retried until Kafka takes it");
+        }
+        if self.gssapi_disable_pafxfast.is_some() {
+            tracing::warn!(
+                "sasl-gssapi-disable-pafxfast has no effect: MIT Kerberos negotiates FAST itself"
+            );
+        }
+    }
+}
+
+/// A number that must lie in `range`, if it is given.
+pub fn within<T: TryFrom<i64>>(
+    name: &str,
+    number: Option<i64>,
+    range: std::ops::RangeInclusive<i64>,
+) -> Result<Option<T>> {
+    let (least, most) = (range.start(), range.end());
+    let refuse = || Error::invalid(format!("{name} must be a whole number from {least} to {most}"));
+    let check = |number| T::try_from(number).ok().filter(|_| range.contains(&number));
+    number.map(|number| check(number).ok_or_else(refuse)).transpose()
+}
+
+/// A word in lower case. The peers write an absent one into their files as an empty string.
+pub fn word(text: &Option<String>) -> Option<String> {
+    given(text).map(str::to_ascii_lowercase)
+}
+
+pub fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+/// Checks the name of a topic, a client or a group against Kafka's rule for topics.
+pub fn kafka_name(what: &str, name: &str) -> Result<String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if (1..=249).contains(&name.len()) && name.chars().all(plain) && !matches!(name, "." | "..") {
+        return Ok(name.to_owned());
+    }
+    Err(Error::invalid(format!(
+        "{what} must be 1 to 249 letters, digits, dots, underscores and hyphens, and not only dots"
+    )))
+}
+
+impl Parameter for String {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        Ok(uri.get(name).map(str::to_owned))
+    }
+}
+
+impl Parameter for Secret {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        Ok(String::read(uri, name)?.map(Self))
+    }
+}
+
+impl Parameter for Vec<String> {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        Ok(uri.get(name).map(|list| list.split([',', ' ']).map(str::to_owned).collect()))
+    }
+}
+
+impl Parameter for bool {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        uri.flag(name)
+    }
+}
+
+impl Parameter for i64 {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        uri.read(name, "a whole number", |text| text.parse().ok())
+    }
+}
+
+impl Parameter for Period {
+    fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
+        Ok(uri.duration(name)?.map(Self))
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let range = Duration::from_millis(1)..=Duration::from_secs(3600);
+        let duration = humantime::parse_duration(&text).ok().filter(|time| range.contains(time));
+        duration.map(Self).ok_or("expected a duration from 1ms to 1h, such as 10s")
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("xxxxx")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_uri_wins_over_the_file_and_secrets_stay_masked() {
+        let file = r#"
+            partition-num = 5
+            dial-timeout = "3s"
+            sasl-password = "hunter2"
+            sasl-oauth-scopes = ["a", "b"]
+            codec-config.max-batch-size = 7
+            large-message-handle.claim-check-storage-uri = "s3://b?secret-access-key=hunter2"
+        "#;
+        let uri = "kafka://a:1/t?partition-num=9&sasl-oauth-client-secret=hunter2".parse().unwrap();
+        let config = toml::from_str::<KafkaConfig>(file).unwrap().merged(&uri).unwrap();
+        assert_eq!((config.partition_num, config.codec_config.max_batch_size), (Some(9), Some(7)));
+        assert_eq!(config.dial_timeout.unwrap().0, Duration::from_secs(3));
+        assert!(!format!("{config:?}").contains("hunter2"));
+        assert!(toml::from_str::<KafkaConfig>("partitions = 5").is_err());
+    }
+}

@@ -1,0 +1,260 @@
+//! How every client reaches the brokers and proves who it is, and what it hears back.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rdkafka::client::OAuthToken;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext};
+use spanfeed_core::{Error, Result, Uri};
+
+use crate::config::{KafkaConfig, Period, given, kafka_name, word};
+use crate::ffi;
+use crate::oauth::Tokens;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The settings that all clients of one cluster share.
+#[derive(Clone)]
+pub struct Connection {
+    pub brokers: String,
+    pub config: ClientConfig,
+    pub dial_timeout: Duration,
+    pub request_timeout: Duration,
+    pub tokens: Option<Arc<Tokens>>,
+}
+
+/// Answers librdkafka's callbacks for one client: its log, its errors and its need of tokens.
+pub struct Listener {
+    tokens: Option<Arc<Tokens>>,
+    /// Off while starting, when the error that is returned says it all.
+    warns: bool,
+    trouble: Mutex<Trouble>,
+}
+
+/// What has gone wrong with a client's connections so far.
+#[derive(Clone, Debug, Default)]
+pub struct Trouble {
+    pub last: Option<String>,
+    /// Why a broker and this client would not accept each other. Waiting does not mend that.
+    pub refusal: Option<String>,
+    pub all_brokers_down: bool,
+}
+
+impl Connection {
+    pub fn read(uri: &Uri, settings: &KafkaConfig, default_client_id: &str) -> Result<Self> {
+        ffi::keep_openssl_past_exit();
+        let brokers = uri.addresses()?.join(",");
+        check_version(given(&settings.kafka_version))?;
+        let client_id =
+            given(&settings.kafka_client_id).map(|id| kafka_name("kafka-client-id", id));
+        // librdkafka takes nothing under a second, and over five minutes.
+        let limit = |period: Option<Period>| {
+            period
+                .map_or(TIMEOUT, |period| period.0)
+                .clamp(Duration::from_secs(1), Duration::from_secs(300))
+        };
+        let dial_timeout = limit(settings.dial_timeout);
+        let request_timeout = limit(settings.read_timeout).max(limit(settings.write_timeout));
+        let mut config = ClientConfig::new();
+        config
+            .set_log_level(RDKafkaLogLevel::Info)
+            .set("bootstrap.servers", &brokers)
+            .set("client.id", client_id.transpose()?.as_deref().unwrap_or(default_client_id))
+            .set("allow.auto.create.topics", "false")
+            .set("enable.metrics.push", "false")
+            .set("socket.connection.setup.timeout.ms", dial_timeout.as_millis().to_string())
+            .set("socket.timeout.ms", request_timeout.as_millis().to_string())
+            .set("socket.keepalive.enable", "true")
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "2000");
+        let tls = set_tls(&mut config, uri, settings)?;
+        let tokens = set_sasl(&mut config, settings)?;
+        let security = match (config.get("sasl.mechanism").is_some(), tls) {
+            (false, false) => "plaintext",
+            (false, true) => "ssl",
+            (true, false) => "sasl_plaintext",
+            (true, true) => "sasl_ssl",
+        };
+        config.set("security.protocol", security);
+        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens })
+    }
+
+    pub fn listener(&self, warns: bool) -> Listener {
+        Listener { tokens: self.tokens.clone(), warns, trouble: Mutex::default() }
+    }
+
+    /// A client with `settings` on top of the shared ones.
+    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        settings: &[(&str, &str)],
+        context: C,
+    ) -> Result<T> {
+        let mut config = self.config.clone();
+        config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        config.create_with_context(context).map_err(|error| {
+            Error::invalid(match error {
+                // This error's own text holds the value, which may be a secret.
+                KafkaError::ClientConfig(_, why, name, _) => {
+                    format!("librdkafka refuses {name}: {why}")
+                }
+                KafkaError::Nul(_) => "a Kafka parameter holds a zero byte".into(),
+                other => format!("cannot make a Kafka client: {other}"),
+            })
+        })
+    }
+}
+
+impl Listener {
+    pub fn trouble(&self) -> Trouble {
+        self.trouble.lock().expect("no panic under this lock").clone()
+    }
+}
+
+impl ClientContext for Listener {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "librdkafka: {message}");
+        // A connection that the broker closes is only logged, yet may be all that we learn.
+        if facility == "FAIL" {
+            let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
+            self.trouble.lock().expect("no panic under this lock").last = Some(reason.to_owned());
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let mut trouble = self.trouble.lock().expect("no panic under this lock");
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown) => return trouble.all_brokers_down = true,
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
+                trouble.refusal = Some(reason.to_owned());
+            }
+            _ => {}
+        }
+        if self.warns {
+            tracing::warn!("Kafka: {reason}");
+        }
+        trouble.last = Some(reason.to_owned());
+    }
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        Ok(self.tokens.as_ref().ok_or("OAuth is not set up")?.wait()?)
+    }
+}
+
+impl ConsumerContext for Listener {}
+
+/// librdkafka asks each broker what it speaks, so the version is only checked.
+pub fn check_version(version: Option<&str>) -> Result<()> {
+    let numbers =
+        version.map(|text| text.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>());
+    match numbers {
+        None => Ok(()),
+        Some(Ok(numbers)) if numbers.len() > 1 && numbers[..] >= [0, 11][..] => Ok(()),
+        Some(_) => {
+            Err(Error::invalid("kafka-version must be 0.11.0 or later, written as in 2.4.0"))
+        }
+    }
+}
+
+fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Result<bool> {
+    let (ca, cert, key) = (given(&settings.ca), given(&settings.cert), given(&settings.key));
+    if cert.is_some() != key.is_some() {
+        return Err(Error::invalid("cert and key go together: give both or neither"));
+    }
+    let implied = ca.is_some() || cert.is_some() || uri.scheme() == "kafka+ssl";
+    if implied && settings.enable_tls == Some(false) {
+        return Err(Error::invalid("enable-tls=false contradicts ca, cert, key or kafka+ssl://"));
+    }
+    for (name, setting, path) in [
+        ("ca", "ssl.ca.location", ca),
+        ("cert", "ssl.certificate.location", cert),
+        ("key", "ssl.key.location", key),
+    ] {
+        if let Some(path) = path {
+            config.set(setting, readable(name, path)?);
+        }
+    }
+    if settings.insecure_skip_verify == Some(true) {
+        config.set("enable.ssl.certificate.verification", "false");
+        config.set("ssl.endpoint.identification.algorithm", "none");
+    }
+    Ok(implied || settings.enable_tls == Some(true))
+}
+
+fn set_sasl(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<Option<Arc<Tokens>>> {
+    const MECHANISMS: &str = "plain, scram-sha-256, scram-sha-512, oauthbearer or gssapi";
+    let user = given(&settings.sasl_user);
+    let password =
+        settings.sasl_password.as_ref().map(|secret| &secret.0).filter(|text| !text.is_empty());
+    let Some(mechanism) = word(&settings.sasl_mechanism) else {
+        if user.is_some() || password.is_some() || given(&settings.oauth_client_id).is_some() {
+            return Err(Error::invalid(format!(
+                "SASL credentials need sasl-mechanism: {MECHANISMS}"
+            )));
+        }
+        return Ok(None);
+    };
+    config.set("sasl.mechanism", mechanism.to_ascii_uppercase());
+    match &*mechanism {
+        "plain" | "scram-sha-256" | "scram-sha-512" => {
+            let missing =
+                || Error::invalid(format!("{mechanism} needs sasl-user and sasl-password"));
+            let (user, password) = user.zip(password).ok_or_else(missing)?;
+            config.set("sasl.username", user).set("sasl.password", password);
+        }
+        "oauthbearer" => return Ok(Some(Arc::new(Tokens::new(settings)?))),
+        "gssapi" => set_kerberos(config, settings)?,
+        _ => return Err(Error::invalid(format!("sasl-mechanism must be {MECHANISMS}"))),
+    }
+    Ok(None)
+}
+
+fn set_kerberos(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<()> {
+    let password = settings.gssapi_password.as_ref().is_some_and(|secret| !secret.0.is_empty());
+    if password || word(&settings.gssapi_auth_type).is_some_and(|kind| kind != "keytab") {
+        return Err(Error::invalid(
+            "sasl-gssapi-auth-type must be keytab, without sasl-gssapi-password: librdkafka cannot \
+             log in to Kerberos with a password",
+        ));
+    }
+    let in_use = std::env::var("KRB5_CONFIG").unwrap_or_else(|_| "/etc/krb5.conf".into());
+    if given(&settings.gssapi_config_path).is_some_and(|path| path != in_use) {
+        return Err(Error::invalid(format!(
+            "sasl-gssapi-kerberos-config-path differs from {in_use}, which the whole process uses: \
+             set KRB5_CONFIG to it"
+        )));
+    }
+    // librdkafka puts these into a shell command that runs kinit.
+    let plain = |name: &str, text: &Option<String>| {
+        let safe = |c: char| c.is_ascii_alphanumeric() || "._-/@".contains(c);
+        let text = given(text).filter(|text| text.chars().all(safe) && !text.starts_with('-'));
+        text.map(str::to_owned).ok_or_else(|| {
+            Error::invalid(format!("gssapi needs sasl-gssapi-{name}, of letters, digits and ._-/@"))
+        })
+    };
+    let keytab = plain("keytab-path", &settings.gssapi_keytab_path)?;
+    let principal =
+        [plain("user", &settings.gssapi_user)?, plain("realm", &settings.gssapi_realm)?];
+    if !cfg!(feature = "kerberos") {
+        return Err(Error::invalid(
+            "sasl-mechanism=gssapi needs a build with the cargo feature kerberos",
+        ));
+    }
+    config
+        .set("sasl.kerberos.keytab", readable("sasl-gssapi-keytab-path", &keytab)?)
+        .set("sasl.kerberos.principal", principal.join("@"))
+        .set("sasl.kerberos.service.name", given(&settings.gssapi_service_name).unwrap_or("kafka"));
+    Ok(())
+}
+
+fn readable<'a>(name: &str, path: &'a str) -> Result<&'a str> {
+    let refuse = |error| Error::invalid(format!("cannot read the {name} file {path:?}: {error}"));
+    std::fs::metadata(path).map(|_| path).map_err(refuse)
+}

@@ -1,0 +1,354 @@
+//! One member of a consumer group, on a thread of its own.
+//!
+//! Before it gives up a partition, it waits until the sink has all that it read. Otherwise its old
+//! writes could land on top of the next owner's newer ones.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
+use spanfeed_codec::claim::Layout;
+use spanfeed_codec::{Event, Message, Protocol};
+use spanfeed_core::sink::{Input, Outbox, Receipt};
+use spanfeed_core::{BatchBuilder, Budget, Error, Result, Span, Ts};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::claim::Store;
+use crate::connection::Listener;
+use crate::ffi;
+
+const POLL: Duration = Duration::from_millis(100);
+const BARRIER_INTERVAL: Duration = Duration::from_millis(200);
+const BATCH_COST_MAX: usize = 512 << 10;
+
+/// What is read, and how.
+pub struct Source {
+    pub topic: String,
+    /// `None` takes each message for what it looks like.
+    pub protocol: Option<Protocol>,
+    pub store: Option<Store>,
+}
+
+pub struct Member {
+    source: Source,
+    listener: Listener,
+    outbox: Outbox,
+    budget: Budget,
+    runtime: Handle,
+    stopped: watch::Receiver<bool>,
+    /// Only the member's own thread locks this, from its loop or from a rebalance.
+    state: Mutex<State>,
+}
+
+/// The next offset of each partition.
+type Offsets = BTreeMap<i32, i64>;
+
+#[derive(Default)]
+struct State {
+    batch: BatchBuilder,
+    /// What was read since the last barrier.
+    read: Offsets,
+    barriers: VecDeque<(Receipt, Offsets)>,
+    /// What the sink has, of the partitions that we own now.
+    applied: Offsets,
+    /// Whether Kafka has yet to be told of `applied`.
+    uncommitted: bool,
+    failure: Option<Error>,
+}
+
+/// Reads until asked to stop, then leaves the group.
+pub fn read(consumer: BaseConsumer<Member>) -> Result<()> {
+    let member = consumer.context();
+    let topic = &member.source.topic;
+    consumer
+        .subscribe(&[topic])
+        .map_err(|error| Error::invalid(format!("cannot read topic {topic}: {error}")))?;
+    member.outbox.send(Input::Begin(Span::all()));
+    let result = member.follow(&consumer);
+    // What came before a bad record is applied and committed all the same.
+    let settled = member.settle(&consumer);
+    result.and(settled)
+}
+
+impl Member {
+    pub fn new(
+        source: Source,
+        listener: Listener,
+        outbox: Outbox,
+        budget: Budget,
+        stopped: watch::Receiver<bool>,
+    ) -> Self {
+        let (runtime, state) = (Handle::current(), Mutex::default());
+        Self { source, listener, outbox, budget, runtime, stopped, state }
+    }
+
+    fn follow(&self, consumer: &BaseConsumer<Self>) -> Result<()> {
+        let mut last_barrier = Instant::now();
+        while !self.is_stopped() {
+            let idle = self.state().batch.is_empty();
+            match consumer.poll(if idle { POLL } else { Duration::ZERO }) {
+                Some(Ok(record)) => self.take(&record).map_err(|error| {
+                    let (topic, partition, offset) =
+                        (record.topic(), record.partition(), record.offset());
+                    error.context(format_args!(
+                        "offset {offset} of partition {partition} of topic {topic}"
+                    ))
+                })?,
+                Some(Err(error)) => self.judge(&error)?,
+                None => self.flush(&mut self.state()),
+            }
+            let mut state = self.state();
+            state.failure.take().map_or(Ok(()), Err)?;
+            if state.batch.cost() >= BATCH_COST_MAX.min(self.budget.limit() / 8) {
+                self.flush(&mut state);
+            }
+            if last_barrier.elapsed() >= BARRIER_INTERVAL {
+                last_barrier = Instant::now();
+                self.barrier(&mut state);
+                state.collect(|receipt| receipt.confirmed().now_or_never())?;
+                if std::mem::take(&mut state.uncommitted) {
+                    self.commit(consumer, &state.applied, CommitMode::Async);
+                }
+            }
+            if self.budget.is_full() {
+                self.flush(&mut state);
+                self.unless_stopped(self.budget.room());
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&self, record: &BorrowedMessage<'_>) -> Result<()> {
+        let message =
+            Message { key: record.key(), value: record.payload(), headers: ffi::headers(record) };
+        let protocol = self.source.protocol.unwrap_or_else(|| Protocol::of(&message));
+        let (mut state, mut claims, mut events) = (self.state(), Vec::new(), 0);
+        // A resolved message drops nothing here: several feeds may share the topic.
+        let mut apply = |event: Event<'_>, claims: &mut Vec<String>| match event {
+            Event::Change(change) => state.batch.push(change),
+            Event::Resolved(_) => {}
+            Event::Claim(location) => claims.push(location.to_owned()),
+        };
+        protocol.decode(&message, |event| {
+            events += 1;
+            apply(event, &mut claims);
+        })?;
+        if events == 1
+            && let Some(location) = claims.pop()
+        {
+            let missing = || {
+                Error::invalid(
+                    "it is a claim check: add claim-check-storage-uri to the upstream URI",
+                )
+            };
+            let store = self.source.store.as_ref().ok_or_else(missing)?;
+            let Some(object) = self.unless_stopped(store.get(&location)) else { return Ok(()) };
+            Layout::of(&location)
+                .decode(protocol, &message, &object?, |event| apply(event, &mut claims))?;
+        }
+        if !claims.is_empty() {
+            return Err(Error::invalid(
+                "a claim check must be alone in its message, and lead to no other",
+            ));
+        }
+        state.read.insert(record.partition(), record.offset() + 1);
+        Ok(())
+    }
+
+    /// librdkafka retries all errors, but these never pass.
+    fn judge(&self, error: &KafkaError) -> Result<()> {
+        use RDKafkaErrorCode::*;
+        let topic = &self.source.topic;
+        match (error, error.rdkafka_error_code()) {
+            (_, Some(AutoOffsetReset)) => Err(Error::lost(format!(
+                "topic {topic} no longer holds this group's next record, so changes are missing. Copy the \
+                 source again, and read that with a new consumer-group-id"
+            ))),
+            (KafkaError::MessageConsumptionFatal(code), _) => {
+                Err(Error::invalid(format!("Kafka: {code}")))
+            }
+            (
+                _,
+                Some(
+                    code @ (TopicAuthorizationFailed
+                    | GroupAuthorizationFailed
+                    | InvalidGroupId
+                    | InvalidSessionTimeout
+                    | InconsistentGroupProtocol
+                    | BadMessage
+                    | BadCompression
+                    | NotImplemented),
+                ),
+            ) => Err(Error::invalid(format!("cannot read topic {topic}: {code}"))),
+            _ => Ok(()),
+        }
+    }
+
+    fn flush(&self, state: &mut State) {
+        if !state.batch.is_empty() {
+            self.outbox.send(Input::Changes(state.batch.finish(&self.budget)));
+        }
+    }
+
+    fn barrier(&self, state: &mut State) {
+        self.flush(state);
+        if !state.read.is_empty() {
+            // Partitions share no order, so no ts is complete.
+            let receipt = self.outbox.barrier(Ts::ZERO, Ts::ZERO);
+            state.barriers.push_back((receipt, std::mem::take(&mut state.read)));
+        }
+    }
+
+    /// Waits until the sink has all that was read, and commits that.
+    fn settle(&self, consumer: &BaseConsumer<Self>) -> Result<()> {
+        let mut state = self.state();
+        self.barrier(&mut state);
+        let result = state.collect(|receipt| Some(self.runtime.block_on(receipt.confirmed())));
+        let applied = std::mem::take(&mut state.applied);
+        drop(state);
+        self.commit(consumer, &applied, CommitMode::Sync);
+        result
+    }
+
+    fn commit(&self, consumer: &BaseConsumer<Self>, offsets: &Offsets, mode: CommitMode) {
+        let named = |(&partition, &offset)| {
+            ((self.source.topic.clone(), partition), Offset::Offset(offset))
+        };
+        let list = TopicPartitionList::from_topic_map(&offsets.iter().map(named).collect());
+        if !offsets.is_empty()
+            && let Err(error) = list.and_then(|list| consumer.commit(&list, mode))
+        {
+            tracing::warn!("cannot commit offsets, so some changes may be applied again: {error}");
+        }
+    }
+
+    /// Starts each partition where the group got to, or else at its oldest record. A reset could
+    /// not tell that from an offset whose records Kafka has deleted.
+    fn assign(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        partitions: &TopicPartitionList,
+    ) -> KafkaResult<()> {
+        let mut starts = TopicPartitionList::new();
+        while starts.count() < partitions.count() && !self.is_stopped() {
+            let committed = consumer.committed_offsets(partitions.clone(), 50 * POLL);
+            let checked = committed.and_then(|list| {
+                list.elements().iter().try_for_each(|each| each.error()).map(|()| list)
+            });
+            match checked {
+                Ok(committed) => {
+                    for each in committed.elements() {
+                        let offset = if each.offset() == Offset::Invalid {
+                            Offset::Beginning
+                        } else {
+                            each.offset()
+                        };
+                        starts.add_partition_offset(each.topic(), each.partition(), offset)?;
+                    }
+                }
+                Err(error) if self.judge(&error).is_err() => return Err(error),
+                Err(error) => {
+                    tracing::warn!("cannot read the group's offsets: {error}; trying again");
+                    std::thread::sleep(5 * POLL);
+                }
+            }
+        }
+        let numbers = Vec::from_iter(starts.elements().iter().map(|each| each.partition()));
+        tracing::info!(partitions = ?numbers, "partitions assigned");
+        consumer.assign(&starts)
+    }
+
+    fn is_stopped(&self) -> bool {
+        *self.stopped.borrow() || self.stopped.has_changed().is_err()
+    }
+
+    fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut stopped = self.stopped.clone();
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = stopped.wait_for(|stopped| *stopped) => None,
+                done = work => Some(done),
+            }
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no panic under this lock")
+    }
+}
+
+impl State {
+    /// Passes the barriers that `answer` has an answer for.
+    fn collect(&mut self, answer: impl Fn(&mut Receipt) -> Option<bool>) -> Result<()> {
+        while let Some(confirmed) =
+            self.barriers.front_mut().and_then(|(receipt, _)| answer(receipt))
+        {
+            if !confirmed {
+                self.barriers.clear();
+                return Err(Error::unavailable("the sink stopped"));
+            }
+            self.applied
+                .extend(self.barriers.pop_front().into_iter().flat_map(|(_, offsets)| offsets));
+            self.uncommitted = true;
+        }
+        Ok(())
+    }
+}
+
+impl ConsumerContext for Member {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        partitions: &mut TopicPartitionList,
+    ) {
+        let failed = |error| Error::invalid(format!("cannot follow the consumer group: {error}"));
+        let result = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            // librdkafka waits for an answer, even after a failure.
+            self.assign(consumer, partitions)
+                .map_err(failed)
+                .inspect_err(|_| drop(consumer.unassign()))
+        } else {
+            self.settle(consumer).and(consumer.unassign().map_err(failed))
+        };
+        if let Err(error) = result {
+            self.state().failure.get_or_insert(error);
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result {
+            tracing::debug!("cannot commit offsets: {error}; trying again");
+            self.state().uncommitted = true;
+        }
+    }
+}
+
+impl ClientContext for Member {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.listener.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.listener.error(error, reason);
+    }
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.listener.generate_oauth_token(config)
+    }
+}

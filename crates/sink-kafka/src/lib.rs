@@ -1,0 +1,50 @@
+//! The Kafka sink, and the consumer that reads its topics back into any sink.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! sink ─▶ pipeline ─▶ producer ─▶ Kafka ─▶ consumer
+//!  │         └ changes, claim: what is carried, and how it is encoded
+//!  └ position: what each transaction stores
+//! ```
+
+mod changes;
+mod claim;
+mod cluster;
+mod config;
+mod connection;
+mod consumer;
+mod ffi;
+mod group;
+mod metrics;
+mod oauth;
+mod pipeline;
+mod position;
+mod producer;
+mod settings;
+mod sink;
+
+pub use config::KafkaConfig;
+pub use consumer::Consumer;
+pub use sink::open;
+
+/// HTTP clients panic without one. A program's own earlier choice stands.
+#[allow(deprecated, reason = "ring is the only provider that is built")]
+fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting
+/// down waits for it.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(call)).await
+}
+
+async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels a task that we still wait for.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

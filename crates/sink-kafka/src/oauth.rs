@@ -1,0 +1,159 @@
+//! Tokens for SASL OAUTHBEARER, from an OAuth 2 server's client-credentials grant.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rdkafka::client::OAuthToken;
+use serde::Deserialize;
+use spanfeed_core::{Error, Result, causes};
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use crate::config::{KafkaConfig, given};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_BYTES_MAX: usize = 1 << 20;
+
+/// Fetches tokens, and shares each among the clients of one cluster.
+pub struct Tokens {
+    http: reqwest::Client,
+    runtime: Handle,
+    url: reqwest::Url,
+    client_id: String,
+    secret: String,
+    form: Vec<(&'static str, String)>,
+    last: Mutex<Option<Token>>,
+}
+
+struct Token {
+    text: String,
+    renew_at: SystemTime,
+    expires_at: SystemTime,
+}
+
+#[derive(Default, Deserialize)]
+struct Answer {
+    access_token: Option<String>,
+    /// Seconds. Some servers send them as a string.
+    #[serde(default)]
+    expires_in: serde_json::Value,
+    error: Option<String>,
+}
+
+impl Tokens {
+    pub fn new(settings: &KafkaConfig) -> Result<Self> {
+        let (Some(client_id), Some(secret), Some(url)) = (
+            given(&settings.oauth_client_id),
+            &settings.oauth_client_secret,
+            &settings.oauth_token_url,
+        ) else {
+            return Err(Error::invalid(
+                "oauthbearer needs sasl-oauth-client-id, sasl-oauth-client-secret and sasl-oauth-token-url",
+            ));
+        };
+        // A URI's query turns a plus into a space.
+        let secret = base64_simd::STANDARD.decode_to_vec(secret.0.replace(' ', "+")).ok();
+        let secret = secret.and_then(|bytes| String::from_utf8(bytes).ok());
+        let url =
+            reqwest::Url::parse(&url.0).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let grant_type = given(&settings.oauth_grant_type).unwrap_or("client_credentials");
+        let mut form = vec![("grant_type", grant_type.to_owned())];
+        form.extend(settings.oauth_scopes.iter().map(|scopes| ("scope", scopes.join(" "))));
+        form.extend(
+            given(&settings.oauth_audience).map(|audience| ("audience", audience.to_owned())),
+        );
+        form.retain(|(_, value)| !value.is_empty());
+        crate::choose_tls_provider();
+        let http =
+            reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        Ok(Self {
+            url: url.ok_or_else(|| {
+                Error::invalid("sasl-oauth-token-url must be an http or https URL")
+            })?,
+            secret: secret.ok_or_else(|| {
+                Error::invalid("sasl-oauth-client-secret must be text, written in base64")
+            })?,
+            http: http.build().map_err(|error| Error::invalid(causes(&error)))?,
+            runtime: Handle::current(),
+            client_id: client_id.to_owned(),
+            form,
+            last: Mutex::default(),
+        })
+    }
+
+    /// A token with at least half of its life left.
+    pub async fn get(&self) -> Result<OAuthToken> {
+        let mut last = self.last.lock().await;
+        let token = match last.take().filter(|token| SystemTime::now() < token.renew_at) {
+            Some(token) => token,
+            None => {
+                self.fetch().await.map_err(|error| error.context("cannot get an OAuth token"))?
+            }
+        };
+        let token = last.insert(token);
+        let lifetime_ms =
+            token.expires_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        Ok(OAuthToken {
+            token: token.text.clone(),
+            principal_name: self.client_id.clone(),
+            lifetime_ms,
+        })
+    }
+
+    /// The same, for a thread that may block.
+    pub fn wait(self: &Arc<Self>) -> Result<OAuthToken> {
+        let (tokens, (answer, answered)) = (self.clone(), std::sync::mpsc::channel());
+        self.runtime.spawn(async move { drop(answer.send(tokens.get().await)) });
+        answered.recv().map_err(|_| Error::unavailable("the process is stopping"))?
+    }
+
+    async fn fetch(&self) -> Result<Token> {
+        let asked_at = SystemTime::now();
+        // Servers must take credentials in the header, but some take them only in the form.
+        let (mut status, mut answer) = self.ask(true).await?;
+        if status.is_client_error() {
+            (status, answer) = self.ask(false).await?;
+        }
+        let Some(text) = answer.access_token.filter(|_| status.is_success()) else {
+            let error = answer.error.unwrap_or_else(|| "no access_token".into());
+            let why =
+                format!("the server answered {status}: {:.80}", error.escape_debug().to_string());
+            return Err(if status.is_server_error() {
+                Error::unavailable(why)
+            } else {
+                Error::invalid(why)
+            });
+        };
+        let seconds =
+            answer.expires_in.as_u64().or_else(|| answer.expires_in.as_str()?.parse().ok());
+        let life = Duration::from_secs(seconds.unwrap_or(300).clamp(1, 86_400));
+        Ok(Token { text, renew_at: asked_at + life / 2, expires_at: asked_at + life })
+    }
+
+    async fn ask(&self, in_header: bool) -> Result<(reqwest::StatusCode, Answer)> {
+        let escaped =
+            |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        let mut request = self.http.post(self.url.clone());
+        let mut form = self.form.clone();
+        if in_header {
+            request = request.basic_auth(escaped(&self.client_id), Some(escaped(&self.secret)));
+        } else {
+            form.extend([
+                ("client_id", self.client_id.clone()),
+                ("client_secret", self.secret.clone()),
+            ]);
+        }
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        let request =
+            request.header("content-type", "application/x-www-form-urlencoded").body(form);
+        let failed = |error: reqwest::Error| Error::unavailable(causes(&error.without_url()));
+        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > ANSWER_BYTES_MAX {
+                return Err(Error::invalid("the server's answer is over 1 MiB"));
+            }
+        }
+        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+    }
+}

@@ -1,0 +1,245 @@
+//! How far an exactly-once feed has got, kept in Kafka.
+//!
+//! Each transaction ends with one record in a compacted topic. Unlike a consumer's offset, that
+//! record never expires.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+use spanfeed_core::{Error, Progress, Result, Span, Ts};
+
+use crate::cluster::{Admin, Cluster, PAUSE, Shape, Shared, serve_events};
+use crate::connection::Listener;
+use crate::pipeline::Seal;
+use crate::settings::Transactions;
+
+const VERSION: u32 = 1;
+/// Small segments, because the newest is never compacted and all are read at each start.
+const TOPIC_CONFIGS: [(&str, &str); 3] =
+    [("cleanup.policy", "compact"), ("segment.bytes", "16777216"), ("segment.ms", "3600000")];
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Where one feed's position is kept.
+pub struct Place {
+    topic: Arc<str>,
+    key: Arc<str>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Stored {
+    version: u32,
+    #[serde(default)]
+    ranges: Vec<Range>,
+}
+
+/// Keys are in hex, and an empty `end` means no bound.
+#[derive(Deserialize, Serialize)]
+struct Range {
+    start: String,
+    end: String,
+    ts: String,
+}
+
+impl Place {
+    /// Finds or creates the topic. `replicas` is `None` if it may not be created.
+    pub async fn prepare(
+        admin: &Admin<'_>,
+        transactions: &Transactions,
+        data_topic: &str,
+        replicas: Option<u16>,
+    ) -> Result<Self> {
+        let (name, new) = (
+            &transactions.position_topic,
+            replicas.map(|replicas| Shape { partitions: 1, replicas }),
+        );
+        let topic = admin.topic(name, new, &TOPIC_CONFIGS).await?;
+        if let Some(policy) = topic.cleanup_policy().filter(|policy| *policy != "compact") {
+            return Err(Error::invalid(format!(
+                "topic {name} must have cleanup.policy=compact, not {policy}, or the feed's position would expire"
+            )));
+        }
+        Ok(Self {
+            topic: name.as_str().into(),
+            key: format!("{data_topic}/{}", transactions.id).into(),
+        })
+    }
+
+    pub fn seal(&self, position: &Progress) -> Seal {
+        Seal { topic: self.topic.clone(), key: self.key.clone(), value: encode(position) }
+    }
+
+    /// The last position committed. The previous producer must have been fenced.
+    pub async fn read(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        span: &Span,
+    ) -> Result<Option<Progress>> {
+        let Some(bytes) = self.last_value(cluster, group).await? else { return Ok(None) };
+        let place = format!("the position under key {} of topic {}", self.key, self.topic);
+        let stored = decode(&bytes).map_err(|why| Error::invalid(format!("{place} {why}")))?;
+        let position = stored.clip(span).filter(|position| position.span() == *span);
+        position.map(Some).ok_or_else(|| {
+            Error::invalid(format!(
+                "{place} covers the keys {}, and this feed covers {span}: give it a transactional-id of its own",
+                stored.span()
+            ))
+        })
+    }
+
+    async fn last_value(&self, cluster: &Cluster, group: &str) -> Result<Option<Vec<u8>>> {
+        let connection = &cluster.connection;
+        let failed = |error| cluster.failed(&format!("read topic {}", self.topic), &error);
+        // librdkafka wants a group's name, although this reader joins none.
+        let settings = [
+            ("group.id", group),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("isolation.level", "read_committed"),
+            ("auto.offset.reset", "earliest"),
+            ("fetch.wait.max.ms", "10"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("queued.max.messages.kbytes", "256"),
+        ];
+        let reader = Shared::new(connection.client(&settings, connection.listener(false))?);
+        // Another feed's open transaction hides all that follows it, which may be our last record.
+        let (start, mut written) = (Instant::now(), None);
+        loop {
+            let (client, wanted) =
+                if written.is_some() { (&reader, written) } else { (&cluster.probe, None) };
+            match self.end(client, connection.request_timeout).await {
+                Ok((first, end)) if wanted.is_none() && first == end => return Ok(None),
+                Ok((_, end)) if wanted.is_none() => written = Some(end),
+                Ok((_, decided)) if Some(decided) >= wanted => break,
+                Err(error) if start.elapsed() > PATIENCE => return Err(failed(error)),
+                Ok(_) if start.elapsed() > PATIENCE => {
+                    return Err(Error::unavailable(format!(
+                        "another feed has left a transaction open in topic {}: start that feed, or wait for its \
+                         transaction-timeout",
+                        self.topic
+                    )));
+                }
+                _ => tokio::time::sleep(PAUSE).await,
+            }
+        }
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_offset(&self.topic, 0, Offset::Beginning).map_err(failed)?;
+        reader.assign(&partitions).map_err(failed)?;
+        let (mut value, mut heard) = (None, Instant::now());
+        while heard.elapsed() < PATIENCE {
+            let key = self.key.clone();
+            let found = reader
+                .call(move |reader| read_some(reader, key.as_bytes()))
+                .await
+                .map_err(failed)?;
+            value = found.value.unwrap_or(value);
+            if found.at_end {
+                return Ok(value);
+            }
+            if found.any {
+                heard = Instant::now();
+            }
+        }
+        Err(failed(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)))
+    }
+
+    /// The first offset, and the end as far as the client's isolation level shows it.
+    async fn end(
+        &self,
+        client: &Shared<BaseConsumer<Listener>>,
+        timeout: Duration,
+    ) -> Result<(i64, i64), KafkaError> {
+        let topic = self.topic.clone();
+        let ask = move |client: &BaseConsumer<Listener>| {
+            serve_events(client);
+            client.fetch_watermarks(&topic, 0, timeout)
+        };
+        client.call(ask).await
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    any: bool,
+    /// Of the last record with our key. An operator's tombstone forgets the position.
+    value: Option<Option<Vec<u8>>>,
+    at_end: bool,
+}
+
+fn read_some(reader: &BaseConsumer<Listener>, key: &[u8]) -> Result<Found, KafkaError> {
+    let (start, mut found) = (Instant::now(), Found::default());
+    while !found.at_end && start.elapsed() < 5 * PAUSE {
+        match reader.poll(PAUSE) {
+            Some(Ok(record)) => {
+                found.any = true;
+                if record.key() == Some(key) {
+                    found.value = Some(record.payload().map(<[u8]>::to_vec));
+                }
+            }
+            Some(Err(KafkaError::PartitionEOF(_))) => found.at_end = true,
+            Some(Err(error))
+                if error.rdkafka_error_code()
+                    == Some(RDKafkaErrorCode::TopicAuthorizationFailed) =>
+            {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    Ok(found)
+}
+
+fn encode(position: &Progress) -> Vec<u8> {
+    let range = |(span, ts): &(Span, Ts)| Range {
+        start: hex::encode(&span.start),
+        end: hex::encode(span.end.as_deref().unwrap_or_default()),
+        ts: ts.to_string(),
+    };
+    let stored = Stored { version: VERSION, ranges: position.ranges().iter().map(range).collect() };
+    serde_json::to_vec(&stored).expect("these are only strings")
+}
+
+fn decode(bytes: &[u8]) -> Result<Progress, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version } = serde_json::from_slice(bytes).map_err(|_| "is damaged")?;
+    if version != VERSION {
+        return Err(format!("has version {version}, and this spanfeed reads only {VERSION}"));
+    }
+    let range = |Range { start, end, ts }| {
+        Some((Span::new(hex::decode(start).ok()?, hex::decode(end).ok()?), Ts(ts.parse().ok()?)))
+    };
+    let stored = serde_json::from_slice::<Stored>(bytes).ok();
+    let ranges =
+        stored.and_then(|stored| stored.ranges.into_iter().map(range).collect::<Option<Vec<_>>>());
+    ranges.and_then(Progress::from_ranges).ok_or_else(|| "is damaged".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FROZEN: &str = r#"{"version":1,"ranges":[{"start":"61","end":"6d00","ts":"463218934571008001"},{"start":"6d00","end":"","ts":"0"}]}"#;
+
+    #[test]
+    fn version_1_is_frozen() {
+        let mut position = Progress::new(Span::new("a", ""), Ts::ZERO);
+        position.forward(&Span::new("a", "m\0"), Ts(463_218_934_571_008_001));
+        assert_eq!(String::from_utf8(encode(&position)).unwrap(), FROZEN);
+        assert_eq!(decode(FROZEN.as_bytes()), Ok(position));
+    }
+
+    #[test]
+    fn a_later_version_or_a_gap_is_refused() {
+        let later = decode(br#"{"version":2,"ranges":7}"#).unwrap_err();
+        assert_eq!(later, "has version 2, and this spanfeed reads only 1");
+        assert_eq!(decode(FROZEN.replacen("6d00", "6c", 1).as_bytes()).unwrap_err(), "is damaged");
+        assert_eq!(decode(&FROZEN.as_bytes()[..40]).unwrap_err(), "is damaged");
+    }
+}
