@@ -11,6 +11,7 @@ mod client;
 mod cluster;
 mod contents;
 mod feed;
+pub mod kafka;
 mod net;
 mod pd;
 mod player;

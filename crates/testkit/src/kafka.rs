@@ -1,0 +1,15 @@
+//! A real Apache Kafka, what a consumer sees of it, and the validator that judges that.
+
+mod broker;
+mod events;
+mod proxy;
+mod reader;
+mod stubs;
+mod validator;
+
+pub use broker::{Broker, PASSWORD, USER};
+pub use events::{Change, Event, Record};
+pub use proxy::{Loss, Proxy};
+pub use reader::Reader;
+pub use stubs::{S3, TokenServer};
+pub use validator::{Promise, validate};
