@@ -20,7 +20,9 @@ impl Format {
     pub fn decode(self, text: &[u8]) -> Result<Vec<u8>> {
         let key = match self {
             Self::Hex => hex::decode(text.trim_ascii()).map_err(|_| {
-                Error::invalid("expected pairs of hex digits, without 0x; for text, use --format raw")
+                Error::invalid(
+                    "expected pairs of hex digits, without 0x; for text, use --format raw",
+                )
             })?,
             Self::Raw => text.to_vec(),
             Self::Escaped => unescape(text)?,
@@ -79,7 +81,9 @@ fn escape(text: &[u8]) -> Result<(u8, usize)> {
     }
     .ok_or_else(|| {
         let shown = Readable(&text[..text.len().min(3)]);
-        Error::invalid(format!("bad escape \\{shown}; use \\xHH, \\ooo, \\\\ or a letter such as \\n"))
+        Error::invalid(format!(
+            "bad escape \\{shown}; use \\xHH, \\ooo, \\\\ or a letter such as \\n"
+        ))
     })
 }
 
@@ -94,7 +98,10 @@ mod tests {
     fn each_format_decodes() {
         assert_eq!(Format::Hex.decode(b"6A6b").unwrap(), b"jk");
         assert_eq!(Format::Raw.decode(b"\\n\xff").unwrap(), b"\\n\xff");
-        assert_eq!(Format::Escaped.decode(br#"k\x00\377\a\v\\\""#).unwrap(), b"k\0\xff\x07\x0b\\\"");
+        assert_eq!(
+            Format::Escaped.decode(br#"k\x00\377\a\v\\\""#).unwrap(),
+            b"k\0\xff\x07\x0b\\\""
+        );
     }
 
     #[test]

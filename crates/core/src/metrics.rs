@@ -12,47 +12,85 @@ const VALID: &str = "metric names are constants, and each is declared once";
 /// The series of one feed. Every name gains the prefix `spanfeed_` and the label `feed`, and
 /// dropping this drops them all.
 #[derive(Clone, Debug)]
-pub struct Metrics(Registry);
+pub struct Metrics {
+    registry: Registry,
+    sent: Sent,
+}
+
+/// What the destination has taken. Every sink counts it.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    changes: IntCounter,
+    bytes: IntCounter,
+}
+
+impl Sent {
+    pub fn add(&self, changes: usize, bytes: usize) {
+        self.changes.inc_by(changes as u64);
+        self.bytes.inc_by(bytes as u64);
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.get()
+    }
+}
 
 impl Metrics {
     pub fn new(feed: &str) -> Self {
         let labels = HashMap::from([("feed".to_owned(), feed.to_owned())]);
-        Self(Registry::new_custom(Some("spanfeed".into()), Some(labels)).expect(VALID))
+        let registry = Registry::new_custom(Some("spanfeed".into()), Some(labels)).expect(VALID);
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let sent = Sent {
+            changes: counter("changes_sent_total", "Changes that the destination has taken."),
+            bytes: counter("bytes_sent_total", "Bytes that the destination has taken."),
+        };
+        Self { registry, sent }
+    }
+
+    pub fn sent(&self) -> &Sent {
+        &self.sent
     }
 
     pub fn counter(&self, name: &str, help: &str) -> IntCounter {
-        self.register(IntCounter::new(name, help))
+        register(&self.registry, IntCounter::new(name, help))
     }
 
     pub fn counters(&self, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-        self.register(IntCounterVec::new(Opts::new(name, help), labels))
+        register(&self.registry, IntCounterVec::new(Opts::new(name, help), labels))
     }
 
     pub fn gauge(&self, name: &str, help: &str) -> Gauge {
-        self.register(Gauge::new(name, help))
+        register(&self.registry, Gauge::new(name, help))
     }
 
     pub fn int_gauge(&self, name: &str, help: &str) -> IntGauge {
-        self.register(IntGauge::new(name, help))
+        register(&self.registry, IntGauge::new(name, help))
     }
 
     pub fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
-        self.register(GaugeVec::new(Opts::new(name, help), labels))
+        register(&self.registry, GaugeVec::new(Opts::new(name, help), labels))
     }
 
     /// A histogram of `count` buckets that double from `first`.
     pub fn histogram(&self, name: &str, help: &str, first: f64, count: usize) -> Histogram {
         let buckets = exponential_buckets(first, 2.0, count).expect(VALID);
-        self.register(Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets)))
+        register(
+            &self.registry,
+            Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets)),
+        )
     }
 
     pub fn gather(&self) -> Vec<MetricFamily> {
-        self.0.gather()
+        self.registry.gather()
     }
+}
 
-    fn register<C: Collector + Clone + 'static>(&self, made: prometheus::Result<C>) -> C {
-        let collector = made.expect(VALID);
-        self.0.register(Box::new(collector.clone())).expect(VALID);
-        collector
-    }
+fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
+    let collector = made.expect(VALID);
+    registry.register(Box::new(collector.clone())).expect(VALID);
+    collector
 }

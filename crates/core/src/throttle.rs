@@ -53,7 +53,8 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim().trim_end_matches("/s");
-        let bytes = || text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['b', 'B']));
+        let bytes =
+            || text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['b', 'B']));
         match text.parse().ok().map(Self::Changes).or_else(|| Some(Self::Bytes(bytes()?.0))) {
             None | Some(Self::Changes(0) | Self::Bytes(0)) => Err(Error::invalid(
                 "a rate is changes a second, such as 5000, or bytes a second, such as 10MiB",

@@ -115,7 +115,9 @@ impl FromStr for Uri {
             .trim()
             .split_once("://")
             .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
-            .ok_or_else(|| Error::invalid("invalid URI: it must start with a scheme, as in tikv://"))?;
+            .ok_or_else(|| {
+                Error::invalid("invalid URI: it must start with a scheme, as in tikv://")
+            })?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         // A password may hold a slash, so user-info goes before the path is looked for.
         let rest = match rest.rsplit_once('@') {

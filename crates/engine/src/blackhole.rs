@@ -1,0 +1,30 @@
+//! `blackhole://`.
+
+use futures::future::BoxFuture;
+use spanfeed_core::metrics::Sent;
+use spanfeed_core::sink::{Inbox, Input, Needs, Sink};
+use spanfeed_core::{Change, Result};
+
+/// The sink that counts changes and keeps none.
+pub struct Blackhole(pub Sent);
+
+impl Sink for Blackhole {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn run(self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            while let Some(input) = inbox.recv().await {
+                match input {
+                    Input::Begin(_) => {}
+                    Input::Changes(changes) => {
+                        self.0.add(changes.len(), changes.iter().map(Change::size).sum())
+                    }
+                    Input::Barrier(barrier) => barrier.confirm(),
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,262 @@
+//! A feed's life: its passes, its sink, and its checkpoint from start to stop.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
+use spanfeed_core::{Clock, Error, ErrorKind, Filter, Rate, Result, Ts};
+use spanfeed_order::{SortError, Spill};
+use spanfeed_tikv::{Client, Pd};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::keeper::Keeper;
+use crate::marks::Marks;
+use crate::pass::{End, Pass};
+use crate::{Checkpoints, Hold, Memory, State, Status};
+
+const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a feed that is told to stop waits for PD.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Damaged runs in a row, with no progress between them, before the disk is blamed.
+const DAMAGED_MAX: u32 = 5;
+
+/// Everything that a feed needs, connected and checked.
+pub struct Feed {
+    pub spec: Spec,
+    pub state: State,
+    pub client: Client,
+    pub clock: Clock,
+    pub memory: Memory,
+    pub status: Status,
+    pub sink: Box<dyn Sink>,
+    pub checkpoints: Box<dyn Checkpoints>,
+    /// `None` if someone else holds garbage collection for this feed.
+    pub hold: Option<Hold>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub filter: Filter,
+    pub delivery: Delivery,
+    /// [`Ts::MAX`] for a feed without end.
+    pub target_ts: Ts,
+    pub rate: Option<Rate>,
+    pub spill: Spill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    /// The checkpoint is at the target ts. `overshoot` is the newest change delivered above it.
+    Finished {
+        overshoot: Option<Ts>,
+    },
+}
+
+/// What the passes of a feed share.
+pub(crate) struct Running {
+    pub spec: Spec,
+    pub start_ts: Ts,
+    pub client: Client,
+    pub clock: Clock,
+    pub memory: Memory,
+    pub status: Status,
+    pub sink: Outbox,
+    pub needs: Needs,
+    pub marks: Marks,
+    pub overshoot: Option<Ts>,
+    /// Until when writes of an earlier process can land.
+    late_until: Option<Instant>,
+    /// No write of ours, or of an earlier process, can still be on its way.
+    clean: bool,
+}
+
+impl Feed {
+    /// Runs until the target ts, `stop`, or an error. The last checkpoint is stored in any case.
+    pub async fn run(self, stop: CancellationToken) -> Result<Ending> {
+        let Self { spec, mut state, client, clock, memory, status, sink, checkpoints, hold } = self;
+        let (pd, needs) = (client.pd().clone(), sink.needs());
+        if let Some(position) = &needs.position {
+            state.progress.merge(position, Ts::max);
+        }
+        // A predecessor's write can land on top of ours. So the checkpoint stays put until that is
+        // no longer possible, and then a second pass writes every key since then again.
+        let late_until =
+            needs.late_writes.filter(|_| !state.clean).map(|wait| Instant::now() + wait);
+        let ceiling = if late_until.is_some() { state.needs() } else { Ts::MAX };
+        let (updates, queue) = mpsc::unbounded_channel();
+        let marks = Marks::new(state.progress.clone(), ceiling, updates);
+        let start_ts = state.start_ts;
+        let mut keeper = Keeper::new(pd.clone(), checkpoints, hold, status.clone(), queue, state);
+        keeper.renew().await?;
+        keeper.save(false).await?;
+        tracing::info!(checkpoint = %keeper.stored.progress.min(), "feed started");
+
+        let (outbox, inbox) = sink::channel(spec.rate);
+        let mut sink_task = JoinSet::new();
+        sink_task.spawn(sink.run(inbox));
+        let ticking = keep_time(pd, clock.clone());
+        let mut running = Running {
+            spec,
+            start_ts,
+            client,
+            clock,
+            memory,
+            status,
+            sink: outbox,
+            needs,
+            marks,
+            overshoot: None,
+            late_until,
+            clean: false,
+        };
+
+        // A failure beside the passes ends them as a signal does, so that streams close properly.
+        let (halt, mut failure) = (stop.child_token(), None);
+        let ending = {
+            let beside = async {
+                failure = Some(tokio::select! {
+                    Err(error) = keeper.run() => error,
+                    error = sink_failure(&mut sink_task) => error,
+                    never = ticking => match never {},
+                });
+                halt.cancel();
+                std::future::pending().await
+            };
+            tokio::select! {
+                ending = running.run_passes(&halt) => ending,
+                ending = beside => ending,
+            }
+        };
+        let ending = failure.map_or(ending, Err);
+        let clean = running.clean;
+        drop(running);
+        let _ = timeout(STOP_TIMEOUT, sink_task.join_next()).await;
+        store_last(&mut keeper, ending, clean, &stop).await
+    }
+}
+
+impl Running {
+    async fn run_passes(&mut self, stop: &CancellationToken) -> Result<Ending> {
+        let (whole, target_ts) = (self.marks.durable.span(), self.spec.target_ts);
+        let mut span = whole.clone();
+        let (mut damaged, mut damaged_at) = (0, self.marks.durable.clone());
+        loop {
+            let late_until = self.late_until;
+            let interrupt = async {
+                tokio::select! {
+                    () = stop.cancelled() => {}
+                    () = async { sleep_until(late_until.expect("guarded")).await }, if late_until.is_some() => {}
+                }
+            };
+            // A subrange runs until it has caught up with the time when it began.
+            let goal = if span == whole {
+                target_ts
+            } else {
+                State::start_at(self.clock.now()).min(target_ts)
+            };
+            self.clean = false;
+            let (end, flushed) = Pass::new(self, span.clone()).run(goal, interrupt).await?;
+            self.clean = flushed && self.late_until.is_none();
+            match end {
+                _ if self.marks.durable.min() >= target_ts => {
+                    return Ok(Ending::Finished { overshoot: self.overshoot });
+                }
+                _ if stop.is_cancelled() => return Ok(Ending::Stopped),
+                End::Interrupted => {
+                    tracing::info!(
+                        "no write from before the restart can land now; writing recent keys again"
+                    );
+                    self.late_until = None;
+                    self.marks.lift_ceiling();
+                }
+                End::Reached => span = whole.after(&span).unwrap_or_else(|| whole.clone()),
+                End::Sorter(SortError::Full { middle: Some(middle), .. })
+                    if !self.needs.whole_span =>
+                {
+                    span.end = Some(middle.into());
+                    tracing::warn!(%span, "the backlog does not fit on disk; delivering a subrange at a time");
+                }
+                End::Sorter(SortError::Full { bytes, .. }) => return Err(self.out_of_disk(bytes)),
+                End::Sorter(SortError::Damaged(what)) => {
+                    damaged = if damaged_at == self.marks.durable { damaged + 1 } else { 1 };
+                    damaged_at = self.marks.durable.clone();
+                    if damaged == DAMAGED_MAX {
+                        return Err(Error::invalid(format!(
+                            "spill files keep being damaged ({what}); check the disk"
+                        )));
+                    }
+                    tracing::warn!(%what, "a spill file is damaged; reading its changes from the source again");
+                }
+                End::Sorter(SortError::Unwritable(what)) => {
+                    return Err(Error::invalid(format!("cannot write a spill file: {what}")));
+                }
+            }
+        }
+    }
+
+    fn out_of_disk(&self, backlog_bytes: u64) -> Error {
+        // Merging runs takes room beside them.
+        let needed = ByteSize(backlog_bytes + backlog_bytes / 2);
+        Error::invalid(format!(
+            "the backlog must be sorted as a whole and needs about {needed} of disk, but --disk allows {} in {}; \
+             free that much and raise --disk",
+            ByteSize(self.spec.spill.limit_bytes),
+            self.spec.spill.directory.display(),
+        ))
+    }
+}
+
+/// A finished feed waits for its checkpoint to be stored. A stopping one does not wait long for
+/// PD, since an older checkpoint costs only repeated work.
+async fn store_last(
+    keeper: &mut Keeper,
+    ending: Result<Ending>,
+    clean: bool,
+    stop: &CancellationToken,
+) -> Result<Ending> {
+    match ending {
+        Err(error) if error.kind() == ErrorKind::Lost => Err(error),
+        Ok(Ending::Finished { .. }) => stop
+            .run_until_cancelled(keeper.save(clean))
+            .await
+            .map_or(Ok(Ending::Stopped), |saved| saved.and(ending)),
+        _ => {
+            let store = async {
+                keeper.save(clean).await?;
+                keeper.renew().await
+            };
+            match timeout(STOP_TIMEOUT, store).await {
+                Ok(Err(error)) if error.kind() != ErrorKind::Unavailable => ending.and(Err(error)),
+                Ok(Ok(())) => ending,
+                _ => {
+                    tracing::warn!(
+                        "PD did not answer, so the last seconds of changes will be sent again"
+                    );
+                    ending
+                }
+            }
+        }
+    }
+}
+
+async fn sink_failure(task: &mut JoinSet<Result<()>>) -> Error {
+    match task.join_next().await {
+        Some(Ok(Err(error))) => error,
+        Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
+        _ => Error::unavailable("the sink stopped"),
+    }
+}
+
+async fn keep_time(pd: Pd, clock: Clock) -> Infallible {
+    loop {
+        sleep(CLOCK_INTERVAL).await;
+        if let Ok(now) = pd.now().await {
+            clock.set(now);
+        }
+    }
+}

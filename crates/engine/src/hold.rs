@@ -1,0 +1,57 @@
+//! The hold on the source's garbage collection.
+
+use std::time::Duration;
+
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_tikv::Pd;
+
+/// A service safepoint in PD. Without one, garbage collection could remove a delete that the feed
+/// has yet to read, and no store would say so.
+#[derive(Clone)]
+pub struct Hold {
+    pd: Pd,
+    service_id: String,
+    ttl: Duration,
+}
+
+impl Hold {
+    pub fn new(pd: Pd, feed_id: &str, ttl: Duration) -> Self {
+        Self { pd, service_id: format!("spanfeed-{feed_id}"), ttl }
+    }
+
+    /// Makes sure that everything above `needs` is there now and stays for the TTL.
+    pub async fn renew(&self, needs: Ts) -> Result<()> {
+        let mut minimum = self.pd.set_service_safe_point(&self.service_id, needs, self.ttl).await?;
+        if minimum.safe_point > needs && minimum.service_id == self.service_id {
+            // The feed has rewound, and PD does not let the lowest holder go lower. Renewing where
+            // it stands is the best there is; the check below tells whether that was enough.
+            let stands_at = minimum.safe_point;
+            minimum = self.pd.set_service_safe_point(&self.service_id, stands_at, self.ttl).await?;
+            minimum.safe_point =
+                if minimum.safe_point > stands_at { minimum.safe_point } else { needs };
+        }
+        if minimum.safe_point > needs {
+            return Err(overtaken(needs, minimum.safe_point));
+        }
+        check_safe_point(&self.pd, needs).await
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        self.pd.set_service_safe_point(&self.service_id, Ts::ZERO, Duration::ZERO).await.map(drop)
+    }
+}
+
+/// PD lets a collector move the safepoint past every hold, so a hold alone proves nothing.
+pub(crate) async fn check_safe_point(pd: &Pd, needs: Ts) -> Result<()> {
+    let safe_point = pd.gc_safe_point().await?;
+    if safe_point > needs { Err(overtaken(needs, safe_point)) } else { Ok(()) }
+}
+
+fn overtaken(needs: Ts, safe_point: Ts) -> Error {
+    Error::lost(format!(
+        "the feed needs every change after ts {}, but the source's garbage collection has reached the \
+         GC safepoint {}, so deletes may be gone; start a new feed with --copy",
+        needs.described(),
+        safe_point.described(),
+    ))
+}

@@ -1,0 +1,100 @@
+//! Barriers on their way through the sink, and the progress that each one would prove.
+
+use std::collections::VecDeque;
+
+use spanfeed_core::sink::Receipt;
+use spanfeed_core::{Progress, Span, Ts};
+use tokio::sync::mpsc::UnboundedSender;
+
+/// A stalled sink must not gather barriers without end.
+const PENDING_MAX: usize = 64;
+
+pub(crate) struct Marks {
+    /// What the sink has confirmed.
+    pub durable: Progress,
+    /// Nothing confirmed counts for more than this, while late writes are possible.
+    ceiling: Ts,
+    pending: VecDeque<(Receipt, Progress)>,
+    keeper: UnboundedSender<Progress>,
+}
+
+impl Marks {
+    pub fn new(durable: Progress, ceiling: Ts, keeper: UnboundedSender<Progress>) -> Self {
+        Self { durable, ceiling, pending: VecDeque::new(), keeper }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= PENDING_MAX
+    }
+
+    pub fn push(&mut self, receipt: Receipt, proves: Progress) {
+        self.pending.push_back((receipt, proves.map(|ts| ts.min(self.ceiling))));
+    }
+
+    /// Barriers already on their way stay under the old ceiling.
+    pub fn lift_ceiling(&mut self) {
+        self.ceiling = Ts::MAX;
+    }
+
+    /// Waits for the oldest barrier, or for ever if there is none. Returns whether it was
+    /// confirmed. Safe to cancel.
+    pub async fn next(&mut self) -> bool {
+        let Some((receipt, _)) = self.pending.front_mut() else {
+            return std::future::pending().await;
+        };
+        let confirmed = receipt.confirmed().await;
+        if let Some((_, proved)) = self.pending.pop_front().filter(|_| confirmed) {
+            self.update(&proved, Ts::max);
+        }
+        confirmed
+    }
+
+    /// Takes back what was claimed for `span` above `to`, by barriers still on their way too.
+    pub fn rewind(&mut self, span: Span, to: Ts) {
+        let lowered = Progress::new(span, to);
+        self.pending.iter_mut().for_each(|(_, proves)| proves.merge(&lowered, Ts::min));
+        self.update(&lowered, Ts::min);
+    }
+
+    fn update(&mut self, other: &Progress, combine: fn(Ts, Ts) -> Ts) {
+        let before = self.durable.clone();
+        self.durable.merge(other, combine);
+        if self.durable != before {
+            // The keeper outlives every pass.
+            let _ = self.keeper.send(self.durable.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spanfeed_core::sink::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_confirmed_barrier_counts_and_no_further_than_the_ceiling_or_a_rewind() {
+        let at = |ts| Progress::new(Span::all(), Ts(ts));
+        let mut marks = Marks::new(at(10), Ts(35), tokio::sync::mpsc::unbounded_channel().0);
+        let [dropped, rewound, capped] = [20, 30, 40].map(|ts| {
+            let (barrier, receipt) = Barrier::new(Ts(ts), Ts(ts));
+            marks.push(receipt, at(ts));
+            barrier
+        });
+        drop(dropped);
+        assert!(!marks.next().await);
+        assert_eq!(marks.durable, at(10));
+
+        marks.rewind(Span::new("m", ""), Ts(5));
+        rewound.confirm();
+        assert!(marks.next().await);
+        assert_eq!(marks.durable.to_string(), "..m@30 m..@5");
+        capped.confirm();
+        assert!(marks.next().await);
+        assert_eq!(marks.durable.to_string(), "..m@35 m..@5");
+    }
+}

@@ -1,0 +1,37 @@
+//! How `--memory` is shared out.
+
+use spanfeed_core::Budget;
+use spanfeed_core::sink::Delivery;
+
+/// More than this between the sorter and the sink gains nothing.
+const RELEASED_BYTES_MAX: usize = 16 << 20;
+
+/// Each holder of memory has a share of its own. With one pool, a holder that frees only when the
+/// feed moves could take all of it and stop the feed for good.
+#[derive(Clone, Debug)]
+pub struct Memory {
+    /// The sink's requests and its libraries' queues.
+    pub sink: Budget,
+    /// Changes from the source, until the sink or the sorter is done with them.
+    pub(crate) changes: Budget,
+    /// The eager window, or the sorter.
+    pub(crate) order: Budget,
+    /// Changes from the sorter, until the sink is done with them.
+    pub(crate) released: Budget,
+}
+
+impl Memory {
+    pub fn new(total_bytes: usize, delivery: Delivery) -> Self {
+        let eighth = total_bytes / 8;
+        let (changes, order, released) = match delivery {
+            Delivery::Eager => (5 * eighth, 2 * eighth, 0),
+            Delivery::Ordered => (2 * eighth, 4 * eighth, eighth.min(RELEASED_BYTES_MAX)),
+        };
+        let [sink, changes, order, released] = [eighth, changes, order, released].map(Budget::new);
+        Self { sink, changes, order, released }
+    }
+
+    pub fn used(&self) -> usize {
+        [&self.sink, &self.changes, &self.order, &self.released].map(Budget::used).iter().sum()
+    }
+}

@@ -1,0 +1,236 @@
+//! One subscription to a span, from the checkpoint: moves changes on, and asks for barriers.
+
+use std::time::Duration;
+
+use spanfeed_core::sink::{Barrier, Delivery, Input};
+use spanfeed_core::{Change, Error, Progress, Result, Span, Ts};
+use spanfeed_order::{Job, SortError, Stage};
+use spanfeed_source::{Event, Source};
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use crate::feed::Running;
+
+/// Stores resolve their regions in several messages, which one barrier can serve.
+const MARK_GAP: Duration = Duration::from_millis(20);
+/// The progress of a copy takes a walk over every region.
+const COPY_MARK_GAP: Duration = Duration::from_millis(500);
+/// How long the end of a pass waits for the sink.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Pass<'a> {
+    feed: &'a mut Running,
+    span: Span,
+    source: Source,
+    /// The way into the sorter, in ordered delivery.
+    jobs: Option<UnboundedSender<Job>>,
+    stage: JoinSet<Result<(), SortError>>,
+    /// The ts of the last barrier.
+    marked: Ts,
+    next_mark: Instant,
+    /// In ordered delivery, the start and the newest row of each scan whose rows are not all out.
+    scans: Vec<(Ts, Ts)>,
+}
+
+pub(crate) enum End {
+    /// The checkpoint has reached what the pass was to reach.
+    Reached,
+    /// A signal, or the end of the wait for late writes.
+    Interrupted,
+    Sorter(SortError),
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(feed: &'a mut Running, span: Span) -> Self {
+        let (spec, memory) = (&feed.spec, &feed.memory);
+        let from = feed.marks.durable.clip(&span).expect("a pass lies within its feed");
+        let config = spanfeed_source::Config {
+            start_ts: feed.start_ts,
+            target_ts: spec.target_ts,
+            filter: spec.filter.clone(),
+            changes: memory.changes.clone(),
+            window: (spec.delivery == Delivery::Eager).then(|| memory.order.clone()),
+            metrics: feed.status.source.clone(),
+        };
+        feed.sink.send(Input::Begin(span.clone()));
+        let mut stage = JoinSet::new();
+        let jobs = (spec.delivery == Delivery::Ordered).then(|| {
+            let (jobs, queue) = mpsc::unbounded_channel();
+            let sorter = Stage {
+                spill: spec.spill.clone(),
+                sorting: memory.order.clone(),
+                released: memory.released.clone(),
+                sink: feed.sink.clone(),
+                measure: feed.needs.whole_span,
+                disk_bytes: feed.status.spill_bytes.clone(),
+            };
+            stage.spawn(sorter.run(queue));
+            jobs
+        });
+        let source = Source::new(feed.client.clone(), feed.clock.clone(), &from, config);
+        Self {
+            feed,
+            span,
+            source,
+            jobs,
+            stage,
+            marked: from.min(),
+            next_mark: Instant::now(),
+            scans: Vec::new(),
+        }
+    }
+
+    /// Runs until the span's checkpoint reaches `goal`, or `interrupt` completes. Returns too
+    /// whether the sink has confirmed everything that it was given.
+    pub async fn run(
+        mut self,
+        goal: Ts,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<(End, bool)> {
+        let end = tokio::select! {
+            end = self.pump(goal) => end,
+            () = interrupt => Ok(End::Interrupted),
+        };
+        if matches!(end, Ok(End::Interrupted)) && self.jobs.is_none() {
+            self.mark();
+        }
+        let Self { feed, source, mut stage, .. } = self;
+        // What the sorter still holds is above the checkpoint, and will be read again.
+        stage.shutdown().await;
+        let flush = async {
+            let mut receipt = feed.sink.barrier(Ts::ZERO, Ts::ZERO);
+            while !feed.marks.is_empty() {
+                feed.marks.next().await;
+            }
+            receipt.confirmed().await
+        };
+        let ((), flushed) =
+            tokio::join!(source.close(), tokio::time::timeout(FLUSH_TIMEOUT, flush));
+        Ok((end?, flushed == Ok(true)))
+    }
+
+    async fn pump(&mut self, goal: Ts) -> Result<End> {
+        let target_ts = self.feed.spec.target_ts;
+        let mut reached = self.has_reached(goal);
+        while !reached {
+            let resolved = self.source.resolved().min(target_ts);
+            let copying = resolved == Ts::ZERO;
+            let wanted = (resolved > self.marked || copying) && !self.feed.marks.is_full();
+            if wanted && self.next_mark <= Instant::now() {
+                self.mark();
+                continue;
+            }
+            let next_mark = self.next_mark;
+            tokio::select! {
+                stepped = self.source.step() => {
+                    stepped?;
+                    self.take_events().await?;
+                }
+                _ = self.feed.marks.next() => reached = self.has_reached(goal),
+                () = async { sleep_until(next_mark).await }, if wanted => {}
+                Some(ended) = self.stage.join_next() => {
+                    let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                    return Ok(End::Sorter(ended.expect_err("the stage runs while we hold its queue")));
+                }
+            }
+        }
+        Ok(End::Reached)
+    }
+
+    fn has_reached(&self, goal: Ts) -> bool {
+        self.feed.marks.durable.clip(&self.span).is_some_and(|progress| progress.min() >= goal)
+    }
+
+    async fn take_events(&mut self) -> Result<()> {
+        let mut batches = 0;
+        while let Some(event) = self.source.next_event() {
+            match event {
+                Event::Changes(changes) => {
+                    batches += 1;
+                    self.send(changes);
+                }
+                Event::Scanned { from, newest } if self.jobs.is_some() && newest > from => {
+                    self.scans.push((from, newest))
+                }
+                Event::Scanned { .. } => {}
+                Event::Rewound { span, to } => self.rewind(span, to)?,
+            }
+        }
+        if batches > 1 {
+            // A stream with a backlog is always ready, and the sink may be waiting for this thread.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, changes: Vec<Change>) {
+        let target_ts = self.feed.spec.target_ts;
+        if target_ts < Ts::MAX {
+            if self.marked >= target_ts {
+                return;
+            }
+            for ts in changes.iter().map(Change::ts).filter(|&ts| ts > target_ts) {
+                self.feed.overshoot = Some(self.feed.overshoot.map_or(ts, |newest| newest.max(ts)));
+            }
+        }
+        match &self.jobs {
+            // If the stage has ended, `pump` hears why.
+            Some(jobs) => drop(jobs.send(Job::Changes(changes))),
+            None => self.feed.sink.send(Input::Changes(changes)),
+        }
+    }
+
+    fn rewind(&mut self, span: Span, to: Ts) -> Result<()> {
+        tracing::warn!(%span, %to, "a store sent a change below its own resolved ts; scanning again");
+        self.feed.marks.rewind(span.clone(), to);
+        if self.jobs.is_some() && to < self.marked {
+            return Err(Error::invalid(format!(
+                "the source sent a change in {span} at ts {}, after everything up to {} had gone out in \
+                 order; check its clocks. A restart delivers the change late, except to an exactly-once \
+                 sink, which needs a new feed with --copy",
+                Ts(to.0 + 1).described(),
+                self.marked.described(),
+            )));
+        }
+        self.marked = self.marked.min(to);
+        Ok(())
+    }
+
+    /// Sends a barrier for all that the source has resolved.
+    fn mark(&mut self) {
+        let target_ts = self.feed.spec.target_ts;
+        let through = self.source.resolved().min(target_ts);
+        let mut proves = Progress::new(self.span.clone(), through);
+        self.next_mark =
+            Instant::now() + if through == Ts::ZERO { COPY_MARK_GAP } else { MARK_GAP };
+        if through == Ts::ZERO {
+            let (progress, share) = self.source.copy_progress();
+            self.feed.status.set_copied(share);
+            if self.jobs.is_some() {
+                return;
+            }
+            proves = progress.map(|ts| ts.min(target_ts));
+        } else {
+            self.feed.status.set_copied(1.0);
+        }
+        let mut whole = self.feed.marks.durable.clone();
+        whole.forward(&self.span, through);
+        self.feed.status.set_resolved(whole.min());
+        let (barrier, receipt) = Barrier::new(through, whole.min().min(through));
+        match &self.jobs {
+            None => self.feed.sink.send(Input::Barrier(barrier)),
+            Some(jobs) => {
+                // A scan's row stands for older versions of its key too, so the checkpoint stays at
+                // the scan's start until that row is out. At the target, all of them go out.
+                let release = if through == target_ts { Ts::MAX } else { through };
+                self.scans.retain(|(_, newest)| *newest > release);
+                let held = self.scans.iter().map(|(from, _)| *from).fold(through, Ts::min);
+                proves = Progress::new(self.span.clone(), held);
+                drop(jobs.send(Job::Release(release, barrier)));
+            }
+        }
+        self.feed.marks.push(receipt, proves);
+        self.marked = through;
+    }
+}

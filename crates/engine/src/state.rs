@@ -1,0 +1,43 @@
+//! What a feed must remember across a crash.
+
+use futures::future::BoxFuture;
+use spanfeed_core::{Progress, Result, Span, Ts};
+use spanfeed_source::{MARGIN, TS_AGE};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct State {
+    /// Changes at or below it are not part of the feed. Zero for a copy.
+    pub start_ts: Ts,
+    /// For a copy, a ts from before it began; otherwise zero. A copy reads from ts 0, and still
+    /// must see every delete of a key that it has already sent.
+    pub copy_ts: Ts,
+    /// The checkpoint of each range.
+    pub progress: Progress,
+    /// No write of an earlier process can still be on its way to the sink.
+    pub clean: bool,
+}
+
+/// Where a feed's [`State`] goes.
+pub trait Checkpoints: Send {
+    fn save(&mut self, state: &State) -> BoxFuture<'_, Result<()>>;
+}
+
+impl State {
+    /// The latest start that misses no write acknowledged after PD's clock read `now`.
+    pub fn start_at(now: Ts) -> Ts {
+        now.minus(TS_AGE + MARGIN)
+    }
+
+    pub fn starting(span: Span, start_ts: Ts) -> Self {
+        Self { start_ts, copy_ts: Ts::ZERO, progress: Progress::new(span, start_ts), clean: true }
+    }
+
+    pub fn copying(span: Span, now: Ts) -> Self {
+        Self { copy_ts: Self::start_at(now), ..Self::starting(span, Ts::ZERO) }
+    }
+
+    /// Garbage collection must not pass this.
+    pub fn needs(&self) -> Ts {
+        self.progress.min().max(self.copy_ts)
+    }
+}

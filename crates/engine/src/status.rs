@@ -1,0 +1,113 @@
+//! How a feed is doing, for people and for Prometheus.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use spanfeed_core::metrics::{Gauge, IntGauge, Metrics};
+use spanfeed_core::{Clock, Ts};
+use spanfeed_source::SourceMetrics;
+
+use crate::{Memory, State};
+
+/// Clones show the same feed.
+#[derive(Clone)]
+pub struct Status {
+    shown: Arc<Mutex<Shown>>,
+    clock: Clock,
+    memory: Memory,
+    gauges: Arc<Gauges>,
+    pub(crate) source: SourceMetrics,
+    pub(crate) spill_bytes: IntGauge,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Snapshot {
+    /// The stored one. Zero until a copy ends.
+    pub checkpoint: Ts,
+    /// With the margin taken off.
+    pub resolved: Ts,
+    /// From the checkpoint, or from the start of a copy, to PD's clock.
+    pub lag: Duration,
+    /// The share of regions read, while a copy lasts.
+    pub copied: Option<f64>,
+}
+
+#[derive(Default)]
+struct Shown {
+    checkpoint: Ts,
+    copy_ts: Ts,
+    resolved: Ts,
+    copied: f64,
+}
+
+struct Gauges {
+    checkpoint: Gauge,
+    checkpoint_lag: Gauge,
+    resolved_lag: Gauge,
+    copied: Gauge,
+    memory: IntGauge,
+}
+
+impl Status {
+    pub fn new(metrics: &Metrics, clock: Clock, memory: Memory) -> Self {
+        let gauges = Gauges {
+            checkpoint: metrics.gauge("checkpoint_time_seconds", "The checkpoint, as Unix time."),
+            checkpoint_lag: metrics
+                .gauge("checkpoint_lag_seconds", "From the checkpoint to PD's clock."),
+            resolved_lag: metrics.gauge(
+                "resolved_lag_seconds",
+                "From the resolved ts, less the margin, to PD's clock.",
+            ),
+            copied: metrics.gauge(
+                "copied_ratio",
+                "The share of regions that a copy has read; 1 without a copy.",
+            ),
+            memory: metrics.int_gauge("memory_bytes", "What counts against the memory budget."),
+        };
+        Self {
+            shown: Arc::default(),
+            clock,
+            memory,
+            gauges: Arc::new(gauges),
+            source: SourceMetrics::new(metrics),
+            spill_bytes: metrics.int_gauge("spill_bytes", "What the sorter has on disk."),
+        }
+    }
+
+    /// Also brings the gauges up to date, so that a lag grows even while the feed stands still.
+    pub fn snapshot(&self) -> Snapshot {
+        let (shown, now) = (self.shown(), self.clock.now());
+        let copying = shown.checkpoint == Ts::ZERO && shown.copy_ts > Ts::ZERO;
+        let snapshot = Snapshot {
+            checkpoint: shown.checkpoint,
+            resolved: shown.resolved,
+            lag: now.since(shown.checkpoint.max(shown.copy_ts)),
+            copied: copying.then_some(shown.copied),
+        };
+        self.gauges.checkpoint.set(shown.checkpoint.unix_ms() as f64 / 1000.0);
+        self.gauges.checkpoint_lag.set(snapshot.lag.as_secs_f64());
+        self.gauges.resolved_lag.set(now.since(shown.resolved.max(shown.copy_ts)).as_secs_f64());
+        self.gauges.copied.set(snapshot.copied.unwrap_or(1.0));
+        self.gauges.memory.set(self.memory.used() as i64);
+        snapshot
+    }
+
+    /// Shows a state that has been stored.
+    pub fn stored(&self, state: &State) {
+        let mut shown = self.shown();
+        (shown.checkpoint, shown.copy_ts) = (state.progress.min(), state.copy_ts);
+        shown.resolved = shown.resolved.max(shown.checkpoint);
+    }
+
+    pub(crate) fn set_resolved(&self, resolved: Ts) {
+        self.shown().resolved = resolved;
+    }
+
+    pub(crate) fn set_copied(&self, share: f64) {
+        self.shown().copied = share;
+    }
+
+    fn shown(&self) -> std::sync::MutexGuard<'_, Shown> {
+        self.shown.lock().expect("no panic under this lock")
+    }
+}

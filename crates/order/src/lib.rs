@@ -1,0 +1,12 @@
+//! The two ways to order changes: the eager window, and the sorter with its spill files. Neither
+//! knows where changes come from or go.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+
+mod sorter;
+mod stage;
+mod window;
+
+pub use sorter::{SortError, Spill};
+pub use stage::{Job, Stage};
+pub use window::{Verdict, Window};

@@ -1,0 +1,204 @@
+//! A run on disk: sorted records in checksummed blocks.
+//!
+//! Each block's header gives its first ts, so a run that is not due holds no block in memory. The
+//! file is open only during a read, so runs cost no descriptors.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use spanfeed_core::Ts;
+
+use super::SortError;
+use super::record::{Record, field};
+
+pub(super) const BLOCK_BYTES: usize = 32 << 10;
+/// Length, first ts, checksum of the records, and checksum of those three.
+const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
+
+pub(super) struct DiskRun {
+    file: Owned,
+    pub bytes: u64,
+    /// Where the records of `upcoming` start.
+    offset: u64,
+    upcoming: Option<Header>,
+    block: Vec<u8>,
+    /// Where the next record starts in `block`.
+    position: usize,
+}
+
+pub(super) struct RunWriter {
+    file: Owned,
+    out: BufWriter<File>,
+    room_bytes: u64,
+    bytes: u64,
+    first: Option<Header>,
+    block: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    length: usize,
+    first_ts: Ts,
+    checksum: u32,
+}
+
+/// A file that is removed when this is dropped.
+struct Owned(PathBuf);
+
+impl RunWriter {
+    /// It will refuse to write more than `room_bytes`.
+    pub fn create(path: PathBuf, room_bytes: u64) -> Result<Self, SortError> {
+        // The file holds users' data, whatever the umask says.
+        let opened =
+            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        let file = Owned(path);
+        let out = BufWriter::with_capacity(
+            2 * BLOCK_BYTES,
+            opened.map_err(|error| file.unwritable(&error))?,
+        );
+        Ok(Self {
+            file,
+            out,
+            room_bytes,
+            bytes: 0,
+            first: None,
+            block: Vec::with_capacity(BLOCK_BYTES),
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: Record<'_>) -> Result<(), SortError> {
+        if self.block.len() + record.0.len() > BLOCK_BYTES {
+            self.write_block()?;
+        }
+        self.block.extend_from_slice(record.0);
+        Ok(())
+    }
+
+    /// There is no sync: after a crash the changes are read from the source again.
+    pub fn finish(mut self) -> Result<DiskRun, SortError> {
+        self.write_block()?;
+        self.out.flush().map_err(|error| self.file.unwritable(&error))?;
+        let Self { file, bytes, first, .. } = self;
+        Ok(DiskRun {
+            file,
+            bytes,
+            offset: HEADER_BYTES as u64,
+            upcoming: first,
+            block: Vec::new(),
+            position: 0,
+        })
+    }
+
+    fn write_block(&mut self) -> Result<(), SortError> {
+        if self.block.is_empty() {
+            return Ok(());
+        }
+        self.bytes += (HEADER_BYTES + self.block.len()) as u64;
+        if self.bytes > self.room_bytes {
+            return Err(SortError::full());
+        }
+        let first_ts = Record::first(&self.block).ts();
+        let header = Header { length: self.block.len(), first_ts, checksum: checksum(&self.block) };
+        self.first.get_or_insert(header);
+        let written =
+            self.out.write_all(&header.encode()).and_then(|()| self.out.write_all(&self.block));
+        self.block.clear();
+        written.map_err(|error| self.file.unwritable(&error))
+    }
+}
+
+impl DiskRun {
+    #[inline]
+    pub fn next_ts(&self) -> Option<Ts> {
+        match &self.block[self.position..] {
+            [] => self.upcoming.map(|header| header.first_ts),
+            rest => Some(Record::first(rest).ts()),
+        }
+    }
+
+    /// Gives the next record to `take`.
+    #[inline]
+    pub fn pop<T>(&mut self, take: impl FnOnce(Record<'_>) -> T) -> Result<T, SortError> {
+        if self.position == self.block.len() {
+            let path = self.file.0.clone();
+            self.load()
+                .map_err(|error| SortError::Damaged(format!("{}: {error}", path.display())))?;
+        }
+        let record = Record::first(&self.block[self.position..]);
+        self.position += record.0.len();
+        let taken = take(record);
+        // A record larger than a block is alone in its own, which must not stay in memory.
+        if self.position > BLOCK_BYTES {
+            (self.block, self.position) = Default::default();
+        }
+        Ok(taken)
+    }
+
+    /// Reads the upcoming block, and with it the header of the one after.
+    fn load(&mut self) -> io::Result<()> {
+        let header = self.upcoming.expect("only a run with a next ts is popped");
+        let followed = self.offset + (header.length as u64) < self.bytes;
+        let mut block = std::mem::take(&mut self.block);
+        self.position = 0;
+        block.clear();
+        block.reserve_exact(header.length + HEADER_BYTES);
+        block.resize(header.length + if followed { HEADER_BYTES } else { 0 }, 0);
+        File::open(&self.file.0)?.read_exact_at(&mut block, self.offset)?;
+        let (records, next) = block.split_at(header.length);
+        self.upcoming = Header::decode(next);
+        if checksum(records) != header.checksum || self.upcoming.is_some() != followed {
+            return Err(io::Error::other(format!(
+                "wrong checksum in the block at byte {}",
+                self.offset
+            )));
+        }
+        self.offset += block.len() as u64;
+        block.truncate(header.length);
+        self.block = block;
+        Ok(())
+    }
+}
+
+impl Header {
+    fn encode(self) -> Vec<u8> {
+        let fields = [
+            &(self.length as u32).to_le_bytes()[..],
+            &self.first_ts.0.to_le_bytes(),
+            &self.checksum.to_le_bytes(),
+        ]
+        .concat();
+        [&fields[..], &checksum(&fields).to_le_bytes()].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (fields, sum) = bytes.split_last_chunk::<4>()?;
+        (checksum(fields) == u32::from_le_bytes(*sum)).then(|| Self {
+            length: u32::from_le_bytes(field(fields, 0)) as usize,
+            first_ts: Ts(u64::from_le_bytes(field(fields, 4))),
+            checksum: u32::from_le_bytes(field(fields, 12)),
+        })
+    }
+}
+
+impl Owned {
+    fn unwritable(&self, error: &io::Error) -> SortError {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SortError::full(),
+            _ => SortError::Unwritable(format!("{}: {error}", self.0.display())),
+        }
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // Whatever is left behind is cleared at the next start.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, bytes) as u32
+}

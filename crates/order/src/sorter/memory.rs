@@ -1,0 +1,70 @@
+//! A run in memory.
+
+use spanfeed_core::{ChangeRef, Ts};
+
+use super::record::{self, Record};
+
+/// Chunks of one size never move as the run grows, and are easy for an allocator to reuse.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// Records in arrival order, and an index that [`MemoryRun::sort`] puts in ts order.
+#[derive(Default)]
+pub(super) struct MemoryRun {
+    chunks: Vec<Vec<u8>>,
+    chunk_bytes: usize,
+    /// Ts, chunk and offset. The last two keep arrival order on a tie.
+    index: Vec<(Ts, u32, u32)>,
+    /// The first entry of `index` that has not been taken.
+    next: usize,
+    lowest: Option<Ts>,
+}
+
+impl MemoryRun {
+    #[inline]
+    pub fn push(&mut self, change: &ChangeRef<'_>) {
+        let size = record::size(change);
+        if self.chunks.last().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {
+            // A large record gets a chunk of its own size, so that no chunk is left mostly empty.
+            let capacity = if size > CHUNK_BYTES / 4 { size } else { CHUNK_BYTES };
+            self.chunks.push(Vec::with_capacity(capacity));
+            self.chunk_bytes += capacity;
+        }
+        let number = self.chunks.len() - 1;
+        self.index.push((change.ts, number as u32, self.chunks[number].len() as u32));
+        record::append(&mut self.chunks[number], change);
+        self.lowest = Some(self.lowest.map_or(change.ts, |lowest| lowest.min(change.ts)));
+    }
+
+    /// The lowest ts ever pushed.
+    pub fn lowest(&self) -> Option<Ts> {
+        self.lowest
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.chunk_bytes + self.index.capacity() * size_of::<(Ts, u32, u32)>()
+    }
+
+    pub fn sort(&mut self) {
+        self.index.sort_unstable();
+    }
+
+    #[inline]
+    pub fn next_ts(&self) -> Option<Ts> {
+        self.index.get(self.next).map(|(ts, ..)| *ts)
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Record<'_> {
+        self.next += 1;
+        self.record(self.index[self.next - 1])
+    }
+
+    pub fn remaining(&self) -> impl Iterator<Item = Record<'_>> {
+        self.index[self.next..].iter().map(|&entry| self.record(entry))
+    }
+
+    #[inline]
+    fn record(&self, (_, chunk, offset): (Ts, u32, u32)) -> Record<'_> {
+        Record::first(&self.chunks[chunk as usize][offset as usize..])
+    }
+}

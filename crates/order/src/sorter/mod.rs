@@ -1,0 +1,250 @@
+//! Sorts changes by commit ts, in memory while they fit and on disk when they do not.
+
+mod disk;
+mod memory;
+pub(crate) mod record;
+mod repeats;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use spanfeed_core::{BatchBuilder, Budget, Change, Lease, Ts};
+
+use self::disk::{BLOCK_BYTES, DiskRun, RunWriter};
+use self::memory::MemoryRun;
+use self::record::Record;
+use self::repeats::Repeats;
+
+/// Keeps the pause for sorting one run short.
+const RUN_BYTES_MAX: usize = 64 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+
+/// Where the sorter may put files, and how many bytes of them.
+#[derive(Clone, Debug)]
+pub struct Spill {
+    pub directory: PathBuf,
+    pub limit_bytes: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum SortError {
+    /// The backlog fits neither in memory nor on disk.
+    Full {
+        /// A key from the middle of those seen.
+        middle: Option<Vec<u8>>,
+        /// The backlog's size: all of it if it was measured, else as far as it had come.
+        bytes: u64,
+    },
+    /// A run cannot be read back. Its changes must come from the source again.
+    Damaged(String),
+    Unwritable(String),
+}
+
+pub(crate) struct Sorter {
+    /// Takes what arrives, and is newer than every other run.
+    open: MemoryRun,
+    /// Sorted, and oldest first, which is what keeps arrival order on a tie.
+    runs: Vec<Run>,
+    repeats: Repeats,
+    spill: Spill,
+    /// Of the budget, what records may take. The rest is for the disk runs' blocks.
+    memory_bytes_max: usize,
+    disk_runs_max: usize,
+    lease: Lease,
+}
+
+enum Run {
+    Memory(MemoryRun),
+    Disk(DiskRun),
+}
+
+impl SortError {
+    fn full() -> Self {
+        Self::Full { middle: None, bytes: 0 }
+    }
+}
+
+impl Sorter {
+    pub fn new(budget: &Budget, spill: Spill) -> Self {
+        let disk_runs_max = (budget.limit() / 4 / BLOCK_BYTES).clamp(4, 512);
+        Self {
+            open: MemoryRun::default(),
+            runs: Vec::new(),
+            repeats: Repeats::default(),
+            spill,
+            memory_bytes_max: budget.limit().saturating_sub(disk_runs_max * BLOCK_BYTES),
+            disk_runs_max,
+            lease: budget.lease(0),
+        }
+    }
+
+    /// Follow with [`Sorter::spill`] for as long as [`Sorter::is_over_budget`].
+    pub fn push(&mut self, changes: &[Change]) {
+        changes.iter().for_each(|change| self.open.push(&change.view()));
+        if self.open.memory_bytes() >= RUN_BYTES_MAX {
+            self.seal();
+        }
+        self.account();
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.memory_bytes() > self.memory_bytes_max
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.runs.iter().map(Run::disk_bytes).sum()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.open.memory_bytes() + self.runs.iter().map(Run::memory_bytes).sum::<usize>()
+    }
+
+    /// Moves the largest run in memory to disk. After [`SortError::Full`] nothing is lost, and it
+    /// can be tried again.
+    pub fn spill(&mut self) -> Result<(), SortError> {
+        if self.disk_runs() >= self.disk_runs_max {
+            self.compact()?;
+        }
+        self.seal();
+        let largest = (0..self.runs.len()).max_by_key(|&index| self.runs[index].memory_bytes());
+        let mut writer = self.new_writer()?;
+        if let Some(index) = largest
+            && let Run::Memory(run) = &self.runs[index]
+        {
+            run.remaining().try_for_each(|record| writer.push(record))?;
+            self.runs[index] = Run::Disk(writer.finish()?);
+        }
+        self.account();
+        Ok(())
+    }
+
+    /// Adds a batch of the changes up to `through` to `out`, never parting those of one ts.
+    /// Returns whether there are more.
+    pub fn release(&mut self, through: Ts, out: &mut BatchBuilder) -> Result<bool, SortError> {
+        if self.open.lowest().is_some_and(|lowest| lowest <= through) {
+            self.seal();
+        }
+        let (repeats, mut last) = (&mut self.repeats, None);
+        let (out, mut more) = (std::cell::RefCell::new(out), false);
+        let go_on = |ts: Ts| {
+            more = ts <= through && out.borrow().cost() >= BATCH_BYTES && last != Some(ts);
+            last = Some(ts);
+            if more || ts > through { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        merge(&mut self.runs, go_on, |record| {
+            if repeats.is_new(record) {
+                out.borrow_mut().push(record.change());
+            }
+            Ok(())
+        })?;
+        self.runs.retain(|run| run.next_ts().is_some());
+        self.account();
+        Ok(more)
+    }
+
+    fn seal(&mut self) {
+        if self.open.lowest().is_some() {
+            self.open.sort();
+            self.runs.push(Run::Memory(std::mem::take(&mut self.open)));
+        }
+    }
+
+    /// Merges the smallest stretch of neighbouring runs, since each disk run costs a block of memory.
+    fn compact(&mut self) -> Result<(), SortError> {
+        let on_disk: Vec<_> =
+            (0..self.runs.len()).filter(|&index| self.runs[index].disk_bytes() > 0).collect();
+        let size = |runs: &[Run]| {
+            runs.iter().map(|run| run.disk_bytes() + run.memory_bytes() as u64).sum::<u64>()
+        };
+        let stretches = on_disk
+            .windows((self.disk_runs_max / 2).min(16))
+            .map(|some| some[0]..=some[some.len() - 1]);
+        let stretch = stretches
+            .min_by_key(|stretch| size(&self.runs[stretch.clone()]))
+            .expect("there are enough runs");
+        // Merging consumes the runs, so it must not start unless it can finish.
+        let needed = size(&self.runs[stretch.clone()]);
+        if self.disk_bytes() + needed + needed / 64 > self.spill.limit_bytes {
+            return Err(SortError::full());
+        }
+        let mut writer = self.new_writer()?;
+        let merged = merge(
+            &mut self.runs[stretch.clone()],
+            |_| ControlFlow::Continue(()),
+            |record| writer.push(record),
+        );
+        let run = merged.and_then(|()| writer.finish()).map_err(|error| match error {
+            SortError::Full { .. } => {
+                SortError::Damaged("the disk filled up while runs were merged".into())
+            }
+            other => other,
+        })?;
+        self.runs.splice(stretch, [Run::Disk(run)]);
+        Ok(())
+    }
+
+    fn new_writer(&self) -> Result<RunWriter, SortError> {
+        // Sorters can share a directory, and one can outlive the start of its successor.
+        static FILES_MADE: AtomicU64 = AtomicU64::new(0);
+        let name = format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed));
+        let path = self.spill.directory.join(name);
+        RunWriter::create(path, self.spill.limit_bytes.saturating_sub(self.disk_bytes()))
+    }
+
+    fn disk_runs(&self) -> usize {
+        self.runs.iter().filter(|run| matches!(run, Run::Disk(_))).count()
+    }
+
+    fn account(&mut self) {
+        self.lease.resize(self.memory_bytes() + self.disk_runs() * BLOCK_BYTES);
+    }
+}
+
+/// Gives `take` the records of `runs` by ts, and on a tie by run, while `go_on` allows the next ts.
+fn merge(
+    runs: &mut [Run],
+    mut go_on: impl FnMut(Ts) -> ControlFlow<()>,
+    mut take: impl FnMut(Record<'_>) -> Result<(), SortError>,
+) -> Result<(), SortError> {
+    let heads =
+        runs.iter().enumerate().filter_map(|(index, run)| Some(Reverse((run.next_ts()?, index))));
+    let mut heads: BinaryHeap<_> = heads.collect();
+    while let Some(mut head) = heads.peek_mut()
+        && go_on(head.0.0).is_continue()
+    {
+        let run = &mut runs[head.0.1];
+        match run {
+            Run::Memory(run) => take(run.pop())?,
+            Run::Disk(run) => run.pop(&mut take)??,
+        }
+        match run.next_ts() {
+            Some(ts) => head.0.0 = ts,
+            None => drop(PeekMut::pop(head)),
+        }
+    }
+    Ok(())
+}
+
+impl Run {
+    #[inline]
+    fn next_ts(&self) -> Option<Ts> {
+        match self {
+            Self::Memory(run) => run.next_ts(),
+            Self::Disk(run) => run.next_ts(),
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        if let Self::Memory(run) = self { run.memory_bytes() } else { 0 }
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        if let Self::Disk(run) = self { run.bytes } else { 0 }
+    }
+}

@@ -1,0 +1,119 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use spanfeed_core::ChangeRef;
+use tempfile::TempDir;
+
+use super::*;
+
+fn sorter(memory_bytes: usize, limit_bytes: u64) -> (Sorter, TempDir) {
+    let directory = TempDir::new().unwrap();
+    (
+        Sorter::new(
+            &Budget::new(memory_bytes),
+            Spill { directory: directory.path().into(), limit_bytes },
+        ),
+        directory,
+    )
+}
+
+/// Pushes `key=value@ts` changes one at a time, spilling as the budget demands.
+fn push(sorter: &mut Sorter, changes: &str) -> Result<(), SortError> {
+    for text in changes.split_whitespace() {
+        let [key, value, ts] = text.split(['=', '@']).collect::<Vec<_>>()[..] else {
+            panic!("{text}")
+        };
+        let mut builder = BatchBuilder::default();
+        builder.push(ChangeRef::put(key.as_bytes(), value.as_bytes(), Ts(ts.parse().unwrap())));
+        sorter.push(&builder.finish(&Budget::new(1)));
+        while sorter.is_over_budget() {
+            sorter.spill()?;
+        }
+    }
+    Ok(())
+}
+
+fn release(sorter: &mut Sorter, through: u64) -> Result<String, SortError> {
+    let mut all = Vec::new();
+    loop {
+        let mut out = BatchBuilder::default();
+        let more = sorter.release(Ts(through), &mut out)?;
+        all.extend(out.finish(&Budget::new(1)).iter().map(Change::to_string));
+        if !more {
+            return Ok(all.join(" "));
+        }
+    }
+}
+
+fn files(directory: &TempDir) -> Vec<PathBuf> {
+    std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn ties_keep_arrival_order_and_repeats_go_in_memory_and_across_spills() {
+    for memory_bytes in [1 << 20, 0] {
+        let (mut sorter, directory) = sorter(memory_bytes, 1 << 20);
+        push(&mut sorter, "z=1@9 k=a@5 k=b@5 j=a@5 k=a@5 y=1@2 k=a@5 j=a@5 y=1@2").unwrap();
+        assert_eq!(files(&directory).is_empty(), memory_bytes > 0);
+        assert_eq!(release(&mut sorter, 1).unwrap(), "");
+        assert_eq!(release(&mut sorter, 8).unwrap(), "y=1@2 k=a@5 k=b@5 j=a@5 k=a@5");
+        assert_eq!(release(&mut sorter, 9).unwrap(), "z=1@9");
+        assert!(files(&directory).is_empty() && sorter.lease.bytes() == 0);
+    }
+}
+
+#[test]
+fn a_full_disk_loses_nothing_and_is_never_exceeded() {
+    let (mut sorter, directory) = sorter(0, 100);
+    assert_eq!(push(&mut sorter, "a=1@3 b=1@2 c=1@1"), Err(SortError::full()));
+    assert!(
+        files(&directory).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= 100
+    );
+    assert_eq!(release(&mut sorter, 9).unwrap(), "c=1@1 b=1@2 a=1@3");
+}
+
+#[test]
+fn a_flipped_cut_or_missing_run_is_noticed() {
+    let changes: String = (0..9).map(|ts| format!("k={}@{ts} ", "v".repeat(20_000))).collect();
+    let damages: [fn(&PathBuf, Vec<u8>); 4] = [
+        |path, bytes| std::fs::write(path, [&bytes[..99], b"?", &bytes[100..]].concat()).unwrap(),
+        // The ts in the second block's header.
+        |path, bytes| {
+            std::fs::write(path, [&bytes[..20_055], b"?", &bytes[20_056..]].concat()).unwrap()
+        },
+        |path, bytes| std::fs::write(path, &bytes[..bytes.len() - 1]).unwrap(),
+        |path, _| std::fs::remove_file(path).unwrap(),
+    ];
+    for damage in damages {
+        let (mut sorter, directory) = sorter(1 << 20, 1 << 20);
+        push(&mut sorter, &changes).unwrap();
+        sorter.spill().unwrap();
+        let path = files(&directory).remove(0);
+        damage(&path, std::fs::read(&path).unwrap());
+        assert!(matches!(release(&mut sorter, 9), Err(SortError::Damaged(_))));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+
+    #[test]
+    fn output_is_the_stable_sort_of_input(
+        rounds in vec(vec((1_u64..30, prop_oneof![9 => 0_usize..40, 1 => 30_000_usize..70_000]), 0..40), 1..4),
+        memory_bytes in prop_oneof![Just(0), 200_000_usize..600_000],
+    ) {
+        let (mut sorter, _directory) = sorter(memory_bytes, u64::MAX);
+        let (mut model, mut serial) = (Vec::new(), 0);
+        for (round, changes) in (0..).zip(rounds) {
+            for (ahead, size) in changes {
+                serial += 1;
+                model.push((round * 10 + ahead, format!("{serial}={}@{}", "v".repeat(size), round * 10 + ahead)));
+                push(&mut sorter, &model[model.len() - 1].1).unwrap();
+                prop_assert!(sorter.disk_runs() <= sorter.disk_runs_max);
+            }
+            model.sort_by_key(|(ts, _)| *ts);
+            let due: Vec<_> = model.extract_if(.., |(ts, _)| *ts <= round * 10 + 10).map(|(_, text)| text).collect();
+            prop_assert!(release(&mut sorter, round * 10 + 10).unwrap() == due.join(" "));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The sorter as a step before a sink.
+
+use std::collections::VecDeque;
+
+use spanfeed_core::metrics::IntGauge;
+use spanfeed_core::sink::{Barrier, Input, Outbox};
+use spanfeed_core::{BatchBuilder, Budget, Change, Ts};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::sorter::{SortError, Sorter, Spill, record};
+
+const SAMPLES_MAX: usize = 128;
+
+#[derive(Debug)]
+pub enum Job {
+    Changes(Vec<Change>),
+    /// Send every change up to this ts, and then the barrier. No later change may be at or below it.
+    Release(Ts, Barrier),
+}
+
+/// It goes on taking changes while a slow sink works off what has been released.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub spill: Spill,
+    /// For changes that wait to be released, and for those on their way to the sink.
+    pub sorting: Budget,
+    pub released: Budget,
+    pub sink: Outbox,
+    /// When the disk is full, count the rest of the backlog before saying so.
+    pub measure: bool,
+    pub disk_bytes: IntGauge,
+}
+
+/// Keys taken at even steps through the bytes that came in.
+struct Samples {
+    keys: Vec<Vec<u8>>,
+    step_bytes: usize,
+    bytes_since: usize,
+}
+
+impl Stage {
+    /// Runs until `jobs` closes. What is not released by then is dropped, files included.
+    pub async fn run(self, mut jobs: UnboundedReceiver<Job>) -> Result<(), SortError> {
+        let mut sorter = Sorter::new(&self.sorting, self.spill.clone());
+        let mut samples = Samples { keys: Vec::new(), step_bytes: 1, bytes_since: 0 };
+        let mut releases = VecDeque::new();
+        let mut disk_full = false;
+        loop {
+            self.disk_bytes.set(sorter.disk_bytes() as i64);
+            if sorter.is_over_budget() && !disk_full {
+                let spilled;
+                (sorter, spilled) = off_thread(sorter, Sorter::spill).await;
+                disk_full = matches!(spilled, Err(SortError::Full { .. }));
+                if !disk_full {
+                    spilled?;
+                } else if releases.is_empty() {
+                    return Err(self.give_up(sorter, samples, jobs).await);
+                }
+                continue;
+            }
+            tokio::select! {
+                // With the disk full, input waits for the releases to make room.
+                job = jobs.recv(), if !disk_full => match job {
+                    None => return Ok(()),
+                    Some(Job::Release(through, barrier)) => releases.push_back((through, barrier)),
+                    Some(Job::Changes(changes)) => {
+                        changes.iter().for_each(|change| samples.offer(change));
+                        sorter.push(&changes);
+                    }
+                },
+                () = self.released.room(), if !releases.is_empty() => {
+                    let more;
+                    (sorter, more) = self.release(sorter, releases[0].0).await?;
+                    if let Some((_, barrier)) = releases.pop_front_if(|_| !more) {
+                        self.sink.send(Input::Barrier(barrier));
+                        disk_full = false;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Sends as much as there is room for. Returns whether there is more up to `through`.
+    async fn release(&self, mut sorter: Sorter, through: Ts) -> Result<(Sorter, bool), SortError> {
+        let budget = self.released.clone();
+        let mut free_bytes = budget.limit().saturating_sub(budget.used()).min(4 << 20);
+        let mut work = move |sorter: &mut Sorter| {
+            let (mut builder, mut batches) = (BatchBuilder::default(), Vec::new());
+            loop {
+                let more = sorter.release(through, &mut builder)?;
+                free_bytes = free_bytes.saturating_sub(builder.cost());
+                batches.extend((!builder.is_empty()).then(|| builder.finish(&budget)));
+                if !more || free_bytes == 0 {
+                    return Ok((batches, more));
+                }
+            }
+        };
+        let released;
+        if sorter.disk_bytes() == 0 {
+            released = work(&mut sorter);
+            tokio::task::yield_now().await;
+        } else {
+            (sorter, released) = off_thread(sorter, work).await;
+        }
+        // Sent from here, so that a stage that has been dropped can send nothing more.
+        let (batches, more) = released?;
+        batches.into_iter().for_each(|changes| self.sink.send(Input::Changes(changes)));
+        Ok((sorter, more))
+    }
+
+    async fn give_up(
+        &self,
+        sorter: Sorter,
+        mut samples: Samples,
+        mut jobs: UnboundedReceiver<Job>,
+    ) -> SortError {
+        let mut bytes = sorter.disk_bytes() + sorter.memory_bytes() as u64;
+        drop(sorter);
+        self.disk_bytes.set(0);
+        while self.measure
+            && let Some(Job::Changes(changes)) = jobs.recv().await
+        {
+            bytes += changes.iter().map(|change| record::size(&change.view()) as u64).sum::<u64>();
+        }
+        samples.keys.sort_unstable();
+        samples.keys.dedup();
+        // With a single key there is nothing to divide.
+        let middle =
+            (samples.keys.len() > 1).then(|| samples.keys.swap_remove(samples.keys.len() / 2));
+        SortError::Full { middle, bytes }
+    }
+}
+
+impl Samples {
+    #[inline]
+    fn offer(&mut self, change: &Change) {
+        self.bytes_since += change.size() + 1;
+        if self.bytes_since < self.step_bytes {
+            return;
+        }
+        self.bytes_since = 0;
+        self.keys.push(change.key().to_vec());
+        if self.keys.len() == SAMPLES_MAX {
+            self.keys = self.keys.drain(..).step_by(2).collect();
+            self.step_bytes = (self.step_bytes * 2).max(change.size() * 2);
+        }
+    }
+}
+
+/// Runs file I/O where it holds up no other task.
+async fn off_thread<T: Send + 'static>(
+    mut sorter: Sorter,
+    work: impl FnOnce(&mut Sorter) -> T + Send + 'static,
+) -> (Sorter, T) {
+    let task = tokio::task::spawn_blocking(move || {
+        let outcome = work(&mut sorter);
+        (sorter, outcome)
+    });
+    task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

@@ -1,0 +1,266 @@
+//! Sends what the lanes give out, and takes the answers back.
+
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use spanfeed_core::key::Readable;
+use spanfeed_core::metrics::{Histogram, IntCounter, Sent};
+use spanfeed_core::sink::{Context, Inbox, Input, Needs, Sink};
+use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
+use spanfeed_tikv::{Refusal, Region, Write};
+use tokio::time::{Instant, sleep_until};
+
+use crate::Target;
+use crate::lanes::{LaneId, Lanes, Work, weight};
+use crate::pending::{KeyId, Pending};
+
+/// A store checks the execution limit only before a write starts. This allows for the rest of the
+/// write, and for its time on the network.
+const LATE_WRITE_MARGIN: Duration = Duration::from_secs(3);
+const REGIONS_PER_LOOKUP: u16 = 256;
+/// A pair's place in a request that waits to be encoded.
+const REQUEST_BYTES_PER_KEY: usize = 160;
+/// A lane's failures are logged once they outlast an ordinary election, and then now and again.
+const FAILURES_PER_WARNING: u32 = 16;
+
+pub(crate) struct Writer {
+    target: Target,
+    clock: Clock,
+    budget: Budget,
+    pending: Pending,
+    lanes: Lanes,
+    calls: FuturesUnordered<BoxFuture<'static, Answer>>,
+    sent: Sent,
+    retries: IntCounter,
+    duration: Histogram,
+}
+
+enum Answer {
+    Located(LaneId, Result<Vec<Region>>),
+    Written { lane: LaneId, region: Region, parts: [Part; 2], started: Instant, _lease: Lease },
+}
+
+/// The puts, or the deletes, of one batch. They share no key, so they can travel side by side.
+struct Part {
+    keys: Vec<KeyId>,
+    bytes: usize,
+    weight: usize,
+    refusal: Option<Refusal>,
+}
+
+impl Sink for Writer {
+    fn needs(&self) -> Needs {
+        Needs { late_writes: Some(self.late_writes()), ..Needs::default() }
+    }
+
+    fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {
+        self.write_all(inbox).boxed()
+    }
+}
+
+impl Writer {
+    pub fn new(target: Target, clock: Clock, context: &Context) -> Self {
+        let metrics = &context.metrics;
+        Self {
+            lanes: Lanes::new(target.concurrency, Instant::now()),
+            target,
+            clock,
+            budget: context.budget.clone(),
+            pending: Pending::default(),
+            calls: FuturesUnordered::new(),
+            sent: metrics.sent().clone(),
+            retries: metrics
+                .counter("tikv_write_retries_total", "Requests that the target did not confirm."),
+            duration: metrics.histogram(
+                "tikv_write_duration_seconds",
+                "Time for one batch to be answered.",
+                0.0005,
+                16,
+            ),
+        }
+    }
+
+    fn late_writes(&self) -> Duration {
+        self.target.options.execution_limit + LATE_WRITE_MARGIN
+    }
+
+    async fn write_all(mut self, mut inbox: Inbox) -> Result<()> {
+        let mut throttle = inbox.take_throttle();
+        loop {
+            let deadline = self.dispatch(&mut throttle, Instant::now());
+            self.pending.confirm_barriers();
+            tokio::select! {
+                biased;
+                Some(answer) = self.calls.next() => self.handle_answer(answer)?,
+                input = inbox.recv() => match input {
+                    Some(input) => self.handle_input(input),
+                    None => return Ok(()),
+                },
+                () = async { sleep_until(deadline.expect("guarded")).await }, if deadline.is_some() => {}
+            }
+            // All that is queued goes into the same round of batches.
+            while let Some(input) = inbox.try_recv() {
+                self.handle_input(input);
+            }
+        }
+    }
+
+    fn handle_input(&mut self, input: Input) {
+        match input {
+            Input::Begin(_) => {}
+            Input::Barrier(barrier) => self.pending.push_barrier(barrier),
+            Input::Changes(changes) => {
+                for change in changes {
+                    if let Some(key) = self.pending.push(change) {
+                        self.lanes.push(key, self.pending.change(key));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Starts all that can start, and returns when time alone will allow more.
+    fn dispatch(&mut self, throttle: &mut Throttle, now: Instant) -> Option<Instant> {
+        for key in self.pending.wake(now) {
+            self.lanes.push(key, self.pending.change(key));
+        }
+        let next = loop {
+            if let Some(until) = throttle.blocked_until(now) {
+                break Some(until);
+            }
+            if self.budget.is_full() && !self.calls.is_empty() {
+                break None;
+            }
+            match self.lanes.next(&self.pending, throttle, now) {
+                None => break self.lanes.deadline(),
+                Some(Work::Write(lane, region, keys)) => self.start_write(lane, region, keys, now),
+                Some(Work::Locate(lane, span)) => {
+                    let client = self.target.client.clone();
+                    self.calls.push(
+                        async move {
+                            Answer::Located(lane, client.locate(&span, REGIONS_PER_LOOKUP).await)
+                        }
+                        .boxed(),
+                    );
+                }
+            }
+        };
+        next.into_iter().chain(self.pending.deadline()).min()
+    }
+
+    fn start_write(&mut self, lane: LaneId, region: Region, keys: Vec<KeyId>, started: Instant) {
+        keys.iter().for_each(|&key| self.pending.sent(key, started));
+        let (pending, client, options) =
+            (&self.pending, self.target.client.clone(), self.target.options);
+        // TTLs are relative, so they are worked out anew for each attempt.
+        let now_secs = self.clock.now().unix_secs();
+        let (puts, deletes): (Vec<_>, Vec<_>) =
+            keys.iter().partition(|&&key| ttl(pending.change(key), now_secs).is_some());
+        let with_ttl = |change| (change, ttl(change, now_secs).unwrap_or_default());
+        let put = client.puts(puts.iter().map(|&key| with_ttl(pending.change(key))));
+        let delete = client.deletes(deletes.iter().map(|&key| pending.change(key)));
+        let [puts, deletes] = [puts, deletes].map(|keys| {
+            let changes = keys.iter().map(|&key| pending.change(key));
+            let (bytes, weight) =
+                (changes.clone().map(Change::size).sum(), changes.map(weight).sum());
+            Part { keys, bytes, weight, refusal: None }
+        });
+        let _lease =
+            self.budget.lease(puts.bytes + deletes.bytes + keys.len() * REQUEST_BYTES_PER_KEY);
+        self.calls.push(Box::pin(async move {
+            let send = |mut part: Part, write: Write| async {
+                if !part.keys.is_empty() {
+                    part.refusal = client.write(&region, write, options).await.err();
+                }
+                part
+            };
+            let parts = join(send(puts, put), send(deletes, delete)).await.into();
+            Answer::Written { lane, region, parts, started, _lease }
+        }));
+    }
+
+    fn handle_answer(&mut self, answer: Answer) -> Result<()> {
+        let now = Instant::now();
+        match answer {
+            Answer::Located(_, Err(error)) if error.kind() != ErrorKind::Unavailable => {
+                return Err(error.context("target"));
+            }
+            Answer::Located(lane, found) => {
+                let found = found.inspect_err(
+                    |error| tracing::warn!(%error, "cannot look up the target's regions"),
+                );
+                self.lanes.located(lane, found.unwrap_or_default(), &self.pending, now);
+            }
+            Answer::Written { lane, region, parts, started, .. } => {
+                self.duration.observe((now - started).as_secs_f64());
+                let refused =
+                    parts.iter().find_map(|part| Some((part.weight, part.refusal.as_ref()?)));
+                let (weight, refusal) = refused.unzip();
+                let failures =
+                    self.lanes.answered(lane, &region, weight.unwrap_or(0), refusal, now);
+                if let Some(refusal) = refusal
+                    .filter(|_| failures > 0 && failures.is_multiple_of(FAILURES_PER_WARNING))
+                {
+                    tracing::warn!(region = region.id, failures, cause = %refusal, "the target is not taking writes; retrying");
+                }
+                for part in parts {
+                    self.land(part, now)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn land(&mut self, part: Part, now: Instant) -> Result<()> {
+        match &part.refusal {
+            None => self.sent.add(part.keys.len(), part.bytes),
+            Some(refusal @ Refusal::Permanent(_)) => return Err(self.refused(&part, refusal)),
+            Some(refusal @ Refusal::TooLarge) if part.keys.len() == 1 => {
+                return Err(self.refused(&part, refusal));
+            }
+            Some(refusal) => {
+                self.retries.inc();
+                if matches!(refusal, Refusal::Undetermined(_)) {
+                    self.pending.doubt(&part.keys, now + self.late_writes());
+                }
+            }
+        }
+        for key in part.keys {
+            if self.pending.landed(key, part.refusal.is_none(), now) {
+                self.lanes.push(key, self.pending.change(key));
+            }
+        }
+        Ok(())
+    }
+
+    /// Names the likeliest culprit, since a store refuses a request as a whole.
+    fn refused(&self, part: &Part, refusal: &Refusal) -> Error {
+        let about_ttl = refusal.to_string().to_ascii_lowercase().contains("ttl");
+        let changes = part.keys.iter().map(|&key| self.pending.change(key));
+        let culprit = changes
+            .max_by_key(|change| (about_ttl && change.expires_at() != 0, change.key().len()));
+        let key = culprit.map(Change::key).unwrap_or_default();
+        let advice = if about_ttl {
+            "set storage.enable-ttl on the target"
+        } else {
+            "change the target, or filter the key out"
+        };
+        Error::invalid(format!(
+            "the target refuses a write of key \"{}\": {refusal}; {advice}",
+            Readable(&key[..key.len().min(256)])
+        ))
+    }
+}
+
+/// The TTL to put a change with, 0 for none. `None` if the key is to be deleted: that goes for an
+/// expired put too, since skipping it would leave an older value in the target.
+#[inline]
+fn ttl(change: &Change, now_secs: u64) -> Option<u64> {
+    match (change.op(), change.expires_at()) {
+        (Op::Delete, _) => None,
+        (Op::Put, 0) => Some(0),
+        (Op::Put, expires_at) => expires_at.checked_sub(now_secs).filter(|&left| left > 0),
+    }
+}

@@ -1,0 +1,219 @@
+//! Carries out the tracker's actions, and brings it messages and the time.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures::future::{BoxFuture, poll_fn};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
+use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
+use spanfeed_tikv::{Client, EventStream, Region, RequestSender, Store};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Sleep};
+
+use crate::streams::StreamId;
+use crate::tracker::{Action, Now, Tracker};
+use crate::{Config, Event};
+
+const REGIONS_PER_LOOKUP: u16 = 1024;
+/// An older store reads a request to deregister as a registration.
+const DEREGISTER_SINCE: (u32, u32) = (7, 5);
+
+/// The changes of one span. Call [`Source::step`] in a loop, and after each step take every
+/// [`Event`] before reading [`Source::resolved`]. End with [`Source::close`].
+pub struct Source {
+    tracker: Tracker,
+    client: Client,
+    clock: Clock,
+    changes: Budget,
+    links: Links,
+    calls: FuturesUnordered<BoxFuture<'static, Answer>>,
+    closing: JoinSet<()>,
+    timer: Pin<Box<Sleep>>,
+    /// The last failure logged for each store, so that a dead one is not reported on every try.
+    complaints: BTreeMap<u64, String>,
+}
+
+#[derive(Default)]
+struct Links {
+    by_id: BTreeMap<StreamId, (u64, Link)>,
+    last_read: Option<StreamId>,
+}
+
+enum Link {
+    /// The store's address is being looked up.
+    Opening(Vec<ChangeDataRequest>),
+    Open(RequestSender, EventStream),
+}
+
+enum Answer {
+    Regions(Span, Result<Vec<Region>>),
+    Store(StreamId, Result<Store>),
+}
+
+impl Source {
+    /// Subscribes each range of `from` from its own ts.
+    pub fn new(client: Client, clock: Clock, from: &Progress, config: Config) -> Self {
+        let (changes, now) = (config.changes.clone(), now(&clock));
+        let tracker = Tracker::new(client.pd().cluster_id(), client.keyspace(), from, config, now);
+        let mut source = Self {
+            timer: Box::pin(tokio::time::sleep_until(tracker.deadline())),
+            tracker,
+            client,
+            clock,
+            changes,
+            links: Links::default(),
+            calls: FuturesUnordered::new(),
+            closing: JoinSet::new(),
+            complaints: BTreeMap::new(),
+        };
+        source.advance();
+        source
+    }
+
+    /// Waits for one message, answer or timer, and acts on it. Safe to cancel.
+    pub async fn step(&mut self) -> Result<()> {
+        let Self { tracker, links, .. } = self;
+        tokio::select! {
+            (stream, message) = poll_fn(|cx| links.poll(cx, tracker)) => match message {
+                Ok(message) => self.tracker.handle_message(stream, message, now(&self.clock))?,
+                Err(error) => self.fail(stream, &error),
+            },
+            Some(answer) = self.calls.next() => self.handle_answer(answer)?,
+            () = self.changes.below(tracker.scan_mark()), if tracker.is_paused() => {}
+            () = &mut self.timer => {}
+        }
+        self.advance();
+        Ok(())
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.tracker.events.pop_front()
+    }
+
+    /// Every change up to here, or a later version of its key, has been given out as an event.
+    /// The margin is already taken off.
+    pub fn resolved(&self) -> Ts {
+        self.tracker.pieces.resolved()
+    }
+
+    /// The same by range, with the share of regions copied. It costs a walk over all of them.
+    pub fn copy_progress(&self) -> (Progress, f64) {
+        self.tracker.pieces.copy_progress()
+    }
+
+    /// Ends every stream in the way that leaves nothing behind in the stores.
+    pub async fn close(mut self) {
+        let streams: Vec<_> = self.links.by_id.keys().copied().collect();
+        streams.into_iter().for_each(|stream| self.close_link(stream));
+        self.closing.join_all().await;
+    }
+
+    fn handle_answer(&mut self, answer: Answer) -> Result<()> {
+        match answer {
+            Answer::Regions(_, Err(error)) | Answer::Store(_, Err(error))
+                if error.kind() != ErrorKind::Unavailable =>
+            {
+                return Err(error);
+            }
+            Answer::Regions(asked, found) => {
+                let regions = found.inspect_err(
+                    |error| tracing::warn!(%error, "cannot look up the source's regions"),
+                );
+                self.tracker.handle_regions(&asked, &regions.unwrap_or_default(), now(&self.clock));
+            }
+            Answer::Store(stream, Err(error)) => self.fail(stream, &error),
+            Answer::Store(stream, Ok(store)) => {
+                if let Some((_, link)) = self.links.by_id.get_mut(&stream)
+                    && let Link::Opening(early) = link
+                {
+                    let (sender, events) = store.event_feed();
+                    early.drain(..).for_each(|request| sender.send(request));
+                    *link = Link::Open(sender, events);
+                    self.tracker.handle_opened(stream, store.version >= DEREGISTER_SINCE);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, stream: StreamId, error: &Error) {
+        let Some(&(store_id, _)) = self.links.by_id.get(&stream) else { return };
+        if self
+            .complaints
+            .insert(store_id, error.to_string())
+            .is_none_or(|last| last != error.to_string())
+        {
+            tracing::warn!(store = store_id, %error, "lost a stream from the source; subscribing again");
+        }
+        self.client.doubt_store(store_id);
+        self.tracker.handle_ended(stream, now(&self.clock));
+    }
+
+    fn advance(&mut self) {
+        self.tracker.advance(now(&self.clock));
+        for action in std::mem::take(&mut self.tracker.actions) {
+            match action {
+                Action::Locate(span) => {
+                    let client = self.client.clone();
+                    self.calls.push(Box::pin(async move {
+                        let found = client.locate(&span, REGIONS_PER_LOOKUP).await;
+                        Answer::Regions(span, found)
+                    }));
+                }
+                Action::Open { stream, store_id } => {
+                    let client = self.client.clone();
+                    self.links.by_id.insert(stream, (store_id, Link::Opening(Vec::new())));
+                    self.calls.push(
+                        async move { Answer::Store(stream, client.store(store_id).await) }.boxed(),
+                    );
+                }
+                Action::Send { stream, request } => match self.links.by_id.get_mut(&stream) {
+                    Some((_, Link::Opening(early))) => early.push(request),
+                    Some((_, Link::Open(sender, _))) => sender.send(request),
+                    None => {}
+                },
+                Action::Close(stream) => self.close_link(stream),
+            }
+        }
+        if self.timer.deadline() != self.tracker.deadline() {
+            self.timer.as_mut().reset(self.tracker.deadline());
+        }
+    }
+
+    fn close_link(&mut self, stream: StreamId) {
+        while self.closing.try_join_next().is_some() {}
+        if let Some((_, Link::Open(sender, events))) = self.links.by_id.remove(&stream) {
+            self.closing.spawn(events.close(sender));
+        }
+    }
+}
+
+impl Links {
+    /// The next message of any stream that may be read, taking streams in turn.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        tracker: &Tracker,
+    ) -> Poll<(StreamId, Result<ChangeDataEvent>)> {
+        let first = StreamId(self.last_read.map_or(0, |last| last.0 + 1));
+        for range in [first..StreamId(u64::MAX), StreamId(0)..first] {
+            for (&stream, (_, link)) in self.by_id.range_mut(range) {
+                if let Link::Open(_, events) = link
+                    && tracker.may_read(stream)
+                    && let Poll::Ready(Some(message)) = events.poll_next_unpin(cx)
+                {
+                    self.last_read = Some(stream);
+                    return Poll::Ready((stream, message));
+                }
+            }
+        }
+        Poll::Pending
+    }
+}
+
+fn now(clock: &Clock) -> Now {
+    Now { instant: Instant::now(), ts: clock.last_reading() }
+}

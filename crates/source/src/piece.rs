@@ -1,0 +1,166 @@
+//! One range of the span, and what its subscription's rows and resolved marks mean.
+
+use spanfeed_core::{ChangeRef, Span, Ts};
+use spanfeed_order::{Verdict, Window};
+use spanfeed_proto::metapb::RegionEpoch;
+
+use crate::streams::StreamId;
+use crate::{Config, MARGIN};
+
+/// The part of the span that lies in one region, or that is about to be looked up.
+#[derive(Debug)]
+pub(crate) struct Piece {
+    pub span: Span,
+    /// Every change up to here, or a later version of its key, has been handed on. The margin is
+    /// already taken off. Only `Pieces` may move it, since the frontier counts it.
+    pub resolved: Ts,
+    /// Where the next subscription starts. It is ahead of `resolved` after a scan that had to drop
+    /// its newest rows, since these may stand for older versions too.
+    pub from: Ts,
+    pub window: Window,
+    /// Subscriptions that have failed since the last resolved mark.
+    pub failures: u32,
+    pub state: State,
+}
+
+#[derive(Debug)]
+pub(crate) enum State {
+    Unlocated,
+    /// Backing off, and then unlocated.
+    Waiting,
+    /// Waiting for a scan slot at its store.
+    Queued(Place),
+    Subscribed(Subscription),
+    /// Past the target ts.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Place {
+    pub region_id: u64,
+    pub epoch: RegionEpoch,
+    pub store_id: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Subscription {
+    pub place: Place,
+    pub stream: StreamId,
+    pub phase: Phase,
+    /// The newest ts handed on during the scan.
+    pub newest_scanned: Ts,
+    /// Rows above this were dropped, so the piece must subscribe again from no later.
+    pub redo_from: Option<Ts>,
+    /// Some of those were dropped during the scan.
+    pub incomplete: bool,
+    pub quiet_sweeps: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Scanning,
+    /// The scan has ended. Leaving now would waste it, for only a resolved mark moves `from`.
+    Scanned,
+    Resolving,
+}
+
+impl Piece {
+    pub fn new(span: Span, ts: Ts) -> Self {
+        let (window, state) = (Window::default(), State::Unlocated);
+        Self { span, resolved: ts, from: ts, window, failures: 0, state }
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        match &self.state {
+            State::Queued(place) | State::Subscribed(Subscription { place, .. }) => Some(*place),
+            _ => None,
+        }
+    }
+
+    pub fn subscription(&mut self) -> Option<&mut Subscription> {
+        match &mut self.state {
+            State::Subscribed(subscription) => Some(subscription),
+            _ => None,
+        }
+    }
+
+    /// The change to hand on for a row, if any. With `shed`, a live row is left for a later scan.
+    #[inline]
+    pub fn admit<'a>(
+        &mut self,
+        row: ChangeRef<'a>,
+        event: u64,
+        shed: bool,
+        config: &Config,
+    ) -> Option<ChangeRef<'a>> {
+        let State::Subscribed(subscription) = &mut self.state else { return None };
+        let scanning = subscription.phase == Phase::Scanning;
+        // A scan row above the target may stand for a version below it, so it has to go out.
+        if row.ts <= config.start_ts
+            || (row.ts > config.target_ts && !scanning)
+            || !self.span.contains(row.key)
+        {
+            return None;
+        }
+        let change = config.filter.apply(row)?;
+        let verdict = match &config.window {
+            _ if shed && !scanning => Verdict::Rescan,
+            Some(budget) => self.window.admit(row.key, row.ts, event, budget),
+            None if row.ts <= self.from => Verdict::Rescan,
+            None => Verdict::Send,
+        };
+        match verdict {
+            Verdict::Send if scanning => {
+                subscription.newest_scanned = subscription.newest_scanned.max(row.ts)
+            }
+            Verdict::Send => {}
+            Verdict::Stale => return None,
+            Verdict::Rescan => {
+                let below = row.ts.previous();
+                subscription.redo_from =
+                    Some(subscription.redo_from.map_or(below, |from| from.min(below)));
+                subscription.incomplete |= scanning;
+                self.from = self.from.min(below);
+                return None;
+            }
+        }
+        Some(change)
+    }
+
+    /// Takes a store's resolved mark, and returns what `resolved` should become. Marks can repeat
+    /// and fall back, and one that comes during the scan says nothing of the scan's rows.
+    #[inline]
+    pub fn mark(&mut self, ts: Ts) -> Ts {
+        let State::Subscribed(subscription) = &mut self.state else { return self.resolved };
+        if subscription.phase == Phase::Scanning {
+            return self.resolved;
+        }
+        (subscription.phase, subscription.quiet_sweeps, self.failures) = (Phase::Resolving, 0, 0);
+        let safe = ts.minus(MARGIN).min(subscription.redo_from.unwrap_or(Ts::MAX));
+        self.from = self.from.max(safe);
+        if subscription.incomplete || safe <= self.resolved {
+            return self.resolved;
+        }
+        self.window.forget(safe);
+        safe
+    }
+}
+
+impl Subscription {
+    pub fn new(place: Place, stream: StreamId) -> Self {
+        Self {
+            place,
+            stream,
+            phase: Phase::Scanning,
+            newest_scanned: Ts::ZERO,
+            redo_from: None,
+            incomplete: false,
+            quiet_sweeps: 0,
+        }
+    }
+
+    /// Whether it has dropped rows, and can be given up without wasting its scan.
+    pub fn is_spent(&self) -> bool {
+        self.redo_from.is_some() && self.phase == Phase::Resolving
+    }
+}

@@ -1,0 +1,235 @@
+//! What stores send: rows, resolved marks and errors.
+
+use spanfeed_core::key::Readable;
+use spanfeed_core::{ChangeRef, Error, Result, Ts};
+use spanfeed_proto::cdcpb::{self, OpType, RowType, event};
+use spanfeed_tikv::Leader;
+
+use super::{Now, Tracker};
+use crate::piece::{Phase, Place};
+use crate::pieces::PieceId;
+use crate::streams::{Hold, StreamId};
+use crate::{Event, TS_AGE};
+
+/// A batch is freed only as a whole, so a slow sink frees small ones more evenly.
+const BATCH_BYTES: usize = 128 << 10;
+
+impl Tracker {
+    pub fn handle_message(
+        &mut self,
+        stream: StreamId,
+        message: cdcpb::ChangeDataEvent,
+        now: Now,
+    ) -> Result<()> {
+        let Some(open) = self.streams.get_mut(stream) else { return Ok(()) };
+        open.quiet_sweeps = 0;
+        // Judged once for the message, so that its own scan rows do not crowd out its live ones.
+        let full = self.config.changes.is_full();
+        for event in message.events {
+            let (region_id, request_id) = (event.region_id, event.request_id);
+            // Events of a registration that has ended can still be on their way.
+            let hold = self.streams.get(stream).and_then(|open| open.hold(region_id));
+            let Some(hold) = hold.filter(|hold| hold.request_id == request_id) else { continue };
+            match event.event {
+                Some(event::Event::Entries(rows)) => {
+                    self.handle_rows(stream, region_id, hold, &rows.entries, full, now)?
+                }
+                Some(event::Event::Error(error)) => {
+                    self.handle_error(stream, region_id, hold, &error, now)?
+                }
+                Some(event::Event::ResolvedTs(ts)) => {
+                    self.handle_marks(stream, &[region_id], Ts(ts), now)
+                }
+                None => {}
+            }
+        }
+        self.finish_batch();
+        if let Some(marks) = message.resolved_ts {
+            self.handle_marks(stream, &marks.regions, Ts(marks.ts), now);
+        }
+        Ok(())
+    }
+
+    fn handle_rows(
+        &mut self,
+        stream: StreamId,
+        region_id: u64,
+        hold: Hold,
+        rows: &[cdcpb::Row],
+        full: bool,
+        now: Now,
+    ) -> Result<()> {
+        let open = self.streams.get_mut(stream).expect("the hold came from this stream");
+        if hold.scanning {
+            open.scan_quiet_sweeps = 0;
+        }
+        let (store_id, held_up) =
+            (open.store_id, open.is_scanning() && self.sweeper.paused_lately());
+        // A live row this old has been waiting behind scan rows, in memory that the store shares
+        // among all its clients.
+        let overdue = if held_up { self.horizon(store_id, now) } else { Ts::ZERO };
+        self.events_seen += 1;
+        for row in rows {
+            match (row.r#type(), hold.piece) {
+                (RowType::Committed, Some(id)) => {
+                    let Some(row) = self.read_row(row)? else { continue };
+                    let shed = full || row.ts < overdue;
+                    if let Some(change) =
+                        self.pieces[id].admit(row, self.events_seen, shed, &self.config)
+                    {
+                        self.batch.push(change);
+                        if self.batch.cost() >= BATCH_BYTES {
+                            self.finish_batch();
+                        }
+                    }
+                }
+                (RowType::Initialized, piece) if hold.scanning => {
+                    self.streams.replace_hold(
+                        stream,
+                        region_id,
+                        Some(Hold { scanning: false, ..hold }),
+                    );
+                    self.streams.store(store_id).scan_timeouts = 0;
+                    piece.into_iter().for_each(|id| self.end_scan(id));
+                }
+                _ => {}
+            }
+        }
+        if let Some(id) = hold.piece {
+            self.settle_dropped_rows(id);
+        }
+        Ok(())
+    }
+
+    /// `None` for a row of another keyspace, which a scan gives too.
+    #[inline]
+    fn read_row<'a>(&self, row: &'a cdcpb::Row) -> Result<Option<ChangeRef<'a>>> {
+        let Some(key) = row.key.strip_prefix(self.keyspace.prefix()) else { return Ok(None) };
+        let ts = Ts(row.commit_ts);
+        match row.op_type() {
+            OpType::Put => Ok(Some(ChangeRef {
+                expires_at: row.expire_ts_unix_secs,
+                ..ChangeRef::put(key, &row.value, ts)
+            })),
+            OpType::Delete => Ok(Some(ChangeRef::delete(key, ts))),
+            OpType::Unknown => Err(Error::invalid(format!(
+                "the source sent a change of unknown kind {} for key \"{}\" at ts {ts}; \
+                 this TiKV may need a newer spanfeed",
+                row.op_type,
+                Readable(key),
+            ))),
+        }
+    }
+
+    fn end_scan(&mut self, id: PieceId) {
+        let piece = &mut self.pieces[id];
+        piece.window.end_scan();
+        let from = piece.resolved.min(piece.from);
+        if let Some(subscription) = piece.subscription() {
+            subscription.phase = Phase::Scanned;
+            self.events.push_back(Event::Scanned { from, newest: subscription.newest_scanned });
+            self.config.metrics.scans.inc();
+        }
+    }
+
+    /// Sees to it that rows which a piece has dropped will come again.
+    fn settle_dropped_rows(&mut self, id: PieceId) {
+        let piece = &mut self.pieces[id];
+        let spent = piece.subscription().is_some_and(|subscription| subscription.is_spent());
+        if piece.from < piece.resolved {
+            let to = piece.from;
+            self.events.push_back(Event::Rewound { span: piece.span.clone(), to });
+            self.pieces.set_resolved(id, to);
+        }
+        if spent {
+            self.release(id);
+        }
+    }
+
+    fn finish_batch(&mut self) {
+        if !self.batch.is_empty() {
+            let changes = self.batch.finish(&self.config.changes);
+            self.config.metrics.received.inc_by(changes.len() as u64);
+            self.events.push_back(Event::Changes(changes));
+        }
+    }
+
+    fn handle_marks(&mut self, stream: StreamId, regions: &[u64], ts: Ts, now: Now) {
+        let Some(open) = self.streams.get(stream) else { return };
+        let (store_id, mut spent, mut surprised) = (open.store_id, Vec::new(), false);
+        for id in regions.iter().filter_map(|&region_id| open.hold(region_id)?.piece) {
+            let resolved = self.pieces[id].mark(ts);
+            self.pieces.set_resolved(id, resolved);
+            if let Some(subscription) = self.pieces[id].subscription().filter(|one| one.is_spent())
+            {
+                surprised |= subscription.incomplete;
+                spent.push(id);
+            }
+        }
+        // A store with a deeper timestamp cache sends live rows below the horizon, and would spoil
+        // every scan of a busy region if the horizon did not follow.
+        let (store, age) =
+            (self.streams.store(store_id), now.ts.since(ts).clamp(TS_AGE, TS_AGE * 20));
+        store.ts_age =
+            if surprised && !self.sweeper.paused_lately() { age } else { age.min(store.ts_age) };
+        spent.sort_unstable();
+        spent.dedup();
+        spent.into_iter().for_each(|id| self.release(id));
+    }
+
+    fn handle_error(
+        &mut self,
+        stream: StreamId,
+        region_id: u64,
+        hold: Hold,
+        error: &cdcpb::Error,
+        now: Now,
+    ) -> Result<()> {
+        if let Some(mismatch) = error.cluster_id_mismatch {
+            return Err(Error::invalid(format!(
+                "a store of the source belongs to cluster {}, not {}; check the stores' addresses",
+                mismatch.current, mismatch.request
+            )));
+        }
+        if let Some(compatibility) = &error.compatibility {
+            return Err(Error::invalid(format!(
+                "the source cannot serve a raw feed: it needs TiKV {} or later with storage.api-version = 2",
+                compatibility.required_version
+            )));
+        }
+        if error.duplicate_request.is_some() {
+            // The store holds something that we do not know of, and its marks would pass for ours.
+            self.close(stream, "duplicate", now);
+            return Ok(());
+        }
+        self.streams.replace_hold(stream, region_id, None);
+        if let Some(id) = hold.piece {
+            self.config.metrics.interruptions.with_label_values(&[cause(error)]).inc();
+            let piece = &mut self.pieces[id];
+            let hint = Leader::from_peer(error.not_leader.and_then(|error| error.leader));
+            match (hint, piece.place()) {
+                // Hints can go round in a circle, so only the first is followed.
+                (Some(leader), Some(place)) if piece.failures == 0 => {
+                    piece.failures = 1;
+                    piece.window.end_scan();
+                    self.enqueue(id, Place { store_id: leader.store_id, ..place });
+                }
+                _ => self.retry_later(id, now),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cause(error: &cdcpb::Error) -> &'static str {
+    [
+        (error.not_leader.is_some(), "not_leader"),
+        (error.epoch_not_match.is_some(), "epoch_not_match"),
+        (error.region_not_found.is_some(), "region_not_found"),
+        (error.server_is_busy.is_some(), "server_is_busy"),
+        (error.congested.is_some(), "congested"),
+    ]
+    .into_iter()
+    .find_map(|(present, name)| present.then_some(name))
+    .unwrap_or("unknown")
+}

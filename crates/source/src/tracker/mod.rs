@@ -1,0 +1,358 @@
+//! The state machine that keeps every piece of a span subscribed.
+//!
+//! It never blocks and never reads a clock. The driver calls the `handle_*` methods, then
+//! [`Tracker::advance`], and carries out what has gathered in `actions`.
+//!
+//! This file moves pieces from lookup to subscription and back. `messages` reads what stores send,
+//! and `sweep` notices what they do not.
+
+mod messages;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use spanfeed_core::{Backoff, BatchBuilder, Budget, Keyspace, Progress, Span, Ts};
+use spanfeed_proto::cdcpb::{self, change_data_request::Request};
+use spanfeed_tikv::{Region, encoded_bounds};
+use tokio::time::Instant;
+
+use self::sweep::Sweeper;
+use crate::piece::{Place, State, Subscription};
+use crate::pieces::{PieceId, Pieces};
+use crate::streams::{Choice, Hold, SCANS_PER_STORE, StreamId, Streams};
+use crate::{Config, Event, MARGIN};
+
+/// Stores switch features on by this, and read anything but strict semver as 0.0.0.
+const CLIENT_VERSION: &str = "7.5.0";
+const BACKOFF: Backoff = Backoff::from_millis(5, 800);
+/// Scan rows wait in the store for free, so there is no use in holding more than keeps a sink busy.
+const SCAN_BACKLOG_BYTES_MAX: usize = 32 << 20;
+/// What a paused stream can hold: its receive window and one message.
+const PAUSED_STREAM_BYTES: usize = 8 << 20;
+const SCANNING_STORES_MIN: usize = 3;
+
+pub(crate) struct Tracker {
+    pub actions: Vec<Action>,
+    pub events: VecDeque<Event>,
+    pub pieces: Pieces,
+    streams: Streams,
+    config: Config,
+    cluster_id: u64,
+    keyspace: Keyspace,
+    /// When each waiting piece may be looked up.
+    timers: BTreeSet<(Instant, PieceId)>,
+    /// The stores with a queue, in the order that they get scan slots.
+    turns: VecDeque<u64>,
+    looking_up: bool,
+    /// Requests made, and events received.
+    requests: u64,
+    events_seen: u64,
+    batch: BatchBuilder,
+    sweeper: Sweeper,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Answer with [`Tracker::handle_regions`].
+    Locate(Span),
+    Open {
+        stream: StreamId,
+        store_id: u64,
+    },
+    Send {
+        stream: StreamId,
+        request: cdcpb::ChangeDataRequest,
+    },
+    Close(StreamId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub instant: Instant,
+    /// The last timestamp that PD gave.
+    pub ts: Ts,
+}
+
+impl Tracker {
+    pub fn new(
+        cluster_id: u64,
+        keyspace: Keyspace,
+        from: &Progress,
+        config: Config,
+        now: Now,
+    ) -> Self {
+        let window_budget = config.window.clone().unwrap_or_else(|| Budget::new(0));
+        Self {
+            actions: Vec::new(),
+            events: VecDeque::new(),
+            pieces: Pieces::new(from, window_budget),
+            streams: Streams::default(),
+            config,
+            cluster_id,
+            keyspace,
+            timers: BTreeSet::new(),
+            turns: VecDeque::new(),
+            looking_up: false,
+            requests: 0,
+            events_seen: 0,
+            batch: BatchBuilder::default(),
+            sweeper: Sweeper::new(now.instant),
+        }
+    }
+
+    /// Does whatever the time, the memory and the last input allow.
+    pub fn advance(&mut self, now: Now) {
+        while let Some(&(at, id)) = self.timers.first()
+            && at <= now.instant
+        {
+            self.timers.pop_first();
+            self.pieces.set_state(id, State::Unlocated);
+        }
+        self.sweep(now);
+        if !self.looking_up
+            && let Some(span) = self.pieces.unlocated_span()
+        {
+            self.looking_up = true;
+            self.actions.push(Action::Locate(span));
+        }
+        if !self.is_paused() {
+            self.start_scans(now);
+        }
+    }
+
+    /// When [`Tracker::advance`] next has something to do by time alone.
+    pub fn deadline(&self) -> Instant {
+        self.timers.first().map_or(self.sweeper.due, |(at, _)| self.sweeper.due.min(*at))
+    }
+
+    /// Scans start, and their streams are read, only while changes hold less than this.
+    pub fn scan_mark(&self) -> usize {
+        (self.config.changes.limit() / 2).clamp(1, SCAN_BACKLOG_BYTES_MAX)
+    }
+
+    /// Whether the last [`Tracker::advance`] found changes at the scan mark.
+    pub fn is_paused(&self) -> bool {
+        self.sweeper.paused_since.is_some()
+    }
+
+    pub fn may_read(&self, stream: StreamId) -> bool {
+        !self.is_paused() || self.streams.get(stream).is_none_or(|stream| !stream.is_scanning())
+    }
+
+    /// `regions` are adjacent, and the first holds the start of `asked`. None means that PD has a
+    /// hole there, or did not answer.
+    pub fn handle_regions(&mut self, asked: &Span, regions: &[Region], now: Now) {
+        self.looking_up = false;
+        if regions.is_empty()
+            && let Some(id) = self.pieces.cut_unlocated(asked)
+        {
+            self.retry_later(id, now);
+        }
+        for region in regions {
+            while let Some(id) = self.pieces.cut_unlocated(&region.span) {
+                let Some(leader) = region.leader else {
+                    self.retry_later(id, now);
+                    continue;
+                };
+                let place =
+                    Place { region_id: region.id, epoch: region.epoch, store_id: leader.store_id };
+                let id = self.rejoin(id, region);
+                self.enqueue(id, place);
+            }
+        }
+        self.config.metrics.regions.set(self.pieces.len() as i64);
+    }
+
+    pub fn handle_opened(&mut self, stream: StreamId, can_deregister: bool) {
+        if let Some(stream) = self.streams.get_mut(stream) {
+            stream.can_deregister = can_deregister;
+        }
+    }
+
+    /// The store may be dead, so the pieces queued for it go back to PD too, all at once.
+    pub fn handle_ended(&mut self, stream: StreamId, now: Now) {
+        let Some(store_id) = self.streams.get(stream).map(|stream| stream.store_id) else { return };
+        self.close(stream, "stream", now);
+        while let Some((id, _)) = self.dequeue(store_id) {
+            self.retry_later(id, now);
+        }
+    }
+
+    /// Joins an unlocated piece with its neighbours in the same region, as after a merge.
+    fn rejoin(&mut self, mut id: PieceId, region: &Region) -> PieceId {
+        let joinable = |pieces: &Pieces, other: PieceId| match pieces[other].place() {
+            Some(place) => {
+                place.region_id == region.id && place.epoch.version == region.epoch.version
+            }
+            None => {
+                let span = &pieces[other].span;
+                matches!(pieces[other].state, State::Unlocated)
+                    && span.intersect(&region.span).as_ref() == Some(span)
+            }
+        };
+        while let Some(lower) =
+            self.pieces.previous(id).filter(|&other| joinable(&self.pieces, other))
+        {
+            self.leave(lower);
+            self.pieces.join(lower, id);
+            id = lower;
+        }
+        while let Some(upper) = self.pieces.next(id).filter(|&other| joinable(&self.pieces, other))
+        {
+            self.leave(upper);
+            self.pieces.join(id, upper);
+        }
+        id
+    }
+
+    fn enqueue(&mut self, id: PieceId, place: Place) {
+        if self.pieces[id].resolved >= self.config.target_ts {
+            self.pieces.set_state(id, State::Done);
+            return;
+        }
+        self.pieces.set_state(id, State::Queued(place));
+        self.streams.store(place.store_id).queue.push_back(id);
+        if !self.turns.contains(&place.store_id) {
+            self.turns.push_back(place.store_id);
+        }
+    }
+
+    fn dequeue(&mut self, store_id: u64) -> Option<(PieceId, Place)> {
+        loop {
+            let id = self.streams.store(store_id).queue.pop_front()?;
+            match self.pieces.get(id).map(|piece| &piece.state) {
+                Some(State::Queued(place)) if place.store_id == store_id => {
+                    return Some((id, *place));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn start_scans(&mut self, now: Now) {
+        let stores_max =
+            (self.config.changes.limit() / 2 / PAUSED_STREAM_BYTES).max(SCANNING_STORES_MIN);
+        for _ in 0..self.turns.len() {
+            let store_id = self.turns[0];
+            if self.streams.store(store_id).scans() == 0
+                && self.streams.scanning_stores() >= stores_max
+            {
+                // No store behind it gets a slot either, so one of them will run dry and make room.
+                return;
+            }
+            while self.streams.store(store_id).scans() < SCANS_PER_STORE
+                && let Some((id, place)) = self.dequeue(store_id)
+            {
+                self.subscribe(id, place, now);
+            }
+            self.turns.pop_front();
+            if !self.streams.store(store_id).queue.is_empty() {
+                self.turns.push_back(store_id);
+            }
+        }
+    }
+
+    fn subscribe(&mut self, id: PieceId, place: Place, now: Now) {
+        let stream = match self.streams.choose(place.store_id, place.region_id) {
+            Choice::Use(stream) => stream,
+            Choice::Open => self.open(place.store_id),
+            Choice::Replace(old) => {
+                self.close(old, "replaced", now);
+                self.open(place.store_id)
+            }
+            Choice::Wait => return self.retry_later(id, now),
+        };
+        self.requests += 1;
+        self.streams.register(stream, place.region_id, self.requests, id);
+        self.pieces.set_state(id, State::Subscribed(Subscription::new(place, stream)));
+        let horizon = self.horizon(place.store_id, now);
+        let piece = &mut self.pieces[id];
+        if self.config.window.is_some() {
+            piece.window.begin_scan(piece.from, horizon);
+        }
+        let (start_key, end_key) = encoded_bounds(self.keyspace, &piece.span);
+        let checkpoint_ts = piece.from.0;
+        let request = self.request(place, self.requests, Request::Register(cdcpb::Register {}));
+        let request = cdcpb::ChangeDataRequest { checkpoint_ts, start_key, end_key, ..request };
+        self.actions.push(Action::Send { stream, request });
+    }
+
+    /// No live row from this store is expected at or below this ts.
+    fn horizon(&mut self, store_id: u64, now: Now) -> Ts {
+        now.ts.minus(self.streams.store(store_id).ts_age + MARGIN)
+    }
+
+    fn request(&self, place: Place, request_id: u64, request: Request) -> cdcpb::ChangeDataRequest {
+        cdcpb::ChangeDataRequest {
+            header: Some(cdcpb::Header {
+                cluster_id: self.cluster_id,
+                ticdc_version: CLIENT_VERSION.into(),
+            }),
+            region_id: place.region_id,
+            region_epoch: Some(place.epoch),
+            request_id,
+            kv_api: cdcpb::KvApi::RawKv.into(),
+            request: Some(request),
+            ..Default::default()
+        }
+    }
+
+    fn open(&mut self, store_id: u64) -> StreamId {
+        let stream = self.streams.open(store_id);
+        self.actions.push(Action::Open { stream, store_id });
+        stream
+    }
+
+    /// Ends a stream and every subscription on it.
+    fn close(&mut self, stream: StreamId, cause: &str, now: Now) {
+        let lost = self.streams.close(stream);
+        self.config.metrics.interruptions.with_label_values(&[cause]).inc_by(lost.len() as u64);
+        lost.into_iter().for_each(|id| self.retry_later(id, now));
+        self.actions.push(Action::Close(stream));
+    }
+
+    /// Ends a piece's subscription from our side, if it has one, and makes it unlocated.
+    fn leave(&mut self, id: PieceId) {
+        self.pieces[id].window.end_scan();
+        let State::Subscribed(Subscription { place, stream, .. }) =
+            self.pieces.set_state(id, State::Unlocated)
+        else {
+            return;
+        };
+        let held =
+            self.streams.get(stream).and_then(|open| Some((open, open.hold(place.region_id)?)));
+        let (open, hold) = held.expect("a subscribed piece is held by its stream");
+        if open.subscriptions() == 1 {
+            self.streams.close(stream);
+            self.actions.push(Action::Close(stream));
+            return;
+        }
+        if open.can_deregister {
+            let request =
+                self.request(place, hold.request_id, Request::Deregister(cdcpb::Deregister {}));
+            self.actions.push(Action::Send { stream, request });
+        }
+        self.streams.replace_hold(stream, place.region_id, Some(Hold { piece: None, ..hold }));
+    }
+
+    /// Gives a subscription up. The store keeps the backlog until there is room to scan it.
+    fn release(&mut self, id: PieceId) {
+        let place = self.pieces[id].place().expect("only a subscribed piece is released");
+        self.config.metrics.released.inc();
+        self.leave(id);
+        self.enqueue(id, place);
+    }
+
+    /// For a piece that no stream holds.
+    fn retry_later(&mut self, id: PieceId, now: Now) {
+        let piece = &mut self.pieces[id];
+        piece.window.end_scan();
+        // One salt for all lets the pieces of a dead store wake together and share their lookups.
+        let delay = BACKOFF.delay(piece.failures, self.cluster_id);
+        piece.failures = piece.failures.saturating_add(1);
+        self.pieces.set_state(id, State::Waiting);
+        self.timers.insert((now.instant + delay, id));
+    }
+}

@@ -1,0 +1,144 @@
+//! What no message announces: silent regions and streams, and a sink that holds streams up.
+//!
+//! Silence is counted in sweeps and not in seconds, so that a process that was itself frozen does
+//! not wake up and blame every store.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Now, Tracker};
+use crate::piece::{Phase, State};
+use crate::streams::StreamId;
+use crate::{MARGIN, TS_AGE};
+
+const INTERVAL: Duration = Duration::from_secs(4);
+/// Stores send a resolved mark every second.
+const SILENT_SWEEPS: u8 = 3;
+/// A scan waits in silence behind other clients' scans. The wait doubles each time that it runs
+/// out, so that a place in a long queue is not given up for ever.
+const SILENT_SCAN_SWEEPS: u32 = 6;
+/// How long a sink may take nothing before the scans that wait for it are ended.
+const STALLED_SWEEPS: u32 = 8;
+
+#[derive(Debug)]
+pub(super) struct Sweeper {
+    pub due: Instant,
+    /// Since when scanning streams have not been read.
+    pub paused_since: Option<Instant>,
+    /// Whether they were paused at all in the current interval, and in the one before.
+    paused: [bool; 2],
+    used_bytes: usize,
+    stalled_sweeps: u32,
+}
+
+impl Sweeper {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            due: now + INTERVAL,
+            paused_since: None,
+            paused: [false; 2],
+            used_bytes: 0,
+            stalled_sweeps: 0,
+        }
+    }
+
+    pub fn paused_lately(&self) -> bool {
+        self.paused.contains(&true)
+    }
+}
+
+impl Tracker {
+    pub(super) fn sweep(&mut self, now: Now) {
+        let used_bytes = self.config.changes.used();
+        let paused = used_bytes >= self.scan_mark();
+        let sweeper = &mut self.sweeper;
+        sweeper.paused_since = paused.then(|| sweeper.paused_since.unwrap_or(now.instant));
+        sweeper.paused[0] |= paused;
+        if now.instant < sweeper.due {
+            return;
+        }
+        let blocked = sweeper.paused_since.is_some_and(|since| now.instant - since >= INTERVAL);
+        let stalled = blocked && used_bytes >= sweeper.used_bytes;
+        sweeper.stalled_sweeps = if stalled { sweeper.stalled_sweeps + 1 } else { 0 };
+        (sweeper.due, sweeper.used_bytes) = (now.instant + INTERVAL, used_bytes);
+
+        for stream in self.streams.ids() {
+            if self.is_held_up(stream) {
+                self.relieve(stream, blocked, now);
+            } else {
+                self.sweep_stream(stream, now);
+            }
+        }
+        self.sweep_pieces(now);
+        self.sweeper.paused = [paused, self.sweeper.paused[0]];
+        self.config.metrics.scanning.set(self.streams.scans() as i64);
+        self.config.metrics.streams.set(self.streams.len() as i64);
+    }
+
+    /// Whether any silence on the stream may be of our own making.
+    fn is_held_up(&self, stream: StreamId) -> bool {
+        self.sweeper.paused[0] && self.streams.get(stream).is_some_and(|open| open.is_scanning())
+    }
+
+    /// While a stream is not read, the store queues its live rows and keeps its scan slots.
+    fn relieve(&mut self, stream: StreamId, blocked: bool, now: Now) {
+        let Some(open) = self.streams.get(stream) else { return };
+        if self.sweeper.stalled_sweeps >= STALLED_SWEEPS {
+            self.close(stream, "stalled", now);
+        } else if blocked && open.can_deregister {
+            for id in open.pieces() {
+                if self.pieces[id].subscription().is_some_and(|one| one.phase == Phase::Resolving) {
+                    self.release(id);
+                }
+            }
+        }
+    }
+
+    fn sweep_stream(&mut self, stream: StreamId, now: Now) {
+        let Some(open) = self.streams.get_mut(stream) else { return };
+        open.quiet_sweeps += 1;
+        open.scan_quiet_sweeps = if open.is_scanning() { open.scan_quiet_sweeps + 1 } else { 0 };
+        let (store_id, scan_quiet_sweeps, unused) =
+            (open.store_id, open.scan_quiet_sweeps, open.subscriptions() == 0);
+        let store = self.streams.store(store_id);
+        if unused {
+            self.close(stream, "stream", now);
+        } else if scan_quiet_sweeps >= SILENT_SCAN_SWEEPS << store.scan_timeouts.min(8) {
+            store.scan_timeouts += 1;
+            self.close(stream, "silent", now);
+        }
+    }
+
+    fn sweep_pieces(&mut self, now: Now) {
+        let held_up: Vec<_> =
+            self.streams.ids().into_iter().filter(|&id| self.is_held_up(id)).collect();
+        let mut silent = Vec::new();
+        for (id, piece) in self.pieces.iter_mut() {
+            match &mut piece.state {
+                State::Subscribed(one) if one.phase == Phase::Scanning => {}
+                State::Subscribed(one) if held_up.binary_search(&one.stream).is_ok() => {}
+                State::Subscribed(one) => {
+                    one.quiet_sweeps += 1;
+                    if one.quiet_sweeps >= SILENT_SWEEPS {
+                        silent.push((id, one.stream));
+                    }
+                }
+                // No resolved mark will clear this window, and its next scan will not need these keys.
+                _ => piece.window.forget(now.ts.minus(TS_AGE + MARGIN)),
+            }
+        }
+        for (id, stream) in silent {
+            match self.streams.get(stream) {
+                Some(open) if open.quiet_sweeps >= SILENT_SWEEPS.into() => {
+                    self.close(stream, "silent", now)
+                }
+                Some(_) => {
+                    self.config.metrics.interruptions.with_label_values(&["silent"]).inc();
+                    self.leave(id);
+                }
+                None => {}
+            }
+        }
+    }
+}

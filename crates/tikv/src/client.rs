@@ -1,0 +1,171 @@
+//! One keyspace of one cluster, and the way to its stores.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use spanfeed_core::{Error, Keyspace, Result, Span};
+use spanfeed_proto::tikvpb::tikv_client::TikvClient;
+use spanfeed_proto::{kvrpcpb, metapb};
+use tonic::transport::Channel;
+
+use crate::{Leader, Pd, Refusal, Region, Server, keys, region};
+
+const DEFAULT_KEYSPACE: &str = "DEFAULT";
+const RESPONSE_BYTES_MAX: usize = 1 << 30;
+
+/// Clones share connections and what they know of regions.
+#[derive(Clone)]
+pub struct Client {
+    pd: Pd,
+    keyspace: Keyspace,
+    stores: Arc<Mutex<HashMap<u64, Known>>>,
+    /// For reads, by start key.
+    pub(crate) regions: Arc<Mutex<BTreeMap<Bytes, Region>>>,
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub address: String,
+    /// Major and minor.
+    pub version: (u32, u32),
+    pub(crate) channel: Channel,
+}
+
+struct Known {
+    store: Store,
+    /// A call has failed since PD last confirmed the address and version.
+    doubted: bool,
+}
+
+/// The parts of a response that can refuse it, and the rest.
+pub(crate) type Reply<T> = (Option<spanfeed_proto::errorpb::Error>, String, T);
+
+impl Client {
+    /// Finds out the cluster's API version, and on V2 looks up the keyspace.
+    pub async fn open(pd: Pd, keyspace_name: Option<&str>) -> Result<Self> {
+        let name = keyspace_name.filter(|&name| name != DEFAULT_KEYSPACE);
+        let probe = Self::new(pd.clone(), Keyspace::raw(0));
+        // No PD call tells the API version, but a store refuses a request in the wrong one.
+        let keyspace = match (probe.ttl(b"").await, name) {
+            (Ok(_), None) => Keyspace::raw(0),
+            (Ok(_), Some(name)) => Keyspace::raw(pd.keyspace_id(name).await?),
+            (Err(error), _)
+                if !error.to_string().contains("Api version in request does not match") =>
+            {
+                return Err(error);
+            }
+            (Err(_), None) => Keyspace::V1,
+            (Err(_), Some(name)) => {
+                return Err(Error::invalid(format!(
+                    "the keyspace {name:?} does not exist: the cluster is not API V2, so it has none"
+                )));
+            }
+        };
+        Ok(Self { keyspace, regions: Arc::default(), ..probe })
+    }
+
+    fn new(pd: Pd, keyspace: Keyspace) -> Self {
+        Self { pd, keyspace, stores: Arc::default(), regions: Arc::default() }
+    }
+
+    pub fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
+    pub fn keyspace(&self) -> Keyspace {
+        self.keyspace
+    }
+
+    /// Up to `limit` adjacent regions, the first holding the start of `span`. None at all means
+    /// that PD has a hole there for now.
+    pub async fn locate(&self, span: &Span, limit: u16) -> Result<Vec<Region>> {
+        let (start, end) = keys::encoded_bounds(self.keyspace, span);
+        let listed = self.pd.scan_regions(start, end, limit.into()).await?;
+        Ok(region::gapless(self.keyspace, span, listed))
+    }
+
+    pub async fn store(&self, id: u64) -> Result<Store> {
+        let earlier = match self.stores().get(&id) {
+            Some(known) if !known.doubted => return Ok(known.store.clone()),
+            known => known.map(|known| known.store.clone()),
+        };
+        let meta = self.pd.store(id).await?;
+        let channel = match earlier {
+            Some(earlier) if earlier.address == meta.address => earlier.channel,
+            _ => self.pd.connector().channel(&meta.address, Server::Store)?,
+        };
+        let store = Store { version: parse_version(&meta.version), address: meta.address, channel };
+        self.stores().insert(id, Known { store: store.clone(), doubted: false });
+        Ok(store)
+    }
+
+    /// Makes the next use of a store ask PD first: it may have moved, or been upgraded.
+    pub fn doubt_store(&self, id: u64) {
+        self.stores().entry(id).and_modify(|known| known.doubted = true);
+    }
+
+    /// Makes one call to a region's leader, which has `limit` to start on it. We wait a little
+    /// longer than that, so that a store that is merely slow refuses before we give up.
+    pub(crate) async fn call<T, F>(
+        &self,
+        region: &Region,
+        limit: Duration,
+        send: impl FnOnce(TikvClient<Channel>, kvrpcpb::Context) -> F,
+    ) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<Reply<T>, tonic::Status>>,
+    {
+        let leader =
+            region.leader.ok_or_else(|| Refusal::Stale("the region has no leader".into()))?;
+        let store =
+            self.store(leader.store_id).await.map_err(|error| Refusal::Stale(error.to_string()))?;
+        let client = TikvClient::new(store.channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
+        let call = send(client, self.context(region, leader, limit));
+        let refusal = match tokio::time::timeout(limit + limit / 2, call).await {
+            Ok(Ok((None, message, value))) if message.is_empty() => return Ok(value),
+            Ok(Ok((None, message, _))) => return Err(Refusal::from_message(message)),
+            Ok(Ok((Some(error), ..))) if error.store_not_match.is_none() => {
+                return Err(Refusal::from_region_error(error));
+            }
+            Ok(Ok((Some(error), ..))) => Refusal::from_region_error(error),
+            Ok(Err(status)) => Refusal::from_status(&status),
+            Err(_) => Refusal::Undetermined("no answer in time".into()),
+        };
+        self.doubt_store(leader.store_id);
+        Err(refusal)
+    }
+
+    fn context(&self, region: &Region, leader: Leader, limit: Duration) -> kvrpcpb::Context {
+        let api_version = match self.keyspace {
+            Keyspace::V1 => kvrpcpb::ApiVersion::V1,
+            Keyspace::V2(_) => kvrpcpb::ApiVersion::V2,
+        };
+        kvrpcpb::Context {
+            region_id: region.id,
+            region_epoch: Some(region.epoch),
+            peer: Some(metapb::Peer {
+                id: leader.peer_id,
+                store_id: leader.store_id,
+                ..Default::default()
+            }),
+            max_execution_duration_ms: limit.as_millis() as u64,
+            api_version: api_version.into(),
+            keyspace_id: self.keyspace.id(),
+            // Otherwise a store of another cluster that took over the address would accept writes.
+            cluster_id: self.pd.cluster_id(),
+            ..Default::default()
+        }
+    }
+
+    fn stores(&self) -> std::sync::MutexGuard<'_, HashMap<u64, Known>> {
+        self.stores.lock().expect("no panic under this lock")
+    }
+}
+
+/// What cannot be read counts as the oldest version, whose features every store has.
+fn parse_version(text: &str) -> (u32, u32) {
+    let mut numbers = text.trim_start_matches('v').split('.').map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}

@@ -1,0 +1,26 @@
+//! A client for PD and TiKV: discovery, regions, raw reads and writes, and change feed streams.
+//! It knows nothing of feeds.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! Callers deal in user keys. The keyspace prefix and the memcomparable form stay in here.
+
+mod client;
+mod connect;
+mod event_feed;
+mod keys;
+mod pd;
+mod read;
+mod refusal;
+mod region;
+mod write;
+
+pub use client::{Client, Store};
+pub use connect::{Connector, Network, Server, Tls};
+pub use event_feed::{EventStream, RequestSender};
+pub use keys::encoded_bounds;
+pub use pd::{Minimum, Pd};
+pub use read::{Checksum, Page};
+pub use refusal::Refusal;
+pub use region::{Leader, Region};
+pub use write::{Write, WriteOptions};
