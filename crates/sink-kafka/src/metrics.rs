@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use rdkafka::Statistics;
-use spanfeed_core::metrics::{GaugeVec, Histogram, IntCounter, IntGauge, Metrics};
+use spanfeed_core::metrics::{GaugeVec, Histogram, IntCounter, IntGauge, Metrics, Sent};
 
 pub struct PipelineMetrics {
+    pub sent: Sent,
     pub send_duration: Histogram,
     pub batch_size: Histogram,
     pub batch_duration: Histogram,
@@ -43,6 +44,7 @@ struct Totals {
 impl PipelineMetrics {
     pub fn new(metrics: &Metrics) -> Self {
         Self {
+            sent: metrics.sent().clone(),
             send_duration: metrics.histogram(
                 "sink_mq_worker_send_message_duration",
                 "Seconds to hand one record to the producer",

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use spanfeed_codec::Messages;
+use spanfeed_core::metrics::Sent;
 use spanfeed_core::sink::Barrier;
 use spanfeed_core::{Budget, Lease, Result};
 use tokio::sync::{mpsc, oneshot};
@@ -99,6 +100,7 @@ enum Step {
 
 struct Encoded {
     messages: Messages,
+    items: usize,
     /// Each destination, and which of the messages go there.
     runs: Vec<(Destination, std::ops::Range<usize>)>,
     lease: Lease,
@@ -106,7 +108,7 @@ struct Encoded {
 
 /// What waits for everything before it to be acknowledged.
 enum Awaited {
-    Flight(Arc<Flight>),
+    Flight { flight: Arc<Flight>, items: usize, bytes: usize },
     Barrier(Barrier),
     Sender(oneshot::Sender<()>),
 }
@@ -136,7 +138,7 @@ pub fn start<C: Cargo>(
         tokio::select! {
             result = send => result,
             error = producer.failed() => Err(error),
-            () = acknowledge(to_acknowledge) => Ok(()),
+            () = acknowledge(to_acknowledge, &sender.metrics.sent) => Ok(()),
         }
     };
     let (groups, since) = (HashMap::default(), Instant::now());
@@ -197,8 +199,12 @@ impl<C: Cargo> Pipeline<C> {
         let cost = runs.len() * (messages.capacity_bytes() * COPIES + MESSAGE_OVERHEAD_BYTES);
         let Shared { budget, spare_lease, .. } = &*self.shared;
         budget.below(budget.limit().saturating_sub(cost).max(spare_lease.bytes()) + 1).await;
-        let _ =
-            self.steps.send(Step::Encoded(Encoded { messages, runs, lease: budget.lease(cost) }));
+        let _ = self.steps.send(Step::Encoded(Encoded {
+            messages,
+            items: 0,
+            runs,
+            lease: budget.lease(cost),
+        }));
     }
 
     /// Commits everything pushed since the last commit, together with `seal`.
@@ -224,6 +230,7 @@ impl<C: Cargo> Shared<C> {
         let mut messages =
             self.spare.lock().expect("no panic under this lock").pop().unwrap_or_default();
         let mut runs = Vec::with_capacity(job.len());
+        let items = job.iter().map(|(_, items)| items.len()).sum();
         for (destination, items) in job {
             let first = messages.len();
             self.cargo.encode(&items, &mut messages).await?;
@@ -231,7 +238,7 @@ impl<C: Cargo> Shared<C> {
         }
         lease.resize(messages.bytes() * COPIES + messages.len() * MESSAGE_OVERHEAD_BYTES);
         self.metrics.jobs_encoding.dec();
-        Ok(Encoded { messages, runs, lease })
+        Ok(Encoded { messages, items, runs, lease })
     }
 
     async fn send(
@@ -250,9 +257,9 @@ impl<C: Cargo> Shared<C> {
                 Step::Encoding(job) => {
                     let encoded = joined(job).await?;
                     self.metrics.jobs_unsent.dec();
-                    Awaited::Flight(self.send_encoded(producer, encoded)?)
+                    self.send_encoded(producer, encoded)?
                 }
-                Step::Encoded(encoded) => Awaited::Flight(self.send_encoded(producer, encoded)?),
+                Step::Encoded(encoded) => self.send_encoded(producer, encoded)?,
                 Step::Confirm(barrier) => Awaited::Barrier(barrier),
                 Step::Commit(Seal { topic, key, value }) => {
                     // The seal goes last: while it is undecided, it blocks its topic's readers.
@@ -272,8 +279,9 @@ impl<C: Cargo> Shared<C> {
         Ok(())
     }
 
-    fn send_encoded(&self, producer: &Producer, encoded: Encoded) -> Result<Arc<Flight>> {
-        let Encoded { mut messages, runs, lease } = encoded;
+    fn send_encoded(&self, producer: &Producer, encoded: Encoded) -> Result<Awaited> {
+        let Encoded { mut messages, items, runs, lease } = encoded;
+        let bytes = messages.bytes();
         let flight = Flight::new(runs.iter().map(|(_, run)| run.len()).sum(), lease);
         let (durations, mut before) = (self.metrics.send_duration.local(), Instant::now());
         for (Destination { topic, partition }, run) in runs {
@@ -289,15 +297,18 @@ impl<C: Cargo> Shared<C> {
             messages.clear();
             spare.push(messages);
         }
-        Ok(flight)
+        Ok(Awaited::Flight { flight, items, bytes })
     }
 }
 
 /// Passes each thing only when all before it have passed, so no barrier is confirmed over a gap.
-async fn acknowledge(mut queue: mpsc::UnboundedReceiver<Awaited>) {
+async fn acknowledge(mut queue: mpsc::UnboundedReceiver<Awaited>, sent: &Sent) {
     while let Some(awaited) = queue.recv().await {
         match awaited {
-            Awaited::Flight(flight) => flight.landed().await,
+            Awaited::Flight { flight, items, bytes } => {
+                flight.landed().await;
+                sent.add(items, bytes);
+            }
             Awaited::Barrier(barrier) => barrier.confirm(),
             Awaited::Sender(waiting) => drop(waiting.send(())),
         }
