@@ -18,8 +18,9 @@ const EXTRA_REGIONS_MAX: usize = 24;
 type Cure = Box<dyn FnOnce(&mut World) + Send>;
 
 pub struct Chaos {
-    /// Its own generator, so that traffic does not shift the sequence of faults.
+    /// Generators of their own, so that neither traffic nor timing shifts either sequence.
     rng: fastrand::Rng,
+    outage_rng: fastrand::Rng,
     next_fault: Instant,
     next_outage: Instant,
     cures: Vec<(Instant, Cure)>,
@@ -33,8 +34,14 @@ impl World {
             let (next_fault, next_outage) =
                 (now + millis(&mut rng, 100..500), now + millis(&mut rng, 1500..4000));
             let regions_max = self.regions.iter().len() + EXTRA_REGIONS_MAX;
-            self.chaos =
-                Some(Chaos { rng, next_fault, next_outage, cures: Vec::new(), regions_max });
+            self.chaos = Some(Chaos {
+                outage_rng: rng.fork(),
+                rng,
+                next_fault,
+                next_outage,
+                cures: Vec::new(),
+                regions_max,
+            });
             self.set_pd_lag(PD_LAG);
         } else if !on && let Some(chaos) = self.chaos.take() {
             chaos.cures.into_iter().for_each(|(_, cure)| cure(self));
@@ -53,8 +60,8 @@ impl World {
             self.seen.stats.chaos_faults += 1;
         }
         if chaos.next_outage <= now {
-            let length = millis(&mut chaos.rng, 300..2500);
-            chaos.next_outage = now + length + millis(&mut chaos.rng, 4000..8000);
+            let length = millis(&mut chaos.outage_rng, 300..2500);
+            chaos.next_outage = now + length + millis(&mut chaos.outage_rng, 4000..8000);
             let cure = chaos.outage(self, length);
             chaos.cures.push((now + length, cure));
             self.seen.stats.chaos_faults += 1;
@@ -111,10 +118,11 @@ impl Chaos {
     }
 
     fn outage(&mut self, world: &mut World, length: Duration) -> Cure {
-        let store = self.rng.choice(world.stores.keys().copied()).expect("a cluster has a store");
+        let store =
+            self.outage_rng.choice(world.stores.keys().copied()).expect("a cluster has a store");
         let revive: Cure = Box::new(move |world| world.revive_store(store));
         let restore: Cure = Box::new(|world| world.pd.restore());
-        match self.rng.u8(..10) {
+        match self.outage_rng.u8(..10) {
             0 | 1 => {
                 world.kill_store(store, Duration::ZERO);
                 revive
@@ -141,7 +149,7 @@ impl Chaos {
                 restore
             }
             7 => {
-                world.pd.fault = self.rng.choice([
+                world.pd.fault = self.outage_rng.choice([
                     PdFault::NotStarted,
                     PdFault::NotBootstrapped,
                     PdFault::RateLimited,
@@ -153,8 +161,10 @@ impl Chaos {
                 Box::new(move |world| _ = world.scans_paused.send_replace(before))
             }
             _ => {
-                let before =
-                    std::mem::replace(&mut world.writes.latency, millis(&mut self.rng, 20..200));
+                let before = std::mem::replace(
+                    &mut world.writes.latency,
+                    millis(&mut self.outage_rng, 20..200),
+                );
                 Box::new(move |world| world.writes.latency = before)
             }
         }

@@ -15,7 +15,8 @@ pub enum WriteFault {
     NeverReply,
     /// The call fails with `DEADLINE_EXCEEDED` at once. The write applies, with a fresh timestamp, right after the next
     /// write that gives one of its keys another value; or else just before its `max_execution_duration_ms` runs out
-    /// (20 s if it names none). It is dropped if its region has changed by then.
+    /// (20 s if it names none). It is dropped if its region has changed by then. Under chaos, a write with a limit of
+    /// 20 s or more only loses its reply.
     ApplyLate,
     /// The write is stamped, then waits this long before it applies, holding the resolved timestamp back. Later writes
     /// overtake it, unless it is `for_cas`.

@@ -53,7 +53,8 @@ fn regions(world: &World) -> Value {
 }
 
 async fn region_by_id(State(world): State<Shared>, Path(id): Path<u64>) -> Response {
-    answer(&world, |world| Ok(world.pd.view.by_id(id).map_or(Value::Null, region)))
+    let unknown = json!({"id": 0, "start_key": "", "end_key": "", "leader": {"role_name": ""}});
+    answer(&world, |world| Ok(world.pd.view.by_id(id).map_or(unknown, region)))
 }
 
 fn region(Known { meta, leader }: &Known) -> Value {
@@ -65,7 +66,7 @@ fn region(Known { meta, leader }: &Known) -> Value {
         "end_key": hex::encode_upper(&meta.end_key),
         "epoch": {"conf_ver": epoch.conf_ver, "version": epoch.version},
         "peers": meta.peers.iter().map(peer).collect::<Vec<_>>(),
-        "leader": leader.as_ref().map_or(json!({"role_name": "Voter"}), peer),
+        "leader": leader.as_ref().map_or(json!({"role_name": ""}), peer),
     })
 }
 
@@ -101,7 +102,7 @@ fn member(world: &World, index: usize) -> Value {
         "member_id": member.member_id,
         "peer_urls": member.peer_urls,
         "client_urls": member.client_urls,
-        "binary_version": member.binary_version,
+        "binary_version": format!("v{}", world.config.version),
     })
 }
 
@@ -153,9 +154,7 @@ async fn operator(State(world): State<Shared>, body: Bytes) -> Response {
                     .peer_on(store)
                     .ok_or_else(|| failed(format!("region has no voter in store {store}")))?;
                 if !world.transfer_leader(id, store) {
-                    return Err(failed(
-                        "cannot create operator: target leader is not allowed".into(),
-                    ));
+                    return Err(failed("no operator step is built".into()));
                 }
             }
             _ => return Err(bad("unknown operator")),
@@ -184,7 +183,10 @@ fn split(world: &mut World, id: u64, input: &Value) -> Result<(), Refused> {
 }
 
 fn existing(world: &World, id: u64) -> Result<&Region, Refused> {
-    world.regions.get(id).ok_or_else(|| failed(format!("region {id} not found")))
+    world
+        .regions
+        .get(id)
+        .ok_or_else(|| failed(format!("[PD:region:ErrRegionNotFound]region {id} not found")))
 }
 
 fn bad(why: &str) -> Refused {

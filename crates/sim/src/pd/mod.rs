@@ -116,7 +116,7 @@ impl World {
             member_id: self.cluster_id.rotate_left(32) ^ index as u64,
             peer_urls: urls.clone(),
             client_urls: urls,
-            binary_version: format!("v{}", self.config.version),
+            ..Default::default()
         }
     }
 

@@ -54,6 +54,12 @@ impl Failure {
     }
 }
 
+impl From<Box<errorpb::Error>> for Failure {
+    fn from(error: Box<errorpb::Error>) -> Self {
+        Self::Region(error)
+    }
+}
+
 impl World {
     pub(super) fn check_keys<'a>(
         &mut self,
@@ -129,20 +135,34 @@ impl World {
             .map_err(Failure::Region)
     }
 
-    /// The error names the key as it is stored: on API V2 encoded, and followed by the inverted `ts`.
+    /// The bound of a range may also be the region's end.
+    pub(super) fn check_bound_in(
+        &self,
+        region: &Region,
+        key: &Bytes,
+    ) -> Result<(), Box<errorpb::Error>> {
+        if *key == region.end { Ok(()) } else { self.check_key_in(region, key, None) }
+    }
+
+    /// The error names the key as it is stored: on API V2 encoded and, for a write, followed by the inverted `ts`.
     pub(super) fn check_key_in(
         &self,
         region: &Region,
         key: &Bytes,
-        ts: u64,
-    ) -> Result<(), Failure> {
+        ts: Option<u64>,
+    ) -> Result<(), Box<errorpb::Error>> {
         if region.holds(key) {
             return Ok(());
         }
-        let key = match self.config.api_version {
-            ApiVersion::V2 => [&keys::encode(key)[..], &(!ts).to_be_bytes()].concat().into(),
-            ApiVersion::V1 | ApiVersion::V1Ttl => key.clone(),
-        };
+        let suffix =
+            ts.filter(|_| self.config.api_version == ApiVersion::V2).map(|ts| (!ts).to_be_bytes());
+        let key: Bytes = self
+            .config
+            .api_version
+            .bound(key)
+            .into_iter()
+            .chain(suffix.into_iter().flatten())
+            .collect();
         let (region_id, start_key, end_key) =
             (region.id(), region.meta.start_key.clone(), region.meta.end_key.clone());
         let [shown, start, end] = [&key, &start_key, &end_key].map(hex::encode_upper);
@@ -150,16 +170,21 @@ impl World {
             "key {shown} is not in region key range [{start}, {end}) for region {region_id}"
         );
         let detail = errorpb::KeyNotInRegion { key, region_id, start_key, end_key };
-        Err(Failure::region(message, |error| error.key_not_in_region = Some(detail)))
+        Err(Box::new(errorpb::Error {
+            message,
+            key_not_in_region: Some(detail),
+            ..Default::default()
+        }))
     }
 
     fn check_call(
         &mut self,
         Call { store, command: cmd, context, cf }: &Call,
     ) -> Result<(), Failure> {
-        let (ours, theirs) = (self.cluster_id, context.cluster_id);
-        if self.config.version.checks_context_cluster_id() && ![0, ours].contains(&theirs) {
-            let message = format!("cluster id mismatch, local: {ours}, request: {theirs}");
+        if self.config.version.checks_context_cluster_id()
+            && ![0, self.cluster_id].contains(&context.cluster_id)
+        {
+            let message = "the cluster id of the request does not match the TiKV cluster";
             return Err(Failure::Call(Status::invalid_argument(message)));
         }
         let request = kvrpcpb::ApiVersion::try_from(context.api_version).map_err(|_| {

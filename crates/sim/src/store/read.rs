@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
+use spanfeed_proto::errorpb;
 use spanfeed_proto::kvrpcpb::{KeyError, KeyRange, KvPair, RawChecksumResponse, RawScanRequest};
+use tonic::Status;
 
 use super::checks::{Call, Failure};
 use crate::ApiVersion;
@@ -31,11 +33,17 @@ impl World {
     /// On API V2 a tombstone reads as a key without a TTL.
     pub(super) fn get_ttl(&mut self, call: &Call, key: &Bytes) -> Result<Option<u64>, Failure> {
         let (now, api) = (self.pd.clock.unix_secs(), self.config.api_version);
-        let entry = self.newest(call, key)?;
         if api == ApiVersion::V1 {
-            return Err(Failure::request("ttl is not enabled, but get put request with ttl"));
+            self.check_keys(call, [key].into_iter())?;
+            self.check_region(call)?;
+            self.seen.violation(format!(
+                "store {} got RawGetKeyTTL, which crashes an API V1 store without TTL",
+                call.store
+            ));
+            return Err(Failure::Call(Status::unavailable("a real store would have crashed")));
         }
-        let entry = entry
+        let entry = self
+            .newest(call, key)?
             .filter(|entry| !entry.is_expired(now) && (api == ApiVersion::V2 || !entry.deleted));
         Ok(entry.map(|entry| entry.expires_at.saturating_sub(now)))
     }
@@ -48,13 +56,9 @@ impl World {
         self.check_keys(call, keys.iter())?;
         self.inject_read_failure()?;
         let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
-        let read = |key: &Bytes| match self.check_key_in(region, key, u64::MAX) {
-            Err(Failure::Region(error)) => Some(failed_pair(error.message)),
-            _ => self
-                .data
-                .get(key)
-                .filter(|entry| entry.is_live(now))
-                .map(|entry| pair(entry, false)),
+        let read = |key: &Bytes| match self.read(region, key) {
+            Ok(entry) => entry.filter(|entry| entry.is_live(now)).map(|entry| pair(entry, false)),
+            Err(error) => Some(failed_pair(format!("Error(Kv({}))", error.message))),
         };
         Ok(keys.iter().filter_map(read).collect())
     }
@@ -70,9 +74,7 @@ impl World {
         self.check_range(call, low, high)?;
         self.inject_read_failure()?;
         let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
-        if *start_key != region.end {
-            self.check_key_in(region, start_key, u64::MAX)?;
-        }
+        self.check_bound_in(region, start_key)?;
         let (low, high) = clip(region, low, high);
         let live = self.data.range(low, high).filter(|entry| entry.is_live(now));
         let ordered: Box<dyn Iterator<Item = &Entry>> =
@@ -95,12 +97,12 @@ impl World {
         self.inject_read_failure()?;
         let region = self.check_region(call)?;
         let part = |range: &KeyRange| {
-            self.check_key_in(region, &range.start_key, u64::MAX)?;
+            self.check_bound_in(region, &range.start_key)?;
             let (start, end) = clip(region, &range.start_key, &range.end_key);
             Ok((self.data.snapshot(start, end), start.clone(), end.clone()))
         };
         Ok(Checksum {
-            parts: ranges.iter().map(part).collect::<Result<_, _>>()?,
+            parts: ranges.iter().map(part).collect::<Result<_, Failure>>()?,
             now_secs: self.pd.clock.unix_secs(),
         })
     }
@@ -108,8 +110,20 @@ impl World {
     fn newest(&mut self, call: &Call, key: &Bytes) -> Result<Option<&Entry>, Failure> {
         self.check_keys(call, [key].into_iter())?;
         self.inject_read_failure()?;
-        self.check_key_in(self.check_region(call)?, key, u64::MAX)?;
-        Ok(self.data.get(key))
+        self.read(self.check_region(call)?, key).map_err(|error| match self.config.api_version {
+            ApiVersion::V2 => Failure::Region(error),
+            ApiVersion::V1 | ApiVersion::V1Ttl => {
+                Failure::request(format!("unknown error {:?}", error.message))
+            }
+        })
+    }
+
+    /// API V2 seeks to the key, which is allowed at the region's end: the key there reads as absent, with no error.
+    fn read(&self, region: &Region, key: &Bytes) -> Result<Option<&Entry>, Box<errorpb::Error>> {
+        if self.config.api_version == ApiVersion::V2 && *key == region.end {
+            return Ok(None);
+        }
+        self.check_key_in(region, key, None).map(|()| self.data.get(key))
     }
 
     fn inject_read_failure(&mut self) -> Result<(), Failure> {

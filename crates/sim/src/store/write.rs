@@ -174,10 +174,8 @@ impl World {
         self.seen.stats.write_requests += 1;
         self.check_range(call, start, end)?;
         let region = self.check_region(call)?;
-        self.check_key_in(region, start, 0)?;
-        if *end != region.end {
-            self.check_key_in(region, end, 0)?;
-        }
+        self.check_key_in(region, start, None)?;
+        self.check_bound_in(region, end)?;
         self.data.erase(start, end, |_| true);
         Ok(())
     }
@@ -227,8 +225,17 @@ impl World {
         }
         let mut fault =
             self.writes.refusal.map(WriteFault::Refuse).or_else(|| self.writes.take_fault());
-        if self.chaos.is_some() && fault.is_none() && self.rng.u8(..16) == 0 {
-            fault = Some(WriteFault::Overtaken(Duration::from_millis(1)));
+        if self.chaos.is_some() {
+            fault = match fault {
+                None if self.rng.u8(..16) == 0 => {
+                    Some(WriteFault::Overtaken(Duration::from_millis(1)))
+                }
+                // Only a client that sets a limit of its own can wait a late write out.
+                Some(WriteFault::ApplyLate) if write.execution_limit() >= EXECUTION_DEFAULT => {
+                    Some(WriteFault::LoseReply)
+                }
+                other => other,
+            };
         }
         Ok((fault, wait))
     }
@@ -241,7 +248,9 @@ impl World {
         }
         let ts = stamped.unwrap_or_else(|| self.stamp(call.store));
         let region = self.check_region(call)?;
-        mutations.iter().try_for_each(|mutation| self.check_key_in(region, &mutation.key, ts))?;
+        mutations
+            .iter()
+            .try_for_each(|mutation| self.check_key_in(region, &mutation.key, Some(ts)))?;
         if let Some(expected) = expected {
             let found = self
                 .data
