@@ -51,12 +51,14 @@ impl Filter {
         })
     }
 
-    /// The keys that the prefix lets through. Nothing outside them needs to be read.
-    pub fn span(&self) -> Span {
-        Span::with_prefix(&self.key_prefix)
+    /// The keys of `range` that the prefix lets through. No others need to be read.
+    pub fn narrow(&self, range: &Span) -> Result<Span> {
+        range
+            .intersect(&Span::with_prefix(&self.key_prefix))
+            .ok_or_else(|| Error::invalid("invalid key-prefix: no key in the range starts with it"))
     }
 
-    /// Whether anything inside [`Filter::span`] can be dropped or altered.
+    /// Whether anything with the prefix can be dropped or altered.
     pub fn has_patterns(&self) -> bool {
         self.key_pattern.is_some() || self.value_pattern.is_some()
     }

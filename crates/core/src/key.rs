@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Span};
 
 /// TiKV's own limit on a key.
 pub const LENGTH_MAX: usize = 8 * 1024;
@@ -31,6 +31,15 @@ impl Format {
             return Err(Error::invalid(format!("a key has at most {LENGTH_MAX} bytes")));
         }
         Ok(key)
+    }
+
+    /// An empty `end` means no upper bound.
+    pub fn decode_range(self, start: &[u8], end: &[u8]) -> Result<Span> {
+        let start = self.decode(start).map_err(|error| error.context("invalid start-key"))?;
+        let end = self.decode(end).map_err(|error| error.context("invalid end-key"))?;
+        Some(Span::new(start, end))
+            .filter(|span| !span.is_empty())
+            .ok_or_else(|| Error::invalid("invalid key range: start-key must be below end-key"))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Sink and storage URIs.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ pub struct Uri {
     path: String,
     params: BTreeMap<String, String>,
     /// The names that someone has asked for.
-    known: RefCell<BTreeSet<String>>,
+    known: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Uri {
@@ -55,7 +55,7 @@ impl Uri {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.known.borrow_mut().insert(name.to_owned());
+        self.known().insert(name.to_owned());
         self.params.get(name).map(String::as_str)
     }
 
@@ -94,12 +94,16 @@ impl Uri {
 
     /// The parameters that nobody has asked for.
     pub fn unknown(&self) -> Vec<&str> {
-        let known = self.known.borrow();
+        let known = self.known();
         self.params.keys().filter(|name| !known.contains(*name)).map(String::as_str).collect()
     }
 
     pub fn error(&self, what: impl fmt::Display) -> Error {
         Error::invalid(format!("invalid URI {self}: {what}"))
+    }
+
+    fn known(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.known.lock().expect("no panic under this lock")
     }
 }
 
@@ -134,7 +138,7 @@ impl FromStr for Uri {
             hosts: hosts.map(str::to_owned).collect(),
             path: path.to_owned(),
             params: params.collect(),
-            known: RefCell::default(),
+            known: Arc::default(),
         })
     }
 }

@@ -81,7 +81,10 @@ impl Feed {
         let Self { spec, mut state, client, clock, memory, status, sink, checkpoints, hold } = self;
         let (pd, needs) = (client.pd().clone(), sink.needs());
         if let Some(position) = &needs.position {
-            state.progress.merge(position, Ts::max);
+            // Past the target lie only a scan's newer rows, and a position among them does not show
+            // that the rest are out. The last pass is made again, and the sink drops what it has.
+            let position = position.map(|ts| ts.min(spec.target_ts.previous()));
+            state.progress.merge(&position, Ts::max);
         }
         // A predecessor's write can land on top of ours. So the checkpoint stays put until that is
         // no longer possible, and then a second pass writes every key since then again.

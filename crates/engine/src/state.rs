@@ -18,7 +18,7 @@ pub struct State {
 }
 
 /// Where a feed's [`State`] goes.
-pub trait Checkpoints: Send {
+pub trait Checkpoints: Send + Sync {
     fn save(&mut self, state: &State) -> BoxFuture<'_, Result<()>>;
 }
 

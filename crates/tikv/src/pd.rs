@@ -302,8 +302,11 @@ async fn ask_members(
         failures.push(format!("{address} ({why})"));
     }
     leaderless.ok_or_else(|| {
-        let tls =
-            if connector.tls().is_some() { "the certificates" } else { "whether it needs TLS" };
+        let tls = if connector.tls().is_some() {
+            "the certificates, and that it uses TLS"
+        } else {
+            "whether it needs TLS"
+        };
         Error::unavailable(format!(
             "cannot reach PD at {}; check the address and {tls}",
             failures.join(", ")

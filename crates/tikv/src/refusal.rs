@@ -98,7 +98,7 @@ impl std::fmt::Display for Refusal {
 pub(crate) fn describe(status: &Status) -> String {
     match std::iter::successors(status.source(), |&source| source.source()).last() {
         Some(cause) => causes(cause),
-        None if status.message().is_empty() => status.code().description().to_owned(),
+        None if status.message().is_empty() => format!("it ended with status {:?}", status.code()),
         None => status.message().to_owned(),
     }
 }

@@ -26,7 +26,7 @@ const RUN_BYTES_MAX: usize = 64 << 20;
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Where the sorter may put files, and how many bytes of them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Spill {
     pub directory: PathBuf,
     pub limit_bytes: u64,

@@ -1,0 +1,72 @@
+//! `/metrics` and `/health` of a process that runs one feed.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use prometheus::TextEncoder;
+use prometheus::proto::MetricFamily;
+use spanfeed_core::Ts;
+use spanfeed_core::metrics::Metrics;
+use tokio::net::TcpListener;
+
+/// A checkpoint further behind than this is unhealthy, unless a copy explains it.
+const STALLED_SECONDS: f64 = 600.0;
+
+pub struct Health {
+    pub checkpoint: Ts,
+    pub resolved: Ts,
+    pub lag_seconds: f64,
+    pub copied: Option<f64>,
+}
+
+#[derive(Clone)]
+struct Monitor {
+    metrics: Metrics,
+    health: Arc<dyn Fn() -> Health + Send + Sync>,
+}
+
+/// Serves until dropped. `health` is also called before each scrape, to freshen the gauges.
+pub async fn serve(
+    listener: TcpListener,
+    metrics: Metrics,
+    health: impl Fn() -> Health + Send + Sync + 'static,
+) {
+    let routes =
+        Router::new().route("/metrics", get(get_metrics)).route("/health", get(get_health));
+    let monitor = Monitor { metrics, health: Arc::new(health) };
+    // It outlasts failures to accept, so it never returns.
+    let _ = axum::serve(listener, routes.with_state(monitor)).await;
+}
+
+/// `families`, and the process's own series, in Prometheus's text format.
+pub fn exposition(mut families: Vec<MetricFamily>) -> impl IntoResponse {
+    families.extend(prometheus::gather());
+    let text =
+        TextEncoder::new().encode_to_string(&families).expect("gathered families are never empty");
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
+}
+
+async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
+    (monitor.health)();
+    exposition(monitor.metrics.gather())
+}
+
+async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {
+    let Health { checkpoint, resolved, lag_seconds, copied } = (monitor.health)();
+    let (code, status) = match copied {
+        None if lag_seconds > STALLED_SECONDS => (StatusCode::SERVICE_UNAVAILABLE, "behind"),
+        _ => (StatusCode::OK, "ok"),
+    };
+    let body = serde_json::json!({
+        "status": status,
+        "checkpoint": checkpoint.to_string(),
+        "resolved": resolved.to_string(),
+        "lag_seconds": lag_seconds,
+        "copied": copied,
+    });
+    (code, Json(body))
+}

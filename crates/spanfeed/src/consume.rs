@@ -1,0 +1,91 @@
+//! `spanfeed consume`: applies a Kafka topic to a sink. It takes the flags of TiKV-CDC's consumer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::{self, Context, Delivery, Sink};
+use spanfeed_core::{Budget, Keyspace, Result, Span, Uri};
+use spanfeed_sink_kafka::{Consumer, KafkaConfig};
+
+use crate::args::parse_memory;
+use crate::sinks::Destination;
+use crate::{launch, logging, signals};
+
+#[derive(clap::Parser)]
+pub struct Args {
+    /// The topic to read: kafka://BROKER[,BROKER]/TOPIC[?consumer-group-id=NAME]
+    #[arg(long, value_name = "URI")]
+    upstream_uri: String,
+    /// Where changes go, as for `run --sink-uri`
+    #[arg(long, value_name = "URI")]
+    downstream_uri: String,
+    /// The authority that signed Kafka's certificates; turns TLS on
+    #[arg(long, value_name = "FILE")]
+    ca: Option<String>,
+    /// Our certificate for Kafka
+    #[arg(long, value_name = "FILE")]
+    cert: Option<String>,
+    /// The key of --cert
+    #[arg(long, value_name = "FILE")]
+    key: Option<String>,
+    /// How long the topic may take to appear
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    wait_topic: Duration,
+    /// Memory for changes on their way; the process needs up to 64 MiB more
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_memory)]
+    memory: usize,
+    /// Append the log to this file [default: standard error]
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "info")]
+    log_level: logging::Level,
+    /// Has no effect: no change depends on a time zone
+    #[arg(long = "tz", value_name = "ZONE")]
+    _tz: Option<String>,
+}
+
+pub async fn execute(args: Args) -> Result<()> {
+    match &args.log_file {
+        Some(path) => logging::start_in_file(args.log_level, path)?,
+        None => logging::start(args.log_level),
+    }
+    let stop = signals::stop_token();
+    let Some((consumer, sink)) = stop.run_until_cancelled(open(&args)).await.transpose()? else {
+        return Ok(());
+    };
+    tracing::info!(group = consumer.group(), "consumer started");
+    let ((outbox, inbox), needs) = (sink::channel(None), sink.needs());
+    let budget = Budget::new(args.memory - args.memory / 4);
+    tokio::select! {
+        // A sink that fails also stops the consumer, and the sink knows why.
+        biased;
+        Err(error) = sink.run(inbox) => return Err(error),
+        result = consumer.run(outbox, &needs, budget, stop.cancelled()) => result?,
+    }
+    tracing::info!("consumer stopped");
+    Ok(())
+}
+
+async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
+    let (upstream, downstream): (Uri, Uri) =
+        (args.upstream_uri.parse()?, args.downstream_uri.parse()?);
+    let destination = Destination::connect(downstream, KafkaConfig::default()).await?;
+    let tls = KafkaConfig::with_tls(args.ca.clone(), args.cert.clone(), args.key.clone());
+    let consumer = Consumer::open(&upstream, &tls, args.wait_topic).await?;
+    for name in upstream.unknown() {
+        tracing::warn!("the upstream URI's parameter {name:?} is unknown, and ignored");
+    }
+    let feed_id = launch::new_feed_id();
+    let context = Context {
+        metrics: Metrics::new(&feed_id),
+        feed_id,
+        span: Span::all(),
+        keyspace: Keyspace::raw(0),
+        // Each key keeps its order, and partitions share none.
+        delivery: Delivery::Eager,
+        clock: None,
+        budget: Budget::new(args.memory / 4),
+    };
+    Ok((consumer, destination.open(&context).await?))
+}

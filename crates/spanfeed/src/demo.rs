@@ -1,0 +1,143 @@
+//! `spanfeed demo`: a feed between two simulated clusters, under faults.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::Parser;
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_engine::Status;
+use spanfeed_sim::{Cluster, Config, DEFAULT};
+use tokio::time::{Instant, interval, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::terminal::say;
+use crate::{logging, playground, run, signals};
+
+const KEYS: u32 = 20_000;
+const TICK: Duration = Duration::from_millis(10);
+const WRITES_PER_TICK: usize = 20;
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long the workload and the faults last
+    #[arg(long = "for", value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Decides the workload and the faults [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "error")]
+    log_level: logging::Level,
+}
+
+pub async fn execute(args: Args) -> Result<i32> {
+    logging::start(args.log_level);
+    let (stop, seed) =
+        (signals::stop_token(), args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
+    let split_keys = (1..8).map(|eighth| key(eighth * KEYS / 8).into_bytes()).collect();
+    let config = Config { seed, split_keys, ..Config::default() };
+    let (source, target) = (
+        playground::start(config.clone()).await?,
+        playground::start(Config { seed: !seed, ..config }).await?,
+    );
+    source
+        .batch_put(DEFAULT, (0..KEYS / 2).map(|number| (key(number * 2), "there before the feed")));
+    say(format_args!(
+        "Both clusters are simulated, in this process; the feed between them is the real one (seed {seed})."
+    ));
+    say(format_args!("  source PD: {}\n  target PD: {}", source.pd(), target.pd()));
+
+    let data_dir = tempfile::tempdir()
+        .map_err(|error| Error::invalid(format!("cannot make a data directory: {error}")))?;
+    let flags = [
+        "run",
+        "--copy",
+        "--pd",
+        &source.pd(),
+        "--sink-uri",
+        &format!("tikv://{}", target.pd()),
+        "--data-dir",
+    ]
+    .map(OsString::from);
+    let flags = run::Args::parse_from(flags.into_iter().chain([data_dir.path().into()]));
+    let ready = run::prepare(flags).await?.expect("a feed without a target ts is never finished");
+    let (status, sent, finish) =
+        (ready.status.clone(), ready.metrics.sent().clone(), CancellationToken::new());
+    let script = async {
+        let _finish = finish.drop_guard_ref();
+        say(format_args!(
+            "Copying {} keys, then writing for {} while regions split, merge and move, and stores and PD fail.",
+            KEYS / 2,
+            humantime::format_duration(args.duration)
+        ));
+        [&source, &target].iter().for_each(|cluster| cluster.set_chaos(true));
+        let writes = write_for(&source, args.duration, seed, &stop).await;
+        [&source, &target].iter().for_each(|cluster| cluster.set_chaos(false));
+        say(format_args!(
+            "Made {writes} writes. Waiting for the checkpoint to pass the last of them."
+        ));
+        catch_up(&status, Ts(source.now())).await
+    };
+    tokio::try_join!(ready.run(finish.clone()), script)?;
+
+    let (written, replicated) = (source.dump(DEFAULT), target.dump(DEFAULT));
+    let same = |key| match (written.get(key), replicated.get(key)) {
+        (Some(ours), Some(theirs)) => {
+            ours.value == theirs.value
+                && ours.expires_at.unwrap_or(0).abs_diff(theirs.expires_at.unwrap_or(0)) <= 15
+        }
+        _ => false,
+    };
+    let different = written
+        .keys()
+        .chain(replicated.keys().filter(|key| !written.contains_key(*key)))
+        .filter(|key| !same(*key))
+        .count();
+    match different {
+        0 => say(format_args!(
+            "The clusters are equal: {} keys, after {} changes sent.",
+            written.len(),
+            sent.changes()
+        )),
+        _ => say(format_args!("The clusters differ in {different} keys.")),
+    }
+    Ok(i32::from(different > 0))
+}
+
+fn key(number: u32) -> String {
+    format!("user/{number:05}")
+}
+
+async fn write_for(
+    cluster: &Cluster,
+    duration: Duration,
+    seed: u64,
+    stop: &CancellationToken,
+) -> usize {
+    let (started, mut ticks, mut random, mut writes) =
+        (Instant::now(), interval(TICK), fastrand::Rng::with_seed(seed), 0);
+    while started.elapsed() < duration && !stop.is_cancelled() {
+        ticks.tick().await;
+        for write in writes..writes + WRITES_PER_TICK {
+            let (key, value) = (key(random.u32(..KEYS)), format!("write {write}"));
+            match random.u8(..10) {
+                0 => cluster.delete(DEFAULT, key),
+                1 => cluster.put_with_ttl(DEFAULT, key, value, 30 * 86_400),
+                _ => cluster.put(DEFAULT, key, value),
+            };
+        }
+        writes += WRITES_PER_TICK;
+    }
+    writes
+}
+
+async fn catch_up(status: &Status, ts: Ts) -> Result<()> {
+    let started = Instant::now();
+    while status.snapshot().checkpoint < ts {
+        if started.elapsed() > CATCH_UP_TIMEOUT {
+            return Err(Error::unavailable("the feed did not catch up in two minutes"));
+        }
+        sleep(TICK).await;
+    }
+    Ok(())
+}

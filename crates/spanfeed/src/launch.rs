@@ -1,0 +1,116 @@
+//! From a checked selection to a feed that can run.
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::{Context, Sink};
+use spanfeed_core::{Clock, Error, Keyspace, OnMismatch, Result};
+use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
+use spanfeed_tikv::{Client, Pd};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::Selection;
+
+/// A keyspace that can be captured.
+#[derive(Clone)]
+pub struct Source {
+    pub client: Client,
+    pub clock: Clock,
+}
+
+/// A feed that lacks only its sink and a place for its checkpoint.
+pub struct Launch {
+    /// For opening the sink.
+    pub context: Context,
+    pub status: Status,
+    source: Source,
+    spec: Spec,
+    state: State,
+    memory: Memory,
+}
+
+impl Source {
+    pub async fn open(pd: Pd, keyspace: Option<&str>) -> Result<Self> {
+        let client = Client::open(pd, keyspace).await.map_err(|error| error.context("source"))?;
+        if client.keyspace() == Keyspace::V1 {
+            return Err(Error::invalid(
+                "the source is not API V2: TiKV has a change feed of raw keys only with storage.api-version = 2",
+            ));
+        }
+        Ok(Self { clock: Clock::new(client.pd().now().await?), client })
+    }
+}
+
+impl Launch {
+    pub fn new(
+        feed_id: &str,
+        source: Source,
+        spec: Spec,
+        state: State,
+        memory_bytes: usize,
+    ) -> Self {
+        let (metrics, memory) = (Metrics::new(feed_id), Memory::new(memory_bytes, spec.delivery));
+        let status = Status::new(&metrics, source.clock.clone(), memory.clone());
+        status.stored(&state);
+        let context = Context {
+            feed_id: feed_id.to_owned(),
+            span: state.progress.span(),
+            keyspace: source.client.keyspace(),
+            delivery: spec.delivery,
+            clock: Some(source.clock.clone()),
+            budget: memory.sink.clone(),
+            metrics,
+        };
+        Self { context, status, source, spec, state, memory }
+    }
+
+    pub fn feed(
+        self,
+        sink: Box<dyn Sink>,
+        checkpoints: Box<dyn Checkpoints>,
+        hold: Option<Hold>,
+    ) -> Feed {
+        let Self { status, source: Source { client, clock }, spec, state, memory, .. } = self;
+        Feed { spec, state, client, clock, memory, status, sink, checkpoints, hold }
+    }
+}
+
+pub fn warn_of_value_filter(selection: &Selection) {
+    let filter = &selection.file.filter;
+    if !filter.value_pattern.is_empty() && filter.on_mismatch == OnMismatch::Drop {
+        tracing::warn!(
+            "a put that fails value-pattern is dropped, which can leave an older or even a deleted value \
+             in the sink; on-mismatch = \"delete\" removes the key instead"
+        );
+    }
+}
+
+pub fn warn_of_overshoot(ending: Ending) {
+    if let Ending::Finished { overshoot: Some(newest) } = ending {
+        tracing::warn!(
+            "overshoot: a scan gives only a key's newest version, so changes after the target ts were \
+             delivered, up to ts {}",
+            newest.described()
+        );
+    }
+}
+
+/// Ends a hold that nothing needs any more. If PD does not answer, the TTL ends it.
+pub async fn release(hold: &Hold) {
+    if !matches!(
+        tokio::time::timeout(std::time::Duration::from_secs(5), hold.release()).await,
+        Ok(Ok(()))
+    ) {
+        tracing::warn!("cannot end the GC hold now; it ends with its TTL");
+    }
+}
+
+pub fn new_feed_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+/// Runs a feed on the runtime's workers, where it can hand work to its sink and its connections
+/// without waking another thread.
+pub async fn spawn(feed: Feed, stop: CancellationToken) -> Result<Ending> {
+    tokio::spawn(feed.run(stop))
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

@@ -1,0 +1,104 @@
+//! `--data-dir`: one feed's checkpoint, locked against a second process.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use futures::future::BoxFuture;
+use spanfeed_core::{Error, Result};
+use spanfeed_engine::{Checkpoints, State};
+
+use super::record::Record;
+
+const CHECKPOINT: &str = "checkpoint.json";
+
+/// The lock lasts for as long as any clone does, and never outlives the process.
+#[derive(Clone)]
+pub struct DataDir(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    /// A write whose caller has gone must still not overlap the next, hence the mutex.
+    lock: Mutex<File>,
+}
+
+/// Saves each state of a feed in its record.
+pub struct Saver(pub DataDir, pub Record);
+
+impl DataDir {
+    /// Where the feed with this fingerprint lives when no directory is named.
+    pub fn default_path(fingerprint: &str) -> Result<PathBuf> {
+        let named =
+            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let state = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let state =
+            state.ok_or_else(|| Error::invalid("there is no home directory; give --data-dir"))?;
+        Ok(state.join("spanfeed").join(fingerprint))
+    }
+
+    pub fn lock(path: PathBuf) -> Result<Self> {
+        let open = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            File::options().create(true).write(true).truncate(false).open(path.join("lock"))
+        };
+        let file = open().map_err(|error| unusable(&path, &error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(Arc::new(Shared { path, lock: Mutex::new(file) }))),
+            Err(TryLockError::Error(error)) => Err(unusable(&path, &error)),
+            Err(TryLockError::WouldBlock) => Err(Error::invalid(format!(
+                "the data directory {} is locked: another process is running its feed",
+                path.display()
+            ))),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    pub fn load(&self) -> Result<Option<Record>> {
+        let path = self.path().join(CHECKPOINT);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(unusable(self.path(), &error)),
+            Ok(bytes) => Record::decode(&bytes).map(Some).map_err(|what| {
+                Error::invalid(format!(
+                    "the checkpoint file {} {what}; restore it, or start a new feed in an empty directory \
+                     with --copy or --start-ts",
+                    path.display()
+                ))
+            }),
+        }
+    }
+
+    /// After a crash at any instant the file is the old one or the new one.
+    pub async fn store(&self, record: &Record) -> Result<()> {
+        let (shared, bytes) = (self.0.clone(), record.encode());
+        let write = move || {
+            let _turn = shared.lock.lock().expect("no panic under this lock");
+            let draft = shared.path.join("checkpoint.new");
+            let mut file = File::create(&draft)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            fs::rename(draft, shared.path.join(CHECKPOINT))?;
+            File::open(&shared.path)?.sync_all()
+        };
+        let written = tokio::task::spawn_blocking(write)
+            .await
+            .unwrap_or_else(|error| Err(io::Error::other(error)));
+        written.map_err(|error| unusable(self.path(), &error))
+    }
+}
+
+impl Checkpoints for Saver {
+    fn save(&mut self, state: &State) -> BoxFuture<'_, Result<()>> {
+        self.1.state = state.clone();
+        Box::pin(self.0.store(&self.1))
+    }
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Error {
+    Error::invalid(format!("cannot use the data directory {}: {error}", path.display()))
+}

@@ -1,0 +1,272 @@
+//! `spanfeed run`: one feed, with its checkpoint in a file.
+
+mod data_dir;
+mod record;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use spanfeed_api::monitor::{self, Health};
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::Sink;
+use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
+use spanfeed_engine::{Ending, Feed, Hold, Snapshot, Spec, Status};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::data_dir::{DataDir, Saver};
+use self::record::{Identity, Record};
+use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, When};
+use crate::existing::{self, Existing};
+use crate::launch::{self, Launch, Source};
+use crate::sinks::Destination;
+use crate::writing::Sign;
+use crate::{logging, signals, terminal};
+
+#[derive(clap::Parser)]
+pub struct Args {
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=... or blackhole://
+    #[arg(long, value_name = "URI")]
+    sink_uri: String,
+    /// Holds the checkpoint that a restart resumes from [default: one per feed under ~/.local/state/spanfeed]
+    #[arg(long, value_name = "DIRECTORY")]
+    data_dir: Option<PathBuf>,
+    /// What a copy does with keys that a TiKV target already has in the range [default: refuse]
+    #[arg(long, value_enum, ignore_case = true, requires = "copy")]
+    existing: Option<Existing>,
+    /// Changes a second, such as 5000, or bytes a second, such as 10MiB
+    #[arg(long, value_name = "RATE")]
+    rate_limit: Option<Rate>,
+    /// For how long the source keeps changes while the feed is down
+    #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = clap::value_parser!(u32).range(1..))]
+    gc_ttl: u32,
+    /// Serve /metrics and /health here
+    #[arg(long, value_name = "HOST:PORT")]
+    addr: Option<String>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "info")]
+    log_level: logging::Level,
+    #[command(flatten)]
+    pd: PdArgs,
+    #[command(flatten)]
+    keys: KeyArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+/// A feed whose checkpoint is stored and whose changes the source is holding.
+pub struct Ready {
+    feed: Feed,
+    pub status: Status,
+    pub metrics: Metrics,
+    hold: Hold,
+    sign: Option<Sign>,
+    listener: Option<TcpListener>,
+    data_dir: DataDir,
+}
+
+pub async fn execute(args: Args) -> Result<()> {
+    logging::start(args.log_level);
+    let stop = signals::stop_token();
+    match stop.run_until_cancelled(prepare(args)).await.transpose()?.flatten() {
+        Some(ready) => ready.run(stop).await,
+        None => Ok(()),
+    }
+}
+
+/// Makes every check before it stores anything. `None` if the feed has reached its target already.
+pub async fn prepare(args: Args) -> Result<Option<Ready>> {
+    let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
+    // TiKV tells its cluster's id. For Kafka the brokers must stand in, or two clusters' topics
+    // of one name would share a default directory.
+    let sink_hosts =
+        if uri.scheme().starts_with("kafka") { uri.addresses()?.to_vec() } else { Vec::new() };
+    let destination = Destination::connect(uri, selection.file.kafka()).await?;
+    let source = Source::open(args.pd.connect().await?, selection.keyspace.as_deref()).await?;
+    destination.refuse_overlap(&source.client)?;
+    let (pd, now) = (source.client.pd().clone(), source.clock.now());
+
+    let identity = Identity {
+        cluster_id: pd.cluster_id().to_string(),
+        keyspace_id: source.client.keyspace().id(),
+        start_key: hex::encode(&selection.span.start),
+        end_key: hex::encode(selection.span.end.clone().unwrap_or_default()),
+        filter: selection.file.filter.clone(),
+        sink: destination.identity(),
+    };
+    let path = args
+        .data_dir
+        .clone()
+        .map_or_else(|| DataDir::default_path(&identity.fingerprint(&sink_hosts)), Ok)?;
+    let data_dir = DataDir::lock(path)?;
+    let listener = OptionFuture::from(args.addr.as_deref().map(listen)).await.transpose()?;
+    let stored = data_dir.load()?;
+    let is_new = stored.is_none();
+    let mut record = match stored {
+        Some(record) => check_resumable(record, &identity, &args.changes, &data_dir)?,
+        None => new_record(&args, identity, &selection, &destination, now).await?,
+    };
+    let target_ts = args.changes.target(&record.state, now)?;
+    if record.state.progress.min() >= target_ts {
+        tracing::info!(checkpoint = %record.state.progress.min(), "the feed has reached the target ts already");
+        return Ok(None);
+    }
+
+    let spec = Spec {
+        filter: selection.filter.clone(),
+        delivery: args.changes.delivery().unwrap_or(destination.default_delivery()),
+        target_ts,
+        rate: args.rate_limit,
+        spill: args.limits.spill(&data_dir.path().join("spill"))?,
+    };
+    let launch = Launch::new(&record.id, source, spec, record.state.clone(), args.limits.memory);
+    let sink = destination.open(&launch.context).await?;
+    change_target(&mut record, target_ts, &*sink)?;
+    refuse_gap(&record, &*sink)?;
+    let hold = Hold::new(pd.clone(), &record.id, Duration::from_secs(args.gc_ttl.into()));
+    let secure = async {
+        hold.renew(record.state.needs()).await?;
+        data_dir.store(&record).await
+    };
+    if let Err(error) = secure.await {
+        if is_new || error.kind() == ErrorKind::Lost {
+            launch::release(&hold).await;
+        }
+        return Err(error);
+    }
+    tracing::info!(feed = record.id, data_dir = %data_dir.path().display(), "{}", if is_new { "new feed" } else { "resuming" });
+    launch::warn_of_value_filter(&selection);
+
+    if let Some(target) = destination.tikv().filter(|_| record.replacing) {
+        existing::delete_all(target, &selection.span, &selection.filter, !is_new).await?;
+    }
+    // The feed's first checkpoint stores this, before anything is copied.
+    record.replacing = false;
+    let sign =
+        OptionFuture::from(destination.tikv().map(|target| Sign::put_up(&pd, target, &record.id)))
+            .await
+            .transpose()?;
+    let (status, metrics) = (launch.status.clone(), launch.context.metrics.clone());
+    let feed = launch.feed(sink, Box::new(Saver(data_dir.clone(), record)), Some(hold.clone()));
+    Ok(Some(Ready { feed, status, metrics, hold, sign, listener, data_dir }))
+}
+
+impl Ready {
+    pub async fn run(self, stop: CancellationToken) -> Result<()> {
+        let Self { feed, status, metrics, hold, sign, listener, data_dir: _locked } = self;
+        let mut beside = JoinSet::new();
+        beside.spawn(terminal::show_status(status.clone(), metrics.sent().clone()));
+        if let Some(listener) = listener {
+            let status = status.clone();
+            beside.spawn(monitor::serve(listener, metrics, move || {
+                let Snapshot { checkpoint, resolved, lag, copied } = status.snapshot();
+                Health { checkpoint, resolved, lag_seconds: lag.as_secs_f64(), copied }
+            }));
+        }
+        let ending = tokio::select! {
+            ending = launch::spawn(feed, stop) => ending,
+            Some(never) = OptionFuture::from(sign.as_ref().map(Sign::keep_up)) => match never {},
+        };
+        beside.shutdown().await;
+        OptionFuture::from(sign.map(Sign::take_down)).await;
+        if ending.as_ref().map_or_else(
+            |error| error.kind() == ErrorKind::Lost,
+            |ending| *ending != Ending::Stopped,
+        ) {
+            launch::release(&hold).await;
+        }
+        let (ending, checkpoint) = (ending?, status.snapshot().checkpoint);
+        launch::warn_of_overshoot(ending);
+        tracing::info!(%checkpoint, "{}", if ending == Ending::Stopped { "feed stopped" } else { "feed reached the target ts" });
+        Ok(())
+    }
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener
+        .map_err(|error| Error::invalid(format!("cannot listen on --addr {address}: {error}")))?;
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("serving metrics and health on http://{address}");
+    }
+    Ok(listener)
+}
+
+async fn new_record(
+    args: &Args,
+    identity: Identity,
+    selection: &Selection,
+    destination: &Destination,
+    now: Ts,
+) -> Result<Record> {
+    match (destination.tikv(), args.existing) {
+        (Some(target), None) if args.changes.copy => {
+            existing::refuse_any(target, &selection.span, &selection.filter).await?
+        }
+        (None, Some(Existing::Replace)) => {
+            return Err(Error::invalid("--existing replace needs a tikv:// sink"));
+        }
+        _ => {}
+    }
+    let state = args.changes.first_state(selection.span.clone(), now);
+    let replacing = args.existing == Some(Existing::Replace);
+    Ok(Record { id: launch::new_feed_id(), identity, state, target_ts: None, replacing })
+}
+
+/// The command that started a feed also resumes it. One that asks for another start is refused,
+/// not ignored; an offset such as `-10m` means another ts each time, and so cannot be compared.
+fn check_resumable(
+    record: Record,
+    asked: &Identity,
+    changes: &ChangeArgs,
+    data_dir: &DataDir,
+) -> Result<Record> {
+    let began = || match record.state.start_ts {
+        Ts::ZERO => "another feed: it began with --copy".to_owned(),
+        start_ts => format!("another feed: it began at ts {start_ts}, without a copy"),
+    };
+    let other_start = match changes.start_ts {
+        Some(When::At(start_ts)) => start_ts != record.state.start_ts,
+        _ => changes.copy && record.state.start_ts != Ts::ZERO,
+    };
+    match record.identity.difference(asked).or_else(|| other_start.then(began)) {
+        None => Ok(record),
+        Some(what) => Err(Error::invalid(format!(
+            "the data directory {} belongs to {what}; give a new feed a --data-dir of its own",
+            data_dir.path().display()
+        ))),
+    }
+}
+
+/// A sink that keeps its own position skips all that lies below it. After an overshoot that would
+/// include the live changes which were dropped for being past the old target.
+fn change_target(record: &mut Record, target_ts: Ts, sink: &dyn Sink) -> Result<()> {
+    let position = sink
+        .needs()
+        .position
+        .and_then(|position| position.ranges().iter().map(|(_, ts)| *ts).max());
+    if let Some(old) = record.target_ts.filter(|&old| old < target_ts && position > Some(old)) {
+        return Err(Error::invalid(format!(
+            "this exactly-once feed overshot its target ts {old}, so it cannot go further without a gap; start a new feed"
+        )));
+    }
+    record.target_ts = Some(target_ts).filter(|&ts| ts < Ts::MAX);
+    Ok(())
+}
+
+/// A feed that takes over another's position in the sink must not start after it.
+fn refuse_gap(record: &Record, sink: &dyn Sink) -> Result<()> {
+    let position = sink.needs().position;
+    let begun = position.iter().flat_map(|position| position.ranges()).map(|(_, ts)| *ts);
+    match begun.filter(|&ts| Ts::ZERO < ts && ts < record.state.start_ts).min() {
+        Some(ts) => Err(Error::invalid(format!(
+            "the sink holds this feed's changes only up to ts {}, before its start; to leave no gap, \
+             start it with --start-ts {ts}",
+            ts.described()
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,122 @@
+//! Any sink, by its URI.
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Sink};
+use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Result, Span, Ts, Uri};
+use spanfeed_engine::Blackhole;
+use spanfeed_sink_kafka::KafkaConfig;
+use spanfeed_sink_tikv::Target;
+use spanfeed_tikv::Client;
+use tokio::task::JoinSet;
+
+/// A sink's URI, understood far enough to say which destination it is.
+pub struct Destination {
+    uri: Uri,
+    kind: Kind,
+}
+
+enum Kind {
+    Tikv(Target),
+    Kafka(Box<KafkaConfig>),
+    Blackhole,
+}
+
+impl Destination {
+    /// Writes nothing yet.
+    pub async fn connect(uri: Uri, kafka: KafkaConfig) -> Result<Self> {
+        let kind = match uri.scheme() {
+            "tikv" => Kind::Tikv(Target::connect(&uri).await?),
+            "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
+            "blackhole" => Kind::Blackhole,
+            other => {
+                return Err(uri.error(format_args!(
+                    "the sink scheme ({other}) is not supported; use tikv, kafka or blackhole"
+                )));
+            }
+        };
+        Ok(Self { uri, kind })
+    }
+
+    pub fn tikv(&self) -> Option<&Target> {
+        if let Kind::Tikv(target) = &self.kind { Some(target) } else { None }
+    }
+
+    pub fn refuse_overlap(&self, source: &Client) -> Result<()> {
+        if self.tikv().is_some_and(|target| target.overlaps(source)) {
+            return Err(Error::invalid(
+                "the target overlaps the source: it is the same keyspace of the same cluster",
+            ));
+        }
+        Ok(())
+    }
+
+    /// What stays the same when addresses, credentials or tuning change.
+    pub fn identity(&self) -> String {
+        match &self.kind {
+            Kind::Tikv(Target { client, .. }) => format!(
+                "tikv cluster {} keyspace {}",
+                client.pd().cluster_id(),
+                client.keyspace().id()
+            ),
+            Kind::Kafka(_) => format!("kafka topic {}", self.uri.path()),
+            Kind::Blackhole => "blackhole".into(),
+        }
+    }
+
+    pub fn default_delivery(&self) -> Delivery {
+        if matches!(self.kind, Kind::Kafka(_)) { Delivery::Ordered } else { Delivery::Eager }
+    }
+
+    pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
+        let sink = match &self.kind {
+            Kind::Tikv(target) => target.open(context).await?,
+            Kind::Kafka(config) => spanfeed_sink_kafka::open(&self.uri, config, context).await?,
+            Kind::Blackhole => Box::new(Blackhole(context.metrics.sent().clone())),
+        };
+        for name in self.uri.unknown() {
+            tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored");
+        }
+        Ok(sink)
+    }
+}
+
+/// Writes to a TiKV target outside any feed.
+pub struct Direct {
+    outbox: Outbox,
+    budget: Budget,
+    task: JoinSet<Result<()>>,
+    /// For how long the writes of a process that died can still land.
+    pub late_writes: std::time::Duration,
+}
+
+impl Direct {
+    pub async fn open(target: &Target, clock: Option<Clock>) -> Result<Self> {
+        let budget = Budget::new(16 << 20);
+        let context = Context {
+            feed_id: String::new(),
+            span: Span::all(),
+            keyspace: target.client.keyspace(),
+            delivery: Delivery::Eager,
+            clock,
+            budget: Budget::new(16 << 20),
+            metrics: Metrics::new("direct"),
+        };
+        let (sink, (outbox, inbox), mut task) =
+            (target.open(&context).await?, sink::channel(None), JoinSet::new());
+        let late_writes = sink.needs().late_writes.unwrap_or_default();
+        task.spawn(sink.run(inbox));
+        Ok(Self { outbox, budget, task, late_writes })
+    }
+
+    /// Returns once the batch is durable.
+    pub async fn write(&mut self, batch: &mut BatchBuilder) -> Result<()> {
+        self.outbox.send(Input::Changes(batch.finish(&self.budget)));
+        if self.outbox.barrier(Ts::ZERO, Ts::ZERO).confirmed().await {
+            return Ok(());
+        }
+        match self.task.join_next().await {
+            Some(Ok(Err(error))) => Err(error),
+            _ => Err(Error::unavailable("the sink stopped")),
+        }
+    }
+}

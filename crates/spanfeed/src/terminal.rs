@@ -1,0 +1,77 @@
+//! Writing to the terminal, around the status line. A closed pipe is never an error here.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use indicatif::{
+    HumanCount, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
+};
+use spanfeed_core::metrics::Sent;
+use spanfeed_engine::Status;
+use tokio::time::{Instant, sleep};
+
+const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
+const BAR_STEPS: u64 = 1000;
+
+static SCREEN: LazyLock<MultiProgress> =
+    LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::stderr()));
+
+/// Standard error, with the status line lifted out of the way of each write.
+pub struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let _ = SCREEN.suspend(|| io::stderr().write_all(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Prints a line of a command's result.
+pub fn say(line: impl Display) {
+    let _ = SCREEN.suspend(|| writeln!(io::stdout(), "{line}"));
+}
+
+/// Prints a line about a command's work.
+pub fn note(line: impl Display) {
+    let _ = Stderr.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Keeps one line up to date until dropped, if standard error is a terminal.
+pub async fn show_status(status: Status, sent: Sent) {
+    if !io::stderr().is_terminal() {
+        return;
+    }
+    let style =
+        |template| ProgressStyle::with_template(template).expect("the template is a constant");
+    let line = SCREEN.add(ProgressBar::new(BAR_STEPS).with_finish(ProgressFinish::AndClear));
+    let mut last = (Instant::now(), sent.changes(), sent.bytes());
+    loop {
+        sleep(REDRAW_INTERVAL).await;
+        let (now, snapshot) = ((Instant::now(), sent.changes(), sent.bytes()), status.snapshot());
+        let per_second = |count: u64| (count as f64 / (now.0 - last.0).as_secs_f64()) as u64;
+        let rate = format!(
+            "{} changes/s, {}/s",
+            HumanCount(per_second(now.1 - last.1)),
+            ByteSize(per_second(now.2 - last.2))
+        );
+        last = now;
+        if let Some(share) = snapshot.copied {
+            line.set_style(
+                style("copying [{bar:20}] {percent}% | {wide_msg}").progress_chars("=> "),
+            );
+            line.set_position((share * BAR_STEPS as f64) as u64);
+            line.set_message(format!("{} keys | {rate}", HumanCount(now.1)));
+        } else {
+            line.set_style(style("{wide_msg}"));
+            let (checkpoint, lag) = (snapshot.checkpoint.time(), snapshot.lag.as_secs_f64());
+            line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s"));
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Finding the keys on which two clusters disagree.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use spanfeed_core::{ChangeRef, Filter, Op, Result, Span, Ts};
+use spanfeed_tikv::Client;
+use tokio::time::{Instant, sleep};
+use tokio::try_join;
+
+pub const PAGE_KEYS: usize = 512;
+pub const TTL_READS_AT_ONCE: usize = 32;
+/// TTLs travel as whole seconds, and are read at two moments.
+const TTL_TOLERANCE_SECS: u64 = 3;
+
+#[derive(Clone)]
+pub struct Comparison {
+    pub source: Client,
+    pub target: Client,
+    pub filter: Filter,
+    pub ttl: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Missing,
+    Extra,
+    Differs,
+    Ttl,
+}
+
+pub struct Suspect {
+    pub key: Bytes,
+    pub kind: Kind,
+    /// Digests of what the source and the target held when it was found.
+    first_seen: [u64; 2],
+    /// Whether each has held something else since.
+    moved: [bool; 2],
+}
+
+/// Reads a range of both clusters side by side.
+pub struct Walk<'a> {
+    comparison: &'a Comparison,
+    source: Cursor,
+    target: Cursor,
+}
+
+struct Cursor {
+    pairs: VecDeque<(Bytes, Bytes)>,
+    rest: Option<Span>,
+}
+
+/// A key, with its value in the source and in the target.
+type Pair = (Bytes, Option<Bytes>, Option<Bytes>);
+
+impl Comparison {
+    /// `span`, cut at the source's regions.
+    pub fn ranges(&self, span: Span) -> impl Stream<Item = Result<Span>> {
+        stream::try_unfold(Some(span), move |rest| async move {
+            let Some(rest) = rest else { return Ok(None) };
+            let region = self
+                .source
+                .region_span(&rest.start)
+                .await
+                .map_err(|error| error.context("source"))?;
+            Ok(rest.intersect(&region).map(|range| (range, rest.after(&region))))
+        })
+    }
+
+    /// The range, with its number of keys if checksums show it to be equal. They cover the keyspace
+    /// prefix and every key, and no TTL, so they cannot always serve.
+    pub async fn screen(&self, range: Span) -> Result<(Span, Option<u64>)> {
+        if self.ttl
+            || self.filter.has_patterns()
+            || self.source.keyspace() != self.target.keyspace()
+        {
+            return Ok((range, None));
+        }
+        let (source, target) = self.both(|client| client.checksum(&range)).await?;
+        Ok((range, (source == target).then_some(source.keys)))
+    }
+
+    pub fn walk(&self, range: Option<Span>) -> Walk<'_> {
+        let cursor = || Cursor { pairs: VecDeque::new(), rest: range.clone() };
+        Walk { comparison: self, source: cursor(), target: cursor() }
+    }
+
+    /// The suspects that stay different for `patience`. A key that is written all the time is
+    /// never the same on both sides at once, so it is cleared once both are seen to change.
+    pub async fn settle(
+        &self,
+        mut suspects: Vec<Suspect>,
+        patience: Duration,
+    ) -> Result<Vec<Suspect>> {
+        let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(20));
+        loop {
+            let last_round = Instant::now() >= deadline;
+            let mut still = Vec::new();
+            for group in suspects.chunks(PAGE_KEYS) {
+                let keys: Vec<_> = group.iter().map(|suspect| suspect.key.clone()).collect();
+                let (mut source, mut target) = self.both(|client| client.get(&keys)).await?;
+                let pairs =
+                    keys.iter().map(|key| (key.clone(), source.remove(key), target.remove(key)));
+                for now in self.suspects(pairs.collect()).await? {
+                    let before = &group[keys.partition_point(|key| *key < now.key)];
+                    let moved = [0, 1].map(|side| {
+                        before.moved[side] || before.first_seen[side] != now.first_seen[side]
+                    });
+                    still.extend((moved != [true; 2]).then_some(Suspect {
+                        first_seen: before.first_seen,
+                        moved,
+                        ..now
+                    }));
+                }
+            }
+            suspects = still;
+            if suspects.is_empty() || last_round {
+                return Ok(suspects);
+            }
+            sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
+    }
+
+    /// What the target should hold for a key. The outer `None` means anything: the filter drops
+    /// the key, or drops this value and leaves whichever came before.
+    pub fn expected<'a>(&self, key: &[u8], value: Option<&'a Bytes>) -> Option<Option<&'a Bytes>> {
+        let change = value
+            .map_or(ChangeRef::delete(key, Ts::ZERO), |value| ChangeRef::put(key, value, Ts::ZERO));
+        self.filter.apply(change).map(|change| value.filter(|_| change.op == Op::Put))
+    }
+
+    async fn suspects(&self, pairs: Vec<Pair>) -> Result<Vec<Suspect>> {
+        let judge = |(key, source, target): Pair| async move {
+            let kind = match (self.expected(&key, source.as_ref()), &target) {
+                (Some(Some(_)), None) => Kind::Missing,
+                (Some(None), Some(_)) => Kind::Extra,
+                (Some(Some(expected)), Some(held)) if expected != held => Kind::Differs,
+                (Some(Some(_)), Some(_)) if self.ttl && !self.same_ttl(&key).await? => Kind::Ttl,
+                _ => return Ok(None),
+            };
+            let first_seen = [source, target]
+                .map(|value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value));
+            // A slice would keep its whole page alive.
+            Ok(Some(Suspect {
+                key: Bytes::copy_from_slice(&key),
+                kind,
+                first_seen,
+                moved: [false; 2],
+            }))
+        };
+        let judged: Vec<_> =
+            stream::iter(pairs).map(judge).buffered(TTL_READS_AT_ONCE).try_collect().await?;
+        Ok(judged.into_iter().flatten().collect())
+    }
+
+    async fn same_ttl(&self, key: &[u8]) -> Result<bool> {
+        Ok(match self.both(|client| client.ttl(key)).await? {
+            (Some(source), Some(target)) => source.abs_diff(target) <= TTL_TOLERANCE_SECS,
+            (source, target) => source == target,
+        })
+    }
+
+    async fn both<'a, T, F: Future<Output = Result<T>>>(
+        &'a self,
+        read: impl Fn(&'a Client) -> F,
+    ) -> Result<(T, T)> {
+        let side = async |client, name| read(client).await.map_err(|error| error.context(name));
+        try_join!(side(&self.source, "source"), side(&self.target, "target"))
+    }
+}
+
+impl Walk<'_> {
+    /// How many more keys were compared, and the suspects among them. `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<(u64, Vec<Suspect>)>> {
+        let (source, target) = (&mut self.source, &mut self.target);
+        try_join!(
+            source.fill(&self.comparison.source, "source"),
+            target.fill(&self.comparison.target, "target")
+        )?;
+        let mut pairs = Vec::new();
+        // A side that has run dry and has more to read could yet hold any key.
+        while source.knows_next() && target.knows_next() {
+            let heads = source.pairs.front().into_iter().chain(target.pairs.front());
+            let Some(key) = heads.map(|(key, _)| key).min().cloned() else { break };
+            pairs.push((key.clone(), source.take(&key), target.take(&key)));
+        }
+        if pairs.is_empty() {
+            return Ok(None);
+        }
+        pairs.retain(|(key, ..)| self.comparison.filter.keeps_key(key));
+        Ok(Some((pairs.len() as u64, self.comparison.suspects(pairs).await?)))
+    }
+}
+
+impl Cursor {
+    async fn fill(&mut self, client: &Client, name: &str) -> Result<()> {
+        while let Some(rest) = self.rest.as_ref().filter(|_| self.pairs.is_empty()) {
+            let page = client
+                .scan(rest, PAGE_KEYS as u32, false)
+                .await
+                .map_err(|error| error.context(name))?;
+            (self.pairs, self.rest) = (page.pairs.into(), page.rest);
+        }
+        Ok(())
+    }
+
+    fn knows_next(&self) -> bool {
+        !self.pairs.is_empty() || self.rest.is_none()
+    }
+
+    fn take(&mut self, key: &Bytes) -> Option<Bytes> {
+        self.pairs.pop_front_if(|(next, _)| next == key).map(|(_, value)| value)
+    }
+}
+
+impl Suspect {
+    pub fn size(&self) -> usize {
+        self.key.len() + 2 * size_of::<Self>()
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "missing",
+            Self::Extra => "extra",
+            Self::Differs => "differs",
+            Self::Ttl => "ttl",
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! `spanfeed verify`: compares a source with its target, while both take writes.
+//!
+//! There is no snapshot of raw keys. So `compare` only finds suspects, and a suspect counts as a
+//! difference once it has stayed one for longer than a healthy feed lags.
+
+mod compare;
+mod repair;
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use spanfeed_core::key::Readable;
+use spanfeed_core::{Error, Result, Uri};
+
+use self::compare::{Comparison, Kind, Suspect};
+use crate::args::{KeyArgs, PdArgs};
+use crate::launch::Source;
+use crate::sinks::{Destination, Direct};
+use crate::{logging, terminal, writing};
+
+/// Suspects settle together, in groups of this much.
+const SUSPECT_BYTES_MAX: usize = 64 << 20;
+const CHECKSUMS_AT_ONCE: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The target, as the feed names it: tikv://PD[,PD]
+    #[arg(long, value_name = "URI")]
+    sink_uri: String,
+    /// Compare TTLs too, at the cost of one request for each key
+    #[arg(long)]
+    ttl: bool,
+    /// How long a key must stay different to count; more than the feed's lag
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_settle)]
+    settle: Duration,
+    /// Write the source's value where the target differs; the feed must be stopped
+    #[arg(long)]
+    repair: bool,
+    /// Also delete keys that only the target has
+    #[arg(long, requires = "repair")]
+    delete_extra: bool,
+    #[arg(long, value_enum, ignore_case = true, default_value = "warn")]
+    log_level: logging::Level,
+    #[command(flatten)]
+    pd: PdArgs,
+    #[command(flatten)]
+    keys: KeyArgs,
+}
+
+struct Verifier {
+    args: Args,
+    comparison: Comparison,
+    source: Source,
+    writer: Option<Direct>,
+    found: u64,
+    mended: u64,
+}
+
+pub async fn execute(args: Args) -> Result<i32> {
+    logging::start(args.log_level);
+    let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
+    let destination = Destination::connect(uri, selection.file.kafka()).await?;
+    let target = destination.tikv().ok_or_else(|| Error::invalid("verify needs a tikv:// sink"))?;
+    let source = Source::open(args.pd.connect().await?, selection.keyspace.as_deref()).await?;
+    destination.refuse_overlap(&source.client)?;
+    let mut writer = None;
+    if args.repair {
+        writing::refuse_if_up(source.client.pd(), target).await?;
+        writer = Some(Direct::open(target, Some(source.clock.clone())).await?);
+    }
+    let comparison = Comparison {
+        source: source.client.clone(),
+        target: target.client.clone(),
+        filter: selection.filter,
+        ttl: args.ttl,
+    };
+    let mut verifier =
+        Verifier { args, comparison: comparison.clone(), source, writer, found: 0, mended: 0 };
+
+    let ranges = comparison
+        .ranges(selection.span)
+        .map_ok(|range| comparison.screen(range))
+        .try_buffered(CHECKSUMS_AT_ONCE);
+    // Collected first: a checksum left waiting while keys are compared would run out of time.
+    let screened: Vec<_> = ranges.boxed_local().try_collect().await?;
+    let (mut keys, mut suspects, mut bytes) = (0, Vec::new(), 0);
+    for (range, equal_keys) in screened {
+        keys += equal_keys.unwrap_or(0);
+        let mut walk = comparison.walk(equal_keys.is_none().then_some(range));
+        while let Some((walked, found)) = walk.next().await? {
+            keys += walked;
+            bytes += found.iter().map(Suspect::size).sum::<usize>();
+            suspects.extend(found);
+            if bytes > SUSPECT_BYTES_MAX {
+                verifier.judge(std::mem::take(&mut suspects)).await?;
+                bytes = 0;
+            }
+        }
+    }
+    verifier.judge(suspects).await?;
+    Ok(verifier.report(keys))
+}
+
+impl Verifier {
+    async fn judge(&mut self, suspects: Vec<Suspect>) -> Result<()> {
+        let mut differences = self.comparison.settle(suspects, self.args.settle).await?;
+        self.found += differences.len() as u64;
+        for difference in &differences {
+            terminal::say(format_args!("{} {}", difference.kind, Readable(&difference.key)));
+        }
+        if let Some(writer) = &mut self.writer {
+            differences
+                .retain(|difference| difference.kind != Kind::Extra || self.args.delete_extra);
+            let keys: Vec<_> = differences.into_iter().map(|difference| difference.key).collect();
+            repair::mend(&self.comparison, &self.source.clock, writer, &keys).await?;
+            self.mended += keys.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn report(&self, keys: u64) -> i32 {
+        let Self { found, mended, .. } = *self;
+        terminal::note(match found - mended {
+            0 if found == 0 => format!("equal: {keys} keys compared"),
+            0 => format!("repaired: {found} of {keys} keys differed"),
+            left if self.args.repair => format!(
+                "different: {mended} keys repaired; {left} extra keys stay without --delete-extra"
+            ),
+            _ => format!("different: {found} of {keys} keys"),
+        });
+        i32::from(found > mended)
+    }
+}
+
+fn parse_settle(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        humantime::parse_duration(text.trim()).ok().filter(|duration| duration.as_secs() <= 86_400);
+    duration.ok_or("expected a duration of up to a day, such as 15s")
+}
