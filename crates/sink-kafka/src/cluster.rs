@@ -78,7 +78,15 @@ impl Cluster {
             let limit = connection.dial_timeout;
             if start.elapsed() >= if trouble.all_brokers_down { GRACE.min(limit) } else { limit } {
                 let why = trouble.last.unwrap_or_else(|| format!("no answer in {limit:?}"));
-                return Err(Error::unavailable(format!("cannot reach Kafka at {brokers}: {why}")));
+                // A broker says nothing to a client that speaks the wrong way.
+                let hint = if why.contains("Disconnected") {
+                    "; does that port need TLS or SASL?"
+                } else {
+                    ""
+                };
+                return Err(Error::unavailable(format!(
+                    "cannot reach Kafka at {brokers}: {why}{hint}"
+                )));
             }
             tokio::time::sleep(PAUSE).await;
         }

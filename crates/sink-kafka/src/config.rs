@@ -102,8 +102,7 @@ parameters! {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone)]
 pub struct Secret(pub String);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -244,6 +243,15 @@ impl TryFrom<String> for Period {
     }
 }
 
+/// The usual error for a wrong type would repeat the value.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)
+            .map(Self)
+            .map_err(|_| serde::de::Error::custom("expected a string in quotes"))
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("xxxxx")
@@ -270,5 +278,7 @@ mod tests {
         assert_eq!(config.dial_timeout.unwrap().0, Duration::from_secs(3));
         assert!(!format!("{config:?}").contains("hunter2"));
         assert!(toml::from_str::<KafkaConfig>("partitions = 5").is_err());
+        let unquoted = toml::from_str::<KafkaConfig>("sasl-password = 1234").unwrap_err();
+        assert!(!unquoted.message().contains("1234"));
     }
 }

@@ -70,6 +70,8 @@ fn violations(
             None => applied.0.remove(&key),
         };
     }
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    applied.0.retain(|_, entry| entry.expires_at.is_none_or(|expiry| expiry > now));
     found.extend(
         source
             .differences(&applied)
