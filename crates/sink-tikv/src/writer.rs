@@ -24,6 +24,8 @@ const REGIONS_PER_LOOKUP: u16 = 256;
 const REQUEST_BYTES_PER_KEY: usize = 160;
 /// A lane's failures are logged once they outlast an ordinary election, and then now and again.
 const FAILURES_PER_WARNING: u32 = 16;
+/// A busy or full store is asked far less often.
+const BUSY_FAILURES_PER_WARNING: u32 = 6;
 
 pub(crate) struct Writer {
     target: Target,
@@ -200,8 +202,12 @@ impl Writer {
                 let (weight, refusal) = refused.unzip();
                 let failures =
                     self.lanes.answered(lane, &region, weight.unwrap_or(0), refusal, now);
-                if let Some(refusal) = refusal
-                    .filter(|_| failures > 0 && failures.is_multiple_of(FAILURES_PER_WARNING))
+                let period = match refusal {
+                    Some(Refusal::Busy(_)) => BUSY_FAILURES_PER_WARNING,
+                    _ => FAILURES_PER_WARNING,
+                };
+                if let Some(refusal) =
+                    refusal.filter(|_| failures > 0 && failures.is_multiple_of(period))
                 {
                     tracing::warn!(region = region.id, failures, cause = %refusal, "the target is not taking writes; retrying");
                 }
