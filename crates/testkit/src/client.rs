@@ -130,10 +130,10 @@ impl Client {
         self.call(key, get).await.0
     }
 
-    /// The seconds that a key has left; 0 if it never expires or is absent.
-    pub async fn ttl(&self, key: impl AsRef<[u8]>) -> u64 {
+    /// The seconds that a key has left: 0 if it never expires, and `None` if it has expired.
+    pub async fn ttl(&self, key: impl AsRef<[u8]>) -> Option<u64> {
         if self.api == Api::V1 {
-            return 0;
+            return Some(0);
         }
         let key = key.as_ref();
         let ttl = |mut store: TikvClient<Channel>, context, _: &Region| async move {
@@ -143,7 +143,7 @@ impl Client {
                 ..Default::default()
             };
             let answer = store.raw_get_key_ttl(request).await?.into_inner();
-            Ok((answer.region_error, answer.error, answer.ttl))
+            Ok((answer.region_error, answer.error, (!answer.not_found).then_some(answer.ttl)))
         };
         self.call(key, ttl).await.0
     }

@@ -32,10 +32,10 @@ impl Contents {
     /// Reads every pair and, with one call each, its TTL.
     pub async fn read(client: &Client) -> Self {
         let entries = futures::stream::iter(client.scan().await).map(|(key, value)| async move {
-            let entry = Entry::new(value, client.ttl(&key).await);
-            (key, entry)
+            let entry = Entry::new(value, client.ttl(&key).await?);
+            Some((key, entry))
         });
-        Self(entries.buffer_unordered(16).collect().await)
+        Self(entries.buffer_unordered(16).filter_map(std::future::ready).collect().await)
     }
 
     /// Reads the pairs alone, for data too large to ask for each TTL.

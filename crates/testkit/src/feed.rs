@@ -144,6 +144,13 @@ impl Feed {
         self.data_dir().join("checkpoint.json")
     }
 
+    /// The lowest checkpoint of any range in the file.
+    pub fn saved_checkpoint(&self) -> u64 {
+        let saved = self.saved();
+        let ranges = saved["feed"]["ranges"].as_array().unwrap();
+        ranges.iter().map(|range| range[1].as_str().unwrap().parse().unwrap()).min().unwrap()
+    }
+
     /// The contents of the checkpoint file.
     pub fn saved(&self) -> Value {
         serde_json::from_slice(&fs::read(self.checkpoint_file()).unwrap()).unwrap()

@@ -52,14 +52,7 @@ impl Node {
     }
 
     fn find_region(&self, wanted: impl Fn(&pd::Region) -> bool) -> Answer<pd::GetRegionResponse> {
-        let found = self
-            .shared
-            .stage()
-            .regions
-            .iter()
-            .find(|known| wanted(known))
-            .cloned()
-            .unwrap_or_default();
+        let found = self.shared.stage().view().into_iter().find(wanted).unwrap_or_default();
         let pd::Region { region, leader, pending_peers } = found;
         Ok(Response::new(pd::GetRegionResponse {
             header: self.header(),
@@ -122,7 +115,7 @@ impl Pd for Node {
         request: Request<pd::ScanRegionsRequest>,
     ) -> Answer<pd::ScanRegionsResponse> {
         let pd::ScanRegionsRequest { start_key, end_key, limit, .. } = request.into_inner();
-        let mut regions = self.shared.stage().regions.clone();
+        let mut regions = self.shared.stage().view();
         regions.retain(|known| {
             bounds(known).end > start_key && (end_key.is_empty() || bounds(known).start < end_key)
         });

@@ -32,9 +32,9 @@ pub struct Served {
 pub(super) struct Stage {
     pub recording: Recording,
     /// The next step.
-    pub cursor: usize,
-    /// PD's view, in key order.
-    pub regions: Vec<pdpb::Region>,
+    cursor: usize,
+    /// What PD has said of the recorded range, in key order.
+    regions: Vec<pdpb::Region>,
     pub served: Served,
     running: BTreeMap<usize, Progress>,
     /// The newest row played for each encoded key.
@@ -89,6 +89,18 @@ impl Stage {
             scanning: Some(HashMap::new()),
         });
         self.settle();
+    }
+
+    /// PD's regions in key order. A made-up one stands for the keys below the recorded range, where a
+    /// client may send its probe of the API version.
+    pub fn view(&self) -> Vec<pdpb::Region> {
+        let below = self.regions.first().cloned().map(|mut first| {
+            let region = first.region.as_mut().unwrap();
+            (region.id, region.start_key) = (u64::MAX, Bytes::new());
+            region.end_key = self.recording.takes[0].range.start.clone();
+            first
+        });
+        below.into_iter().chain(self.regions.iter().cloned()).collect()
     }
 
     pub fn handle_close(&mut self, stream: &Stream) {

@@ -1,0 +1,25 @@
+//! Tests of the `spanfeed` binary as its users meet it.
+//!
+//! They reach clusters only through the public protocol. With `SPANFEED_TEST_BIN` naming a folder that holds
+//! `pd-server` and `tikv-server` they start real clusters, and otherwise simulated ones. The tests under
+//! `simulated` stage what no real server does on demand, and always use the simulator.
+//!
+//! Most of a test's time goes in waiting for a checkpoint, so run more of them at once than there are cores.
+
+mod bad_input;
+mod common;
+mod copy;
+mod data_dir;
+mod gc;
+mod kafka;
+mod operation;
+mod ordered;
+mod playground;
+mod recordings;
+mod replication;
+mod selection;
+mod simulated;
+mod targets;
+mod timestamps;
+mod verify;
+mod watch;

@@ -1,0 +1,84 @@
+//! What real servers once sent, played to the binary.
+
+use std::collections::HashMap;
+
+use spanfeed_testkit::{Contents, Entry, Feed, Player, Recording, Served, eventually};
+
+use crate::common::*;
+
+fn load(name: &str) -> Recording {
+    Recording::load(&testdata("recordings").join(name))
+}
+
+/// Copies from the recording, as its subscriber did, and returns how the target departs from the recorded end.
+async fn play(recording: Recording, delivery: &str) -> (Vec<String>, Served) {
+    let target = cluster().await;
+    let (expected, end) = (recording.expected.clone(), recording.end_ts);
+    let player = Player::start(recording).await;
+    let mut feed = Feed::with_source(BINARY, player.flags(), &target.uri());
+    feed.start_with(&["--copy", "--delivery", delivery]).await;
+    feed.wait_for_checkpoint(end).await;
+    feed.stop().await;
+    assert!(!expected.0.is_empty());
+    // The recording is played faster than it was made, so keys with seconds to live are still there.
+    let soon = Entry::new(Vec::new(), 30).expires_at;
+    let replica = eventually("brief keys to expire", || async {
+        let replica = Contents::read(target.client()).await;
+        let brief = replica
+            .0
+            .values()
+            .filter(|entry| entry.expires_at.is_some() && entry.expires_at < soon)
+            .count();
+        if brief == 0 { Ok(replica) } else { Err(brief) }
+    })
+    .await;
+    (expected.differences(&replica), player.served())
+}
+
+async fn check(name: &str, delivery: &str) -> Served {
+    let (differences, served) = play(load(name), delivery).await;
+    assert_eq!(differences, [""; 0]);
+    assert!(
+        served.live_rows > 20 * served.live_rows_unheard,
+        "too little went as it was recorded: {served:?}"
+    );
+    served
+}
+
+#[tokio::test]
+async fn raw_basic() {
+    check("raw-basic", "eager").await;
+}
+
+#[tokio::test]
+async fn raw_contended() {
+    assert_eq!(check("raw-contended", "eager").await.live_rows, 6400);
+}
+
+#[tokio::test]
+async fn raw_chaos() {
+    let served = check("raw-chaos", "eager").await;
+    assert!(served.errors >= 40, "{served:?}");
+}
+
+#[tokio::test]
+async fn each_of_them_in_order() {
+    tokio::join!(
+        check("raw-basic", "ordered"),
+        check("raw-contended", "ordered"),
+        check("raw-chaos", "ordered")
+    );
+}
+
+/// Shows that the tests above can fail. With timestamps that rise in order of arrival, the feed does
+/// what one that ignored timestamps would do.
+#[tokio::test]
+async fn last_arrival_wins_ends_wrong_on_raw_contended() {
+    let (mut recording, mut latest) = (load("raw-contended"), HashMap::new());
+    for row in recording.rows_mut() {
+        let latest = latest.entry(row.key.clone()).or_insert(0);
+        *latest = row.commit_ts.max(*latest + 1);
+        (row.start_ts, row.commit_ts) = (*latest, *latest);
+    }
+    assert_ne!(play(recording, "eager").await.0, [""; 0]);
+}

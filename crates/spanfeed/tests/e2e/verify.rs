@@ -1,0 +1,163 @@
+//! `spanfeed verify`.
+
+use spanfeed_testkit::workload::{key, pairs};
+use spanfeed_testkit::{Api, Cluster, Exit, Options, Workload, assert_equal, free_addr};
+
+use crate::common::*;
+
+/// For clusters at rest, where no difference needs time to settle.
+async fn verify(source: &Cluster, uri: &str, args: &[&str]) -> Exit {
+    run(command("verify", source, args).args(["--sink-uri", uri, "--settle", "1s"])).await
+}
+
+#[track_caller]
+fn assert_finds(exit: &Exit, expected: &[&str]) {
+    let mut found: Vec<_> =
+        exit.assert_code(i32::from(!expected.is_empty())).stdout.lines().collect();
+    found.retain(|line| {
+        ["missing ", "extra ", "differs ", "ttl "].iter().any(|kind| line.starts_with(kind))
+    });
+    found.sort_unstable();
+    assert_eq!(found, expected);
+}
+
+#[tokio::test]
+async fn each_kind_of_difference_is_named_whatever_the_regions_are() {
+    let (source, target) = pair().await;
+    for (cluster, cut) in [(&source, 700), (&target, 1900)] {
+        cluster.client().put_all(pairs(1, 2500, 20)).await;
+        cluster.split(key(cut)).await;
+    }
+    assert_finds(&verify(&source, &target.uri(), &[]).await, &[]);
+
+    target.client().delete(key(3)).await;
+    target.client().put(key(2400), "other").await;
+    target.client().put(b"zz\xff", "1").await;
+    let expected = ["differs key00002400", r"extra zz\xff", "missing key00000003"];
+    assert_finds(&verify(&source, &target.uri(), &[]).await, &expected);
+}
+
+#[tokio::test]
+async fn ttls_count_only_when_asked_for() {
+    let (source, target) = pair().await;
+    for (key, ours, theirs) in [
+        ("same", 5000, 5000),
+        ("none", 0, 0),
+        ("lost", 5000, 0),
+        ("gained", 0, 5000),
+        ("far", 5000, 9000),
+    ] {
+        source.client().put_with_ttl(key, "1", ours).await;
+        target.client().put_with_ttl(key, "1", theirs).await;
+    }
+    assert_finds(&verify(&source, &target.uri(), &[]).await, &[]);
+    assert_finds(
+        &verify(&source, &target.uri(), &["--ttl"]).await,
+        &["ttl far", "ttl gained", "ttl lost"],
+    );
+    verify(&source, &target.uri(), &["--ttl", "--repair"]).await.assert_code(0);
+    assert_equal(source.client(), target.client()).await;
+}
+
+#[tokio::test]
+async fn the_range_the_keyspaces_and_the_filters_are_honoured() {
+    let (source, target) = pair_of(keyspaces(&["from"]), keyspaces(&["other", "to"])).await;
+    put_each(&source.keyspace("from").await, "a=yes b1=yes b2=no b3=yes c=yes").await;
+    put_each(&target.keyspace("to").await, "b1=yes b3=yes").await;
+    put_each(source.client(), "elsewhere=1").await;
+    let uri = target.uri_with("keyspace=to");
+    let check = async |args: &[&str], expected: &[&str]| {
+        assert_finds(
+            &verify(&source, &uri, &[&["--keyspace", "from"], args].concat()).await,
+            expected,
+        );
+    };
+    tokio::join!(
+        check(&[], &["missing a", "missing b2", "missing c"]),
+        check(&["--start-key", "62", "--end-key", "63"], &["missing b2"]),
+        check(&["--prefix", "b1"], &[]),
+        check(&["--key-pattern", "[1c]"], &["missing c"]),
+        check(&["--prefix", "b", "--value-pattern", "yes"], &[]),
+    );
+
+    // A feed that drops a put leaves an older value behind, and one that deletes instead does not.
+    put_each(&target.keyspace("to").await, "b2=yes-once").await;
+    check(&["--prefix", "b", "--value-pattern", "yes"], &[]).await;
+    check(&["--prefix", "b", "--value-pattern", "yes", "--on-mismatch", "delete"], &["extra b2"])
+        .await;
+}
+
+#[tokio::test]
+async fn an_api_v1_target_is_compared_key_by_key() {
+    let (source, target) =
+        pair_of(Options::default(), Options { api: Api::V1, ..Options::default() }).await;
+    for cluster in [&source, &target] {
+        cluster.client().put_all(pairs(1, 1500, 10)).await;
+    }
+    assert_finds(&verify(&source, &target.uri(), &[]).await, &[]);
+    target.client().put(key(1200), "other").await;
+    assert_finds(&verify(&source, &target.uri(), &[]).await, &["differs key00001200"]);
+}
+
+#[tokio::test]
+async fn under_load_a_healthy_feed_passes_and_one_planted_difference_does_not() {
+    let (source, target) = pair().await;
+    source.split(key(100)).await;
+    let _feed = started(feed(&source, &target)).await;
+    let planted = key(100) + "-quiet";
+    source.client().put(&planted, "1").await;
+    let workload = Workload::start(source.client(), 1);
+    workload.advance(100).await;
+    let mut verify = command("verify", &source, &["--sink-uri", &target.uri(), "--ttl"]);
+    assert_finds(&run(&mut verify).await, &[]);
+    target.client().put(&planted, "2").await;
+    assert_finds(&run(&mut verify).await, &[&format!("differs {planted}")]);
+    workload.stop().await;
+}
+
+#[tokio::test]
+async fn repair_mends_the_target_and_deletes_only_when_told_to() {
+    let (source, target) = pair().await;
+    put_each(source.client(), "differs=new same=1").await;
+    source.client().put_with_ttl("missing", "1", 5000).await;
+    put_each(target.client(), "differs=old extra=1 same=1").await;
+
+    verify(&source, &target.uri(), &["--repair"]).await.assert_code(1);
+    assert_eq!(listing(target.client()).await, "differs=new extra=1 missing=1 same=1");
+    verify(&source, &target.uri(), &["--delete-extra"]).await.assert_code(2);
+    verify(&source, &target.uri(), &["--repair", "--delete-extra"]).await.assert_code(0);
+    assert_equal(source.client(), target.client()).await;
+    assert_eq!(listing(source.client()).await, "differs=new missing=1 same=1");
+}
+
+#[tokio::test]
+async fn trap_repair_does_not_race_a_running_feed() {
+    let (source, target) = pair_of(Options::default(), keyspaces(&["other"])).await;
+    let feed = started(feed(&source, &target)).await;
+    put_each(source.client(), "k=right").await;
+    wait_for_listing(target.client(), "k=right").await;
+    put_each(target.client(), "k=wrong").await;
+
+    verify(&source, &target.uri(), &["--repair"]).await.assert_code(2).assert_refused(&["feed"]);
+    assert_eq!(listing(target.client()).await, "k=wrong");
+    verify(&source, &target.uri_with("keyspace=other"), &["--repair"]).await.assert_code(0);
+
+    feed.stop().await;
+    verify(&source, &target.uri(), &["--repair"]).await.assert_code(0);
+    assert_eq!(listing(target.client()).await, "k=right");
+}
+
+#[tokio::test]
+async fn what_cannot_be_told_exits_with_2() {
+    let source = cluster().await;
+    let nobody = free_addr().to_string();
+    verify(&source, &format!("tikv://{nobody}"), &[])
+        .await
+        .assert_code(2)
+        .assert_refused(&[&nobody]);
+    verify(&source, "blackhole://", &[]).await.assert_code(2).assert_refused(&["tikv://"]);
+    verify(&source, &source.uri_with("keyspace=unknown"), &[])
+        .await
+        .assert_code(2)
+        .assert_refused(&["unknown"]);
+}
