@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = ["cdcpb.proto", "keyspacepb.proto", "pdpb.proto", "tikvpb.proto"];
+    let files = ["cdcpb.proto", "etcdserverpb.proto", "keyspacepb.proto", "pdpb.proto", "tikvpb.proto"];
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::Notify;
 
-/// A share of `--memory`. Clones count against the same share.
+/// A share of `--memory`, or of `--disk`. Clones count against the same share.
 ///
 /// Taking a lease never fails or waits, because the bytes usually exist already. Whoever brings
 /// bytes in looks at [`Budget::is_full`] or waits for [`Budget::below`] first.
@@ -14,7 +14,7 @@ pub struct Budget(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
     freed: Notify,
 }
@@ -29,11 +29,16 @@ pub struct Lease {
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Self {
-        Self(Arc::new(Shared { limit: limit_bytes, used: 0.into(), freed: Notify::new() }))
+        Self(Arc::new(Shared { limit: limit_bytes.into(), used: 0.into(), freed: Notify::new() }))
     }
 
     pub fn limit(&self) -> usize {
-        self.0.limit
+        self.0.limit.load(Ordering::SeqCst)
+    }
+
+    pub fn set_limit(&self, limit_bytes: usize) {
+        self.0.limit.store(limit_bytes, Ordering::SeqCst);
+        self.0.freed.notify_waiters();
     }
 
     pub fn used(&self) -> usize {
@@ -51,18 +56,28 @@ impl Budget {
 
     /// Waits until fewer than `bytes` are in use.
     pub async fn below(&self, bytes: usize) {
+        self.until(|| self.used() < bytes).await;
+    }
+
+    /// Waits until the budget is no longer full.
+    pub async fn room(&self) {
+        self.until(|| !self.is_full()).await;
+    }
+
+    async fn until(&self, holds: impl Fn() -> bool) {
         loop {
             let freed = self.0.freed.notified();
-            if self.used() < bytes {
+            if holds() {
                 return;
             }
             freed.await;
         }
     }
+}
 
-    /// Waits until the budget is no longer full.
-    pub async fn room(&self) {
-        self.below(self.limit()).await;
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(0)
     }
 }
 

@@ -12,11 +12,12 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::metrics::Metrics;
-use crate::{Budget, Change, Clock, Keyspace, Progress, Rate, Result, Span, Throttle, Ts};
+use crate::{Budget, Change, Clock, Keyspace, Limit, Progress, Result, Span, Throttle, Ts};
 
 /// A destination that has been reached and checked, and is ready to write.
 pub trait Sink: Send {
@@ -44,6 +45,8 @@ pub struct Context {
     /// Names the feed for life, across restarts.
     pub feed_id: String,
     pub span: Span,
+    /// In a cluster, which run of which span this is.
+    pub writer: Option<Writer>,
     /// The source's keyspace.
     pub keyspace: Keyspace,
     pub delivery: Delivery,
@@ -54,7 +57,16 @@ pub struct Context {
     pub metrics: Metrics,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One of several writers of a feed. Its id is never used again.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    pub id: u64,
+    /// Earlier writers of any of its keys, which may not know yet that they have been replaced.
+    pub predecessors: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Delivery {
     /// Each change goes out as it arrives; no key moves backwards.
     Eager,
@@ -98,14 +110,14 @@ pub struct Outbox(mpsc::UnboundedSender<Input>);
 #[derive(Debug)]
 pub struct Inbox {
     queue: mpsc::UnboundedReceiver<Input>,
-    throttle: Option<Throttle>,
+    throttle: Throttle,
     /// The rest of a batch that the throttle cut.
     held: std::vec::IntoIter<Change>,
 }
 
-pub fn channel(rate: Option<Rate>) -> (Outbox, Inbox) {
+pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
     let (sender, queue) = mpsc::unbounded_channel();
-    let throttle = rate.map(|rate| Throttle::new(Some(rate), Instant::now()));
+    let throttle = Throttle::new(limit, Instant::now());
     (Outbox(sender), Inbox { queue, throttle, held: Default::default() })
 }
 
@@ -143,10 +155,10 @@ impl Outbox {
 impl Inbox {
     /// The next input, or `None` once the producer has gone. Safe to cancel.
     pub async fn recv(&mut self) -> Option<Input> {
-        let Some(throttle) = &mut self.throttle else { return self.queue.recv().await };
+        let throttle = &mut self.throttle;
         while self.held.len() == 0 {
             match self.queue.recv().await? {
-                Input::Changes(changes) => self.held = changes.into_iter(),
+                Input::Changes(changes) if throttle.is_limited() => self.held = changes.into_iter(),
                 other => return Some(other),
             }
         }
@@ -170,14 +182,14 @@ impl Inbox {
 
     /// Leaves the rate limit to the sink, for one that can merge changes while they wait.
     pub fn take_throttle(&mut self) -> Throttle {
-        self.throttle.take().unwrap_or_else(|| Throttle::new(None, Instant::now()))
+        std::mem::replace(&mut self.throttle, Throttle::new(None, Instant::now()))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{BatchBuilder, ChangeRef};
+    use crate::{BatchBuilder, ChangeRef, Rate};
 
     #[tokio::test]
     async fn only_a_confirmed_barrier_counts() {

@@ -1,8 +1,11 @@
 //! `--rate-limit`.
 
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::{Change, Error};
@@ -11,34 +14,86 @@ use crate::{Change, Error};
 const BURST: Duration = Duration::from_millis(100);
 
 /// A limit per second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Rate {
     Changes(u64),
     Bytes(u64),
 }
 
+/// A rate, or none, that can change while a feed runs. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Limit(
+    /// Changes if positive, bytes if negative.
+    Arc<AtomicI64>,
+);
+
 /// A token bucket that goes into debt, so that a change larger than the burst still passes.
 #[derive(Debug)]
 pub struct Throttle {
-    rate: Option<Rate>,
+    limit: Limit,
     /// When everything spent so far will have been paid for.
     paid_at: Instant,
 }
 
+impl Rate {
+    /// One of `parts` equal shares.
+    #[must_use]
+    pub fn share(self, parts: u64) -> Self {
+        match self {
+            Self::Changes(rate) => Self::Changes(rate.div_ceil(parts)),
+            Self::Bytes(rate) => Self::Bytes(rate.div_ceil(parts)),
+        }
+    }
+}
+
+impl Limit {
+    pub fn set(&self, rate: Option<Rate>) {
+        let signed = |rate: u64| i64::try_from(rate).unwrap_or(i64::MAX);
+        let value = match rate {
+            None => 0,
+            Some(Rate::Changes(rate)) => signed(rate),
+            Some(Rate::Bytes(rate)) => -signed(rate),
+        };
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<Rate> {
+        match self.0.load(Ordering::Relaxed) {
+            0 => None,
+            rate @ 1.. => Some(Rate::Changes(rate.unsigned_abs())),
+            rate => Some(Rate::Bytes(rate.unsigned_abs())),
+        }
+    }
+}
+
+impl From<Option<Rate>> for Limit {
+    fn from(rate: Option<Rate>) -> Self {
+        let limit = Self::default();
+        limit.set(rate);
+        limit
+    }
+}
+
 impl Throttle {
-    pub fn new(rate: Option<Rate>, now: Instant) -> Self {
-        Self { rate, paid_at: now }
+    pub fn new(limit: impl Into<Limit>, now: Instant) -> Self {
+        Self { limit: limit.into(), paid_at: now }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit.get().is_some()
     }
 
     /// When the next change may go, if not yet.
     #[inline]
     pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
-        (self.rate.is_some() && self.paid_at > now + BURST).then(|| self.paid_at - BURST / 2)
+        (self.is_limited() && self.paid_at > now + BURST).then(|| self.paid_at - BURST / 2)
     }
 
     #[inline]
     pub fn spend(&mut self, change: &Change, now: Instant) {
-        let seconds = match self.rate {
+        let seconds = match self.limit.get() {
             None => return,
             Some(Rate::Changes(rate)) => 1.0 / rate as f64,
             Some(Rate::Bytes(rate)) => change.size() as f64 / rate as f64,

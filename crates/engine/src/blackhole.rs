@@ -1,5 +1,7 @@
 //! `blackhole://`.
 
+use std::time::Duration;
+
 use futures::future::BoxFuture;
 use spanfeed_core::metrics::Sent;
 use spanfeed_core::sink::{Inbox, Input, Needs, Sink};
@@ -19,7 +21,8 @@ impl Sink for Blackhole {
                 match input {
                     Input::Begin(_) => {}
                     Input::Changes(changes) => {
-                        self.0.add(changes.len(), changes.iter().map(Change::size).sum())
+                        let bytes = changes.iter().map(Change::size).sum();
+                        self.0.add(changes.len(), bytes, Duration::ZERO);
                     }
                     Input::Barrier(barrier) => barrier.confirm(),
                 }

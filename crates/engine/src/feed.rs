@@ -1,16 +1,17 @@
 //! A feed's life: its passes, its sink, and its checkpoint from start to stop.
 
-use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
-use spanfeed_core::{Clock, Error, ErrorKind, Filter, Rate, Result, Ts};
+use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Result, Ts};
 use spanfeed_order::{SortError, Spill};
-use spanfeed_tikv::{Client, Pd};
-use tokio::sync::mpsc;
+use spanfeed_tikv::Client;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::keeper::Keeper;
@@ -18,7 +19,6 @@ use crate::marks::Marks;
 use crate::pass::{End, Pass};
 use crate::{Checkpoints, Hold, Memory, State, Status};
 
-const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a feed that is told to stop waits for PD.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Damaged runs in a row, with no progress between them, before the disk is blamed.
@@ -44,8 +44,19 @@ pub struct Spec {
     pub delivery: Delivery,
     /// [`Ts::MAX`] for a feed without end.
     pub target_ts: Ts,
-    pub rate: Option<Rate>,
+    pub rate: Limit,
     pub spill: Spill,
+    /// `None` for a feed that has its range and its process to itself.
+    pub company: Option<Company>,
+}
+
+/// What ties a span of a cluster to the other spans.
+#[derive(Clone, Debug)]
+pub struct Company {
+    /// The checkpoint of the feed's other spans. No resolved ts above it may be announced.
+    pub others_ts: Arc<AtomicU64>,
+    /// The node's turns at scanning.
+    pub scan_turns: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +80,8 @@ pub(crate) struct Running {
     pub needs: Needs,
     pub marks: Marks,
     pub overshoot: Option<Ts>,
+    /// Tells the keeper that a scan has ended.
+    pub scanned: Arc<AtomicBool>,
     /// Until when writes of an earlier process can land.
     late_until: Option<Instant>,
     /// No write of ours, or of an earlier process, can still be on its way.
@@ -92,17 +105,17 @@ impl Feed {
             needs.late_writes.filter(|_| !state.clean).map(|wait| Instant::now() + wait);
         let ceiling = if late_until.is_some() { state.needs() } else { Ts::MAX };
         let (updates, queue) = mpsc::unbounded_channel();
-        let marks = Marks::new(state.progress.clone(), ceiling, updates);
+        let marks = Marks::new(state.progress.clone(), ceiling, updates, status.flushes.clone());
         let start_ts = state.start_ts;
-        let mut keeper = Keeper::new(pd.clone(), checkpoints, hold, status.clone(), queue, state);
+        let mut keeper = Keeper::new(pd, checkpoints, hold, status.clone(), queue, state);
         keeper.renew().await?;
         keeper.save(false).await?;
         tracing::info!(checkpoint = %keeper.stored.progress.min(), "feed started");
 
-        let (outbox, inbox) = sink::channel(spec.rate);
+        let (outbox, inbox) = sink::channel(spec.rate.clone());
         let mut sink_task = JoinSet::new();
         sink_task.spawn(sink.run(inbox));
-        let ticking = keep_time(pd, clock.clone());
+        let sent = status.sent.clone();
         let mut running = Running {
             spec,
             start_ts,
@@ -114,6 +127,7 @@ impl Feed {
             needs,
             marks,
             overshoot: None,
+            scanned: keeper.scanned.clone(),
             late_until,
             clean: false,
         };
@@ -124,8 +138,10 @@ impl Feed {
             let beside = async {
                 failure = Some(tokio::select! {
                     Err(error) = keeper.run() => error,
-                    error = sink_failure(&mut sink_task) => error,
-                    never = ticking => match never {},
+                    error = sink_failure(&mut sink_task) => {
+                        sent.count_error();
+                        error
+                    }
                 });
                 halt.cancel();
                 std::future::pending().await
@@ -208,7 +224,7 @@ impl Running {
         Error::invalid(format!(
             "the backlog must be sorted as a whole and needs about {needed} of disk, but --disk allows {} in {}; \
              free that much and raise --disk",
-            ByteSize(self.spec.spill.limit_bytes),
+            ByteSize(self.spec.spill.disk.limit() as u64),
             self.spec.spill.directory.display(),
         ))
     }
@@ -252,14 +268,5 @@ async fn sink_failure(task: &mut JoinSet<Result<()>>) -> Error {
         Some(Ok(Err(error))) => error,
         Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
         _ => Error::unavailable("the sink stopped"),
-    }
-}
-
-async fn keep_time(pd: Pd, clock: Clock) -> Infallible {
-    loop {
-        sleep(CLOCK_INTERVAL).await;
-        if let Ok(now) = pd.now().await {
-            clock.set(now);
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! Turns what the sink has confirmed into a stored checkpoint, and moves the GC hold after it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use spanfeed_core::{ErrorKind, Progress, Result, Ts};
@@ -24,6 +26,9 @@ pub(crate) struct Keeper {
     unsaved: Option<Progress>,
     /// The lowest ts that any scan behind `unsaved` can have started from.
     scanned_from: Ts,
+    /// A scan has ended since the GC safepoint was last read.
+    pub scanned: Arc<AtomicBool>,
+    check_due: bool,
 }
 
 impl Keeper {
@@ -43,7 +48,7 @@ impl Keeper {
             updates,
             scanned_from: stored.needs(),
             stored,
-            unsaved: None,
+            scanned: Arc::default(), check_due: false, unsaved: None,
         }
     }
 
@@ -81,7 +86,11 @@ impl Keeper {
         }
         let mut state = State { clean, ..self.stored.clone() };
         if let Some(progress) = &self.unsaved {
-            check_safe_point(&self.pd, self.scanned_from).await?;
+            self.check_due |= self.scanned.swap(false, Ordering::SeqCst);
+            if self.check_due {
+                check_safe_point(&self.pd, self.scanned_from).await?;
+                self.check_due = false;
+            }
             state.progress = progress.clone();
         }
         self.checkpoints.save(&state).await?;

@@ -17,9 +17,9 @@ mod state;
 mod status;
 
 pub use blackhole::Blackhole;
-pub use feed::{Ending, Feed, Spec};
-pub use hold::Hold;
+pub use feed::{Company, Ending, Feed, Spec};
+pub use hold::{Hold, overtaken};
 pub use memory::Memory;
 pub use spanfeed_order::Spill;
 pub use state::{Checkpoints, State};
-pub use status::{Snapshot, Status};
+pub use status::{Load, Snapshot, Status};

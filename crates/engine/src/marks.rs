@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use spanfeed_core::metrics::Histogram;
 use spanfeed_core::sink::Receipt;
 use spanfeed_core::{Progress, Span, Ts};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
 
 /// A stalled sink must not gather barriers without end.
 const PENDING_MAX: usize = 64;
@@ -14,13 +16,14 @@ pub(crate) struct Marks {
     pub durable: Progress,
     /// Nothing confirmed counts for more than this, while late writes are possible.
     ceiling: Ts,
-    pending: VecDeque<(Receipt, Progress)>,
+    pending: VecDeque<(Receipt, Progress, Instant)>,
     keeper: UnboundedSender<Progress>,
+    flushes: Histogram,
 }
 
 impl Marks {
-    pub fn new(durable: Progress, ceiling: Ts, keeper: UnboundedSender<Progress>) -> Self {
-        Self { durable, ceiling, pending: VecDeque::new(), keeper }
+    pub fn new(durable: Progress, ceiling: Ts, keeper: UnboundedSender<Progress>, flushes: Histogram) -> Self {
+        Self { durable, ceiling, pending: VecDeque::new(), keeper, flushes }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -32,7 +35,7 @@ impl Marks {
     }
 
     pub fn push(&mut self, receipt: Receipt, proves: Progress) {
-        self.pending.push_back((receipt, proves.map(|ts| ts.min(self.ceiling))));
+        self.pending.push_back((receipt, proves.map(|ts| ts.min(self.ceiling)), Instant::now()));
     }
 
     /// Barriers already on their way stay under the old ceiling.
@@ -43,11 +46,12 @@ impl Marks {
     /// Waits for the oldest barrier, or for ever if there is none. Returns whether it was
     /// confirmed. Safe to cancel.
     pub async fn next(&mut self) -> bool {
-        let Some((receipt, _)) = self.pending.front_mut() else {
+        let Some((receipt, ..)) = self.pending.front_mut() else {
             return std::future::pending().await;
         };
         let confirmed = receipt.confirmed().await;
-        if let Some((_, proved)) = self.pending.pop_front().filter(|_| confirmed) {
+        if let Some((_, proved, since)) = self.pending.pop_front().filter(|_| confirmed) {
+            self.flushes.observe(since.elapsed().as_secs_f64());
             self.update(&proved, Ts::max);
         }
         confirmed
@@ -56,7 +60,7 @@ impl Marks {
     /// Takes back what was claimed for `span` above `to`, by barriers still on their way too.
     pub fn rewind(&mut self, span: Span, to: Ts) {
         let lowered = Progress::new(span, to);
-        self.pending.iter_mut().for_each(|(_, proves)| proves.merge(&lowered, Ts::min));
+        self.pending.iter_mut().for_each(|(_, proves, _)| proves.merge(&lowered, Ts::min));
         self.update(&lowered, Ts::min);
     }
 
@@ -72,6 +76,7 @@ impl Marks {
 
 #[cfg(test)]
 mod tests {
+    use spanfeed_core::metrics::Metrics;
     use spanfeed_core::sink::Barrier;
 
     use super::*;
@@ -79,7 +84,8 @@ mod tests {
     #[tokio::test]
     async fn only_a_confirmed_barrier_counts_and_no_further_than_the_ceiling_or_a_rewind() {
         let at = |ts| Progress::new(Span::all(), Ts(ts));
-        let mut marks = Marks::new(at(10), Ts(35), tokio::sync::mpsc::unbounded_channel().0);
+        let flushes = Metrics::new("test").histogram("flushes", "Flushes.", 1.0, 1);
+        let mut marks = Marks::new(at(10), Ts(35), tokio::sync::mpsc::unbounded_channel().0, flushes);
         let [dropped, rewound, capped] = [20, 30, 40].map(|ts| {
             let (barrier, receipt) = Barrier::new(Ts(ts), Ts(ts));
             marks.push(receipt, at(ts));

@@ -18,17 +18,28 @@ pub struct Memory {
     pub(crate) order: Budget,
     /// Changes from the sorter, until the sink is done with them.
     pub(crate) released: Budget,
+    delivery: Delivery,
 }
 
 impl Memory {
     pub fn new(total_bytes: usize, delivery: Delivery) -> Self {
+        let [sink, changes, order, released] = Default::default();
+        let memory = Self { sink, changes, order, released, delivery };
+        memory.resize(total_bytes);
+        memory
+    }
+
+    /// What is held beyond a smaller share drains away by itself.
+    pub fn resize(&self, total_bytes: usize) {
         let eighth = total_bytes / 8;
-        let (changes, order, released) = match delivery {
+        let (changes, order, released) = match self.delivery {
             Delivery::Eager => (5 * eighth, 2 * eighth, 0),
             Delivery::Ordered => (2 * eighth, 4 * eighth, eighth.min(RELEASED_BYTES_MAX)),
         };
-        let [sink, changes, order, released] = [eighth, changes, order, released].map(Budget::new);
-        Self { sink, changes, order, released }
+        self.sink.set_limit(eighth);
+        self.changes.set_limit(changes);
+        self.order.set_limit(order);
+        self.released.set_limit(released);
     }
 
     pub fn used(&self) -> usize {

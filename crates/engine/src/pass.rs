@@ -1,5 +1,6 @@
 //! One subscription to a span, from the checkpoint: moves changes on, and asks for barriers.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use spanfeed_core::sink::{Barrier, Delivery, Input};
@@ -16,6 +17,8 @@ use crate::feed::Running;
 const MARK_GAP: Duration = Duration::from_millis(20);
 /// The progress of a copy takes a walk over every region.
 const COPY_MARK_GAP: Duration = Duration::from_millis(500);
+/// So does finding where to cut the span.
+const SURVEY_GAP: Duration = Duration::from_secs(3);
 /// How long the end of a pass waits for the sink.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,6 +32,7 @@ pub(crate) struct Pass<'a> {
     /// The ts of the last barrier.
     marked: Ts,
     next_mark: Instant,
+    next_survey: Instant,
     /// In ordered delivery, the start and the newest row of each scan whose rows are not all out.
     scans: Vec<(Ts, Ts)>,
 }
@@ -51,6 +55,7 @@ impl<'a> Pass<'a> {
             filter: spec.filter.clone(),
             changes: memory.changes.clone(),
             window: (spec.delivery == Delivery::Eager).then(|| memory.order.clone()),
+            turns: spec.company.as_ref().map(|company| company.scan_turns.clone()),
             metrics: feed.status.source.clone(),
         };
         feed.sink.send(Input::Begin(span.clone()));
@@ -63,7 +68,7 @@ impl<'a> Pass<'a> {
                 released: memory.released.clone(),
                 sink: feed.sink.clone(),
                 measure: feed.needs.whole_span,
-                disk_bytes: feed.status.spill_bytes.clone(),
+                metrics: feed.status.sorter.clone(),
             };
             stage.spawn(sorter.run(queue));
             jobs
@@ -77,6 +82,7 @@ impl<'a> Pass<'a> {
             stage,
             marked: from.min(),
             next_mark: Instant::now(),
+ next_survey: Instant::now(),
             scans: Vec::new(),
         }
     }
@@ -150,10 +156,10 @@ impl<'a> Pass<'a> {
                     batches += 1;
                     self.send(changes);
                 }
-                Event::Scanned { from, newest } if self.jobs.is_some() && newest > from => {
-                    self.scans.push((from, newest))
+                Event::Scanned { from, newest } => {
+                    self.feed.scanned.store(true, Ordering::SeqCst);
+                    self.scans.extend((self.jobs.is_some() && newest > from).then_some((from, newest)));
                 }
-                Event::Scanned { .. } => {}
                 Event::Rewound { span, to } => self.rewind(span, to)?,
             }
         }
@@ -177,7 +183,10 @@ impl<'a> Pass<'a> {
         match &self.jobs {
             // If the stage has ended, `pump` hears why.
             Some(jobs) => drop(jobs.send(Job::Changes(changes))),
-            None => self.feed.sink.send(Input::Changes(changes)),
+            None => {
+                self.feed.status.sorter.released.inc_by(changes.len() as u64);
+                self.feed.sink.send(Input::Changes(changes));
+            }
         }
     }
 
@@ -201,6 +210,12 @@ impl<'a> Pass<'a> {
     fn mark(&mut self) {
         let target_ts = self.feed.spec.target_ts;
         let through = self.source.resolved().min(target_ts);
+        let company = self.feed.spec.company.as_ref();
+        let others_ts = company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
+        if company.is_some() && self.next_survey <= Instant::now() {
+            self.next_survey = Instant::now() + SURVEY_GAP;
+            self.feed.status.set_middle(self.source.middle());
+        }
         let mut proves = Progress::new(self.span.clone(), through);
         self.next_mark =
             Instant::now() + if through == Ts::ZERO { COPY_MARK_GAP } else { MARK_GAP };
@@ -217,7 +232,7 @@ impl<'a> Pass<'a> {
         let mut whole = self.feed.marks.durable.clone();
         whole.forward(&self.span, through);
         self.feed.status.set_resolved(whole.min());
-        let (barrier, receipt) = Barrier::new(through, whole.min().min(through));
+        let (barrier, receipt) = Barrier::new(through, whole.min().min(through).min(others_ts));
         match &self.jobs {
             None => self.feed.sink.send(Input::Barrier(barrier)),
             Some(jobs) => {
@@ -230,6 +245,7 @@ impl<'a> Pass<'a> {
                 drop(jobs.send(Job::Release(release, barrier)));
             }
         }
+        self.feed.status.memory_samples.observe(self.feed.memory.used() as f64);
         self.feed.marks.push(receipt, proves);
         self.marked = through;
     }

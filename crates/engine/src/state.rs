@@ -1,10 +1,11 @@
 //! What a feed must remember across a crash.
 
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Result, Span, Ts};
 use spanfeed_source::{MARGIN, TS_AGE};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct State {
     /// Changes at or below it are not part of the feed. Zero for a copy.
     pub start_ts: Ts,

@@ -3,8 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use spanfeed_core::metrics::{Gauge, IntGauge, Metrics};
+use bytes::Bytes;
+use spanfeed_core::metrics::{Gauge, Histogram, IntGauge, Metrics, Sent};
 use spanfeed_core::{Clock, Ts};
+use spanfeed_order::SorterMetrics;
 use spanfeed_source::SourceMetrics;
 
 use crate::{Memory, State};
@@ -17,7 +19,11 @@ pub struct Status {
     memory: Memory,
     gauges: Arc<Gauges>,
     pub(crate) source: SourceMetrics,
-    pub(crate) spill_bytes: IntGauge,
+    pub(crate) sorter: SorterMetrics,
+    pub(crate) sent: Sent,
+    pub(crate) flushes: Histogram,
+    /// Taken at each barrier, so that it shows what happens between scrapes too.
+    pub(crate) memory_samples: Histogram,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +38,19 @@ pub struct Snapshot {
     pub copied: Option<f64>,
 }
 
+/// What a scheduler needs to know of a span.
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// Changes received so far.
+    pub changes: u64,
+    pub regions: u64,
+    /// The region bound that halves the load, if there is more than one region.
+    pub middle: Option<Bytes>,
+}
+
 #[derive(Default)]
 struct Shown {
+    middle: Option<Bytes>,
     checkpoint: Ts,
     copy_ts: Ts,
     resolved: Ts,
@@ -70,7 +87,11 @@ impl Status {
             memory,
             gauges: Arc::new(gauges),
             source: SourceMetrics::new(metrics),
-            spill_bytes: metrics.int_gauge("spill_bytes", "What the sorter has on disk."),
+            sorter: SorterMetrics::new(metrics),
+            sent: metrics.sent().clone(),
+            flushes: metrics.histogram("flush_seconds", "From resolved to durable.", 0.002, 20),
+            memory_samples: metrics
+                .histogram("memory_sample_bytes", "Memory at each resolved mark.", 1_048_576.0, 10),
         }
     }
 
@@ -90,6 +111,15 @@ impl Status {
         self.gauges.copied.set(snapshot.copied.unwrap_or(1.0));
         self.gauges.memory.set(self.memory.used() as i64);
         snapshot
+    }
+
+    pub fn load(&self) -> Load {
+        let (changes, regions) = (self.source.received.get(), self.source.regions.get() as u64);
+        Load { changes, regions, middle: self.shown().middle.clone() }
+    }
+
+    pub(crate) fn set_middle(&self, middle: Option<Bytes>) {
+        self.shown().middle = middle;
     }
 
     /// Shows a state that has been stored.

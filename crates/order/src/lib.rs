@@ -3,10 +3,12 @@
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 
+mod metrics;
 mod sorter;
 mod stage;
 mod window;
 
+pub use metrics::SorterMetrics;
 pub use sorter::{SortError, Spill};
 pub use stage::{Job, Stage};
 pub use window::{Verdict, Window};

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use spanfeed_core::metrics::IntGauge;
 use spanfeed_core::sink::{Barrier, Input, Outbox};
 use spanfeed_core::{BatchBuilder, Budget, Change, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
 
+use crate::SorterMetrics;
 use crate::sorter::{SortError, Sorter, Spill, record};
 
 const SAMPLES_MAX: usize = 128;
@@ -28,7 +29,7 @@ pub struct Stage {
     pub sink: Outbox,
     /// When the disk is full, count the rest of the backlog before saying so.
     pub measure: bool,
-    pub disk_bytes: IntGauge,
+    pub metrics: SorterMetrics,
 }
 
 /// Keys taken at even steps through the bytes that came in.
@@ -44,15 +45,19 @@ impl Stage {
         let mut sorter = Sorter::new(&self.sorting, self.spill.clone());
         let mut samples = Samples { keys: Vec::new(), step_bytes: 1, bytes_since: 0 };
         let mut releases = VecDeque::new();
-        let mut disk_full = false;
+        let (mut disk_full, mut waiting_since) = (false, None);
         loop {
-            self.disk_bytes.set(sorter.disk_bytes() as i64);
+            self.metrics.disk_bytes.set(sorter.disk_bytes() as i64);
+            self.metrics.memory_bytes.set(sorter.memory_bytes() as i64);
+            if !releases.is_empty() && self.released.is_full() {
+                waiting_since.get_or_insert_with(Instant::now);
+            }
             if sorter.is_over_budget() && !disk_full {
                 let spilled;
                 (sorter, spilled) = off_thread(sorter, Sorter::spill).await;
                 disk_full = matches!(spilled, Err(SortError::Full { .. }));
                 if !disk_full {
-                    spilled?;
+                    self.metrics.spilled.observe(spilled? as f64);
                 } else if releases.is_empty() {
                     return Err(self.give_up(sorter, samples, jobs).await);
                 }
@@ -62,16 +67,24 @@ impl Stage {
                 // With the disk full, input waits for the releases to make room.
                 job = jobs.recv(), if !disk_full => match job {
                     None => return Ok(()),
-                    Some(Job::Release(through, barrier)) => releases.push_back((through, barrier)),
+                    Some(Job::Release(through, barrier)) => {
+                        self.metrics.marks_taken.inc();
+                        releases.push_back((through, barrier));
+                    }
                     Some(Job::Changes(changes)) => {
                         changes.iter().for_each(|change| samples.offer(change));
+                        self.metrics.taken.inc_by(changes.len() as u64);
                         sorter.push(&changes);
                     }
                 },
                 () = self.released.room(), if !releases.is_empty() => {
+                    if let Some(since) = waiting_since.take() {
+                        self.metrics.waits.observe(since.elapsed().as_secs_f64());
+                    }
                     let more;
                     (sorter, more) = self.release(sorter, releases[0].0).await?;
                     if let Some((_, barrier)) = releases.pop_front_if(|_| !more) {
+                        self.metrics.marks_released.inc();
                         self.sink.send(Input::Barrier(barrier));
                         disk_full = false;
                     }
@@ -104,7 +117,11 @@ impl Stage {
         }
         // Sent from here, so that a stage that has been dropped can send nothing more.
         let (batches, more) = released?;
-        batches.into_iter().for_each(|changes| self.sink.send(Input::Changes(changes)));
+        for changes in batches {
+            self.metrics.merged.observe(changes.len() as f64);
+            self.metrics.released.inc_by(changes.len() as u64);
+            self.sink.send(Input::Changes(changes));
+        }
         Ok((sorter, more))
     }
 
@@ -116,7 +133,8 @@ impl Stage {
     ) -> SortError {
         let mut bytes = sorter.disk_bytes() + sorter.memory_bytes() as u64;
         drop(sorter);
-        self.disk_bytes.set(0);
+        self.metrics.disk_bytes.set(0);
+        self.metrics.memory_bytes.set(0);
         while self.measure
             && let Some(Job::Changes(changes)) = jobs.recv().await
         {

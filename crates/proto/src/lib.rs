@@ -1,4 +1,4 @@
-//! The gRPC messages of TiKV and PD that spanfeed and its simulator use.
+//! The gRPC messages of TiKV, PD and etcd that spanfeed and its simulator use.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
@@ -17,6 +17,7 @@ macro_rules! packages {
 packages! {
     cdcpb => "cdcpb",
     errorpb => "errorpb",
+    etcdserverpb => "etcdserverpb",
     keyspacepb => "keyspacepb",
     kvrpcpb => "kvrpcpb",
     metapb => "metapb",

@@ -108,7 +108,7 @@ struct Encoded {
 
 /// What waits for everything before it to be acknowledged.
 enum Awaited {
-    Flight { flight: Arc<Flight>, items: usize, bytes: usize },
+    Flight { flight: Arc<Flight>, items: usize, bytes: usize, since: Instant },
     Barrier(Barrier),
     Sender(oneshot::Sender<()>),
 }
@@ -281,7 +281,7 @@ impl<C: Cargo> Shared<C> {
 
     fn send_encoded(&self, producer: &Producer, encoded: Encoded) -> Result<Awaited> {
         let Encoded { mut messages, items, runs, lease } = encoded;
-        let bytes = messages.bytes();
+        let (bytes, since) = (messages.bytes(), Instant::now());
         let flight = Flight::new(runs.iter().map(|(_, run)| run.len()).sum(), lease);
         let (durations, mut before) = (self.metrics.send_duration.local(), Instant::now());
         for (Destination { topic, partition }, run) in runs {
@@ -297,7 +297,7 @@ impl<C: Cargo> Shared<C> {
             messages.clear();
             spare.push(messages);
         }
-        Ok(Awaited::Flight { flight, items, bytes })
+        Ok(Awaited::Flight { flight, items, bytes, since })
     }
 }
 
@@ -305,9 +305,9 @@ impl<C: Cargo> Shared<C> {
 async fn acknowledge(mut queue: mpsc::UnboundedReceiver<Awaited>, sent: &Sent) {
     while let Some(awaited) = queue.recv().await {
         match awaited {
-            Awaited::Flight { flight, items, bytes } => {
+            Awaited::Flight { flight, items, bytes, since } => {
                 flight.landed().await;
-                sent.add(items, bytes);
+                sent.add(items, bytes, since.elapsed());
             }
             Awaited::Barrier(barrier) => barrier.confirm(),
             Awaited::Sender(waiting) => drop(waiting.send(())),

@@ -1,8 +1,10 @@
 //! How far an exactly-once feed has got, kept in Kafka.
 //!
 //! Each transaction ends with one record in a compacted topic. Unlike a consumer's offset, that
-//! record never expires.
+//! record never expires. In a cluster every writer has a record of its own, and a key's position is
+//! the furthest that any of them took it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Place {
     topic: Arc<str>,
     key: Arc<str>,
+    /// The feed's key, which each writer's begins with.
+    feed_key: Arc<str>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -49,6 +53,7 @@ impl Place {
     pub async fn prepare(
         admin: &Admin<'_>,
         transactions: &Transactions,
+        writer: Option<u64>,
         data_topic: &str,
         replicas: Option<u16>,
     ) -> Result<Self> {
@@ -64,7 +69,8 @@ impl Place {
         }
         Ok(Self {
             topic: name.as_str().into(),
-            key: format!("{data_topic}/{}", transactions.id).into(),
+            key: format!("{data_topic}/{}", transactions.id_of(writer)).into(),
+            feed_key: format!("{data_topic}/{}", transactions.id).into(),
         })
     }
 
@@ -72,26 +78,31 @@ impl Place {
         Seal { topic: self.topic.clone(), key: self.key.clone(), value: encode(position) }
     }
 
-    /// The last position committed. The previous producer must have been fenced.
+    /// The last position committed. Every earlier producer of `span` must have been fenced.
     pub async fn read(
         &self,
         cluster: &Cluster,
         group: &str,
         span: &Span,
     ) -> Result<Option<Progress>> {
-        let Some(bytes) = self.last_value(cluster, group).await? else { return Ok(None) };
-        let place = format!("the position under key {} of topic {}", self.key, self.topic);
-        let stored = decode(&bytes).map_err(|why| Error::invalid(format!("{place} {why}")))?;
-        let position = stored.clip(span).filter(|position| position.span() == *span);
-        position.map(Some).ok_or_else(|| {
-            Error::invalid(format!(
-                "{place} covers the keys {}, and this feed covers {span}: give it a transactional-id of its own",
-                stored.span()
-            ))
-        })
+        let mut position = None;
+        for (key, bytes) in self.last_values(cluster, group).await? {
+            let Some(bytes) = bytes else { continue };
+            let place = format!("the position under key {key} of topic {}", self.topic);
+            let stored = decode(&bytes).map_err(|why| Error::invalid(format!("{place} {why}")))?;
+            // A writer's record covers only its own span, but that of `run` covers its whole feed.
+            if *key == *self.feed_key && stored.span().intersect(span).as_ref() != Some(span) {
+                return Err(Error::invalid(format!(
+                    "{place} covers the keys {}, and this feed covers {span}: give it a transactional-id of its own",
+                    stored.span()
+                )));
+            }
+            position.get_or_insert_with(|| Progress::new(span.clone(), Ts::ZERO)).merge(&stored, Ts::max);
+        }
+        Ok(position)
     }
 
-    async fn last_value(&self, cluster: &Cluster, group: &str) -> Result<Option<Vec<u8>>> {
+    async fn last_values(&self, cluster: &Cluster, group: &str) -> Result<Values> {
         let connection = &cluster.connection;
         let failed = |error| cluster.failed(&format!("read topic {}", self.topic), &error);
         // librdkafka wants a group's name, although this reader joins none.
@@ -112,7 +123,7 @@ impl Place {
             let (client, wanted) =
                 if written.is_some() { (&reader, written) } else { (&cluster.probe, None) };
             match self.end(client, connection.request_timeout).await {
-                Ok((first, end)) if wanted.is_none() && first == end => return Ok(None),
+                Ok((first, end)) if wanted.is_none() && first == end => return Ok(Values::new()),
                 Ok((_, end)) if wanted.is_none() => written = Some(end),
                 Ok((_, decided)) if Some(decided) >= wanted => break,
                 Err(error) if start.elapsed() > PATIENCE => return Err(failed(error)),
@@ -129,16 +140,16 @@ impl Place {
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_offset(&self.topic, 0, Offset::Beginning).map_err(failed)?;
         reader.assign(&partitions).map_err(failed)?;
-        let (mut value, mut heard) = (None, Instant::now());
+        let (mut values, mut heard) = (Values::new(), Instant::now());
         while heard.elapsed() < PATIENCE {
-            let key = self.key.clone();
+            let key = self.feed_key.clone();
             let found = reader
                 .call(move |reader| read_some(reader, key.as_bytes()))
                 .await
                 .map_err(failed)?;
-            value = found.value.unwrap_or(value);
+            values.extend(found.values);
             if found.at_end {
-                return Ok(value);
+                return Ok(values);
             }
             if found.any {
                 heard = Instant::now();
@@ -162,11 +173,13 @@ impl Place {
     }
 }
 
+/// The last record under each of the feed's keys. An operator's tombstone forgets a position.
+type Values = BTreeMap<String, Option<Vec<u8>>>;
+
 #[derive(Default)]
 struct Found {
     any: bool,
-    /// Of the last record with our key. An operator's tombstone forgets the position.
-    value: Option<Option<Vec<u8>>>,
+    values: Values,
     at_end: bool,
 }
 
@@ -176,8 +189,10 @@ fn read_some(reader: &BaseConsumer<Listener>, key: &[u8]) -> Result<Found, Kafka
         match reader.poll(PAUSE) {
             Some(Ok(record)) => {
                 found.any = true;
-                if record.key() == Some(key) {
-                    found.value = Some(record.payload().map(<[u8]>::to_vec));
+                let name = record.key().unwrap_or_default();
+                if matches!(name.strip_prefix(key), Some([] | [b'/', ..])) {
+                    let name = String::from_utf8_lossy(name).into_owned();
+                    found.values.insert(name, record.payload().map(<[u8]>::to_vec));
                 }
             }
             Some(Err(KafkaError::PartitionEOF(_))) => found.at_end = true,

@@ -43,7 +43,7 @@ struct Callbacks {
 
 impl Producer {
     /// `bytes_max` is the topic's limit on a batch of records.
-    pub fn new(connection: &Connection, settings: &Settings, bytes_max: usize) -> Result<Self> {
+    pub fn new(connection: &Connection, settings: &Settings, writer: Option<u64>, bytes_max: usize) -> Result<Self> {
         let message_bytes = bytes_max.clamp(1000, 1_000_000_000).to_string();
         let batch_bytes = bytes_max.clamp(1, 1 << 20).to_string();
         let mut config = vec![
@@ -52,19 +52,21 @@ impl Producer {
             ("compression.type", &settings.compression),
             ("message.max.bytes", &message_bytes),
             ("batch.size", &batch_bytes),
-            // Just long enough for one of our batches to leave as one request.
-            ("linger.ms", "1"),
+            // librdkafka spins through the last millisecond of a linger. Requests still fill up
+            // while earlier ones are in flight.
+            ("linger.ms", "0"),
             // The budget bounds the queue, so librdkafka need not.
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
             ("statistics.interval.ms", "2000"),
         ];
-        let (timeout, socket_timeout);
+        let (id, timeout, socket_timeout);
         if let Some(transactions) = &settings.transactions {
             timeout = transactions.timeout.as_millis().to_string();
             socket_timeout =
                 connection.request_timeout.min(transactions.timeout).as_millis().to_string();
-            config.push(("transactional.id", &transactions.id));
+            id = transactions.id_of(writer);
+            config.push(("transactional.id", &id));
             config.extend([
                 ("transaction.timeout.ms", &*timeout),
                 ("socket.timeout.ms", &socket_timeout),

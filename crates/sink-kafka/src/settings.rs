@@ -42,9 +42,16 @@ pub struct Settings {
 
 #[derive(Debug)]
 pub struct Transactions {
+    /// The feed's. In a cluster each writer adds its own number to it.
     pub id: String,
     pub timeout: Duration,
     pub position_topic: String,
+}
+
+impl Transactions {
+    pub fn id_of(&self, writer: Option<u64>) -> String {
+        writer.map_or_else(|| self.id.clone(), |writer| format!("{}/{writer}", self.id))
+    }
 }
 
 impl Settings {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Encoder, Messages, Protocol};
 use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
@@ -94,14 +94,19 @@ pub async fn open(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Resul
         )));
     }
 
-    let producer = Producer::new(&cluster.connection, &settings, topic.bytes_max())?;
+    let new_producer = |writer| Producer::new(&cluster.connection, &settings, writer, topic.bytes_max());
+    let writer = context.writer.as_ref().map(|writer| writer.id);
+    let producer = new_producer(writer)?;
     let mut stored = None;
     if let Some(transactions) = &settings.transactions {
         let place =
-            Place::prepare(&admin, transactions, name, create.then_some(topic.shape.replicas))
+            Place::prepare(&admin, transactions, writer, name, create.then_some(topic.shape.replicas))
                 .await?;
         // A cluster's first transaction waits for the brokers to make a topic of their own.
-        producer.fence(3 * cluster.connection.request_timeout).await?;
+        let patience = 3 * cluster.connection.request_timeout;
+        let predecessors = context.writer.iter().flat_map(|writer| &writer.predecessors);
+        let fence = async |&writer| new_producer(Some(writer))?.fence(patience).await;
+        tokio::try_join!(producer.fence(patience), try_join_all(predecessors.map(fence)))?;
         let position = place.read(&cluster, &transactions.id, &context.span).await?;
         stored = Some((place, position));
     }

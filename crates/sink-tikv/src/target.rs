@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use spanfeed_core::sink::{Context, Sink};
-use spanfeed_core::{Clock, Result, Uri};
+use spanfeed_core::{Fence, Result, Uri};
 use spanfeed_tikv::{Client, Network, Pd, Tls, WriteOptions};
 
 use crate::writer::Writer;
@@ -22,7 +22,8 @@ pub struct Target {
 }
 
 impl Target {
-    pub async fn connect(uri: &Uri) -> Result<Self> {
+    /// Nothing is sent to it after `fence` closes.
+    pub async fn connect(uri: &Uri, fence: Option<Fence>) -> Result<Self> {
         let concurrency =
             uri.number("concurrency", 1..=4096)?.unwrap_or(CONCURRENCY_DEFAULT) as usize;
         let options = WriteOptions {
@@ -33,7 +34,7 @@ impl Target {
         let path = |name| uri.get(name).map(Path::new);
         let connect = async {
             let tls = Tls::load(path("ca-path"), path("cert-path"), path("key-path"))?;
-            Client::open(Pd::connect(addresses, Network::shared(tls)).await?, keyspace).await
+            Client::open(Pd::connect(addresses, Network::fenced(tls, fence)).await?, keyspace).await
         };
         Ok(Self {
             client: connect.await.map_err(|error| error.context("target"))?,
@@ -51,7 +52,7 @@ impl Target {
     pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
         let clock = match &context.clock {
             Some(clock) => clock.clone(),
-            None => Clock::new(self.client.pd().now().await?),
+            None => self.client.pd().clock().await?,
         };
         Ok(Box::new(Writer::new(self.clone(), clock, context)))
     }

@@ -212,16 +212,16 @@ impl Writer {
                     tracing::warn!(region = region.id, failures, cause = %refusal, "the target is not taking writes; retrying");
                 }
                 for part in parts {
-                    self.land(part, now)?;
+                    self.land(part, started, now)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn land(&mut self, part: Part, now: Instant) -> Result<()> {
+    fn land(&mut self, part: Part, started: Instant, now: Instant) -> Result<()> {
         match &part.refusal {
-            None => self.sent.add(part.keys.len(), part.bytes),
+            None => self.sent.add(part.keys.len(), part.bytes, now - started),
             Some(refusal @ Refusal::Permanent(_)) => return Err(self.refused(&part, refusal)),
             Some(refusal @ Refusal::TooLarge) if part.keys.len() == 1 => {
                 return Err(self.refused(&part, refusal));
@@ -229,6 +229,7 @@ impl Writer {
             Some(refusal) => {
                 self.retries.inc();
                 if matches!(refusal, Refusal::Undetermined(_)) {
+                    self.sent.count_error();
                     self.pending.doubt(&part.keys, now + self.late_writes());
                 }
             }

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures::future::{BoxFuture, poll_fn};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use spanfeed_core::metrics::Histogram;
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
 use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
 use spanfeed_tikv::{Client, EventStream, Region, RequestSender, Store};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
@@ -17,6 +21,7 @@ use crate::streams::StreamId;
 use crate::tracker::{Action, Now, Tracker};
 use crate::{Config, Event};
 
+const SCANS_PER_TURN: usize = 256;
 const REGIONS_PER_LOOKUP: u16 = 1024;
 /// An older store reads a request to deregister as a registration.
 const DEREGISTER_SINCE: (u32, u32) = (7, 5);
@@ -30,16 +35,17 @@ pub struct Source {
     changes: Budget,
     links: Links,
     calls: FuturesUnordered<BoxFuture<'static, Answer>>,
+    turns: Option<(Arc<Semaphore>, Turn)>,
     closing: JoinSet<()>,
     timer: Pin<Box<Sleep>>,
     /// The last failure logged for each store, so that a dead one is not reported on every try.
     complaints: BTreeMap<u64, String>,
 }
 
-#[derive(Default)]
 struct Links {
     by_id: BTreeMap<StreamId, (u64, Link)>,
     last_read: Option<StreamId>,
+    message_bytes: Histogram,
 }
 
 enum Link {
@@ -48,7 +54,14 @@ enum Link {
     Open(RequestSender, EventStream),
 }
 
+enum Turn {
+    None,
+    Asked,
+    Held { _permit: OwnedSemaphorePermit },
+}
+
 enum Answer {
+    Turn(OwnedSemaphorePermit),
     Regions(Span, Result<Vec<Region>>),
     Store(StreamId, Result<Store>),
 }
@@ -57,6 +70,9 @@ impl Source {
     /// Subscribes each range of `from` from its own ts.
     pub fn new(client: Client, clock: Clock, from: &Progress, config: Config) -> Self {
         let (changes, now) = (config.changes.clone(), now(&clock));
+        let turns = config.turns.clone().map(|turns| (turns, Turn::None));
+        let message_bytes = config.metrics.message_bytes.clone();
+        config.metrics.forget_stores();
         let tracker = Tracker::new(client.pd().cluster_id(), client.keyspace(), from, config, now);
         let mut source = Self {
             timer: Box::pin(tokio::time::sleep_until(tracker.deadline())),
@@ -64,8 +80,9 @@ impl Source {
             client,
             clock,
             changes,
-            links: Links::default(),
+            links: Links { by_id: BTreeMap::new(), last_read: None, message_bytes },
             calls: FuturesUnordered::new(),
+            turns,
             closing: JoinSet::new(),
             complaints: BTreeMap::new(),
         };
@@ -104,15 +121,27 @@ impl Source {
         self.tracker.pieces.copy_progress()
     }
 
+    /// The region bound at which to cut the span in two. It costs a walk over all regions.
+    pub fn middle(&mut self) -> Option<Bytes> {
+        self.tracker.pieces.middle()
+    }
+
     /// Ends every stream in the way that leaves nothing behind in the stores.
     pub async fn close(mut self) {
         let streams: Vec<_> = self.links.by_id.keys().copied().collect();
         streams.into_iter().for_each(|stream| self.close_link(stream));
+        self.turns = None;
+        self.calls.clear();
         self.closing.join_all().await;
     }
 
     fn handle_answer(&mut self, answer: Answer) -> Result<()> {
         match answer {
+            Answer::Turn(_permit) => {
+                if let Some((_, turn)) = &mut self.turns {
+                    (*turn, self.tracker.scan_credit) = (Turn::Held { _permit }, SCANS_PER_TURN);
+                }
+            }
             Answer::Regions(_, Err(error)) | Answer::Store(_, Err(error))
                 if error.kind() != ErrorKind::Unavailable =>
             {
@@ -126,12 +155,13 @@ impl Source {
             }
             Answer::Store(stream, Err(error)) => self.fail(stream, &error),
             Answer::Store(stream, Ok(store)) => {
-                if let Some((_, link)) = self.links.by_id.get_mut(&stream)
+                if let Some((store_id, link)) = self.links.by_id.get_mut(&stream)
                     && let Link::Opening(early) = link
                 {
                     let (sender, events) = store.event_feed();
                     early.drain(..).for_each(|request| sender.send(request));
                     *link = Link::Open(sender, events);
+                    self.tracker.name_store(*store_id, &store.address);
                     self.tracker.handle_opened(stream, store.version >= DEREGISTER_SINCE);
                 }
             }
@@ -154,6 +184,7 @@ impl Source {
 
     fn advance(&mut self) {
         self.tracker.advance(now(&self.clock));
+        self.take_turns();
         for action in std::mem::take(&mut self.tracker.actions) {
             match action {
                 Action::Locate(span) => {
@@ -183,6 +214,18 @@ impl Source {
         }
     }
 
+    fn take_turns(&mut self) {
+        let Some((turns, turn)) = &mut self.turns else { return };
+        if matches!(turn, Turn::Held { .. }) && !self.tracker.is_scanning() {
+            (*turn, self.tracker.scan_credit) = (Turn::None, 0);
+        }
+        if matches!(turn, Turn::None) && self.tracker.wants_to_scan() {
+            *turn = Turn::Asked;
+            let permit = turns.clone().acquire_owned();
+            self.calls.push(permit.map(|permit| Answer::Turn(permit.expect("nobody closes it"))).boxed());
+        }
+    }
+
     fn close_link(&mut self, stream: StreamId) {
         while self.closing.try_join_next().is_some() {}
         if let Some((_, Link::Open(sender, events))) = self.links.by_id.remove(&stream) {
@@ -206,6 +249,9 @@ impl Links {
                     && let Poll::Ready(Some(message)) = events.poll_next_unpin(cx)
                 {
                     self.last_read = Some(stream);
+                    if message.is_ok() {
+                        self.message_bytes.observe(events.last_message_bytes() as f64);
+                    }
                     return Poll::Ready((stream, message));
                 }
             }

@@ -12,11 +12,13 @@ mod pieces;
 mod streams;
 mod tracker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use driver::Source;
 pub use metrics::SourceMetrics;
 use spanfeed_core::{Budget, Change, Filter, Span, Ts};
+use tokio::sync::Semaphore;
 
 /// Taken off every resolved ts. After a leader transfer the new leader can stamp a write below the
 /// old leader's last resolved ts.
@@ -36,6 +38,9 @@ pub struct Config {
     pub changes: Budget,
     /// For the eager window. Without it, rows come as they arrive, repeated and out of order.
     pub window: Option<Budget>,
+    /// Sources that share a process take turns to scan, since each that does can hold a message
+    /// beyond its budget, and adds to the stores' scans.
+    pub turns: Option<Arc<Semaphore>>,
     pub metrics: SourceMetrics,
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Piece {
     pub window: Window,
     /// Subscriptions that have failed since the last resolved mark.
     pub failures: u32,
+    /// Rows of late, for finding the middle of the load.
+    pub load: u32,
     pub state: State,
 }
 
@@ -67,7 +69,7 @@ pub(crate) enum Phase {
 impl Piece {
     pub fn new(span: Span, ts: Ts) -> Self {
         let (window, state) = (Window::default(), State::Unlocated);
-        Self { span, resolved: ts, from: ts, window, failures: 0, state }
+        Self { span, resolved: ts, from: ts, window, failures: 0, load: 0, state }
     }
 
     pub fn place(&self) -> Option<Place> {

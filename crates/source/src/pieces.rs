@@ -134,6 +134,23 @@ impl Pieces {
         )
     }
 
+    /// The region bound that best halves the recent rows, or failing those the regions. Each call
+    /// halves what counts as recent.
+    pub fn middle(&mut self) -> Option<Bytes> {
+        let weight = |piece: &Piece| u64::from(piece.load) + 1;
+        let total: u64 = self.slab.iter().map(|(_, piece)| weight(piece)).sum();
+        let (mut below, mut best) = (0, None);
+        for (start, &id) in &self.by_start {
+            let unevenness = total.abs_diff(2 * below);
+            if below > 0 && best.is_none_or(|(least, _)| unevenness < least) {
+                best = Some((unevenness, start));
+            }
+            below += weight(&self.slab[id]);
+            self.slab[id].load /= 2;
+        }
+        best.map(|(_, start)| start.clone())
+    }
+
     /// Cuts an unlocated piece, and returns the part from `at` on.
     fn split(&mut self, id: PieceId, at: Bytes) -> PieceId {
         let lower = &mut self.slab[id];

@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::TS_AGE;
+use crate::metrics::StoreGauges;
 use crate::pieces::PieceId;
 
 /// A store runs six scans at once for all its clients. A few more hide the round trips.
@@ -33,6 +34,8 @@ pub(crate) struct Store {
     pub ts_age: Duration,
     /// Times in a row that its scans went silent.
     pub scan_timeouts: u32,
+    /// Set once its address is known.
+    pub gauges: Option<StoreGauges>,
     scans: usize,
     streams: Vec<StreamId>,
 }
@@ -90,6 +93,7 @@ impl Streams {
             queue: VecDeque::new(),
             ts_age: TS_AGE,
             scan_timeouts: 0,
+            gauges: None,
             scans: 0,
             streams: Vec::new(),
         })
@@ -97,6 +101,16 @@ impl Streams {
 
     pub fn scans(&self) -> usize {
         self.stores.values().map(|store| store.scans).sum()
+    }
+
+    pub fn update_gauges(&self) {
+        for store in self.stores.values() {
+            if let Some(gauges) = &store.gauges {
+                gauges.streams.set(store.streams.len() as f64);
+                gauges.scanning.set(store.scans as f64);
+                gauges.waiting.set(store.queue.len() as f64);
+            }
+        }
     }
 
     pub fn scanning_stores(&self) -> usize {

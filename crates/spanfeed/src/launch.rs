@@ -35,7 +35,7 @@ impl Source {
                 "the source is not API V2: TiKV has a change feed of raw keys only with storage.api-version = 2",
             ));
         }
-        Ok(Self { clock: Clock::new(client.pd().now().await?), client })
+        Ok(Self { clock: client.pd().clock().await?, client })
     }
 }
 
@@ -51,6 +51,7 @@ impl Launch {
         let status = Status::new(&metrics, source.clock.clone(), memory.clone());
         status.stored(&state);
         let context = Context {
+            writer: None,
             feed_id: feed_id.to_owned(),
             span: state.progress.span(),
             keyspace: source.client.keyspace(),

@@ -2,7 +2,7 @@
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Sink};
-use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Result, Span, Ts, Uri};
+use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Fence, Result, Span, Ts, Uri};
 use spanfeed_engine::Blackhole;
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_tikv::Target;
@@ -10,11 +10,13 @@ use spanfeed_tikv::Client;
 use tokio::task::JoinSet;
 
 /// A sink's URI, understood far enough to say which destination it is.
+#[derive(Clone)]
 pub struct Destination {
     uri: Uri,
     kind: Kind,
 }
 
+#[derive(Clone)]
 enum Kind {
     Tikv(Target),
     Kafka(Box<KafkaConfig>),
@@ -24,8 +26,12 @@ enum Kind {
 impl Destination {
     /// Writes nothing yet.
     pub async fn connect(uri: Uri, kafka: KafkaConfig) -> Result<Self> {
+        Self::connect_fenced(uri, kafka, None).await
+    }
+
+    pub async fn connect_fenced(uri: Uri, kafka: KafkaConfig, fence: Option<Fence>) -> Result<Self> {
         let kind = match uri.scheme() {
-            "tikv" => Kind::Tikv(Target::connect(&uri).await?),
+            "tikv" => Kind::Tikv(Target::connect(&uri, fence).await?),
             "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
             "blackhole" => Kind::Blackhole,
             other => {
@@ -93,6 +99,7 @@ impl Direct {
     pub async fn open(target: &Target, clock: Option<Clock>) -> Result<Self> {
         let budget = Budget::new(16 << 20);
         let context = Context {
+            writer: None,
             feed_id: String::new(),
             span: Span::all(),
             keyspace: target.client.keyspace(),

@@ -20,6 +20,8 @@ const RESPONSE_BYTES_MAX: usize = 1 << 30;
 pub struct Client {
     pd: Pd,
     keyspace: Keyspace,
+    /// False on API V1 without `enable-ttl`, where asking for a TTL crashes the store.
+    pub(crate) has_ttl: bool,
     stores: Arc<Mutex<HashMap<u64, Known>>>,
     /// For reads, by start key.
     pub(crate) regions: Arc<Mutex<BTreeMap<Bytes, Region>>>,
@@ -48,7 +50,9 @@ impl Client {
         let name = keyspace_name.filter(|&name| name != DEFAULT_KEYSPACE);
         let probe = Self::new(pd.clone(), Keyspace::raw(0));
         // No PD call tells the API version, but a store refuses a request in the wrong one.
-        let keyspace = match (probe.ttl(b"").await, name) {
+        let answer = probe.ttl(b"").await;
+        let has_ttl = answer.as_ref().err().is_none_or(|error| error.to_string().to_lowercase().contains("storage: v1ttl"));
+        let keyspace = match (answer, name) {
             (Ok(_), None) => Keyspace::raw(0),
             (Ok(_), Some(name)) => Keyspace::raw(pd.keyspace_id(name).await?),
             (Err(error), _)
@@ -63,11 +67,11 @@ impl Client {
                 )));
             }
         };
-        Ok(Self { keyspace, regions: Arc::default(), ..probe })
+        Ok(Self { keyspace, has_ttl, regions: Arc::default(), ..probe })
     }
 
     fn new(pd: Pd, keyspace: Keyspace) -> Self {
-        Self { pd, keyspace, stores: Arc::default(), regions: Arc::default() }
+        Self { pd, keyspace, has_ttl: true, stores: Arc::default(), regions: Arc::default() }
     }
 
     pub fn pd(&self) -> &Pd {

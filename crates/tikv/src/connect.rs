@@ -1,20 +1,32 @@
-//! Connections, with or without TLS.
+//! Connections: through a proxy or not, with TLS or not.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use spanfeed_core::{Error, Result, causes};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use futures::future::BoxFuture;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use spanfeed_core::{Error, Fence, Result, causes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+use tonic::codegen::{Service, StdError};
+use tonic::transport::{Channel, Endpoint, Uri};
+
+use crate::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a peer may send on one stream before we read it.
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-const PEM_BYTES_MAX: u64 = 4 << 20;
 
 /// Makes connections. A simulation can supply its own.
 pub trait Connector: Send + Sync {
@@ -31,53 +43,73 @@ pub enum Server {
 }
 
 /// Real sockets.
+#[derive(Clone)]
 pub struct Network {
     tls: Option<Tls>,
+    fence: Option<Fence>,
 }
 
-/// A CA to trust and, for mutual TLS, our certificate and key. All are PEM, and checked.
-pub struct Tls {
-    ca: Vec<u8>,
-    identity: Option<(Vec<u8>, Vec<u8>)>,
+/// Refuses to send once its fence has closed. This is the last step before the kernel, so that
+/// not even a request that was already queued leaves a process that wakes from a freeze.
+pub struct Socket {
+    tcp: TcpStream,
+    fence: Option<Fence>,
 }
+
+type Stream = TokioIo<Either<Socket, tokio_rustls::client::TlsStream<Socket>>>;
 
 impl Network {
     pub fn shared(tls: Option<Tls>) -> Arc<dyn Connector> {
-        // An error means that a provider is installed already, which serves as well.
-        let _ = crypto().install_default();
-        Arc::new(Self { tls })
+        Self::fenced(tls, None)
+    }
+
+    pub fn fenced(tls: Option<Tls>, fence: Option<Fence>) -> Arc<dyn Connector> {
+        crate::tls::install_provider();
+        Arc::new(Self { tls, fence })
+    }
+
+    async fn connect(self, uri: Uri) -> Result<Stream, StdError> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let mut direct = HttpConnector::new();
+        direct.set_nodelay(true);
+        let tcp = match proxy_for(&uri, &host) {
+            None => direct.call(uri).await?,
+            Some(proxy) => {
+                let tunnel = Tunnel::new(proxy.uri().clone(), direct);
+                let mut tunnel = proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
+                tunnel.call(uri).await?
+            }
+        };
+        let socket = Socket { tcp: tcp.into_inner(), fence: self.fence };
+        let Some(tls) = self.tls else { return Ok(TokioIo::new(Either::Left(socket))) };
+        let mut config = tls.client_config();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        let handshake = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host)?, socket);
+        Ok(TokioIo::new(Either::Right(handshake.await?)))
     }
 }
 
 impl Connector for Network {
     fn channel(&self, address: &str, server: Server) -> Result<Channel> {
-        let invalid = |error: tonic::transport::Error| {
-            Error::invalid(format!("cannot use the address {address:?}: {}", causes(&error)))
+        let invalid = |error: &dyn std::error::Error| {
+            Error::invalid(format!("cannot use the address {address:?}: {}", causes(error)))
         };
         // Pings are the only way to notice a frozen server. PD hangs up on frequent ones.
         let ping_interval = Duration::from_secs(match server {
             Server::Pd => 10,
             Server::Store => 2,
         });
-        let mut endpoint = Endpoint::from_shared(format!("{}://{address}", scheme(self.tls())))
-            .map_err(invalid)?
-            .connect_timeout(CONNECT_TIMEOUT)
+        let origin = format!("{}://{address}", scheme(self.tls()));
+        // Plain to tonic, since the handshake is ours.
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            .map_err(|error| invalid(&error))?
+            .origin(origin.parse::<Uri>().map_err(|error| invalid(&error))?)
             .http2_keep_alive_interval(ping_interval)
             .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             // Far above any one stream's window, so that a paused stream holds up no other.
-            .initial_connection_window_size(STREAM_WINDOW_BYTES * 64);
-        if let Some(tls) = &self.tls {
-            let mut config = ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(&tls.ca))
-                .assume_http2(true)
-                .timeout(CONNECT_TIMEOUT);
-            if let Some((cert, key)) = &tls.identity {
-                config = config.identity(Identity::from_pem(cert, key));
-            }
-            endpoint = endpoint.tls_config(config).map_err(invalid)?;
-        }
-        Ok(endpoint.connect_lazy())
+            .initial_connection_window_size(STREAM_WINDOW_BYTES * 512);
+        Ok(endpoint.connect_with_connector_lazy(self.clone()))
     }
 
     fn tls(&self) -> Option<&Tls> {
@@ -85,85 +117,96 @@ impl Connector for Network {
     }
 }
 
-impl Tls {
-    /// TLS is on exactly when there is a CA.
-    pub fn load(
-        ca: Option<&Path>,
-        cert: Option<&Path>,
-        key: Option<&Path>,
-    ) -> Result<Option<Self>> {
-        let identity = match (ca, cert, key) {
-            (_, None, None) => None,
-            (Some(_), Some(cert), Some(key)) => Some(load_identity(cert, key)?),
-            (None, ..) => return Err(Error::invalid("a certificate or key needs a CA too")),
-            _ => return Err(Error::invalid("a certificate and its key must be given together")),
-        };
-        let Some(path) = ca else { return Ok(None) };
-        let ca = read_pem(path)?;
-        for certificate in certificates(&ca, path)? {
-            rustls::RootCertStore::empty().add(certificate).map_err(|error| {
-                Error::invalid(format!("{} holds a bad certificate: {error}", path.display()))
-            })?;
-        }
-        Ok(Some(Self { ca, identity }))
+impl Service<Uri> for Network {
+    type Response = Stream;
+    type Error = StdError;
+    type Future = BoxFuture<'static, Result<Stream, StdError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StdError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.clone().connect(uri));
+        Box::pin(async { connecting.await.unwrap_or_else(|_| Err("no connection in time".into())) })
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
-)]
-fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+impl Socket {
+    fn writer(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        match &self.fence {
+            Some(fence) if !fence.is_open() => Err(io::Error::other("the node's lease has run out")),
+            _ => Ok(Pin::new(&mut self.tcp)),
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.writer()?.poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        self.writer()?.poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(cx)
+    }
 }
 
 pub(crate) fn scheme(tls: Option<&Tls>) -> &'static str {
     if tls.is_some() { "https" } else { "http" }
 }
 
-/// A client for PD's HTTP API that trusts, and is trusted as, the gRPC connections are.
-pub(crate) fn http_client(tls: Option<&Tls>) -> reqwest::Result<reqwest::Client> {
-    let roots = tls.map(|tls| reqwest::Certificate::from_pem_bundle(&tls.ca)).transpose()?;
-    let mut builder =
-        reqwest::Client::builder().no_proxy().tls_certs_only(roots.unwrap_or_default());
-    if let Some((cert, key)) = tls.and_then(|tls| tls.identity.as_ref()) {
-        builder = builder.identity(reqwest::Identity::from_pem(&[cert, &b"\n"[..], key].concat())?);
+/// As in Go's gRPC, which the peers use: `https_proxy` serves plain connections too, and loopback
+/// is exempt. `<-loopback>` in `no_proxy` lifts that exemption, as it does in browsers.
+fn proxy_for(uri: &Uri, host: &str) -> Option<Intercept> {
+    static PROXIES: LazyLock<(Matcher, bool)> = LazyLock::new(|| {
+        let read = |name: &str| std::env::var(name.to_uppercase()).or_else(|_| std::env::var(name)).unwrap_or_default();
+        let exempt = read("no_proxy");
+        let proxies_loopback = exempt.contains("<-loopback>");
+        (Matcher::builder().all(read("https_proxy")).no(exempt).build(), proxies_loopback)
+    });
+    let (matcher, proxies_loopback) = &*PROXIES;
+    let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    matcher.intercept(uri).filter(|_| !loopback || *proxies_loopback)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_sent_through_a_closed_fence() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let fence = Fence::until(Instant::now() + Duration::from_secs(3600));
+        let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut socket = Socket { tcp, fence: Some(fence.clone()) };
+        socket.write_all(b"in time").await.unwrap();
+        fence.set(Instant::now());
+        assert!(socket.write_all(b", too late").await.is_err());
+        assert!(socket.write_vectored(&[io::IoSlice::new(b", too late")]).await.is_err());
+        drop(socket);
+        let mut received = String::new();
+        listener.accept().await.unwrap().0.read_to_string(&mut received).await.unwrap();
+        assert_eq!(received, "in time");
     }
-    builder.build()
-}
-
-fn load_identity(cert_path: &Path, key_path: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
-    let (cert, key) = (read_pem(cert_path)?, read_pem(key_path)?);
-    let (cert_name, key_name) = (cert_path.display(), key_path.display());
-    let chain = certificates(&cert, cert_path)?;
-    let secret = PrivateKeyDer::from_pem_slice(&key)
-        .map_err(|_| Error::invalid(format!("{key_name} holds no unencrypted PEM private key")))?;
-    CertifiedKey::from_der(chain, secret, &crypto()).map_err(|error| {
-        Error::invalid(format!(
-            "the key {key_name} does not fit the certificate {cert_name}: {error}"
-        ))
-    })?;
-    Ok((cert, key))
-}
-
-fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(pem)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
-}
-
-/// The file without what editors add: a byte-order mark, indentation and carriage returns.
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(PEM_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > PEM_BYTES_MAX {
-        return Err(Error::invalid(format!("{} is over 4 MiB: not a PEM file", path.display())));
-    }
-    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    Ok(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b'\n'))
 }

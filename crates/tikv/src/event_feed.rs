@@ -42,6 +42,7 @@ pub struct EventStream {
     unread: Bytes,
     /// The header, then the body, of the message being received.
     partial: Vec<u8>,
+    last_message_bytes: usize,
 }
 
 enum State {
@@ -86,7 +87,11 @@ impl RequestSender {
 
 impl EventStream {
     fn new(state: State) -> Self {
-        Self { state, unread: Bytes::new(), partial: Vec::new() }
+        Self { state, unread: Bytes::new(), partial: Vec::new(), last_message_bytes: 0 }
+    }
+
+    pub fn last_message_bytes(&self) -> usize {
+        self.last_message_bytes
     }
 
     /// Half-closes, and reads until the store ends the stream. Some versions keep the
@@ -156,6 +161,7 @@ impl Stream for EventStream {
             match self.take_message() {
                 Ok(None) => {}
                 Ok(Some(message)) => {
+                    self.last_message_bytes = message.len();
                     break ChangeDataEvent::decode(message)
                         .map_err(|error| Error::unavailable(error.to_string()));
                 }

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use spanfeed_core::{Backoff, Error, ErrorKind, Result, Ts, causes};
+use futures::{FutureExt, StreamExt};
+use spanfeed_core::{Backoff, Clock, Error, ErrorKind, Result, Ts, causes};
 use spanfeed_proto::keyspacepb::keyspace_client::KeyspaceClient;
 use spanfeed_proto::pdpb::pd_client::PdClient;
 use spanfeed_proto::{keyspacepb, metapb, pdpb};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -23,6 +24,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(4);
 /// Long enough for an election.
 const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const BACKOFF: Backoff = Backoff::from_millis(20, 500);
 const RESPONSE_BYTES_MAX: usize = 256 << 20;
 
@@ -36,6 +38,7 @@ struct Shared {
     /// The addresses that the user gave. They stay in use whatever the members say.
     seeds: Vec<String>,
     members: Mutex<Members>,
+    clock: OnceCell<Clock>,
 }
 
 #[derive(Default)]
@@ -83,15 +86,39 @@ impl Pd {
             .collect::<Result<_>>()?;
         let roster = retry(CONNECT_PATIENCE, || ask_members(&*connector, &seeds, None)).await?;
         let members = Mutex::new(Members { addresses: roster.addresses, leader: None });
-        Ok(Self(Arc::new(Shared { connector, cluster_id: roster.cluster_id, seeds, members })))
+        let (cluster_id, clock) = (roster.cluster_id, OnceCell::new());
+        Ok(Self(Arc::new(Shared { connector, cluster_id, seeds, members, clock })))
     }
 
     pub fn cluster_id(&self) -> u64 {
         self.0.cluster_id
     }
 
-    pub(crate) fn connector(&self) -> &dyn Connector {
-        &*self.0.connector
+    pub fn connector(&self) -> &Arc<dyn Connector> {
+        &self.0.connector
+    }
+
+    /// Every member as last heard, and the addresses that the user gave.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses = [&self.members().addresses[..], &self.0.seeds[..]].concat();
+        addresses.sort();
+        addresses.dedup();
+        addresses
+    }
+
+    /// This cluster's clock, which is set every second for as long as any clone of `self` lives.
+    pub async fn clock(&self) -> Result<Clock> {
+        let start = || async {
+            let clock = Clock::new(self.now().await?);
+            let (shared, ticking) = (Arc::downgrade(&self.0), clock.clone());
+            tokio::spawn(async move {
+                while let Some(pd) = sleep(CLOCK_INTERVAL).map(|()| shared.upgrade()).await {
+                    Self(pd).now().await.into_iter().for_each(|now| ticking.set(now));
+                }
+            });
+            Ok(clock)
+        };
+        self.0.clock.get_or_try_init(start).await.cloned()
     }
 
     pub async fn now(&self) -> Result<Ts> {
@@ -147,7 +174,7 @@ impl Pd {
             let (address, _) = self.leader().await?;
             let url = format!("{}://{address}/pd/api/v1/gc/safepoint", connect::scheme(tls));
             let get = async {
-                let request = connect::http_client(tls)?.get(&url).timeout(CALL_TIMEOUT);
+                let request = crate::tls::http_client(tls)?.get(&url).timeout(CALL_TIMEOUT);
                 request.send().await?.error_for_status()?.json().await
             };
             get.await.map_err(|error| self.lose_leader(&address, &causes(&error)))
@@ -214,16 +241,10 @@ impl Pd {
     }
 
     async fn leader(&self) -> Result<(String, Channel)> {
-        let mut addresses = {
-            let members = self.members();
-            if let Some(leader) = &members.leader {
-                return Ok(leader.clone());
-            }
-            [&members.addresses[..], &self.0.seeds[..]].concat()
-        };
-        addresses.sort();
-        addresses.dedup();
-        let roster = ask_members(self.connector(), &addresses, Some(self.cluster_id())).await?;
+        if let Some(leader) = self.members().leader.clone() {
+            return Ok(leader);
+        }
+        let roster = ask_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
         let address = roster.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
         let leader = (address.clone(), self.connector().channel(&address, Server::Pd)?);
         *self.members() = Members { addresses: roster.addresses, leader: Some(leader.clone()) };
@@ -330,7 +351,8 @@ fn without_scheme(url: &str) -> &str {
     url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/')
 }
 
-fn check_address(text: &str, tls: bool) -> Result<String> {
+/// `host:port`, from that or from a URL whose scheme agrees with `tls`.
+pub fn check_address(text: &str, tls: bool) -> Result<String> {
     let text = text.trim();
     let text = if text.contains("://") { text.to_owned() } else { format!("pd://{text}") };
     let refuse = |why: &str| Error::invalid(format!("invalid PD address: {why}"));

@@ -104,6 +104,9 @@ impl Client {
     /// The seconds that a key has left. `None` if it never expires, or is not there: on API V2
     /// a deleted key reads like one without a TTL.
     pub async fn ttl(&self, key: &[u8]) -> Result<Option<u64>> {
+        if !self.has_ttl {
+            return Ok(None);
+        }
         let (_, ttl) = self
             .read(key, POINT_LIMIT, |mut store, context, _| {
                 let key = prefixed(self.keyspace(), key);

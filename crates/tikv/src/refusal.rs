@@ -95,7 +95,7 @@ impl std::fmt::Display for Refusal {
 }
 
 /// A status in a few words: the innermost cause if the failure was ours, else what the server said.
-pub(crate) fn describe(status: &Status) -> String {
+pub fn describe(status: &Status) -> String {
     match std::iter::successors(status.source(), |&source| source.source()).last() {
         Some(cause) => causes(cause),
         None if status.message().is_empty() => format!("it ended with status {:?}", status.code()),

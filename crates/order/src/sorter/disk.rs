@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use spanfeed_core::Ts;
+use spanfeed_core::{Budget, Lease, Ts};
 
 use super::SortError;
 use super::record::{Record, field};
@@ -31,7 +31,7 @@ pub(super) struct DiskRun {
 pub(super) struct RunWriter {
     file: Owned,
     out: BufWriter<File>,
-    room_bytes: u64,
+    disk: Budget,
     bytes: u64,
     first: Option<Header>,
     block: Vec<u8>,
@@ -44,24 +44,21 @@ struct Header {
     checksum: u32,
 }
 
-/// A file that is removed when this is dropped.
-struct Owned(PathBuf);
+/// A file that is removed when this is dropped, and its share of the disk.
+struct Owned(PathBuf, Lease);
 
 impl RunWriter {
-    /// It will refuse to write more than `room_bytes`.
-    pub fn create(path: PathBuf, room_bytes: u64) -> Result<Self, SortError> {
+    pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
         // The file holds users' data, whatever the umask says.
         let opened =
             OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        let file = Owned(path);
+        let file = Owned(path, disk.lease(0));
         let out = BufWriter::with_capacity(
             2 * BLOCK_BYTES,
             opened.map_err(|error| file.unwritable(&error))?,
         );
         Ok(Self {
-            file,
-            out,
-            room_bytes,
+            file, out, disk,
             bytes: 0,
             first: None,
             block: Vec::with_capacity(BLOCK_BYTES),
@@ -97,7 +94,8 @@ impl RunWriter {
             return Ok(());
         }
         self.bytes += (HEADER_BYTES + self.block.len()) as u64;
-        if self.bytes > self.room_bytes {
+        self.file.1.resize(self.bytes as usize);
+        if self.disk.used() > self.disk.limit() {
             return Err(SortError::full());
         }
         let first_ts = Record::first(&self.block).ts();

@@ -25,11 +25,11 @@ use self::repeats::Repeats;
 const RUN_BYTES_MAX: usize = 64 << 20;
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Where the sorter may put files, and how many bytes of them.
+/// Where sorters may put files, and how many bytes of them in all.
 #[derive(Clone, Debug, Default)]
 pub struct Spill {
     pub directory: PathBuf,
-    pub limit_bytes: u64,
+    pub disk: Budget,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -53,9 +53,7 @@ pub(crate) struct Sorter {
     runs: Vec<Run>,
     repeats: Repeats,
     spill: Spill,
-    /// Of the budget, what records may take. The rest is for the disk runs' blocks.
-    memory_bytes_max: usize,
-    disk_runs_max: usize,
+    budget: Budget,
     lease: Lease,
 }
 
@@ -72,14 +70,12 @@ impl SortError {
 
 impl Sorter {
     pub fn new(budget: &Budget, spill: Spill) -> Self {
-        let disk_runs_max = (budget.limit() / 4 / BLOCK_BYTES).clamp(4, 512);
         Self {
             open: MemoryRun::default(),
             runs: Vec::new(),
             repeats: Repeats::default(),
             spill,
-            memory_bytes_max: budget.limit().saturating_sub(disk_runs_max * BLOCK_BYTES),
-            disk_runs_max,
+            budget: budget.clone(),
             lease: budget.lease(0),
         }
     }
@@ -94,7 +90,12 @@ impl Sorter {
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.memory_bytes() > self.memory_bytes_max
+        self.memory_bytes() > self.budget.limit().saturating_sub(self.disk_runs_max() * BLOCK_BYTES)
+    }
+
+    /// Their blocks take a quarter of the budget, and records the rest.
+    fn disk_runs_max(&self) -> usize {
+        (self.budget.limit() / 4 / BLOCK_BYTES).clamp(4, 512)
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -106,22 +107,23 @@ impl Sorter {
     }
 
     /// Moves the largest run in memory to disk. After [`SortError::Full`] nothing is lost, and it
-    /// can be tried again.
-    pub fn spill(&mut self) -> Result<(), SortError> {
-        if self.disk_runs() >= self.disk_runs_max {
+    /// can be tried again. Returns how many changes it moved.
+    pub fn spill(&mut self) -> Result<usize, SortError> {
+        if self.disk_runs() >= self.disk_runs_max() {
             self.compact()?;
         }
         self.seal();
         let largest = (0..self.runs.len()).max_by_key(|&index| self.runs[index].memory_bytes());
         let mut writer = self.new_writer()?;
+        let mut changes = 0;
         if let Some(index) = largest
             && let Run::Memory(run) = &self.runs[index]
         {
-            run.remaining().try_for_each(|record| writer.push(record))?;
+            run.remaining().inspect(|_| changes += 1).try_for_each(|record| writer.push(record))?;
             self.runs[index] = Run::Disk(writer.finish()?);
         }
         self.account();
-        Ok(())
+        Ok(changes)
     }
 
     /// Adds a batch of the changes up to `through` to `out`, never parting those of one ts.
@@ -163,14 +165,14 @@ impl Sorter {
             runs.iter().map(|run| run.disk_bytes() + run.memory_bytes() as u64).sum::<u64>()
         };
         let stretches = on_disk
-            .windows((self.disk_runs_max / 2).min(16))
+            .windows((self.disk_runs_max() / 2).min(on_disk.len()).min(16))
             .map(|some| some[0]..=some[some.len() - 1]);
         let stretch = stretches
             .min_by_key(|stretch| size(&self.runs[stretch.clone()]))
             .expect("there are enough runs");
         // Merging consumes the runs, so it must not start unless it can finish.
         let needed = size(&self.runs[stretch.clone()]);
-        if self.disk_bytes() + needed + needed / 64 > self.spill.limit_bytes {
+        if self.spill.disk.used() as u64 + needed + needed / 64 > self.spill.disk.limit() as u64 {
             return Err(SortError::full());
         }
         let mut writer = self.new_writer()?;
@@ -194,7 +196,7 @@ impl Sorter {
         static FILES_MADE: AtomicU64 = AtomicU64::new(0);
         let name = format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed));
         let path = self.spill.directory.join(name);
-        RunWriter::create(path, self.spill.limit_bytes.saturating_sub(self.disk_bytes()))
+        RunWriter::create(path, self.spill.disk.clone())
     }
 
     fn disk_runs(&self) -> usize {

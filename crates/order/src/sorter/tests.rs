@@ -6,12 +6,12 @@ use tempfile::TempDir;
 
 use super::*;
 
-fn sorter(memory_bytes: usize, limit_bytes: u64) -> (Sorter, TempDir) {
+fn sorter(memory_bytes: usize, disk_bytes: usize) -> (Sorter, TempDir) {
     let directory = TempDir::new().unwrap();
     (
         Sorter::new(
             &Budget::new(memory_bytes),
-            Spill { directory: directory.path().into(), limit_bytes },
+            Spill { directory: directory.path().into(), disk: Budget::new(disk_bytes) },
         ),
         directory,
     )
@@ -102,14 +102,14 @@ proptest! {
         rounds in vec(vec((1_u64..30, prop_oneof![9 => 0_usize..40, 1 => 30_000_usize..70_000]), 0..40), 1..4),
         memory_bytes in prop_oneof![Just(0), 200_000_usize..600_000],
     ) {
-        let (mut sorter, _directory) = sorter(memory_bytes, u64::MAX);
+        let (mut sorter, _directory) = sorter(memory_bytes, usize::MAX);
         let (mut model, mut serial) = (Vec::new(), 0);
         for (round, changes) in (0..).zip(rounds) {
             for (ahead, size) in changes {
                 serial += 1;
                 model.push((round * 10 + ahead, format!("{serial}={}@{}", "v".repeat(size), round * 10 + ahead)));
                 push(&mut sorter, &model[model.len() - 1].1).unwrap();
-                prop_assert!(sorter.disk_runs() <= sorter.disk_runs_max);
+                prop_assert!(sorter.disk_runs() <= sorter.disk_runs_max());
             }
             model.sort_by_key(|(ts, _)| *ts);
             let due: Vec<_> = model.extract_if(.., |(ts, _)| *ts <= round * 10 + 10).map(|(_, text)| text).collect();

@@ -69,14 +69,17 @@ impl Tracker {
         // among all its clients.
         let overdue = if held_up { self.horizon(store_id, now) } else { Ts::ZERO };
         self.events_seen += 1;
+        let (mut seen, mut kept) = (0, 0);
         for row in rows {
             match (row.r#type(), hold.piece) {
                 (RowType::Committed, Some(id)) => {
+                    seen += 1;
                     let Some(row) = self.read_row(row)? else { continue };
                     let shed = full || row.ts < overdue;
                     if let Some(change) =
                         self.pieces[id].admit(row, self.events_seen, shed, &self.config)
                     {
+                        kept += 1;
                         self.batch.push(change);
                         if self.batch.cost() >= BATCH_BYTES {
                             self.finish_batch();
@@ -95,7 +98,10 @@ impl Tracker {
                 _ => {}
             }
         }
+        self.config.metrics.rows.inc_by(seen);
+        self.config.metrics.rows_dropped.inc_by(seen - kept);
         if let Some(id) = hold.piece {
+            self.pieces[id].load = self.pieces[id].load.saturating_add(rows.len() as u32);
             self.settle_dropped_rows(id);
         }
         Ok(())
@@ -156,6 +162,7 @@ impl Tracker {
 
     fn handle_marks(&mut self, stream: StreamId, regions: &[u64], ts: Ts, now: Now) {
         let Some(open) = self.streams.get(stream) else { return };
+        self.config.metrics.marked_regions.observe(regions.len() as f64);
         let (store_id, mut spent, mut surprised) = (open.store_id, Vec::new(), false);
         for id in regions.iter().filter_map(|&region_id| open.hold(region_id)?.piece) {
             let resolved = self.pieces[id].mark(ts);

@@ -37,6 +37,8 @@ pub(crate) struct Tracker {
     pub actions: Vec<Action>,
     pub events: VecDeque<Event>,
     pub pieces: Pieces,
+    /// Scans that may still start in this turn.
+    pub scan_credit: usize,
     streams: Streams,
     config: Config,
     cluster_id: u64,
@@ -88,6 +90,7 @@ impl Tracker {
             actions: Vec::new(),
             events: VecDeque::new(),
             pieces: Pieces::new(from, window_budget),
+            scan_credit: if config.turns.is_some() { 0 } else { usize::MAX },
             streams: Streams::default(),
             config,
             cluster_id,
@@ -137,6 +140,14 @@ impl Tracker {
         self.sweeper.paused_since.is_some()
     }
 
+    pub fn wants_to_scan(&self) -> bool {
+        !self.turns.is_empty() && !self.is_paused()
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        self.streams.scanning_stores() > 0
+    }
+
     pub fn may_read(&self, stream: StreamId) -> bool {
         !self.is_paused() || self.streams.get(stream).is_none_or(|stream| !stream.is_scanning())
     }
@@ -163,6 +174,10 @@ impl Tracker {
             }
         }
         self.config.metrics.regions.set(self.pieces.len() as i64);
+    }
+
+    pub fn name_store(&mut self, store_id: u64, address: &str) {
+        self.streams.store(store_id).gauges = Some(self.config.metrics.store(address));
     }
 
     pub fn handle_opened(&mut self, stream: StreamId, can_deregister: bool) {
@@ -243,6 +258,7 @@ impl Tracker {
                 return;
             }
             while self.streams.store(store_id).scans() < SCANS_PER_STORE
+                && self.scan_credit > 0
                 && let Some((id, place)) = self.dequeue(store_id)
             {
                 self.subscribe(id, place, now);
@@ -264,7 +280,7 @@ impl Tracker {
             }
             Choice::Wait => return self.retry_later(id, now),
         };
-        self.requests += 1;
+        (self.requests, self.scan_credit) = (self.requests + 1, self.scan_credit - 1);
         self.streams.register(stream, place.region_id, self.requests, id);
         self.pieces.set_state(id, State::Subscribed(Subscription::new(place, stream)));
         let horizon = self.horizon(place.store_id, now);

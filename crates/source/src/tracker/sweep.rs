@@ -53,6 +53,9 @@ impl Tracker {
         let used_bytes = self.config.changes.used();
         let paused = used_bytes >= self.scan_mark();
         let sweeper = &mut self.sweeper;
+        if let Some(since) = sweeper.paused_since.filter(|_| !paused) {
+            self.config.metrics.pauses.observe((now.instant - since).as_secs_f64());
+        }
         sweeper.paused_since = paused.then(|| sweeper.paused_since.unwrap_or(now.instant));
         sweeper.paused[0] |= paused;
         if now.instant < sweeper.due {
@@ -74,6 +77,7 @@ impl Tracker {
         self.sweeper.paused = [paused, self.sweeper.paused[0]];
         self.config.metrics.scanning.set(self.streams.scans() as i64);
         self.config.metrics.streams.set(self.streams.len() as i64);
+        self.streams.update_gauges();
     }
 
     /// Whether any silence on the stream may be of our own making.

@@ -47,6 +47,7 @@ impl Rig {
             filter: Filter::default(),
             changes: Budget::new(changes_bytes),
             window: Some(Budget::new(1 << 20)),
+            turns: None,
             metrics: SourceMetrics::new(&Metrics::new("test")),
         };
         let now = Now { instant: Instant::now(), ts: secs(100) };
@@ -282,6 +283,14 @@ fn the_late_end_of_an_old_stream_leaves_its_replacement_alone() {
     assert_eq!(rig.wait(1).take(), "close s1; open s2; s2 +1 ..m@94; s2 +2 m..@94");
     rig.tracker.handle_ended(StreamId(1), rig.now);
     assert_eq!(rig.wait(1).take(), "");
+}
+
+#[test]
+fn the_middle_follows_the_load() {
+    let layout = regions(1, &[(1, "", "d", 1), (2, "d", "m", 1), (3, "m", "t", 1), (4, "t", "", 1)]);
+    let mut rig = Rig::new(layout, true, 1 << 20);
+    assert_eq!(rig.tracker.pieces.middle().unwrap(), "m");
+    assert_eq!(rig.rows(4, "u@20 v@20 w@20").tracker.pieces.middle().unwrap(), "t");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use spanfeed_core::key::Format;
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Error, Filter, OnMismatch, Result, Span, Ts};
+use spanfeed_core::{Budget, Error, Filter, OnMismatch, Result, Span, Ts};
 use spanfeed_engine::{Spill, State};
 use spanfeed_tikv::{Network, Pd, Tls};
 
@@ -231,11 +231,12 @@ impl LimitArgs {
         let free_bytes = prepare().map_err(|error| {
             Error::invalid(format!("cannot use {}: {error}", directory.display()))
         })?;
-        Ok(Spill { directory: directory.into(), limit_bytes: self.disk.unwrap_or(free_bytes / 2) })
+        let limit_bytes = usize::try_from(self.disk.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
+        Ok(Spill { directory: directory.into(), disk: Budget::new(limit_bytes) })
     }
 }
 
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     text.trim()
         .parse()
         .map(|ByteSize(bytes)| bytes)

@@ -119,7 +119,8 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         filter: selection.filter.clone(),
         delivery: args.changes.delivery().unwrap_or(destination.default_delivery()),
         target_ts,
-        rate: args.rate_limit,
+        rate: args.rate_limit.into(),
+        company: None,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
     let launch = Launch::new(&record.id, source, spec, record.state.clone(), args.limits.memory);

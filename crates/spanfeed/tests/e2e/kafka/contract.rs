@@ -21,6 +21,7 @@ impl Running {
     async fn open(uri: &str, feed_id: &str, span: Span) -> Result<Self> {
         let budget = Budget::new(1 << 20);
         let context = Context {
+            writer: None,
             feed_id: feed_id.into(),
             span,
             keyspace: Keyspace::raw(0),

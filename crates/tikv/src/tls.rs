@@ -1,0 +1,98 @@
+//! Certificates for outgoing connections.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use spanfeed_core::{Error, Result};
+
+const PEM_BYTES_MAX: u64 = 4 << 20;
+
+/// A CA to trust and, for mutual TLS, our certificate and key. The files are read again for each
+/// connection, so they can be replaced without a restart.
+#[derive(Clone)]
+pub struct Tls {
+    ca: PathBuf,
+    identity: Option<(PathBuf, PathBuf)>,
+    /// Serves while the files are in the middle of being replaced.
+    last_good: Arc<Mutex<ClientConfig>>,
+}
+
+impl Tls {
+    /// TLS is on exactly when there is a CA.
+    pub fn load(ca: Option<&Path>, cert: Option<&Path>, key: Option<&Path>) -> Result<Option<Self>> {
+        let (ca, identity) = match (ca, cert, key) {
+            (None, None, None) => return Ok(None),
+            (Some(ca), None, None) => (ca, None),
+            (Some(ca), Some(cert), Some(key)) => (ca, Some((cert.into(), key.into()))),
+            (None, ..) => return Err(Error::invalid("a certificate or key needs a CA too")),
+            _ => return Err(Error::invalid("a certificate and its key must be given together")),
+        };
+        install_provider();
+        let last_good = Arc::new(Mutex::new(read_config(ca, identity.as_ref())?));
+        Ok(Some(Self { ca: ca.into(), identity, last_good }))
+    }
+
+    pub fn client_config(&self) -> ClientConfig {
+        let mut last_good = self.last_good.lock().expect("no panic under this lock");
+        match read_config(&self.ca, self.identity.as_ref()) {
+            Ok(config) => *last_good = config,
+            Err(error) => tracing::warn!(%error, "keeping the certificates last read"),
+        }
+        last_good.clone()
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
+pub(crate) fn install_provider() {
+    // An error means that a provider is installed already, which serves as well.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A client for PD's HTTP API that trusts, and is trusted as, the gRPC connections are.
+pub(crate) fn http_client(tls: Option<&Tls>) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().no_proxy();
+    match tls {
+        Some(tls) => builder.tls_backend_preconfigured(tls.client_config()).build(),
+        None => builder.tls_certs_only([]).build(),
+    }
+}
+
+fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(ca)? {
+        roots.add(certificate).map_err(|error| Error::invalid(format!("{} holds a bad certificate: {error}", ca.display())))?;
+    }
+    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
+    let (chain, cert_name, key_name) = (certificates(cert)?, cert.display(), key.display());
+    let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
+        .map_err(|_| Error::invalid(format!("{key_name} holds no unencrypted PEM private key")))?;
+    builder.with_client_auth_cert(chain, secret).map_err(|error| {
+        Error::invalid(format!("the key {key_name} does not fit the certificate {cert_name}: {error}"))
+    })
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(&read_pem(path)?)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
+}
+
+/// The file without what editors add: a byte-order mark, indentation and carriage returns.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(PEM_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > PEM_BYTES_MAX {
+        return Err(Error::invalid(format!("{} is over 4 MiB: not a PEM file", path.display())));
+    }
+    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    Ok(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b'\n'))
+}
