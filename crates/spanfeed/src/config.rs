@@ -1,4 +1,5 @@
-//! A feed's TOML file. It takes TiKV-CDC's keys, including those that have no effect there.
+//! TOML files, and a feed's in particular. It takes TiKV-CDC's keys, including those that have no
+//! effect there.
 
 use std::io::Read;
 use std::path::Path;
@@ -7,8 +8,12 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use spanfeed_core::{Error, FilterConfig, Result};
 use spanfeed_sink_kafka::KafkaConfig;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
+/// Each costs a pass over the file.
+const UNKNOWN_KEYS_MAX: usize = 64;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -43,8 +48,13 @@ impl FeedFile {
     }
 }
 
-/// Reads a TOML file. An error names the line and never shows it, since it may hold a password.
+/// Reads a feed's file.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_for("changefeed", path)
+}
+
+/// Reads a TOML file. An error names the line and never shows it, since it may hold a password.
+pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> {
     let refuse = |why: String| Error::invalid(format!("config file {}: {why}", path.display()));
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -55,14 +65,65 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     }
     let text =
         decode(&bytes).ok_or_else(|| refuse("it is neither UTF-8 nor UTF-16 text".into()))?;
-    toml::from_str(&text).map_err(|error| {
+    let parsed = parse(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         refuse(format!(
             "line {}: {}",
             before.matches('\n').count() + 1,
             error.message().replace('\n', "; ")
         ))
+    })?;
+    parsed.map_err(|unknown| {
+        Error::invalid(format!(
+            "component TiKV-CDC {component}'s config file {} contained unknown configuration options: {}",
+            path.display(),
+            unknown.join(", ")
+        ))
     })
+}
+
+/// The value, or the full names of its unknown keys. Serde stops at the first of those, so each is
+/// taken out in turn. TiKV-CDC matches keys in any case, so each gets a second try in lower case.
+fn parse<T: DeserializeOwned>(text: &str) -> Result<Result<T, Vec<String>>, toml::de::Error> {
+    let (mut root, mut unknown) = (DeTable::parse(text)?, Vec::new());
+    while unknown.len() < UNKNOWN_KEYS_MAX {
+        let error = match T::deserialize(Deserializer::from(root.clone())) {
+            Ok(value) if unknown.is_empty() => return Ok(Ok(value)),
+            Ok(_) => break,
+            Err(error) => error,
+        };
+        let span = error.span().filter(|_| error.message().starts_with("unknown field"));
+        if !span.is_some_and(|span| take_out(root.get_mut(), "", span.start, &mut unknown)) {
+            return Err(error);
+        }
+    }
+    unknown.sort();
+    Ok(Err(unknown.into_iter().map(|(_, name)| name).take(UNKNOWN_KEYS_MAX).collect()))
+}
+
+/// Lowers or removes the key that starts at byte `at`. Returns whether there is one.
+fn take_out(table: &mut DeTable, path: &str, at: usize, unknown: &mut Vec<(usize, String)>) -> bool {
+    let Some(key) = table.keys().find(|key| key.span().start == at).cloned() else {
+        return table.iter_mut().any(|(key, value)| match value.get_mut() {
+            DeValue::Table(inner) => take_out(inner, &format!("{path}{key}."), at, unknown),
+            _ => false,
+        });
+    };
+    let lower = Spanned::new(key.span(), key.get_ref().to_ascii_lowercase().into());
+    let is_taken = table.contains_key(&lower);
+    match table.remove(&key) {
+        Some(value) if is_taken => name_all(format!("{path}{key}"), at, value.get_ref(), unknown),
+        Some(value) => drop(table.insert(lower, value)),
+        None => {}
+    }
+    true
+}
+
+fn name_all(name: String, at: usize, value: &DeValue, names: &mut Vec<(usize, String)>) {
+    for (key, value) in value.as_table().into_iter().flatten() {
+        name_all(format!("{name}.{key}"), key.span().start, value.get_ref(), names);
+    }
+    names.push((at, name));
 }
 
 /// Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one.

@@ -2,13 +2,20 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::str::FromStr;
+use std::sync::{Mutex, OnceLock};
 
 use spanfeed_core::{Error, Result};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
+use crate::log_file::LogFile;
 use crate::terminal;
+
+static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Level {
@@ -16,6 +23,8 @@ pub enum Level {
     Info,
     #[value(alias = "warning")]
     Warn,
+    // Go's logger has three levels above this one.
+    #[value(aliases = ["dpanic", "panic", "fatal"])]
     Error,
 }
 
@@ -32,19 +41,47 @@ impl Level {
     }
 }
 
+impl FromStr for Level {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        clap::ValueEnum::from_str(name, true).map_err(|_| {
+            Error::invalid(format!("unrecognized level: {name:?}; use debug, info, warn or error"))
+        })
+    }
+}
+
 /// Sends logs to standard error.
 pub fn start(level: Level) {
-    let lines =
-        tracing_subscriber::fmt::layer().with_target(false).with_writer(|| terminal::Stderr);
-    tracing_subscriber::registry().with(lines).with(level.filter()).init();
+    start_with(level, || terminal::Stderr);
 }
 
 /// Appends logs to a file.
 pub fn start_in_file(level: Level, path: &Path) -> Result<()> {
     let refuse =
         |error| Error::invalid(format!("cannot open the log file {}: {error}", path.display()));
-    let file = File::options().create(true).append(true).open(path).map_err(refuse)?;
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(file);
-    tracing_subscriber::registry().with(lines).with(level.filter()).init();
+    start_with(level, File::options().create(true).append(true).open(path).map_err(refuse)?);
     Ok(())
+}
+
+/// Sends a server's logs to its file, or else to standard output.
+pub fn start_for_server(level: Level, file: Option<LogFile>) {
+    match file {
+        Some(file) => start_with(level, Mutex::new(file)),
+        None => start_with(level, std::io::stdout),
+    }
+}
+
+/// Changes the level of the logs that have been started.
+pub fn set_level(level: Level) {
+    if let Some(handle) = LEVEL.get() {
+        handle.reload(level.filter()).expect("the subscriber lasts as long as the process");
+    }
+}
+
+fn start_with(level: Level, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let (filter, handle) = reload::Layer::new(level.filter());
+    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(lines.with_writer(writer)).init();
+    LEVEL.get_or_init(|| handle);
 }

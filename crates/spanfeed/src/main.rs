@@ -7,6 +7,7 @@ mod consume;
 mod demo;
 mod existing;
 mod launch;
+mod log_file;
 mod logging;
 mod playground;
 mod run;

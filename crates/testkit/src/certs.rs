@@ -10,7 +10,7 @@ use rcgen::{
 use tempfile::TempDir;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// A new authority and one certificate of it, good for servers and clients, as paths of PEM files.
+/// An authority and one certificate of it, good for servers and clients, as paths of PEM files.
 #[derive(Clone, Debug)]
 pub struct Certs {
     pub ca: String,
@@ -19,29 +19,62 @@ pub struct Certs {
     _dir: Arc<TempDir>,
 }
 
-impl Certs {
-    pub fn generate() -> Self {
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "spanfeed test authority");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority_key = KeyPair::generate().unwrap();
-        let ca = authority.self_signed(&authority_key).unwrap();
+/// Issues certificates under common names of the test's choosing.
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    root: String,
+    /// From this authority up to the root, which is left out.
+    chain: String,
+}
 
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let (params, key) = (Self::params(name), KeyPair::generate().unwrap());
+        let root = params.self_signed(&key).unwrap().pem();
+        Self { issuer: Issuer::new(params, key), root, chain: String::new() }
+    }
+
+    pub fn delegate(&self, name: &str) -> Self {
+        let (params, key) = (Self::params(name), KeyPair::generate().unwrap());
+        let chain = params.signed_by(&key, &self.issuer).unwrap().pem() + &self.chain;
+        Self { issuer: Issuer::new(params, key), root: self.root.clone(), chain }
+    }
+
+    pub fn issue(&self, name: &str) -> Certs {
         let mut leaf =
             CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()]).unwrap();
-        leaf.distinguished_name.push(DnType::CommonName, "spanfeed test");
+        leaf.distinguished_name.push(DnType::CommonName, name);
         leaf.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = KeyPair::generate().unwrap();
-        let cert = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
+        let chain = leaf.signed_by(&key, &self.issuer).unwrap().pem() + &self.chain;
 
         let dir = TempDir::new().unwrap();
-        Self {
-            ca: write(dir.path(), "ca.pem", &ca.pem()),
-            cert: write(dir.path(), "cert.pem", &cert.pem()),
+        Certs {
+            ca: write(dir.path(), "ca.pem", &self.root),
+            cert: write(dir.path(), "cert.pem", &chain),
             key: write(dir.path(), "key.pem", &key.serialize_pem()),
             _dir: Arc::new(dir),
         }
+    }
+
+    /// An HTTP client that trusts the root and presents no certificate.
+    pub fn anonymous_http(&self) -> reqwest::Client {
+        let root = reqwest::Certificate::from_pem(self.root.as_bytes()).unwrap();
+        crate::net::http_builder().tls_certs_only([root]).build().unwrap()
+    }
+
+    fn params(name: &str) -> CertificateParams {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params
+    }
+}
+
+impl Certs {
+    pub fn generate() -> Self {
+        Authority::new("spanfeed test authority").issue("spanfeed test")
     }
 
     /// The flags for a source.
@@ -52,6 +85,14 @@ impl Certs {
     /// The parameters for a sink URI.
     pub fn query(&self) -> String {
         format!("ca-path={}&cert-path={}&key-path={}", self.ca, self.cert, self.key)
+    }
+
+    /// An HTTP client that trusts the authority and presents the certificate.
+    pub fn http(&self) -> reqwest::Client {
+        let [ca, cert, key] = self.pems();
+        let identity = reqwest::Identity::from_pem(&[key, cert].concat()).unwrap();
+        let authority = reqwest::Certificate::from_pem(&ca).unwrap();
+        crate::net::http_builder().tls_certs_only([authority]).identity(identity).build().unwrap()
     }
 
     /// The contents of the authority's certificate, the certificate and its key.

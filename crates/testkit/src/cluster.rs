@@ -20,6 +20,8 @@ pub struct Options {
     /// Besides `DEFAULT`.
     pub keyspaces: Vec<&'static str>,
     pub tls: Option<Certs>,
+    /// The etcd that a simulated PD forwards to. A real PD has its own.
+    pub etcd: Option<String>,
 }
 
 /// Dropping it stops the servers, and fails the test if the simulator saw anything that would harm a real store.
@@ -39,7 +41,14 @@ enum Backend {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { pd_members: 1, stores: 1, api: Api::V2, keyspaces: Vec::new(), tls: None }
+        Self {
+            pd_members: 1,
+            stores: 1,
+            api: Api::V2,
+            keyspaces: Vec::new(),
+            tls: None,
+            etcd: None,
+        }
     }
 }
 
@@ -57,6 +66,7 @@ impl Cluster {
                     cert,
                     key,
                 }),
+                etcd: options.etcd,
                 ..Default::default()
             };
             return Self::simulate(config, options.tls).await;

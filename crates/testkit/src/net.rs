@@ -38,12 +38,13 @@ fn is_listening(addr: SocketAddr) -> bool {
 
 /// A client without a pool, so that tests with runtimes of their own can share it.
 pub fn http() -> &'static reqwest::Client {
-    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let builder =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
-        builder.timeout(Duration::from_secs(20)).build().unwrap()
-    });
+    static CLIENT: LazyLock<reqwest::Client> =
+        LazyLock::new(|| http_builder().tls_certs_only([]).build().unwrap());
     &CLIENT
+}
+
+pub(crate) fn http_builder() -> reqwest::ClientBuilder {
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(20))
 }

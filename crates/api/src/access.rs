@@ -1,0 +1,202 @@
+//! Which requests reach the routes.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use spanfeed_core::{Error, Result};
+use subtle::ConstantTimeEq;
+
+use crate::reload::Reloading;
+
+/// How long a request may take once its headers are in.
+pub const CUT_OFF: Duration = Duration::from_secs(10);
+const BODY_BYTES_MAX: usize = 1 << 20;
+const TOKEN_BYTES_MAX: usize = 4096;
+/// Probes seldom carry a token, and the answer says only whether there is an owner.
+const OPEN_PATH: &str = "/api/v1/health";
+
+/// The files by which nodes and their clients know one another. A CA turns TLS on.
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Token(Arc<Reloading<Vec<u8>>>);
+
+pub(crate) struct Guard {
+    pub token: Option<Token>,
+    pub hosts: Hosts,
+}
+
+/// A page can point its own domain at this node, and then shares an origin with it. Only the
+/// `Host` of its requests gives it away.
+pub(crate) enum Hosts {
+    /// TLS or the token keeps such a page out.
+    Any,
+    /// Addresses, `localhost` and these names.
+    Known(Vec<String>),
+    /// The same for browsers. Other clients reach a public address under names that we cannot know.
+    KnownForBrowsers(Vec<String>),
+}
+
+struct Refusal(StatusCode, &'static str, &'static str);
+
+impl Credentials {
+    pub(crate) fn pem_files(&self) -> Result<Vec<PathBuf>> {
+        match (&self.ca, &self.cert, &self.key) {
+            (None, Some(_), _) | (None, _, Some(_)) => {
+                Err(Error::invalid("a certificate or key needs a CA too"))
+            }
+            (_, Some(_), None) | (_, None, Some(_)) => {
+                Err(Error::invalid("a certificate and its key must be given together"))
+            }
+            (ca, cert, key) => Ok([ca, cert, key].into_iter().flatten().cloned().collect()),
+        }
+    }
+
+    pub(crate) fn token(&self) -> Result<Option<Token>> {
+        let Some(path) = &self.token_file else { return Ok(None) };
+        let token = Reloading::new(vec![path.clone()], |files| {
+            let token = files[0].text.trim_ascii();
+            if (1..=TOKEN_BYTES_MAX).contains(&token.len()) && token.iter().all(u8::is_ascii_graphic)
+            {
+                return Ok(token.to_vec());
+            }
+            Err(files[0].error("must hold one token: 1 to 4096 ASCII characters, without spaces"))
+        })?;
+        Ok(Some(Token(Arc::new(token))))
+    }
+}
+
+impl Token {
+    pub fn header(&self) -> HeaderValue {
+        let value = HeaderValue::from_bytes(&[b"Bearer ", &self.0.get()[..]].concat());
+        let mut value = value.expect("a token is printable ASCII");
+        value.set_sensitive(true);
+        value
+    }
+
+    fn is_in(&self, headers: &HeaderMap) -> bool {
+        let shown = text(headers, "authorization").and_then(|value| value.split_once(' '));
+        shown.is_some_and(|(scheme, shown)| {
+            scheme.eq_ignore_ascii_case("bearer")
+                && bool::from(shown.trim_start().as_bytes().ct_eq(&self.0.get()))
+        })
+    }
+}
+
+/// The layer around every route.
+pub(crate) async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let answer = async {
+        guard.admit(&request)?;
+        let (head, body) = request.into_parts();
+        let body = read_body(body).await?;
+        Ok::<_, Refusal>(next.run(Request::from_parts(head, body)).await)
+    };
+    let late = Refusal(
+        StatusCode::GATEWAY_TIMEOUT,
+        "ErrRequestTimeout",
+        "the request was cut off after 10 s; a command may or may not have taken effect",
+    );
+    tokio::time::timeout(CUT_OFF, answer).await.unwrap_or(Err(late)).into_response()
+}
+
+impl Guard {
+    fn admit(&self, request: &Request) -> Result<(), Refusal> {
+        let headers = request.headers();
+        let forbidden = |why| Err(Refusal(StatusCode::FORBIDDEN, "ErrForbidden", why));
+        if is_from_another_origin(headers) {
+            return forbidden("a browser sent this request from another origin");
+        }
+        if !self.hosts.admit(headers) {
+            return forbidden(
+                "the Host header does not name this node; use its IP address or its advertised \
+                 address, or give it TLS or a token",
+            );
+        }
+        match &self.token {
+            Some(token) if request.uri().path() != OPEN_PATH && !token.is_in(headers) => {
+                let why = "the bearer token is missing or wrong; the CLI takes --token-file";
+                Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Hosts {
+    fn admit(&self, headers: &HeaderMap) -> bool {
+        let is_browser = headers.contains_key(header::ORIGIN)
+            || text(headers, "user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
+        let names = match self {
+            Self::Known(names) => names,
+            Self::KnownForBrowsers(names) if is_browser => names,
+            _ => return true,
+        };
+        // A browser always sends one; the simplest probes do not.
+        let Some(host) = text(headers, "host") else { return true };
+        host_of(host).is_some_and(|host| {
+            host.parse::<IpAddr>().is_ok() || host == "localhost" || names.contains(&host)
+        })
+    }
+}
+
+/// The host of `host:port`, in lower case and without brackets.
+pub(crate) fn host_of(address: &str) -> Option<String> {
+    let authority: Authority = address.parse().ok()?;
+    Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
+}
+
+/// Schemes are not compared, since a proxy in front may have ended TLS.
+fn is_from_another_origin(headers: &HeaderMap) -> bool {
+    let is_ours = |origin: &str| {
+        let hosts = origin.split_once("://").zip(text(headers, "host"));
+        hosts.is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
+    };
+    text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
+        || text(headers, "origin").is_some_and(|origin| !is_ours(origin))
+}
+
+async fn read_body(body: Body) -> Result<Body, Refusal> {
+    let invalid = |status, why| Refusal(status, "ErrAPIInvalidParam", why);
+    let too_large = invalid(StatusCode::PAYLOAD_TOO_LARGE, "the request is larger than 1 MiB");
+    if body.size_hint().lower() > BODY_BYTES_MAX as u64 {
+        return Err(too_large);
+    }
+    match Limited::new(body, BODY_BYTES_MAX).collect().await {
+        Ok(body) => Ok(body.to_bytes().into()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large),
+        Err(_) => Err(invalid(StatusCode::BAD_REQUEST, "the request's body broke off")),
+    }
+}
+
+/// A value that is not text reads as empty, so that it is present and matches nothing.
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(status, code, why) = self;
+        let body = serde_json::json!({
+            "error_msg": format!("[CDC:{code}]{why}"),
+            "error_code": format!("CDC:{code}"),
+        });
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, axum::Json(body)).into_response()
+    }
+}

@@ -1,0 +1,107 @@
+//! What the routes need from a node.
+
+use std::collections::BTreeMap;
+
+use futures::future::BoxFuture;
+
+use crate::Failure;
+use crate::shapes::{FeedError, FeedOptions, FeedRequest, ResyncRequest, Status};
+
+pub trait Backend: Send + Sync {
+    /// This node.
+    fn status(&self) -> Status;
+
+    /// The owner's advertised address, if there is an owner.
+    fn owner_address(&self) -> BoxFuture<'_, Result<Option<String>, Failure>>;
+
+    /// Shows every command that has been answered.
+    fn overview(&self) -> BoxFuture<'_, Result<Overview, Failure>>;
+
+    /// The stored keys and their values, with secrets masked.
+    fn metadata(&self) -> BoxFuture<'_, Result<Vec<(String, String)>, Failure>>;
+
+    /// Returns once the command is durable.
+    fn execute(&self, command: Command) -> BoxFuture<'_, Result<(), Failure>>;
+}
+
+pub enum Command {
+    Create(Box<FeedRequest>),
+    /// Makes the checks of `Create` that need the sink, and stores nothing.
+    Probe(Box<FeedRequest>),
+    Update(String, Box<FeedRequest>),
+    Pause(String),
+    Resume(String),
+    Remove(String),
+    Resync(String, ResyncRequest),
+    Move {
+        feed: String,
+        span: u64,
+        node: String,
+    },
+    Resign,
+}
+
+/// The cluster at one moment.
+#[derive(Default)]
+pub struct Overview {
+    /// In order of id.
+    pub nodes: Vec<NodeInfo>,
+    pub feeds: BTreeMap<String, FeedInfo>,
+}
+
+pub struct NodeInfo {
+    pub id: String,
+    pub address: String,
+    pub is_owner: bool,
+}
+
+pub struct FeedInfo {
+    /// With its secrets masked.
+    pub sink_uri: String,
+    pub created: jiff::Timestamp,
+    pub creator_version: String,
+    pub start_ts: u64,
+    /// Zero for none.
+    pub target_ts: u64,
+    pub checkpoint: u64,
+    pub resolved: u64,
+    pub sort_engine: String,
+    pub state: &'static str,
+    pub error: Option<FeedError>,
+    /// When the latest errors came, in Unix milliseconds.
+    pub error_history: Vec<u64>,
+    pub options: FeedOptions,
+    /// Those that are on a node.
+    pub spans: Vec<SpanInfo>,
+}
+
+pub struct SpanInfo {
+    pub id: u64,
+    pub node: String,
+    /// With the keyspace's prefix, as is `end`.
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+    pub start_ts: u64,
+    pub checkpoint: u64,
+    pub resolved: u64,
+    /// Changes that the sink has taken from it.
+    pub count: u64,
+}
+
+impl Overview {
+    pub fn feed(&self, id: &str) -> Result<&FeedInfo, Failure> {
+        self.feeds.get(id).ok_or_else(|| Failure::no_feed(id))
+    }
+}
+
+impl FeedInfo {
+    pub fn spans_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a SpanInfo> + Clone {
+        self.spans.iter().filter(move |span| span.node == node)
+    }
+}
+
+/// Letters and digits, with single hyphens between them.
+pub fn is_valid_id(id: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|c| c.is_ascii_alphanumeric());
+    id.len() <= 128 && id.split('-').all(is_word)
+}

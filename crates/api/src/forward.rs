@@ -1,0 +1,73 @@
+//! Passing a request on to the owner.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderName, HeaderValue};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::{Api, Failure};
+
+/// On a request, it stops a second hop. On a reply, it names the node that made the first.
+const FORWARDED: HeaderName = HeaderName::from_static("ticdc-forwardfromcapture");
+/// Marks the refusal of a second hop, which shows that the request had no effect.
+const NOT_OWNER: HeaderName = HeaderName::from_static("spanfeed-not-owner");
+/// The waits between tries, which ride out a change of owner.
+const PAUSES_MS: [u64; 3] = [300, 600, 1200];
+
+enum Miss {
+    /// Nothing took effect, so another try is safe.
+    Untouched(Failure),
+    Unknown(Failure),
+}
+
+pub(crate) async fn to_owner(State(api): State<Api>, request: Request, next: Next) -> Response {
+    if api.backend.status().is_owner {
+        return next.run(request).await;
+    }
+    if request.headers().contains_key(FORWARDED) {
+        let why = "request forward error, a request can only be forwarded to the owner once";
+        return ([(NOT_OWNER, "true")], Failure::forwarding(why)).into_response();
+    }
+    let (parts, body) = request.into_parts();
+    let body = match Bytes::from_request(Request::from_parts(parts.clone(), body), &()).await {
+        Ok(body) => body,
+        Err(rejection) => return rejection.into_response(),
+    };
+    let mut pauses = PAUSES_MS.into_iter();
+    loop {
+        match (send(&api, &parts, body.clone()).await, pauses.next()) {
+            (Ok(reply), _) => return reply,
+            (Err(Miss::Untouched(_)), Some(ms)) => {
+                tokio::time::sleep(Duration::from_millis(ms)).await;
+            }
+            (Err(Miss::Untouched(failure) | Miss::Unknown(failure)), _) => {
+                return failure.into_response();
+            }
+        }
+        if api.backend.status().is_owner {
+            return next.run(Request::from_parts(parts, body.into())).await;
+        }
+    }
+}
+
+async fn send(api: &Api, parts: &Parts, body: Bytes) -> Result<Response, Miss> {
+    let owner = api.backend.owner_address().await.map_err(Miss::Unknown)?;
+    let owner = owner.ok_or(Miss::Untouched(Failure::no_owner()))?;
+    let id = HeaderValue::try_from(api.backend.status().id).expect("a node's id is a UUID");
+    let mut request = axum::http::Request::from_parts(parts.clone(), body);
+    request.headers_mut().insert(FORWARDED, id.clone());
+    let mut reply = api.client.send(&owner, request).await.map_err(|error| {
+        // A command that got no answer may have been carried out.
+        let miss = if parts.method.is_safe() { Miss::Untouched } else { Miss::Unknown };
+        miss(Failure::forwarding(error))
+    })?;
+    if reply.headers().contains_key(NOT_OWNER) {
+        return Err(Miss::Untouched(Failure::no_owner()));
+    }
+    reply.headers_mut().insert(FORWARDED, id);
+    Ok(reply.map(Body::from))
+}

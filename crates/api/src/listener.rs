@@ -1,0 +1,168 @@
+//! A node's port: connections, with or without TLS, and their limits.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use spanfeed_core::{Error, Result};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::access::{self, CUT_OFF, Credentials, Guard, Hosts, Token};
+use crate::reload::Reloading;
+use crate::tls;
+
+/// For a TLS handshake, and for the headers of each request.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_BYTES_MAX: usize = 64 << 10;
+/// More clients wait their turn, so that they cannot use up the descriptors that feeds need.
+const CONNECTIONS_MAX: usize = 512;
+/// Ends the trust in a replaced CA, and frees the place of a client that has stopped reading.
+const CONNECTION_LIFE: Duration = Duration::from_secs(300);
+
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<Reloading<Arc<ServerConfig>>>,
+    token: Option<Token>,
+    asked: String,
+}
+
+impl Listener {
+    /// With `allowed_names`, each client must show a certificate whose chain has one of them.
+    pub async fn bind(
+        address: &str,
+        credentials: &Credentials,
+        allowed_names: &[String],
+    ) -> Result<Self> {
+        let (files, names) = (credentials.pem_files()?, allowed_names.to_vec());
+        if files.is_empty() && !names.is_empty() {
+            return Err(Error::invalid("cert-allowed-cn needs a CA, a certificate and a key"));
+        }
+        let tls = (!files.is_empty())
+            .then(|| Reloading::new(files, move |files| tls::server(files, &names)))
+            .transpose()?;
+        let token = credentials.token()?;
+
+        let refuse = |error| Error::invalid(format!("cannot listen on {address}: {error}"));
+        // `:8600` is Go's way to say every interface.
+        let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
+        let socket = TcpListener::bind(format!("{host}{address}")).await.map_err(refuse)?;
+        let bound = socket.local_addr().map_err(refuse)?;
+        if let Some(risk) = risk(bound, tls.is_some(), !allowed_names.is_empty(), token.is_some()) {
+            tracing::warn!("{bound} is not a loopback address, and {risk}");
+        }
+        Ok(Self { socket, address: bound, tls, token, asked: address.to_owned() })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until dropped. `advertised` is the `host:port` under which others know this node.
+    pub async fn serve(self, routes: Router, advertised: String) -> Infallible {
+        let names = [&self.asked, &advertised].into_iter().filter_map(|it| access::host_of(it));
+        let hosts = if self.tls.is_some() || self.token.is_some() {
+            Hosts::Any
+        } else if is_loopback(self.address) {
+            Hosts::Known(names.collect())
+        } else {
+            Hosts::KnownForBrowsers(names.collect())
+        };
+        let guard = Arc::new(Guard { token: self.token, hosts });
+        let routes = routes.layer(axum::middleware::from_fn_with_state(guard, access::guard));
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                accepted = self.socket.accept(), if connections.len() < CONNECTIONS_MAX => {
+                    match accepted {
+                        Ok((socket, _)) => {
+                            let tls = self.tls.as_ref().map(Reloading::get);
+                            connections.spawn(greet(socket, tls, routes.clone()));
+                        }
+                        Err(error) => {
+                            tracing::warn!("cannot accept a connection: {error}");
+                            sleep(Duration::from_secs(1)).await;
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+fn risk(address: SocketAddr, tls: bool, mutual_tls: bool, token: bool) -> Option<&'static str> {
+    if is_loopback(address) || mutual_tls {
+        None
+    } else if !token {
+        Some(
+            "anyone who can reach it can create a feed and so read the source; set --token-file or \
+             --cert-allowed-cn",
+        )
+    } else {
+        (!tls).then_some("the token crosses the network in clear; set --ca, --cert and --key")
+    }
+}
+
+async fn greet(socket: TcpStream, tls: Option<Arc<ServerConfig>>, routes: Router) {
+    let _ = socket.set_nodelay(true);
+    let Some(tls) = tls else { return converse(socket, routes).await };
+    match timeout(HEADER_TIMEOUT, TlsAcceptor::from(tls).accept(socket)).await {
+        Ok(Ok(stream)) => converse(stream, routes).await,
+        Ok(Err(error)) => tracing::debug!("a client's TLS handshake failed: {error}"),
+        Err(_) => tracing::debug!("a client's TLS handshake timed out"),
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, routes: Router) {
+    let mut builder = Builder::new(TokioExecutor::new()).http1_only();
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(HEADER_BYTES_MAX)
+        .title_case_headers(true);
+    let service = TowerToHyperService::new(routes);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(2 * CUT_OFF, connection).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_public_address_is_a_risk_without_a_token_or_mutual_tls() {
+        let check = |address: &str, tls, mutual_tls, token| {
+            risk(address.parse().unwrap(), tls, mutual_tls, token).unwrap_or_default()
+        };
+        for address in ["0.0.0.0:8600", "[::]:8600", "192.0.2.1:8600"] {
+            assert!(check(address, false, false, false).starts_with("anyone"));
+            assert!(check(address, true, false, false).starts_with("anyone"));
+            assert!(check(address, false, false, true).contains("in clear"));
+            assert_eq!(check(address, true, false, true), "");
+            assert_eq!(check(address, true, true, false), "");
+        }
+        for address in ["127.0.0.1:8600", "[::1]:8600", "[::ffff:127.0.0.1]:8600"] {
+            assert_eq!(check(address, false, false, false), "");
+        }
+    }
+}

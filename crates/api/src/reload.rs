@@ -1,0 +1,77 @@
+//! A value that follows the files it is made from.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use spanfeed_core::{Error, Result};
+
+const FILE_BYTES_MAX: u64 = 4 << 20;
+
+/// The files are small and seldom wanted, so each use reads them: no timer runs, and a change
+/// counts at once.
+pub(crate) struct Reloading<T> {
+    paths: Vec<PathBuf>,
+    make: Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>,
+    /// What the last reading found, and the last value that could be made.
+    last: Mutex<(Result<Vec<File>>, T)>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct File {
+    path: PathBuf,
+    /// Without what editors add: a byte-order mark, indentation and carriage returns.
+    pub text: Vec<u8>,
+}
+
+impl<T: Clone> Reloading<T> {
+    pub fn new(
+        paths: Vec<PathBuf>,
+        make: impl Fn(&[File]) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let files = read_all(&paths)?;
+        let value = make(&files)?;
+        Ok(Self { paths, make: Box::new(make), last: Mutex::new((Ok(files), value)) })
+    }
+
+    /// A renewal replaces files one at a time, so a set that makes no sense changes nothing.
+    pub fn get(&self) -> T {
+        let mut last = self.last.lock().expect("no panic under this lock");
+        let files = read_all(&self.paths);
+        if files != last.0 {
+            match files.as_deref().map_err(Error::clone).and_then(&self.make) {
+                Ok(value) => {
+                    tracing::info!(files = ?self.paths, "reloaded credentials");
+                    last.1 = value;
+                }
+                Err(error) => tracing::warn!("keeping the previous credentials: {error}"),
+            }
+            last.0 = files;
+        }
+        last.1.clone()
+    }
+}
+
+impl File {
+    pub fn error(&self, what: impl std::fmt::Display) -> Error {
+        Error::invalid(format!("{} {what}", self.path.display()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
+        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+        let lines: Vec<_> = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect();
+        let file = Self { path: path.into(), text: lines.join(&b'\n') };
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err(file.error("is larger than 4 MiB"));
+        }
+        Ok(file)
+    }
+}
+
+fn read_all(paths: &[PathBuf]) -> Result<Vec<File>> {
+    paths.iter().map(|path| File::read(path)).collect()
+}

@@ -1,0 +1,308 @@
+//! Requests and replies. TiKV-CDC's fields come first and in its order; ours follow them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+use spanfeed_core::Ts;
+use utoipa::ToSchema;
+
+use crate::{FeedInfo, Overview, SpanInfo};
+
+/// A new feed, or the changes to one. Zero, empty and null all mean "not given".
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize, ToSchema)]
+#[serde(default)]
+pub struct FeedRequest {
+    /// Letters and digits, with single hyphens between them; at most 128 bytes.
+    pub changefeed_id: String,
+    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...` or `blackhole://`.
+    pub sink_uri: String,
+    /// Changes after this ts are delivered. By default, none from now on is missed.
+    pub start_ts: u64,
+    /// The feed finishes once everything up to this ts is delivered.
+    pub target_ts: u64,
+    /// How the keys are spelled: `hex` (the default), `raw` or `escaped`.
+    pub format: String,
+    pub start_key: String,
+    pub end_key: String,
+    /// `unified` or `memory`. It has no effect.
+    pub sort_engine: String,
+    /// An IANA name. It has no effect.
+    pub timezone: String,
+    /// The `[sink]` table of a feed's TOML file.
+    #[schema(value_type = Option<Object>)]
+    pub sink_config: Option<Map<String, Value>>,
+    /// `raw`.
+    pub mode: String,
+    /// The name of the source's keyspace.
+    pub keyspace: String,
+    /// Deliver the existing data first.
+    pub copy: bool,
+    /// What a copy does with keys that a TiKV target has already: `keep` or `replace`.
+    pub existing: String,
+    /// `eager` or `ordered`.
+    pub delivery: String,
+    /// Changes a second (`5000`), bytes a second (`10MiB`) or `none`.
+    #[serde(deserialize_with = "text_or_number")]
+    pub rate_limit: String,
+    pub filter: FilterRequest,
+    /// A whole TOML file as an object. The other fields win over it.
+    #[schema(value_type = Option<Object>)]
+    pub config: Option<Map<String, Value>>,
+    /// Parameters for the sink, where its URI lacks them: `concurrency` and `max-batch-size`.
+    pub opts: BTreeMap<String, String>,
+    /// Check only the syntax of the sink's settings, and do not reach it.
+    pub no_check: bool,
+}
+
+/// An empty string removes a condition.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FilterRequest {
+    #[serde(alias = "key-prefix")]
+    pub key_prefix: Option<String>,
+    #[serde(alias = "key-pattern")]
+    pub key_pattern: Option<String>,
+    #[serde(alias = "value-pattern")]
+    pub value_pattern: Option<String>,
+    /// What becomes of a put that fails `value_pattern`: `drop` or `delete`.
+    #[serde(alias = "on-mismatch")]
+    pub on_mismatch: Option<String>,
+}
+
+/// The keys to copy again; by default, all of the feed's.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ResyncRequest {
+    /// How the keys are spelled: `hex` (the default), `raw` or `escaped`.
+    pub format: String,
+    pub start_key: String,
+    pub end_key: String,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct MoveRequest {
+    pub capture_id: String,
+    pub keyspan_id: u64,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct LogRequest {
+    /// `debug`, `info`, `warn` or `error`.
+    pub log_level: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    pub version: String,
+    pub git_hash: String,
+    pub id: String,
+    pub pid: u32,
+    pub is_owner: bool,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct FeedError {
+    /// The node where it happened.
+    pub addr: String,
+    pub code: String,
+    pub message: String,
+}
+
+/// A feed in the older routes and the command line.
+#[derive(Default, Serialize, ToSchema)]
+pub struct Summary {
+    pub state: String,
+    pub tso: u64,
+    pub checkpoint: String,
+    pub error: Option<FeedError>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FeedListing {
+    pub id: String,
+    pub state: String,
+    pub checkpoint_tso: u64,
+    pub checkpoint_time: String,
+    pub error: Option<FeedError>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FeedDetail {
+    pub id: String,
+    /// Secrets are masked.
+    pub sink_uri: String,
+    pub create_time: String,
+    pub start_ts: u64,
+    pub resolved_ts: u64,
+    pub target_ts: u64,
+    pub checkpoint_tso: u64,
+    pub checkpoint_time: String,
+    pub sort_engine: String,
+    pub state: String,
+    pub error: Option<FeedError>,
+    /// When the latest errors came, in Unix milliseconds.
+    pub error_history: Option<Vec<u64>>,
+    /// Always empty.
+    pub creator_version: String,
+    pub task_status: Vec<Task>,
+    #[serde(flatten)]
+    pub options: FeedOptions,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct FeedOptions {
+    pub format: String,
+    pub start_key: String,
+    pub end_key: String,
+    pub mode: String,
+    pub keyspace: String,
+    pub copy: bool,
+    /// Whether a copy or a resync is under way.
+    pub copying: bool,
+    pub delivery: String,
+    pub rate_limit: Option<String>,
+    pub filter: FilterRequest,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Task {
+    pub capture_id: String,
+    pub keyspan_ids: Vec<u64>,
+    /// Always empty.
+    pub keyspan_operations: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Capture {
+    pub id: String,
+    pub is_owner: bool,
+    pub address: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ProcessorListing {
+    pub changefeed_id: String,
+    pub capture_id: String,
+}
+
+/// One feed's spans on one node.
+#[derive(Serialize, ToSchema)]
+pub struct Processor {
+    pub checkpoint_ts: u64,
+    pub resolved_ts: u64,
+    pub keyspans: Option<BTreeMap<u64, Keyspan>>,
+    /// Changes that the sink has taken from these spans.
+    pub count: u64,
+    pub error: Option<FeedError>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Keyspan {
+    #[serde(rename = "start-ts")]
+    pub start_ts: u64,
+    /// In base64, with the keyspace's prefix, as is `end`.
+    pub start: String,
+    pub end: String,
+}
+
+impl FeedInfo {
+    pub fn summary(&self) -> Summary {
+        Summary {
+            state: self.state.into(),
+            tso: self.checkpoint,
+            checkpoint: ts_time(self.checkpoint),
+            error: self.error.clone(),
+        }
+    }
+
+    pub fn processor(&self, node: &str) -> Processor {
+        let base64 = |key: &[u8]| base64_simd::STANDARD.encode_to_string(key);
+        let keyspan = |span: &SpanInfo| {
+            let (start, end) = (base64(&span.start), base64(&span.end));
+            (span.id, Keyspan { start_ts: span.start_ts, start, end })
+        };
+        let spans = self.spans_on(node);
+        let keyspans: BTreeMap<_, _> = spans.clone().map(keyspan).collect();
+        Processor {
+            checkpoint_ts: spans.clone().map(|span| span.checkpoint).min().unwrap_or(0),
+            resolved_ts: spans.clone().map(|span| span.resolved).min().unwrap_or(0),
+            keyspans: Some(keyspans).filter(|keyspans| !keyspans.is_empty()),
+            count: spans.map(|span| span.count).sum(),
+            error: None,
+        }
+    }
+}
+
+impl Overview {
+    /// TiKV-CDC lists a task on every node for a feed that runs, and none for any other.
+    pub fn task_nodes(&self, feed: &FeedInfo) -> impl Iterator<Item = &str> {
+        let runs = feed.state == "normal" || !feed.spans.is_empty();
+        self.nodes.iter().filter(move |_| runs).map(|node| &*node.id)
+    }
+
+    pub fn processors(&self) -> Vec<ProcessorListing> {
+        let pairs =
+            self.feeds.iter().flat_map(|feed| self.nodes.iter().map(move |node| (feed, node)));
+        pairs
+            .filter(|((_, feed), node)| feed.spans_on(&node.id).next().is_some())
+            .map(|((id, _), node)| ProcessorListing {
+                changefeed_id: id.clone(),
+                capture_id: node.id.clone(),
+            })
+            .collect()
+    }
+
+    pub fn processor(&self, feed: &str, node: &str) -> Result<Processor, crate::Failure> {
+        let feed = self.feed(feed)?;
+        if !self.task_nodes(feed).any(|id| id == node) {
+            return Err(crate::Failure::no_node(node));
+        }
+        Ok(feed.processor(node))
+    }
+
+    pub(crate) fn detail(&self, id: &str) -> Result<FeedDetail, crate::Failure> {
+        let feed = self.feed(id)?;
+        let task = |node: &str| Task {
+            capture_id: node.into(),
+            keyspan_ids: feed.spans_on(node).map(|span| span.id).collect(),
+            keyspan_operations: BTreeMap::new(),
+        };
+        Ok(FeedDetail {
+            id: id.into(),
+            sink_uri: feed.sink_uri.clone(),
+            create_time: local_time(feed.created),
+            start_ts: feed.start_ts,
+            resolved_ts: feed.resolved,
+            target_ts: feed.target_ts,
+            checkpoint_tso: feed.checkpoint,
+            checkpoint_time: ts_time(feed.checkpoint),
+            sort_engine: feed.sort_engine.clone(),
+            state: feed.state.into(),
+            error: feed.error.clone(),
+            error_history: Some(feed.error_history.clone()).filter(|times| !times.is_empty()),
+            creator_version: String::new(),
+            task_status: self.task_nodes(feed).map(task).collect(),
+            options: feed.options.clone(),
+        })
+    }
+}
+
+pub(crate) fn ts_time(ts: u64) -> String {
+    local_time(Timestamp::from_millisecond(Ts(ts).unix_ms() as i64).unwrap_or(Timestamp::MAX))
+}
+
+fn local_time(instant: Timestamp) -> String {
+    instant.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S%.3f").to_string()
+}
+
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    })
+}

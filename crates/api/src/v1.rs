@@ -1,0 +1,229 @@
+//! `/api/v1`.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequestParts, Path, RawQuery, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::Response;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::shapes::*;
+use crate::{Api, Command, Failure, is_valid_id, json};
+
+type Reply = Result<Response, Failure>;
+type Accepted = Result<StatusCode, Failure>;
+
+const STATES: [&str; 6] = ["normal", "error", "failed", "stopped", "finished", "removed"];
+
+/// The routes that each node answers for itself.
+pub(crate) fn local() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(health))
+        .routes(routes!(set_log_level))
+        .routes(routes!(probe))
+}
+
+/// The routes that the owner answers.
+pub(crate) fn owned() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(list_feeds, create_feed))
+        .routes(routes!(get_feed, update_feed, remove_feed))
+        .routes(routes!(pause_feed))
+        .routes(routes!(resume_feed))
+        .routes(routes!(resync_feed))
+        .routes(routes!(rebalance))
+        .routes(routes!(move_span))
+        .routes(routes!(resign))
+        .routes(routes!(list_captures))
+        .routes(routes!(list_processors))
+        .routes(routes!(get_processor))
+}
+
+/// This node.
+#[utoipa::path(get, path = "/api/v1/status", responses((status = 200, body = Status)))]
+async fn status(State(api): State<Api>) -> Response {
+    json::reply(4, &api.backend.status())
+}
+
+/// Succeeds if the cluster has an owner.
+#[utoipa::path(get, path = "/api/v1/health", responses((status = 200)))]
+async fn health(State(api): State<Api>) -> Accepted {
+    api.backend.owner_address().await?.map(|_| StatusCode::OK).ok_or_else(Failure::no_owner)
+}
+
+/// Sets this node's log level.
+#[utoipa::path(post, path = "/api/v1/log", request_body = LogRequest, responses((status = 200)))]
+async fn set_log_level(State(api): State<Api>, body: Bytes) -> Accepted {
+    api.set_log_level(&read::<LogRequest>(&body)?.log_level).map(|()| StatusCode::OK)
+}
+
+/// Checks from this node that a feed could write to its sink, and stores nothing.
+#[utoipa::path(post, path = "/api/v1/probe", request_body = FeedRequest, responses((status = 200)))]
+async fn probe(State(api): State<Api>, body: Bytes) -> Accepted {
+    api.execute(Command::Probe(read(&body)?)).await.map(|()| StatusCode::OK)
+}
+
+/// Lists feeds.
+#[utoipa::path(
+    get,
+    path = "/api/v1/changefeeds",
+    params(("state" = Option<String>, Query, description = "A state, or `all`. By default, all but `finished`")),
+    responses((status = 200, body = [FeedListing]))
+)]
+async fn list_feeds(State(api): State<Api>, RawQuery(query): RawQuery) -> Reply {
+    let query = query.unwrap_or_default();
+    let asked = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "state");
+    let asked = asked.map(|(_, state)| state.to_ascii_lowercase()).unwrap_or_default();
+    if !["", "all"].iter().chain(&STATES).any(|known| *known == asked) {
+        return Err(Failure::parameter(format!(
+            "state must be all or one of {}",
+            STATES.join(", ")
+        )));
+    }
+    let wanted = |state| match &*asked {
+        "" => state != "finished",
+        asked => asked == "all" || asked == state,
+    };
+    let feeds = api.backend.overview().await?.feeds;
+    let listings = feeds.into_iter().filter(|(_, feed)| wanted(feed.state)).map(|(id, feed)| {
+        let Summary { state, tso, checkpoint, error } = feed.summary();
+        FeedListing { id, state, checkpoint_tso: tso, checkpoint_time: checkpoint, error }
+    });
+    Ok(json::reply(4, &listings.collect::<Vec<_>>()))
+}
+
+/// Creates a feed, unless its sink cannot be reached.
+#[utoipa::path(post, path = "/api/v1/changefeeds", request_body = FeedRequest, responses((status = 202)))]
+async fn create_feed(State(api): State<Api>, body: Bytes) -> Accepted {
+    let request: Box<FeedRequest> = read(&body)?;
+    check_id("changefeed_id", &request.changefeed_id)?;
+    accept(api, Command::Create(request)).await
+}
+
+/// Describes a feed.
+#[utoipa::path(get, path = "/api/v1/changefeeds/{id}", params(("id" = String, Path)), responses((status = 200, body = FeedDetail)))]
+async fn get_feed(State(api): State<Api>, FeedId(id): FeedId) -> Reply {
+    Ok(json::reply(4, &api.backend.overview().await?.detail(&id)?))
+}
+
+/// Changes the settings that are given. Only `rate_limit` can change unless the feed is stopped.
+#[utoipa::path(put, path = "/api/v1/changefeeds/{id}", params(("id" = String, Path)), request_body = FeedRequest, responses((status = 202)))]
+async fn update_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
+    accept(api, Command::Update(id, read(&body)?)).await
+}
+
+/// Removes a feed.
+#[utoipa::path(delete, path = "/api/v1/changefeeds/{id}", params(("id" = String, Path)), responses((status = 202)))]
+async fn remove_feed(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
+    accept(api, Command::Remove(id)).await
+}
+
+/// Pauses a feed.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/pause", params(("id" = String, Path)), responses((status = 202)))]
+async fn pause_feed(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
+    accept(api, Command::Pause(id)).await
+}
+
+/// Resumes a feed from its checkpoint.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/resume", params(("id" = String, Path)), responses((status = 202)))]
+async fn resume_feed(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
+    accept(api, Command::Resume(id)).await
+}
+
+/// Copies a feed's keys again, and removes from a TiKV target those that the source lacks.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/resync", params(("id" = String, Path)), request_body = Option<ResyncRequest>, responses((status = 202)))]
+async fn resync_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
+    let request = if body.trim_ascii().is_empty() { Default::default() } else { read(&body)? };
+    accept(api, Command::Resync(id, request)).await
+}
+
+/// Does nothing, since the owner balances all the time.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/keyspans/rebalance_keyspan", params(("id" = String, Path)), responses((status = 202)))]
+async fn rebalance(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
+    api.backend.overview().await?.feed(&id).map(|_| StatusCode::ACCEPTED)
+}
+
+/// Moves a span to a node, where it gets a new id.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/keyspans/move_keyspan", params(("id" = String, Path)), request_body = MoveRequest, responses((status = 202)))]
+async fn move_span(State(api): State<Api>, FeedId(feed): FeedId, body: Bytes) -> Accepted {
+    let MoveRequest { capture_id: node, keyspan_id: span } = read(&body)?;
+    check_id("capture_id", &node)?;
+    accept(api, Command::Move { feed, span, node }).await
+}
+
+/// Makes the owner give way to another node.
+#[utoipa::path(post, path = "/api/v1/owner/resign", responses((status = 202)))]
+async fn resign(State(api): State<Api>) -> Accepted {
+    accept(api, Command::Resign).await
+}
+
+/// Lists nodes.
+#[utoipa::path(get, path = "/api/v1/captures", responses((status = 200, body = [Capture])))]
+async fn list_captures(State(api): State<Api>) -> Reply {
+    let nodes = api.backend.overview().await?.nodes.into_iter();
+    let captures =
+        nodes.map(|node| Capture { id: node.id, is_owner: node.is_owner, address: node.address });
+    Ok(json::reply(4, &captures.collect::<Vec<_>>()))
+}
+
+/// Lists the nodes that run each feed.
+#[utoipa::path(get, path = "/api/v1/processors", responses((status = 200, body = [ProcessorListing])))]
+async fn list_processors(State(api): State<Api>) -> Reply {
+    Ok(json::reply(4, &api.backend.overview().await?.processors()))
+}
+
+/// Describes a feed's spans on one node.
+#[utoipa::path(get, path = "/api/v1/processors/{id}/{capture_id}", params(("id" = String, Path), ("capture_id" = String, Path)), responses((status = 200, body = Processor)))]
+async fn get_processor(State(api): State<Api>, Path(ids): Path<(String, String)>) -> Reply {
+    check_id("changefeed_id", &ids.0)?;
+    check_id("capture_id", &ids.1)?;
+    Ok(json::reply(4, &api.backend.overview().await?.processor(&ids.0, &ids.1)?))
+}
+
+/// A well-formed id from the path.
+struct FeedId(String);
+
+impl FromRequestParts<Api> for FeedId {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Failure> {
+        let path = Path::<String>::from_request_parts(parts, api).await;
+        let Path(id) = path.map_err(|_| Failure::parameter("invalid changefeed_id"))?;
+        check_id("changefeed_id", &id).map(|()| Self(id))
+    }
+}
+
+pub(crate) fn check_id(name: &str, id: &str) -> Result<(), Failure> {
+    if is_valid_id(id) { Ok(()) } else { Err(Failure::parameter(format!("invalid {name}: {id}"))) }
+}
+
+async fn accept(api: Api, command: Command) -> Accepted {
+    api.execute(command).await.map(|()| StatusCode::ACCEPTED)
+}
+
+/// As Go reads an object: whatever the content type and the case of the names, with null as absent.
+fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
+    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
+    let Value::Object(fields) =
+        serde_json::from_slice(body).map_err(|error| refuse(error.to_string()))?
+    else {
+        return Err(refuse("the body must be a JSON object".into()));
+    };
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_null());
+    let fields: Map<_, _> = fields.map(|(name, value)| (name.to_lowercase(), value)).collect();
+    serde_json::from_value(fields.clone().into()).map_err(|error| {
+        // The library does not name the field, and would repeat its value.
+        let is_bad = |(name, value): &(String, Value)| {
+            serde_json::from_value::<T>(serde_json::json!({ name: value })).is_err()
+        };
+        let (name, _) = fields.into_iter().find(is_bad).unwrap_or_default();
+        let text = error.to_string();
+        let expected = text.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
+        refuse(format!("bad field {name:?}: expected {expected}"))
+    })
+}

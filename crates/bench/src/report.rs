@@ -1,0 +1,92 @@
+//! Figures, their targets, and the Markdown tables that show them.
+
+use std::fmt;
+
+pub const MIB: usize = 1 << 20;
+
+pub struct Figure {
+    heading: &'static str,
+    value: f64,
+    decimals: usize,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// Prints rows as they finish, and begins a new table when the headings change.
+#[derive(Default)]
+pub struct Report {
+    headings: Vec<&'static str>,
+    pub missed: usize,
+}
+
+impl Figure {
+    pub fn new(heading: &'static str, value: f64, decimals: usize) -> Self {
+        Self { heading, value, decimals, target: None }
+    }
+
+    pub fn at_least(self, bound: impl Into<Option<f64>>) -> Self {
+        Self { target: bound.into().map(Target::AtLeast), ..self }
+    }
+
+    pub fn at_most(self, bound: impl Into<Option<f64>>) -> Self {
+        Self { target: bound.into().map(Target::AtMost), ..self }
+    }
+
+    fn is_met(&self) -> bool {
+        self.target.is_none_or(|target| match target {
+            Target::AtLeast(bound) => self.value >= bound,
+            Target::AtMost(bound) => self.value <= bound,
+        })
+    }
+}
+
+impl Report {
+    pub fn print(&mut self, row: &str, figures: &[Figure]) {
+        let headings = Vec::from_iter(figures.iter().map(|figure| figure.heading));
+        if headings != self.headings {
+            println!("\n| row | {} |\n|---|{}", headings.join(" | "), "---|".repeat(figures.len()));
+            self.headings = headings;
+        }
+        let cells = Vec::from_iter(figures.iter().map(Figure::to_string));
+        println!("| `{row}` | {} |", cells.join(" | "));
+        self.missed += figures.iter().filter(|figure| !figure.is_met()).count();
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&with_commas(&format!("{:.*}", self.decimals, self.value)))?;
+        let (sign, bound) = match self.target {
+            Some(Target::AtLeast(bound)) => ('≥', bound),
+            Some(Target::AtMost(bound)) => ('≤', bound),
+            None => return Ok(()),
+        };
+        let verdict = if self.is_met() { "met" } else { "**missed**" };
+        write!(f, " ({sign} {}: {verdict})", with_commas(&bound.to_string()))
+    }
+}
+
+fn with_commas(number: &str) -> String {
+    let mut text = number.to_owned();
+    let whole = number.find('.').unwrap_or(number.len());
+    (1..whole).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_shows_its_target_and_whether_it_is_met() {
+        let text = |figure: Figure| figure.to_string();
+        assert_eq!(text(Figure::new("", 123.456, 1)), "123.5");
+        assert_eq!(text(Figure::new("", 1234567.0, 0).at_least(4e5)), "1,234,567 (≥ 400,000: met)");
+        assert_eq!(text(Figure::new("", 1000.5, 1).at_most(0.5)), "1,000.5 (≤ 0.5: **missed**)");
+    }
+}

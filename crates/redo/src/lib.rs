@@ -1,0 +1,3 @@
+//! The redo log.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
