@@ -21,7 +21,7 @@ pub struct Checksum {
 
 /// How a failure appears in a response that has no error field.
 pub fn failed_pair(abort: String) -> KvPair {
-    KvPair { error: Some(KeyError { abort, ..Default::default() }), ..Default::default() }
+    KvPair { error: Some(Box::new(KeyError { abort, ..Default::default() })), ..Default::default() }
 }
 
 impl World {
