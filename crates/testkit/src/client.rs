@@ -210,7 +210,6 @@ impl Client {
         loop {
             let Route { region, leader, addr } = self.route(&key).await;
             let context = Context {
-            writer: None,
                 region_id: region.id,
                 region_epoch: region.region_epoch,
                 peer: Some(leader),
