@@ -14,7 +14,7 @@ pub fn murmur3(keyspace: Keyspace, key: &[u8]) -> u32 {
     };
     let (blocks, tail) = key.as_chunks();
     let start = match &keyspace {
-        Keyspace::V1 => 0,
+        Keyspace::V1 | Keyspace::V1Txn => 0,
         Keyspace::V2(prefix) => mix(0, prefix),
     };
     let mut hash = blocks.iter().fold(start, mix) ^ scramble(little_endian(tail));

@@ -13,7 +13,7 @@ const OVERHEAD_BYTES: usize = 256;
 /// One write to one key. It keeps its whole batch's buffer alive, and counted, until dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    /// The key, then the value.
+    /// The key, the value, then the old value.
     data: Bytes,
     head: Head,
 }
@@ -25,9 +25,14 @@ pub struct ChangeRef<'a> {
     pub key: &'a [u8],
     /// Empty for a delete.
     pub value: &'a [u8],
+    /// The commit ts.
     pub ts: Ts,
-    /// Unix seconds on the source's clock; 0 means never.
+    /// Unix seconds on the source's clock; 0 means never. Only raw keys expire.
     pub expires_at: u64,
+    /// Names the transaction. Zero for a raw change, and equal to `ts` for a key of a copy.
+    pub start_ts: Ts,
+    /// What a transaction replaced. Empty if the key was absent or empty, and for a raw change.
+    pub old_value: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,9 +44,12 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Head {
     op: Op,
+    transactional: bool,
     key_len: u32,
+    value_len: u32,
     ts: Ts,
-    expires_at: u64,
+    /// The start ts or the expiry. No change has both, and so one fits in a cache line.
+    second_time: u64,
 }
 
 /// Copies changes into one buffer of exactly their size, so that the budget counts what is really
@@ -71,12 +79,17 @@ impl Change {
 
     #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.data[self.head.key_len as usize..]
+        &self.data[self.head.value_range()]
+    }
+
+    #[inline]
+    pub fn old_value(&self) -> &[u8] {
+        &self.data[self.head.value_range().end..]
     }
 
     /// The value, sharing the batch's buffer.
     pub fn shared_value(&self) -> Bytes {
-        self.data.slice(self.head.key_len as usize..)
+        self.data.slice(self.head.value_range())
     }
 
     #[inline]
@@ -87,10 +100,16 @@ impl Change {
     /// Unix seconds on the source's clock; 0 means never.
     #[inline]
     pub fn expires_at(&self) -> u64 {
-        self.head.expires_at
+        if self.head.transactional { 0 } else { self.head.second_time }
     }
 
-    /// The length of the key and the value together.
+    /// See [`ChangeRef::start_ts`].
+    #[inline]
+    pub fn start_ts(&self) -> Ts {
+        Ts(if self.head.transactional { self.head.second_time } else { 0 })
+    }
+
+    /// The length of the key, the value and the old value together.
     #[inline]
     pub fn size(&self) -> usize {
         self.data.len()
@@ -98,29 +117,49 @@ impl Change {
 
     #[inline]
     pub fn view(&self) -> ChangeRef<'_> {
-        let Head { op, ts, expires_at, .. } = self.head;
-        ChangeRef { op, key: self.key(), value: self.value(), ts, expires_at }
+        ChangeRef {
+            op: self.op(),
+            key: self.key(),
+            value: self.value(),
+            ts: self.ts(),
+            expires_at: self.expires_at(),
+            start_ts: self.start_ts(),
+            old_value: self.old_value(),
+        }
+    }
+}
+
+impl Head {
+    #[inline]
+    fn value_range(&self) -> std::ops::Range<usize> {
+        self.key_len as usize..self.key_len as usize + self.value_len as usize
     }
 }
 
 impl<'a> ChangeRef<'a> {
     pub fn put(key: &'a [u8], value: &'a [u8], ts: Ts) -> Self {
-        Self { op: Op::Put, key, value, ts, expires_at: 0 }
+        Self { op: Op::Put, key, value, ts, expires_at: 0, start_ts: Ts::ZERO, old_value: &[] }
     }
 
     pub fn delete(key: &'a [u8], ts: Ts) -> Self {
-        Self { op: Op::Delete, key, value: &[], ts, expires_at: 0 }
+        Self { op: Op::Delete, ..Self::put(key, &[], ts) }
     }
 }
 
 impl BatchBuilder {
     #[inline]
     pub fn push(&mut self, change: ChangeRef<'_>) {
-        let ChangeRef { op, key, value, ts, expires_at } = change;
-        let key_len = u32::try_from(key.len()).expect("no transport carries a 4 GiB key");
+        let ChangeRef { op, key, value, ts, expires_at, start_ts, old_value } = change;
+        let length = |part: &[u8]| u32::try_from(part.len()).expect("no transport carries 4 GiB");
+        let (key_len, value_len, transactional) = (length(key), length(value), start_ts > Ts::ZERO);
+        let second_time = if transactional { start_ts.0 } else { expires_at };
         self.data.extend_from_slice(key);
         self.data.extend_from_slice(value);
-        self.heads.push((Head { op, key_len, ts, expires_at }, self.data.len()));
+        if !old_value.is_empty() {
+            self.data.extend_from_slice(old_value);
+        }
+        let head = Head { op, transactional, key_len, value_len, ts, second_time };
+        self.heads.push((head, self.data.len()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -166,6 +205,21 @@ impl fmt::Display for Change {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn raw_and_transactional_changes_read_back_from_one_batch() {
+        let put = ChangeRef::put(b"a", b"new", Ts(9));
+        let pushed = [
+            ChangeRef { start_ts: Ts(7), old_value: b"old", ..put },
+            ChangeRef { expires_at: 7, ..put },
+            ChangeRef { start_ts: Ts(8), old_value: b"new", ..ChangeRef::delete(b"a", Ts(10)) },
+        ];
+        let mut builder = BatchBuilder::default();
+        pushed.into_iter().for_each(|change| builder.push(change));
+        let changes = builder.finish(&Budget::new(1));
+        assert_eq!(changes.iter().map(Change::view).collect::<Vec<_>>(), pushed);
+        assert!(size_of::<Change>() <= 64);
+    }
 
     #[test]
     fn a_batch_is_counted_until_its_last_change_is_dropped() {

@@ -79,7 +79,8 @@ impl Filter {
         if change.op == Op::Delete || self.value_pattern.as_ref().is_none_or(matches) {
             return Some(change);
         }
-        (self.on_mismatch == OnMismatch::Delete).then(|| ChangeRef::delete(change.key, change.ts))
+        let delete = ChangeRef { op: Op::Delete, value: &[], expires_at: 0, ..change };
+        (self.on_mismatch == OnMismatch::Delete).then_some(delete)
     }
 }
 

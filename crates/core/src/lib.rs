@@ -34,7 +34,7 @@ pub use error::{Error, ErrorKind, Result, causes};
 pub use fence::Fence;
 pub use filter::{Filter, FilterConfig, OnMismatch};
 pub use frontier::Frontier;
-pub use keyspace::Keyspace;
+pub use keyspace::{Keyspace, Mode};
 pub use progress::Progress;
 pub use span::Span;
 pub use throttle::{Limit, Rate, Throttle};

@@ -37,6 +37,10 @@ pub struct Needs {
     pub whole_span: bool,
     /// How far the destination itself says that it got. It overrides the stored checkpoint.
     pub position: Option<Progress>,
+    /// The sink has no use for old values, so they need not be kept.
+    pub ignores_old_values: bool,
+    /// Transactions that a feed wrote into the source must not reach this sink.
+    pub two_way: bool,
 }
 
 /// What a sink is told about its feed when it is opened.
@@ -47,7 +51,7 @@ pub struct Context {
     pub span: Span,
     /// In a cluster, which run of which span this is.
     pub writer: Option<Writer>,
-    /// The source's keyspace.
+    /// The source's keyspace, which also tells the feed's mode.
     pub keyspace: Keyspace,
     pub delivery: Delivery,
     /// The source's clock, if there is a source cluster. Expiry times are on it.
@@ -80,13 +84,14 @@ pub enum Input {
     /// may repeat earlier ones that no confirmed barrier covers.
     Begin(Span),
     /// In ordered delivery, timestamps never fall between one `Begin` and the next, and changes
-    /// that share a timestamp are never parted by a barrier or a `Begin`.
+    /// that share a timestamp are never parted by a barrier or a `Begin`. A large transaction takes
+    /// many batches, and the inbox can close in the middle of it.
     Changes(Vec<Change>),
     Barrier(Barrier),
 }
 
 /// Asks whether everything sent before it is durable. Dropping it answers no, and leaves the
-/// checkpoint where it was.
+/// checkpoint where it was; a transactional feed then begins again from there.
 #[derive(Debug)]
 #[must_use = "the checkpoint waits for this barrier"]
 pub struct Barrier {

@@ -143,7 +143,7 @@ impl Client {
 
     fn context(&self, region: &Region, leader: Leader, limit: Duration) -> kvrpcpb::Context {
         let api_version = match self.keyspace {
-            Keyspace::V1 => kvrpcpb::ApiVersion::V1,
+            Keyspace::V1 | Keyspace::V1Txn => kvrpcpb::ApiVersion::V1,
             Keyspace::V2(_) => kvrpcpb::ApiVersion::V2,
         };
         kvrpcpb::Context {

@@ -24,7 +24,8 @@ pub fn encoded_bounds(keyspace: Keyspace, span: &Span) -> (Bytes, Bytes) {
     let (start, end) = prefixed_bounds(keyspace, span);
     match keyspace {
         Keyspace::V1 => (start, end),
-        Keyspace::V2(_) => (encode(&start).into(), encode(&end).into()),
+        _ if end.is_empty() => (encode(&start).into(), end),
+        _ => (encode(&start).into(), encode(&end).into()),
     }
 }
 

@@ -4,33 +4,44 @@
 
 use spanfeed_core::{ChangeRef, Op, Ts};
 
-/// Ts, expiry, key length, value length, operation.
-const HEADER_BYTES: usize = 8 + 8 + 4 + 4 + 1;
+/// Ts, start ts or expiry, the lengths of key, value and old value, and flags.
+const HEADER_BYTES: usize = 8 + 8 + 4 + 4 + 4 + 1;
+const DELETE: u8 = 1;
+const TRANSACTIONAL: u8 = 2;
 
 /// The bytes of exactly one record.
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a>(pub &'a [u8]);
 
 pub(crate) fn size(change: &ChangeRef<'_>) -> usize {
-    HEADER_BYTES + change.key.len() + change.value.len()
+    HEADER_BYTES + change.key.len() + change.value.len() + change.old_value.len()
 }
 
 #[inline]
 pub(super) fn append(out: &mut Vec<u8>, change: &ChangeRef<'_>) {
-    out.extend_from_slice(&change.ts.0.to_le_bytes());
-    out.extend_from_slice(&change.expires_at.to_le_bytes());
-    out.extend_from_slice(&(change.key.len() as u32).to_le_bytes());
-    out.extend_from_slice(&(change.value.len() as u32).to_le_bytes());
-    out.push(u8::from(change.op == Op::Delete));
+    let (kind, second_time) = match change.start_ts {
+        Ts::ZERO => (0, change.expires_at),
+        start_ts => (TRANSACTIONAL, start_ts.0),
+    };
+    let mut header = [0; HEADER_BYTES];
+    header[..8].copy_from_slice(&change.ts.0.to_le_bytes());
+    header[8..16].copy_from_slice(&second_time.to_le_bytes());
+    header[16..20].copy_from_slice(&(change.key.len() as u32).to_le_bytes());
+    header[20..24].copy_from_slice(&(change.value.len() as u32).to_le_bytes());
+    header[24..28].copy_from_slice(&(change.old_value.len() as u32).to_le_bytes());
+    header[28] = kind | if change.op == Op::Delete { DELETE } else { 0 };
+    out.extend_from_slice(&header);
     out.extend_from_slice(change.key);
     out.extend_from_slice(change.value);
+    out.extend_from_slice(change.old_value);
 }
 
 impl<'a> Record<'a> {
     /// The record that `bytes` begin with. They must have come from [`append`], checksummed.
     #[inline]
     pub fn first(bytes: &'a [u8]) -> Self {
-        Self(&bytes[..HEADER_BYTES + length_at(bytes, 16) + length_at(bytes, 20)])
+        let lengths = length_at(bytes, 16) + length_at(bytes, 20) + length_at(bytes, 24);
+        Self(&bytes[..HEADER_BYTES + lengths])
     }
 
     #[inline]
@@ -40,15 +51,13 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn change(self) -> ChangeRef<'a> {
-        let (key, value) = self.0[HEADER_BYTES..].split_at(length_at(self.0, 16));
-        let op = if self.0[HEADER_BYTES - 1] == 0 { Op::Put } else { Op::Delete };
-        ChangeRef {
-            op,
-            key,
-            value,
-            ts: self.ts(),
-            expires_at: u64::from_le_bytes(field(self.0, 8)),
-        }
+        let (key, values) = self.0[HEADER_BYTES..].split_at(length_at(self.0, 16));
+        let (value, old_value) = values.split_at(length_at(self.0, 20));
+        let (flags, second_time) = (self.0[HEADER_BYTES - 1], u64::from_le_bytes(field(self.0, 8)));
+        let op = if flags & DELETE == 0 { Op::Put } else { Op::Delete };
+        let (expires_at, start_ts) =
+            if flags & TRANSACTIONAL == 0 { (second_time, Ts::ZERO) } else { (0, Ts(second_time)) };
+        ChangeRef { op, key, value, ts: self.ts(), expires_at, start_ts, old_value }
     }
 }
 
