@@ -2,6 +2,7 @@
 
 mod broker;
 mod events;
+mod kdc;
 mod proxy;
 mod reader;
 mod stubs;
@@ -9,6 +10,7 @@ mod validator;
 
 pub use broker::{Broker, PASSWORD, USER};
 pub use events::{Change, Event, Record};
+pub use kdc::{Kdc, REALM};
 pub use proxy::{Loss, Proxy};
 pub use reader::Reader;
 pub use stubs::{S3, TokenServer};

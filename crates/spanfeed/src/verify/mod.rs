@@ -13,7 +13,7 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Uri};
 
 use self::compare::{Comparison, Kind, Suspect};
-use crate::args::{KeyArgs, PdArgs};
+use crate::args::{ChangeArgs, KeyArgs, PdArgs};
 use crate::launch::Source;
 use crate::sinks::{Destination, Direct};
 use crate::{logging, terminal, writing};
@@ -23,6 +23,7 @@ const SUSPECT_BYTES_MAX: usize = 64 << 20;
 const CHECKSUMS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
+#[command(mut_args = hide_unused)]
 pub struct Args {
     /// The target, as the feed names it: tikv://PD[,PD]
     #[arg(long, value_name = "URI")]
@@ -45,6 +46,8 @@ pub struct Args {
     pd: PdArgs,
     #[command(flatten)]
     keys: KeyArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
 }
 
 struct Verifier {
@@ -58,6 +61,11 @@ struct Verifier {
 
 pub async fn execute(args: Args) -> Result<i32> {
     logging::start(args.log_level);
+    if args.changes.start_ts.or(args.changes.target_ts).is_some() {
+        tracing::warn!(
+            "--start-ts and --target-ts have no effect: verify compares all that is there now"
+        );
+    }
     let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
     let destination = Destination::connect(uri, selection.file.kafka()).await?;
     let target = destination.tikv().ok_or_else(|| Error::invalid("verify needs a tikv:// sink"))?;
@@ -130,6 +138,12 @@ impl Verifier {
         });
         i32::from(found > mended)
     }
+}
+
+/// These are taken only so that a feed's command line can be used again as it is.
+fn hide_unused(flag: clap::Arg) -> clap::Arg {
+    let is_unused = flag.get_help_heading() == Some("Changes");
+    if is_unused { flag.hide(true) } else { flag }
 }
 
 fn parse_settle(text: &str) -> Result<Duration, &'static str> {

@@ -163,7 +163,7 @@ async fn a_bad_config_file() {
     let path = path.to_str().unwrap();
     refuses(&source, &[(&["--config", path], &[path])]).await;
     let cases: [(&[u8], &[&str]); 5] = [
-        (b"[filter]\r\nkey-prefx = 'a'\r\n", &[path, "line 2", "key-prefx"]),
+        (b"[filter]\r\nkey-prefx = 'a'\r\n", &[path, "unknown", "filter.key-prefx"]),
         (b"[filter]\non-mismatch = 'keep'\n", &[path, "line 2", "keep"]),
         (b"[filter\n", &[path, "line 1"]),
         (b"\x80\x81", &[path, "UTF-8"]),

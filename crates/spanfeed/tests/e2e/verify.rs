@@ -76,6 +76,7 @@ async fn the_range_the_keyspaces_and_the_filters_are_honoured() {
         check(&[], &["missing a", "missing b2", "missing c"]),
         check(&["--start-key", "62", "--end-key", "63"], &["missing b2"]),
         check(&["--prefix", "b1"], &[]),
+        check(&["--prefix", "c", "--copy", "--delivery", "ordered"], &["missing c"]),
         check(&["--key-pattern", "[1c]"], &["missing c"]),
         check(&["--prefix", "b", "--value-pattern", "yes"], &[]),
     );
@@ -97,6 +98,25 @@ async fn an_api_v1_target_is_compared_key_by_key() {
     assert_finds(&verify(&source, &target.uri(), &[]).await, &[]);
     target.client().put(key(1200), "other").await;
     assert_finds(&verify(&source, &target.uri(), &[]).await, &["differs key00001200"]);
+}
+
+/// Asking a V1 store without TTLs for one crashes it, which fails this test on either kind of cluster.
+#[tokio::test]
+async fn trap_ttls_are_compared_on_api_v1_without_asking_a_store_that_has_none() {
+    let v1 = |api| Options { api, ..Options::default() };
+    let (source, (plain, with_ttl)) = tokio::join!(cluster(), pair_of(v1(Api::V1), v1(Api::V1Ttl)));
+    for (cluster, ttl) in [(&source, 5000), (&plain, 0), (&with_ttl, 5000)] {
+        cluster.client().put("lasting", "1").await;
+        cluster.client().put_with_ttl("mortal", "1", ttl).await;
+    }
+    assert_finds(&verify(&source, &plain.uri(), &["--ttl"]).await, &["ttl mortal"]);
+    let repair = verify(&source, &plain.uri(), &["--ttl", "--repair"]).await;
+    repair.assert_code(2).assert_refused(&["mortal", "enable-ttl"]);
+    assert_eq!(listing(plain.client()).await, "lasting=1 mortal=1");
+
+    assert_finds(&verify(&source, &with_ttl.uri(), &["--ttl"]).await, &[]);
+    with_ttl.client().put_with_ttl("lasting", "1", 5000).await;
+    assert_finds(&verify(&source, &with_ttl.uri(), &["--ttl"]).await, &["ttl lasting"]);
 }
 
 #[tokio::test]

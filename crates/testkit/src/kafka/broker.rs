@@ -17,7 +17,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 
-use super::{Reader, Record};
+use super::{Kdc, REALM, Reader, Record, kdc};
 use crate::{Certs, DEADLINE, Process, eventually, free_addr};
 
 /// The account on the SASL listeners, for PLAIN and both kinds of SCRAM.
@@ -46,12 +46,18 @@ impl Broker {
     /// The one broker of this process, which ends with it.
     pub async fn shared() -> &'static Self {
         static SHARED: OnceLock<Broker> = OnceLock::new();
-        spawn_blocking(|| SHARED.get_or_init(Self::launch)).await.unwrap()
+        spawn_blocking(|| SHARED.get_or_init(|| Self::launch(None))).await.unwrap()
     }
 
     /// A broker of the caller's own.
     pub async fn start() -> Self {
-        spawn_blocking(Self::launch).await.unwrap()
+        spawn_blocking(|| Self::launch(None)).await.unwrap()
+    }
+
+    /// One whose `sasl` listener takes Kerberos logins and no others.
+    pub async fn in_realm(kdc: &Kdc) -> Self {
+        let files = (kdc.config(), kdc.broker_keytab());
+        spawn_blocking(|| Self::launch(Some(files))).await.unwrap()
     }
 
     /// `kill -9`.
@@ -154,7 +160,8 @@ impl Broker {
         std::iter::successors(Some(0), next).map(|start| log[start + 22] & 7).collect()
     }
 
-    fn launch() -> Self {
+    /// `kerberos` is the realm's `krb5.conf`, and the broker's keytab.
+    fn launch(kerberos: Option<(PathBuf, PathBuf)>) -> Self {
         let dir = TempDir::new().unwrap().keep();
         let mut janitor = Command::new("sh");
         janitor.args(["-c", "trap '' INT; read _; sleep 1; rm -rf \"$0\""]).arg(&dir);
@@ -217,6 +224,18 @@ impl Broker {
                 properties += &format!("{name}=org.apache.kafka.common.security.{module};\n");
             }
         }
+        if let Some((config, keytab)) = kerberos {
+            fs::copy(config, dir.join("krb5.conf")).unwrap();
+            properties += &format!(
+                "sasl.kerberos.service.name=kafka
+                listener.name.sasl_plaintext.sasl.enabled.mechanisms=GSSAPI
+                listener.name.sasl_plaintext.gssapi.sasl.jaas.config=\
+                    com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true \
+                    storeKey=true keyTab={keytab:?} principal=\"{}@{REALM}\";
+                ",
+                kdc::BROKER
+            );
+        }
         fs::write(dir.join("server.properties"), properties).unwrap();
         let mut format = java("kafka.tools.StorageTool");
         format
@@ -251,7 +270,10 @@ pub(super) fn client<T: FromClientConfig>(addr: SocketAddr, settings: &[(&str, &
 
 /// Starts the server, and returns once it names itself as a broker.
 fn serve(dir: &std::path::Path, addr: SocketAddr) -> Process {
-    let process = Process::spawn(java("kafka.Kafka").arg(dir.join("server.properties")));
+    let mut server = java("kafka.Kafka");
+    server
+        .env("JDK_JAVA_OPTIONS", format!("-Djava.security.krb5.conf={}/krb5.conf", dir.display()));
+    let process = Process::spawn(server.arg(dir.join("server.properties")));
     let (start, probe) = (Instant::now(), client::<BaseConsumer>(addr, &[]));
     while !probe
         .fetch_metadata(None, Duration::from_millis(500))

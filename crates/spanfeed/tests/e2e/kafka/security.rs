@@ -80,6 +80,29 @@ async fn oauth_tokens_are_fetched_and_renewed() {
     assert_consumes_to(&source, &uri, &[]).await;
 }
 
+#[cfg(feature = "kerberos")]
+#[tokio::test]
+async fn kerberos_logs_in_with_a_keytab_and_refuses_a_stranger() {
+    use spanfeed_testkit::kafka::{Kdc, REALM};
+
+    let (kdc, source) = tokio::join!(Kdc::start(), small_source());
+    let (broker, end) = (Broker::in_realm(&kdc).await, source.now().await.to_string());
+    let run = async |user: &str| {
+        let uri = format!(
+            "kafka://{}/{user}?protocol=json&sasl-mechanism=gssapi&sasl-gssapi-user={user}\
+             &sasl-gssapi-realm={REALM}&sasl-gssapi-keytab-path={}",
+            broker.sasl,
+            kdc.keytab().display()
+        );
+        let feed = feed(&source, &uri).args(&["--target-ts", &end]);
+        crate::common::run(feed.command().env("KRB5_CONFIG", kdc.config())).await
+    };
+    run("stranger").await.assert_refused(&["Kerberos", "stranger"]);
+    assert_eq!(broker.partitions("stranger").await, None);
+    run(USER).await.assert_code(0);
+    judge(&broker, USER, "json", &source, Promise::ExactlyOnce).await;
+}
+
 #[tokio::test]
 async fn wrong_credentials_are_refused_at_start_with_their_cause() {
     const WRONG: &str = "wrong-horse";
