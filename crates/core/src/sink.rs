@@ -99,12 +99,22 @@ pub struct Barrier {
     pub through: Ts,
     /// The same for the whole feed. This is what a sink may announce.
     pub resolved: Ts,
-    done: oneshot::Sender<()>,
+    /// In ordered delivery, the start and the newest row of each raw scan that has ended since the
+    /// last barrier. Versions strictly between the two may have been skipped.
+    pub scans: Vec<(Ts, Ts)>,
+    /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
+    pub last: bool,
+    /// True to confirm, false to waive.
+    done: oneshot::Sender<bool>,
 }
 
 /// The producer's half of a [`Barrier`].
 #[derive(Debug)]
-pub struct Receipt(oneshot::Receiver<()>);
+pub struct Receipt {
+    answer: oneshot::Receiver<bool>,
+    /// The answer, once it has been taken.
+    taken: Option<Result<bool, ()>>,
+}
 
 /// The producer's end of a sink's queue. Sends to a sink that has stopped are dropped: its error
 /// comes from [`Sink::run`], and its barriers are never confirmed.
@@ -128,20 +138,40 @@ pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
 
 impl Barrier {
     pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
-        let (done, receipt) = oneshot::channel();
-        (Self { through, resolved, done }, Receipt(receipt))
+        let (done, answer) = oneshot::channel();
+        let barrier = Self { through, resolved, scans: Vec::new(), last: false, done };
+        (barrier, Receipt { answer, taken: None })
     }
 
     pub fn confirm(self) {
         // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
-        let _ = self.done.send(());
+        let _ = self.done.send(true);
+    }
+
+    /// Leaves the answer to a later barrier, out of turn. A sink that holds barriers for long does
+    /// this to some, since the producer stops asking while many are open.
+    pub fn waive(self) {
+        let _ = self.done.send(false);
     }
 }
 
 impl Receipt {
-    /// True once the barrier is confirmed, false if it is dropped. Safe to cancel.
+    /// True once the barrier is confirmed, false if it is dropped or waived. Safe to cancel.
     pub async fn confirmed(&mut self) -> bool {
-        (&mut self.0).await.is_ok()
+        if self.taken.is_none() {
+            self.taken = Some((&mut self.answer).await.map_err(drop));
+        }
+        self.taken == Some(Ok(true))
+    }
+
+    pub fn is_waived(&mut self) -> bool {
+        if self.taken.is_none() {
+            self.taken = match self.answer.try_recv() {
+                Err(oneshot::error::TryRecvError::Empty) => None,
+                answer => Some(answer.map_err(drop)),
+            };
+        }
+        self.taken == Some(Ok(false))
     }
 }
 
@@ -153,6 +183,13 @@ impl Outbox {
     pub fn barrier(&self, through: Ts, resolved: Ts) -> Receipt {
         let (barrier, receipt) = Barrier::new(through, resolved);
         self.send(Input::Barrier(barrier));
+        receipt
+    }
+
+    /// Ends a delivery, and asks whether any write is still on its way.
+    pub fn last_barrier(&self) -> Receipt {
+        let (barrier, receipt) = Barrier::new(Ts::ZERO, Ts::ZERO);
+        self.send(Input::Barrier(Barrier { last: true, ..barrier }));
         receipt
     }
 }

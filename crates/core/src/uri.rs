@@ -54,6 +54,14 @@ impl Uri {
         self.path.trim_matches('/')
     }
 
+    /// The URI that follows this one's scheme, as in `redo://s3://bucket`. It shares the parameters.
+    pub fn inner(&self) -> Option<Self> {
+        let [host] = &self.hosts[..] else { return None };
+        let text = format!("{host}{}", self.path);
+        let inner: Self = text.parse().ok()?;
+        Some(Self { params: self.params.clone(), known: self.known.clone(), ..inner })
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.known().insert(name.to_owned());
         self.params.get(name).map(String::as_str)
@@ -149,7 +157,7 @@ impl fmt::Display for Uri {
         for (index, (name, value)) in self.params.iter().enumerate() {
             // A nested URI can hold secrets of its own.
             let secret = value.contains(['?', '@'])
-                || ["pass", "secret", "token", "access-key", "account-key"]
+                || ["pass", "secret", "token", "access-key", "account-key", "encryption-key"]
                     .iter()
                     .any(|word| name.replace('_', "-").contains(word));
             let separator = if index == 0 { '?' } else { '&' };

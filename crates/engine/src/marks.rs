@@ -30,7 +30,10 @@ impl Marks {
         self.pending.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub fn is_full(&mut self) -> bool {
+        if self.pending.len() >= PENDING_MAX {
+            self.pending.retain_mut(|(receipt, ..)| !receipt.is_waived());
+        }
         self.pending.len() >= PENDING_MAX
     }
 
@@ -43,18 +46,19 @@ impl Marks {
         self.ceiling = Ts::MAX;
     }
 
-    /// Waits for the oldest barrier, or for ever if there is none. Returns whether it was
-    /// confirmed. Safe to cancel.
+    /// Waits for the oldest barrier, or for ever if there is none. Returns false if it was
+    /// dropped. Safe to cancel.
     pub async fn next(&mut self) -> bool {
         let Some((receipt, ..)) = self.pending.front_mut() else {
             return std::future::pending().await;
         };
         let confirmed = receipt.confirmed().await;
+        let answered = confirmed || receipt.is_waived();
         if let Some((_, proved, since)) = self.pending.pop_front().filter(|_| confirmed) {
             self.flushes.observe(since.elapsed().as_secs_f64());
             self.update(&proved, Ts::max);
         }
-        confirmed
+        answered
     }
 
     /// Takes back what was claimed for `span` above `to`, by barriers still on their way too.

@@ -18,13 +18,15 @@ pub struct Memory {
     pub(crate) order: Budget,
     /// Changes from the sorter, until the sink is done with them.
     pub(crate) released: Budget,
+    /// A redo log's files, and the changes that it reads back for the sink. Zero without a log.
+    log: [Budget; 2],
     delivery: Delivery,
 }
 
 impl Memory {
     pub fn new(total_bytes: usize, delivery: Delivery) -> Self {
         let [sink, changes, order, released] = Default::default();
-        let memory = Self { sink, changes, order, released, delivery };
+        let memory = Self { sink, changes, order, released, log: Default::default(), delivery };
         memory.resize(total_bytes);
         memory
     }
@@ -36,13 +38,24 @@ impl Memory {
             Delivery::Eager => (5 * eighth, 2 * eighth, 0),
             Delivery::Ordered => (2 * eighth, 4 * eighth, eighth.min(RELEASED_BYTES_MAX)),
         };
+        let log = if self.log[0].limit() > 0 { order / 2 } else { 0 };
+        self.log[0].set_limit(log - log / 4);
+        self.log[1].set_limit(log / 4);
         self.sink.set_limit(eighth);
         self.changes.set_limit(changes);
-        self.order.set_limit(order);
+        self.order.set_limit(order - log);
         self.released.set_limit(released);
     }
 
+    /// Gives half of the sorter's share to a redo log: for its files, and for what it reads back.
+    pub fn share_with_log(&self) -> [Budget; 2] {
+        self.log[0].set_limit(1);
+        self.resize(self.sink.limit() * 8);
+        self.log.clone()
+    }
+
     pub fn used(&self) -> usize {
-        [&self.sink, &self.changes, &self.order, &self.released].map(Budget::used).iter().sum()
+        let shares = [&self.sink, &self.changes, &self.order, &self.released];
+        shares.into_iter().chain(&self.log).map(Budget::used).sum()
     }
 }

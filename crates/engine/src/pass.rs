@@ -35,6 +35,8 @@ pub(crate) struct Pass<'a> {
     next_survey: Instant,
     /// In ordered delivery, the start and the newest row of each scan whose rows are not all out.
     scans: Vec<(Ts, Ts)>,
+    /// How many of `scans` a barrier has told the sink of.
+    scans_told: usize,
 }
 
 pub(crate) enum End {
@@ -84,6 +86,7 @@ impl<'a> Pass<'a> {
             next_mark: Instant::now(),
  next_survey: Instant::now(),
             scans: Vec::new(),
+            scans_told: 0,
         }
     }
 
@@ -105,7 +108,7 @@ impl<'a> Pass<'a> {
         // What the sorter still holds is above the checkpoint, and will be read again.
         stage.shutdown().await;
         let flush = async {
-            let mut receipt = feed.sink.barrier(Ts::ZERO, Ts::ZERO);
+            let mut receipt = feed.sink.last_barrier();
             while !feed.marks.is_empty() {
                 feed.marks.next().await;
             }
@@ -197,7 +200,7 @@ impl<'a> Pass<'a> {
             return Err(Error::invalid(format!(
                 "the source sent a change in {span} at ts {}, after everything up to {} had gone out in \
                  order; check its clocks. A restart delivers the change late, except to an exactly-once \
-                 sink, which needs a new feed with --copy",
+                 sink or a redo log, which needs a new feed with --copy",
                 Ts(to.0 + 1).described(),
                 self.marked.described(),
             )));
@@ -232,14 +235,16 @@ impl<'a> Pass<'a> {
         let mut whole = self.feed.marks.durable.clone();
         whole.forward(&self.span, through);
         self.feed.status.set_resolved(whole.min());
-        let (barrier, receipt) = Barrier::new(through, whole.min().min(through).min(others_ts));
+        let (mut barrier, receipt) = Barrier::new(through, whole.min().min(through).min(others_ts));
         match &self.jobs {
             None => self.feed.sink.send(Input::Barrier(barrier)),
             Some(jobs) => {
                 // A scan's row stands for older versions of its key too, so the checkpoint stays at
                 // the scan's start until that row is out. At the target, all of them go out.
                 let release = if through == target_ts { Ts::MAX } else { through };
+                barrier.scans = self.scans[self.scans_told..].to_vec();
                 self.scans.retain(|(_, newest)| *newest > release);
+                self.scans_told = self.scans.len();
                 let held = self.scans.iter().map(|(from, _)| *from).fold(through, Ts::min);
                 proves = Progress::new(self.span.clone(), held);
                 drop(jobs.send(Job::Release(release, barrier)));

@@ -30,7 +30,7 @@ pub struct Status {
 pub struct Snapshot {
     /// The stored one. Zero until a copy ends.
     pub checkpoint: Ts,
-    /// With the margin taken off.
+    /// With the margin taken off, and no later than a redo log could recover to.
     pub resolved: Ts,
     /// From the checkpoint, or from the start of a copy, to PD's clock.
     pub lag: Duration,
@@ -55,6 +55,8 @@ struct Shown {
     copy_ts: Ts,
     resolved: Ts,
     copied: f64,
+    /// A redo log's newest true cut.
+    recoverable: Option<Ts>,
 }
 
 struct Gauges {
@@ -101,7 +103,7 @@ impl Status {
         let copying = shown.checkpoint == Ts::ZERO && shown.copy_ts > Ts::ZERO;
         let snapshot = Snapshot {
             checkpoint: shown.checkpoint,
-            resolved: shown.resolved,
+            resolved: shown.resolved.min(shown.recoverable.unwrap_or(Ts::MAX)).max(shown.checkpoint),
             lag: now.since(shown.checkpoint.max(shown.copy_ts)),
             copied: copying.then_some(shown.copied),
         };
@@ -127,6 +129,10 @@ impl Status {
         let mut shown = self.shown();
         (shown.checkpoint, shown.copy_ts) = (state.progress.min(), state.copy_ts);
         shown.resolved = shown.resolved.max(shown.checkpoint);
+    }
+
+    pub fn set_recoverable(&self, cut: Ts) {
+        self.shown().recoverable = Some(cut);
     }
 
     pub(crate) fn set_resolved(&self, resolved: Ts) {
