@@ -52,7 +52,8 @@ pub(crate) enum Hosts {
     KnownForBrowsers(Vec<String>),
 }
 
-struct Refusal(StatusCode, &'static str, &'static str);
+/// A status, an error code without `CDC:`, and the reason.
+pub(crate) struct Refusal(pub StatusCode, pub &'static str, pub &'static str);
 
 impl Credentials {
     pub(crate) fn pem_files(&self) -> Result<Vec<PathBuf>> {
@@ -71,7 +72,8 @@ impl Credentials {
         let Some(path) = &self.token_file else { return Ok(None) };
         let token = Reloading::new(vec![path.clone()], |files| {
             let token = files[0].text.trim_ascii();
-            if (1..=TOKEN_BYTES_MAX).contains(&token.len()) && token.iter().all(u8::is_ascii_graphic)
+            if (1..=TOKEN_BYTES_MAX).contains(&token.len())
+                && token.iter().all(u8::is_ascii_graphic)
             {
                 return Ok(token.to_vec());
             }
@@ -99,7 +101,11 @@ impl Token {
 }
 
 /// The layer around every route.
-pub(crate) async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub(crate) async fn guard(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let answer = async {
         guard.admit(&request)?;
         let (head, body) = request.into_parts();

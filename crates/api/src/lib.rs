@@ -9,6 +9,7 @@ mod backend;
 mod failure;
 mod forward;
 pub mod json;
+pub mod metrics;
 pub mod monitor;
 mod older;
 mod openapi;
@@ -16,12 +17,13 @@ mod routes;
 pub mod shapes;
 mod v1;
 mod reload;
+mod site;
 mod tls;
 
 pub use access::Credentials;
 pub use client::Client;
 pub use listener::Listener;
-
+pub use site::Site;
 pub use backend::{Backend, Command, FeedInfo, NodeInfo, Overview, SpanInfo, is_valid_id};
 pub use failure::{ErrorReply, Failure};
 use routes::Api;

@@ -4,23 +4,27 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::HttpBody;
+use axum::response::Response;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
 use spanfeed_core::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tower::util::MapResponse;
 
 use crate::access::{self, CUT_OFF, Credentials, Guard, Hosts, Token};
 use crate::reload::Reloading;
-use crate::tls;
+use crate::{Site, tls};
 
 /// For a TLS handshake, and for the headers of each request.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,6 +32,7 @@ const HEADER_BYTES_MAX: usize = 64 << 10;
 /// More clients wait their turn, so that they cannot use up the descriptors that feeds need.
 const CONNECTIONS_MAX: usize = 512;
 /// Ends the trust in a replaced CA, and frees the place of a client that has stopped reading.
+/// An answer that is a stream may go on for longer.
 const CONNECTION_LIFE: Duration = Duration::from_secs(300);
 
 pub struct Listener {
@@ -57,11 +62,14 @@ impl Listener {
         let refuse = |error| Error::invalid(format!("cannot listen on {address}: {error}"));
         // `:8600` is Go's way to say every interface.
         let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
-        let socket = TcpListener::bind(format!("{host}{address}")).await.map_err(refuse)?;
-        let bound = socket.local_addr().map_err(refuse)?;
-        if let Some(risk) = risk(bound, tls.is_some(), !allowed_names.is_empty(), token.is_some()) {
-            tracing::warn!("{bound} is not a loopback address, and {risk}");
+        let found: Vec<_> =
+            lookup_host(format!("{host}{address}")).await.map_err(refuse)?.collect();
+        let risk_of = |&it| risk(it, tls.is_some(), !allowed_names.is_empty(), token.is_some());
+        if let Some(risk) = found.iter().find_map(risk_of) {
+            tracing::warn!("{address} is not a loopback address, and {risk}");
         }
+        let socket = TcpListener::bind(&found[..]).await.map_err(refuse)?;
+        let bound = socket.local_addr().map_err(refuse)?;
         Ok(Self { socket, address: bound, tls, token, asked: address.to_owned() })
     }
 
@@ -70,7 +78,7 @@ impl Listener {
     }
 
     /// Serves until dropped. `advertised` is the `host:port` under which others know this node.
-    pub async fn serve(self, routes: Router, advertised: String) -> Infallible {
+    pub async fn serve(self, site: Site, advertised: String) -> Infallible {
         let names = [&self.asked, &advertised].into_iter().filter_map(|it| access::host_of(it));
         let hosts = if self.tls.is_some() || self.token.is_some() {
             Hosts::Any
@@ -80,7 +88,8 @@ impl Listener {
             Hosts::KnownForBrowsers(names.collect())
         };
         let guard = Arc::new(Guard { token: self.token, hosts });
-        let routes = routes.layer(axum::middleware::from_fn_with_state(guard, access::guard));
+        let routes =
+            site.into_router().layer(axum::middleware::from_fn_with_state(guard, access::guard));
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -137,17 +146,43 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, 
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(HEADER_BYTES_MAX)
         .title_case_headers(true);
-    let service = TowerToHyperService::new(routes);
+    let is_stream = Arc::new(AtomicBool::new(false));
+    let flag = is_stream.clone();
+    let note = move |response: Response| {
+        flag.store(response.body().size_hint().exact().is_none(), Ordering::Relaxed);
+        response
+    };
+    let service = TowerToHyperService::new(MapResponse::new(routes, note));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        let _ = timeout(2 * CUT_OFF, connection).await;
+        while timeout(2 * CUT_OFF, connection.as_mut()).await.is_err()
+            && is_stream.load(Ordering::Relaxed)
+        {}
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use axum::body::Body;
+    use axum::routing::get;
+    use tokio::io::AsyncWriteExt;
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_outlasts_its_connections_life_and_an_unread_answer_does_not() {
+        let endless = || futures::stream::pending::<Result<String, Infallible>>();
+        let routes = Router::new()
+            .route("/large", get(async || "x".repeat(1 << 20)))
+            .route("/stream", get(async move || Body::from_stream(endless())));
+        for (path, is_ended) in [("/large", true), ("/stream", false)] {
+            let (mut client, server) = tokio::io::duplex(4096);
+            client.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+            let ended = timeout(10 * CONNECTION_LIFE, converse(server, routes.clone())).await;
+            assert_eq!(ended.is_ok(), is_ended, "{path}");
+        }
+    }
 
     #[test]
     fn a_public_address_is_a_risk_without_a_token_or_mutual_tls() {

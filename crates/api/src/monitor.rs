@@ -8,7 +8,6 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use prometheus::TextEncoder;
-use prometheus::proto::MetricFamily;
 use spanfeed_core::Ts;
 use spanfeed_core::metrics::Metrics;
 use tokio::net::TcpListener;
@@ -42,17 +41,13 @@ pub async fn serve(
     let _ = axum::serve(listener, routes.with_state(monitor)).await;
 }
 
-/// `families`, and the process's own series, in Prometheus's text format.
-pub fn exposition(mut families: Vec<MetricFamily>) -> impl IntoResponse {
+async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
+    (monitor.health)();
+    let mut families = monitor.metrics.gather();
     families.extend(prometheus::gather());
     let text =
         TextEncoder::new().encode_to_string(&families).expect("gathered families are never empty");
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
-}
-
-async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
-    (monitor.health)();
-    exposition(monitor.metrics.gather())
 }
 
 async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {

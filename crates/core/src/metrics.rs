@@ -1,17 +1,21 @@
-//! A feed's Prometheus series.
+//! Prometheus series.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-pub use prometheus::{Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec, IntGauge};
-use prometheus::{HistogramOpts, Opts, Registry, exponential_buckets};
+pub use prometheus::{Counter, Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec, IntGauge};
+use prometheus::{HistogramOpts, Opts, exponential_buckets};
 
 const VALID: &str = "metric names are constants, and each is declared once";
 
-/// The series of one feed. Every name gains the prefix `spanfeed_` and the label `feed`, and
-/// dropping this drops them all.
+/// Every name gains the prefix `spanfeed_`, and dropping this drops them all.
+#[derive(Clone, Debug)]
+pub struct Registry(prometheus::Registry);
+
+/// The series of one feed, each with the label `feed`.
 #[derive(Clone, Debug)]
 pub struct Metrics {
     registry: Registry,
@@ -56,9 +60,9 @@ impl Sent {
 impl Metrics {
     pub fn new(feed: &str) -> Self {
         let labels = HashMap::from([("feed".to_owned(), feed.to_owned())]);
-        let registry = Registry::new_custom(Some("spanfeed".into()), Some(labels)).expect(VALID);
-        let counter = |name, help| register(&registry, IntCounter::new(name, help));
-        let histogram = |name, help, first| register(&registry, doubling(name, help, first, 18));
+        let registry = Registry::with(Some(labels));
+        let counter = |name, help| registry.counter(name, help);
+        let histogram = |name, help, first| registry.histogram(name, help, first, 18);
         let sent = Sent {
             batch_size: histogram("sink_batch_changes", "Changes in a batch that was taken.", 1.0),
             batch_duration: histogram("sink_batch_seconds", "Time for a batch to be taken.", 0.002),
@@ -72,44 +76,64 @@ impl Metrics {
     pub fn sent(&self) -> &Sent {
         &self.sent
     }
+}
 
+impl Deref for Metrics {
+    type Target = Registry;
+
+    fn deref(&self) -> &Registry {
+        &self.registry
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::with(None)
+    }
+}
+
+impl Registry {
     pub fn counter(&self, name: &str, help: &str) -> IntCounter {
-        register(&self.registry, IntCounter::new(name, help))
+        self.register(IntCounter::new(name, help))
+    }
+
+    pub fn float_counter(&self, name: &str, help: &str) -> Counter {
+        self.register(Counter::new(name, help))
     }
 
     pub fn counters(&self, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-        register(&self.registry, IntCounterVec::new(Opts::new(name, help), labels))
+        self.register(IntCounterVec::new(Opts::new(name, help), labels))
     }
 
     pub fn gauge(&self, name: &str, help: &str) -> Gauge {
-        register(&self.registry, Gauge::new(name, help))
+        self.register(Gauge::new(name, help))
     }
 
     pub fn int_gauge(&self, name: &str, help: &str) -> IntGauge {
-        register(&self.registry, IntGauge::new(name, help))
+        self.register(IntGauge::new(name, help))
     }
 
     pub fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
-        register(&self.registry, GaugeVec::new(Opts::new(name, help), labels))
+        self.register(GaugeVec::new(Opts::new(name, help), labels))
     }
 
     /// A histogram of `count` buckets that double from `first`.
     pub fn histogram(&self, name: &str, help: &str, first: f64, count: usize) -> Histogram {
-        register(&self.registry, doubling(name, help, first, count))
+        let buckets = exponential_buckets(first, 2.0, count).expect(VALID);
+        self.register(Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets)))
     }
 
     pub fn gather(&self) -> Vec<MetricFamily> {
-        self.registry.gather()
+        self.0.gather()
     }
-}
 
-fn doubling(name: &str, help: &str, first: f64, count: usize) -> prometheus::Result<Histogram> {
-    let buckets = exponential_buckets(first, 2.0, count)?;
-    Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets))
-}
+    fn with(labels: Option<HashMap<String, String>>) -> Self {
+        Self(prometheus::Registry::new_custom(Some("spanfeed".into()), labels).expect(VALID))
+    }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
-    let collector = made.expect(VALID);
-    registry.register(Box::new(collector.clone())).expect(VALID);
-    collector
+    fn register<C: Collector + Clone + 'static>(&self, made: prometheus::Result<C>) -> C {
+        let collector = made.expect(VALID);
+        self.0.register(Box::new(collector.clone())).expect(VALID);
+        collector
+    }
 }

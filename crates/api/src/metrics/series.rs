@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use prometheus::TextEncoder;
 use prometheus::proto::{self, MetricFamily, MetricType};
 
-pub(super) type Labels = BTreeMap<String, String>;
+/// In order of name.
+pub(super) type Labels = Vec<(String, String)>;
 
 /// Gauges of which a sum means nothing, by how their names end. A feed is as late as its worst span.
 const HIGHEST: [&str; 4] = ["_lag_seconds", "_latency", "compression_ratio", "_per_request"];
-const LOWEST: [&str; 2] = ["checkpoint_time_seconds", "copied_ratio"];
+const LOWEST: [&str; 2] = ["_time_seconds", "copied_ratio"];
 
 #[derive(Clone, Default)]
 pub(super) struct Series(BTreeMap<String, Family>);
@@ -23,34 +25,43 @@ struct Family {
 pub(super) enum Sample {
     Counter(f64),
     Gauge(f64),
-    /// Each bucket is an upper bound and a cumulative count.
-    Histogram { count: u64, sum: f64, buckets: Vec<(f64, u64)> },
+    /// Each bucket is an upper bound and a cumulative count. One that has seen nothing has no
+    /// buckets, since with many idle feeds those would be most of a scrape.
+    Histogram {
+        count: u64,
+        sum: f64,
+        buckets: Vec<(f64, u64)>,
+    },
 }
 
 impl Series {
-    pub fn add(&mut self, name: &str, help: &str, labels: Labels, sample: Sample) {
-        let new = || Family { help: help.into(), samples: BTreeMap::new() };
-        let samples = &mut self.0.entry(name.into()).or_insert_with(new).samples;
-        match samples.get_mut(&labels) {
-            Some(known) => known.merge(name, &sample),
-            None => drop(samples.insert(labels, sample)),
-        }
+    pub fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], sample: Sample) {
+        let mut labels: Labels =
+            labels.iter().map(|&(name, it)| (name.into(), it.into())).collect();
+        labels.sort_unstable();
+        self.insert(name, help, labels, sample);
     }
 
-    /// Leaves out histograms that have seen nothing: with many idle feeds they are most of a scrape.
     pub fn add_gathered(&mut self, families: &[MetricFamily]) {
         for family in families {
             for metric in family.get_metric() {
-                let Some(sample) = Sample::read(family.get_field_type(), metric) else { continue };
-                let labels = metric.get_label().iter().map(|it| (it.name().into(), it.value().into()));
-                self.add(family.name(), family.help(), labels.collect(), sample);
+                let labels: Vec<_> =
+                    metric.get_label().iter().map(|it| (it.name(), it.value())).collect();
+                self.add(
+                    family.name(),
+                    family.help(),
+                    &labels,
+                    Sample::read(family.get_field_type(), metric),
+                );
             }
         }
     }
 
     pub fn add_all(&mut self, other: Self) {
         for (name, Family { help, samples }) in other.0 {
-            samples.into_iter().for_each(|(labels, sample)| self.add(&name, &help, labels, sample));
+            samples
+                .into_iter()
+                .for_each(|(labels, sample)| self.insert(&name, &help, labels, sample));
         }
     }
 
@@ -68,8 +79,10 @@ impl Series {
         })
     }
 
-    pub fn into_families(self) -> Vec<MetricFamily> {
-        let family = |(name, Family { help, samples }): (String, Family)| {
+    /// In Prometheus's text format.
+    pub fn into_text(self) -> String {
+        let mut text = String::new();
+        for (name, Family { help, samples }) in self.0 {
             let mut family = MetricFamily::default();
             family.set_name(name);
             family.set_help(help);
@@ -78,9 +91,18 @@ impl Series {
                 family.set_field_type(kind);
                 family.mut_metric().push(metric);
             }
-            family
-        };
-        self.0.into_iter().map(family).collect()
+            TextEncoder::new().encode_utf8(&[family], &mut text).expect("no family is empty");
+        }
+        text
+    }
+
+    fn insert(&mut self, name: &str, help: &str, labels: Labels, sample: Sample) {
+        let new = || Family { help: help.into(), samples: BTreeMap::new() };
+        let samples = &mut self.0.entry(name.into()).or_insert_with(new).samples;
+        match samples.get_mut(&labels) {
+            Some(known) => known.merge(name, &sample),
+            None => drop(samples.insert(labels, sample)),
+        }
     }
 }
 
@@ -97,6 +119,7 @@ impl Sample {
             Self::Gauge(value) if is_among(&HIGHEST) => *value = value.max(other.value()),
             Self::Gauge(value) if is_among(&LOWEST) => *value = value.min(other.value()),
             Self::Gauge(value) | Self::Counter(value) => *value += other.value(),
+            Self::Histogram { count: 0, .. } => *self = other.clone(),
             Self::Histogram { count, sum, buckets } => {
                 if let Self::Histogram { count: more, buckets: others, .. } = other {
                     (*count, *sum) = (*count + more, *sum + other.value());
@@ -106,16 +129,17 @@ impl Sample {
         }
     }
 
-    fn read(kind: MetricType, metric: &proto::Metric) -> Option<Self> {
+    fn read(kind: MetricType, metric: &proto::Metric) -> Self {
         match kind {
-            MetricType::COUNTER => Some(Self::Counter(metric.get_counter().get_value())),
-            MetricType::GAUGE => Some(Self::Gauge(metric.get_gauge().get_value())),
+            MetricType::COUNTER => Self::Counter(metric.get_counter().get_value()),
+            MetricType::GAUGE => Self::Gauge(metric.get_gauge().get_value()),
             _ => {
                 let histogram = metric.get_histogram();
                 let (count, sum) = (histogram.get_sample_count(), histogram.get_sample_sum());
-                let buckets = histogram.get_bucket().iter();
-                let buckets = buckets.map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
-                (count > 0).then(|| Self::Histogram { count, sum, buckets: buckets.collect() })
+                let buckets = histogram.get_bucket().iter().filter(|_| count > 0);
+                let buckets =
+                    buckets.map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
+                Self::Histogram { count, sum, buckets: buckets.collect() }
             }
         }
     }
@@ -160,6 +184,30 @@ impl Sample {
     }
 }
 
-pub(super) fn labels(pairs: &[(&str, &str)]) -> Labels {
-    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+#[cfg(test)]
+mod tests {
+    use spanfeed_core::metrics::Metrics;
+
+    use super::*;
+
+    #[test]
+    fn the_spans_of_a_feed_add_up_except_where_the_worst_one_counts() {
+        let mut series = Series::default();
+        for (value, seen) in [(2.0, &[][..]), (5.0, &[1.0, 2.0]), (3.0, &[]), (4.0, &[2.0, 9.0])] {
+            let span = Metrics::new("a");
+            for name in ["x_bytes", "x_lag_seconds", "x_time_seconds"] {
+                span.gauge(name, "Help.").set(value);
+            }
+            let sizes = span.histogram("x_sizes", "Help.", 1.0, 2);
+            seen.iter().for_each(|&size| sizes.observe(size));
+            series.add_gathered(&span.gather());
+        }
+        let text = series.into_text().replace("feed=\"a\"", "");
+        let lines: Vec<_> = text.lines().filter_map(|it| it.strip_prefix("spanfeed_x_")).collect();
+        assert_eq!(
+            lines.join(" | "),
+            "bytes{} 14 | lag_seconds{} 5 | sizes_bucket{,le=\"1\"} 1 | sizes_bucket{,le=\"2\"} 3 | \
+             sizes_bucket{,le=\"+Inf\"} 4 | sizes_sum{} 14 | sizes_count{} 4 | time_seconds{} 2"
+        );
+    }
 }

@@ -1,0 +1,151 @@
+//! A node's `/metrics`: its own series, those of its spans added up by feed, and TiKV-CDC's.
+
+mod aliases;
+mod ledger;
+mod series;
+mod standing;
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::http::header;
+use axum::response::IntoResponse;
+use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, Registry};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use self::aliases::Aliases;
+use self::ledger::Ledger;
+pub use self::ledger::Tally;
+use self::series::Series;
+pub use self::standing::{FeedStanding, SpanStanding, Standing};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Removed feeds are forgotten at each scrape, and this often if nobody scrapes.
+const TICKS_PER_SWEEP: u32 = 60;
+
+/// What the metrics ask of a node that has joined.
+pub trait Membership: Send + Sync {
+    fn is_owner(&self) -> bool;
+
+    fn standing(&self) -> Standing;
+}
+
+pub struct NodeMetrics {
+    aliases: Aliases,
+    ledger: Ledger,
+    membership: OnceLock<Box<dyn Membership>>,
+    /// What removed feeds have added to counters of the whole node. Scrapes take turns at its lock.
+    removed: Arc<Mutex<Series>>,
+    registry: Registry,
+    owner_seconds: Counter,
+    etcd_requests: IntCounterVec,
+    etcd_write_bytes: Histogram,
+    etcd_write_seconds: Histogram,
+    renewal_seconds: Histogram,
+    pub schedule_seconds: Histogram,
+}
+
+impl NodeMetrics {
+    /// `address` is the advertised one, and `etcd` says where the metadata is.
+    pub fn new(address: String, etcd: String) -> Self {
+        let registry = Registry::default();
+        let threads = tokio::runtime::Handle::current().metrics().num_workers();
+        registry.int_gauge("threads", "Threads that run spans.").set(threads as i64);
+        let seconds = |name, help| registry.histogram(name, help, 0.0001, 18);
+        Self {
+            aliases: Aliases { capture: address, pd: etcd },
+            ledger: Ledger::default(),
+            membership: OnceLock::new(),
+            removed: Arc::new(Mutex::new(Aliases::zeros())),
+            owner_seconds: registry
+                .float_counter("owner_seconds_total", "Time spent as the owner."),
+            etcd_requests: registry.counters(
+                "etcd_requests_total",
+                "Requests that etcd answered.",
+                &["kind"],
+            ),
+            etcd_write_bytes: registry.histogram(
+                "etcd_write_bytes",
+                "What one write to etcd holds.",
+                16.0,
+                18,
+            ),
+            etcd_write_seconds: seconds("etcd_write_seconds", "Time for a write to etcd."),
+            renewal_seconds: seconds("lease_renewal_seconds", "Time to renew the node's lease."),
+            schedule_seconds: seconds("schedule_seconds", "Time for the owner to plan one round."),
+            registry,
+        }
+    }
+
+    pub fn tally(&self, feed_uid: &str, span: u64) -> Tally {
+        self.ledger.open(feed_uid, span)
+    }
+
+    pub fn count_etcd_request(&self, kind: &str, bytes: usize, took: Duration) {
+        self.etcd_requests.with_label_values(&[kind]).inc();
+        if kind == "Txn" {
+            self.etcd_write_bytes.observe(bytes as f64);
+            self.etcd_write_seconds.observe(took.as_secs_f64());
+        } else if kind == "KeepAlive" {
+            self.renewal_seconds.observe(took.as_secs_f64());
+        }
+    }
+
+    /// Shows the cluster's feeds from now on, and counts the time spent as the owner.
+    pub async fn follow(&self, membership: Box<dyn Membership>) -> Infallible {
+        let membership = self.membership.get_or_init(|| membership);
+        loop {
+            for _ in 0..TICKS_PER_SWEEP {
+                let began = Instant::now();
+                sleep(TICK).await;
+                if membership.is_owner() {
+                    self.owner_seconds.inc_by(began.elapsed().as_secs_f64());
+                }
+            }
+            self.sweep(&mut *self.removed.lock().await);
+        }
+    }
+
+    /// With hundreds of feeds it is too much work for a thread that also renews the lease.
+    pub(crate) async fn scrape(self: Arc<Self>) -> impl IntoResponse {
+        let mut removed = self.removed.clone().lock_owned().await;
+        let text = tokio::task::spawn_blocking(move || self.gather(&mut removed).into_text()).await;
+        ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.expect("gathering does not panic"))
+    }
+
+    fn gather(&self, removed: &mut Series) -> Series {
+        let standing = self.sweep(removed);
+        let (mut all, mut own, mut accounts) =
+            (removed.clone(), Series::default(), self.ledger.copy());
+        own.add_gathered(&self.registry.gather());
+        self.aliases.add(&own, None, &mut all);
+        all.add_all(own);
+        all.add_gathered(&prometheus::gather());
+        // Even for a feed that never ran here, so that its first failure shows as a change.
+        for feed in &standing.feeds {
+            let series = accounts.remove(&feed.uid).unwrap_or_default().into_series(&feed.id);
+            self.aliases.add(&series, Some((&feed.id, &feed.scheme)), &mut all);
+            all.add_all(series);
+        }
+        for stopping in accounts.into_values() {
+            self.aliases.add(&stopping.into_series(""), None, &mut all);
+        }
+        standing.add_to(&mut all, &self.aliases.capture);
+        all
+    }
+
+    /// Forgets the feeds that are not in the standing that it returns.
+    fn sweep(&self, removed: &mut Series) -> Standing {
+        let Some(membership) = self.membership.get() else { return Standing::default() };
+        let standing = membership.standing();
+        let uids: HashSet<_> = standing.feeds.iter().map(|feed| &*feed.uid).collect();
+        for account in self.ledger.close(|uid| uids.contains(uid)) {
+            self.aliases.add(&account.into_series(""), None, removed);
+        }
+        removed.drop_gauges();
+        standing
+    }
+}

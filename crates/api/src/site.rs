@@ -1,0 +1,42 @@
+//! What a node's port answers: metrics from the start, and the rest once the node has joined.
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use tower::ServiceExt;
+
+use crate::access::Refusal;
+use crate::metrics::NodeMetrics;
+
+#[derive(Clone)]
+pub struct Site {
+    metrics: Arc<NodeMetrics>,
+    routes: Arc<OnceLock<Router>>,
+}
+
+impl Site {
+    pub fn new(metrics: Arc<NodeMetrics>) -> Self {
+        Self { metrics, routes: Arc::default() }
+    }
+
+    pub fn open(&self, routes: Router) {
+        self.routes.get_or_init(|| routes);
+    }
+
+    pub(crate) fn into_router(self) -> Router {
+        let scrape = |State(site): State<Self>| site.metrics.scrape();
+        Router::new().route("/metrics", any(scrape)).fallback(pass_on).with_state(self)
+    }
+}
+
+async fn pass_on(State(site): State<Site>, request: Request) -> Response {
+    let Some(routes) = site.routes.get() else {
+        let why = "this node has not joined its cluster yet; its log says what it waits for";
+        return Refusal(StatusCode::SERVICE_UNAVAILABLE, "ErrNodeNotReady", why).into_response();
+    };
+    routes.clone().oneshot(request).await.into_response()
+}
