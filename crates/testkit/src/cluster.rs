@@ -265,6 +265,17 @@ impl Cluster {
         self.on_pd_leader(sim::Cluster::freeze_pd_leader, Signal::STOP).await;
     }
 
+    /// Wakes every frozen member. None may have been killed.
+    pub fn thaw_pd(&self) {
+        match &self.backend {
+            Backend::Simulated(cluster) => cluster.restore_pd(),
+            Backend::Real(servers) => {
+                let members = &servers.lock().unwrap().members;
+                members.iter().for_each(|member| member.process.signal(Signal::CONT));
+            }
+        }
+    }
+
     async fn on_store(
         &self,
         store: u64,

@@ -79,6 +79,12 @@ impl Etcd {
         self.call("kv/put", json!({"key": encode(key), "value": encode(value)})).await;
     }
 
+    /// Writes them all at one revision.
+    pub async fn put_all(&self, pairs: &[(String, &str)]) {
+        let put = |(key, value): &(String, &str)| json!({"request_put": {"key": encode(key), "value": encode(value)}});
+        self.call("kv/txn", json!({"success": Vec::from_iter(pairs.iter().map(put))})).await;
+    }
+
     pub async fn delete(&self, key: &str) {
         self.call("kv/deleterange", json!({"key": encode(key)})).await;
     }
@@ -86,6 +92,11 @@ impl Etcd {
     /// Grows by one with each write. Inside PD it counts PD's own too, which are about one a second.
     pub async fn revision(&self) -> u64 {
         number(&self.call("kv/range", json!({"key": encode("/")})).await["header"]["revision"])
+    }
+
+    /// The writes that the keys under `prefix` have had. Those of a deleted key no longer count.
+    pub async fn writes(&self, prefix: &str) -> u64 {
+        self.read(prefix).await.values().map(|stored| stored.version).sum()
     }
 
     /// Ends a lease at once, as if it had run out.

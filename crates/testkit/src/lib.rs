@@ -32,7 +32,7 @@ pub use etcd::{Etcd, Stored};
 pub use feed::Feed;
 pub use net::{free_addr, http, silent_addr};
 pub use node::{Answer, Node};
-pub use nodes::{LEASE, Nodes};
+pub use nodes::{LEASE, Nodes, Placed};
 pub use pd::{Pd, ms_of_ts, ts_of_ms};
 pub use player::{Player, Recording, Served};
 pub use process::{Exit, Process};

@@ -78,6 +78,7 @@ impl Node {
         self.process().kill();
     }
 
+    /// Returns at once. The others notice when its lease ends.
     pub fn freeze(&mut self) {
         self.awake = false;
         self.process().signal(Signal::STOP);
@@ -153,7 +154,7 @@ impl Answer {
         self.try_json().unwrap_or_else(|| panic!("not JSON: {self:?}"))
     }
 
-    fn try_json(&self) -> Option<Value> {
+    pub(crate) fn try_json(&self) -> Option<Value> {
         serde_json::from_str(&self.body).ok()
     }
 }

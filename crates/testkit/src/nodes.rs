@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use serde_json::Value;
+use base64_simd::STANDARD;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Certs, Cluster, Etcd, Exit, Node, Options, Process, eventually, free_addr, http, sim};
@@ -24,6 +25,16 @@ pub struct Nodes {
     tls: Option<Certs>,
     config: String,
     args: Vec<String>,
+}
+
+/// A span, and the node that runs it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placed {
+    pub id: u64,
+    pub node: usize,
+    /// User keys. An empty `end` means no bound.
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
 }
 
 /// Starting and finding nodes.
@@ -124,13 +135,18 @@ impl Nodes {
         .await
     }
 
-    /// Ends a node's lease behind its back. Returns the id that it had.
+    /// Ends a node's lease behind its back, even if it is dead or frozen. Returns the id that it had.
     pub async fn revoke_lease(&self, index: usize) -> String {
+        let address = format!("\"{}\"", self[index].addr);
         eventually("a node's lease", || async {
-            let (id, keys) = (self[index].id().await, self.etcd.read("/spanfeed/").await);
-            let ours = keys.iter().find(|(key, _)| key.ends_with(&format!("/node/{id}")));
-            self.etcd.revoke(ours.ok_or("it has no key")?.1.lease).await;
-            Ok::<_, &str>(id)
+            let keys = self.etcd.read("/spanfeed/").await;
+            let ours = keys.iter().find_map(|(key, stored)| {
+                let (_, id) = key.split_once("/node/")?;
+                stored.value.contains(&address).then_some((id, stored.lease))
+            });
+            let (id, lease) = ours.ok_or("it has no key")?;
+            self.etcd.revoke(lease).await;
+            Ok::<_, &str>(id.to_owned())
         })
         .await
     }
@@ -189,6 +205,15 @@ impl Nodes {
         .await
     }
 
+    /// Waits until `POST /api/v1/PATH` is accepted.
+    pub async fn post(&self, path: &str, body: &str) {
+        eventually(path, || async {
+            let answer = self.any().request("POST", &format!("/api/v1/{path}"), body).await;
+            if answer.status == 202 { Ok(()) } else { Err(answer.body) }
+        })
+        .await;
+    }
+
     /// The sum of [`Node::metric`] over the awake nodes.
     pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {
         let mut sum = 0.0;
@@ -203,6 +228,48 @@ impl Nodes {
 impl Nodes {
     pub async fn detail(&self, feed: &str) -> Value {
         self.api(&format!("changefeeds/{feed}")).await
+    }
+
+    /// The spans that are on awake nodes, in key order.
+    pub async fn spans(&self, feed: &str) -> Vec<Placed> {
+        let mut spans = Vec::new();
+        for node in self.awake() {
+            let path = format!("/api/v1/processors/{feed}/{}", self[node].id().await);
+            let Some(answer) = self.any().get(&path).await.try_json() else { continue };
+            for (id, span) in answer["keyspans"].as_object().into_iter().flatten() {
+                let key = |bound: &str| {
+                    STANDARD.decode_to_vec(span[bound].as_str().unwrap()).unwrap().split_off(4)
+                };
+                spans.push(Placed {
+                    id: id.parse().unwrap(),
+                    node,
+                    start: key("start"),
+                    end: key("end"),
+                });
+            }
+        }
+        spans.sort_by(|a, b| a.start.cmp(&b.start));
+        spans
+    }
+
+    /// Returns the spans that `holds` was true of.
+    pub async fn wait_for_spans(
+        &self,
+        feed: &str,
+        what: &str,
+        holds: impl Fn(&[Placed]) -> bool,
+    ) -> Vec<Placed> {
+        eventually(&format!("{feed} to {what}"), || async {
+            let spans = self.spans(feed).await;
+            if holds(&spans) { Ok(spans) } else { Err(spans) }
+        })
+        .await
+    }
+
+    /// Returns once the order is stored.
+    pub async fn move_span(&self, feed: &str, span: u64, to: &str) {
+        let body = json!({"capture_id": to, "keyspan_id": span}).to_string();
+        self.post(&format!("changefeeds/{feed}/keyspans/move_keyspan"), &body).await;
     }
 
     pub async fn checkpoint(&self, feed: &str) -> u64 {

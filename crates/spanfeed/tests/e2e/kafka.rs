@@ -22,7 +22,7 @@ const PROTOCOLS: [&str; 3] = ["open-protocol", "json", "raw"];
 const EXACTLY_ONCE: &str = "delivery-guarantee=exactly-once";
 
 /// A simulator whose timestamps trail by little, so that a checkpoint comes sooner.
-fn quick() -> sim::Config {
+pub fn quick() -> sim::Config {
     let (timestamp_lag, resolved_interval) =
         (Duration::from_millis(200), Duration::from_millis(200));
     sim::Config { pd_members: 1, stores: 1, timestamp_lag, resolved_interval, ..Default::default() }
@@ -73,7 +73,7 @@ async fn judge(
     records
 }
 
-fn changes(records: &[Record], protocol: &str) -> Vec<Change> {
+pub fn changes(records: &[Record], protocol: &str) -> Vec<Change> {
     records.iter().flat_map(|record| record.changes(protocol)).collect()
 }
 
@@ -89,7 +89,7 @@ async fn stop(process: &Process) {
 }
 
 /// Asserts that `consume` makes an empty cluster equal to `source`.
-async fn assert_consumes_to(source: &Cluster, upstream: &str, extra: &[&str]) {
+pub async fn assert_consumes_to(source: &Cluster, upstream: &str, extra: &[&str]) {
     let target = Cluster::simulated(quick()).await;
     let consumer = consume(upstream, &target.uri(), extra);
     consumer.wait_for_output("partitions assigned").await;
