@@ -3,6 +3,7 @@
 //! Internal to spanfeed: `scripts/bench` builds and runs it, and `docs/performance.md` gives the method.
 
 mod changes;
+mod cluster;
 mod lag;
 mod report;
 mod sink;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::runtime::Runtime;
 
+use crate::cluster::Fault;
 use crate::report::{Figure, Report};
 use crate::sink::Kind;
 use crate::throughput::Traffic;
@@ -63,6 +65,18 @@ fn rows(binary: PathBuf) -> Vec<Row> {
                 rows.push((name, Box::pin(row)));
             }
         }
+    }
+    for (name, fault) in [
+        ("kill/worker", Fault::KillWorker),
+        ("kill/owner", Fault::KillOwner),
+        ("rolling-restart", Fault::RollingRestart),
+    ] {
+        let row = cluster::interruption(binary.clone(), fault);
+        rows.push((format!("cluster/{name}"), Box::pin(row)));
+    }
+    for kind in [Kind::Tikv, Kind::Kafka] {
+        let row = cluster::idle(binary.clone(), kind);
+        rows.push((format!("cluster/idle/{}", kind.name()), Box::pin(row)));
     }
     rows
 }
