@@ -1,1 +1,36 @@
-//! x
+//! What the nodes of a cluster agree on, and how: metadata in etcd, an elected owner, the
+//! scheduler and the GC hold. It never sees a change.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! Nodes do not talk to one another. The owner writes in each [`Feed`] which node runs which span,
+//! each node writes one [`Report`] of all its spans, and everyone watches both. The `scheduler`
+//! and the `agent` decide without I/O; `owner` and `host` carry their decisions out.
+
+mod agent;
+mod etcd;
+mod feed;
+mod gc;
+mod host;
+mod job;
+mod member;
+mod metadata;
+mod owner;
+mod record;
+mod report;
+mod scheduler;
+#[cfg(test)]
+mod simulation;
+mod slot;
+mod txn;
+mod view;
+
+pub use etcd::{Etcd, Observer, Request};
+pub use feed::{Definition, Fault, Feed, FeedState};
+pub use job::{Job, Reporter, Runner};
+pub use member::{Config, Member, new_uuid};
+pub use metadata::Metadata;
+pub use report::{Node, SpanReport};
+pub use scheduler::Policy;
+pub use slot::{Assignment, Slot};
+pub use view::View;

@@ -46,7 +46,7 @@ impl Hold {
 }
 
 /// PD lets a collector move the safepoint past every hold, so a hold alone proves nothing.
-pub(crate) async fn check_safe_point(pd: &Pd, needs: Ts) -> Result<()> {
+pub async fn check_safe_point(pd: &Pd, needs: Ts) -> Result<()> {
     let safe_point = pd.gc_safe_point().await?;
     if safe_point > needs { Err(overtaken(needs, safe_point)) } else { Ok(()) }
 }

@@ -18,7 +18,7 @@ mod status;
 
 pub use blackhole::Blackhole;
 pub use feed::{Company, Ending, Feed, Spec};
-pub use hold::{Hold, overtaken};
+pub use hold::{Hold, check_safe_point, overtaken};
 pub use memory::Memory;
 pub use spanfeed_order::Spill;
 pub use state::{Checkpoints, State};

@@ -2,18 +2,21 @@
 
 use bytes::Bytes;
 use spanfeed_core::key::Readable;
-use spanfeed_core::{BatchBuilder, ChangeRef, Error, Filter, Result, Span, Ts};
+use spanfeed_core::{BatchBuilder, ChangeRef, Error, Filter, Op, Result, Span, Ts};
 use spanfeed_sink_tikv::Target;
+use spanfeed_tikv::Client;
 
 use crate::sinks::Direct;
 
 const PAGE_KEYS: u32 = 2048;
+/// A value can be megabytes.
+const VALUES_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Existing {
     /// Write over them, and leave those that the source lacks
     Keep,
-    /// Delete them all first
+    /// Write over them, and delete those that the source lacks
     Replace,
 }
 
@@ -28,27 +31,39 @@ pub async fn refuse_any(target: &Target, span: &Span, filter: &Filter) -> Result
     }
 }
 
-/// `interrupted` says that a process may have died doing this. Its deletes must not land on what
-/// the copy writes, so they are waited out.
-pub async fn delete_all(
+/// Deletes the keys that a copy would not write. Those that the source loses later, the copy sees go.
+///
+/// `interrupted` says that a process may have died writing here. Its puts must not land after these
+/// deletes, nor its deletes on what the copy writes, so they are waited out.
+pub async fn delete_extra(
+    source: &Client,
     target: &Target,
     span: &Span,
     filter: &Filter,
     interrupted: bool,
 ) -> Result<()> {
     let (mut writer, mut batch) = (Direct::open(target, None).await?, BatchBuilder::default());
-    let quiet_at = tokio::time::Instant::now() + writer.late_writes;
+    if interrupted {
+        tokio::time::sleep(writer.late_writes).await;
+    }
     let (mut rest, mut deleted) = (Some(span.clone()), 0);
     while rest.is_some() {
         let keys = next_keys(target, &mut rest, filter).await?;
-        keys.iter().for_each(|key| batch.push(ChangeRef::delete(key, Ts::ZERO)));
+        for keys in keys.chunks(VALUES_AT_ONCE) {
+            let values = source.get(keys).await.map_err(|error| error.context("source"))?;
+            for key in keys {
+                let copied = values
+                    .get(key)
+                    .and_then(|value| filter.apply(ChangeRef::put(key, value, Ts::ZERO)));
+                if copied.is_none_or(|change| change.op == Op::Delete) {
+                    batch.push(ChangeRef::delete(key, Ts::ZERO));
+                    deleted += 1;
+                }
+            }
+        }
         writer.write(&mut batch).await?;
-        deleted += keys.len();
     }
-    if interrupted {
-        tokio::time::sleep_until(quiet_at).await;
-    }
-    tracing::info!(keys = deleted, "emptied the target's range");
+    tracing::info!(keys = deleted, "deleted the target's extra keys");
     Ok(())
 }
 

@@ -123,7 +123,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         company: None,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
-    let launch = Launch::new(&record.id, source, spec, record.state.clone(), args.limits.memory);
+    let launch = Launch::new(&record.id, source.clone(), spec, record.state.clone(), args.limits.memory);
     let sink = destination.open(&launch.context).await?;
     change_target(&mut record, target_ts, &*sink)?;
     refuse_gap(&record, &*sink)?;
@@ -142,7 +142,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     launch::warn_of_value_filter(&selection);
 
     if let Some(target) = destination.tikv().filter(|_| record.replacing) {
-        existing::delete_all(target, &selection.span, &selection.filter, !is_new).await?;
+        existing::delete_extra(&source.client, target, &selection.span, &selection.filter, !is_new).await?;
     }
     // The feed's first checkpoint stores this, before anything is copied.
     record.replacing = false;

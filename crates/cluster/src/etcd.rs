@@ -1,0 +1,333 @@
+//! A client for the few calls that we make of etcd. A member that is silent is given up for another.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use spanfeed_core::{Backoff, Error, Result, Span};
+use spanfeed_proto::etcdserverpb::kv_client::KvClient;
+use spanfeed_proto::etcdserverpb::lease_client::LeaseClient;
+use spanfeed_proto::etcdserverpb::watch_client::WatchClient;
+use spanfeed_proto::etcdserverpb::{self as pb, compare, operation, watch_request};
+use spanfeed_tikv::{Pd, Server, check_address, describe};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+use tonic::{Code, Status, Streaming};
+
+use crate::txn::Txn;
+
+/// Several of these fit in the shortest lease.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for an election, and short of the time that the API gives a request.
+const PATIENCE: Duration = Duration::from_secs(6);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff::from_millis(20, 300);
+const PAGE_KEYS: i64 = 256;
+const RESPONSE_BYTES_MAX: usize = 256 << 20;
+
+/// Clones share connections.
+#[derive(Clone)]
+pub struct Etcd(Arc<Shared>);
+
+/// Is told of each request that etcd has answered.
+pub type Observer = Box<dyn Fn(Request) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// `Get`, `Txn`, `Grant`, `KeepAlive` or `Revoke`.
+    pub kind: &'static str,
+    /// Of the values written.
+    pub bytes: usize,
+    pub took: Duration,
+}
+
+struct Shared {
+    pd: Pd,
+    /// Empty for the etcd inside PD, whose members come and go with PD's.
+    addresses: Vec<String>,
+    members: Mutex<Members>,
+    observer: Option<Observer>,
+}
+
+#[derive(Default)]
+struct Members {
+    /// Counts the members given up, and so picks the one in use.
+    turn: usize,
+    channels: HashMap<String, Channel>,
+}
+
+pub(crate) struct Watch {
+    etcd: Etcd,
+    turn: usize,
+    responses: Streaming<pb::WatchResponse>,
+}
+
+impl Etcd {
+    /// With no `addresses`, the etcd inside `pd`. Either way it uses `pd`'s certificates.
+    pub fn new(pd: &Pd, addresses: &[String], observer: Option<Observer>) -> Result<Self> {
+        let tls = pd.connector().tls().is_some();
+        let check =
+            |address: &String| check_address(address, tls).map_err(|error| error.context("--etcd"));
+        let addresses = addresses.iter().map(check).collect::<Result<_>>()?;
+        Ok(Self(Arc::new(Shared {
+            pd: pd.clone(),
+            addresses,
+            members: Mutex::default(),
+            observer,
+        })))
+    }
+
+    pub fn pd(&self) -> &Pd {
+        &self.0.pd
+    }
+
+    /// The keys under `prefix` with their values, all at one revision.
+    pub async fn read(&self, prefix: &str) -> Result<Vec<(String, Bytes)>> {
+        let (_, pairs) = self.list(prefix).await?;
+        Ok(pairs
+            .into_iter()
+            .map(|pair| (String::from_utf8_lossy(&pair.key).into(), pair.value))
+            .collect())
+    }
+
+    /// The same, with the revision.
+    pub(crate) async fn list(&self, prefix: &str) -> Result<(i64, Vec<pb::KeyValue>)> {
+        let (key, range_end) = bounds(prefix);
+        let mut request = pb::RangeRequest { key, range_end, limit: PAGE_KEYS, revision: 0 };
+        let mut pairs = Vec::new();
+        loop {
+            let page = self.range(&request).await?;
+            if request.revision == 0 {
+                request.revision = page.header.unwrap_or_default().revision;
+            }
+            let next =
+                page.kvs.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
+            pairs.extend(page.kvs);
+            match next {
+                Some(next) => request.key = next.into(),
+                None => return Ok((request.revision, pairs)),
+            }
+        }
+    }
+
+    pub(crate) async fn get(&self, key: &str) -> Result<Option<pb::KeyValue>> {
+        let request = pb::RangeRequest { key: key.to_owned().into(), ..Default::default() };
+        Ok(self.range(&request).await?.kvs.pop())
+    }
+
+    /// The revision made, or `None` if a condition failed. A try whose answer was lost is made
+    /// again, so what fails a condition can be this very write.
+    pub(crate) async fn commit(&self, prefix: &str, txn: &Txn) -> Result<Option<i64>> {
+        let key = |name| Bytes::from(format!("{prefix}{name}"));
+        let compare = txn.expects.iter().map(|(name, revision)| pb::Compare {
+            target: pb::Target::Mod.into(),
+            key: key(name),
+            revision: Some(compare::Revision::ModRevision(*revision)),
+        });
+        let writes = txn.writes.iter().map(|(name, value)| match value.clone() {
+            Some(value) => operation::Request::Put(pb::Put {
+                key: key(name),
+                value: value.into(),
+                lease: txn.lease,
+            }),
+            None => {
+                operation::Request::Delete(pb::Delete { key: key(name), range_end: Bytes::new() })
+            }
+        });
+        self.write(compare.collect(), writes.collect(), txn.bytes()).await
+    }
+
+    pub(crate) async fn delete_under(&self, prefix: &str) -> Result<()> {
+        let (key, range_end) = bounds(prefix);
+        self.write(Vec::new(), vec![operation::Request::Delete(pb::Delete { key, range_end })], 0)
+            .await
+            .map(drop)
+    }
+
+    pub(crate) async fn grant(&self, ttl: Duration) -> Result<i64> {
+        let request = pb::LeaseGrantRequest { ttl: ttl.as_secs() as i64 };
+        let send =
+            |channel| async move { LeaseClient::new(channel).lease_grant(led(request)).await };
+        Ok(self.call("Grant", 0, send).await?.into_inner().id)
+    }
+
+    /// A time until which the lease is sure to last, or `None` if it has ended. It counts from
+    /// before the request left, so no delay can make it too late.
+    pub(crate) async fn keep_alive(&self, id: i64) -> Result<Option<Instant>> {
+        let send = |channel| async move {
+            let (sent, request) =
+                (Instant::now(), stream::iter([pb::LeaseKeepAliveRequest { id }]));
+            let mut answers = LeaseClient::new(channel).lease_keep_alive(led(request)).await?;
+            let answer = answers.get_mut().message().await?;
+            let ttl = answer.ok_or_else(|| Status::unavailable("no answer"))?.ttl;
+            Ok(u32::try_from(ttl)
+                .ok()
+                .filter(|ttl| *ttl > 0)
+                .map(|ttl| sent + Duration::from_secs(ttl.into())))
+        };
+        self.call("KeepAlive", 0, send).await
+    }
+
+    pub(crate) async fn revoke(&self, id: i64) -> Result<()> {
+        let send = |channel| async move {
+            match LeaseClient::new(channel).lease_revoke(led(pb::LeaseRevokeRequest { id })).await {
+                Err(status) if status.code() != Code::NotFound => Err(status),
+                _ => Ok(()),
+            }
+        };
+        self.call("Revoke", 0, send).await
+    }
+
+    /// Changes under `prefix` after `revision`.
+    pub(crate) async fn watch(&self, prefix: &str, revision: i64) -> Result<Watch> {
+        let (key, range_end) = bounds(prefix);
+        let start = watch_request::Request::Start(pb::StartWatch {
+            key,
+            range_end,
+            start_revision: revision + 1,
+        });
+        // A watch that hears nothing cannot tell a quiet cluster from a frozen member.
+        let pings = stream::unfold((), |()| async {
+            sleep(PING_INTERVAL).await;
+            Some((watch_request::Request::Progress(pb::AskProgress {}), ()))
+        });
+        let requests =
+            stream::iter([start]).chain(pings).map(|it| pb::WatchRequest { request: Some(it) });
+        let (turn, _, channel) = self.member()?;
+        let mut client = WatchClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
+        match answer(CALL_TIMEOUT, client.watch(led(requests))).await {
+            Ok(response) => {
+                Ok(Watch { etcd: self.clone(), turn, responses: response.into_inner() })
+            }
+            Err(status) => Err(self.give_up(turn, &status)),
+        }
+    }
+
+    async fn write(
+        &self,
+        compare: Vec<pb::Compare>,
+        writes: Vec<operation::Request>,
+        bytes: usize,
+    ) -> Result<Option<i64>> {
+        let success =
+            writes.into_iter().map(|write| pb::Operation { request: Some(write) }).collect();
+        let request = pb::TxnRequest { compare, success };
+        let send = |channel| async { KvClient::new(channel).txn(led(request.clone())).await };
+        let response = self.call("Txn", bytes, send).await?.into_inner();
+        Ok(response.succeeded.then(|| response.header.unwrap_or_default().revision))
+    }
+
+    async fn range(&self, request: &pb::RangeRequest) -> Result<pb::RangeResponse> {
+        let send = |channel| async {
+            let mut client = KvClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
+            client.range(led(request.clone())).await
+        };
+        Ok(self.call("Get", 0, send).await?.into_inner())
+    }
+
+    async fn call<T, F>(
+        &self,
+        kind: &'static str,
+        bytes: usize,
+        send: impl Fn(Channel) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (deadline, mut failures) = (Instant::now() + PATIENCE, 0);
+        loop {
+            let ((turn, address, channel), start) = (self.member()?, Instant::now());
+            let status = match answer(CALL_TIMEOUT, send(channel)).await {
+                Ok(response) => {
+                    self.0
+                        .observer
+                        .iter()
+                        .for_each(|tell| tell(Request { kind, bytes, took: start.elapsed() }));
+                    return Ok(response);
+                }
+                Err(status) => status,
+            };
+            let why = format!("etcd at {address}: {}", describe(&status));
+            match status.code() {
+                Code::Unimplemented => {
+                    return Err(Error::invalid(format!(
+                        "{why}; it serves no etcd, so name one with --etcd"
+                    )));
+                }
+                Code::InvalidArgument | Code::PermissionDenied | Code::Unauthenticated => {
+                    return Err(Error::invalid(why));
+                }
+                Code::NotFound | Code::OutOfRange => return Err(Error::unavailable(why)),
+                _ => self.give_up(turn, &status),
+            };
+            if Instant::now() >= deadline {
+                return Err(Error::unavailable(why));
+            }
+            sleep(BACKOFF.delay(failures, 0)).await;
+            failures += 1;
+        }
+    }
+
+    fn member(&self) -> Result<(usize, String, Channel)> {
+        let addresses =
+            if self.0.addresses.is_empty() { &self.pd().addresses() } else { &self.0.addresses };
+        let mut members = self.members();
+        let address = addresses[members.turn % addresses.len()].clone();
+        let channel = match members.channels.get(&address) {
+            Some(channel) => channel.clone(),
+            None => self.pd().connector().channel(&address, Server::Pd)?,
+        };
+        members.channels.insert(address.clone(), channel.clone());
+        Ok((members.turn, address, channel))
+    }
+
+    /// Calls that fail together skip one member, not one each.
+    fn give_up(&self, turn: usize, status: &Status) -> Error {
+        let mut members = self.members();
+        if members.turn == turn {
+            *members = Members { turn: turn + 1, channels: HashMap::new() };
+        }
+        Error::unavailable(format!("etcd: {}", describe(status)))
+    }
+
+    fn members(&self) -> std::sync::MutexGuard<'_, Members> {
+        self.0.members.lock().expect("no panic under this lock")
+    }
+}
+
+impl Watch {
+    /// The changes of whole revisions; none in answer to a ping. After an error, list again.
+    pub async fn next(&mut self) -> Result<Vec<pb::Event>> {
+        match answer(PING_INTERVAL + CALL_TIMEOUT, self.responses.message()).await {
+            Ok(Some(response)) if !response.canceled && response.compact_revision == 0 => {
+                Ok(response.events)
+            }
+            Ok(_) => Err(Error::unavailable("etcd ended the watch")),
+            Err(status) => Err(self.etcd.give_up(self.turn, &status)),
+        }
+    }
+}
+
+fn bounds(prefix: &str) -> (Bytes, Bytes) {
+    let Span { start, end } = Span::with_prefix(prefix.as_bytes());
+    (start, end.unwrap_or_default())
+}
+
+/// A member that is cut off from its leader then refuses, where it would have kept us waiting.
+fn led<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
+    request
+}
+
+async fn answer<T>(
+    within: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    timeout(within, call)
+        .await
+        .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
+}

@@ -1,0 +1,218 @@
+//! A feed as etcd holds it, and what commands do to it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use spanfeed_core::sink::Delivery;
+use spanfeed_core::{Error, Rate, Result, Span, Ts};
+use spanfeed_engine::State;
+
+use crate::record::is_default;
+use crate::slot::{Part, Resync, Slot, Step, hull};
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Feed {
+    /// Names the feed for life. Its id can be used again after it is removed.
+    pub uid: String,
+    pub definition: Definition,
+    pub state: FeedState,
+    /// The last error, until every span has got past its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<Fault>,
+    /// When the latest errors came, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<u64>,
+    /// They tile the feed's range, in key order.
+    pub slots: Vec<Slot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) step: Option<Step>,
+    /// It waits for the writers of its keys to end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resync: Option<Resync>,
+    /// It still has the GC hold that it was created under.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) held_apart: bool,
+}
+
+/// What the user asked for. A span reads it when it starts, and only `rate` after that.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Definition {
+    /// With its secrets.
+    pub sink_uri: String,
+    /// RFC 3339.
+    pub created: String,
+    pub creator_version: String,
+    pub mode: String,
+    pub keyspace: Option<String>,
+    /// The range as it was typed. The slots have what it means.
+    pub format: String,
+    pub start_key: String,
+    pub end_key: String,
+    /// Zero for a copy.
+    pub start_ts: Ts,
+    pub target_ts: Option<Ts>,
+    pub delivery: Delivery,
+    pub rate: Option<Rate>,
+    /// Whether it may be cut into several spans.
+    pub spreads: bool,
+    pub sort_engine: String,
+    pub opts: BTreeMap<String, String>,
+    /// Its TOML file.
+    pub config: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FeedState {
+    Normal,
+    /// A span keeps failing, and is being retried. The others run on.
+    Error,
+    /// The source no longer holds what it needs.
+    Failed,
+    Stopped,
+    Finished,
+    /// No command sees it. It goes once its writers have ended.
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Fault {
+    /// The node where it happened.
+    pub addr: String,
+    /// TiKV-CDC's, such as `CDC:ErrGCTTLExceeded`.
+    pub code: String,
+    pub message: String,
+}
+
+impl Feed {
+    /// `prune` removes from the target the keys that the source lacks, before anything is written.
+    pub fn new(uid: String, definition: Definition, state: State, prune: bool) -> Self {
+        let slot = Slot { prune: prune.then(|| state.progress.span()), ..Slot::new(state) };
+        Self {
+            uid,
+            definition,
+            state: FeedState::Normal,
+            error: None,
+            history: Vec::new(),
+            slots: vec![slot],
+            step: None,
+            resync: None,
+            held_apart: true,
+        }
+    }
+
+    pub fn span(&self) -> Span {
+        self.slots.iter().map(Slot::span).reduce(hull).unwrap_or_default()
+    }
+
+    /// [`Ts::MAX`] for a feed without end.
+    pub fn target_ts(&self) -> Ts {
+        self.definition.target_ts.unwrap_or(Ts::MAX)
+    }
+
+    /// Does nothing to a feed that does not run.
+    pub fn pause(&mut self) {
+        if self.state.runs() {
+            self.halt(FeedState::Stopped);
+        }
+    }
+
+    /// Also ends any wait for a retry.
+    pub fn resume(&mut self) {
+        (self.state, self.error) = (FeedState::Normal, None);
+        self.history.clear();
+        self.slots.iter_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, Ts::ZERO));
+    }
+
+    /// Copies the feed's keys in `span` again, and removes extra ones. A paused feed stays paused.
+    pub fn resync(&mut self, span: &Span, now: Ts) -> Result<()> {
+        let span = span
+            .intersect(&self.span())
+            .ok_or_else(|| Error::invalid("none of those keys is in the feed's range"))?;
+        let span = self.resync.take().into_iter().map(|earlier| earlier.span).fold(span, hull);
+        self.stop_within(&span);
+        self.resync = Some(Resync { span, copy_ts: State::start_at(now) });
+        if self.state != FeedState::Stopped {
+            self.resume();
+        }
+        Ok(())
+    }
+
+    /// Moves a running span to `node`, where it stays until [`Self::rebalance`] or that node's end.
+    /// `None` if no span has this id. False if another of the feed's spans is moving.
+    pub fn move_span(&mut self, id: u64, node: &str) -> Option<bool> {
+        let slot =
+            self.slots.iter().find(|slot| slot.writer.as_ref().is_some_and(|it| it.id == id))?;
+        let part = Part { span: slot.span(), node: node.into(), load: slot.load };
+        let free = self.step.as_ref().is_none_or(|step| step.span() == part.span);
+        if free {
+            self.begin(Step { parts: vec![part], pinned: true });
+        }
+        Some(free)
+    }
+
+    /// Gives the spans that an operator has placed back to the scheduler.
+    pub fn rebalance(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.pinned = false);
+    }
+
+    pub(crate) fn halt(&mut self, state: FeedState) {
+        self.state = state;
+        self.slots.iter_mut().for_each(Slot::stop);
+    }
+
+    pub(crate) fn fail(&mut self, fault: Fault) {
+        if self.state.holds_gc() {
+            self.halt(FeedState::Failed);
+            self.error = Some(fault);
+        }
+    }
+
+    pub(crate) fn begin(&mut self, step: Step) {
+        self.stop_within(&step.span());
+        self.step = Some(step);
+    }
+
+    /// Whether what was read can be relied on: slots that tile, and a step along their bounds.
+    pub(crate) fn is_whole(&self) -> bool {
+        let tiles = |spans: &[Span]| {
+            !spans.is_empty()
+                && spans.windows(2).all(|two| two[0].end.as_ref() == Some(&two[1].start))
+        };
+        let slots: Vec<_> = self.slots.iter().map(Slot::span).collect();
+        let fits = |step: &Step| {
+            let (parts, span): (Vec<_>, _) =
+                (step.parts.iter().map(|it| it.span.clone()).collect(), step.span());
+            tiles(&parts)
+                && slots.iter().any(|slot| slot.start == span.start)
+                && slots.iter().any(|slot| slot.end == span.end)
+        };
+        tiles(&slots) && self.step.as_ref().is_none_or(fits)
+    }
+
+    fn stop_within(&mut self, span: &Span) {
+        self.slots.iter_mut().filter(|slot| slot.overlaps(span)).for_each(Slot::stop);
+    }
+}
+
+impl FeedState {
+    pub fn runs(self) -> bool {
+        matches!(self, Self::Normal | Self::Error)
+    }
+
+    pub fn holds_gc(self) -> bool {
+        self.runs() || self == Self::Stopped
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Error => "error",
+            Self::Failed => "failed",
+            Self::Stopped => "stopped",
+            Self::Finished => "finished",
+            Self::Removed => "removed",
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What the owner does next, as a pure function of the metadata and the time.
+//!
+//! Each change is to one feed, and is right on its own provided that the feed has not changed
+//! since the view. So any of them may be lost, with the owner or without, and planned again.
+
+mod endings;
+mod shape;
+
+use spanfeed_core::Ts;
+
+use self::shape::Loads;
+#[cfg(test)]
+pub(crate) use self::shape::STEPS_MAX;
+use crate::{Assignment, Feed, FeedState, Slot, View};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// A span of this many regions is cut, until its feed has a span for each node.
+    pub split_regions: u64,
+    /// A span with this many changes a second is cut when moving it cannot even out the load.
+    pub hot_load: u64,
+}
+
+/// A feed's id, and what it becomes. `None` deletes it.
+pub(crate) type Change = (String, Option<Feed>);
+
+pub(crate) struct Plan {
+    pub feeds: Vec<Change>,
+    /// Dead nodes whose reports nothing needs any more.
+    pub forget: Vec<String>,
+    /// To be stored with any of `feeds`.
+    pub next_span: u64,
+}
+
+pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> Plan {
+    let mut feeds: Vec<_> = view.feeds.values().map(|feed| Feed::clone(&feed.value)).collect();
+    for feed in &mut feeds {
+        endings::take_in(feed, view, now);
+        complete(feed);
+    }
+    let mut loads = Loads::measure(&feeds, view);
+    for feed in feeds.iter_mut().filter(|feed| feed.state.runs()) {
+        assign(feed, &mut loads, now, &mut next_span);
+    }
+    shape::improve(&mut feeds, view, &mut loads, policy);
+
+    let changes = view.feeds.iter().zip(feeds).filter_map(|((id, old), feed)| {
+        let gone =
+            feed.state == FeedState::Removed && feed.slots.iter().all(|slot| slot.writer.is_none());
+        (gone || feed != *old.value).then(|| (id.clone(), (!gone).then_some(feed)))
+    });
+    let writers =
+        || view.feeds.values().flat_map(|feed| &feed.value.slots).flat_map(|slot| &slot.writer);
+    let is_spent = |node: &&String| {
+        !view.is_alive(node)
+            && view.unreadable.is_empty()
+            && writers().all(|writer| writer.node != **node)
+    };
+    Plan {
+        feeds: changes.collect(),
+        forget: view.reports.keys().filter(is_spent).cloned().collect(),
+        next_span,
+    }
+}
+
+/// Does whatever was waiting for writers to end.
+fn complete(feed: &mut Feed) {
+    let is_idle = |slots: &[Slot], span| {
+        slots.iter().all(|slot| slot.writer.is_none() || !slot.overlaps(&span))
+    };
+    if let Some(step) = feed.step.take_if(|step| is_idle(&feed.slots, step.span())) {
+        let span = step.span();
+        let new = step.apply(&feed.slots).expect("a step lies along its feed's slots");
+        let first = feed.slots.partition_point(|slot| slot.span().start < span.start);
+        feed.slots.retain(|slot| !slot.overlaps(&span));
+        feed.slots.splice(first..first, new);
+    }
+    if let Some(resync) = feed.resync.take_if(|resync| is_idle(&feed.slots, resync.span.clone())) {
+        for slot in &mut feed.slots {
+            resync.apply(&mut slot.state);
+            slot.add_prune(&resync.span);
+        }
+    }
+    let is_done =
+        |slot: &Slot| slot.writer.is_none() && slot.state.progress.min() >= feed.target_ts();
+    if feed.state.runs() && feed.resync.is_none() && feed.slots.iter().all(is_done) {
+        (feed.state, feed.error) = (FeedState::Finished, None);
+    }
+}
+
+fn assign(feed: &mut Feed, loads: &mut Loads, now: Ts, next_span: &mut u64) {
+    let step = feed.step.iter().map(|step| step.span());
+    let waiting: Vec<_> = step.chain(feed.resync.iter().map(|it| it.span.clone())).collect();
+    let target_ts = feed.target_ts();
+    for slot in &mut feed.slots {
+        if slot.writer.is_some()
+            || slot.retry_at > now
+            || slot.state.progress.min() >= target_ts
+            || waiting.iter().any(|span| slot.overlaps(span))
+        {
+            continue;
+        }
+        let Some(node) = loads.place(slot) else { return };
+        slot.pinned &= slot.home.as_ref() == Some(&node);
+        slot.home = Some(node.clone());
+        slot.writer = Some(Assignment { id: *next_span, node, stop: false });
+        *next_span += 1;
+    }
+}

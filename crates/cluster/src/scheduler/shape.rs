@@ -1,0 +1,207 @@
+//! Which node a span goes to, and which spans are split, merged or moved.
+//!
+//! Every rule asks for clearly more than would undo it, so that a steady load leaves spans alone.
+
+use std::collections::BTreeMap;
+
+use spanfeed_core::Span;
+
+use super::Policy;
+use crate::slot::{Part, Step, hull, is_copying};
+use crate::{Feed, Slot, View};
+
+/// Steps under way at once, in the whole cluster. Each interrupts its spans and scans their regions.
+pub(crate) const STEPS_MAX: usize = 4;
+/// What an idle span costs its node, in changes a second.
+const SPAN_WEIGHT: u64 = 50;
+/// Of one feed.
+const SPANS_PER_NODE_MAX: usize = 4;
+
+/// The weight of each node that takes spans, counting those on their way to it.
+pub(super) struct Loads(BTreeMap<String, u64>);
+
+/// A span that has run undisturbed for long enough to be measured.
+struct Settled<'a> {
+    feed: usize,
+    span: Span,
+    node: &'a str,
+    load: u64,
+    regions: u64,
+    upper_half: Option<&'a Span>,
+    copying: bool,
+}
+
+impl Loads {
+    pub fn measure(feeds: &[Feed], view: &View) -> Self {
+        let staying = view.nodes.keys().filter(|node| !view.is_leaving(node));
+        let mut loads = Self(staying.map(|node| (node.clone(), 0)).collect());
+        for feed in feeds {
+            for slot in feed.slots.iter().filter(|slot| slot.failures == 0) {
+                let Some(writer) = slot.writer.as_ref().filter(|writer| !writer.stop) else {
+                    continue;
+                };
+                loads.add(
+                    &writer.node,
+                    view.report(slot).and_then(|it| it.load).unwrap_or(slot.load),
+                );
+            }
+            feed.step
+                .iter()
+                .flat_map(|step| &step.parts)
+                .for_each(|part| loads.add(&part.node, part.load));
+        }
+        loads
+    }
+
+    /// A span that keeps failing tries each node in turn. It weighs nothing, or its visits would
+    /// drive healthy spans away.
+    pub fn place(&mut self, slot: &Slot) -> Option<String> {
+        let home = slot.home.clone().filter(|home| self.0.contains_key(home));
+        let turn = (slot.failures as usize).checked_rem(self.0.len())?;
+        let node = home.unwrap_or_else(|| self.lightest_first()[turn].0.to_owned());
+        if slot.failures == 0 {
+            self.add(&node, slot.load);
+        }
+        Some(node)
+    }
+
+    fn add(&mut self, node: &str, load: u64) {
+        if let Some(total) = self.0.get_mut(node) {
+            *total = total.saturating_add(weight(load));
+        }
+    }
+
+    fn lightest_first(&self) -> Vec<(&str, u64)> {
+        let mut nodes: Vec<_> = self.0.iter().map(|(node, total)| (&**node, *total)).collect();
+        nodes.sort_by_key(|(_, total)| *total);
+        nodes
+    }
+}
+
+pub(super) fn improve(feeds: &mut [Feed], view: &View, loads: &mut Loads, policy: Policy) {
+    let mut spans = settled(feeds, view, loads);
+    for _ in feeds.iter().filter(|feed| feed.step.is_some()).count()..STEPS_MAX {
+        let chosen = merge(feeds, &spans, loads, policy)
+            .or_else(|| spread(feeds, &spans, loads, policy))
+            .or_else(|| balance(feeds, &spans, loads, policy));
+        let Some((feed, parts)) = chosen else { return };
+        let step = Step { parts, pinned: false };
+        for old in spans.extract_if(.., |span| span.feed == feed) {
+            if let Some(total) =
+                loads.0.get_mut(old.node).filter(|_| old.span.intersect(&step.span()).is_some())
+            {
+                *total = total.saturating_sub(weight(old.load));
+            }
+        }
+        step.parts.iter().for_each(|part| loads.add(&part.node, part.load));
+        feeds[feed].begin(step);
+    }
+}
+
+/// In order of feed and key.
+fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>> {
+    let mut spans = Vec::new();
+    let at_rest = |feed: &Feed| feed.state.runs() && feed.step.is_none() && feed.resync.is_none();
+    for (index, feed) in feeds.iter().enumerate().filter(|(_, feed)| at_rest(feed)) {
+        let measured = |slot: &Slot| {
+            let writer =
+                slot.writer.as_ref().filter(|it| !it.stop && loads.0.contains_key(&it.node))?;
+            let report = view.report(slot).filter(|_| !slot.pinned && slot.failures == 0)?;
+            Some(Settled {
+                feed: index,
+                span: slot.span(),
+                node: view.nodes.get_key_value(&writer.node)?.0,
+                load: report.load?,
+                regions: report.regions,
+                upper_half: report.upper_half.as_ref(),
+                copying: is_copying(&view.state(feed, slot)),
+            })
+        };
+        spans.extend(feed.slots.iter().filter_map(measured));
+    }
+    spans
+}
+
+/// A feed's index, and what some of its spans become.
+type Choice = Option<(usize, Vec<Part>)>;
+
+/// Joins cold neighbours that are small, or more than the nodes can use.
+fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+    let pairs = spans.array_windows().filter(|[a, b]| {
+        let feed = &feeds[a.feed];
+        let small = a.regions.saturating_add(b.regions) < policy.split_regions / 2;
+        let cold = a.load.saturating_add(b.load) < policy.hot_load.div_ceil(4);
+        let wanted =
+            !feed.definition.spreads || (cold && (small || feed.slots.len() > loads.0.len()));
+        a.feed == b.feed
+            && a.span.end.as_ref() == Some(&b.span.start)
+            && !a.copying
+            && !b.copying
+            && wanted
+    });
+    let [a, b] = pairs.min_by_key(|[a, b]| a.regions.saturating_add(b.regions))?;
+    let node = [a.node, b.node].into_iter().min_by_key(|node| loads.0[*node])?;
+    let span = hull(a.span.clone(), b.span.clone());
+    Some((a.feed, vec![Part { span, node: node.into(), load: a.load.saturating_add(b.load) }]))
+}
+
+/// Cuts a large span of a feed that some node has no part of.
+fn spread(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+    let large = spans.iter().filter(|span| {
+        let feed = &feeds[span.feed];
+        span.regions >= policy.split_regions
+            && feed.definition.spreads
+            && feed.slots.len() < loads.0.len()
+    });
+    let span = large
+        .filter(|span| span.upper_half.is_some())
+        .max_by_key(|span| (span.load, span.regions))?;
+    let (node, _) =
+        loads.lightest_first().into_iter().find(|(node, _)| !runs_on(&feeds[span.feed], node))?;
+    split(span, node)
+}
+
+/// Shifts load to the lightest node from one that has a third more: a whole span, or half a hot one.
+fn balance(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+    let nodes = loads.lightest_first();
+    let &(lightest, least) = nodes.first()?;
+    let uneven =
+        nodes.iter().rev().take_while(|(_, total)| total - least >= total.div_ceil(4).max(1));
+    uneven.into_iter().find_map(|&(node, total)| {
+        let (gap, here) = (total - least, spans.iter().filter(|span| span.node == node));
+        let helps = |load| weight(load) <= gap / 3 * 2;
+        // Idle spans are not sent away one after another to make up for a hot one.
+        let hot = here.clone().filter(|span| {
+            let feed = &feeds[span.feed];
+            span.load >= policy.hot_load
+                && !helps(span.load)
+                && helps(span.load / 2)
+                && feed.definition.spreads
+                && feed.slots.len() < SPANS_PER_NODE_MAX * nodes.len()
+        });
+        hot.filter_map(|span| split(span, lightest)).next().or_else(|| {
+            let closest = |span: &&Settled| {
+                (weight(span.load).abs_diff(gap / 2), runs_on(&feeds[span.feed], lightest))
+            };
+            let span = here.filter(|span| helps(span.load)).min_by_key(closest)?;
+            Some((
+                span.feed,
+                vec![Part { span: span.span.clone(), node: lightest.into(), load: span.load }],
+            ))
+        })
+    })
+}
+
+fn split(span: &Settled, to: &str) -> Choice {
+    let upper = span.span.intersect(span.upper_half?).filter(|upper| upper.end == span.span.end)?;
+    let part = |half, node: &str| Part { span: half, node: node.into(), load: span.load / 2 };
+    Some((span.feed, vec![part(span.span.before(&upper)?, span.node), part(upper, to)]))
+}
+
+fn runs_on(feed: &Feed, node: &str) -> bool {
+    feed.slots.iter().flat_map(|slot| &slot.writer).any(|writer| writer.node == node)
+}
+
+fn weight(load: u64) -> u64 {
+    load.saturating_add(SPAN_WEIGHT)
+}

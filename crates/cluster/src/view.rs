@@ -1,0 +1,157 @@
+//! All of a cluster's metadata, at one revision of etcd.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use spanfeed_core::Ts;
+use spanfeed_engine::State;
+
+use crate::record::decode;
+use crate::report::Report;
+use crate::{Feed, FeedState, Node, Slot, SpanReport};
+
+pub(crate) const META: &str = "meta";
+pub(crate) const OWNER: &str = "owner";
+pub(crate) const NODE: &str = "node/";
+pub(crate) const REPORT: &str = "report/";
+pub(crate) const FEED: &str = "feed/";
+
+#[derive(Clone, Default)]
+pub struct View {
+    pub(crate) revision: i64,
+    pub(crate) meta: Option<Stored<Meta>>,
+    /// Its key is written once, so its revision names the owner's term.
+    pub(crate) owner: Option<Stored<Owner>>,
+    pub(crate) nodes: BTreeMap<String, Stored<Node>>,
+    pub(crate) reports: BTreeMap<String, Stored<Report>>,
+    pub(crate) feeds: BTreeMap<String, Stored<Feed>>,
+    /// Keys that are left alone, and what is wrong with each.
+    pub(crate) unreadable: BTreeMap<String, String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored<T> {
+    pub value: Arc<T>,
+    /// Of its last change.
+    pub revision: i64,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Meta {
+    /// Names the cluster's GC hold.
+    pub id: String,
+    pub next_span: u64,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Owner {
+    pub node: String,
+}
+
+impl View {
+    pub fn owner(&self) -> Option<&str> {
+        self.owner.as_ref().map(|owner| &*owner.value.node)
+    }
+
+    /// In order of id.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.nodes.iter().map(|(id, node)| (&**id, &*node.value))
+    }
+
+    pub fn node(&self, id: &str) -> Option<&Node> {
+        self.nodes.get(id).map(|node| &*node.value)
+    }
+
+    /// In order of id.
+    pub fn feeds(&self) -> impl Iterator<Item = (&str, &Feed)> {
+        self.feeds.keys().filter_map(|id| Some((&**id, self.feed(id)?)))
+    }
+
+    pub fn feed(&self, id: &str) -> Option<&Feed> {
+        self.feeds.get(id).map(|feed| &*feed.value).filter(|feed| feed.state != FeedState::Removed)
+    }
+
+    /// The last word from the slot's writer.
+    pub fn report(&self, slot: &Slot) -> Option<&SpanReport> {
+        let writer = slot.writer.as_ref()?;
+        self.reports.get(&writer.node)?.value.spans.get(&writer.id)
+    }
+
+    /// Where the slot would resume if its writer died now.
+    pub fn state(&self, feed: &Feed, slot: &Slot) -> State {
+        let mut state = slot.state.clone();
+        self.report(slot).iter().for_each(|report| report.advance(&mut state));
+        feed.resync.iter().for_each(|resync| resync.apply(&mut state));
+        state
+    }
+
+    /// Zero while a copy or a resync lasts.
+    pub fn checkpoint(&self, feed: &Feed) -> Ts {
+        self.lowest(feed, |slot| self.state(feed, slot).progress.min())
+    }
+
+    pub fn resolved(&self, feed: &Feed) -> Ts {
+        self.lowest(feed, |slot| {
+            let reported = self.report(slot).map_or(Ts::ZERO, |report| report.resolved);
+            self.state(feed, slot).progress.min().max(reported)
+        })
+    }
+
+    /// What garbage collection must not pass: the checkpoint, or the start of a copy.
+    pub fn needs(&self, feed: &Feed) -> Ts {
+        self.lowest(feed, |slot| self.state(feed, slot).needs())
+    }
+
+    pub(crate) fn is_leaving(&self, node: &str) -> bool {
+        self.reports.get(node).is_some_and(|report| report.value.leaving)
+    }
+
+    /// A node whose record is unreadable may still be writing.
+    pub(crate) fn is_alive(&self, node: &str) -> bool {
+        self.nodes.contains_key(node) || self.unreadable.contains_key(&format!("{NODE}{node}"))
+    }
+
+    /// Takes in a change to one key, named without the cluster's prefix. `None` deletes it.
+    pub(crate) fn apply(&mut self, key: &str, value: Option<&[u8]>, revision: i64) {
+        self.revision = self.revision.max(revision);
+        self.unreadable.remove(key);
+        let outcome = if key == META {
+            read(value, revision).map(|meta| self.meta = meta)
+        } else if key == OWNER {
+            read(value, revision).map(|owner| self.owner = owner)
+        } else if let Some(id) = key.strip_prefix(NODE) {
+            set(&mut self.nodes, id, read(value, revision))
+        } else if let Some(id) = key.strip_prefix(REPORT) {
+            set(&mut self.reports, id, read(value, revision))
+        } else if let Some(id) = key.strip_prefix(FEED) {
+            let feed = read(value, revision).and_then(|feed: Option<Stored<Feed>>| match feed {
+                Some(feed) if !feed.value.is_whole() => Err("has spans that do not tile".into()),
+                whole => Ok(whole),
+            });
+            set(&mut self.feeds, id, feed)
+        } else {
+            // A later release may have more kinds.
+            Ok(())
+        };
+        if let Err(why) = outcome {
+            self.unreadable.insert(key.into(), why);
+        }
+    }
+
+    fn lowest(&self, feed: &Feed, of: impl Fn(&Slot) -> Ts) -> Ts {
+        feed.slots.iter().map(of).min().expect("a feed has a slot")
+    }
+}
+
+type Reading<T> = Result<Option<Stored<T>>, String>;
+
+fn read<T: serde::de::DeserializeOwned>(value: Option<&[u8]>, revision: i64) -> Reading<T> {
+    value.map(|value| Ok(Stored { value: Arc::new(decode(value)?), revision })).transpose()
+}
+
+fn set<T>(map: &mut BTreeMap<String, Stored<T>>, id: &str, read: Reading<T>) -> Result<(), String> {
+    map.remove(id);
+    map.extend(read?.map(|stored| (id.into(), stored)));
+    Ok(())
+}

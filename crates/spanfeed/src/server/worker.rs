@@ -1,0 +1,198 @@
+//! Runs the spans that the cluster gives this node, within one budget of memory and disk.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use spanfeed_cluster::{Job, Runner};
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::Writer;
+use spanfeed_core::{Result, Uri};
+use spanfeed_engine::{Company, Feed, Memory, Spec, Spill, Status, check_safe_point};
+use spanfeed_tikv::Pd;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::fenced::{self, FencedSink};
+use crate::args::Selection;
+use crate::launch::{self, Launch, Source};
+use crate::sinks::Destination;
+use crate::writing::Sign;
+use crate::{definition, existing};
+
+/// Spans that may be scanning at once.
+const SCAN_TURNS: usize = 4;
+
+pub struct Worker {
+    pd: Pd,
+    memory_bytes: usize,
+    spill: Spill,
+    scan_turns: Arc<Semaphore>,
+    /// By mode and keyspace.
+    sources: Pool<(String, Option<String>), Source>,
+    /// TiKV targets, by node id and URI. A new id has a new fence, and so needs new connections.
+    targets: Pool<(String, String), (Destination, DropGuard)>,
+    spans: Mutex<BTreeMap<u64, Running>>,
+}
+
+/// A span whose changes flow.
+#[derive(Clone)]
+pub struct Running {
+    pub feed_id: String,
+    pub metrics: Metrics,
+    pub status: Status,
+    memory: Memory,
+}
+
+/// Connections that spans share, for as long as any of them needs them.
+struct Pool<K, V>(Mutex<HashMap<K, Weak<OnceCell<V>>>>);
+
+/// What a running span keeps for itself.
+struct Tenancy<'a> {
+    worker: &'a Worker,
+    id: u64,
+}
+
+impl Worker {
+    pub fn new(pd: Pd, memory_bytes: usize, spill: Spill) -> Self {
+        let (sources, targets) = (Pool(Mutex::default()), Pool(Mutex::default()));
+        let scan_turns = Arc::new(Semaphore::new(SCAN_TURNS));
+        Self { pd, memory_bytes, spill, scan_turns, sources, targets, spans: Mutex::default() }
+    }
+
+    /// By span id.
+    pub fn running(&self) -> BTreeMap<u64, Running> {
+        self.spans().clone()
+    }
+
+    async fn run_span(&self, job: &Job) -> Result<()> {
+        let definition = &job.feed.definition;
+        let selection = definition::selection(definition, &job.slot.span())?;
+        let uri = definition::sink_uri(definition)?;
+        let source = self.sources.get((definition.mode.clone(), definition.keyspace.clone()));
+        let target = self.targets.get((job.node.clone(), uri.clone()));
+        let _tenancy = Tenancy { worker: self, id: job.id };
+        let prepare = async {
+            let open = || Source::open(self.pd.clone(), selection.keyspace.as_deref());
+            let source = source.get_or_try_init(open).await?;
+            check_safe_point(&self.pd, job.slot.state.needs()).await?;
+            let uri: Uri = uri.parse()?;
+            let destination = if uri.scheme() == "tikv" {
+                target.get_or_try_init(|| self.reach_target(job, uri, &selection)).await?.0.clone()
+            } else {
+                Destination::connect(uri, selection.file.kafka()).await?
+            };
+            destination.refuse_overlap(&source.client)?;
+            self.prepare(job, &selection, source, &destination).await
+        };
+        let Some(feed) = job.stop.run_until_cancelled(prepare).await else { return Ok(()) };
+        feed?.run(job.stop.clone()).await.map(launch::warn_of_overshoot)
+    }
+
+    async fn prepare(
+        &self,
+        job: &Job,
+        selection: &Selection,
+        source: &Source,
+        destination: &Destination,
+    ) -> Result<Feed> {
+        let Job { feed, slot, reporter, .. } = job;
+        let spec = Spec {
+            filter: selection.filter.clone(),
+            delivery: feed.definition.delivery,
+            target_ts: feed.target_ts(),
+            rate: job.rate.clone(),
+            spill: self.spill.clone(),
+            company: Some(Company {
+                others_ts: job.others_ts.clone(),
+                scan_turns: self.scan_turns.clone(),
+            }),
+        };
+        let mut launch =
+            Launch::new(&job.feed_id, source.clone(), spec, slot.state.clone(), self.memory_bytes);
+        launch.context.feed_id.clone_from(&feed.uid);
+        launch.context.writer =
+            Some(Writer { id: job.id, predecessors: slot.predecessors.clone() });
+        let sink =
+            FencedSink { sink: destination.open(&launch.context).await?, fence: job.fence.clone() };
+        reporter.writing(&slot.state);
+        if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {
+            existing::delete_extra(
+                &source.client,
+                target,
+                span,
+                &selection.filter,
+                !slot.state.clean,
+            )
+            .await?;
+        }
+        reporter.pruned();
+
+        let metrics = launch.context.metrics.clone();
+        let feed = launch.feed(Box::new(sink), Box::new(reporter.clone()), None);
+        reporter.measure(feed.status.clone(), metrics.sent().clone());
+        let (status, memory) = (feed.status.clone(), feed.memory.clone());
+        self.share(|spans| {
+            spans.insert(job.id, Running { feed_id: job.feed_id.clone(), metrics, status, memory })
+        });
+        Ok(feed)
+    }
+
+    /// The guard keeps up the sign that tells `verify --repair` to stay away.
+    async fn reach_target(
+        &self,
+        job: &Job,
+        uri: Uri,
+        selection: &Selection,
+    ) -> Result<(Destination, DropGuard)> {
+        let destination =
+            Destination::connect_fenced(uri, selection.file.kafka(), Some(job.fence.clone()))
+                .await?;
+        let unused = CancellationToken::new();
+        if let Some(target) = destination.tikv() {
+            let (sign, unused) = (
+                Sign::put_up(&self.pd, target, &format!("{}-{}", job.feed_id, job.id)).await?,
+                unused.clone(),
+            );
+            tokio::spawn(async move {
+                unused.run_until_cancelled(sign.keep_up()).await;
+                sign.take_down().await;
+            });
+        }
+        Ok((destination, unused.drop_guard()))
+    }
+
+    /// Gives every span an equal share of memory, after a change in their number.
+    fn share(&self, change: impl FnOnce(&mut BTreeMap<u64, Running>) -> Option<Running>) {
+        let mut spans = self.spans();
+        change(&mut spans);
+        spans.values().for_each(|span| span.memory.resize(self.memory_bytes / spans.len()));
+    }
+
+    fn spans(&self) -> MutexGuard<'_, BTreeMap<u64, Running>> {
+        self.spans.lock().expect("no panic under this lock")
+    }
+}
+
+impl Runner for Worker {
+    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
+        async move { fenced::within(&job.fence, self.run_span(&job)).await }.boxed()
+    }
+}
+
+impl<K: Eq + std::hash::Hash, V> Pool<K, V> {
+    fn get(&self, key: K) -> Arc<OnceCell<V>> {
+        let mut cells = self.0.lock().expect("no panic under this lock");
+        cells.retain(|_, cell| cell.strong_count() > 0);
+        let cell = cells.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        cells.insert(key, Arc::downgrade(&cell));
+        cell
+    }
+}
+
+impl Drop for Tenancy<'_> {
+    fn drop(&mut self) {
+        self.worker.share(|spans| spans.remove(&self.id));
+    }
+}
