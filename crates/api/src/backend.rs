@@ -26,9 +26,11 @@ pub trait Backend: Send + Sync {
 
 pub enum Command {
     Create(Box<FeedRequest>),
-    /// Makes the checks of `Create` that need the sink, and stores nothing.
+    /// Makes the checks of `Create`, reaching the sink, and stores nothing.
     Probe(Box<FeedRequest>),
     Update(String, Box<FeedRequest>),
+    /// The same for `Update`.
+    ProbeUpdate(String, Box<FeedRequest>),
     Pause(String),
     Resume(String),
     Remove(String),
@@ -38,6 +40,7 @@ pub enum Command {
         span: u64,
         node: String,
     },
+    Rebalance(String),
     Resign,
 }
 
@@ -59,7 +62,6 @@ pub struct FeedInfo {
     /// With its secrets masked.
     pub sink_uri: String,
     pub created: jiff::Timestamp,
-    pub creator_version: String,
     pub start_ts: u64,
     /// Zero for none.
     pub target_ts: u64,
@@ -95,6 +97,11 @@ impl Overview {
 }
 
 impl FeedInfo {
+    /// Changes that the sink has taken from the present spans.
+    pub fn count(&self) -> u64 {
+        self.spans.iter().map(|span| span.count).sum()
+    }
+
     pub fn spans_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a SpanInfo> + Clone {
         self.spans.iter().filter(move |span| span.node == node)
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Request, Response, header};
+use serde::Serialize;
 use spanfeed_core::{Error, Result, causes};
 
 use crate::access::{CUT_OFF, Credentials, Token};
 use crate::reload::Reloading;
-use crate::tls;
+use crate::{Failure, json, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Leaves a node the time to say that it cut the request off.
@@ -54,6 +55,31 @@ impl Client {
         })?;
         let scheme = if credentials.ca.is_some() { "https" } else { "http" };
         Ok(Self { scheme, http: Arc::new(http), token: credentials.token()? })
+    }
+
+    /// Whether a node answers at `host:port`, even if only to refuse us.
+    pub async fn reach(&self, address: &str) -> Result<()> {
+        let request = Request::get("/api/v1/status").body(Bytes::new());
+        self.send(address, request.expect("the path is a constant")).await.map(drop)
+    }
+
+    /// Posts JSON to a route that has no reply but its status.
+    pub async fn post(
+        &self,
+        address: &str,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<(), Failure> {
+        let request = Request::post(path).body(json::text(0, body).into());
+        let answer = self.send(address, request.map_err(Failure::parameter)?).await;
+        let answer = answer.map_err(|error| Failure::internal("", error))?;
+        match (answer.status(), serde_json::from_slice(answer.body())) {
+            (status, _) if status.is_success() => Ok(()),
+            (status, Ok(reply)) => Err(Failure::from_reply(status, reply)),
+            (status, Err(_)) => {
+                Err(Failure::internal("", format!("node {address} answered {status}")))
+            }
+        }
     }
 
     /// Sends `request`, of whose URI only the path and query count, to the node at `host:port`.

@@ -61,7 +61,7 @@ impl Failure {
     }
 
     /// What another node answered.
-    pub fn from_reply(status: StatusCode, reply: ErrorReply) -> Self {
+    pub(crate) fn from_reply(status: StatusCode, reply: ErrorReply) -> Self {
         let ErrorReply { error_msg, error_code: code } = reply;
         let message = error_msg.strip_prefix(&format!("[{code}]")).unwrap_or(&error_msg).into();
         Self { status, code, message }
@@ -71,12 +71,14 @@ impl Failure {
         self.code.strip_prefix("CDC:") == Some(name)
     }
 
-    pub fn is_refusal(&self) -> bool {
-        self.status.is_client_error()
-    }
-
-    pub fn message(&self) -> &str {
-        &self.message
+    /// TiKV-CDC has one code for every refusal of an update.
+    #[must_use]
+    pub fn of_update(self) -> Self {
+        if !self.status.is_client_error() || self.is("ErrChangeFeedNotExists") {
+            return self;
+        }
+        let message = format_args!("changefeed update error: {}", self.message);
+        Self::refused("ErrChangefeedUpdateRefused", message)
     }
 
     /// As the older routes answer.

@@ -3,28 +3,28 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 
 mod access;
-mod client;
-mod listener;
 mod backend;
+mod client;
 mod failure;
 mod forward;
 pub mod json;
+mod listener;
 pub mod metrics;
 pub mod monitor;
 mod older;
 mod openapi;
+mod reload;
 mod routes;
 pub mod shapes;
-mod v1;
-mod reload;
 mod site;
 mod tls;
+mod v1;
 
 pub use access::Credentials;
-pub use client::Client;
-pub use listener::Listener;
-pub use site::Site;
 pub use backend::{Backend, Command, FeedInfo, NodeInfo, Overview, SpanInfo, is_valid_id};
+pub use client::Client;
 pub use failure::{ErrorReply, Failure};
+pub use listener::Listener;
 use routes::Api;
 pub use routes::router;
+pub use site::Site;

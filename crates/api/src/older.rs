@@ -80,8 +80,7 @@ async fn resign(State(api): State<Api>) -> Reply {
 
 async fn rebalance(State(api): State<Api>, form: Form) -> Reply {
     require_owner(&api)?;
-    let id = form.id("cf-id")?;
-    api.backend.overview().await?.feed(&id)?;
+    api.execute(Command::Rebalance(form.id("cf-id")?)).await?;
     Ok(done())
 }
 

@@ -21,7 +21,7 @@ pub struct FeedRequest {
     pub sink_uri: String,
     /// Changes after this ts are delivered. By default, none from now on is missed.
     pub start_ts: u64,
-    /// The feed finishes once everything up to this ts is delivered.
+    /// The feed finishes once everything up to this ts is delivered. The largest number means never.
     pub target_ts: u64,
     /// How the keys are spelled: `hex` (the default), `raw` or `escaped`.
     pub format: String,

@@ -25,6 +25,7 @@ pub(crate) fn local() -> OpenApiRouter<Api> {
         .routes(routes!(health))
         .routes(routes!(set_log_level))
         .routes(routes!(probe))
+        .routes(routes!(probe_update))
 }
 
 /// The routes that the owner answers.
@@ -65,6 +66,12 @@ async fn set_log_level(State(api): State<Api>, body: Bytes) -> Accepted {
 #[utoipa::path(post, path = "/api/v1/probe", request_body = FeedRequest, responses((status = 200)))]
 async fn probe(State(api): State<Api>, body: Bytes) -> Accepted {
     api.execute(Command::Probe(read(&body)?)).await.map(|()| StatusCode::OK)
+}
+
+/// Checks from this node that a feed could run with these changes, and stores nothing.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/probe", params(("id" = String, Path)), request_body = FeedRequest, responses((status = 200)))]
+async fn probe_update(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
+    api.execute(Command::ProbeUpdate(id, read(&body)?)).await.map(|()| StatusCode::OK)
 }
 
 /// Lists feeds.
@@ -110,7 +117,7 @@ async fn get_feed(State(api): State<Api>, FeedId(id): FeedId) -> Reply {
     Ok(json::reply(4, &api.backend.overview().await?.detail(&id)?))
 }
 
-/// Changes the settings that are given. Only `rate_limit` can change unless the feed is stopped.
+/// Changes the settings that are given. Only `rate_limit` can change while the feed runs.
 #[utoipa::path(put, path = "/api/v1/changefeeds/{id}", params(("id" = String, Path)), request_body = FeedRequest, responses((status = 202)))]
 async fn update_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
     accept(api, Command::Update(id, read(&body)?)).await
@@ -141,13 +148,13 @@ async fn resync_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) ->
     accept(api, Command::Resync(id, request)).await
 }
 
-/// Does nothing, since the owner balances all the time.
+/// Lets the owner balance the spans that were moved by hand, as it does all others.
 #[utoipa::path(post, path = "/api/v1/changefeeds/{id}/keyspans/rebalance_keyspan", params(("id" = String, Path)), responses((status = 202)))]
 async fn rebalance(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
-    api.backend.overview().await?.feed(&id).map(|_| StatusCode::ACCEPTED)
+    accept(api, Command::Rebalance(id)).await
 }
 
-/// Moves a span to a node, where it gets a new id.
+/// Moves a span to a node, where it gets a new id. An unknown span or node moves nothing.
 #[utoipa::path(post, path = "/api/v1/changefeeds/{id}/keyspans/move_keyspan", params(("id" = String, Path)), request_body = MoveRequest, responses((status = 202)))]
 async fn move_span(State(api): State<Api>, FeedId(feed): FeedId, body: Bytes) -> Accepted {
     let MoveRequest { capture_id: node, keyspan_id: span } = read(&body)?;

@@ -101,7 +101,8 @@ async fn write(
     for (n, turn) in which.zip(0..) {
         sleep_until(began + Duration::from_secs(1) * turn / WRITES_PER_SECOND as u32).await;
         let slot = slots.clone().acquire_owned().await.expect("it is never closed");
-        let (source, probed) = (source.clone(), target.filter(|_| n % WRITES_PER_PROBE == 0).cloned());
+        let (source, probed) =
+            (source.clone(), target.filter(|_| n % WRITES_PER_PROBE == 0).cloned());
         writes.spawn(async move {
             let (key, value) = changes.nth(n);
             match &value {

@@ -41,7 +41,12 @@ struct Run {
     last_ts: u64,
 }
 
-pub async fn speed(binary: PathBuf, traffic: Traffic, kind: Kind, value_bytes: usize) -> Vec<Figure> {
+pub async fn speed(
+    binary: PathBuf,
+    traffic: Traffic,
+    kind: Kind,
+    value_bytes: usize,
+) -> Vec<Figure> {
     let changes = Changes::new(if value_bytes <= 100 { 2_000_000 } else { 500_000 }, value_bytes);
     let run = Run::begin(binary, traffic, Sink::new(kind, changes).await, changes, &[]).await;
     let (seconds, cpu, peak) = run.finish().await;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Error, Rate, Result, Span, Ts};
+use spanfeed_core::{Error, Progress, Rate, Result, Span, Ts};
 use spanfeed_engine::State;
 
 use crate::record::is_default;
@@ -150,6 +150,23 @@ impl Feed {
             self.begin(Step { parts: vec![part], pinned: true });
         }
         Some(free)
+    }
+
+    /// Makes the feed one span, of the keys in `span`. Those that are new to it begin at its
+    /// checkpoint. False while it has a writer.
+    pub fn reshape(&mut self, span: &Span) -> bool {
+        let whole = Part { span: self.span(), node: String::new(), load: 0 };
+        let joined = Step { parts: vec![whole], pinned: false }.apply(&self.slots);
+        let is_still = self.slots.iter().all(|slot| slot.writer.is_none());
+        let Some(mut slots) = joined.filter(|_| is_still) else { return false };
+        for slot in &mut slots {
+            let mut progress = Progress::new(span.clone(), slot.state.progress.min());
+            progress.merge(&slot.state.progress, Ts::max);
+            (slot.state.progress, slot.home) = (progress, None);
+            slot.prune = slot.prune.take().and_then(|prune| prune.intersect(span));
+        }
+        (self.slots, self.step) = (slots, None);
+        true
     }
 
     /// Gives the spans that an operator has placed back to the scheduler.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use spanfeed_core::metrics::Histogram;
 use spanfeed_core::{Clock, Error, Fence, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -27,6 +28,8 @@ pub struct Config {
     pub lease: Duration,
     pub gc_ttl: Duration,
     pub policy: Policy,
+    /// Is told how long the owner takes to plan each round.
+    pub schedule_seconds: Histogram,
 }
 
 pub struct Member {

@@ -55,6 +55,9 @@ impl Metadata {
     /// that has been collected is a `Lost` error. A refusal leaves nothing behind.
     pub async fn create(&self, id: &str, feed: &Feed) -> Result<bool> {
         check_size(feed)?;
+        if !feed.state.holds_gc() {
+            return self.insert(id, &Feed { held_apart: false, ..feed.clone() }).await;
+        }
         let hold = gc::creation_hold(self.etcd.pd(), feed);
         let needs = View::default().needs(feed);
         let created = match hold.renew(needs).await {

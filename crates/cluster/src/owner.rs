@@ -55,6 +55,7 @@ impl Term<'_> {
     async fn schedule(&self) -> Infallible {
         let (mut view, hold_id) = (self.session.view(), fastrand::u64(..));
         loop {
+            let began = Instant::now();
             let txn = Txn::schedule(
                 &view,
                 self.revision,
@@ -62,6 +63,7 @@ impl Term<'_> {
                 self.session.clock.now(),
                 hold_id,
             );
+            self.config.schedule_seconds.observe(began.elapsed().as_secs_f64());
             if let Err(error) = self.commit(&txn).await {
                 tracing::warn!(%error, "scheduling has to wait");
             }

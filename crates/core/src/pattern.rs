@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-const LENGTH_MAX: usize = 16 * 1024;
+pub(crate) const LENGTH_MAX: usize = 16 * 1024;
 
 /// Compiles with one byte to a character: `.` is a byte, `\xHH` is that byte, `\d \w \s \b` are
 /// ASCII, and UTF-8 text matches itself. The error is one line.
@@ -19,7 +19,7 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
 }
 
 /// Rewrites what RE2 has and the `regex` crate lacks or reads differently.
-fn translate(pattern: &str) -> String {
+pub(crate) fn translate(pattern: &str) -> String {
     let mut out = String::new();
     let mut rest = pattern;
     // Where in `out` the members of the open character class begin.
@@ -80,6 +80,13 @@ fn escape(text: &str, out: &mut String) -> usize {
     {
         byte(value);
         return digits.len() + 3;
+    }
+    if let Some(end) = text.find('}').filter(|_| matches!(text.get(..2), Some("x{" | "p{" | "P{")))
+    {
+        // RE2 negates a named class inside the braces.
+        let name = text[..=end].replacen("p{^", "P{", 1);
+        out.extend(["\\", &name]);
+        return end + 1;
     }
     let next = text.chars().next();
     match next {

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::metrics::Metrics;
-use crate::{Budget, Change, Clock, Keyspace, Limit, Progress, Result, Span, Throttle, Ts};
+use crate::{Budget, Change, Clock, Fence, Keyspace, Limit, Progress, Result, Span, Throttle, Ts};
 
 /// A destination that has been reached and checked, and is ready to write.
 pub trait Sink: Send {
@@ -67,6 +67,8 @@ pub struct Writer {
     pub id: u64,
     /// Earlier writers of any of its keys, which may not know yet that they have been replaced.
     pub predecessors: Vec<u64>,
+    /// Its node's right to write.
+    pub fence: Fence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

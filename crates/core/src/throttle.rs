@@ -119,6 +119,19 @@ impl FromStr for Rate {
     }
 }
 
+/// In a form that reads back as the same rate.
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Changes(rate) => write!(f, "{rate}"),
+            Self::Bytes(rate) => {
+                let power = (rate.trailing_zeros() / 10).min(3);
+                write!(f, "{}{}", rate >> (10 * power), ["B", "KiB", "MiB", "GiB"][power as usize])
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -128,6 +141,9 @@ mod tests {
     fn rates_are_read_with_and_without_a_unit() {
         assert_eq!("5000".parse(), Ok(Rate::Changes(5000)));
         assert_eq!(" 2 KiB/s".parse(), Ok(Rate::Bytes(2048)));
+        for text in ["5000", "1025B", "10MiB", "2048GiB"] {
+            assert_eq!(text.parse::<Rate>().unwrap().to_string(), text);
+        }
         for bad in ["0", "0MiB", "-1", "fast", "1.5", "5k", ""] {
             assert!(bad.parse::<Rate>().is_err(), "{bad}");
         }

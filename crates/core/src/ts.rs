@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 const LOGICAL_BITS: u32 = 18;
 
 /// A PD timestamp: Unix milliseconds above an 18-bit counter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
+)]
 pub struct Ts(pub u64);
 
 impl Ts {

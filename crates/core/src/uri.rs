@@ -9,7 +9,8 @@ use std::time::Duration;
 use crate::{Error, Result};
 
 const LENGTH_MAX: usize = 16 * 1024;
-const MASK: &str = "xxxxx";
+/// Stands for a secret.
+pub const MASK: &str = "xxxxx";
 
 /// `scheme://host[,host...][/path][?name=value&...]`, which general URL parsers refuse for its
 /// list of hosts. As in the peers, user-info is ignored and an empty value counts as absent.
@@ -106,6 +107,37 @@ impl Uri {
         self.params.keys().filter(|name| !known.contains(*name)).map(String::as_str).collect()
     }
 
+    /// `text` as it was written, but for its secrets. Text that is no URI comes back as it is.
+    pub fn mask(text: &str) -> String {
+        let Some((scheme, rest)) = split_scheme(text) else { return text.to_owned() };
+        let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let place = without_user(rest);
+        let user = if place.len() < rest.len() { format!("{MASK}@") } else { String::new() };
+        let mask = |pair: &str| match (
+            form_urlencoded::parse(pair.as_bytes()).next(),
+            pair.split_once('='),
+        ) {
+            (Some((name, value)), Some((spelled, _)))
+                if !value.is_empty() && is_secret(&name, &value) =>
+            {
+                format!("{spelled}={MASK}")
+            }
+            _ => pair.to_owned(),
+        };
+        format!(
+            "{scheme}://{user}{place}{}",
+            query.split('&').map(mask).collect::<Vec<_>>().join("&")
+        )
+    }
+
+    /// Whether a parameter or a setting of this name holds a secret.
+    pub fn names_secret(name: &str) -> bool {
+        let name = name.to_ascii_lowercase().replace('_', "-");
+        ["pass", "secret", "token", "access-key", "account-key", "encryption-key"]
+            .iter()
+            .any(|word| name.contains(word))
+    }
+
     pub fn error(&self, what: impl fmt::Display) -> Error {
         Error::invalid(format!("invalid URI {self}: {what}"))
     }
@@ -122,20 +154,11 @@ impl FromStr for Uri {
         if text.len() > LENGTH_MAX {
             return Err(Error::invalid(format!("invalid URI: longer than {LENGTH_MAX} bytes")));
         }
-        let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-        let (scheme, rest) = text
-            .trim()
-            .split_once("://")
-            .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
-            .ok_or_else(|| {
-                Error::invalid("invalid URI: it must start with a scheme, as in tikv://")
-            })?;
+        let (scheme, rest) = split_scheme(text).ok_or_else(|| {
+            Error::invalid("invalid URI: it must start with a scheme, as in tikv://")
+        })?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        // A password may hold a slash, so user-info goes before the path is looked for.
-        let rest = match rest.rsplit_once('@') {
-            Some((_, after)) if !rest.starts_with('/') => after,
-            _ => rest,
-        };
+        let rest = without_user(rest);
         let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
         let params = form_urlencoded::parse(query.as_bytes())
@@ -155,13 +178,8 @@ impl fmt::Display for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}", self.scheme, self.hosts.join(","), self.path)?;
         for (index, (name, value)) in self.params.iter().enumerate() {
-            // A nested URI can hold secrets of its own.
-            let secret = value.contains(['?', '@'])
-                || ["pass", "secret", "token", "access-key", "account-key", "encryption-key"]
-                    .iter()
-                    .any(|word| name.replace('_', "-").contains(word));
             let separator = if index == 0 { '?' } else { '&' };
-            write!(f, "{separator}{name}={}", if secret { MASK } else { value })?;
+            write!(f, "{separator}{name}={}", if is_secret(name, value) { MASK } else { value })?;
         }
         Ok(())
     }
@@ -171,6 +189,25 @@ impl fmt::Debug for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+fn split_scheme(text: &str) -> Option<(&str, &str)> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+    let parts = text.trim().split_once("://");
+    parts.filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
+}
+
+/// A password may hold a slash, so user-info goes before the path is looked for.
+fn without_user(place: &str) -> &str {
+    match place.rsplit_once('@') {
+        Some((_, after)) if !place.starts_with('/') => after,
+        _ => place,
+    }
+}
+
+/// A nested URI can hold secrets of its own.
+fn is_secret(name: &str, value: &str) -> bool {
+    value.contains(['?', '@']) || Uri::names_secret(name)
 }
 
 #[cfg(test)]
@@ -197,6 +234,17 @@ mod tests {
             "invalid URI kafka://b:1/t?n=x&s=xxxxx&sasl-password=xxxxx: \
              n must be a whole number from 1 to 9"
         );
+    }
+
+    #[test]
+    fn masking_keeps_the_spelling_of_all_else() {
+        assert_eq!(
+            Uri::mask(
+                "Kafka://me:hunter2@b:1/t?SASL-Pass%77ord=hunter2&z=%41&a&s=s3://b%3Fk=hunter2"
+            ),
+            "Kafka://xxxxx@b:1/t?SASL-Pass%77ord=xxxxx&z=%41&a&s=xxxxx"
+        );
+        assert_eq!(Uri::mask("no scheme://a@b"), "no scheme://a@b");
     }
 
     #[test]

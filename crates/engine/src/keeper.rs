@@ -48,7 +48,9 @@ impl Keeper {
             updates,
             scanned_from: stored.needs(),
             stored,
-            scanned: Arc::default(), check_due: false, unsaved: None,
+            scanned: Arc::default(),
+            check_due: false,
+            unsaved: None,
         }
     }
 

@@ -22,7 +22,12 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
-    pub fn new(durable: Progress, ceiling: Ts, keeper: UnboundedSender<Progress>, flushes: Histogram) -> Self {
+    pub fn new(
+        durable: Progress,
+        ceiling: Ts,
+        keeper: UnboundedSender<Progress>,
+        flushes: Histogram,
+    ) -> Self {
         Self { durable, ceiling, pending: VecDeque::new(), keeper, flushes }
     }
 
@@ -89,7 +94,8 @@ mod tests {
     async fn only_a_confirmed_barrier_counts_and_no_further_than_the_ceiling_or_a_rewind() {
         let at = |ts| Progress::new(Span::all(), Ts(ts));
         let flushes = Metrics::new("test").histogram("flushes", "Flushes.", 1.0, 1);
-        let mut marks = Marks::new(at(10), Ts(35), tokio::sync::mpsc::unbounded_channel().0, flushes);
+        let mut marks =
+            Marks::new(at(10), Ts(35), tokio::sync::mpsc::unbounded_channel().0, flushes);
         let [dropped, rewound, capped] = [20, 30, 40].map(|ts| {
             let (barrier, receipt) = Barrier::new(Ts(ts), Ts(ts));
             marks.push(receipt, at(ts));

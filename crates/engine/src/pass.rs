@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
             stage,
             marked: from.min(),
             next_mark: Instant::now(),
- next_survey: Instant::now(),
+            next_survey: Instant::now(),
             scans: Vec::new(),
             scans_told: 0,
         }
@@ -161,7 +161,8 @@ impl<'a> Pass<'a> {
                 }
                 Event::Scanned { from, newest } => {
                     self.feed.scanned.store(true, Ordering::SeqCst);
-                    self.scans.extend((self.jobs.is_some() && newest > from).then_some((from, newest)));
+                    self.scans
+                        .extend((self.jobs.is_some() && newest > from).then_some((from, newest)));
                 }
                 Event::Rewound { span, to } => self.rewind(span, to)?,
             }
@@ -214,7 +215,8 @@ impl<'a> Pass<'a> {
         let target_ts = self.feed.spec.target_ts;
         let through = self.source.resolved().min(target_ts);
         let company = self.feed.spec.company.as_ref();
-        let others_ts = company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
+        let others_ts =
+            company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
         if company.is_some() && self.next_survey <= Instant::now() {
             self.next_survey = Instant::now() + SURVEY_GAP;
             self.feed.status.set_middle(self.source.middle());

@@ -92,8 +92,12 @@ impl Status {
             sorter: SorterMetrics::new(metrics),
             sent: metrics.sent().clone(),
             flushes: metrics.histogram("flush_seconds", "From resolved to durable.", 0.002, 20),
-            memory_samples: metrics
-                .histogram("memory_sample_bytes", "Memory at each resolved mark.", 1_048_576.0, 10),
+            memory_samples: metrics.histogram(
+                "memory_sample_bytes",
+                "Memory at each resolved mark.",
+                1_048_576.0,
+                10,
+            ),
         }
     }
 
@@ -103,7 +107,10 @@ impl Status {
         let copying = shown.checkpoint == Ts::ZERO && shown.copy_ts > Ts::ZERO;
         let snapshot = Snapshot {
             checkpoint: shown.checkpoint,
-            resolved: shown.resolved.min(shown.recoverable.unwrap_or(Ts::MAX)).max(shown.checkpoint),
+            resolved: shown
+                .resolved
+                .min(shown.recoverable.unwrap_or(Ts::MAX))
+                .max(shown.checkpoint),
             lag: now.since(shown.checkpoint.max(shown.copy_ts)),
             copied: copying.then_some(shown.copied),
         };

@@ -15,6 +15,13 @@ use crate::ffi;
 use crate::oauth::Tokens;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The parameters that name a file, each with librdkafka's setting.
+const FILES: [(&str, &str); 4] = [
+    ("ca", "ssl.ca.location"),
+    ("cert", "ssl.certificate.location"),
+    ("key", "ssl.key.location"),
+    ("sasl-gssapi-keytab-path", "sasl.kerberos.keytab"),
+];
 
 /// The settings that all clients of one cluster share.
 #[derive(Clone)]
@@ -45,6 +52,18 @@ pub struct Trouble {
 
 impl Connection {
     pub fn read(uri: &Uri, settings: &KafkaConfig, default_client_id: &str) -> Result<Self> {
+        let connection = Self::parse(uri, settings, default_client_id)?;
+        for (name, setting) in FILES {
+            let Some(path) = connection.config.get(setting) else { continue };
+            std::fs::metadata(path).map_err(|error| {
+                Error::invalid(format!("cannot read the {name} file {path:?}: {error}"))
+            })?;
+        }
+        Ok(connection)
+    }
+
+    /// Does not look for the files that the settings name, which may be on another machine.
+    pub fn parse(uri: &Uri, settings: &KafkaConfig, default_client_id: &str) -> Result<Self> {
         ffi::keep_openssl_past_exit();
         let brokers = uri.addresses()?.join(",");
         check_version(given(&settings.kafka_version))?;
@@ -172,13 +191,9 @@ fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Resu
     if implied && settings.enable_tls == Some(false) {
         return Err(Error::invalid("enable-tls=false contradicts ca, cert, key or kafka+ssl://"));
     }
-    for (name, setting, path) in [
-        ("ca", "ssl.ca.location", ca),
-        ("cert", "ssl.certificate.location", cert),
-        ("key", "ssl.key.location", key),
-    ] {
+    for ((_, setting), path) in FILES.into_iter().zip([ca, cert, key]) {
         if let Some(path) = path {
-            config.set(setting, readable(name, path)?);
+            config.set(setting, path);
         }
     }
     if settings.insecure_skip_verify == Some(true) {
@@ -248,13 +263,8 @@ fn set_kerberos(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<()>
         ));
     }
     config
-        .set("sasl.kerberos.keytab", readable("sasl-gssapi-keytab-path", &keytab)?)
+        .set("sasl.kerberos.keytab", keytab)
         .set("sasl.kerberos.principal", principal.join("@"))
         .set("sasl.kerberos.service.name", given(&settings.gssapi_service_name).unwrap_or("kafka"));
     Ok(())
-}
-
-fn readable<'a>(name: &str, path: &'a str) -> Result<&'a str> {
-    let refuse = |error| Error::invalid(format!("cannot read the {name} file {path:?}: {error}"));
-    std::fs::metadata(path).map(|_| path).map_err(refuse)
 }

@@ -4,14 +4,19 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
 
 use rdkafka::client::{Client, OAuthToken};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 use rdkafka::{ClientContext, bindings};
+use rustix::io::{Errno, FdFlags, dup2, fcntl_setfd};
 use spanfeed_core::{Error, Result};
+
+use crate::relay::Relayed;
 
 /// Clients close on their own threads, which may still run while the process exits. Started this
 /// way, OpenSSL does not free its tables under them.
@@ -40,6 +45,50 @@ pub fn set_token<C: ClientContext>(client: &Client<C>, token: OAuthToken) -> Res
         )
     };
     if code == NO_ERROR { Ok(()) } else { Err(refused()) }
+}
+
+/// Gives a client that was made without brokers its brokers, to be reached only through its relay.
+pub fn connect_through_relay<C: ClientContext + Relayed>(
+    client: &Client<C>,
+    brokers: &str,
+) -> Result<()> {
+    let brokers = CString::new(brokers).map_err(|_| Error::invalid("a broker has a zero byte"))?;
+    // SAFETY: the crate hides a producer's settings until it exists, so the client's own copy is
+    // changed. librdkafka reads this one only to connect, and it knows of no broker yet.
+    unsafe {
+        let settings = bindings::rd_kafka_conf(client.native_ptr()).cast_mut();
+        bindings::rd_kafka_conf_set_connect_cb(settings, Some(connect::<C, _>));
+        bindings::rd_kafka_brokers_add(client.native_ptr(), brokers.as_ptr());
+    }
+    Ok(())
+}
+
+/// Puts a relayed socket in the place of the one that librdkafka is about to connect.
+unsafe extern "C" fn connect<C: Relayed, Address>(
+    socket: c_int,
+    _: *const Address,
+    _: c_int,
+    broker: *const c_char,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate passes the client's context, which outlives the client's threads. The name
+    // ends in a zero byte. The socket is open, and librdkafka closes it.
+    let (context, broker, mut socket) = unsafe {
+        let socket = ManuallyDrop::new(OwnedFd::from_raw_fd(socket));
+        (&*context.cast::<C>(), CStr::from_ptr(broker), socket)
+    };
+    let replace = |relayed| {
+        dup2(relayed, &mut socket)?;
+        Ok(fcntl_setfd(&*socket, FdFlags::CLOEXEC)?)
+    };
+    let relayed = context.relay().map(|relay| relay.connect(broker.to_string_lossy().into()));
+    match relayed.map(|relayed| relayed.and_then(replace)) {
+        Some(Ok(())) => 0,
+        failed => {
+            let code = failed.and_then(|outcome| outcome.err()?.raw_os_error());
+            code.unwrap_or(Errno::IO.raw_os_error())
+        }
+    }
 }
 
 /// The headers that have a value and a UTF-8 name. The crate's own reader panics on other names.

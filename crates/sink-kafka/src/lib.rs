@@ -18,14 +18,17 @@ mod ffi;
 mod group;
 mod metrics;
 mod oauth;
+mod opening;
 mod pipeline;
 mod position;
 mod producer;
+mod relay;
 mod settings;
 mod sink;
 
 pub use config::KafkaConfig;
 pub use consumer::Consumer;
+pub use opening::{Promises, check, probe};
 pub use sink::open;
 
 /// HTTP clients panic without one. A program's own earlier choice stands.

@@ -97,7 +97,9 @@ impl Place {
                     stored.span()
                 )));
             }
-            position.get_or_insert_with(|| Progress::new(span.clone(), Ts::ZERO)).merge(&stored, Ts::max);
+            position
+                .get_or_insert_with(|| Progress::new(span.clone(), Ts::ZERO))
+                .merge(&stored, Ts::max);
         }
         Ok(position)
     }

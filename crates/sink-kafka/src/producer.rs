@@ -12,13 +12,14 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, ProducerContex
 use rdkafka::producer::{Producer as _, PurgeConfig};
 use rdkafka::{ClientContext, Message as _, Statistics};
 use spanfeed_codec::Message;
-use spanfeed_core::{Error, Lease, Result};
+use spanfeed_core::{Error, Fence, Lease, Result};
 use tokio::sync::{Notify, watch};
 
-use crate::blocking;
 use crate::connection::{Connection, Listener};
 use crate::metrics::ProducerMetrics;
+use crate::relay::{Relay, Relayed};
 use crate::settings::Settings;
+use crate::{blocking, ffi};
 
 /// The longest that one call blocks.
 const SLICE: Duration = Duration::from_secs(1);
@@ -39,11 +40,18 @@ struct Callbacks {
     /// The first error that no retry mends.
     failure: watch::Sender<Option<Error>>,
     closed: AtomicBool,
+    relay: Option<Relay>,
 }
 
 impl Producer {
-    /// `bytes_max` is the topic's limit on a batch of records.
-    pub fn new(connection: &Connection, settings: &Settings, writer: Option<u64>, bytes_max: usize) -> Result<Self> {
+    /// `bytes_max` is the topic's limit on a batch of records. Nothing is sent once `fence` closes.
+    pub fn new(
+        connection: &Connection,
+        settings: &Settings,
+        writer: Option<u64>,
+        fence: Option<&Fence>,
+        bytes_max: usize,
+    ) -> Result<Self> {
         let message_bytes = bytes_max.clamp(1000, 1_000_000_000).to_string();
         let batch_bytes = bytes_max.clamp(1, 1 << 20).to_string();
         let mut config = vec![
@@ -75,13 +83,20 @@ impl Producer {
             // Retry for ever, and let no record pass one that Kafka has refused.
             config.extend([("message.timeout.ms", "0"), ("enable.gapless.guarantee", "true")]);
         }
+        // With transactions, Kafka itself shuts out a producer that has been replaced.
+        let relay = fence.filter(|_| settings.transactions.is_none()).cloned().map(Relay::new);
+        config.extend(relay.iter().map(|_| ("bootstrap.servers", "")));
         let callbacks = Callbacks {
             listener: connection.listener(true),
             metrics: OnceLock::new(),
             failure: watch::Sender::new(None),
             closed: false.into(),
+            relay,
         };
         let producer = Arc::new(connection.client::<_, BaseProducer<_>>(&config, callbacks)?);
+        if producer.context().relay.is_some() {
+            ffi::connect_through_relay(producer.client(), &connection.brokers)?;
+        }
         let polled = producer.clone();
         let serve = move || {
             // Callbacks run as their events come: the slice only bounds how late the thread ends.
@@ -204,6 +219,7 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.0.context().closed.store(true, Ordering::SeqCst);
         // A record sent from now on could land after a successor's.
+        self.0.context().relay.iter().for_each(Relay::cut);
         self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }
@@ -224,6 +240,12 @@ impl Flight {
 impl Callbacks {
     fn fail(&self, error: Error) {
         self.failure.send_if_modified(|first| first.is_none() && first.replace(error).is_none());
+    }
+}
+
+impl Relayed for Callbacks {
+    fn relay(&self) -> Option<&Relay> {
+        self.relay.as_ref()
     }
 }
 

@@ -4,22 +4,20 @@ use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, try_join_all};
 use spanfeed_codec::claim::Layout;
-use spanfeed_codec::{Encoder, Messages, Protocol};
+use spanfeed_codec::{Encoder, Messages};
 use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
-use spanfeed_core::{Change, Error, Progress, Result, Span, Ts, Uri};
+use spanfeed_core::{Change, Progress, Result, Span, Ts, Uri};
 
 use crate::KafkaConfig;
 use crate::changes::Changes;
 use crate::claim::Store;
-use crate::cluster::{Cluster, Shape};
-use crate::connection::Connection;
 use crate::metrics::{ClaimMetrics, PipelineMetrics, ProducerMetrics};
+use crate::opening::{Reached, reach};
 use crate::pipeline::{self, Pipeline};
 use crate::position::Place;
 use crate::producer::Producer;
 use crate::settings::Settings;
 
-const NEW_PARTITIONS: u32 = 3;
 /// What a batch of records takes beyond its one message, with room to spare.
 const BATCH_FRAMING_BYTES: usize = 128;
 /// A transaction is cut at the first chance after either of these.
@@ -62,46 +60,15 @@ struct Transaction {
 /// Reaches the cluster, finds or creates the topic, and for exactly-once takes over from the
 /// feed's last process. The URI's parameters win over `settings`.
 pub async fn open(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Box<dyn Sink>> {
-    let config = settings.merged(uri)?;
-    let settings = Settings::read(uri, &config, context)?;
-    let connection = Connection::read(uri, &config, &format!("spanfeed-{}", context.feed_id))?;
-    let mut claim_check = None;
-    if let Some((storage, layout)) = &settings.claim_check {
-        let (store, _) = claim_check.insert((Store::open(storage)?, *layout));
-        store.probe().await?;
-    }
-
-    let (name, create) = (&settings.topic, settings.create_topic);
-    let cluster = Cluster::reach(connection, name).await?;
-    let admin = cluster.admin().await?;
-    let new = Shape {
-        partitions: settings.partitions.unwrap_or(NEW_PARTITIONS),
-        replicas: settings.replicas,
-    };
-    let topic = admin.topic(name, create.then_some(new), &[]).await?;
-    let partitions = settings.partitions.unwrap_or(topic.shape.partitions);
-    if partitions > topic.shape.partitions {
-        let has = topic.shape.partitions;
-        return Err(Error::invalid(format!(
-            "partition-num is {partitions}, but topic {name} has only {has}"
-        )));
-    }
-    let compacted = topic.cleanup_policy().is_some_and(|policy| policy.contains("compact"));
-    if compacted && settings.resolved_messages && settings.protocol != Protocol::Open {
-        return Err(Error::invalid(format!(
-            "topic {name} is compacted, so it takes no resolved-messages in {}: they have no key",
-            settings.protocol
-        )));
-    }
-
-    let new_producer = |writer| Producer::new(&cluster.connection, &settings, writer, topic.bytes_max());
+    let Reached { settings, cluster, topic, partitions, claim_check, place } =
+        reach(uri, settings, context).await?;
+    let fence = context.writer.as_ref().map(|writer| &writer.fence);
+    let new_producer =
+        |writer| Producer::new(&cluster.connection, &settings, writer, fence, topic.bytes_max());
     let writer = context.writer.as_ref().map(|writer| writer.id);
     let producer = new_producer(writer)?;
     let mut stored = None;
-    if let Some(transactions) = &settings.transactions {
-        let place =
-            Place::prepare(&admin, transactions, writer, name, create.then_some(topic.shape.replicas))
-                .await?;
+    if let Some((transactions, place)) = settings.transactions.as_ref().zip(place) {
         // A cluster's first transaction waits for the brokers to make a topic of their own.
         let patience = 3 * cluster.connection.request_timeout;
         let predecessors = context.writer.iter().flat_map(|writer| &writer.predecessors);
@@ -110,7 +77,7 @@ pub async fn open(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Resul
         let position = place.read(&cluster, &transactions.id, &context.span).await?;
         stored = Some((place, position));
     }
-    producer.prepare(name).await;
+    producer.prepare(&settings.topic).await;
     let message_bytes_max =
         topic.bytes_max().min(1_000_000_000).saturating_sub(BATCH_FRAMING_BYTES);
     let context = context.clone();

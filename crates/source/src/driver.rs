@@ -222,7 +222,8 @@ impl Source {
         if matches!(turn, Turn::None) && self.tracker.wants_to_scan() {
             *turn = Turn::Asked;
             let permit = turns.clone().acquire_owned();
-            self.calls.push(permit.map(|permit| Answer::Turn(permit.expect("nobody closes it"))).boxed());
+            self.calls
+                .push(permit.map(|permit| Answer::Turn(permit.expect("nobody closes it"))).boxed());
         }
     }
 

@@ -1,6 +1,8 @@
 //! What the source measures.
 
-use spanfeed_core::metrics::{Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec, IntGauge, Metrics};
+use spanfeed_core::metrics::{
+    Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec, IntGauge, Metrics,
+};
 
 #[derive(Clone, Debug)]
 pub struct SourceMetrics {
@@ -50,10 +52,18 @@ impl SourceMetrics {
             rows_dropped: metrics
                 .counter("rows_dropped_total", "Rows out of range, filtered out or repeated."),
             message_bytes: metrics.histogram("message_bytes", "A store's message.", 16.0, 25),
-            marked_regions: metrics
-                .histogram("resolved_regions", "Regions that one message resolves.", 2.0, 16),
-            pauses: metrics
-                .histogram("source_wait_seconds", "A scan's wait for free memory.", 0.002, 18),
+            marked_regions: metrics.histogram(
+                "resolved_regions",
+                "Regions that one message resolves.",
+                2.0,
+                16,
+            ),
+            pauses: metrics.histogram(
+                "source_wait_seconds",
+                "A scan's wait for free memory.",
+                0.002,
+                18,
+            ),
             by_store: [
                 ("store_streams", "Open change feed streams."),
                 ("store_regions_scanning", "Scans asked for and not finished."),

@@ -1,8 +1,10 @@
 //! The commands, and how each one's outcome becomes an exit code.
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+use spanfeed_core::Uri;
 
-use crate::{consume, demo, playground, run, terminal, verify, watch};
+use crate::{consume, control, demo, playground, run, server, terminal, verify, version, watch};
 
 /// Change data capture for TiKV.
 #[derive(Parser)]
@@ -24,12 +26,39 @@ enum Command {
     Verify(verify::Args),
     /// Apply a Kafka topic to a sink
     Consume(consume::Args),
+    /// Run one node of a cluster
+    Server(server::Args),
+    /// Manage the feeds of a cluster of servers
+    Cli(control::Args),
+    /// Print the version
+    Version,
     /// Serve one simulated cluster that any TiKV client can use
     Playground(playground::Args),
 }
 
+/// TiKV-CDC's commands take its spellings, and fail with its exit code.
 pub fn parse() -> Cli {
-    Cli::parse()
+    let mut words = std::env::args_os();
+    let (program, words) = (words.next(), control::spelling::respell(&Cli::command(), words));
+    if !words.first().is_some_and(|name| ["server", "cli", "version"].iter().any(|it| name == it)) {
+        return Cli::parse();
+    }
+    let parsed = Cli::try_parse_from(program.into_iter().chain(words));
+    parsed.unwrap_or_else(|error| std::process::exit(refuse_as_peer(&error)))
+}
+
+/// Prints the help or the error, which may quote a URI, and returns the exit code.
+pub fn refuse_as_peer(error: &clap::Error) -> i32 {
+    let text = error.to_string();
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        terminal::say(text.trim_end());
+        return 0;
+    }
+    let text = text.split('\'').map(Uri::mask).collect::<Vec<_>>().join("'");
+    let (message, usage) = text.split_once("\n\n").unwrap_or((&text, ""));
+    terminal::say(usage.trim_end());
+    let words = message.trim_start_matches("error: ").split_whitespace();
+    terminal::fail_as_peer(words.collect::<Vec<_>>().join(" "))
 }
 
 impl Cli {
@@ -40,6 +69,14 @@ impl Cli {
             Command::Watch(args) => (watch::execute(args).await.map(|()| 0), 1),
             Command::Verify(args) => (verify::execute(args).await, 2),
             Command::Consume(args) => (consume::execute(args).await.map(|()| 0), 1),
+            Command::Server(args) => {
+                return server::execute(args).await.map_or_else(terminal::fail_as_peer, |()| 0);
+            }
+            Command::Cli(args) => return control::execute(args).await,
+            Command::Version => {
+                version::print();
+                return 0;
+            }
             Command::Playground(args) => (playground::execute(args).await.map(|()| 0), 1),
         };
         outcome.unwrap_or_else(|error| {

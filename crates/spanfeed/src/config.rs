@@ -102,7 +102,12 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<Result<T, Vec<String>>, toml
 }
 
 /// Lowers or removes the key that starts at byte `at`. Returns whether there is one.
-fn take_out(table: &mut DeTable, path: &str, at: usize, unknown: &mut Vec<(usize, String)>) -> bool {
+fn take_out(
+    table: &mut DeTable,
+    path: &str,
+    at: usize,
+    unknown: &mut Vec<(usize, String)>,
+) -> bool {
     let Some(key) = table.keys().find(|key| key.span().start == at).cloned() else {
         return table.iter_mut().any(|(key, value)| match value.get_mut() {
             DeValue::Table(inner) => take_out(inner, &format!("{path}{key}."), at, unknown),

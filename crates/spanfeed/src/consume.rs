@@ -78,7 +78,7 @@ async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
     }
     let feed_id = launch::new_feed_id();
     let context = Context {
-            writer: None,
+        writer: None,
         metrics: Metrics::new(&feed_id),
         feed_id,
         span: Span::all(),

@@ -14,7 +14,9 @@ const SINK_OPTS: [&str; 2] = ["concurrency", "max-batch-size"];
 pub fn selection(definition: &Definition, range: &Span) -> Result<Selection> {
     let file = FeedFile::deserialize(&definition.config)
         .map_err(|error| Error::invalid(format!("the feed's config: {error}")))?;
-    Selection::new(definition.keyspace.clone(), range, file)
+    // Spans are cut to the prefix already, unless it rules out all of the feed's range.
+    let selection = Selection::new(definition.keyspace.clone(), &Span::all(), file)?;
+    Ok(Selection { span: range.clone(), ..selection })
 }
 
 /// Its sink's URI, with its secrets. `opts` stand in for parameters that it lacks.

@@ -68,7 +68,8 @@ impl LogFile {
         let mut backups = Vec::new();
         for entry in fs::read_dir(self.path.with_file_name("."))? {
             let name = entry?.file_name();
-            let stamp = name.to_str().and_then(|it| it.strip_prefix(&prefix)?.strip_suffix(&suffix));
+            let stamp =
+                name.to_str().and_then(|it| it.strip_prefix(&prefix)?.strip_suffix(&suffix));
             if let Some(at) = stamp.and_then(|stamp| DateTime::strptime(STAMP, stamp).ok()) {
                 backups.push((at, self.path.with_file_name(name)));
             }

@@ -64,12 +64,17 @@ pub fn start_in_file(level: Level, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Sends a server's logs to its file, or else to standard output.
+/// Sends a server's logs to its file, or else to standard output. Panics go there too.
 pub fn start_for_server(level: Level, file: Option<LogFile>) {
     match file {
         Some(file) => start_with(level, Mutex::new(file)),
         None => start_with(level, std::io::stdout),
     }
+    let to_stderr = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        to_stderr(panic);
+        tracing::error!("{}", panic.to_string().replace('\n', " "));
+    }));
 }
 
 /// Changes the level of the logs that have been started.

@@ -1,20 +1,26 @@
 //! The command line.
 
+mod admin;
 mod args;
 mod cli;
 mod config;
 mod consume;
+mod control;
+mod definition;
 mod demo;
 mod existing;
+mod gaps;
 mod launch;
 mod log_file;
 mod logging;
 mod playground;
 mod run;
+mod server;
 mod signals;
 mod sinks;
 mod terminal;
 mod verify;
+mod version;
 mod watch;
 mod writing;
 

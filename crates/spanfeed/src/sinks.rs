@@ -29,7 +29,11 @@ impl Destination {
         Self::connect_fenced(uri, kafka, None).await
     }
 
-    pub async fn connect_fenced(uri: Uri, kafka: KafkaConfig, fence: Option<Fence>) -> Result<Self> {
+    pub async fn connect_fenced(
+        uri: Uri,
+        kafka: KafkaConfig,
+        fence: Option<Fence>,
+    ) -> Result<Self> {
         let kind = match uri.scheme() {
             "tikv" => Kind::Tikv(Target::connect(&uri, fence).await?),
             "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),

@@ -43,6 +43,12 @@ pub fn note(line: impl Display) {
     let _ = Stderr.write_all(format!("{line}\n").as_bytes());
 }
 
+/// Prints an error as TiKV-CDC does, and returns its exit code.
+pub fn fail_as_peer(error: impl Display) -> i32 {
+    note(format_args!("Error: {error}\n{error}"));
+    1
+}
+
 /// Keeps one line up to date until dropped, if standard error is a terminal.
 pub async fn show_status(status: Status, sent: Sent) {
     if !io::stderr().is_terminal() {

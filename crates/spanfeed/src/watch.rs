@@ -72,7 +72,8 @@ pub async fn execute(args: Args) -> Result<()> {
         filter: selection.filter,
         delivery,
         target_ts: args.changes.target(&state, now)?,
-        rate: None.into(), company: None,
+        rate: None.into(),
+        company: None,
         spill,
     };
 

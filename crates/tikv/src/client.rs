@@ -51,7 +51,10 @@ impl Client {
         let probe = Self::new(pd.clone(), Keyspace::raw(0));
         // No PD call tells the API version, but a store refuses a request in the wrong one.
         let answer = probe.ttl(b"").await;
-        let has_ttl = answer.as_ref().err().is_none_or(|error| error.to_string().to_lowercase().contains("storage: v1ttl"));
+        let has_ttl = answer
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.to_string().to_lowercase().contains("storage: v1ttl"));
         let keyspace = match (answer, name) {
             (Ok(_), None) => Keyspace::raw(0),
             (Ok(_), Some(name)) => Keyspace::raw(pd.keyspace_id(name).await?),

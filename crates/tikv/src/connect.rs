@@ -76,7 +76,8 @@ impl Network {
             None => direct.call(uri).await?,
             Some(proxy) => {
                 let tunnel = Tunnel::new(proxy.uri().clone(), direct);
-                let mut tunnel = proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
+                let mut tunnel =
+                    proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
                 tunnel.call(uri).await?
             }
         };
@@ -84,7 +85,8 @@ impl Network {
         let Some(tls) = self.tls else { return Ok(TokioIo::new(Either::Left(socket))) };
         let mut config = tls.client_config();
         config.alpn_protocols = vec![b"h2".to_vec()];
-        let handshake = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host)?, socket);
+        let handshake =
+            TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host)?, socket);
         Ok(TokioIo::new(Either::Right(handshake.await?)))
     }
 }
@@ -135,24 +137,38 @@ impl Service<Uri> for Network {
 impl Socket {
     fn writer(&mut self) -> io::Result<Pin<&mut TcpStream>> {
         match &self.fence {
-            Some(fence) if !fence.is_open() => Err(io::Error::other("the node's lease has run out")),
+            Some(fence) if !fence.is_open() => {
+                Err(io::Error::other("the node's lease has run out"))
+            }
             _ => Ok(Pin::new(&mut self.tcp)),
         }
     }
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.tcp).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.writer()?.poll_write(cx, bytes)
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         self.writer()?.poll_write_vectored(cx, slices)
     }
 
@@ -177,13 +193,16 @@ pub(crate) fn scheme(tls: Option<&Tls>) -> &'static str {
 /// is exempt. `<-loopback>` in `no_proxy` lifts that exemption, as it does in browsers.
 fn proxy_for(uri: &Uri, host: &str) -> Option<Intercept> {
     static PROXIES: LazyLock<(Matcher, bool)> = LazyLock::new(|| {
-        let read = |name: &str| std::env::var(name.to_uppercase()).or_else(|_| std::env::var(name)).unwrap_or_default();
+        let read = |name: &str| {
+            std::env::var(name.to_uppercase()).or_else(|_| std::env::var(name)).unwrap_or_default()
+        };
         let exempt = read("no_proxy");
         let proxies_loopback = exempt.contains("<-loopback>");
         (Matcher::builder().all(read("https_proxy")).no(exempt).build(), proxies_loopback)
     });
     let (matcher, proxies_loopback) = &*PROXIES;
-    let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let loopback =
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     matcher.intercept(uri).filter(|_| !loopback || *proxies_loopback)
 }
 

@@ -184,7 +184,7 @@ impl Pd {
         Ok(entries.filter(|entry| entry.expired_at >= now).map(|entry| entry.service_id).collect())
     }
 
-    pub(crate) async fn keyspace_id(&self, name: &str) -> Result<u32> {
+    pub async fn keyspace_id(&self, name: &str) -> Result<u32> {
         let request = keyspacepb::LoadKeyspaceRequest { header: None, name: name.to_owned() };
         match unary!(self, KeyspaceClient.load_keyspace, request.clone()).await?.keyspace {
             None => Err(Error::invalid(format!("the keyspace {name:?} does not exist"))),
@@ -244,7 +244,8 @@ impl Pd {
         if let Some(leader) = self.members().leader.clone() {
             return Ok(leader);
         }
-        let roster = ask_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
+        let roster =
+            ask_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
         let address = roster.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
         let leader = (address.clone(), self.connector().channel(&address, Server::Pd)?);
         *self.members() = Members { addresses: roster.addresses, leader: Some(leader.clone()) };

@@ -22,7 +22,11 @@ pub struct Tls {
 
 impl Tls {
     /// TLS is on exactly when there is a CA.
-    pub fn load(ca: Option<&Path>, cert: Option<&Path>, key: Option<&Path>) -> Result<Option<Self>> {
+    pub fn load(
+        ca: Option<&Path>,
+        cert: Option<&Path>,
+        key: Option<&Path>,
+    ) -> Result<Option<Self>> {
         let (ca, identity) = match (ca, cert, key) {
             (None, None, None) => return Ok(None),
             (Some(ca), None, None) => (ca, None),
@@ -45,7 +49,10 @@ impl Tls {
     }
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
+)]
 pub(crate) fn install_provider() {
     // An error means that a provider is installed already, which serves as well.
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -63,15 +70,22 @@ pub(crate) fn http_client(tls: Option<&Tls>) -> reqwest::Result<reqwest::Client>
 fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(ca)? {
-        roots.add(certificate).map_err(|error| Error::invalid(format!("{} holds a bad certificate: {error}", ca.display())))?;
+        roots.add(certificate).map_err(|error| {
+            Error::invalid(format!("{} holds a bad certificate: {error}", ca.display()))
+        })?;
     }
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let provider = rustls::crypto::ring::default_provider().into();
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots);
     let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
     let (chain, cert_name, key_name) = (certificates(cert)?, cert.display(), key.display());
     let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
         .map_err(|_| Error::invalid(format!("{key_name} holds no unencrypted PEM private key")))?;
     builder.with_client_auth_cert(chain, secret).map_err(|error| {
-        Error::invalid(format!("the key {key_name} does not fit the certificate {cert_name}: {error}"))
+        Error::invalid(format!(
+            "the key {key_name} does not fit the certificate {cert_name}: {error}"
+        ))
     })
 }
 

@@ -57,12 +57,7 @@ impl RunWriter {
             2 * BLOCK_BYTES,
             opened.map_err(|error| file.unwritable(&error))?,
         );
-        Ok(Self {
-            file, out, disk,
-            bytes: 0,
-            first: None,
-            block: Vec::with_capacity(BLOCK_BYTES),
-        })
+        Ok(Self { file, out, disk, bytes: 0, first: None, block: Vec::with_capacity(BLOCK_BYTES) })
     }
 
     #[inline]

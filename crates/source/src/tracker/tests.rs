@@ -287,7 +287,8 @@ fn the_late_end_of_an_old_stream_leaves_its_replacement_alone() {
 
 #[test]
 fn the_middle_follows_the_load() {
-    let layout = regions(1, &[(1, "", "d", 1), (2, "d", "m", 1), (3, "m", "t", 1), (4, "t", "", 1)]);
+    let layout =
+        regions(1, &[(1, "", "d", 1), (2, "d", "m", 1), (3, "m", "t", 1), (4, "t", "", 1)]);
     let mut rig = Rig::new(layout, true, 1 << 20);
     assert_eq!(rig.tracker.pieces.middle().unwrap(), "m");
     assert_eq!(rig.rows(4, "u@20 v@20 w@20").tracker.pieces.middle().unwrap(), "t");

@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+pub mod request;
 mod time;
 
 use std::ffi::OsString;
@@ -231,7 +232,8 @@ impl LimitArgs {
         let free_bytes = prepare().map_err(|error| {
             Error::invalid(format!("cannot use {}: {error}", directory.display()))
         })?;
-        let limit_bytes = usize::try_from(self.disk.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
+        let limit_bytes =
+            usize::try_from(self.disk.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
         Ok(Spill { directory: directory.into(), disk: Budget::new(limit_bytes) })
     }
 }

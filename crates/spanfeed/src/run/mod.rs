@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use spanfeed_api::monitor::{self, Health};
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::Sink;
 use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
 use spanfeed_engine::{Ending, Feed, Hold, Snapshot, Spec, Status};
 use tokio::net::TcpListener;
@@ -23,7 +22,7 @@ use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
 use crate::sinks::Destination;
 use crate::writing::Sign;
-use crate::{logging, signals, terminal};
+use crate::{gaps, logging, signals, terminal};
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -123,10 +122,13 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         company: None,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
-    let launch = Launch::new(&record.id, source.clone(), spec, record.state.clone(), args.limits.memory);
+    let launch =
+        Launch::new(&record.id, source.clone(), spec, record.state.clone(), args.limits.memory);
     let sink = destination.open(&launch.context).await?;
-    change_target(&mut record, target_ts, &*sink)?;
-    refuse_gap(&record, &*sink)?;
+    let position = sink.needs().position;
+    gaps::refuse_later_target(record.target_ts, target_ts, position.as_ref())?;
+    gaps::refuse_later_start(record.state.start_ts, position.as_ref())?;
+    record.target_ts = Some(target_ts).filter(|&ts| ts < Ts::MAX);
     let hold = Hold::new(pd.clone(), &record.id, Duration::from_secs(args.gc_ttl.into()));
     let secure = async {
         hold.renew(record.state.needs()).await?;
@@ -142,7 +144,8 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     launch::warn_of_value_filter(&selection);
 
     if let Some(target) = destination.tikv().filter(|_| record.replacing) {
-        existing::delete_extra(&source.client, target, &selection.span, &selection.filter, !is_new).await?;
+        existing::delete_extra(&source.client, target, &selection.span, &selection.filter, !is_new)
+            .await?;
     }
     // The feed's first checkpoint stores this, before anything is copied.
     record.replacing = false;
@@ -239,35 +242,5 @@ fn check_resumable(
             "the data directory {} belongs to {what}; give a new feed a --data-dir of its own",
             data_dir.path().display()
         ))),
-    }
-}
-
-/// A sink that keeps its own position skips all that lies below it. After an overshoot that would
-/// include the live changes which were dropped for being past the old target.
-fn change_target(record: &mut Record, target_ts: Ts, sink: &dyn Sink) -> Result<()> {
-    let position = sink
-        .needs()
-        .position
-        .and_then(|position| position.ranges().iter().map(|(_, ts)| *ts).max());
-    if let Some(old) = record.target_ts.filter(|&old| old < target_ts && position > Some(old)) {
-        return Err(Error::invalid(format!(
-            "this exactly-once feed overshot its target ts {old}, so it cannot go further without a gap; start a new feed"
-        )));
-    }
-    record.target_ts = Some(target_ts).filter(|&ts| ts < Ts::MAX);
-    Ok(())
-}
-
-/// A feed that takes over another's position in the sink must not start after it.
-fn refuse_gap(record: &Record, sink: &dyn Sink) -> Result<()> {
-    let position = sink.needs().position;
-    let begun = position.iter().flat_map(|position| position.ranges()).map(|(_, ts)| *ts);
-    match begun.filter(|&ts| Ts::ZERO < ts && ts < record.state.start_ts).min() {
-        Some(ts) => Err(Error::invalid(format!(
-            "the sink holds this feed's changes only up to ts {}, before its start; to leave no gap, \
-             start it with --start-ts {ts}",
-            ts.described()
-        ))),
-        None => Ok(()),
     }
 }

@@ -53,7 +53,8 @@ impl SpillDir {
             }
         }
         let private = fs::Permissions::from_mode(0o700);
-        let directory = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(shared)?;
+        let directory =
+            tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(shared)?;
         let lock = File::open(directory.path())?;
         lock.lock()?;
         Ok(Self { directory, _lock: lock })

@@ -174,7 +174,8 @@ impl Args {
             Some(path) => config::read_for("server", Path::new(path))?,
         };
         let addr = self.addr.or(file.addr).unwrap_or("127.0.0.1:8600".into());
-        let advertise_addr = given(self.advertise_addr, file.advertise_addr).unwrap_or(addr.clone());
+        let advertise_addr =
+            given(self.advertise_addr, file.advertise_addr).unwrap_or(addr.clone());
         check_addresses(&addr, &advertise_addr)?;
         let gc_ttl = match self.gc_ttl.or(file.gc_ttl).unwrap_or(86_400) {
             0 => return Err(refuse("empty GC TTL is not allowed")),
@@ -217,7 +218,8 @@ impl Args {
             scheduler: file.scheduler,
             credentials,
             allowed_names: allowed_names.unwrap_or(file.security.cert_allowed_cn),
-            log_level: given(self.log_level, file.log_level).map_or(Ok(Level::Info), |it| it.parse())?,
+            log_level: given(self.log_level, file.log_level)
+                .map_or(Ok(Level::Info), |it| it.parse())?,
             log_file: path(self.log_file, file.log_file).map(|path| (path, file.log.rotation())),
             warnings,
         })
@@ -273,7 +275,8 @@ fn check_addresses(addr: &str, advertised: &str) -> Result<()> {
         return Err(refuse("advertise address or address does not contain a port"));
     };
     let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    let is_name = !host.is_empty() && !host.contains(|c: char| c.is_whitespace() || "/:@".contains(c));
+    let is_name =
+        !host.is_empty() && !host.contains(|c: char| c.is_whitespace() || "/:@".contains(c));
     if ip.map_or(!is_name, |ip| ip.is_unspecified()) {
         return Err(refuse(
             "advertise address must be specified as a valid IP or host name; set --advertise-addr",

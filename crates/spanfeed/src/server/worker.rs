@@ -1,15 +1,14 @@
 //! Runs the spans that the cluster gives this node, within one budget of memory and disk.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use spanfeed_api::metrics::{NodeMetrics, Tally};
 use spanfeed_cluster::{Job, Runner};
-use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::Writer;
 use spanfeed_core::{Result, Uri};
-use spanfeed_engine::{Company, Feed, Memory, Spec, Spill, Status, check_safe_point};
+use spanfeed_engine::{Company, Feed, Memory, Spec, Spill, check_safe_point};
 use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -33,16 +32,9 @@ pub struct Worker {
     sources: Pool<(String, Option<String>), Source>,
     /// TiKV targets, by node id and URI. A new id has a new fence, and so needs new connections.
     targets: Pool<(String, String), (Destination, DropGuard)>,
-    spans: Mutex<BTreeMap<u64, Running>>,
-}
-
-/// A span whose changes flow.
-#[derive(Clone)]
-pub struct Running {
-    pub feed_id: String,
-    pub metrics: Metrics,
-    pub status: Status,
-    memory: Memory,
+    /// The memory of each span whose changes flow.
+    spans: Mutex<BTreeMap<u64, Memory>>,
+    metrics: Arc<NodeMetrics>,
 }
 
 /// Connections that spans share, for as long as any of them needs them.
@@ -55,18 +47,22 @@ struct Tenancy<'a> {
 }
 
 impl Worker {
-    pub fn new(pd: Pd, memory_bytes: usize, spill: Spill) -> Self {
+    pub fn new(pd: Pd, memory_bytes: usize, spill: Spill, metrics: Arc<NodeMetrics>) -> Self {
         let (sources, targets) = (Pool(Mutex::default()), Pool(Mutex::default()));
         let scan_turns = Arc::new(Semaphore::new(SCAN_TURNS));
-        Self { pd, memory_bytes, spill, scan_turns, sources, targets, spans: Mutex::default() }
+        Self {
+            pd,
+            memory_bytes,
+            spill,
+            scan_turns,
+            sources,
+            targets,
+            spans: Mutex::default(),
+            metrics,
+        }
     }
 
-    /// By span id.
-    pub fn running(&self) -> BTreeMap<u64, Running> {
-        self.spans().clone()
-    }
-
-    async fn run_span(&self, job: &Job) -> Result<()> {
+    async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
         let definition = &job.feed.definition;
         let selection = definition::selection(definition, &job.slot.span())?;
         let uri = definition::sink_uri(definition)?;
@@ -84,7 +80,7 @@ impl Worker {
                 Destination::connect(uri, selection.file.kafka()).await?
             };
             destination.refuse_overlap(&source.client)?;
-            self.prepare(job, &selection, source, &destination).await
+            self.prepare(job, tally, &selection, source, &destination).await
         };
         let Some(feed) = job.stop.run_until_cancelled(prepare).await else { return Ok(()) };
         feed?.run(job.stop.clone()).await.map(launch::warn_of_overshoot)
@@ -93,6 +89,7 @@ impl Worker {
     async fn prepare(
         &self,
         job: &Job,
+        tally: &Tally,
         selection: &Selection,
         source: &Source,
         destination: &Destination,
@@ -112,8 +109,11 @@ impl Worker {
         let mut launch =
             Launch::new(&job.feed_id, source.clone(), spec, slot.state.clone(), self.memory_bytes);
         launch.context.feed_id.clone_from(&feed.uid);
-        launch.context.writer =
-            Some(Writer { id: job.id, predecessors: slot.predecessors.clone() });
+        launch.context.writer = Some(Writer {
+            id: job.id,
+            predecessors: slot.predecessors.clone(),
+            fence: job.fence.clone(),
+        });
         let sink =
             FencedSink { sink: destination.open(&launch.context).await?, fence: job.fence.clone() };
         reporter.writing(&slot.state);
@@ -132,10 +132,9 @@ impl Worker {
         let metrics = launch.context.metrics.clone();
         let feed = launch.feed(Box::new(sink), Box::new(reporter.clone()), None);
         reporter.measure(feed.status.clone(), metrics.sent().clone());
-        let (status, memory) = (feed.status.clone(), feed.memory.clone());
-        self.share(|spans| {
-            spans.insert(job.id, Running { feed_id: job.feed_id.clone(), metrics, status, memory })
-        });
+        let status = feed.status.clone();
+        tally.show(metrics, move || _ = status.snapshot());
+        self.share(|spans| spans.insert(job.id, feed.memory.clone()));
         Ok(feed)
     }
 
@@ -164,20 +163,20 @@ impl Worker {
     }
 
     /// Gives every span an equal share of memory, after a change in their number.
-    fn share(&self, change: impl FnOnce(&mut BTreeMap<u64, Running>) -> Option<Running>) {
-        let mut spans = self.spans();
+    fn share(&self, change: impl FnOnce(&mut BTreeMap<u64, Memory>) -> Option<Memory>) {
+        let mut spans = self.spans.lock().expect("no panic under this lock");
         change(&mut spans);
-        spans.values().for_each(|span| span.memory.resize(self.memory_bytes / spans.len()));
-    }
-
-    fn spans(&self) -> MutexGuard<'_, BTreeMap<u64, Running>> {
-        self.spans.lock().expect("no panic under this lock")
+        spans.values().for_each(|memory| memory.resize(self.memory_bytes / spans.len()));
     }
 }
 
 impl Runner for Worker {
     fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
-        async move { fenced::within(&job.fence, self.run_span(&job)).await }.boxed()
+        Box::pin(async move {
+            let tally = self.metrics.tally(&job.feed.uid, job.id);
+            let outcome = fenced::within(&job.fence, self.run_span(&job, &tally)).await;
+            outcome.inspect_err(|_| tally.count_failure())
+        })
     }
 }
 

@@ -7,7 +7,9 @@
 //! Most of a test's time goes in waiting for a checkpoint, so run more of them at once than there are cores.
 
 mod bad_input;
+mod cluster;
 mod common;
+mod control;
 mod copy;
 mod data_dir;
 mod gc;
@@ -18,6 +20,10 @@ mod playground;
 mod recordings;
 mod replication;
 mod selection;
+mod server_access;
+mod server_metrics;
+mod server_process;
+mod server_settings;
 mod simulated;
 mod targets;
 mod timestamps;

@@ -54,12 +54,14 @@ async fn a_token_guards_every_route_but_health_and_can_be_replaced() {
     };
 
     for index in 0..2 {
-        until("an owner", || async { nodes[index].get("/api/v1/health").await.status == 200 }).await;
+        until("an owner", || async { nodes[index].get("/api/v1/health").await.status == 200 })
+            .await;
         for path in ["/status", "/metrics", "/debug/info", "/api/v1/captures", "/nothing"] {
             let refused = nodes[index].get(path).await;
             assert_eq!(refused.assert_status(401).headers["www-authenticate"], "Bearer");
         }
-        for wrong in ["Bearer first-secre", "Bearer first-secret2", "Basic first-secret", "Bearer"] {
+        for wrong in ["Bearer first-secre", "Bearer first-secret2", "Basic first-secret", "Bearer"]
+        {
             assert_eq!(status(index, "/status", wrong).await, 401, "{wrong}");
         }
         // One of the two has to forward this.
@@ -103,7 +105,11 @@ async fn a_page_from_another_origin_is_refused_even_under_a_name_that_leads_here
         &[("host", &rebound)],
         &[("host", &rebound), ("origin", &format!("http://{rebound}"))],
     ] {
-        assert_eq!(status("POST", "/api/v1/changefeeds/a/pause", headers).await, 403, "{headers:?}");
+        assert_eq!(
+            status("POST", "/api/v1/changefeeds/a/pause", headers).await,
+            403,
+            "{headers:?}"
+        );
         assert_eq!(status("GET", "/metrics", headers).await, 403, "{headers:?}");
     }
     assert_eq!(nodes.detail("a").await["state"], "normal");
@@ -122,7 +128,8 @@ async fn a_page_from_another_origin_is_refused_even_under_a_name_that_leads_here
 async fn large_and_slow_requests_are_cut_off_while_others_are_served() {
     let nodes = one_node(&[]).await;
     let (addr, head) = (nodes[0].addr, "POST /api/v1/log HTTP/1.1\r\nHost: localhost\r\n");
-    let post = async |rest: &str| exchange(addr, &format!("{head}Connection: close\r\n{rest}")).await;
+    let post =
+        async |rest: &str| exchange(addr, &format!("{head}Connection: close\r\n{rest}")).await;
     let padded = |bytes: usize| format!("{}{{\"log_level\":\"info\"}}", " ".repeat(bytes - 20));
     let chunked = format!("Transfer-Encoding: chunked\r\n\r\n100001\r\n{}", padded((1 << 20) + 1));
     let fits = format!("Content-Length: 1048576\r\n\r\n{}", padded(1 << 20));
@@ -188,7 +195,8 @@ async fn nodes_move_to_another_authority_without_a_restart() {
     let [old, new] = ["old", "new"].map(Authority::new);
     let (source, renewed) = (old.issue("source"), new.issue("node"));
     append(&source.ca, &renewed.ca);
-    let (files, [old_admin, new_admin]) = (old.issue("node"), [&old, &new].map(|it| it.issue("admin")));
+    let (files, [old_admin, new_admin]) =
+        (old.issue("node"), [&old, &new].map(|it| it.issue("admin")));
     let mut nodes =
         with_tls(&source).await.args(&files.flags()).args(&["--cert-allowed-cn", "admin,source"]);
     nodes.start(2).await;

@@ -25,10 +25,13 @@ fn backup(days: i64) -> String {
 #[tokio::test]
 async fn each_of_four_signals_hands_over_and_exits_0() {
     // No wait here outlasts this lease, so only a hand-over lets the feed go on.
-    let mut nodes = Nodes::new(BINARY, Options::default()).await.config("capture-session-ttl = 600");
+    let mut nodes =
+        Nodes::new(BINARY, Options::default()).await.config("capture-session-ttl = 600");
     nodes.start(1).await;
     nodes.create("a", "blackhole://", &[]).await;
-    for (index, signal) in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].into_iter().enumerate() {
+    for (index, signal) in
+        [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].into_iter().enumerate()
+    {
         let runs_it = async |nodes: &Nodes, index: usize| {
             nodes[index].metric("spanfeed_regions", &["feed=\"a\""]).await > Some(0.0)
         };
@@ -123,7 +126,11 @@ async fn a_log_file_rotates_by_size_and_its_backups_go_by_age_and_number() {
 
         let all = entries(&logs);
         let [backups @ .., rotated, other, _current] = &all[..] else { panic!("{all:?}") };
-        assert_eq!(backups, kept.iter().map(|name| logs.join(name)).collect::<Vec<_>>(), "{limits}");
+        assert_eq!(
+            backups,
+            kept.iter().map(|name| logs.join(name)).collect::<Vec<_>>(),
+            "{limits}"
+        );
         assert!(fs::read_to_string(rotated).unwrap() == nearly_full);
         assert!(other.ends_with("cdc-other.log"));
     }
@@ -131,7 +138,8 @@ async fn a_log_file_rotates_by_size_and_its_backups_go_by_age_and_number() {
 
 #[tokio::test]
 async fn a_log_file_that_is_moved_away_is_begun_again() {
-    let mut nodes = Nodes::new(BINARY, Options::default()).await.args(&["--log-file", "new/cdc.log"]);
+    let mut nodes =
+        Nodes::new(BINARY, Options::default()).await.args(&["--log-file", "new/cdc.log"]);
     nodes.start(1).await;
     let log = nodes[0].dir().join("new/cdc.log");
     fs::rename(&log, log.with_extension("1")).unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
 
-use spanfeed_testkit::{Certs, Nodes, Options, Process, Signal, free_addr, silent_addr};
+use spanfeed_testkit::{Certs, Nodes, Options, Process, Signal, free_addr, http, silent_addr};
 use tempfile::TempDir;
 
 use crate::common::{BINARY, run, testdata};
@@ -61,7 +61,9 @@ async fn a_flag_beats_the_file_which_beats_the_default() {
     let start = |toml, flags| Alone::start_in(TempDir::new().unwrap(), toml, flags);
 
     let file = start(&toml, &[]);
-    file.process.wait_for_output(&format!("addr={in_file} gc_ttl=7s lease=10s memory=8.0 MiB")).await;
+    file.process
+        .wait_for_output(&format!("addr={in_file} gc_ttl=7s lease=10s memory=8.0 MiB"))
+        .await;
     file.process.wait_for_output(&format!("listening on {in_file}")).await;
     assert!(file.dir.path().join("from-file/tmp").is_dir());
 
@@ -69,7 +71,8 @@ async fn a_flag_beats_the_file_which_beats_the_default() {
     let expected = format!("addr={by_flag} gc_ttl=86400s lease=10s memory=1.0 GiB");
     start(&toml, &flags).process.wait_for_output(&expected).await;
 
-    let neither = start("capture-session-ttl = 4", &[]);
+    // The data directory stops it before it takes a port that is not the test's.
+    let neither = start("capture-session-ttl = 4", &["--data-dir=server.toml"]);
     let expected = "addr=127.0.0.1:8600 gc_ttl=86400s lease=10s memory=512.0 MiB";
     neither.process.wait_for_output(expected).await;
     assert!(neither.process.stdout().contains("capture session ttl too small"));
@@ -160,17 +163,34 @@ async fn a_feeds_file_is_refused_in_the_same_words() {
 
 #[tokio::test]
 async fn a_public_address_without_a_token_or_mutual_tls_gets_a_warning() {
-    for (addr, is_warned) in [("0.0.0.0:0", true), (":0", true), ("127.0.0.1:0", false)] {
-        let server = Alone::start("", &["--addr", addr, "--advertise-addr", "localhost:1"]);
-        server.process.wait_for_output("listening on").await;
-        assert_eq!(server.process.stdout().contains("anyone who can reach it"), is_warned, "{addr}");
+    // The port is taken, so that nothing is ever open to the network.
+    let (_taken, taken) = silent_addr();
+    for (host, is_warned) in [("0.0.0.0", true), ("", true), ("127.0.0.1", false)] {
+        let addr = format!("{host}:{}", taken.port());
+        let server = Alone::start("", &["--addr", &addr, "--advertise-addr", &taken.to_string()]);
+        server.assert_refused("cannot listen on").await;
+        assert_eq!(
+            server.process.stdout().contains("anyone who can reach it"),
+            is_warned,
+            "{addr}"
+        );
     }
 }
 
 #[tokio::test]
-async fn a_signal_ends_a_node_that_is_still_waiting_for_pd() {
-    let server = Alone::start("", &[]);
-    server.process.wait_for_output("listening on").await;
-    server.process.signal(Signal::TERM);
-    server.process.exit().await.assert_code(0);
+async fn a_node_that_waits_for_pd_says_so_until_a_signal_or_the_end_of_its_patience() {
+    let addr = free_addr().to_string();
+    let [patient, signalled] =
+        [&addr, "127.0.0.1:0"].map(|addr| Alone::start("", &["--addr", addr]));
+    patient.process.wait_for_output("listening on").await;
+    let get = async |path| http().get(format!("http://{addr}{path}")).send().await.unwrap();
+    let health = get("/api/v1/health").await;
+    assert_eq!(health.status(), 503);
+    assert!(health.text().await.unwrap().contains("CDC:ErrNodeNotReady"));
+    assert!(get("/metrics").await.text().await.unwrap().contains("\nspanfeed_is_owner 0\n"));
+
+    signalled.process.wait_for_output("cannot join the cluster yet").await;
+    signalled.process.signal(Signal::TERM);
+    signalled.process.exit().await.assert_code(0);
+    patient.assert_refused("PD").await;
 }

@@ -1,0 +1,104 @@
+//! The steps of opening a sink that disturb no other writer, so that a feed can be checked by them.
+
+use spanfeed_codec::Protocol;
+use spanfeed_codec::claim::Layout;
+use spanfeed_core::sink::Context;
+use spanfeed_core::{Error, Progress, Result, Uri};
+
+use crate::KafkaConfig;
+use crate::claim::Store;
+use crate::cluster::{Cluster, Shape, Topic};
+use crate::config::given;
+use crate::connection::Connection;
+use crate::position::Place;
+use crate::settings::Settings;
+
+const NEW_PARTITIONS: u32 = 3;
+
+/// What a sink's settings promise its consumers, beyond delivery at least once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Promises {
+    pub resolved_messages: bool,
+    pub exactly_once: bool,
+    /// Its position is kept under a name that an earlier feed may have had.
+    pub inherits_position: bool,
+}
+
+pub(crate) struct Reached {
+    pub settings: Settings,
+    pub cluster: Cluster,
+    pub topic: Topic,
+    pub partitions: u32,
+    pub claim_check: Option<(Store, Layout)>,
+    /// For exactly-once.
+    pub place: Option<Place>,
+}
+
+/// Checks the settings, and reaches nothing.
+pub fn check(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Promises> {
+    let config = settings.merged(uri)?;
+    let settings = Settings::read(uri, &config, context)?;
+    Connection::parse(uri, &config, "spanfeed")?;
+    let exactly_once = settings.transactions.is_some();
+    Ok(Promises {
+        resolved_messages: settings.resolved_messages,
+        exactly_once,
+        inherits_position: exactly_once && given(&config.transactional_id).is_some(),
+    })
+}
+
+/// Finds or creates the topics, and reads an exactly-once feed's position. It fences nobody, so a
+/// live writer may take the position further.
+pub async fn probe(
+    uri: &Uri,
+    settings: &KafkaConfig,
+    context: &Context,
+) -> Result<Option<Progress>> {
+    let Reached { settings, cluster, place, .. } = reach(uri, settings, context).await?;
+    match settings.transactions.zip(place) {
+        Some((transactions, place)) => place.read(&cluster, &transactions.id, &context.span).await,
+        None => Ok(None),
+    }
+}
+
+pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Reached> {
+    let config = settings.merged(uri)?;
+    let settings = Settings::read(uri, &config, context)?;
+    let connection = Connection::read(uri, &config, &format!("spanfeed-{}", context.feed_id))?;
+    let mut claim_check = None;
+    if let Some((storage, layout)) = &settings.claim_check {
+        let (store, _) = claim_check.insert((Store::open(storage)?, *layout));
+        store.probe().await?;
+    }
+
+    let (name, create) = (&settings.topic, settings.create_topic);
+    let cluster = Cluster::reach(connection, name).await?;
+    let admin = cluster.admin().await?;
+    let new = Shape {
+        partitions: settings.partitions.unwrap_or(NEW_PARTITIONS),
+        replicas: settings.replicas,
+    };
+    let topic = admin.topic(name, create.then_some(new), &[]).await?;
+    let partitions = settings.partitions.unwrap_or(topic.shape.partitions);
+    if partitions > topic.shape.partitions {
+        let has = topic.shape.partitions;
+        return Err(Error::invalid(format!(
+            "partition-num is {partitions}, but topic {name} has only {has}"
+        )));
+    }
+    let compacted = topic.cleanup_policy().is_some_and(|policy| policy.contains("compact"));
+    if compacted && settings.resolved_messages && settings.protocol != Protocol::Open {
+        return Err(Error::invalid(format!(
+            "topic {name} is compacted, so it takes no resolved-messages in {}: they have no key",
+            settings.protocol
+        )));
+    }
+    let mut place = None;
+    if let Some(transactions) = &settings.transactions {
+        let writer = context.writer.as_ref().map(|writer| writer.id);
+        let replicas = create.then_some(topic.shape.replicas);
+        place = Some(Place::prepare(&admin, transactions, writer, name, replicas).await?);
+    }
+    drop(admin);
+    Ok(Reached { settings, cluster, topic, partitions, claim_check, place })
+}

@@ -1,0 +1,173 @@
+//! From the fields of a request to a feed's definition.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use spanfeed_api::Failure;
+use spanfeed_api::shapes::FeedRequest;
+use spanfeed_cluster::Definition;
+use spanfeed_core::key::Format;
+use spanfeed_core::{Error, Span, Ts};
+
+use super::{Result, sink};
+use crate::{definition, version};
+
+/// The definition of a new feed that starts at `start_ts`.
+pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
+    let mut definition = Definition {
+        sink_uri: request.sink_uri.trim().into(),
+        created: jiff::Zoned::now().strftime("%FT%T%.f%:z").to_string().replace("+00:00", "Z"),
+        creator_version: version::RELEASE.into(),
+        mode: mode(request)?.unwrap_or_else(|| "raw".into()),
+        keyspace: keyspace(request),
+        format: given(&request.format).unwrap_or_else(|| "hex".into()),
+        start_key: request.start_key.clone(),
+        end_key: request.end_key.clone(),
+        start_ts,
+        target_ts: None,
+        delivery: sink::default_delivery(&sink::parse(&request.sink_uri)?),
+        rate: None,
+        spreads: true,
+        sort_engine: "unified".into(),
+        opts: Default::default(),
+        config: Map::new(),
+    };
+    overlay(&mut definition, request)?;
+    Ok(definition)
+}
+
+/// Changes the settings that `request` gives, and no others.
+pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()> {
+    check_zone(&request.timezone)?;
+    if !request.sink_uri.trim().is_empty() {
+        let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
+        if definition.delivery == sink::default_delivery(&old) {
+            definition.delivery = sink::default_delivery(&new);
+        }
+        definition.sink_uri = request.sink_uri.trim().into();
+    }
+    if let Some(delivery) = choice("delivery", &request.delivery, "eager or ordered")? {
+        definition.delivery = delivery;
+    }
+    match Ts(request.target_ts) {
+        Ts::ZERO => {}
+        Ts::MAX => definition.target_ts = None,
+        ts if ts > definition.start_ts => definition.target_ts = Some(ts),
+        ts => {
+            let start_ts = definition.start_ts;
+            let why = format!(
+                "fail to create changefeed because target-ts {ts} is earlier than start-ts {start_ts}"
+            );
+            return Err(Failure::refused("ErrTargetTsBeforeStartTs", why));
+        }
+    }
+    if let Some(rate) = given(&request.rate_limit) {
+        let rate = (rate != "none").then(|| rate.parse()).transpose();
+        definition.rate = rate.map_err(Failure::parameter)?;
+    }
+    match given(&request.sort_engine).as_deref() {
+        None => {}
+        Some("unified" | "file") => definition.sort_engine = "unified".into(),
+        Some("memory") => definition.sort_engine = "memory".into(),
+        Some(other) => {
+            let why = format!("invalid sort engine ({other}): use unified or memory");
+            return Err(Failure::refused("ErrIllegalSorterParameter", why));
+        }
+    }
+    definition.opts.extend(request.opts.clone());
+
+    let filter = &request.filter;
+    let filter = serde_json::json!({
+        "key-prefix": filter.key_prefix,
+        "key-pattern": filter.key_pattern,
+        "value-pattern": filter.value_pattern,
+        "on-mismatch": filter.on_mismatch.as_deref().and_then(given),
+    });
+    let tables = [("sink".into(), request.sink_config.clone().into()), ("filter".into(), filter)];
+    for layer in [request.config.clone().unwrap_or_default(), Map::from_iter(tables)] {
+        merge(&mut definition.config, lower_names(layer));
+    }
+    Ok(())
+}
+
+/// The keys that a feed reads: its range, less what its prefix rules out.
+pub fn keys(definition: &Definition) -> Result<Span> {
+    let range = range(&definition.format, &definition.start_key, &definition.end_key)?;
+    let narrowed = definition::selection(definition, &range)?.filter.narrow(&range);
+    // TiKV-CDC runs such a feed, so scripts may create it.
+    let warn = |_: &Error| {
+        tracing::warn!("no key in the range starts with key-prefix, so the feed delivers nothing")
+    };
+    Ok(narrowed.inspect_err(warn).unwrap_or(range))
+}
+
+/// The refusals begin as TiKV-CDC's do.
+pub fn range(format: &str, start: &str, end: &str) -> Result<Span> {
+    let name = given(format).unwrap_or_else(|| "hex".into());
+    let decode = |key: &str| match &*name {
+        "hex" => Format::Hex.decode(key.as_bytes()),
+        "raw" => Format::Raw.decode(key.as_bytes()),
+        "escaped" => Format::Escaped.decode(key.as_bytes()),
+        _ => Err(Error::invalid("the format must be hex, raw or escaped")),
+    };
+    let span =
+        decode(start).and_then(|start| Ok(Span::new(start, decode(end)?))).map_err(|why| {
+            Error::invalid(format!(
+                "Invalid key format, start:{start}, end:{end}, format:{name}. Err: {why}"
+            ))
+        })?;
+    if span.is_empty() {
+        return Err(Error::invalid(format!("start {start} is larger or equal to end {end}")).into());
+    }
+    Ok(span)
+}
+
+pub fn mode(request: &FeedRequest) -> Result<Option<String>> {
+    match given(&request.mode) {
+        Some(mode) if mode != "raw" => Err(Failure::parameter("mode must be raw")),
+        mode => Ok(mode),
+    }
+}
+
+/// `None` for the default one.
+pub fn keyspace(request: &FeedRequest) -> Option<String> {
+    Some(request.keyspace.trim()).filter(|name| !["", "DEFAULT"].contains(name)).map(str::to_owned)
+}
+
+/// Times are shown in the node's own zone, but TiKV-CDC refuses an unknown one.
+fn check_zone(name: &str) -> Result<()> {
+    let is_own = ["", "system", "local"].iter().any(|own| name.eq_ignore_ascii_case(own));
+    let is_known = is_own || jiff::tz::TimeZone::get(name).is_ok();
+    is_known.then_some(()).ok_or_else(|| Failure::parameter(format!("invalid timezone: {name}")))
+}
+
+/// Settings as they are stored: named in lower case, and without those that are null.
+pub fn lower_names(table: Map<String, Value>) -> Map<String, Value> {
+    let setting = |(name, value): (String, Value)| match value {
+        Value::Null => None,
+        Value::Object(inner) => {
+            let inner = Some(lower_names(inner)).filter(|inner| !inner.is_empty())?;
+            Some((name.to_ascii_lowercase(), inner.into()))
+        }
+        other => Some((name.to_ascii_lowercase(), other)),
+    };
+    table.into_iter().filter_map(setting).collect()
+}
+
+/// A word in lower case.
+pub fn given(text: &str) -> Option<String> {
+    Some(text.trim().to_ascii_lowercase()).filter(|word| !word.is_empty())
+}
+
+fn choice<T: DeserializeOwned>(name: &str, text: &str, choices: &str) -> Result<Option<T>> {
+    let chosen = given(text).map(|word| serde_json::from_value(word.into())).transpose();
+    chosen.map_err(|_| Failure::parameter(format!("{name} must be {choices}")))
+}
+
+fn merge(table: &mut Map<String, Value>, layer: Map<String, Value>) {
+    for (name, value) in layer {
+        match (table.get_mut(&name), value) {
+            (Some(Value::Object(inner)), Value::Object(layer)) => merge(inner, layer),
+            (_, value) => drop(table.insert(name, value)),
+        }
+    }
+}

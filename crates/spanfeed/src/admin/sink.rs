@@ -1,0 +1,116 @@
+//! A feed's sink: what its settings say, and whether it can be reached.
+
+use std::time::Duration;
+
+use spanfeed_api::Failure;
+use spanfeed_cluster::Feed;
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::{Context, Delivery};
+use spanfeed_core::{Budget, Error, Keyspace, Progress, Uri};
+use spanfeed_sink_kafka::Promises;
+use spanfeed_tikv::Pd;
+
+use super::Result;
+use crate::args::Selection;
+use crate::launch::Source;
+use crate::sinks::Destination;
+use crate::{definition, existing};
+
+/// Leaves a node the time to answer before the API cuts the request off.
+const PROBE_PATIENCE: Duration = Duration::from_secs(8);
+
+/// Settings whose syntax is good. They may name files that only the nodes have.
+pub struct Sink {
+    pub uri: Uri,
+    pub selection: Selection,
+    pub promises: Promises,
+    context: Context,
+}
+
+impl Sink {
+    pub fn of(feed: &Feed) -> Result<Self> {
+        let selection = definition::selection(&feed.definition, &feed.span())?;
+        let uri = parse(&definition::sink_uri(&feed.definition)?)?;
+        let context = Context {
+            feed_id: feed.uid.clone(),
+            span: feed.span(),
+            writer: None,
+            keyspace: Keyspace::raw(0),
+            delivery: feed.definition.delivery,
+            clock: None,
+            budget: Budget::new(0),
+            metrics: Metrics::new("probe"),
+        };
+        let promises = match uri.scheme() {
+            "blackhole" => Ok(Promises::default()),
+            "tikv" => uri
+                .addresses()
+                .and(uri.number("concurrency", 1..=4096))
+                .map(|_| Promises::default()),
+            _ => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
+        };
+        Ok(Self {
+            promises: promises.map_err(|error| refusal(&uri, error))?,
+            uri,
+            selection,
+            context,
+        })
+    }
+
+    /// Reaches the source and the sink, and disturbs no writer. Returns the position that the sink
+    /// keeps, if it keeps one. `empty` requires that a TiKV target has none of the feed's keys.
+    pub async fn probe(&self, pd: &Pd, empty: bool) -> Result<Option<Progress>> {
+        let Self { uri, selection, context, .. } = self;
+        let reach = async {
+            let source = Source::open(pd.clone(), selection.keyspace.as_deref()).await?;
+            let sink = async {
+                let (destination, kafka) = (
+                    Destination::connect(uri.clone(), selection.file.kafka()).await?,
+                    selection.file.kafka(),
+                );
+                destination.refuse_overlap(&source.client)?;
+                if let Some(target) = destination.tikv().filter(|_| empty) {
+                    existing::refuse_any(target, &context.span, &selection.filter).await?;
+                }
+                if is_kafka(uri) {
+                    spanfeed_sink_kafka::probe(uri, &kafka, context).await
+                } else {
+                    Ok(None)
+                }
+            };
+            sink.await.map_err(|error| refusal(uri, error))
+        };
+        let late = Error::unavailable(format!(
+            "no answer from {uri}, or from the source, in {PROBE_PATIENCE:?}"
+        ));
+        tokio::time::timeout(PROBE_PATIENCE, reach).await.map_err(|_| refusal(uri, late))?
+    }
+}
+
+/// A URI of a kind of sink that we have.
+pub fn parse(text: &str) -> Result<Uri> {
+    let refuse = |why: String| Failure::refused("ErrSinkURIInvalid", why);
+    if text.trim().is_empty() {
+        return Err(refuse("sink uri invalid: a changefeed needs a sink-uri".into()));
+    }
+    let uri: Uri = text.parse().map_err(|error| refuse(format!("sink uri invalid: {error}")))?;
+    match uri.scheme() {
+        scheme if is_kafka(&uri) || ["tikv", "blackhole"].contains(&scheme) => Ok(uri),
+        other => Err(refuse(format!("the sink scheme ({other}) is not supported"))),
+    }
+}
+
+pub fn default_delivery(uri: &Uri) -> Delivery {
+    if is_kafka(uri) { Delivery::Ordered } else { Delivery::Eager }
+}
+
+fn is_kafka(uri: &Uri) -> bool {
+    matches!(uri.scheme(), "kafka" | "kafka+ssl")
+}
+
+fn refusal(uri: &Uri, error: Error) -> Failure {
+    Failure::refused(
+        if is_kafka(uri) { "ErrKafkaInvalidConfig" } else { "ErrTiKVInvalidConfig" },
+        error,
+    )
+}

@@ -1,0 +1,232 @@
+//! `cli changefeed create` and `update`.
+
+use std::time::Duration;
+
+use futures::future::{FutureExt, select_ok};
+use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::{Client, Failure, json};
+use spanfeed_cluster::new_uuid;
+use spanfeed_core::{Span, Ts};
+
+use super::changefeed::Id;
+use super::info::{self, Info};
+use super::{Cluster, confirm, refusal};
+use crate::admin::{self, Plan, Result};
+use crate::args::request::name;
+use crate::args::{ChangeArgs, KeyArgs};
+use crate::existing::Existing;
+use crate::terminal;
+
+/// A start further back than this is asked about.
+const LAG_UNASKED: Duration = Duration::from_secs(86_400);
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// Letters, digits and single hyphens [default: a UUID]
+    #[arg(short, long, value_name = "ID")]
+    changefeed_id: Option<String>,
+    /// No effect: a feed never starts where changes may have been collected
+    #[arg(long)]
+    disable_gc_check: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+pub struct UpdateArgs {
+    #[command(flatten)]
+    feed: Id,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=... or blackhole://
+    #[arg(long, value_name = "URI")]
+    sink_uri: Option<String>,
+    /// What a copy does with keys that a TiKV target already has in the range [default: refuse]
+    #[arg(long, value_enum, ignore_case = true, requires = "copy")]
+    existing: Option<Existing>,
+    /// Changes a second, such as 5000, bytes a second, such as 10MiB, or none
+    #[arg(long, value_name = "RATE")]
+    rate_limit: Option<String>,
+    /// Parameters for the sink, where its URI lacks them: concurrency and max-batch-size
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',')]
+    opts: Vec<String>,
+    /// Check only the syntax of the sink's settings, and do not reach it
+    #[arg(long)]
+    no_check: bool,
+    /// Ask no questions
+    #[arg(long)]
+    no_confirm: bool,
+    /// No effect: unified, memory or file
+    #[arg(long, value_name = "NAME")]
+    sort_engine: Option<String>,
+    /// No effect: an IANA name
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
+    #[arg(long, hide = true, default_value = "")]
+    sort_dir: String,
+    #[command(flatten)]
+    keys: KeyArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
+}
+
+pub(super) async fn create(cluster: &Cluster, args: CreateArgs) -> Result<()> {
+    let (Settings { changes, sort_dir, .. }, admin) = (&args.settings, &cluster.admin);
+    let mut request = args.settings.request()?;
+    if request.sink_uri.is_empty() {
+        return Err(refusal("Creating changefeed without a sink-uri"));
+    }
+    if !sort_dir.is_empty() {
+        return Err(refusal(
+            "a changefeed has no --sort-dir: changes are sorted in each node's --data-dir",
+        ));
+    }
+    request.changefeed_id = args.changefeed_id.filter(|id| !id.is_empty()).unwrap_or_else(new_uuid);
+    if args.disable_gc_check {
+        request.config.get_or_insert_default().insert("check-gc-safe-point".into(), false.into());
+    }
+    let now = admin.pd().now().await?;
+    let state = changes.first_state(Span::all(), now);
+    (request.start_ts, request.target_ts) = (state.start_ts.0, changes.target(&state, now)?.0);
+
+    let plan = admin.plan_create(&request).await?;
+    if !args.settings.no_confirm {
+        confirm_lag(state.needs(), now)?;
+    }
+    probe(cluster, &plan, &request).await?;
+    admin.store(&plan).await?;
+    announce("Create changefeed successfully!", &plan);
+    Ok(())
+}
+
+pub(super) async fn update(
+    cluster: &Cluster,
+    UpdateArgs { feed, settings }: UpdateArgs,
+) -> Result<()> {
+    let (admin, id, mut request) = (&cluster.admin, &feed.changefeed_id, settings.request()?);
+    // Scripts pass `update` the flags that they passed `create`.
+    admin::range(&request.format, &request.start_key, &request.end_key)?;
+    let keys = [&mut request.start_key, &mut request.end_key].map(std::mem::take);
+    if keys.iter().any(|key| !key.is_empty()) || settings.changes.start_ts.is_some() {
+        tracing::warn!("--start-key, --end-key and --start-ts are ignored: they cannot be updated");
+    }
+    if let Some(when) = settings.changes.target_ts {
+        request.target_ts = when.resolve(admin.pd().now().await?).unwrap_or(Ts::MAX).0;
+    }
+    let plan = match admin.plan_update(id, &request).await {
+        Err(failure) if failure.to_string().ends_with(admin::NOT_STOPPED) => {
+            let summary = cluster.overview().await?.feed(id)?.summary();
+            return Err(refusal(format_args!(
+                "{}\nstatus: {}",
+                admin::NOT_STOPPED,
+                json::text(1, &summary)
+            )));
+        }
+        plan => plan?,
+    };
+    let Some(plan @ Plan { before: Some(before), .. }) = &plan else {
+        terminal::say(admin::UNCHANGED);
+        return Ok(());
+    };
+    probe(cluster, plan, &request).await?;
+    terminal::say("Diff of changefeed config:");
+    info::differences(&before.definition, &plan.feed.definition).iter().for_each(terminal::say);
+    if !settings.no_confirm && !confirm("Could you agree to apply changes above to changefeed")? {
+        terminal::say("No update to changefeed.");
+        return Ok(());
+    }
+    admin.store(plan).await?;
+    announce("Update changefeed config successfully! ", plan);
+    Ok(())
+}
+
+/// Asks before a feed starts from far back.
+pub fn confirm_lag(from: Ts, now: Ts) -> Result<()> {
+    let lag = now.since(from);
+    let (minutes, seconds) = (lag.as_secs() / 60, (lag.as_millis() % 60_000) as f64 / 1000.0);
+    let question = format!(
+        "Replicate lag ({}h{}m{seconds}s) is larger than 1 days, large data may cause OOM, confirm to continue at your own risk",
+        minutes / 60,
+        minutes % 60
+    );
+    if lag <= LAG_UNASKED || confirm(question)? {
+        Ok(())
+    } else {
+        Err(refusal("abort changefeed create or resume"))
+    }
+}
+
+impl Settings {
+    fn request(&self) -> Result<FeedRequest> {
+        let option = |pair: &String| {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            Some((name.trim().to_owned(), value.trim().to_owned()))
+                .filter(|(name, _)| !name.is_empty())
+        };
+        let mut request = FeedRequest {
+            sink_uri: self.sink_uri.clone().unwrap_or_default(),
+            existing: self.existing.as_ref().map(name).unwrap_or_default(),
+            rate_limit: self.rate_limit.clone().unwrap_or_default(),
+            opts: self.opts.iter().filter_map(option).collect(),
+            no_check: self.no_check,
+            sort_engine: self.sort_engine.clone().unwrap_or_default(),
+            timezone: self.tz.clone().unwrap_or_default(),
+            ..self.keys.request()?
+        };
+        self.changes.fill(&mut request);
+        Ok(request)
+    }
+}
+
+/// A node makes the probe, because it is the nodes that must reach the sink and have its files.
+async fn probe(cluster: &Cluster, plan: &Plan, request: &FeedRequest) -> Result<()> {
+    if !plan.needs_probe() && !plan.wants_probe() {
+        return Ok(());
+    }
+    if request.no_check && !plan.needs_probe() {
+        tracing::warn!("the sink has not been reached: only the syntax of its settings is checked");
+        return Ok(());
+    }
+    let path = match plan.before {
+        None => "/api/v1/probe".to_owned(),
+        Some(_) => format!("/api/v1/changefeeds/{}/probe", plan.id),
+    };
+    let client = Client::new(&cluster.credentials)?;
+    match live_node(cluster, &client).await? {
+        Ok(address) => client.post(&address, &path, request).await,
+        Err(_) if plan.needs_probe() => cluster.admin.probe(plan).await,
+        Err(why) => {
+            tracing::warn!(
+                "the sink has not been reached, because {why}: only the syntax of its settings is checked"
+            );
+            Ok(())
+        }
+    }
+}
+
+/// The address of the first node to answer, or why none did.
+async fn live_node(cluster: &Cluster, client: &Client) -> Result<Result<String, String>, Failure> {
+    let view = cluster.admin.metadata.view().await?;
+    let reach = async |address: String| client.reach(&address).await.map(|()| address);
+    let tries: Vec<_> =
+        view.nodes().map(|(_, node)| reach(node.address.clone()).boxed_local()).collect();
+    if tries.is_empty() {
+        return Ok(Err("no node is running".into()));
+    }
+    Ok(select_ok(tries)
+        .await
+        .map(|(address, _)| address)
+        .map_err(|error| format!("there was {error}")))
+}
+
+fn announce(headline: &str, plan: &Plan) {
+    terminal::say(format_args!(
+        "{headline}\nID: {}\nInfo: {}",
+        plan.id,
+        json::text(0, &Info::of(&plan.feed))
+    ));
+}

@@ -1,0 +1,121 @@
+//! `cli changefeed statistics` and `wait`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use spanfeed_api::{Failure, FeedInfo};
+use spanfeed_core::{ErrorKind, Ts};
+use tokio::time::{Instant, sleep};
+
+use super::changefeed::Id;
+use super::{Cluster, print, refusal};
+use crate::admin::{Admin, Result};
+use crate::args::When;
+use crate::{signals, terminal};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct StatisticsArgs {
+    #[command(flatten)]
+    feed: Id,
+    /// The time between reports
+    #[arg(short = 'I', long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    interval: u32,
+}
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    #[command(flatten)]
+    feed: Id,
+    /// Wait for this instead: a ts, a date and time, or an offset such as -10m
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    ts: Option<When>,
+    /// Fail after this long, such as 90s [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Serialize)]
+struct Statistics {
+    /// Changes a second.
+    ops: u64,
+    count: u64,
+    sink_gap: String,
+    replication_gap: String,
+}
+
+pub(super) async fn statistics(cluster: &Cluster, args: StatisticsArgs) -> Result<()> {
+    let (id, stop) = (&args.feed.changefeed_id, signals::stop_token());
+    let counts =
+        |feed: &FeedInfo| BTreeMap::from_iter(feed.spans.iter().map(|span| (span.id, span.count)));
+    let report = async {
+        let mut last = counts(cluster.overview().await?.feed(id)?);
+        let (mut count, mut since) = (last.values().sum(), Instant::now());
+        loop {
+            sleep(Duration::from_secs(args.interval.into())).await;
+            let (overview, now) = (cluster.overview().await?, cluster.admin.pd().now().await?);
+            let feed = overview.feed(id)?;
+            // A span that moves counts from zero again, under a new id.
+            let gain = |(span, count): (&u64, &u64)| {
+                count.saturating_sub(last.get(span).copied().unwrap_or(0))
+            };
+            let gained: u64 = counts(feed).iter().map(gain).sum();
+            let gap = |ts: Ts| format!("{}ms", ts.since(Ts(feed.checkpoint)).as_millis());
+            let ops = (gained as f64 / since.elapsed().as_secs_f64()).ceil() as u64;
+            (count, last, since) = (count + gained, counts(feed), Instant::now());
+            print(&Statistics {
+                ops,
+                count,
+                sink_gap: gap(Ts(feed.resolved)),
+                replication_gap: gap(now),
+            });
+        }
+    };
+    stop.run_until_cancelled(report).await.unwrap_or_else(|| Err(refusal("context canceled")))
+}
+
+pub async fn wait(admin: &Admin, args: WaitArgs) -> Result<()> {
+    let (id, began, now) = (&args.feed.changefeed_id, Instant::now(), admin.pd().now().await?);
+    let ts = args.ts.and_then(|when| when.resolve(now)).unwrap_or(now);
+    loop {
+        let behind = match admin.metadata.view().await {
+            Ok(view) => {
+                let feed = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+                let (checkpoint, state) = (view.checkpoint(feed), feed.state.name());
+                if checkpoint >= ts {
+                    terminal::say(format_args!(
+                        "The checkpoint of {id} has passed {}",
+                        ts.described()
+                    ));
+                    return Ok(());
+                }
+                let error =
+                    feed.error.as_ref().map(|fault| format!("; its last error: {}", fault.message));
+                let behind = format!(
+                    "it is {state}, at {}{}",
+                    checkpoint.described(),
+                    error.unwrap_or_default()
+                );
+                if !feed.state.runs() {
+                    return Err(refusal(format_args!(
+                        "{id} will not reach {}: {behind}",
+                        ts.described()
+                    )));
+                }
+                behind
+            }
+            // A cutover is when PD is most likely to be changing its leader.
+            Err(error) if error.kind() == ErrorKind::Unavailable => error.to_string(),
+            Err(error) => return Err(error.into()),
+        };
+        if args.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            return Err(refusal(format_args!(
+                "{id} has not reached {} in time: {behind}",
+                ts.described()
+            )));
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}

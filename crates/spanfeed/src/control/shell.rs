@@ -1,0 +1,46 @@
+//! `cli -i`: one command a line. The terminal does the line editing.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+
+use clap::{CommandFactory, Parser};
+
+use super::{Args, read_line, spelling};
+use crate::{cli, terminal};
+
+/// Every line also gets the flags that the shell was started with.
+pub async fn run() -> i32 {
+    let shared: Vec<_> = std::env::args_os().skip(1).filter(|word| word != "cli").collect();
+    loop {
+        if std::io::stdin().is_terminal() {
+            let _ = write!(std::io::stdout(), "» ").and_then(|()| std::io::stdout().flush());
+        }
+        let Some(line) = read_line().filter(|line| line.trim() != "exit") else { return 0 };
+        let Some(words) = split(&line) else {
+            terminal::fail_as_peer("a quote is not closed");
+            continue;
+        };
+        let words = spelling::respell(&Args::command(), shared.iter().cloned().chain(words));
+        match Args::try_parse_from(std::iter::once("cli".into()).chain(words)) {
+            Ok(Args { command: Some(command), place, .. }) => {
+                command.execute(&place).await.map_or_else(terminal::fail_as_peer, |()| 0);
+            }
+            Ok(_) => {}
+            Err(error) => drop(cli::refuse_as_peer(&error)),
+        }
+    }
+}
+
+/// Words, which quotes can hold together. A backslash is itself, since keys and patterns need it.
+fn split(line: &str) -> Option<Vec<OsString>> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    for c in line.chars() {
+        match (c, quote) {
+            (_, Some(open)) if c == open => quote = None,
+            ('\'' | '"', None) => (quote, word) = (Some(c), word.or_else(|| Some(String::new()))),
+            (_, None) if c.is_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    quote.is_none().then(|| words.into_iter().chain(word).map(OsString::from).collect())
+}

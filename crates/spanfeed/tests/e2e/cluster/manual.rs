@@ -1,0 +1,112 @@
+//! The manual's claims: the runbook's commands work, and the tests that it names exist.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::common::{json_lines, run};
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(repository().join("docs").join(name)).unwrap()
+}
+
+struct Runbook {
+    page: String,
+    /// The headings whose commands have yet to run.
+    unused: BTreeSet<String>,
+    addresses: [(&'static str, String); 2],
+    dir: TempDir,
+}
+
+impl Runbook {
+    fn open(a: &Cluster, b: &Cluster) -> Self {
+        let page = page("failover.md");
+        let with_commands = page.split("\n## ").filter(|section| section.contains("```"));
+        let unused = with_commands.map(|it| it.lines().next().unwrap().to_owned()).collect();
+        let addresses = [("A", a.addrs()), ("B", b.addrs())];
+        Self { page, unused, addresses, dir: TempDir::new().unwrap() }
+    }
+
+    /// Runs all the commands under a heading, in one shell.
+    async fn follow(&mut self, heading: &str) {
+        let section = self.page.split("\n## ").find(|it| it.lines().next() == Some(heading));
+        let blocks = section.unwrap().split("```sh").skip(1);
+        let script: String = blocks.map(|block| block.split_once("```").unwrap().0).collect();
+        let programs = Path::new(BINARY).parent().unwrap().display();
+        let mut shell = Command::new("sh");
+        shell.args(["-eux", "-c", &script]).envs(self.addresses.clone()).current_dir(&self.dir);
+        shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+        run(&mut shell).await.assert_code(0);
+        self.unused.remove(heading);
+    }
+}
+
+/// Writes for a while, as the clients of one side do.
+async fn serve(cluster: &Cluster, seed: u64) {
+    let workload = Workload::start(cluster.client(), seed);
+    workload.advance(100).await;
+    workload.stop().await;
+}
+
+#[tokio::test]
+async fn the_runbook_switches_over_and_back_and_recovers_from_a_lost_primary() {
+    let (mut a, b) = tokio::join!(nodes(1, ""), nodes(1, LONG_LEASE));
+    let mut runbook = Runbook::open(&a.source, &b.source);
+    serve(&a.source, 1).await;
+    runbook.follow("Set up").await;
+    serve(&a.source, 2).await;
+    runbook.follow("Planned switch to the standby").await;
+    serve(&b.source, 3).await;
+    let expected = Contents::read(b.source.client()).await;
+    runbook.follow("Planned switch back").await;
+    expected.assert_same(&Contents::read(a.source.client()).await);
+
+    a.catch_up("a-to-b").await;
+    a[0].kill();
+    a.source.client().put("stranded", "1").await;
+    serve(&b.source, 4).await;
+    let expected = Contents::read(b.source.client()).await;
+    runbook.follow("The old primary returns").await;
+    let saved = fs::read_to_string(runbook.dir.path().join("after-checkpoint.jsonl")).unwrap();
+    assert!(json_lines(&saved).iter().any(|line| line["key"] == "stranded"), "{saved}");
+    a.start(1).await;
+    runbook.follow("Planned switch back").await;
+    expected.assert_same(&Contents::read(a.source.client()).await);
+
+    b.source.client().put("drifted", "1").await;
+    runbook.follow("The standby has drifted").await;
+    expected.assert_same(&Contents::read(b.source.client()).await);
+    assert_eq!(runbook.unused, BTreeSet::new());
+}
+
+fn sources(dir: &Path) -> String {
+    let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
+        path if path.is_dir() => sources(&path),
+        path if path.extension() == Some("rs".as_ref()) => fs::read_to_string(path).unwrap(),
+        _ => String::new(),
+    };
+    fs::read_dir(dir).unwrap().map(read).collect()
+}
+
+#[test]
+fn every_scenario_and_weakness_of_tikv_cdc_names_tests_that_exist() {
+    let (page, sources) = (page("compatibility.md"), sources(&repository().join("crates")));
+    let is_case = |line: &&str| line.starts_with("| `") || line.starts_with("| W");
+    let rows = Vec::from_iter(page.lines().filter(is_case));
+    assert_eq!(rows.len(), 29 + 22);
+    for row in rows {
+        let cell = row.trim_end_matches(" |").rsplit(" | ").next().unwrap();
+        let tests = Vec::from_iter(cell.split('`').skip(1).step_by(2));
+        assert!(!tests.is_empty(), "{row}");
+        for test in tests {
+            assert!(sources.contains(&format!("fn {test}(")), "there is no test {test}");
+        }
+    }
+}
