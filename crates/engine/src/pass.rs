@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::Load;
 use crate::feed::Running;
 
 /// Stores resolve their regions in several messages, which one barrier can serve.
@@ -33,6 +34,8 @@ pub(crate) struct Pass<'a> {
     marked: Ts,
     next_mark: Instant,
     next_survey: Instant,
+    /// The changes received by the last survey.
+    surveyed: u64,
     /// In ordered delivery, the start and the newest row of each scan whose rows are not all out.
     scans: Vec<(Ts, Ts)>,
     /// How many of `scans` a barrier has told the sink of.
@@ -85,6 +88,7 @@ impl<'a> Pass<'a> {
             marked: from.min(),
             next_mark: Instant::now(),
             next_survey: Instant::now(),
+            surveyed: 0,
             scans: Vec::new(),
             scans_told: 0,
         }
@@ -121,11 +125,17 @@ impl<'a> Pass<'a> {
 
     async fn pump(&mut self, goal: Ts) -> Result<End> {
         let target_ts = self.feed.spec.target_ts;
-        let mut reached = self.has_reached(goal);
+        let (mut reached, mut shown) = (self.has_reached(goal), Ts::ZERO);
         while !reached {
             let resolved = self.source.resolved().min(target_ts);
             let copying = resolved == Ts::ZERO;
-            let wanted = (resolved > self.marked || copying) && !self.feed.marks.is_full();
+            let stalled = self.feed.marks.is_full();
+            if stalled && resolved > shown {
+                // The status must tell a stalled sink from a stalled source.
+                self.show_resolved(resolved);
+                shown = resolved;
+            }
+            let wanted = (resolved > self.marked || copying) && !stalled;
             if wanted && self.next_mark <= Instant::now() {
                 self.mark();
                 continue;
@@ -210,6 +220,29 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
+    /// Finds where to cut the span. A burst must not be cut by where the load lay before it, so
+    /// this also runs whenever more changes have come than it has regions to walk.
+    fn survey(&mut self) {
+        let Load { changes, regions, .. } = self.feed.status.load();
+        let due = self.next_survey <= Instant::now();
+        if due || changes - self.surveyed > regions {
+            self.feed.status.set_middle(self.source.middle());
+            self.surveyed = changes;
+        }
+        if due {
+            self.next_survey = Instant::now() + SURVEY_GAP;
+            self.source.age_load();
+        }
+    }
+
+    /// Shows how far the source is, and returns the same for the whole of the feed's range.
+    fn show_resolved(&self, through: Ts) -> Ts {
+        let mut whole = self.feed.marks.durable.clone();
+        whole.forward(&self.span, through);
+        self.feed.status.set_resolved(whole.min());
+        whole.min()
+    }
+
     /// Sends a barrier for all that the source has resolved.
     fn mark(&mut self) {
         let target_ts = self.feed.spec.target_ts;
@@ -217,9 +250,8 @@ impl<'a> Pass<'a> {
         let company = self.feed.spec.company.as_ref();
         let others_ts =
             company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
-        if company.is_some() && self.next_survey <= Instant::now() {
-            self.next_survey = Instant::now() + SURVEY_GAP;
-            self.feed.status.set_middle(self.source.middle());
+        if company.is_some() {
+            self.survey();
         }
         let mut proves = Progress::new(self.span.clone(), through);
         self.next_mark =
@@ -234,10 +266,8 @@ impl<'a> Pass<'a> {
         } else {
             self.feed.status.set_copied(1.0);
         }
-        let mut whole = self.feed.marks.durable.clone();
-        whole.forward(&self.span, through);
-        self.feed.status.set_resolved(whole.min());
-        let (mut barrier, receipt) = Barrier::new(through, whole.min().min(through).min(others_ts));
+        let resolved = self.show_resolved(through).min(through).min(others_ts);
+        let (mut barrier, receipt) = Barrier::new(through, resolved);
         match &self.jobs {
             None => self.feed.sink.send(Input::Barrier(barrier)),
             Some(jobs) => {

@@ -1,7 +1,7 @@
 //! How every client reaches the brokers and proves who it is, and what it hears back.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::client::OAuthToken;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -15,6 +15,7 @@ use crate::ffi;
 use crate::oauth::Tokens;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const WARNING_GAP: Duration = Duration::from_secs(10);
 /// The parameters that name a file, each with librdkafka's setting.
 const FILES: [(&str, &str); 4] = [
     ("ca", "ssl.ca.location"),
@@ -44,6 +45,7 @@ pub struct Listener {
 /// What has gone wrong with a client's connections so far.
 #[derive(Clone, Debug, Default)]
 pub struct Trouble {
+    warned_at: Option<Instant>,
     pub last: Option<String>,
     /// Why a broker and this client would not accept each other. Waiting does not mend that.
     pub refusal: Option<String>,
@@ -153,7 +155,9 @@ impl ClientContext for Listener {
             }
             _ => {}
         }
-        if self.warns {
+        // librdkafka reports every attempt to connect, several times a second.
+        if self.warns && trouble.warned_at.is_none_or(|at| at.elapsed() >= WARNING_GAP) {
+            trouble.warned_at = Some(Instant::now());
             tracing::warn!("Kafka: {reason}");
         }
         trouble.last = Some(reason.to_owned());

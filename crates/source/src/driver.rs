@@ -9,7 +9,6 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, poll_fn};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use spanfeed_core::metrics::Histogram;
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
 use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
 use spanfeed_tikv::{Client, EventStream, Region, RequestSender, Store};
@@ -19,7 +18,7 @@ use tokio::time::{Instant, Sleep};
 
 use crate::streams::StreamId;
 use crate::tracker::{Action, Now, Tracker};
-use crate::{Config, Event};
+use crate::{Config, Event, SourceMetrics};
 
 const SCANS_PER_TURN: usize = 256;
 const REGIONS_PER_LOOKUP: u16 = 1024;
@@ -45,7 +44,7 @@ pub struct Source {
 struct Links {
     by_id: BTreeMap<StreamId, (u64, Link)>,
     last_read: Option<StreamId>,
-    message_bytes: Histogram,
+    metrics: SourceMetrics,
 }
 
 enum Link {
@@ -71,7 +70,7 @@ impl Source {
     pub fn new(client: Client, clock: Clock, from: &Progress, config: Config) -> Self {
         let (changes, now) = (config.changes.clone(), now(&clock));
         let turns = config.turns.clone().map(|turns| (turns, Turn::None));
-        let message_bytes = config.metrics.message_bytes.clone();
+        let metrics = config.metrics.clone();
         config.metrics.forget_stores();
         let tracker = Tracker::new(client.pd().cluster_id(), client.keyspace(), from, config, now);
         let mut source = Self {
@@ -80,7 +79,7 @@ impl Source {
             client,
             clock,
             changes,
-            links: Links { by_id: BTreeMap::new(), last_read: None, message_bytes },
+            links: Links { by_id: BTreeMap::new(), last_read: None, metrics },
             calls: FuturesUnordered::new(),
             turns,
             closing: JoinSet::new(),
@@ -122,8 +121,13 @@ impl Source {
     }
 
     /// The region bound at which to cut the span in two. It costs a walk over all regions.
-    pub fn middle(&mut self) -> Option<Bytes> {
+    pub fn middle(&self) -> Option<Bytes> {
         self.tracker.pieces.middle()
+    }
+
+    /// Halves the weight of the rows so far in [`Source::middle`].
+    pub fn age_load(&mut self) {
+        self.tracker.pieces.iter_mut().for_each(|(_, piece)| piece.load /= 2);
     }
 
     /// Ends every stream in the way that leaves nothing behind in the stores.
@@ -197,6 +201,7 @@ impl Source {
                 Action::Open { stream, store_id } => {
                     let client = self.client.clone();
                     self.links.by_id.insert(stream, (store_id, Link::Opening(Vec::new())));
+                    self.links.metrics.streams_opened.inc();
                     self.calls.push(
                         async move { Answer::Store(stream, client.store(store_id).await) }.boxed(),
                     );
@@ -229,7 +234,9 @@ impl Source {
 
     fn close_link(&mut self, stream: StreamId) {
         while self.closing.try_join_next().is_some() {}
-        if let Some((_, Link::Open(sender, events))) = self.links.by_id.remove(&stream) {
+        let Some((_, link)) = self.links.by_id.remove(&stream) else { return };
+        self.links.metrics.streams_closed.inc();
+        if let Link::Open(sender, events) = link {
             self.closing.spawn(events.close(sender));
         }
     }
@@ -251,13 +258,19 @@ impl Links {
                 {
                     self.last_read = Some(stream);
                     if message.is_ok() {
-                        self.message_bytes.observe(events.last_message_bytes() as f64);
+                        self.metrics.message_bytes.observe(events.last_message_bytes() as f64);
                     }
                     return Poll::Ready((stream, message));
                 }
             }
         }
         Poll::Pending
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.metrics.streams_closed.inc_by(self.by_id.len() as u64);
     }
 }
 

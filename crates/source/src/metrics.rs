@@ -10,6 +10,8 @@ pub struct SourceMetrics {
     pub regions: IntGauge,
     pub(crate) scanning: IntGauge,
     pub(crate) streams: IntGauge,
+    pub(crate) streams_opened: IntCounter,
+    pub(crate) streams_closed: IntCounter,
     pub(crate) scans: IntCounter,
     pub(crate) released: IntCounter,
     pub(crate) interruptions: IntCounterVec,
@@ -38,6 +40,8 @@ impl SourceMetrics {
             regions: metrics.int_gauge("regions", "Regions in the feed's range."),
             scanning: metrics.int_gauge("regions_scanning", "Scans asked for and not finished."),
             streams: metrics.int_gauge("streams", "Open change feed streams."),
+            streams_opened: metrics.counter("streams_opened_total", "Change feed streams opened."),
+            streams_closed: metrics.counter("streams_closed_total", "Change feed streams ended."),
             scans: metrics.counter("scans_total", "Region scans finished."),
             released: metrics.counter(
                 "regions_released_total",

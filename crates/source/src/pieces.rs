@@ -134,9 +134,8 @@ impl Pieces {
         )
     }
 
-    /// The region bound that best halves the recent rows, or failing those the regions. Each call
-    /// halves what counts as recent.
-    pub fn middle(&mut self) -> Option<Bytes> {
+    /// The region bound that best halves the recent rows, or failing those the regions.
+    pub fn middle(&self) -> Option<Bytes> {
         let weight = |piece: &Piece| u64::from(piece.load) + 1;
         let total: u64 = self.slab.iter().map(|(_, piece)| weight(piece)).sum();
         let (mut below, mut best) = (0, None);
@@ -146,7 +145,6 @@ impl Pieces {
                 best = Some((unevenness, start));
             }
             below += weight(&self.slab[id]);
-            self.slab[id].load /= 2;
         }
         best.map(|(_, start)| start.clone())
     }

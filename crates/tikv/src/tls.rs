@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -53,9 +54,13 @@ impl Tls {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
 )]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub(crate) fn install_provider() {
     // An error means that a provider is installed already, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider().install_default();
 }
 
 /// A client for PD's HTTP API that trusts, and is trusted as, the gRPC connections are.
@@ -74,9 +79,8 @@ fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<Clien
             Error::invalid(format!("{} holds a bad certificate: {error}", ca.display()))
         })?;
     }
-    let provider = rustls::crypto::ring::default_provider().into();
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = ClientConfig::builder_with_provider(provider().into())
+        .with_safe_default_protocol_versions();
     let builder = builder.expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots);
     let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
     let (chain, cert_name, key_name) = (certificates(cert)?, cert.display(), key.display());

@@ -64,10 +64,10 @@ fn ties_keep_arrival_order_and_repeats_go_in_memory_and_across_spills() {
 
 #[test]
 fn a_full_disk_loses_nothing_and_is_never_exceeded() {
-    let (mut sorter, directory) = sorter(0, 100);
+    let (mut sorter, directory) = sorter(0, 130);
     assert_eq!(push(&mut sorter, "a=1@3 b=1@2 c=1@1"), Err(SortError::full()));
     assert!(
-        files(&directory).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= 100
+        files(&directory).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= 130
     );
     assert_eq!(release(&mut sorter, 9).unwrap(), "c=1@1 b=1@2 a=1@3");
 }

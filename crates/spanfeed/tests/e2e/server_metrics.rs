@@ -82,7 +82,11 @@ async fn every_series_that_the_dashboard_reads_has_the_recorded_type_and_labels(
         (families(&text), families(&io::read_to_string(GzDecoder::new(recording)).unwrap()));
     let is_read =
         |name: &&String| name.strip_prefix("tikv_cdc_").is_some_and(|it| !UNREAD.contains(&it));
-    let shape = |family: &Family| format!("{} {:?}", family.kind, family.labels.keys());
+    // The recording keeps the buckets of only a few histograms.
+    let shape = |family: &Family| {
+        let labels = family.labels.keys().filter(|label| *label != "le");
+        format!("{} {:?}", family.kind, labels.collect::<Vec<_>>())
+    };
     assert_eq!(theirs.keys().filter(is_read).count(), 46);
     for name in theirs.keys().filter(is_read) {
         assert_eq!(ours.get(name).map(shape), Some(shape(&theirs[name])), "{name}");

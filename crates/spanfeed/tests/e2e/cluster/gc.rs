@@ -82,7 +82,10 @@ async fn hazard_a_feed_left_alone_for_longer_than_the_ttl_fails_and_holds_nothin
 async fn hazard_after_all_nodes_were_down_past_the_ttl_feeds_fail_until_a_resync_rescues_them() {
     let nodes = nodes(1, &format!("{LONG_LEASE}\ngc-ttl = 20")).await;
     let mut rig = Rig::start(nodes, &[TIKV, KAFKA]).await;
-    rig.create(&[]).await;
+    // A resync is refused to a feed with resolved messages.
+    let unannounced = rig.broker.uri(&rig.topic(KAFKA), "protocol=open-protocol");
+    rig.nodes.create(KAFKA, &unannounced, &[]).await;
+    rig.nodes.create(TIKV, &rig.uri(TIKV), &[]).await;
     put_each(rig.nodes.source.client(), "changed=1 deleted=1 kept=1").await;
     rig.catch_up().await;
     rig.nodes[0].stop().await;
@@ -121,7 +124,10 @@ async fn hazard_after_all_nodes_were_down_past_the_ttl_feeds_fail_until_a_resync
 #[tokio::test]
 async fn a_resync_mends_its_range_across_spans_under_load_and_leaves_the_rest() {
     let nodes = nodes(2, &format!("{LONG_LEASE}\n{SPREAD}")).await;
-    nodes.source.split("c").await;
+    // A resync scans whole regions again, so the rest must lie in others.
+    for bound in ["b", "c", "y"] {
+        nodes.source.split(bound).await;
+    }
     let rig = Rig::start(nodes, &[TIKV]).await;
     let (source, target) = (rig.nodes.source.client(), rig.target.client());
     rig.create(&[]).await;

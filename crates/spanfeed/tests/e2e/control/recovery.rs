@@ -53,6 +53,7 @@ async fn w20_wait_lasts_until_a_live_rate_limit_is_lifted_and_statistics_count_t
 async fn resync_mends_a_range_and_rescues_a_feed_that_gc_overtook() {
     let (nodes, target) = tokio::join!(nodes(1), cluster());
     let (source, replica) = (nodes.source.client(), target.client());
+    nodes.source.split("m").await;
     nodes.create("feed", &target.uri(), &["--format=raw", "--end-key=x"]).await;
     put_each(source, "a=1 m=1 n=1").await;
     accepted(&nodes, "wait -c feed").await;
