@@ -1,12 +1,13 @@
 module spanfeed/goclient
 
-go 1.23
+go 1.21
 
 require (
 	github.com/pingcap/kvproto v0.0.0-20230904082117-ecdbf1f8c130
 	github.com/pingcap/log v1.1.1-0.20221110025148-ca232912c9f3
 	github.com/tikv/client-go/v2 v2.0.8-0.20231116065855-46811b6ac353
 	go.uber.org/zap v1.26.0
+	golang.org/x/exp v0.0.0-20230711005742-c3f37128e5a4
 )
 
 require (
@@ -40,7 +41,6 @@ require (
 	go.etcd.io/etcd/client/v3 v3.5.10 // indirect
 	go.uber.org/atomic v1.11.0 // indirect
 	go.uber.org/multierr v1.11.0 // indirect
-	golang.org/x/exp v0.0.0-20230711005742-c3f37128e5a4 // indirect
 	golang.org/x/net v0.17.0 // indirect
 	golang.org/x/sync v0.3.0 // indirect
 	golang.org/x/sys v0.13.0 // indirect

@@ -39,6 +39,8 @@ pub(crate) struct Token(Arc<Reloading<Vec<u8>>>);
 pub(crate) struct Guard {
     pub token: Option<Token>,
     pub hosts: Hosts,
+    /// The port is not loopback, and asks for neither a token nor a certificate.
+    pub is_exposed: bool,
 }
 
 /// A page can point its own domain at this node, and then shares an origin with it. Only the
@@ -131,6 +133,12 @@ impl Guard {
             return forbidden(
                 "the Host header does not name this node; use its IP address or its advertised \
                  address, or give it TLS or a token",
+            );
+        }
+        if self.is_exposed && request.uri().path() == crate::watch::PATH {
+            return forbidden(
+                "this route reveals data, so off loopback the node needs --token-file or \
+                 --cert-allowed-cn",
             );
         }
         match &self.token {

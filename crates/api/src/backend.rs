@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use spanfeed_core::{Change, Ts};
 
 use crate::Failure;
-use crate::shapes::{FeedError, FeedOptions, FeedRequest, ResyncRequest, Status};
+use crate::shapes::{
+    FeedError, FeedOptions, FeedRequest, Lock, ResyncRequest, Status, WatchRequest,
+};
 
 pub trait Backend: Send + Sync {
     /// This node.
@@ -22,6 +26,18 @@ pub trait Backend: Send + Sync {
 
     /// Returns once the command is durable.
     fn execute(&self, command: Command) -> BoxFuture<'_, Result<(), Failure>>;
+
+    /// Subscribes to the source, until the stream is dropped.
+    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<Sightings, Failure>>;
+}
+
+pub type Sightings = BoxStream<'static, Result<Sighting, Failure>>;
+
+/// What a watcher is told.
+pub enum Sighting {
+    Changes(Vec<Change>),
+    /// Every change up to this ts has been given.
+    Resolved(Ts),
 }
 
 pub enum Command {
@@ -72,6 +88,7 @@ pub struct FeedInfo {
     pub error: Option<FeedError>,
     /// When the latest errors came, in Unix milliseconds.
     pub error_history: Vec<u64>,
+    pub lock: Option<Lock>,
     pub options: FeedOptions,
     /// Those that are on a node.
     pub spans: Vec<SpanInfo>,
@@ -80,7 +97,7 @@ pub struct FeedInfo {
 pub struct SpanInfo {
     pub id: u64,
     pub node: String,
-    /// With the keyspace's prefix, as is `end`.
+    /// In raw mode with the keyspace's prefix, as is `end`.
     pub start: Vec<u8>,
     pub end: Vec<u8>,
     pub start_ts: u64,

@@ -39,6 +39,13 @@ impl Failure {
         Self { status: StatusCode::INTERNAL_SERVER_ERROR, ..Self::refused(name, message) }
     }
 
+    pub fn too_many(message: impl fmt::Display) -> Self {
+        Self {
+            status: StatusCode::TOO_MANY_REQUESTS,
+            ..Self::refused("ErrTooManyRequests", message)
+        }
+    }
+
     pub fn parameter(message: impl fmt::Display) -> Self {
         Self::refused("ErrAPIInvalidParam", message)
     }
@@ -81,6 +88,10 @@ impl Failure {
         Self::refused("ErrChangefeedUpdateRefused", message)
     }
 
+    pub(crate) fn into_reply(self) -> ErrorReply {
+        ErrorReply { error_msg: self.to_string(), error_code: self.code }
+    }
+
     /// As the older routes answer.
     pub(crate) fn into_text(self) -> Response {
         (self.status, self.to_string()).into_response()
@@ -108,7 +119,6 @@ impl fmt::Display for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let reply = ErrorReply { error_msg: self.to_string(), error_code: self.code };
-        (self.status, json::reply(4, &reply)).into_response()
+        (self.status, json::reply(4, &self.into_reply())).into_response()
     }
 }

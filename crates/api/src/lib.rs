@@ -19,9 +19,12 @@ pub mod shapes;
 mod site;
 mod tls;
 mod v1;
+mod watch;
 
 pub use access::Credentials;
-pub use backend::{Backend, Command, FeedInfo, NodeInfo, Overview, SpanInfo, is_valid_id};
+pub use backend::{
+    Backend, Command, FeedInfo, NodeInfo, Overview, Sighting, Sightings, SpanInfo, is_valid_id,
+};
 pub use client::Client;
 pub use failure::{ErrorReply, Failure};
 pub use listener::Listener;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::HttpBody;
 use axum::response::Response;
+use axum::{Extension, Router};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
@@ -20,6 +20,8 @@ use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::Layer;
 use tower::util::MapResponse;
 
 use crate::access::{self, CUT_OFF, Credentials, Guard, Hosts, Token};
@@ -41,7 +43,12 @@ pub struct Listener {
     tls: Option<Reloading<Arc<ServerConfig>>>,
     token: Option<Token>,
     asked: String,
+    is_exposed: bool,
 }
+
+/// Closes the connection that a request came on, even while its client reads nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Hangup(pub CancellationToken);
 
 impl Listener {
     /// With `allowed_names`, each client must show a certificate whose chain has one of them.
@@ -70,7 +77,8 @@ impl Listener {
         }
         let socket = TcpListener::bind(&found[..]).await.map_err(refuse)?;
         let bound = socket.local_addr().map_err(refuse)?;
-        Ok(Self { socket, address: bound, tls, token, asked: address.to_owned() })
+        let is_exposed = !is_loopback(bound) && token.is_none() && allowed_names.is_empty();
+        Ok(Self { socket, address: bound, tls, token, asked: address.to_owned(), is_exposed })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -87,7 +95,7 @@ impl Listener {
         } else {
             Hosts::KnownForBrowsers(names.collect())
         };
-        let guard = Arc::new(Guard { token: self.token, hosts });
+        let guard = Arc::new(Guard { token: self.token, hosts, is_exposed: self.is_exposed });
         let routes =
             site.into_router().layer(axum::middleware::from_fn_with_state(guard, access::guard));
         let mut connections = JoinSet::new();
@@ -152,14 +160,19 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, 
         flag.store(response.body().size_hint().exact().is_none(), Ordering::Relaxed);
         response
     };
-    let service = TowerToHyperService::new(MapResponse::new(routes, note));
+    let hangup = Hangup::default();
+    let service = Extension(hangup.clone()).layer(MapResponse::new(routes, note));
+    let service = TowerToHyperService::new(service);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
-        connection.as_mut().graceful_shutdown();
-        while timeout(2 * CUT_OFF, connection.as_mut()).await.is_err()
-            && is_stream.load(Ordering::Relaxed)
-        {}
-    }
+    let serve = async {
+        if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
+            connection.as_mut().graceful_shutdown();
+            while timeout(2 * CUT_OFF, connection.as_mut()).await.is_err()
+                && is_stream.load(Ordering::Relaxed)
+            {}
+        }
+    };
+    hangup.0.run_until_cancelled(serve).await;
 }
 
 #[cfg(test)]

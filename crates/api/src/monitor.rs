@@ -12,6 +12,8 @@ use spanfeed_core::Ts;
 use spanfeed_core::metrics::Metrics;
 use tokio::net::TcpListener;
 
+use crate::shapes::Lock;
+
 /// A checkpoint further behind than this is unhealthy, unless a copy explains it.
 const STALLED_SECONDS: f64 = 600.0;
 
@@ -20,6 +22,7 @@ pub struct Health {
     pub resolved: Ts,
     pub lag_seconds: f64,
     pub copied: Option<f64>,
+    pub lock: Option<Lock>,
 }
 
 #[derive(Clone)]
@@ -51,7 +54,7 @@ async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
 }
 
 async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {
-    let Health { checkpoint, resolved, lag_seconds, copied } = (monitor.health)();
+    let Health { checkpoint, resolved, lag_seconds, copied, lock } = (monitor.health)();
     let (code, status) = match copied {
         None if lag_seconds > STALLED_SECONDS => (StatusCode::SERVICE_UNAVAILABLE, "behind"),
         _ => (StatusCode::OK, "ok"),
@@ -62,6 +65,7 @@ async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {
         "resolved": resolved.to_string(),
         "lag_seconds": lag_seconds,
         "copied": copied,
+        "lock": lock,
     });
     (code, Json(body))
 }

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use spanfeed_core::Ts;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{FeedInfo, Overview, SpanInfo};
 
@@ -34,7 +34,7 @@ pub struct FeedRequest {
     /// The `[sink]` table of a feed's TOML file.
     #[schema(value_type = Option<Object>)]
     pub sink_config: Option<Map<String, Value>>,
-    /// `raw`.
+    /// `raw` (the default) or `txn`.
     pub mode: String,
     /// The name of the source's keyspace.
     pub keyspace: String,
@@ -80,6 +80,25 @@ pub struct ResyncRequest {
     pub format: String,
     pub start_key: String,
     pub end_key: String,
+}
+
+/// Which changes to watch. Empty means "not given".
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WatchRequest {
+    /// `raw` (the default) or `txn`.
+    pub mode: String,
+    /// The name of the source's keyspace.
+    pub keyspace: String,
+    /// Only keys that start with this text, in which `\xHH` is a byte.
+    pub prefix: String,
+    /// How `start_key` and `end_key` are spelled: `hex` (the default), `raw` or `escaped`.
+    pub format: String,
+    pub start_key: String,
+    pub end_key: String,
+    /// Changes after this ts are sent. `Last-Event-ID` wins over it. By default, none from now on is missed.
+    pub start_ts: u64,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -150,8 +169,20 @@ pub struct FeedDetail {
     /// Always empty.
     pub creator_version: String,
     pub task_status: Vec<Task>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<Lock>,
     #[serde(flatten)]
     pub options: FeedOptions,
+}
+
+/// The oldest live transaction that holds a feed back.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Lock {
+    /// One of its keys, with C's escapes.
+    pub key: String,
+    /// As a string, since JSON readers would round it.
+    pub start_ts: String,
+    pub age_seconds: f64,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -205,7 +236,7 @@ pub struct Processor {
 pub struct Keyspan {
     #[serde(rename = "start-ts")]
     pub start_ts: u64,
-    /// In base64, with the keyspace's prefix, as is `end`.
+    /// In base64, as is `end`. A raw feed's keys have the keyspace's prefix.
     pub start: String,
     pub end: String,
 }
@@ -287,6 +318,7 @@ impl Overview {
             error_history: Some(feed.error_history.clone()).filter(|times| !times.is_empty()),
             creator_version: String::new(),
             task_status: self.task_nodes(feed).map(task).collect(),
+            lock: feed.lock.clone(),
             options: feed.options.clone(),
         })
     }

@@ -26,6 +26,7 @@ pub(crate) fn local() -> OpenApiRouter<Api> {
         .routes(routes!(set_log_level))
         .routes(routes!(probe))
         .routes(routes!(probe_update))
+        .routes(routes!(crate::watch::watch))
 }
 
 /// The routes that the owner answers.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Error, Progress, Rate, Result, Span, Ts};
+use spanfeed_core::{Error, Mode, Progress, Rate, Result, Span, Ts};
 use spanfeed_engine::State;
 
 use crate::record::is_default;
@@ -43,7 +43,7 @@ pub struct Definition {
     /// RFC 3339.
     pub created: String,
     pub creator_version: String,
-    pub mode: String,
+    pub mode: Mode,
     pub keyspace: Option<String>,
     /// The range as it was typed. The slots have what it means.
     pub format: String,
@@ -130,9 +130,15 @@ impl Feed {
         let span = span
             .intersect(&self.span())
             .ok_or_else(|| Error::invalid("none of those keys is in the feed's range"))?;
+        let mode = self.definition.mode;
+        if mode == Mode::Txn && span != self.span() {
+            return Err(Error::invalid(
+                "a transactional feed is resynced as a whole, since its copy is one snapshot",
+            ));
+        }
         let span = self.resync.take().into_iter().map(|earlier| earlier.span).fold(span, hull);
         self.stop_within(&span);
-        self.resync = Some(Resync { span, copy_ts: State::start_at(now) });
+        self.resync = Some(Resync { span, copy_ts: State::start_at(mode, now) });
         if self.state != FeedState::Stopped {
             self.resume();
         }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::future::{self, BoxFuture, FutureExt};
+use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Sent;
 use spanfeed_core::{Fence, Limit, Result, Span};
 use spanfeed_engine::{Checkpoints, State, Status};
@@ -17,6 +18,8 @@ use crate::{Feed, Slot, SpanReport};
 const WARM_UP: Duration = Duration::from_secs(2);
 /// Each window counts for as much as all before it.
 const LOAD_WINDOW: Duration = Duration::from_secs(3);
+/// Reports are written every second.
+const LOCK_KEY_BYTES_MAX: usize = 256;
 
 pub trait Runner: Send + Sync {
     /// Runs the span until `job.stop`, its target ts or an error. It writes nothing after that.
@@ -98,6 +101,10 @@ impl Reporter {
             }
             (report.resolved, report.count, report.regions) =
                 (status.snapshot().resolved, sent.changes(), load.regions);
+            report.lock = status.blocker().map(|lock| {
+                let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
+                (Readable(shown).to_string(), lock.start_ts)
+            });
             report.upper_half =
                 load.middle.and_then(|start| span.intersect(&Span { start, end: None }));
         }

@@ -10,7 +10,7 @@ use crate::{Event, Message, Protocol, raw, read_base64, read_json, write_base64}
 /// What an object holds. Its name's ending tells which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// `{"key":base64,"value":base64}`, as TiCDC stores it.
+    /// `{"key":base64,"value":base64}`, as TiCDC stores it, and `raw`'s header `old_value`.
     Wrapped,
     /// The message's value alone. `open-protocol` cannot use it, since its key differs too.
     ValueOnly,
@@ -21,6 +21,8 @@ struct Wrapped<'a> {
     key: Option<String>,
     #[serde(borrow)]
     value: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    old_value: Option<Cow<'a, str>>,
 }
 
 impl Layout {
@@ -40,7 +42,9 @@ impl Layout {
             return message.value.unwrap_or_default().to_vec();
         }
         let mut out = Vec::with_capacity(message.size() / 3 * 4 + 32);
-        for (opening, part) in [(r#"{"key":"#, message.key), (r#","value":"#, message.value)] {
+        let parts = [(r#"{"key":"#, message.key), (r#","value":"#, message.value)];
+        let old_value = message.header(raw::OLD_VALUE).map(|old| (r#","old_value":"#, Some(old)));
+        for (opening, part) in parts.into_iter().chain(old_value) {
             out.extend_from_slice(opening.as_bytes());
             if let Some(bytes) = part {
                 out.push(b'"');
@@ -68,12 +72,15 @@ impl Layout {
             return protocol
                 .decode(&Message { key: claim.key, value: Some(object), headers }, each);
         }
-        let unwrapped = read_json("it", object).and_then(|Wrapped { key, value }| {
-            let key = key.map(|key| read_base64("key", &key)).transpose()?;
-            Ok((key, value.map(|value| read_base64("value", &value)).transpose()?))
+        let unwrapped = read_json("it", object).and_then(|Wrapped { key, value, old_value }| {
+            let read =
+                |field, text: Option<&str>| text.map(|text| read_base64(field, text)).transpose();
+            let (key, value) = (read("key", key.as_deref())?, read("value", value.as_deref())?);
+            Ok((key, value, read("old_value", old_value.as_deref())?))
         });
-        let (key, value) =
+        let (key, value, old_value) =
             unwrapped.map_err(|why| Error::invalid(format!("not a stored message: {why}")))?;
+        headers.extend(old_value.as_deref().map(|old| (raw::OLD_VALUE, old)));
         protocol.decode(&Message { key: key.as_deref(), value: value.as_deref(), headers }, each)
     }
 }

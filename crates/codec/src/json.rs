@@ -1,7 +1,7 @@
 //! One JSON object for each event, as `watch --output json` prints it.
 //!
-//! Bytes that are not UTF-8 go in `key_base64` and `value_base64`. Timestamps are strings, because
-//! they do not fit a JSON reader's numbers.
+//! Bytes that are not UTF-8 go in `key_base64`, `value_base64` and `old_value_base64`. Timestamps are
+//! strings, because they do not fit a JSON reader's numbers.
 
 use serde::Deserialize;
 use spanfeed_core::{ChangeRef, Op, Ts};
@@ -17,6 +17,9 @@ struct Object {
     key_base64: Option<String>,
     value: Option<String>,
     value_base64: Option<String>,
+    old_value: Option<String>,
+    old_value_base64: Option<String>,
+    start_ts: Option<String>,
     claim_check: Option<String>,
     #[serde(default)]
     expires_at: u64,
@@ -52,15 +55,24 @@ pub(crate) fn decode(
     let object: Object = read_json("the value", message.value.unwrap_or_default())?;
     let ts = Ts(object.ts.parse().map_err(|_| "ts is not a timestamp")?);
     let key = read_bytes("key", object.key, object.key_base64);
+    let start_ts = object.start_ts.map_or(Ok(0), |text| text.parse());
+    let start_ts = Ts(start_ts.map_err(|_| "start_ts is not a timestamp")?);
+    let old_value = &match (object.old_value, object.old_value_base64) {
+        (None, None) => Vec::new(),
+        (text, base64) => read_bytes("old_value", text, base64)?,
+    };
     match (&*object.op, &object.claim_check) {
         ("resolved", _) => each(Event::Resolved(ts)),
         ("put" | "delete", Some(location)) => each(Event::Claim(location)),
         ("put", None) => {
             let (key, value) = (key?, read_bytes("value", object.value, object.value_base64)?);
             let expires_at = object.expires_at;
-            each(Event::Change(ChangeRef { expires_at, ..ChangeRef::put(&key, &value, ts) }));
+            let put = ChangeRef::put(&key, &value, ts);
+            each(Event::Change(ChangeRef { expires_at, start_ts, old_value, ..put }));
         }
-        ("delete", None) => each(Event::Change(ChangeRef::delete(&key?, ts))),
+        ("delete", None) => {
+            each(Event::Change(ChangeRef { start_ts, old_value, ..ChangeRef::delete(&key?, ts) }))
+        }
         _ => return Err("op is none of put, delete and resolved".into()),
     }
     Ok(())
@@ -75,8 +87,15 @@ fn write_object(out: &mut Vec<u8>, change: ChangeRef<'_>, claim: Option<&str>) {
         None if put => write_bytes(out, "value", change.value),
         None => {}
     }
+    if claim.is_none() && !change.old_value.is_empty() {
+        write_bytes(out, "old_value", change.old_value);
+    }
     out.extend_from_slice(br#","ts":""#);
     write_number(out, change.ts.0);
+    if change.start_ts > Ts::ZERO {
+        out.extend_from_slice(br#"","start_ts":""#);
+        write_number(out, change.start_ts.0);
+    }
     out.push(b'"');
     if put && change.expires_at != 0 {
         out.extend_from_slice(br#","expires_at":"#);

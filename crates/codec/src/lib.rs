@@ -114,17 +114,21 @@ impl Encoder {
     #[inline]
     pub fn size_bound(&self, change: ChangeRef<'_>) -> usize {
         const FIELDS_BYTES: usize = 176;
-        let size = change.key.len() + change.value.len();
+        const TXN_FIELDS_BYTES: usize = 80;
+        let size = change.key.len() + change.value.len() + change.old_value.len();
         let escapes =
             |bytes: &[u8]| bytes.iter().filter(|b| matches!(b, ..b' ' | b'"' | b'\\')).count();
         FIELDS_BYTES
+            + if change.start_ts > Ts::ZERO { TXN_FIELDS_BYTES } else { 0 }
             + match self.protocol {
                 Protocol::Open => size + size / 3,
                 Protocol::Json => {
                     change.key.len()
                         + size
                         + size / 3
-                        + 5 * (escapes(change.key) + escapes(change.value))
+                        + 5 * (escapes(change.key)
+                            + escapes(change.value)
+                            + escapes(change.old_value))
                 }
                 Protocol::Raw => size,
             }

@@ -21,6 +21,10 @@ struct Key<'a> {
     t: u8,
     #[serde(default, borrow)]
     k: Cow<'a, str>,
+    #[serde(default)]
+    sts: u64,
+    /// 1 if `k` has no keyspace prefix.
+    api: Option<u8>,
     ccl: Option<String>,
 }
 
@@ -29,6 +33,8 @@ struct Value<'a> {
     op: u8,
     #[serde(default, borrow)]
     v: Cow<'a, str>,
+    #[serde(default, borrow)]
+    ov: Cow<'a, str>,
     #[serde(default)]
     ex: u64,
 }
@@ -58,6 +64,13 @@ pub fn write_change(
         out.extend_from_slice(br#","k":""#);
         write_wire_key(out, keyspace, change.key);
         out.extend_from_slice(br#"","t":4"#);
+        if change.start_ts > Ts::ZERO {
+            out.extend_from_slice(br#","sts":"#);
+            write_number(out, change.start_ts.0);
+            if keyspace == Keyspace::V1Txn {
+                out.extend_from_slice(br#","api":1"#);
+            }
+        }
         if let Some(location) = claim {
             out.extend_from_slice(br#","ccl":"#);
             write_string(out, location);
@@ -73,6 +86,11 @@ pub fn write_change(
         if !change.value.is_empty() {
             out.extend_from_slice(br#","v":""#);
             write_base64(out, change.value);
+            out.push(b'"');
+        }
+        if !change.old_value.is_empty() {
+            out.extend_from_slice(br#","ov":""#);
+            write_base64(out, change.old_value);
             out.push(b'"');
         }
         if change.expires_at != 0 {
@@ -106,17 +124,19 @@ pub fn decode(message: &Message<'_>, each: &mut impl FnMut(Event<'_>)) -> Result
             (3, _) => each(Event::Resolved(Ts(key.ts))),
             (4, Some(location)) => each(Event::Claim(location)),
             (4, None) => {
-                let Value { op, v, ex } = read_json("an event's value", value)?;
+                let Value { op, v, ov, ex } = read_json("an event's value", value)?;
                 let (wire_key, value) = (read_base64("k", &key.k)?, read_base64("v", &v)?);
-                let [b'r' | b'x', _, _, _, user_key @ ..] = &wire_key[..] else {
-                    return Err("k has no API V2 keyspace prefix".into());
+                let user_key = match (key.api, &wire_key[..]) {
+                    (Some(1), user_key) | (_, [b'r' | b'x', _, _, _, user_key @ ..]) => user_key,
+                    _ => return Err("k has no API V2 keyspace prefix".into()),
                 };
+                let (start_ts, old_value) = (Ts(key.sts), &read_base64("ov", &ov)?);
                 let change = match op {
                     1 => ChangeRef::put(user_key, &value, Ts(key.ts)),
                     2 => ChangeRef::delete(user_key, Ts(key.ts)),
                     _ => return Err(format!("op is {op}, which is neither 1 nor 2")),
                 };
-                each(Event::Change(ChangeRef { expires_at: ex, ..change }));
+                each(Event::Change(ChangeRef { expires_at: ex, start_ts, old_value, ..change }));
             }
             (t, _) => return Err(format!("t is {t}, which is neither 3 nor 4")),
         }

@@ -7,6 +7,9 @@ use crate::{Event, Message, Messages};
 
 pub const TS: &str = "ts";
 const EXPIRES_AT: &str = "expires_at";
+const START_TS: &str = "start_ts";
+/// The one header that holds bytes, and not text.
+pub const OLD_VALUE: &str = "old_value";
 pub const CLAIM: &str = "claim_check";
 /// Present only on resolved messages, which have neither key nor value.
 const OP: &str = "op";
@@ -19,8 +22,13 @@ pub fn push_change(out: &mut Messages, change: ChangeRef<'_>, claim: Option<&str
     if change.op == Op::Put && change.expires_at != 0 {
         push_number(out, EXPIRES_AT, change.expires_at);
     }
+    if change.start_ts > Ts::ZERO {
+        push_number(out, START_TS, change.start_ts.0);
+    }
     if let Some(location) = claim {
         out.header(CLAIM, location.as_bytes());
+    } else if !change.old_value.is_empty() {
+        out.header(OLD_VALUE, change.old_value);
     }
     out.end(true, change.op == Op::Put || claim.is_some());
 }
@@ -34,16 +42,23 @@ pub fn push_resolved(out: &mut Messages, ts: Ts) {
 pub fn decode(message: &Message<'_>, each: &mut impl FnMut(Event<'_>)) -> Result<(), String> {
     let ts = Ts(read_number(message, TS)?.ok_or("it has no ts header")?);
     let expires_at = read_number(message, EXPIRES_AT)?.unwrap_or(0);
+    let start_ts = Ts(read_number(message, START_TS)?.unwrap_or(0));
+    let old_value = message.header(OLD_VALUE).unwrap_or_default();
     each(match (message.key, message.value, message.header(CLAIM)) {
         (None, ..) if message.header(OP) == Some(RESOLVED) => Event::Resolved(ts),
         (None, ..) => return Err("it has no key".into()),
         (_, _, Some(location)) => {
             Event::Claim(str::from_utf8(location).map_err(|_| "its claim check is not text")?)
         }
-        (Some(key), None, None) => Event::Change(ChangeRef::delete(key, ts)),
-        (Some(key), Some(value), None) => {
-            Event::Change(ChangeRef { expires_at, ..ChangeRef::put(key, value, ts) })
+        (Some(key), None, None) => {
+            Event::Change(ChangeRef { start_ts, old_value, ..ChangeRef::delete(key, ts) })
         }
+        (Some(key), Some(value), None) => Event::Change(ChangeRef {
+            expires_at,
+            start_ts,
+            old_value,
+            ..ChangeRef::put(key, value, ts)
+        }),
     });
     Ok(())
 }

@@ -93,7 +93,7 @@ pub enum Input {
 }
 
 /// Asks whether everything sent before it is durable. Dropping it answers no, and leaves the
-/// checkpoint where it was; a transactional feed then begins again from there.
+/// checkpoint where it was.
 #[derive(Debug)]
 #[must_use = "the checkpoint waits for this barrier"]
 pub struct Barrier {
@@ -106,16 +106,22 @@ pub struct Barrier {
     pub scans: Vec<(Ts, Ts)>,
     /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
     pub last: bool,
-    /// True to confirm, false to waive.
-    done: oneshot::Sender<bool>,
+    done: oneshot::Sender<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Answer {
+    Confirmed,
+    Waived,
+    Refused,
 }
 
 /// The producer's half of a [`Barrier`].
 #[derive(Debug)]
 pub struct Receipt {
-    answer: oneshot::Receiver<bool>,
+    answer: oneshot::Receiver<Answer>,
     /// The answer, once it has been taken.
-    taken: Option<Result<bool, ()>>,
+    taken: Option<Result<Answer, ()>>,
 }
 
 /// The producer's end of a sink's queue. Sends to a sink that has stopped are dropped: its error
@@ -147,23 +153,34 @@ impl Barrier {
 
     pub fn confirm(self) {
         // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
-        let _ = self.done.send(true);
+        let _ = self.done.send(Answer::Confirmed);
     }
 
     /// Leaves the answer to a later barrier, out of turn. A sink that holds barriers for long does
     /// this to some, since the producer stops asking while many are open.
     pub fn waive(self) {
-        let _ = self.done.send(false);
+        let _ = self.done.send(Answer::Waived);
+    }
+
+    /// Says that the sink has had to give up a transaction. It ignores all input until the next
+    /// `Begin`, which may come at any point, and then needs the changes since the checkpoint again.
+    pub fn refuse(self) {
+        let _ = self.done.send(Answer::Refused);
     }
 }
 
 impl Receipt {
-    /// True once the barrier is confirmed, false if it is dropped or waived. Safe to cancel.
+    /// True once the barrier is confirmed, false after any other answer. Safe to cancel.
     pub async fn confirmed(&mut self) -> bool {
         if self.taken.is_none() {
             self.taken = Some((&mut self.answer).await.map_err(drop));
         }
-        self.taken == Some(Ok(true))
+        self.taken == Some(Ok(Answer::Confirmed))
+    }
+
+    /// Known once [`Receipt::confirmed`] has returned.
+    pub fn was_refused(&self) -> bool {
+        self.taken == Some(Ok(Answer::Refused))
     }
 
     pub fn is_waived(&mut self) -> bool {
@@ -173,7 +190,7 @@ impl Receipt {
                 answer => Some(answer.map_err(drop)),
             };
         }
-        self.taken == Some(Ok(false))
+        self.taken == Some(Ok(Answer::Waived))
     }
 }
 

@@ -1,12 +1,12 @@
 //! A feed's life: its passes, its sink, and its checkpoint from start to stop.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
-use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Result, Ts};
+use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Mode, Result, Ts};
 use spanfeed_order::{SortError, Spill};
 use spanfeed_tikv::Client;
 use tokio::sync::{Semaphore, mpsc};
@@ -72,6 +72,8 @@ pub enum Ending {
 pub(crate) struct Running {
     pub spec: Spec,
     pub start_ts: Ts,
+    /// The snapshot that a transactional feed begins with; zero for any other.
+    pub copy_ts: Ts,
     pub client: Client,
     pub clock: Clock,
     pub memory: Memory,
@@ -82,10 +84,19 @@ pub(crate) struct Running {
     pub overshoot: Option<Ts>,
     /// Tells the keeper that a scan has ended.
     pub scanned: Arc<AtomicBool>,
+    /// The sink has only a part of a large transaction, so it must get no barrier and no `Begin`.
+    pub parted: Arc<AtomicBool>,
     /// Until when writes of an earlier process can land.
     late_until: Option<Instant>,
     /// No write of ours, or of an earlier process, can still be on its way.
     clean: bool,
+}
+
+impl Spec {
+    /// A feed by itself, without an end or a rate limit.
+    pub fn new(filter: Filter, delivery: Delivery, spill: Spill) -> Self {
+        Self { filter, delivery, target_ts: Ts::MAX, rate: None.into(), spill, company: None }
+    }
 }
 
 impl Feed {
@@ -93,11 +104,21 @@ impl Feed {
     pub async fn run(self, stop: CancellationToken) -> Result<Ending> {
         let Self { spec, mut state, client, clock, memory, status, sink, checkpoints, hold } = self;
         let (pd, needs) = (client.pd().clone(), sink.needs());
+        let copy_ts = if client.keyspace().mode() == Mode::Txn { state.copy_ts } else { Ts::ZERO };
+        if spec.target_ts < copy_ts {
+            return Err(Error::invalid(format!(
+                "target-ts {} lies before the copy's snapshot at ts {copy_ts}",
+                spec.target_ts
+            )));
+        }
         if let Some(position) = &needs.position {
             // Past the target lie only a scan's newer rows, and a position among them does not show
             // that the rest are out. The last pass is made again, and the sink drops what it has.
             let position = position.map(|ts| ts.min(spec.target_ts.previous()));
-            state.progress.merge(&position, Ts::max);
+            // A position from before a snapshot belongs to a life that the copy replaces.
+            state
+                .progress
+                .merge(&position.map(|ts| if ts < copy_ts { Ts::ZERO } else { ts }), Ts::max);
         }
         // A predecessor's write can land on top of ours. So the checkpoint stays put until that is
         // no longer possible, and then a second pass writes every key since then again.
@@ -119,6 +140,8 @@ impl Feed {
         let mut running = Running {
             spec,
             start_ts,
+            copy_ts,
+            parted: Arc::default(),
             client,
             clock,
             memory,
@@ -162,9 +185,13 @@ impl Feed {
 impl Running {
     async fn run_passes(&mut self, stop: &CancellationToken) -> Result<Ending> {
         let (whole, target_ts) = (self.marks.durable.span(), self.spec.target_ts);
+        if stop.run_until_cancelled(self.copy()).await.transpose()?.is_none() {
+            return Ok(Ending::Stopped);
+        }
         let mut span = whole.clone();
         let (mut damaged, mut damaged_at) = (0, self.marks.durable.clone());
         loop {
+            self.parted.store(false, Ordering::SeqCst);
             let late_until = self.late_until;
             let interrupt = async {
                 tokio::select! {
@@ -176,7 +203,7 @@ impl Running {
             let goal = if span == whole {
                 target_ts
             } else {
-                State::start_at(self.clock.now()).min(target_ts)
+                State::start_at(self.client.keyspace().mode(), self.clock.now()).min(target_ts)
             };
             self.clean = false;
             let (end, flushed) = Pass::new(self, span.clone()).run(goal, interrupt).await?;
@@ -186,6 +213,13 @@ impl Running {
                     return Ok(Ending::Finished { overshoot: self.overshoot });
                 }
                 _ if stop.is_cancelled() => return Ok(Ending::Stopped),
+                End::Refused => {}
+                End::Sorter(SortError::Damaged(what)) if self.parted.load(Ordering::SeqCst) => {
+                    return Err(Error::unavailable(format!(
+                        "a spill file is damaged in the middle of a transaction ({what}); a restart \
+                         reads it from the source again"
+                    )));
+                }
                 End::Interrupted => {
                     tracing::info!(
                         "no write from before the restart can land now; writing recent keys again"
@@ -195,7 +229,7 @@ impl Running {
                 }
                 End::Reached => span = whole.after(&span).unwrap_or_else(|| whole.clone()),
                 End::Sorter(SortError::Full { middle: Some(middle), .. })
-                    if !self.needs.whole_span =>
+                    if !self.needs.whole_span && !self.parted.load(Ordering::SeqCst) =>
                 {
                     span.end = Some(middle.into());
                     tracing::warn!(%span, "the backlog does not fit on disk; delivering a subrange at a time");

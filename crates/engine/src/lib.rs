@@ -7,6 +7,7 @@
 //! starts another, so there is one way to recover and it is the one that a restart uses.
 
 mod blackhole;
+mod copy;
 mod feed;
 mod hold;
 mod keeper;
@@ -22,4 +23,4 @@ pub use hold::{Hold, check_safe_point, overtaken};
 pub use memory::Memory;
 pub use spanfeed_order::Spill;
 pub use state::{Checkpoints, State};
-pub use status::{Load, Snapshot, Status};
+pub use status::{Blocker, Load, Snapshot, Status};

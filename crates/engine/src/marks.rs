@@ -14,6 +14,8 @@ const PENDING_MAX: usize = 64;
 pub(crate) struct Marks {
     /// What the sink has confirmed.
     pub durable: Progress,
+    /// The sink wants the changes since `durable` again.
+    pub refused: bool,
     /// Nothing confirmed counts for more than this, while late writes are possible.
     ceiling: Ts,
     pending: VecDeque<(Receipt, Progress, Instant)>,
@@ -28,7 +30,7 @@ impl Marks {
         keeper: UnboundedSender<Progress>,
         flushes: Histogram,
     ) -> Self {
-        Self { durable, ceiling, pending: VecDeque::new(), keeper, flushes }
+        Self { durable, refused: false, ceiling, pending: VecDeque::new(), keeper, flushes }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,6 +48,12 @@ impl Marks {
         self.pending.push_back((receipt, proves.map(|ts| ts.min(self.ceiling)), Instant::now()));
     }
 
+    /// Forgets the barriers of an earlier pass, so that their refusal does not end the next.
+    pub fn forget(&mut self) {
+        self.pending.clear();
+        self.refused = false;
+    }
+
     /// Barriers already on their way stay under the old ceiling.
     pub fn lift_ceiling(&mut self) {
         self.ceiling = Ts::MAX;
@@ -58,6 +66,7 @@ impl Marks {
             return std::future::pending().await;
         };
         let confirmed = receipt.confirmed().await;
+        self.refused |= receipt.was_refused();
         let answered = confirmed || receipt.is_waived();
         if let Some((_, proved, since)) = self.pending.pop_front().filter(|_| confirmed) {
             self.flushes.observe(since.elapsed().as_secs_f64());

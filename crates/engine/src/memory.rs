@@ -1,7 +1,7 @@
 //! How `--memory` is shared out.
 
-use spanfeed_core::Budget;
 use spanfeed_core::sink::Delivery;
+use spanfeed_core::{Budget, Mode};
 
 /// More than this between the sorter and the sink gains nothing.
 const RELEASED_BYTES_MAX: usize = 16 << 20;
@@ -18,15 +18,27 @@ pub struct Memory {
     pub(crate) order: Budget,
     /// Changes from the sorter, until the sink is done with them.
     pub(crate) released: Budget,
+    /// Prewrites, until they are committed or rolled back.
+    pub(crate) prewrites: Budget,
     /// A redo log's files, and the changes that it reads back for the sink. Zero without a log.
     log: [Budget; 2],
+    mode: Mode,
     delivery: Delivery,
 }
 
 impl Memory {
-    pub fn new(total_bytes: usize, delivery: Delivery) -> Self {
-        let [sink, changes, order, released] = Default::default();
-        let memory = Self { sink, changes, order, released, log: Default::default(), delivery };
+    pub fn new(total_bytes: usize, mode: Mode, delivery: Delivery) -> Self {
+        let [sink, changes, order, released, prewrites] = Default::default();
+        let memory = Self {
+            sink,
+            changes,
+            order,
+            released,
+            prewrites,
+            log: Default::default(),
+            mode,
+            delivery,
+        };
         memory.resize(total_bytes);
         memory
     }
@@ -38,6 +50,9 @@ impl Memory {
             Delivery::Eager => (5 * eighth, 2 * eighth, 0),
             Delivery::Ordered => (2 * eighth, 4 * eighth, eighth.min(RELEASED_BYTES_MAX)),
         };
+        let prewrites = if self.mode == Mode::Txn { order / 2 } else { 0 };
+        let order = order - prewrites;
+        self.prewrites.set_limit(prewrites);
         let log = if self.log[0].limit() > 0 { order / 2 } else { 0 };
         self.log[0].set_limit(log - log / 4);
         self.log[1].set_limit(log / 4);
@@ -55,7 +70,7 @@ impl Memory {
     }
 
     pub fn used(&self) -> usize {
-        let shares = [&self.sink, &self.changes, &self.order, &self.released];
+        let shares = [&self.sink, &self.changes, &self.order, &self.released, &self.prewrites];
         shares.into_iter().chain(&self.log).map(Budget::used).sum()
     }
 }

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use spanfeed_core::sink::{Barrier, Delivery, Input};
-use spanfeed_core::{Change, Error, Progress, Result, Span, Ts};
+use spanfeed_core::{Change, Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SortError, Stage};
-use spanfeed_source::{Event, Source};
+use spanfeed_source::{Event, Source, Transactions};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -26,6 +26,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Pass<'a> {
     feed: &'a mut Running,
     span: Span,
+    mode: Mode,
+    /// No barrier goes further.
+    last_ts: Ts,
     source: Source,
     /// The way into the sorter, in ordered delivery.
     jobs: Option<UnboundedSender<Job>>,
@@ -47,6 +50,8 @@ pub(crate) enum End {
     Reached,
     /// A signal, or the end of the wait for late writes.
     Interrupted,
+    /// The sink has refused a barrier, and wants the changes since the checkpoint again.
+    Refused,
     Sorter(SortError),
 }
 
@@ -54,7 +59,15 @@ impl<'a> Pass<'a> {
     pub fn new(feed: &'a mut Running, span: Span) -> Self {
         let (spec, memory) = (&feed.spec, &feed.memory);
         let from = feed.marks.durable.clip(&span).expect("a pass lies within its feed");
+        let mode = feed.client.keyspace().mode();
+        let transactions = (mode == Mode::Txn).then(|| Transactions {
+            prewrites: memory.prewrites.clone(),
+            spill: spec.spill.clone(),
+            old_values: !feed.needs.ignores_old_values,
+            two_way: feed.needs.two_way,
+        });
         let config = spanfeed_source::Config {
+            transactions,
             start_ts: feed.start_ts,
             target_ts: spec.target_ts,
             filter: spec.filter.clone(),
@@ -68,6 +81,8 @@ impl<'a> Pass<'a> {
         let jobs = (spec.delivery == Delivery::Ordered).then(|| {
             let (jobs, queue) = mpsc::unbounded_channel();
             let sorter = Stage {
+                mode,
+                parted: feed.parted.clone(),
                 spill: spec.spill.clone(),
                 sorting: memory.order.clone(),
                 released: memory.released.clone(),
@@ -80,8 +95,10 @@ impl<'a> Pass<'a> {
         });
         let source = Source::new(feed.client.clone(), feed.clock.clone(), &from, config);
         Self {
+            last_ts: spec.target_ts,
             feed,
             span,
+            mode,
             source,
             jobs,
             stage,
@@ -101,6 +118,11 @@ impl<'a> Pass<'a> {
         goal: Ts,
         interrupt: impl Future<Output = ()>,
     ) -> Result<(End, bool)> {
+        if self.mode == Mode::Txn {
+            // Nothing must be on its way when the goal is reached, or it could be half a transaction.
+            self.last_ts = goal;
+            self.feed.marks.forget();
+        }
         let end = tokio::select! {
             end = self.pump(goal) => end,
             () = interrupt => Ok(End::Interrupted),
@@ -112,6 +134,9 @@ impl<'a> Pass<'a> {
         // What the sorter still holds is above the checkpoint, and will be read again.
         stage.shutdown().await;
         let flush = async {
+            if feed.parted.load(Ordering::SeqCst) {
+                return false;
+            }
             let mut receipt = feed.sink.last_barrier();
             while !feed.marks.is_empty() {
                 feed.marks.next().await;
@@ -124,10 +149,9 @@ impl<'a> Pass<'a> {
     }
 
     async fn pump(&mut self, goal: Ts) -> Result<End> {
-        let target_ts = self.feed.spec.target_ts;
         let (mut reached, mut shown) = (self.has_reached(goal), Ts::ZERO);
         while !reached {
-            let resolved = self.source.resolved().min(target_ts);
+            let resolved = self.source.resolved().min(self.last_ts);
             let copying = resolved == Ts::ZERO;
             let stalled = self.feed.marks.is_full();
             if stalled && resolved > shown {
@@ -146,7 +170,12 @@ impl<'a> Pass<'a> {
                     stepped?;
                     self.take_events().await?;
                 }
-                _ = self.feed.marks.next() => reached = self.has_reached(goal),
+                _ = self.feed.marks.next() => {
+                    if self.feed.marks.refused {
+                        return Ok(End::Refused);
+                    }
+                    reached = self.has_reached(goal);
+                }
                 () = async { sleep_until(next_mark).await }, if wanted => {}
                 Some(ended) = self.stage.join_next() => {
                     let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -174,6 +203,8 @@ impl<'a> Pass<'a> {
                     self.scans
                         .extend((self.jobs.is_some() && newest > from).then_some((from, newest)));
                 }
+                Event::Shelf(job) => drop(self.jobs.as_ref().map(|jobs| jobs.send(job))),
+                Event::Locked(lock) => self.feed.status.set_lock(lock),
                 Event::Rewound { span, to } => self.rewind(span, to)?,
             }
         }
@@ -246,7 +277,7 @@ impl<'a> Pass<'a> {
     /// Sends a barrier for all that the source has resolved.
     fn mark(&mut self) {
         let target_ts = self.feed.spec.target_ts;
-        let through = self.source.resolved().min(target_ts);
+        let through = self.source.resolved().min(self.last_ts);
         let company = self.feed.spec.company.as_ref();
         let others_ts =
             company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));

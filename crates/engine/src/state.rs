@@ -2,15 +2,16 @@
 
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use spanfeed_core::{Progress, Result, Span, Ts};
+use spanfeed_core::{Mode, Progress, Result, Span, Ts};
 use spanfeed_source::{MARGIN, TS_AGE};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct State {
     /// Changes at or below it are not part of the feed. Zero for a copy.
     pub start_ts: Ts,
-    /// For a copy, a ts from before it began; otherwise zero. A copy reads from ts 0, and still
-    /// must see every delete of a key that it has already sent.
+    /// For a copy, a ts from before it began; otherwise zero. A raw copy reads from ts 0, and
+    /// still must see every delete of a key that it has already sent. A transactional copy is the
+    /// snapshot at this ts.
     pub copy_ts: Ts,
     /// The checkpoint of each range.
     pub progress: Progress,
@@ -25,16 +26,18 @@ pub trait Checkpoints: Send + Sync {
 
 impl State {
     /// The latest start that misses no write acknowledged after PD's clock read `now`.
-    pub fn start_at(now: Ts) -> Ts {
-        now.minus(TS_AGE + MARGIN)
+    pub fn start_at(mode: Mode, now: Ts) -> Ts {
+        if mode.is_raw() { now.minus(TS_AGE + MARGIN) } else { now }
     }
 
     pub fn starting(span: Span, start_ts: Ts) -> Self {
         Self { start_ts, copy_ts: Ts::ZERO, progress: Progress::new(span, start_ts), clean: true }
     }
 
-    pub fn copying(span: Span, now: Ts) -> Self {
-        Self { copy_ts: Self::start_at(now), ..Self::starting(span, Ts::ZERO) }
+    /// Only transactional keys have a snapshot at a `target_ts` that has passed.
+    pub fn copying(mode: Mode, span: Span, now: Ts, target_ts: Ts) -> Self {
+        let latest = if mode.is_raw() { Ts::MAX } else { target_ts };
+        Self { copy_ts: Self::start_at(mode, now).min(latest), ..Self::starting(span, Ts::ZERO) }
     }
 
     /// Garbage collection must not pass this.

@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::{Gauge, Histogram, IntGauge, Metrics, Sent};
 use spanfeed_core::{Clock, Ts};
 use spanfeed_order::SorterMetrics;
 use spanfeed_source::SourceMetrics;
+use spanfeed_tikv::Lock;
 
 use crate::{Memory, State};
 
@@ -38,6 +40,15 @@ pub struct Snapshot {
     pub copied: Option<f64>,
 }
 
+/// A live transaction that holds the feed back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    /// One of its locked keys.
+    pub key: Bytes,
+    pub start_ts: Ts,
+    pub age: Duration,
+}
+
 /// What a scheduler needs to know of a span.
 #[derive(Clone, Debug)]
 pub struct Load {
@@ -55,6 +66,7 @@ struct Shown {
     copy_ts: Ts,
     resolved: Ts,
     copied: f64,
+    lock: Option<Lock>,
     /// A redo log's newest true cut.
     recoverable: Option<Ts>,
 }
@@ -64,6 +76,7 @@ struct Gauges {
     checkpoint_lag: Gauge,
     resolved_lag: Gauge,
     copied: Gauge,
+    lock_age: Gauge,
     memory: IntGauge,
 }
 
@@ -80,6 +93,10 @@ impl Status {
             copied: metrics.gauge(
                 "copied_ratio",
                 "The share of regions that a copy has read; 1 without a copy.",
+            ),
+            lock_age: metrics.gauge(
+                "lock_age_seconds",
+                "The age of the transaction that holds the feed back, or 0.",
             ),
             memory: metrics.int_gauge("memory_bytes", "What counts against the memory budget."),
         };
@@ -118,8 +135,25 @@ impl Status {
         self.gauges.checkpoint_lag.set(snapshot.lag.as_secs_f64());
         self.gauges.resolved_lag.set(now.since(shown.resolved.max(shown.copy_ts)).as_secs_f64());
         self.gauges.copied.set(snapshot.copied.unwrap_or(1.0));
+        let lock_age = shown.lock.as_ref().map(|lock| now.since(lock.start_ts));
+        self.gauges.lock_age.set(lock_age.unwrap_or_default().as_secs_f64());
         self.gauges.memory.set(self.memory.used() as i64);
         snapshot
+    }
+
+    pub fn blocker(&self) -> Option<Blocker> {
+        let Lock { key, start_ts } = self.shown().lock.clone()?;
+        Some(Blocker { key, start_ts, age: self.clock.now().since(start_ts) })
+    }
+
+    pub(crate) fn set_lock(&self, lock: Option<Lock>) {
+        let start_ts = lock.as_ref().map(|lock| lock.start_ts);
+        let before = std::mem::replace(&mut self.shown().lock, lock);
+        if let Some(blocker) =
+            self.blocker().filter(|_| before.map(|lock| lock.start_ts) != start_ts)
+        {
+            tracing::warn!("{blocker}; its transaction is alive, so the feed waits for it");
+        }
     }
 
     pub fn load(&self) -> Load {
@@ -143,7 +177,9 @@ impl Status {
     }
 
     pub(crate) fn set_resolved(&self, resolved: Ts) {
-        self.shown().resolved = resolved;
+        let mut shown = self.shown();
+        let before = std::mem::replace(&mut shown.resolved, resolved);
+        shown.lock.take_if(|lock| resolved > lock.start_ts.max(before));
     }
 
     pub(crate) fn set_copied(&self, share: f64) {
@@ -152,5 +188,17 @@ impl Status {
 
     fn shown(&self) -> std::sync::MutexGuard<'_, Shown> {
         self.shown.lock().expect("no panic under this lock")
+    }
+}
+
+impl std::fmt::Display for Blocker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { key, start_ts, age } = self;
+        write!(
+            f,
+            "held by a lock on key \"{}\" with start ts {start_ts}, {} s old",
+            Readable(key),
+            age.as_secs()
+        )
     }
 }

@@ -1,20 +1,26 @@
 //! The sorter as a step before a sink.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::sink::{Barrier, Input, Outbox};
-use spanfeed_core::{BatchBuilder, Budget, Change, Ts};
+use spanfeed_core::{BatchBuilder, Budget, Change, Mode, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
 use crate::SorterMetrics;
-use crate::sorter::{SortError, Sorter, Spill, record};
+use crate::sorter::{Segment, Slot, SortError, Sorter, Spill, record};
 
 const SAMPLES_MAX: usize = 128;
 
 #[derive(Debug)]
 pub enum Job {
     Changes(Vec<Change>),
+    /// Move these prewrites to disk.
+    Shelve(Arc<Segment>),
+    /// Commits without their values, each with its prewrite's place on the shelf.
+    Unshelve(Vec<(Change, Slot)>),
     /// Send every change up to this ts, and then the barrier. No later change may be at or below it.
     Release(Ts, Barrier),
 }
@@ -22,6 +28,9 @@ pub enum Job {
 /// It goes on taking changes while a slow sink works off what has been released.
 #[derive(Clone, Debug)]
 pub struct Stage {
+    pub mode: Mode,
+    /// Set while the sink has only a part of the changes of one ts.
+    pub parted: Arc<AtomicBool>,
     pub spill: Spill,
     /// For changes that wait to be released, and for those on their way to the sink.
     pub sorting: Budget,
@@ -42,7 +51,7 @@ struct Samples {
 impl Stage {
     /// Runs until `jobs` closes. What is not released by then is dropped, files included.
     pub async fn run(self, mut jobs: UnboundedReceiver<Job>) -> Result<(), SortError> {
-        let mut sorter = Sorter::new(&self.sorting, self.spill.clone());
+        let mut sorter = Sorter::new(self.mode, &self.sorting, self.spill.clone());
         let mut samples = Samples { keys: Vec::new(), step_bytes: 1, bytes_since: 0 };
         let mut releases = VecDeque::new();
         let (mut disk_full, mut waiting_since) = (false, None);
@@ -75,6 +84,18 @@ impl Stage {
                         changes.iter().for_each(|change| samples.offer(change));
                         self.metrics.taken.inc_by(changes.len() as u64);
                         sorter.push(&changes);
+                    }
+                    Some(Job::Shelve(segment)) => {
+                        let written;
+                        (sorter, written) = off_thread(sorter, move |_| segment.write()).await;
+                        written?;
+                    }
+                    Some(Job::Unshelve(commits)) => {
+                        commits.iter().for_each(|(commit, _)| samples.offer(commit));
+                        self.metrics.taken.inc_by(commits.len() as u64);
+                        let read;
+                        (sorter, read) = off_thread(sorter, |sorter| sorter.unshelve(commits)).await;
+                        read?;
                     }
                 },
                 () = self.released.room(), if !releases.is_empty() => {
@@ -122,6 +143,7 @@ impl Stage {
             self.metrics.released.inc_by(changes.len() as u64);
             self.sink.send(Input::Changes(changes));
         }
+        self.parted.store(sorter.parted, Ordering::SeqCst);
         Ok((sorter, more))
     }
 
@@ -136,9 +158,14 @@ impl Stage {
         self.metrics.disk_bytes.set(0);
         self.metrics.memory_bytes.set(0);
         while self.measure
-            && let Some(Job::Changes(changes)) = jobs.recv().await
+            && let Some(job) = jobs.recv().await
         {
-            bytes += changes.iter().map(|change| record::size(&change.view()) as u64).sum::<u64>();
+            bytes += match job {
+                Job::Changes(changes) => changes.iter().map(|one| record::size(&one.view())).sum(),
+                Job::Unshelve(commits) => commits.iter().map(|(_, slot)| slot.size()).sum(),
+                Job::Shelve(_) => 0,
+                Job::Release(..) => break,
+            } as u64;
         }
         samples.keys.sort_unstable();
         samples.keys.dedup();

@@ -76,10 +76,11 @@ impl Chaos {
         let rng = &mut self.rng.fork();
         let kind = rng.u8(..20);
         // Faults go where the data is.
-        let key = world
-            .data
-            .random_key(rng)
-            .unwrap_or_else(|| world.plain_key(crate::DEFAULT, &[rng.u8(..)]));
+        let keys = [world.data.random_key(rng), world.mvcc.histories.random_key(rng)];
+        let key = rng
+            .choice(keys.into_iter().flatten().collect::<Vec<_>>())
+            .unwrap_or_else(|| world.region_key(crate::DEFAULT, &[rng.u8(..)]));
+        world.rewrite_a_lock(rng);
         let region = world.regions.of_plain(&key);
         let (region, leader, end) = (region.id(), region.leader, region.end.clone());
         match kind {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::Version;
+use crate::keys::{self, Bounds};
 
 /// The keyspace that every cluster has. Its id is 0.
 pub const DEFAULT: &str = "DEFAULT";
@@ -30,6 +31,9 @@ pub struct Config {
     pub version: Version,
     /// Default V2.
     pub api_version: ApiVersion,
+    /// Lays the regions out for transactions: `regions`, `split_keys`, `split` and `region_of` then mean transactional
+    /// keys, and on API V1 region bounds are encoded. API V2 serves both kinds of key either way. Default off.
+    pub transactional: bool,
     /// Keyspaces besides [`DEFAULT`], numbered from 1. Needs API V2.
     pub keyspaces: Vec<String>,
     /// Starts with [`Cluster::set_chaos`](crate::Cluster::set_chaos) on.
@@ -85,6 +89,7 @@ impl Default for Config {
             seed: 0,
             version: Version::V8_1,
             api_version: ApiVersion::V2,
+            transactional: false,
             keyspaces: Vec::new(),
             chaos: false,
             clock_skew_ms: 0,
@@ -121,12 +126,28 @@ impl Config {
         if self.api_version != ApiVersion::V2 && !self.keyspaces.is_empty() {
             return Err(invalid("keyspaces need API V2"));
         }
+        if self.api_version == ApiVersion::V1Ttl && self.transactional {
+            return Err(invalid("a store of API version 1ttl has no transactions"));
+        }
         let mut names = BTreeSet::from(["", DEFAULT]);
         match self.keyspaces.iter().find(|name| !names.insert(name)) {
             Some(name) => {
                 Err(invalid(format!("the keyspace name {name:?} is empty or already taken")))
             }
             None => Ok(()),
+        }
+    }
+
+    /// The first byte of the API V2 keys that regions are laid out for.
+    pub(crate) fn key_mode(&self) -> u8 {
+        if self.transactional { keys::TRANSACTIONAL } else { keys::RAW }
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        if self.api_version == ApiVersion::V2 || self.transactional {
+            Bounds::Encoded
+        } else {
+            Bounds::Plain
         }
     }
 

@@ -1,6 +1,6 @@
-//! The newest version of every raw key, in sorted chunks that snapshots share.
+//! Entries by key, in sorted chunks that snapshots share. All stores read one copy.
 //!
-//! No raw read or scan ever shows an older version, so none is kept. All stores read this one copy.
+//! Of a raw key only the newest version is kept, because no read or scan ever shows an older one.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -14,9 +14,13 @@ use crate::keys::before;
 /// A write copies the chunk it touches if a snapshot holds it; a snapshot costs a pointer a chunk.
 const CHUNK_MAX: usize = 128;
 
-pub struct Data {
+pub struct Data<T = Entry> {
     /// By lower bound. Keys below the first bound cannot exist: it is empty, or at or below a snapshot's start.
-    chunks: BTreeMap<Bytes, Arc<Vec<Entry>>>,
+    chunks: BTreeMap<Bytes, Arc<Vec<T>>>,
+}
+
+pub trait Keyed: Clone {
+    fn key(&self) -> &[u8];
 }
 
 /// One key of a write.
@@ -40,22 +44,39 @@ pub struct Entry {
 }
 
 impl Data {
+    /// Returns whether the entry is now the key's newest version. Of two with one timestamp, the later wins.
+    pub fn insert(&mut self, entry: Entry) -> bool {
+        let mut newest = true;
+        self.merge(entry, |old, new| {
+            newest = new.ts >= old.ts;
+            if newest {
+                *old = new;
+            }
+        });
+        newest
+    }
+}
+
+impl<T: Keyed> Data<T> {
     pub fn new() -> Self {
         Self { chunks: BTreeMap::from([(Bytes::new(), Arc::default())]) }
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+    pub fn get(&self, key: &[u8]) -> Option<&T> {
         let (_, chunk) = self.chunk_of(key);
         chunk.binary_search_by(|entry| entry.key().cmp(key)).ok().map(|index| &chunk[index])
     }
 
-    /// Returns whether the entry is now the key's newest version. Of two with one timestamp, the later wins.
-    pub fn insert(&mut self, entry: Entry) -> bool {
-        let mut below = self.chunks.range_mut::<[u8], _>((Unbounded, Included(entry.key())));
-        let chunk = Arc::make_mut(below.next_back().expect("the first bound is empty").1);
+    pub fn get_mut(&mut self, key: &[u8]) -> Option<&mut T> {
+        let (_, chunk) = self.chunk_of_mut(key);
+        chunk.binary_search_by(|entry| entry.key().cmp(key)).ok().map(|index| &mut chunk[index])
+    }
+
+    /// Adds an entry, or hands it to `merge` with the one that has its key.
+    pub fn merge(&mut self, entry: T, merge: impl FnOnce(&mut T, T)) {
+        let (_, chunk) = self.chunk_of_mut(entry.key());
         match chunk.binary_search_by(|other| other.key().cmp(entry.key())) {
-            Ok(index) if chunk[index].ts > entry.ts => return false,
-            Ok(index) => chunk[index] = entry,
+            Ok(index) => merge(&mut chunk[index], entry),
             Err(index) => chunk.insert(index, entry),
         }
         if chunk.len() == CHUNK_MAX {
@@ -63,7 +84,17 @@ impl Data {
             chunk.shrink_to_fit();
             self.chunks.insert(Bytes::copy_from_slice(upper[0].key()), Arc::new(upper));
         }
-        true
+    }
+
+    pub fn remove(&mut self, key: &[u8]) {
+        let (bound, chunk) = self.chunk_of_mut(key);
+        if let Ok(index) = chunk.binary_search_by(|entry| entry.key().cmp(key)) {
+            chunk.remove(index);
+        }
+        if chunk.is_empty() && !bound.is_empty() {
+            let bound = bound.clone();
+            self.chunks.remove(&bound);
+        }
     }
 
     /// An empty `end` is unbounded, here and below.
@@ -71,7 +102,7 @@ impl Data {
         &'a self,
         start: &'a [u8],
         end: &'a [u8],
-    ) -> impl DoubleEndedIterator<Item = &'a Entry> {
+    ) -> impl DoubleEndedIterator<Item = &'a T> {
         self.chunks_over(start, end).flat_map(move |(_, chunk)| {
             let chunk = &chunk[chunk.partition_point(|entry| entry.key() < start)..];
             &chunk[..chunk.partition_point(|entry| before(entry.key(), end))]
@@ -88,9 +119,8 @@ impl Data {
         }
     }
 
-    pub fn erase(&mut self, start: &[u8], end: &[u8], doomed: impl Fn(&Entry) -> bool) {
-        let doomed =
-            |entry: &Entry| doomed(entry) && entry.key() >= start && before(entry.key(), end);
+    pub fn erase(&mut self, start: &[u8], end: &[u8], doomed: impl Fn(&T) -> bool) {
+        let doomed = |entry: &T| doomed(entry) && entry.key() >= start && before(entry.key(), end);
         let touched = self.chunks_over(start, end).filter(|(_, chunk)| chunk.iter().any(doomed));
         for bound in touched.map(|(bound, _)| bound.clone()).collect::<Vec<_>>() {
             let chunk = Arc::make_mut(self.chunks.get_mut(&bound).expect("it was just listed"));
@@ -101,12 +131,25 @@ impl Data {
         }
     }
 
+    pub fn retain_mut(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+        self.chunks.retain(|bound, chunk| {
+            Arc::make_mut(chunk).retain_mut(&mut keep);
+            !chunk.is_empty() || bound.is_empty()
+        });
+    }
+
     pub fn random_key(&self, rng: &mut fastrand::Rng) -> Option<Bytes> {
         let chunk = rng.choice(self.chunks.values())?;
         Some(Bytes::copy_from_slice(rng.choice(chunk.iter())?.key()))
     }
 
-    fn chunk_of(&self, key: &[u8]) -> (&Bytes, &Arc<Vec<Entry>>) {
+    fn chunk_of_mut(&mut self, key: &[u8]) -> (&Bytes, &mut Vec<T>) {
+        let mut below = self.chunks.range_mut::<[u8], _>((Unbounded, Included(key)));
+        let (bound, chunk) = below.next_back().expect("the first bound is empty");
+        (bound, Arc::make_mut(chunk))
+    }
+
+    fn chunk_of(&self, key: &[u8]) -> (&Bytes, &Arc<Vec<T>>) {
         self.chunks
             .range::<[u8], _>((Unbounded, Included(key)))
             .next_back()
@@ -117,7 +160,7 @@ impl Data {
         &self,
         start: &[u8],
         end: &[u8],
-    ) -> std::collections::btree_map::Range<'_, Bytes, Arc<Vec<Entry>>> {
+    ) -> std::collections::btree_map::Range<'_, Bytes, Arc<Vec<T>>> {
         let first: &[u8] = self.chunk_of(start).0;
         let last = match end {
             [] => Unbounded,
@@ -142,6 +185,12 @@ impl Mutation {
     }
 }
 
+impl Keyed for Entry {
+    fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_len as usize]
+    }
+}
+
 impl Entry {
     pub fn new(mutation: &Mutation, ts: u64, now_secs: u64) -> Self {
         Self {
@@ -155,10 +204,6 @@ impl Entry {
                 now_secs.saturating_add(mutation.ttl_secs)
             },
         }
-    }
-
-    pub fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len as usize]
     }
 
     pub fn key_and_value(&self) -> &[u8] {

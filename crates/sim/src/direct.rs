@@ -1,14 +1,14 @@
-//! Reads and writes that skip the network. Feeds see them like any other, and no fault makes them fail.
+//! Raw reads and writes that skip the network. Feeds see them like any other, and no fault makes them fail.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::Cluster;
 use crate::data::{Entry, Mutation};
 use crate::pd::ticks;
 use crate::world::World;
+use crate::{Cluster, keys};
 
 /// Pairs that [`Cluster::batch_put`] writes under one hold of the lock.
 const BATCH: usize = 256;
@@ -141,7 +141,7 @@ impl Cluster {
     /// The live pairs of a keyspace at one instant, by user key.
     pub fn dump(&self, keyspace: &str) -> BTreeMap<Bytes, Stored> {
         let world = self.world.lock();
-        let (start, end) = world.keyspace_bounds(keyspace);
+        let (start, end) = world.keyspace_bounds(keys::RAW, keyspace);
         let (snapshot, now) = (world.data.snapshot(&start, &end), world.pd.clock.unix_secs());
         drop(world);
         let pairs = snapshot.range(&start, &end);

@@ -16,7 +16,7 @@ pub enum WriteFault {
     /// The call fails with `DEADLINE_EXCEEDED` at once. The write applies, with a fresh timestamp, right after the next
     /// write that gives one of its keys another value; or else just before its `max_execution_duration_ms` runs out
     /// (20 s if it names none). It is dropped if its region has changed by then. Under chaos, a write with a limit of
-    /// 20 s or more only loses its reply.
+    /// 20 s or more only loses its reply. A transactional command applies a second later, or halfway to its limit.
     ApplyLate,
     /// The write is stamped, then waits this long before it applies, holding the resolved timestamp back. Later writes
     /// overtake it, unless it is `for_cas`.
@@ -120,7 +120,7 @@ impl Cluster {
     /// Makes `key` the start of a region. The right half keeps the id; the left half's is returned.
     pub fn split(&self, keyspace: &str, key: impl AsRef<[u8]>) -> Option<u64> {
         let mut world = self.world.lock();
-        let key = world.plain_key(keyspace, key.as_ref());
+        let key = world.region_key(keyspace, key.as_ref());
         world.split(key)
     }
 
@@ -279,7 +279,7 @@ impl Cluster {
     }
 }
 
-/// Garbage collection removes the tombstones and expired keys below the safepoint, which both methods return.
+/// Garbage collection removes the tombstones, expired keys and superseded versions below the safepoint, which both methods return.
 impl Cluster {
     /// A proper driver: it aims at `keep` before now, and stops at the lowest service safepoint.
     pub fn collect_garbage(&self, keep: Duration) -> u64 {

@@ -1,11 +1,16 @@
-//! Keyspace prefixes, and the memcomparable form that API V2 gives to region bounds.
+//! Keyspace prefixes, and the memcomparable form of region bounds.
 
 use bytes::Bytes;
 
-use crate::ApiVersion;
-
 pub const RAW: u8 = b'r';
 pub const TRANSACTIONAL: u8 = b'x';
+
+/// How PD and region errors show a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bounds {
+    Plain,
+    Encoded,
+}
 
 pub fn prefix(mode: u8, keyspace: u32) -> Bytes {
     let mut prefix = keyspace.to_be_bytes();
@@ -48,13 +53,12 @@ pub fn decode(encoded: &[u8]) -> Option<Bytes> {
     None
 }
 
-impl ApiVersion {
-    /// A key as PD and region errors show it.
-    pub(crate) fn bound(self, key: &Bytes) -> Bytes {
-        if self == Self::V2 && !key.is_empty() { encode(key).into() } else { key.clone() }
+impl Bounds {
+    pub fn bound(self, key: &Bytes) -> Bytes {
+        if self == Self::Encoded && !key.is_empty() { encode(key).into() } else { key.clone() }
     }
 
-    pub(crate) fn key_of_bound(self, bound: &[u8]) -> Option<Bytes> {
-        if self == Self::V2 { decode(bound) } else { Some(Bytes::copy_from_slice(bound)) }
+    pub fn key_of_bound(self, bound: &[u8]) -> Option<Bytes> {
+        if self == Self::Encoded { decode(bound) } else { Some(Bytes::copy_from_slice(bound)) }
     }
 }

@@ -3,8 +3,8 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! [`Cluster::start`] takes a [`Config`]. The cluster's methods come in three groups: reads and writes that skip the
-//! network (`direct.rs`), faults (`faults.rs`) and observations (`observe.rs`). All of them are synchronous and take
-//! effect before they return. Those that take a key take a keyspace's name and a user key, and panic if the keyspace,
+//! network (`direct.rs`, `txn/staged.rs`), faults (`faults.rs`) and observations (`observe.rs`). All are synchronous and
+//! take effect before they return. Those that take a key take a keyspace's name and a user key, and panic if the keyspace,
 //! or likewise a store, does not exist. An API V1 cluster has the one keyspace [`DEFAULT`].
 //!
 //! Inside, the whole cluster is one `World` behind one lock, which is never held while waiting or scanning. The crate
@@ -24,6 +24,7 @@ mod pd;
 mod regions;
 mod rpc;
 mod store;
+mod txn;
 mod version;
 mod world;
 
@@ -32,4 +33,5 @@ pub use config::{ApiVersion, Config, DEFAULT, Tls};
 pub use direct::Stored;
 pub use faults::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};
 pub use observe::{RegionInfo, Registration, ServiceSafepoint, Stats};
+pub use txn::{Commit, Txn};
 pub use version::Version;

@@ -119,7 +119,7 @@ impl Cluster {
 
     pub fn region_of(&self, keyspace: &str, key: impl AsRef<[u8]>) -> RegionInfo {
         let world = self.world.lock();
-        world.regions.of_plain(&world.plain_key(keyspace, key.as_ref())).into()
+        world.regions.of_plain(&world.region_key(keyspace, key.as_ref())).into()
     }
 
     /// `None` during an election.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use spanfeed_proto::{cdcpb, errorpb, metapb};
 
 use crate::feed::{self, Resolved, Subscription};
+use crate::keys::Bounds;
 use crate::world::World;
 use crate::{ApiVersion, Config, keys};
 
@@ -55,7 +56,7 @@ impl Regions {
                 (index..index + replicas).map(|nth| stores[nth % stores.len()]).collect();
             let leader = homes[0];
             homes.sort_unstable();
-            regions.create(config.api_version, start, end, epoch, &homes, leader);
+            regions.create(config.bounds(), start, end, epoch, &homes, leader);
         }
         regions
     }
@@ -135,7 +136,7 @@ impl Regions {
 
     fn create(
         &mut self,
-        api: ApiVersion,
+        bounds: Bounds,
         start: Bytes,
         end: Bytes,
         epoch: metapb::RegionEpoch,
@@ -148,7 +149,7 @@ impl Regions {
             store_id,
             ..Default::default()
         });
-        let (start_key, end_key) = (api.bound(&start), api.bound(&end));
+        let (start_key, end_key) = (bounds.bound(&start), bounds.bound(&end));
         let meta = metapb::Region {
             id,
             start_key,
@@ -174,7 +175,7 @@ impl Regions {
 
     fn reshape(
         &mut self,
-        api: ApiVersion,
+        bounds: Bounds,
         id: u64,
         start: Bytes,
         end: Bytes,
@@ -183,7 +184,7 @@ impl Regions {
         let region = self.by_id.get_mut(&id).expect("the caller found it");
         self.by_start.remove(&region.start);
         self.by_start.insert(start.clone(), id);
-        (region.meta.start_key, region.meta.end_key) = (api.bound(&start), api.bound(&end));
+        (region.meta.start_key, region.meta.end_key) = (bounds.bound(&start), bounds.bound(&end));
         region.meta.region_epoch = Some(metapb::RegionEpoch { version, ..region.epoch() });
         (region.start, region.end) = (start, end);
         region
@@ -198,7 +199,7 @@ fn initial_bounds(config: &Config) -> BTreeSet<Bytes> {
         bounds.extend(
             ids.flat_map(|id| [keys::RAW, keys::TRANSACTIONAL].map(|mode| keys::prefix(mode, id))),
         );
-        prefix = keys::prefix(keys::RAW, 0);
+        prefix = keys::prefix(config.key_mode(), 0);
     }
     let count = config.regions as u64;
     let even = (1..count).map(|nth| (((nth << 32) / count) as u32).to_be_bytes().to_vec());
@@ -237,15 +238,15 @@ impl Region {
 impl World {
     /// Returns the id of the new, left half.
     pub fn split(&mut self, key: Bytes) -> Option<u64> {
-        let api = self.config.api_version;
+        let bounds = self.config.bounds();
         let region = Some(self.regions.of_plain(&key)).filter(|region| region.start != key)?;
         let (id, start, end, version) =
             (region.id(), region.start.clone(), region.end.clone(), region.version() + 1);
-        let right = self.regions.reshape(api, id, key.clone(), end, version);
+        let right = self.regions.reshape(bounds, id, key.clone(), end, version);
         let (meta, epoch, leader, resolved, synced) =
             (right.meta.clone(), right.epoch(), right.leader, right.resolved, right.synced);
         let homes: Vec<u64> = meta.peers.iter().map(|peer| peer.store_id).collect();
-        let left = self.regions.create(api, start, key, epoch, &homes, leader);
+        let left = self.regions.create(bounds, start, key, epoch, &homes, leader);
         (left.resolved, left.synced) = (resolved, synced);
         let (left_id, halves) = (left.id(), vec![left.meta.clone(), meta]);
         self.end_reshaped(id, leader, halves);
@@ -271,7 +272,7 @@ impl World {
         self.end_reshaped(target, leader, Vec::new());
         self.regions.by_id.remove(&source);
         self.regions.by_start.remove(&source_start);
-        self.regions.reshape(self.config.api_version, target, start, end, version).synced = false;
+        self.regions.reshape(self.config.bounds(), target, start, end, version).synced = false;
         self.refresh_timestamps(leader);
         self.report(target);
         true

@@ -60,6 +60,28 @@ impl Version {
         self >= Self(8, 5, 0)
     }
 
+    pub(crate) fn pipelines(self) -> bool {
+        self >= Self(8, 0, 0)
+    }
+
+    pub(crate) fn sends_generations(self) -> bool {
+        matches!(self, Self(8, 5, ..=3))
+    }
+
+    /// Otherwise a lock anywhere in the region holds the resolved timestamp of every subscription.
+    pub(crate) fn tracks_locks_by_range(self) -> bool {
+        self >= Self(8, 5, 0)
+    }
+
+    /// For a key that its transaction locks and does not change.
+    pub(crate) fn sends_empty_rows_for_commits(self) -> bool {
+        self >= Self(8, 5, 0)
+    }
+
+    pub(crate) fn sends_empty_rows_for_locks(self) -> bool {
+        self == Self(8, 5, 0)
+    }
+
     pub(crate) fn batch_scans_regions(self) -> bool {
         self >= Self(8, 2, 0)
     }

@@ -17,6 +17,7 @@ use crate::observe::Seen;
 use crate::pd::Pd;
 use crate::regions::Regions;
 use crate::store::{Store, Writes};
+use crate::txn::Mvcc;
 use crate::{ApiVersion, Config, StreamEnd, keys};
 
 pub const TICK: Duration = Duration::from_millis(20);
@@ -28,6 +29,7 @@ pub struct World {
     pub cluster_id: u64,
     pub rng: fastrand::Rng,
     pub data: Data,
+    pub mvcc: Mvcc,
     pub history: HashMap<Bytes, Vec<Option<Bytes>>>,
     pub regions: Regions,
     pub pd: Pd,
@@ -57,6 +59,7 @@ impl World {
             cluster_id: pd.clock.unix_secs() << 32 | u64::from(fastrand::u32(..)),
             rng,
             data: Data::new(),
+            mvcc: Mvcc::new(),
             history: HashMap::new(),
             regions,
             pd,
@@ -124,21 +127,27 @@ impl World {
         let (safepoint, now) = (safepoint.max(self.pd.safepoints.gc), self.pd.clock.unix_secs());
         self.pd.safepoints.gc = safepoint;
         self.data.erase(b"", b"", |entry| entry.ts < safepoint && !entry.is_live(now));
+        self.mvcc.collect_garbage(safepoint);
         safepoint
     }
 
-    /// The key as requests carry it.
+    /// A raw key as requests carry it.
     pub fn plain_key(&self, keyspace: &str, key: &[u8]) -> Bytes {
-        [&self.keyspace_bounds(keyspace).0, key].concat().into()
+        [&self.keyspace_bounds(keys::RAW, keyspace).0, key].concat().into()
     }
 
-    pub fn keyspace_bounds(&self, keyspace: &str) -> (Bytes, Bytes) {
+    /// The same for the kind of key that the regions are laid out for.
+    pub fn region_key(&self, keyspace: &str, key: &[u8]) -> Bytes {
+        [&self.keyspace_bounds(self.config.key_mode(), keyspace).0, key].concat().into()
+    }
+
+    pub fn keyspace_bounds(&self, mode: u8, keyspace: &str) -> (Bytes, Bytes) {
         let id = self
             .config
             .keyspace_id(keyspace)
             .unwrap_or_else(|| panic!("the cluster has no keyspace {keyspace:?}"));
         match self.config.api_version {
-            ApiVersion::V2 => (keys::prefix(keys::RAW, id), keys::prefix(keys::RAW, id + 1)),
+            ApiVersion::V2 => (keys::prefix(mode, id), keys::prefix(mode, id + 1)),
             ApiVersion::V1 | ApiVersion::V1Ttl => Default::default(),
         }
     }

@@ -43,8 +43,12 @@ impl Changes {
             ))
         };
         let Some((store, layout)) = &self.claim_check else { return Err(refuse(whole.size(), "")) };
-        // A delete may have no value to store alone.
-        let layout = if change.op == Op::Delete { Layout::Wrapped } else { *layout };
+        // A delete may have no value to store alone, and an old value may lie outside the value.
+        let layout = if change.op == Op::Delete || !change.old_value.is_empty() {
+            Layout::Wrapped
+        } else {
+            *layout
+        };
         let name = format!("{}-{:032x}{}", change.ts, fastrand::u128(..), layout.ending());
         let size = self.encoder.encode_claim(change, &store.location(&name), out);
         if size > self.message_bytes_max {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_core::sink::{Needs, Outbox};
-use spanfeed_core::{Budget, Error, Result, Uri};
+use spanfeed_core::{Budget, Error, Mode, Result, Uri};
 use tokio::sync::{oneshot, watch};
 
 use crate::claim::Store;
@@ -26,7 +26,12 @@ pub struct Consumer {
 
 impl Consumer {
     /// Waits up to `wait_topic` for the topic to exist.
-    pub async fn open(uri: &Uri, settings: &KafkaConfig, wait_topic: Duration) -> Result<Self> {
+    pub async fn open(
+        uri: &Uri,
+        settings: &KafkaConfig,
+        mode: Mode,
+        wait_topic: Duration,
+    ) -> Result<Self> {
         if !matches!(uri.scheme(), "kafka" | "kafka+ssl") {
             return Err(uri.error("it must start with kafka://"));
         }
@@ -50,7 +55,7 @@ impl Consumer {
         }
         Ok(Self {
             connection: cluster.connection,
-            source: Source { topic, protocol, store },
+            source: Source { topic, mode, protocol, store },
             group,
         })
     }

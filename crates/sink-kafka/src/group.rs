@@ -18,7 +18,7 @@ use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Event, Message, Protocol};
 use spanfeed_core::sink::{Input, Outbox, Receipt};
-use spanfeed_core::{BatchBuilder, Budget, Error, Result, Span, Ts};
+use spanfeed_core::{BatchBuilder, Budget, Error, Mode, Result, Span, Ts};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -33,6 +33,7 @@ const BATCH_COST_MAX: usize = 512 << 10;
 /// What is read, and how.
 pub struct Source {
     pub topic: String,
+    pub mode: Mode,
     /// `None` takes each message for what it looks like.
     pub protocol: Option<Protocol>,
     pub store: Option<Store>,
@@ -133,7 +134,11 @@ impl Member {
         let protocol = self.source.protocol.unwrap_or_else(|| Protocol::of(&message));
         let (mut state, mut claims, mut events) = (self.state(), Vec::new(), 0);
         // A resolved message drops nothing here: several feeds may share the topic.
+        let mut other_mode = false;
         let mut apply = |event: Event<'_>, claims: &mut Vec<String>| match event {
+            Event::Change(change) if (change.start_ts == Ts::ZERO) != self.source.mode.is_raw() => {
+                other_mode = true
+            }
             Event::Change(change) => state.batch.push(change),
             Event::Resolved(_) => {}
             Event::Claim(location) => claims.push(location.to_owned()),
@@ -154,6 +159,12 @@ impl Member {
             let Some(object) = self.unless_stopped(store.get(&location)) else { return Ok(()) };
             Layout::of(&location)
                 .decode(protocol, &message, &object?, |event| apply(event, &mut claims))?;
+        }
+        if other_mode {
+            let wanted = if self.source.mode.is_raw() { Mode::Txn } else { Mode::Raw };
+            return Err(Error::invalid(format!(
+                "it comes from a {wanted} feed: consume it with --mode {wanted}"
+            )));
         }
         if !claims.is_empty() {
             return Err(Error::invalid(

@@ -1,13 +1,16 @@
-//! The sink that writes to another TiKV cluster, as RawKV.
+//! The sink that writes to another TiKV cluster.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
-//! TiKV has no "write if newer", so order is kept on this side: `pending` lets each key be in one
+//! RawKV has no "write if newer", so order is kept on this side: `pending` lets each key be in one
 //! request at a time, `lanes` gathers keys into requests by region, and `writer` sends them.
+//! Transactional keys go through `txn` instead.
 
 mod lanes;
 mod pending;
 mod target;
+mod txn;
 mod writer;
 
 pub use target::Target;
+pub use txn::Applied;

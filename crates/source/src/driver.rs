@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, poll_fn};
@@ -11,7 +12,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
 use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
-use spanfeed_tikv::{Client, EventStream, Region, RequestSender, Store};
+use spanfeed_tikv::{Client, EventStream, Lock, Region, RequestSender, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
@@ -21,6 +22,9 @@ use crate::tracker::{Action, Now, Tracker};
 use crate::{Config, Event, SourceMetrics};
 
 const SCANS_PER_TURN: usize = 256;
+/// Scans wait for a slow sink, and other feeds must not wait with them.
+const TURN_LENGTH_MAX: Duration = Duration::from_secs(2);
+const LOCK_SCANS_AT_ONCE: usize = 4;
 const REGIONS_PER_LOOKUP: u16 = 1024;
 /// An older store reads a request to deregister as a registration.
 const DEREGISTER_SINCE: (u32, u32) = (7, 5);
@@ -36,6 +40,8 @@ pub struct Source {
     calls: FuturesUnordered<BoxFuture<'static, Answer>>,
     turns: Option<(Arc<Semaphore>, Turn)>,
     closing: JoinSet<()>,
+    /// The one round of resolving locks that can be under way.
+    clearing: JoinSet<Option<Lock>>,
     timer: Pin<Box<Sleep>>,
     /// The last failure logged for each store, so that a dead one is not reported on every try.
     complaints: BTreeMap<u64, String>,
@@ -56,7 +62,7 @@ enum Link {
 enum Turn {
     None,
     Asked,
-    Held { _permit: OwnedSemaphorePermit },
+    Held { _permit: OwnedSemaphorePermit, until: Instant },
 }
 
 enum Answer {
@@ -83,6 +89,7 @@ impl Source {
             calls: FuturesUnordered::new(),
             turns,
             closing: JoinSet::new(),
+            clearing: JoinSet::new(),
             complaints: BTreeMap::new(),
         };
         source.advance();
@@ -98,6 +105,10 @@ impl Source {
                 Err(error) => self.fail(stream, &error),
             },
             Some(answer) = self.calls.next() => self.handle_answer(answer)?,
+            Some(cleared) = self.clearing.join_next() => {
+                let lock = cleared.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                self.tracker.events.push_back(Event::Locked(lock));
+            }
             () = self.changes.below(tracker.scan_mark()), if tracker.is_paused() => {}
             () = &mut self.timer => {}
         }
@@ -143,7 +154,8 @@ impl Source {
         match answer {
             Answer::Turn(_permit) => {
                 if let Some((_, turn)) = &mut self.turns {
-                    (*turn, self.tracker.scan_credit) = (Turn::Held { _permit }, SCANS_PER_TURN);
+                    *turn = Turn::Held { _permit, until: Instant::now() + TURN_LENGTH_MAX };
+                    self.tracker.scan_credit = SCANS_PER_TURN;
                 }
             }
             Answer::Regions(_, Err(error)) | Answer::Store(_, Err(error))
@@ -212,16 +224,26 @@ impl Source {
                     None => {}
                 },
                 Action::Close(stream) => self.close_link(stream),
+                Action::ClearLocks(keys) if self.clearing.is_empty() => {
+                    let up_to = self.clock.last_reading();
+                    self.clearing.spawn(clear_locks(self.client.clone(), keys, up_to));
+                }
+                Action::ClearLocks(_) => {}
             }
         }
-        if self.timer.deadline() != self.tracker.deadline() {
-            self.timer.as_mut().reset(self.tracker.deadline());
+        let deadline = match &self.turns {
+            Some((_, Turn::Held { until, .. })) => self.tracker.deadline().min(*until),
+            _ => self.tracker.deadline(),
+        };
+        if self.timer.deadline() != deadline {
+            self.timer.as_mut().reset(deadline);
         }
     }
 
     fn take_turns(&mut self) {
         let Some((turns, turn)) = &mut self.turns else { return };
-        if matches!(turn, Turn::Held { .. }) && !self.tracker.is_scanning() {
+        if matches!(turn, Turn::Held { until, .. } if *until <= Instant::now() || !self.tracker.is_scanning())
+        {
             (*turn, self.tracker.scan_credit) = (Turn::None, 0);
         }
         if matches!(turn, Turn::None) && self.tracker.wants_to_scan() {
@@ -272,6 +294,17 @@ impl Drop for Links {
     fn drop(&mut self) {
         self.metrics.streams_closed.inc_by(self.by_id.len() as u64);
     }
+}
+
+/// Returns the oldest lock that is alive. What fails is tried again at the next sweep.
+async fn clear_locks(client: Client, keys: Vec<Bytes>, up_to: Ts) -> Option<Lock> {
+    let calls: Vec<_> = keys.iter().map(|key| client.clear_region(key, up_to)).collect();
+    let outcomes: Vec<_> =
+        futures::stream::iter(calls).buffer_unordered(LOCK_SCANS_AT_ONCE).collect().await;
+    if let Some(error) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
+        tracing::warn!(%error, "cannot resolve the source's stale locks");
+    }
+    outcomes.into_iter().flatten().flatten().min_by_key(|lock| lock.start_ts)
 }
 
 fn now(clock: &Clock) -> Now {

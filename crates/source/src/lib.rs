@@ -6,6 +6,7 @@
 //! The `tracker` decides everything and does no I/O. [`Source`] owns the streams and timers.
 
 mod driver;
+mod matcher;
 mod metrics;
 mod piece;
 mod pieces;
@@ -18,9 +19,11 @@ use std::time::Duration;
 pub use driver::Source;
 pub use metrics::SourceMetrics;
 use spanfeed_core::{Budget, Change, Filter, Span, Ts};
+use spanfeed_order::{Job, Spill};
+use spanfeed_tikv::Lock;
 use tokio::sync::Semaphore;
 
-/// Taken off every resolved ts. After a leader transfer the new leader can stamp a write below the
+/// Taken off every raw resolved ts. After a leader transfer the new leader can stamp a write below the
 /// old leader's last resolved ts.
 pub const MARGIN: Duration = Duration::from_secs(3);
 
@@ -41,12 +44,28 @@ pub struct Config {
     /// Sources that share a process take turns to scan, since each that does can hold a message
     /// beyond its budget, and adds to the stores' scans.
     pub turns: Option<Arc<Semaphore>>,
+    /// For a transactional keyspace.
+    pub transactions: Option<Transactions>,
     pub metrics: SourceMetrics,
+}
+
+#[derive(Clone, Debug)]
+pub struct Transactions {
+    /// For prewrites that wait for their commits, and where those go that do not fit.
+    pub prewrites: Budget,
+    pub spill: Spill,
+    pub old_values: bool,
+    /// Leave out what feeds wrote.
+    pub two_way: bool,
 }
 
 #[derive(Debug)]
 pub enum Event {
     Changes(Vec<Change>),
+    /// Work for the sorter's stage on prewrites that do not fit in memory.
+    Shelf(Job),
+    /// The oldest live lock that holds the resolved ts back, if any does.
+    Locked(Option<Lock>),
     /// A scan has ended. It gave only each key's newest version above `from`, up to `newest`, and
     /// it is complete only if garbage collection has not passed `from`.
     Scanned {

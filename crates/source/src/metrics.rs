@@ -15,6 +15,7 @@ pub struct SourceMetrics {
     pub(crate) scans: IntCounter,
     pub(crate) released: IntCounter,
     pub(crate) interruptions: IntCounterVec,
+    pub(crate) shelved: IntCounter,
     pub(crate) rows: IntCounter,
     pub(crate) rows_dropped: IntCounter,
     pub(crate) message_bytes: Histogram,
@@ -51,6 +52,10 @@ impl SourceMetrics {
                 "region_errors_total",
                 "Subscriptions that failed, by cause.",
                 &["cause"],
+            ),
+            shelved: metrics.counter(
+                "prewrites_spilled_total",
+                "Changes that waited for their commit on disk.",
             ),
             rows: metrics.counter("rows_total", "Rows that stores sent."),
             rows_dropped: metrics

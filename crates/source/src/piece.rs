@@ -4,6 +4,7 @@ use spanfeed_core::{ChangeRef, Span, Ts};
 use spanfeed_order::{Verdict, Window};
 use spanfeed_proto::metapb::RegionEpoch;
 
+use crate::matcher::Matcher;
 use crate::streams::StreamId;
 use crate::{Config, MARGIN};
 
@@ -22,6 +23,8 @@ pub(crate) struct Piece {
     pub failures: u32,
     /// Rows of late, for finding the middle of the load.
     pub load: u32,
+    /// `resolved` at the last sweep.
+    pub swept: Ts,
     pub state: State,
 }
 
@@ -56,6 +59,11 @@ pub(crate) struct Subscription {
     /// Some of those were dropped during the scan.
     pub incomplete: bool,
     pub quiet_sweeps: u8,
+    /// The ts that it was registered from, and the store's highest mark since.
+    pub began_at: Ts,
+    pub marked: Ts,
+    /// For transactional keys.
+    pub matcher: Option<Box<Matcher>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +77,7 @@ pub(crate) enum Phase {
 impl Piece {
     pub fn new(span: Span, ts: Ts) -> Self {
         let (window, state) = (Window::default(), State::Unlocated);
-        Self { span, resolved: ts, from: ts, window, failures: 0, load: 0, state }
+        Self { span, resolved: ts, from: ts, window, failures: 0, load: 0, swept: ts, state }
     }
 
     pub fn place(&self) -> Option<Place> {
@@ -86,7 +94,29 @@ impl Piece {
         }
     }
 
-    /// The change to hand on for a row, if any. With `shed`, a live row is left for a later scan.
+    pub fn matcher(&mut self) -> Option<&mut Matcher> {
+        self.subscription()?.matcher.as_deref_mut()
+    }
+
+    /// Whether to hand on a key that a transaction committed at `ts`. Unless `can_send`, it is
+    /// left for a later scan, which gives every version.
+    #[inline]
+    pub fn admit_commit(&mut self, ts: Ts, can_send: bool, config: &Config) -> bool {
+        let State::Subscribed(subscription) = &mut self.state else { return false };
+        if ts <= subscription.began_at.max(config.start_ts)
+            || ts > config.target_ts.min(subscription.redo_from.unwrap_or(Ts::MAX))
+        {
+            return false;
+        }
+        if can_send && ts > self.from {
+            return true;
+        }
+        subscription.redo_from = Some(ts.previous());
+        self.from = self.from.min(ts.previous());
+        false
+    }
+
+    /// The change to hand on for a raw row, if any. With `shed`, a live row is left for a later scan.
     #[inline]
     pub fn admit<'a>(
         &mut self,
@@ -138,7 +168,9 @@ impl Piece {
             return self.resolved;
         }
         (subscription.phase, subscription.quiet_sweeps, self.failures) = (Phase::Resolving, 0, 0);
-        let safe = ts.minus(MARGIN).min(subscription.redo_from.unwrap_or(Ts::MAX));
+        subscription.marked = subscription.marked.max(ts);
+        let ts = if subscription.matcher.is_some() { ts } else { ts.minus(MARGIN) };
+        let safe = ts.min(subscription.redo_from.unwrap_or(Ts::MAX));
         self.from = self.from.max(safe);
         if subscription.incomplete || safe <= self.resolved {
             return self.resolved;
@@ -149,7 +181,7 @@ impl Piece {
 }
 
 impl Subscription {
-    pub fn new(place: Place, stream: StreamId) -> Self {
+    pub fn new(place: Place, stream: StreamId, began_at: Ts, config: &Config) -> Self {
         Self {
             place,
             stream,
@@ -158,11 +190,16 @@ impl Subscription {
             redo_from: None,
             incomplete: false,
             quiet_sweeps: 0,
+            began_at,
+            marked: Ts::ZERO,
+            matcher: config.transactions.as_ref().map(|one| Box::new(Matcher::new(&one.prewrites))),
         }
     }
 
-    /// Whether it has dropped rows, and can be given up without wasting its scan.
+    /// Whether it has dropped rows, and can be given up without wasting its scan. A
+    /// transaction must have ended first, or the next scan would give its prewrites again.
     pub fn is_spent(&self) -> bool {
-        self.redo_from.is_some() && self.phase == Phase::Resolving
+        self.phase == Phase::Resolving
+            && self.redo_from.is_some_and(|from| self.matcher.is_none() || self.marked > from)
     }
 }

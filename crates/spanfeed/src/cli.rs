@@ -6,10 +6,13 @@ use spanfeed_core::Uri;
 
 use crate::{consume, control, demo, playground, run, server, terminal, verify, version, watch};
 
+/// Past this many, threads cost more memory than they bring speed.
+const THREADS_MAX: usize = 8;
+
 /// Change data capture for TiKV.
 #[derive(Parser)]
 #[command(name = "spanfeed", version)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -36,8 +39,19 @@ enum Command {
     Playground(playground::Args),
 }
 
+/// The whole program. It is no part of the library's interface.
+pub fn main() {
+    let cli = parse();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.expect("the system can start a few threads");
+    // Exiting from inside does not wait for a thread that is stuck writing to a full pipe.
+    runtime.block_on(async { std::process::exit(cli.execute().await) })
+}
+
 /// TiKV-CDC's commands take its spellings, and fail with its exit code.
-pub fn parse() -> Cli {
+fn parse() -> Cli {
     let mut words = std::env::args_os();
     let (program, words) = (words.next(), control::spelling::respell(&Cli::command(), words));
     if !words.first().is_some_and(|name| ["server", "cli", "version"].iter().any(|it| name == it)) {
@@ -62,7 +76,7 @@ pub fn refuse_as_peer(error: &clap::Error) -> i32 {
 }
 
 impl Cli {
-    pub async fn execute(self) -> i32 {
+    async fn execute(self) -> i32 {
         let (outcome, failure_code) = match self.command {
             Command::Demo(args) => (demo::execute(args).await, 1),
             Command::Run(args) => (run::execute(args).await.map(|()| 0), 1),

@@ -8,7 +8,7 @@ use spanfeed_core::sink::{self, Context, Delivery, Sink};
 use spanfeed_core::{Budget, Keyspace, Result, Span, Uri};
 use spanfeed_sink_kafka::{Consumer, KafkaConfig};
 
-use crate::args::parse_memory;
+use crate::args::{ModeArg, parse_memory};
 use crate::sinks::Destination;
 use crate::{launch, logging, signals};
 
@@ -20,6 +20,9 @@ pub struct Args {
     /// Where changes go, as for `run --sink-uri`
     #[arg(long, value_name = "URI")]
     downstream_uri: String,
+    /// The mode of the feed that wrote the topic, and so of a TiKV target
+    #[arg(long, value_enum, ignore_case = true, default_value = "raw")]
+    mode: ModeArg,
     /// The authority that signed Kafka's certificates; turns TLS on
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
@@ -70,9 +73,10 @@ pub async fn execute(args: Args) -> Result<()> {
 async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
     let (upstream, downstream): (Uri, Uri) =
         (args.upstream_uri.parse()?, args.downstream_uri.parse()?);
-    let destination = Destination::connect(downstream, KafkaConfig::default()).await?;
+    let mode = args.mode.into();
+    let destination = Destination::connect(downstream, mode, KafkaConfig::default()).await?;
     let tls = KafkaConfig::with_tls(args.ca.clone(), args.cert.clone(), args.key.clone());
-    let consumer = Consumer::open(&upstream, &tls, args.wait_topic).await?;
+    let consumer = Consumer::open(&upstream, &tls, mode, args.wait_topic).await?;
     for name in upstream.unknown() {
         tracing::warn!("the upstream URI's parameter {name:?} is unknown, and ignored");
     }
@@ -82,7 +86,7 @@ async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
         metrics: Metrics::new(&feed_id),
         feed_id,
         span: Span::all(),
-        keyspace: Keyspace::raw(0),
+        keyspace: Keyspace::raw(0).in_mode(mode),
         // Each key keeps its order, and partitions share none.
         delivery: Delivery::Eager,
         clock: None,

@@ -15,7 +15,8 @@ pub fn selection(definition: &Definition, range: &Span) -> Result<Selection> {
     let file = FeedFile::deserialize(&definition.config)
         .map_err(|error| Error::invalid(format!("the feed's config: {error}")))?;
     // Spans are cut to the prefix already, unless it rules out all of the feed's range.
-    let selection = Selection::new(definition.keyspace.clone(), &Span::all(), file)?;
+    let selection =
+        Selection::new(definition.mode, definition.keyspace.clone(), &Span::all(), file)?;
     Ok(Selection { span: range.clone(), ..selection })
 }
 

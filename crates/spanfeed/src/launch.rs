@@ -2,7 +2,7 @@
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Sink};
-use spanfeed_core::{Clock, Error, Keyspace, OnMismatch, Result};
+use spanfeed_core::{Clock, OnMismatch, Result};
 use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
 use spanfeed_tikv::{Client, Pd};
 use tokio_util::sync::CancellationToken;
@@ -28,13 +28,17 @@ pub struct Launch {
 }
 
 impl Source {
-    pub async fn open(pd: Pd, keyspace: Option<&str>) -> Result<Self> {
-        let client = Client::open(pd, keyspace).await.map_err(|error| error.context("source"))?;
-        if client.keyspace() == Keyspace::V1 {
-            return Err(Error::invalid(
-                "the source is not API V2: TiKV has a change feed of raw keys only with storage.api-version = 2",
-            ));
-        }
+    /// Refuses keys that the stores cannot capture safely.
+    pub async fn of(pd: Pd, selection: &Selection) -> Result<Self> {
+        let source = Self::open(pd, selection).await?;
+        source.client.check_capture(&selection.span).await?;
+        Ok(source)
+    }
+
+    /// Whoever subscribes to a span of it must call [`Client::check_capture`] first.
+    pub async fn open(pd: Pd, Selection { mode, keyspace, .. }: &Selection) -> Result<Self> {
+        let client = Client::open(pd, *mode, keyspace.as_deref()).await;
+        let client = client.map_err(|error| error.context("source"))?;
         Ok(Self { clock: client.pd().clock().await?, client })
     }
 }
@@ -47,7 +51,8 @@ impl Launch {
         state: State,
         memory_bytes: usize,
     ) -> Self {
-        let (metrics, memory) = (Metrics::new(feed_id), Memory::new(memory_bytes, spec.delivery));
+        let memory = Memory::new(memory_bytes, source.client.keyspace().mode(), spec.delivery);
+        let metrics = Metrics::new(feed_id);
         let status = Status::new(&metrics, source.clock.clone(), memory.clone());
         status.stored(&state);
         let context = Context {

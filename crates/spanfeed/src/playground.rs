@@ -5,6 +5,7 @@ use std::net::ToSocketAddrs;
 use spanfeed_core::{Error, Result};
 use spanfeed_sim::{ApiVersion, Cluster, Config, Version};
 
+use crate::args::ModeArg;
 use crate::{signals, terminal};
 
 #[derive(clap::Args)]
@@ -29,6 +30,9 @@ pub struct Args {
     /// 1, 1ttl or 2
     #[arg(long, value_name = "VERSION", default_value = "2")]
     api_version: ApiVersion,
+    /// The keys that --regions cuts up. API V2 serves both either way, and API V1 only these
+    #[arg(long, value_enum, ignore_case = true, default_value = "raw")]
+    mode: ModeArg,
     /// Keyspaces besides DEFAULT, separated by commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     keyspaces: Vec<String>,
@@ -47,6 +51,7 @@ pub async fn execute(args: Args) -> Result<()> {
         seed,
         tikv_version: version,
         api_version,
+        mode,
         keyspaces,
         etcd,
     } = args;
@@ -63,6 +68,7 @@ pub async fn execute(args: Args) -> Result<()> {
         api_version,
         keyspaces,
         etcd,
+        transactional: matches!(mode, ModeArg::Txn),
         ..Config::default()
     };
     let cluster = start(config).await?;

@@ -2,7 +2,7 @@
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Sink};
-use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Fence, Result, Span, Ts, Uri};
+use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Fence, Mode, Result, Span, Ts, Uri};
 use spanfeed_engine::Blackhole;
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_tikv::Target;
@@ -25,17 +25,18 @@ enum Kind {
 
 impl Destination {
     /// Writes nothing yet.
-    pub async fn connect(uri: Uri, kafka: KafkaConfig) -> Result<Self> {
-        Self::connect_fenced(uri, kafka, None).await
+    pub async fn connect(uri: Uri, mode: Mode, kafka: KafkaConfig) -> Result<Self> {
+        Self::connect_fenced(uri, mode, kafka, None).await
     }
 
     pub async fn connect_fenced(
         uri: Uri,
+        mode: Mode,
         kafka: KafkaConfig,
         fence: Option<Fence>,
     ) -> Result<Self> {
         let kind = match uri.scheme() {
-            "tikv" => Kind::Tikv(Target::connect(&uri, fence).await?),
+            "tikv" => Kind::Tikv(Target::connect(&uri, mode, fence).await?),
             "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
             "blackhole" => Kind::Blackhole,
             other => {

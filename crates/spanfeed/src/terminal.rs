@@ -77,7 +77,8 @@ pub async fn show_status(status: Status, sent: Sent) {
         } else {
             line.set_style(style("{wide_msg}"));
             let (checkpoint, lag) = (snapshot.checkpoint.time(), snapshot.lag.as_secs_f64());
-            line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s"));
+            let held = status.blocker().map(|lock| format!(" | {lock}")).unwrap_or_default();
+            line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s{held}"));
         }
     }
 }

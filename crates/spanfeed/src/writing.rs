@@ -55,5 +55,6 @@ pub async fn refuse_if_up(source: &Pd, target: &Target) -> Result<()> {
 }
 
 fn prefix(Target { client, .. }: &Target) -> String {
-    format!("spanfeed-writing-{}-{}-", client.pd().cluster_id(), client.keyspace().id())
+    let (cluster_id, keyspace) = (client.pd().cluster_id(), client.keyspace());
+    format!("spanfeed-writing-{cluster_id}-{}-{}-", keyspace.id(), keyspace.mode())
 }

@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 use crate::{Api, DEADLINE, Pd};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const REQUEST_BYTES_MAX: usize = 512 * 1024;
+pub(crate) const REQUEST_BYTES_MAX: usize = 512 * 1024;
 const PAGE: u32 = 1024;
 
 /// One pair to write. A TTL of 0 seconds never expires.
@@ -35,8 +35,10 @@ pub enum Ack {
 
 #[derive(Clone)]
 pub struct Client {
-    pd: Pd,
+    pub(crate) pd: Pd,
     api: Api,
+    /// Region bounds are in the memcomparable form.
+    encoded: bool,
     /// Empty before API V2.
     prefix: Vec<u8>,
     routes: Arc<Mutex<Vec<Route>>>,
@@ -59,7 +61,14 @@ impl Client {
     pub fn new(pd: Pd, api: Api, keyspace_id: u32) -> Self {
         let [_, high, middle, low] = keyspace_id.to_be_bytes();
         let prefix = if api == Api::V2 { vec![b'r', high, middle, low] } else { Vec::new() };
-        Self { pd, api, prefix, routes: Arc::default() }
+        Self { pd, api, encoded: api == Api::V2, prefix, routes: Arc::default() }
+    }
+
+    /// Only for finding the regions of transactional keys.
+    pub(crate) fn transactional(pd: Pd, api: Api, keyspace_id: u32) -> Self {
+        let mut client = Self { encoded: true, ..Self::new(pd, api, keyspace_id) };
+        client.prefix.first_mut().into_iter().for_each(|mode| *mode = b'x');
+        client
     }
 
     pub async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Ack {
@@ -184,16 +193,16 @@ impl Client {
 
     /// A key in the form of PD's region bounds.
     pub fn region_key(&self, key: &[u8]) -> Vec<u8> {
-        if self.api == Api::V2 { encode(&self.full(key)) } else { key.to_vec() }
+        if self.encoded { encode(&self.full(key)) } else { key.to_vec() }
     }
 
     /// The user key at a region's end, unless the keyspace ends first.
     fn user_key(&self, bound: &[u8]) -> Option<Vec<u8>> {
-        let plain = if self.api == Api::V2 { decode(bound) } else { bound.to_vec() };
+        let plain = if self.encoded { decode(bound) } else { bound.to_vec() };
         plain.strip_prefix(&*self.prefix).filter(|_| !bound.is_empty()).map(<[u8]>::to_vec)
     }
 
-    fn full(&self, key: &[u8]) -> Vec<u8> {
+    pub(crate) fn full(&self, key: &[u8]) -> Vec<u8> {
         [&self.prefix, key].concat()
     }
 
@@ -206,7 +215,19 @@ impl Client {
     where
         F: Future<Output = Result<(Option<errorpb::Error>, String, T), Status>>,
     {
-        let (key, start, mut ack) = (self.region_key(key), Instant::now(), Ack::Clean);
+        self.call_at(self.region_key(key), call).await
+    }
+
+    /// The same for a key in the form of region bounds.
+    pub(crate) async fn call_at<T, F>(
+        &self,
+        key: Vec<u8>,
+        call: impl Fn(TikvClient<Channel>, Option<Context>, &Region) -> F,
+    ) -> (T, Ack)
+    where
+        F: Future<Output = Result<(Option<errorpb::Error>, String, T), Status>>,
+    {
+        let (start, mut ack) = (Instant::now(), Ack::Clean);
         loop {
             let Route { region, leader, addr } = self.route(&key).await;
             let context = Context {
@@ -271,12 +292,12 @@ pub(crate) fn encode(key: &[u8]) -> Vec<u8> {
     encoded
 }
 
-fn decode(encoded: &[u8]) -> Vec<u8> {
+pub(crate) fn decode(encoded: &[u8]) -> Vec<u8> {
     let groups = encoded.as_chunks::<9>().0.iter();
     groups.flat_map(|group| &group[..usize::from(group[8] - 0xf7)]).copied().collect()
 }
 
-fn holds(region: &Region, key: &[u8]) -> bool {
+pub(crate) fn holds(region: &Region, key: &[u8]) -> bool {
     *region.start_key <= *key && (region.end_key.is_empty() || *key < *region.end_key)
 }
 

@@ -9,7 +9,7 @@ use spanfeed_proto::metapb::PeerRole;
 use spanfeed_sim as sim;
 
 use crate::real::Servers;
-use crate::{Api, Certs, Client, Pd, Signal, eventually, http, until};
+use crate::{Api, Certs, Client, Pd, Signal, TxnClient, eventually, http, until};
 
 /// What both kinds of cluster can be asked for. The default is one PD and one API V2 store.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Options {
     pub pd_members: usize,
     pub stores: usize,
     pub api: Api,
+    /// The keys that name regions, in splits and the like, are transactional ones.
+    pub txn: bool,
     /// Besides `DEFAULT`.
     pub keyspaces: Vec<&'static str>,
     pub tls: Option<Certs>,
@@ -32,6 +34,8 @@ pub struct Cluster {
     tls: Option<Certs>,
     api: Api,
     client: Client,
+    txn: TxnClient,
+    is_txn: bool,
 }
 
 enum Backend {
@@ -45,6 +49,7 @@ impl Default for Options {
             pd_members: 1,
             stores: 1,
             api: Api::V2,
+            txn: false,
             keyspaces: Vec::new(),
             tls: None,
             etcd: None,
@@ -60,6 +65,7 @@ impl Cluster {
                 pd_members: options.pd_members,
                 stores: options.stores,
                 api_version: options.api,
+                transactional: options.txn,
                 keyspaces: options.keyspaces.iter().map(ToString::to_string).collect(),
                 tls: options.tls.as_ref().map(Certs::pems).map(|[ca, cert, key]| sim::Tls {
                     ca,
@@ -73,15 +79,24 @@ impl Cluster {
         };
         let servers = Servers::start(Path::new(&programs), &options).await;
         let members = servers.members.iter().map(|member| member.addr.to_string()).collect();
-        let cluster =
-            Self::new(Backend::Real(Mutex::new(servers)), members, options.tls, options.api);
+        let cluster = Self::new(
+            Backend::Real(Mutex::new(servers)),
+            members,
+            options.tls,
+            options.api,
+            options.txn,
+        );
         until("every store to hold a replica", || async {
-            let (region, _) = cluster.pd.region(&cluster.client.region_key(b"")).await;
+            let (region, _) = cluster.pd.region(&cluster.region_key(b"")).await;
             region.peers.iter().filter(|peer| peer.role() == PeerRole::Voter).count()
                 == options.stores.min(3)
         })
         .await;
-        cluster.client.get("ready?").await;
+        if options.txn {
+            cluster.txn.get("ready?").await;
+        } else {
+            cluster.client.get("ready?").await;
+        }
         cluster
     }
 
@@ -113,6 +128,11 @@ impl Cluster {
     /// A client of the keyspace `DEFAULT`.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// The same for its transactional keys.
+    pub fn txn(&self) -> &TxnClient {
+        &self.txn
     }
 
     pub async fn keyspace(&self, name: &str) -> Client {
@@ -157,15 +177,26 @@ impl Cluster {
     }
 
     async fn simulate(config: sim::Config, tls: Option<Certs>) -> Self {
-        let api = config.api_version;
+        let (api, is_txn) = (config.api_version, config.transactional);
         let cluster = sim::Cluster::start(config).await.unwrap();
         let members = cluster.pd_addrs().iter().map(ToString::to_string).collect();
-        Self::new(Backend::Simulated(cluster), members, tls, api)
+        Self::new(Backend::Simulated(cluster), members, tls, api, is_txn)
     }
 
-    fn new(backend: Backend, members: Vec<String>, tls: Option<Certs>, api: Api) -> Self {
+    fn new(
+        backend: Backend,
+        members: Vec<String>,
+        tls: Option<Certs>,
+        api: Api,
+        is_txn: bool,
+    ) -> Self {
         let pd = Pd::new(members.clone(), tls.clone());
-        Self { backend, client: Client::new(pd.clone(), api, 0), pd, members, tls, api }
+        let (client, txn) = (Client::new(pd.clone(), api, 0), TxnClient::new(pd.clone(), api, 0));
+        Self { backend, client, txn, is_txn, pd, members, tls, api }
+    }
+
+    fn region_key(&self, key: &[u8]) -> Vec<u8> {
+        if self.is_txn { self.txn.region_key(key) } else { self.client.region_key(key) }
     }
 }
 
@@ -173,7 +204,7 @@ impl Cluster {
 impl Cluster {
     /// Makes `key` the start of a region.
     pub async fn split(&self, key: impl AsRef<[u8]>) {
-        let key = self.client.region_key(key.as_ref());
+        let key = self.region_key(key.as_ref());
         self.operate("a split", || async {
             let (region, _) = self.pd.region(&key).await;
             let keys = [hex::encode(&key)];
@@ -185,7 +216,7 @@ impl Cluster {
 
     /// Merges the region of `key` into the neighbouring region of `into`.
     pub async fn merge(&self, key: impl AsRef<[u8]>, into: impl AsRef<[u8]>) {
-        let [key, into] = [key.as_ref(), into.as_ref()].map(|key| self.client.region_key(key));
+        let [key, into] = [key.as_ref(), into.as_ref()].map(|key| self.region_key(key));
         self.operate("a merge", || async {
             let (source, target) = (self.pd.region(&key).await.0.id, self.pd.region(&into).await.0.id);
             let merge = json!({"name": "merge-region", "source_region_id": source, "target_region_id": target});
@@ -196,7 +227,7 @@ impl Cluster {
 
     /// Moves the leader of the region of `key` to its next peer.
     pub async fn move_leader(&self, key: impl AsRef<[u8]>) {
-        let key = self.client.region_key(key.as_ref());
+        let key = self.region_key(key.as_ref());
         let (region, old) = self.pd.region(&key).await;
         let mut stores = region.peers.iter().map(|peer| peer.store_id).cycle();
         let next = stores.by_ref().skip_while(|&store| store != old.store_id).nth(1).unwrap();
@@ -212,7 +243,7 @@ impl Cluster {
 
     /// The id of the store that leads the region of `key`.
     pub async fn leader_of(&self, key: impl AsRef<[u8]>) -> u64 {
-        self.pd.region(&self.client.region_key(key.as_ref())).await.1.store_id
+        self.pd.region(&self.region_key(key.as_ref())).await.1.store_id
     }
 
     /// Posts what `operator` returns until it returns nothing. PD refuses an operator while another one

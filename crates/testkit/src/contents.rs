@@ -86,8 +86,12 @@ impl Contents {
 
     /// Waits until a keyspace holds this.
     pub async fn wait_for(&self, client: &Client) {
+        self.wait_until_read(|| Self::read(client)).await;
+    }
+
+    pub(crate) async fn wait_until_read<F: Future<Output = Self>>(&self, read: impl Fn() -> F) {
         eventually("the expected contents", || async {
-            let mut found = self.differences(&Self::read(client).await);
+            let mut found = self.differences(&read().await);
             found.truncate(20);
             if found.is_empty() { Ok(()) } else { Err(found) }
         })

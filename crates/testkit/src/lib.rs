@@ -21,6 +21,7 @@ mod player;
 mod process;
 mod real;
 mod terminal;
+pub mod txn;
 mod wait;
 pub mod workload;
 
@@ -39,5 +40,6 @@ pub use process::{Exit, Process};
 pub use rustix::process::Signal;
 pub use spanfeed_sim::{self as sim, ApiVersion as Api};
 pub use terminal::Terminal;
+pub use txn::{Bank, TxnClient};
 pub use wait::{DEADLINE, eventually, until};
 pub use workload::Workload;

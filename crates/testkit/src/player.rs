@@ -1,5 +1,6 @@
 //! Plays a recording of real servers to a client, as PD and stores on loopback.
 
+mod history;
 mod serve;
 mod stage;
 mod tape;
@@ -59,8 +60,14 @@ impl Player {
 
     /// The flags that name the player as a source.
     pub fn flags(&self) -> Vec<String> {
-        let keyspace = self.shared.stage().recording.keyspace.clone();
-        vec!["--pd".into(), self.shared.pd_addr.to_string(), "--keyspace".into(), keyspace]
+        let (pd, stage) = (self.shared.pd_addr.to_string(), self.shared.stage());
+        let Recording { keyspace, v1_range, transactions, .. } = &stage.recording;
+        let mode = if transactions.is_some() { "txn" } else { "raw" };
+        let mut flags = vec!["--pd", &pd, "--keyspace", keyspace, "--mode", mode];
+        flags.extend(
+            v1_range.iter().flat_map(|[start, end]| ["--start-key", start, "--end-key", end]),
+        );
+        flags.into_iter().map(str::to_owned).collect()
     }
 
     pub fn served(&self) -> Served {

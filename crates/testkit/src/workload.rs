@@ -40,9 +40,16 @@ pub struct Workload {
 }
 
 #[derive(Default)]
-struct Progress {
-    writes: AtomicU64,
-    stopping: AtomicBool,
+pub(crate) struct Progress {
+    pub writes: AtomicU64,
+    pub stopping: AtomicBool,
+}
+
+impl Progress {
+    pub async fn advance(&self, count: u64) {
+        let goal = self.writes.load(Relaxed) + count;
+        until("more writes", || async { self.writes.load(Relaxed) >= goal }).await;
+    }
 }
 
 impl Workload {
@@ -56,8 +63,7 @@ impl Workload {
 
     /// Waits until `count` more writes have been acknowledged.
     pub async fn advance(&self, count: u64) {
-        let goal = self.progress.writes.load(Relaxed) + count;
-        until("more writes", || async { self.progress.writes.load(Relaxed) >= goal }).await;
+        self.progress.advance(count).await;
     }
 
     /// What the acknowledged writes add up to.

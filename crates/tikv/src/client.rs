@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use spanfeed_core::{Error, Keyspace, Result, Span};
+use spanfeed_core::{Error, Keyspace, Mode, Result, Span, Ts};
 use spanfeed_proto::tikvpb::tikv_client::TikvClient;
 use spanfeed_proto::{kvrpcpb, metapb};
 use tonic::transport::Channel;
@@ -20,11 +20,16 @@ const RESPONSE_BYTES_MAX: usize = 1 << 30;
 pub struct Client {
     pd: Pd,
     keyspace: Keyspace,
+    api_version: kvrpcpb::ApiVersion,
+    /// The snapshot that transactional reads see. Without one, each takes the latest.
+    pub(crate) read_ts: Option<Ts>,
     /// False on API V1 without `enable-ttl`, where asking for a TTL crashes the store.
     pub(crate) has_ttl: bool,
     stores: Arc<Mutex<HashMap<u64, Known>>>,
-    /// For reads, by start key.
+    /// By start key.
     pub(crate) regions: Arc<Mutex<BTreeMap<Bytes, Region>>>,
+    /// The same for [`Client::unprefixed`].
+    unprefixed_regions: Arc<Mutex<BTreeMap<Bytes, Region>>>,
 }
 
 #[derive(Clone)]
@@ -46,7 +51,7 @@ pub(crate) type Reply<T> = (Option<spanfeed_proto::errorpb::Error>, String, T);
 
 impl Client {
     /// Finds out the cluster's API version, and on V2 looks up the keyspace.
-    pub async fn open(pd: Pd, keyspace_name: Option<&str>) -> Result<Self> {
+    pub async fn open(pd: Pd, mode: Mode, keyspace_name: Option<&str>) -> Result<Self> {
         let name = keyspace_name.filter(|&name| name != DEFAULT_KEYSPACE);
         let probe = Self::new(pd.clone(), Keyspace::raw(0));
         // No PD call tells the API version, but a store refuses a request in the wrong one.
@@ -70,11 +75,41 @@ impl Client {
                 )));
             }
         };
-        Ok(Self { keyspace, has_ttl, regions: Arc::default(), ..probe })
+        if mode == Mode::Txn && keyspace == Keyspace::V1 && has_ttl {
+            return Err(Error::invalid(
+                "the cluster is API V1 with storage.enable-ttl, which holds only raw keys, so --mode txn \
+                 cannot be used with it",
+            ));
+        }
+        let api_version = match keyspace {
+            Keyspace::V2(_) => kvrpcpb::ApiVersion::V2,
+            _ => kvrpcpb::ApiVersion::V1,
+        };
+        let has_ttl = has_ttl && mode == Mode::Raw;
+        Ok(Self { api_version, has_ttl, ..probe.in_keyspace(keyspace.in_mode(mode)) })
     }
 
     fn new(pd: Pd, keyspace: Keyspace) -> Self {
-        Self { pd, keyspace, has_ttl: true, stores: Arc::default(), regions: Arc::default() }
+        Self {
+            pd,
+            keyspace,
+            api_version: kvrpcpb::ApiVersion::V2,
+            read_ts: None,
+            has_ttl: true,
+            stores: Arc::default(),
+            regions: Arc::default(),
+            unprefixed_regions: Arc::default(),
+        }
+    }
+
+    pub(crate) fn in_keyspace(&self, keyspace: Keyspace) -> Self {
+        Self { keyspace, regions: Arc::default(), ..self.clone() }
+    }
+
+    /// The whole cluster, with each key's prefix left on it. A region's locks, and a transaction's
+    /// keys, can lie in any keyspace.
+    pub(crate) fn unprefixed(&self) -> Self {
+        Self { keyspace: Keyspace::V1Txn, regions: self.unprefixed_regions.clone(), ..self.clone() }
     }
 
     pub fn pd(&self) -> &Pd {
@@ -145,10 +180,6 @@ impl Client {
     }
 
     fn context(&self, region: &Region, leader: Leader, limit: Duration) -> kvrpcpb::Context {
-        let api_version = match self.keyspace {
-            Keyspace::V1 | Keyspace::V1Txn => kvrpcpb::ApiVersion::V1,
-            Keyspace::V2(_) => kvrpcpb::ApiVersion::V2,
-        };
         kvrpcpb::Context {
             region_id: region.id,
             region_epoch: Some(region.epoch),
@@ -158,7 +189,7 @@ impl Client {
                 ..Default::default()
             }),
             max_execution_duration_ms: limit.as_millis() as u64,
-            api_version: api_version.into(),
+            api_version: self.api_version.into(),
             keyspace_id: self.keyspace.id(),
             // Otherwise a store of another cluster that took over the address would accept writes.
             cluster_id: self.pd.cluster_id(),

@@ -59,6 +59,14 @@ fn encode(key: &[u8]) -> Vec<u8> {
     out
 }
 
+/// The length of the memcomparable key that `bytes` begin with, if they begin with one.
+pub(crate) fn encoded_length(bytes: &[u8]) -> Option<usize> {
+    let (groups, _) = bytes.as_chunks::<{ GROUP + 1 }>();
+    let last = groups.iter().position(|group| group[GROUP] != 0xff)?;
+    let kept = GROUP.checked_sub(usize::from(0xff - groups[last][GROUP]))?;
+    groups[last][kept..GROUP].iter().all(|&byte| byte == 0).then_some((last + 1) * (GROUP + 1))
+}
+
 /// The smallest key whose encoding is not below `bound`.
 ///
 /// For a well-formed bound this is decoding. But a region can be split at any bytes, and this
@@ -119,6 +127,8 @@ mod tests {
         ) {
             let mut bound = encode(&key);
             prop_assert_eq!(&first_key_from(&bound), &key);
+            prop_assert_eq!(encoded_length(&[&bound[..], &tail].concat()), Some(bound.len()));
+            prop_assert_eq!(encoded_length(&bound[..bound.len() - 1]), None);
             bound.truncate(kept);
             bound.extend(tail);
             let first = first_key_from(&bound);

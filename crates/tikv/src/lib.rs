@@ -1,10 +1,11 @@
-//! A client for PD and TiKV: discovery, regions, raw reads and writes, and change feed streams.
+//! A client for PD and TiKV: discovery, regions, reads, writes, locks and change feed streams.
 //! It knows nothing of feeds.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! Callers deal in user keys. The keyspace prefix and the memcomparable form stay in here.
 
+mod capture;
 mod client;
 mod connect;
 mod event_feed;
@@ -13,7 +14,9 @@ mod pd;
 mod read;
 mod refusal;
 mod region;
+mod route;
 mod tls;
+mod txn;
 mod write;
 
 pub use client::{Client, Store};
@@ -25,4 +28,5 @@ pub use read::{Checksum, Page};
 pub use refusal::{Refusal, describe};
 pub use region::{Leader, Region};
 pub use tls::{Tls, read_pem};
+pub use txn::{Lock, Mutation, RESERVED_PREFIX, Scanned, Transaction, is_reserved};
 pub use write::{Write, WriteOptions};

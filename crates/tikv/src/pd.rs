@@ -133,6 +133,16 @@ impl Pd {
         .await
     }
 
+    /// Waits until PD's clock has passed `ts`. A snapshot ahead of it could still change.
+    pub async fn reach(&self, ts: Ts) -> Result<()> {
+        loop {
+            match self.now().await? {
+                now if now >= ts => return Ok(()),
+                now => tokio::time::sleep(ts.since(now).min(Duration::from_secs(1))).await,
+            }
+        }
+    }
+
     pub async fn gc_safe_point(&self) -> Result<Ts> {
         let call = unary!(self, PdClient.get_gc_safe_point, pdpb::GetGcSafePointRequest::default());
         Ok(Ts(call.await?.safe_point))

@@ -1,28 +1,16 @@
-//! Raw reads, retried until they reach the right region.
+//! Reads of the latest values. Transactional keys are passed on to `txn`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use bytes::Bytes;
-use spanfeed_core::key::Readable;
-use spanfeed_core::{Backoff, Error, Result, Span};
+use spanfeed_core::{Mode, Result, Span};
 use spanfeed_proto::kvrpcpb::{self, KvPair};
-use spanfeed_proto::tikvpb::tikv_client::TikvClient;
-use tokio::time::{Instant, sleep};
-use tonic::transport::Channel;
 
-use crate::client::Reply;
+use crate::Client;
 use crate::keys::{prefixed, prefixed_bounds};
-use crate::{Client, Refusal, Region};
+use crate::route::{POINT_LIMIT, RANGE_LIMIT};
 
-const POINT_LIMIT: Duration = Duration::from_secs(5);
-/// A range read may pass over a whole region.
-const RANGE_LIMIT: Duration = Duration::from_secs(60);
-/// Long enough for a region to elect a leader.
-const PATIENCE: Duration = Duration::from_secs(40);
-const BACKOFF: Backoff = Backoff::from_millis(2, 500);
-const GET_KEYS_MAX: usize = 256;
-const CACHED_REGIONS_MAX: usize = 4096;
+pub(crate) const GET_KEYS_MAX: usize = 256;
 
 /// The start of a span's live pairs, in key order.
 #[derive(Debug)]
@@ -40,11 +28,27 @@ pub struct Checksum {
     pub bytes: u64,
 }
 
+impl Page {
+    /// What `region` gave when asked for `limit` pairs of `span`.
+    pub(crate) fn new(pairs: Vec<(Bytes, Bytes)>, limit: u32, span: &Span, region: &Span) -> Self {
+        let rest = match pairs.last() {
+            Some((last, _)) if pairs.len() >= limit as usize => {
+                span.intersect(&Span { start: [last, &[0][..]].concat().into(), end: None })
+            }
+            _ => span.after(region),
+        };
+        Self { pairs, rest }
+    }
+}
+
 impl Client {
     /// Up to `limit` pairs from the start of `span`. A page may be empty and yet not the last.
     pub async fn scan(&self, span: &Span, limit: u32, key_only: bool) -> Result<Page> {
+        if self.keyspace().mode() == Mode::Txn {
+            return self.scan_snapshot(span, limit, key_only).await;
+        }
         let (region, pairs) = self
-            .read(&span.start, RANGE_LIMIT, |mut store, context, region| {
+            .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
                 let (start_key, end_key) = self.bounds_within(span, region);
                 let context = Some(context);
                 let request = kvrpcpb::RawScanRequest {
@@ -61,25 +65,21 @@ impl Client {
                 }
             })
             .await?;
-        let pairs = self.user_pairs(pairs);
-        let rest = match pairs.last() {
-            Some((last, _)) if pairs.len() >= limit as usize => {
-                span.intersect(&Span { start: [last, &[0][..]].concat().into(), end: None })
-            }
-            _ => span.after(&region),
-        };
-        Ok(Page { pairs, rest })
+        Ok(Page::new(self.user_pairs(pairs), limit, span, &region))
     }
 
     /// The values of `keys`, which must be sorted. Absent keys are left out.
     pub async fn get(&self, mut keys: &[Bytes]) -> Result<BTreeMap<Bytes, Bytes>> {
+        if self.keyspace().mode() == Mode::Txn {
+            return self.get_snapshot(keys).await;
+        }
         let mut values = BTreeMap::new();
         while let Some(first) = keys.first() {
             let within = |region: &Span| {
                 keys.partition_point(|key| region.ends_after(key)).min(GET_KEYS_MAX)
             };
             let (region, pairs) = self
-                .read(first, POINT_LIMIT, |mut store, context, region| {
+                .ask(first, POINT_LIMIT, |mut store, context, region| {
                     let keys = keys[..within(region)]
                         .iter()
                         .map(|key| prefixed(self.keyspace(), key))
@@ -108,7 +108,7 @@ impl Client {
             return Ok(None);
         }
         let (_, ttl) = self
-            .read(key, POINT_LIMIT, |mut store, context, _| {
+            .ask(key, POINT_LIMIT, |mut store, context, _| {
                 let key = prefixed(self.keyspace(), key);
                 let request = kvrpcpb::RawGetKeyTtlRequest {
                     context: Some(context),
@@ -128,7 +128,7 @@ impl Client {
         let (mut sum, mut rest) = (Checksum::default(), Some(span.clone()));
         while let Some(span) = rest {
             let (region, (crc, keys, bytes)) = self
-                .read(&span.start, RANGE_LIMIT, |mut store, context, region| {
+                .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
                     let (start_key, end_key) = self.bounds_within(&span, region);
                     let mut request = kvrpcpb::RawChecksumRequest::default();
                     (request.context, request.ranges) =
@@ -145,101 +145,11 @@ impl Client {
         Ok(sum)
     }
 
-    /// The keys of the region that holds `key`, as last heard.
-    pub async fn region_span(&self, key: &[u8]) -> Result<Span> {
-        self.retry(key, |region| async move { Ok(region.span) }).await
-    }
-
-    /// Calls the region that holds `key`, and returns that region's span with the answer.
-    async fn read<T, F>(
-        &self,
-        key: &[u8],
-        limit: Duration,
-        send: impl Fn(TikvClient<Channel>, kvrpcpb::Context, &Span) -> F,
-    ) -> Result<(Span, T)>
-    where
-        F: Future<Output = Result<Reply<T>, tonic::Status>>,
-    {
-        let send = &send;
-        self.retry(key, |region| async move {
-            let value = self
-                .call(&region, limit, |store, context| send(store, context, &region.span))
-                .await?;
-            Ok((region.span, value))
-        })
-        .await
-    }
-
-    async fn retry<T, F>(&self, key: &[u8], attempt: impl Fn(Region) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T, Refusal>>,
-    {
-        let deadline = Instant::now() + PATIENCE;
-        let (mut failures, mut region) = (0, self.cached_region(key));
-        loop {
-            let refusal = match region.take() {
-                None => match self.load_region(key).await? {
-                    None => Refusal::Stale("PD knows of no region there".into()),
-                    found => {
-                        region = found;
-                        continue;
-                    }
-                },
-                Some(tried) => match attempt(tried.clone()).await {
-                    Ok(value) => return Ok(value),
-                    Err(Refusal::Permanent(error)) => return Err(error),
-                    Err(Refusal::Moved(leader)) => {
-                        region = Some(Region { leader: Some(leader), ..tried });
-                        self.cache_regions(region.clone());
-                        Refusal::Moved(leader)
-                    }
-                    Err(refusal) => refusal,
-                },
-            };
-            if Instant::now() > deadline {
-                return Err(Error::unavailable(format!(
-                    "cannot read at key \"{}\": {refusal}",
-                    Readable(key)
-                )));
-            }
-            sleep(BACKOFF.delay(failures, 0)).await;
-            failures += 1;
-        }
-    }
-
-    fn cached_region(&self, key: &[u8]) -> Option<Region> {
-        let regions = self.regions.lock().expect("no panic under this lock");
-        let up_to = (std::ops::Bound::Unbounded, std::ops::Bound::Included(key));
-        let (_, region) = regions.range::<[u8], _>(up_to).next_back()?;
-        region.span.contains(key).then(|| region.clone())
-    }
-
-    async fn load_region(&self, key: &[u8]) -> Result<Option<Region>> {
-        let found =
-            self.locate(&Span { start: Bytes::copy_from_slice(key), end: None }, 16).await?;
-        let first = found.first().cloned();
-        self.cache_regions(found);
-        Ok(first)
-    }
-
-    fn cache_regions(&self, found: impl IntoIterator<Item = Region>) {
-        let mut regions = self.regions.lock().expect("no panic under this lock");
-        if regions.len() > CACHED_REGIONS_MAX {
-            regions.clear();
-        }
-        for region in found {
-            let later = regions.range(region.span.start.clone()..).map(|(start, _)| start.clone());
-            let covered: Vec<_> = later.take_while(|start| region.span.ends_after(start)).collect();
-            covered.iter().for_each(|start| drop(regions.remove(start)));
-            regions.insert(region.span.start.clone(), region);
-        }
-    }
-
-    fn bounds_within(&self, span: &Span, region: &Span) -> (Bytes, Bytes) {
+    pub(crate) fn bounds_within(&self, span: &Span, region: &Span) -> (Bytes, Bytes) {
         prefixed_bounds(self.keyspace(), &span.intersect(region).unwrap_or_else(|| span.clone()))
     }
 
-    fn user_pairs(&self, pairs: Vec<KvPair>) -> Vec<(Bytes, Bytes)> {
+    pub(crate) fn user_pairs(&self, pairs: Vec<KvPair>) -> Vec<(Bytes, Bytes)> {
         let keyspace = self.keyspace();
         let ours = pairs.into_iter().filter(|pair| pair.key.starts_with(keyspace.prefix()));
         ours.map(|pair| (pair.key.slice(keyspace.prefix().len()..), pair.value)).collect()

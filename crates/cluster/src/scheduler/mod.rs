@@ -6,12 +6,18 @@
 mod endings;
 mod shape;
 
-use spanfeed_core::Ts;
+use std::time::Duration;
+
+use spanfeed_core::{Mode, Ts};
 
 use self::shape::Loads;
 #[cfg(test)]
 pub(crate) use self::shape::STEPS_MAX;
 use crate::{Assignment, Feed, FeedState, Slot, View};
+
+/// A transactional sink skips a snapshot that is not newer than all that it has applied. This
+/// covers the error of the owner's clock.
+const SNAPSHOT_LEAD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -36,7 +42,7 @@ pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> 
     let mut feeds: Vec<_> = view.feeds.values().map(|feed| Feed::clone(&feed.value)).collect();
     for feed in &mut feeds {
         endings::take_in(feed, view, now);
-        complete(feed);
+        complete(feed, now);
     }
     let mut loads = Loads::measure(&feeds, view);
     for feed in feeds.iter_mut().filter(|feed| feed.state.runs()) {
@@ -64,7 +70,7 @@ pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> 
 }
 
 /// Does whatever was waiting for writers to end.
-fn complete(feed: &mut Feed) {
+fn complete(feed: &mut Feed, now: Ts) {
     let is_idle = |slots: &[Slot], span| {
         slots.iter().all(|slot| slot.writer.is_none() || !slot.overlaps(&span))
     };
@@ -75,7 +81,10 @@ fn complete(feed: &mut Feed) {
         feed.slots.retain(|slot| !slot.overlaps(&span));
         feed.slots.splice(first..first, new);
     }
-    if let Some(resync) = feed.resync.take_if(|resync| is_idle(&feed.slots, resync.span.clone())) {
+    if let Some(mut resync) = feed.resync.take_if(|it| is_idle(&feed.slots, it.span.clone())) {
+        if feed.definition.mode == Mode::Txn {
+            resync.copy_ts = now.plus(SNAPSHOT_LEAD);
+        }
         for slot in &mut feed.slots {
             resync.apply(&mut slot.state);
             slot.add_prune(&resync.span);

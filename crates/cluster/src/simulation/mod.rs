@@ -11,7 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Span, Ts};
+use spanfeed_core::{Mode, Span, Ts};
 use spanfeed_engine::State;
 
 use self::etcd::Etcd;
@@ -89,12 +89,16 @@ impl World {
     /// Does nothing if the id is taken.
     fn create(&mut self, id: &str, copy: bool, spreads: bool) {
         let (now, span) = (self.outside.now(), Span::new("a", "q"));
-        let state = if copy { State::copying(span, now) } else { State::starting(span, now) };
+        let state = if copy {
+            State::copying(Mode::Raw, span, now, Ts::MAX)
+        } else {
+            State::starting(span, now)
+        };
         let definition = Definition {
             sink_uri: "blackhole://".into(),
             created: String::new(),
             creator_version: String::new(),
-            mode: "raw".into(),
+            mode: Mode::Raw,
             keyspace: None,
             format: "raw".into(),
             start_key: "a".into(),

@@ -20,6 +20,10 @@ fn samples(protocol: Protocol) -> String {
     let mut out = encode(encoder, &changes);
     encoder.encode_resolved(Ts(5), &mut out);
     encoder.encode_claim(ChangeRef::put(b"big", b"...", Ts(6)), "s3://b/6.json", &mut out);
+    lines(&out)
+}
+
+fn lines(out: &Messages) -> String {
     let show = |bytes: Option<&[u8]>| match bytes {
         Some(bytes) => bytes.escape_ascii().to_string().replace("\\\"", "\""),
         None => "null".into(),
@@ -65,6 +69,38 @@ key1 => null; ts:4
 null => null; ts:5 op:resolved
 big => s3://b/6.json; ts:6 claim_check:s3://b/6.json";
     assert_eq!(samples(Protocol::Raw), frozen);
+}
+
+#[test]
+fn transactional_changes_are_frozen() {
+    let start_ts = Ts(7);
+    let changes = [
+        ChangeRef { start_ts, old_value: b"old", ..ChangeRef::put(b"k", b"new", Ts(8)) },
+        ChangeRef { start_ts, old_value: b"\xfe", ..ChangeRef::delete(b"l", Ts(8)) },
+    ];
+    let frozen = r#"
+#\x01#%{"ts":8,"k":"eAAAAGs=","t":4,"sts":7}#%{"ts":8,"k":"eAAAAGw=","t":4,"sts":7} => #\x1f{"op":1,"v":"bmV3","ov":"b2xk"}#\x14{"op":2,"ov":"/g=="};
+#\x01#){"ts":8,"k":"aw==","t":4,"sts":7,"api":1}#){"ts":8,"k":"bA==","t":4,"sts":7,"api":1} => #\x1f{"op":1,"v":"bmV3","ov":"b2xk"}#\x14{"op":2,"ov":"/g=="};
+k => {"op":"put","key":"k","value":"new","old_value":"old","ts":"8","start_ts":"7"};
+l => {"op":"delete","key":"l","old_value_base64":"/g==","ts":"8","start_ts":"7"};
+k => new; ts:8 start_ts:7 old_value:old
+l => null; ts:8 start_ts:7 old_value:\xfe"#;
+    let (v1, v2) = (Keyspace::V1Txn, Keyspace::V2(*b"x\0\0\0"));
+    let cases =
+        [(Protocol::Open, v2), (Protocol::Open, v1), (Protocol::Json, v2), (Protocol::Raw, v2)];
+    let written = cases.map(|(protocol, keyspace)| {
+        let out = encode(Encoder { keyspace, ..encoder(protocol) }, &changes);
+        let decoded = out.iter().flat_map(|message| decode(protocol, &message).unwrap());
+        assert_eq!(decoded.collect::<Vec<_>>(), events(&changes));
+        lines(&out)
+    });
+    assert_eq!(written.concat(), frozen);
+
+    let message = Message { key: Some(b"k"), value: None, headers: vec![("old_value", b"old")] };
+    assert_eq!(
+        Layout::Wrapped.encode(&message),
+        br#"{"key":"aw==","value":null,"old_value":"b2xk"}"#
+    );
 }
 
 #[test]

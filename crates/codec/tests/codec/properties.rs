@@ -20,9 +20,12 @@ fn changes(rng: &mut Rng) -> Vec<Change> {
     let mut builder = BatchBuilder::default();
     for _ in 0..rng.usize(1..40) {
         let (key, value, ts) = (bytes(rng), bytes(rng), Ts(rng.u64(..)));
-        builder.push(match rng.u8(..3) {
+        let (start_ts, old_value) = (Ts(rng.u64(1..)), &bytes(rng));
+        builder.push(match rng.u8(..5) {
             0 => ChangeRef::delete(&key, ts),
             1 => ChangeRef::put(&key, &value, ts),
+            2 => ChangeRef { start_ts, old_value, ..ChangeRef::delete(&key, ts) },
+            3 => ChangeRef { start_ts, old_value, ..ChangeRef::put(&key, &value, ts) },
             _ => ChangeRef { expires_at: rng.u64(..), ..ChangeRef::put(&key, &value, ts) },
         });
     }

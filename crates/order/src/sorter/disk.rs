@@ -45,17 +45,15 @@ struct Header {
 }
 
 /// A file that is removed when this is dropped, and its share of the disk.
-struct Owned(PathBuf, Lease);
+#[derive(Debug)]
+pub(super) struct Owned(pub PathBuf, pub Lease);
 
 impl RunWriter {
     pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
-        // The file holds users' data, whatever the umask says.
-        let opened =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
         let file = Owned(path, disk.lease(0));
         let out = BufWriter::with_capacity(
             2 * BLOCK_BYTES,
-            opened.map_err(|error| file.unwritable(&error))?,
+            file.create().map_err(|error| file.unwritable(&error))?,
         );
         Ok(Self { file, out, disk, bytes: 0, first: None, block: Vec::with_capacity(BLOCK_BYTES) })
     }
@@ -115,11 +113,7 @@ impl DiskRun {
     /// Gives the next record to `take`.
     #[inline]
     pub fn pop<T>(&mut self, take: impl FnOnce(Record<'_>) -> T) -> Result<T, SortError> {
-        if self.position == self.block.len() {
-            let path = self.file.0.clone();
-            self.load()
-                .map_err(|error| SortError::Damaged(format!("{}: {error}", path.display())))?;
-        }
+        self.fill()?;
         let record = Record::first(&self.block[self.position..]);
         self.position += record.0.len();
         let taken = take(record);
@@ -128,6 +122,28 @@ impl DiskRun {
             (self.block, self.position) = Default::default();
         }
         Ok(taken)
+    }
+
+    /// Shows the next record to `look`.
+    #[inline]
+    pub fn peek(&mut self, look: impl FnOnce(Record<'_>)) -> Result<(), SortError> {
+        let before = (self.offset, self.upcoming);
+        self.fill()?;
+        look(Record::first(&self.block[self.position..]));
+        // Every run is peeked at together, so a large record is read again when its turn comes.
+        if self.block.len() > BLOCK_BYTES {
+            (self.block, (self.offset, self.upcoming)) = (Vec::new(), before);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn fill(&mut self) -> Result<(), SortError> {
+        if self.position < self.block.len() {
+            return Ok(());
+        }
+        self.load()
+            .map_err(|error| SortError::Damaged(format!("{}: {error}", self.file.0.display())))
     }
 
     /// Reads the upcoming block, and with it the header of the one after.
@@ -177,6 +193,11 @@ impl Header {
 }
 
 impl Owned {
+    pub fn create(&self) -> io::Result<File> {
+        // The file holds users' data, whatever the umask says.
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&self.0)
+    }
+
     fn unwritable(&self, error: &io::Error) -> SortError {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SortError::full(),
@@ -192,6 +213,6 @@ impl Drop for Owned {
     }
 }
 
-fn checksum(bytes: &[u8]) -> u32 {
+pub(super) fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, bytes) as u32
 }

@@ -1,6 +1,6 @@
 //! A run in memory.
 
-use spanfeed_core::{ChangeRef, Ts};
+use spanfeed_core::{ChangeRef, Mode, Ts};
 
 use super::record::{self, Record};
 
@@ -44,13 +44,25 @@ impl MemoryRun {
         self.chunk_bytes + self.index.capacity() * size_of::<(Ts, u32, u32)>()
     }
 
-    pub fn sort(&mut self) {
+    pub fn sort(&mut self, mode: Mode) {
         self.index.sort_unstable();
+        if mode == Mode::Txn {
+            let mut index = std::mem::take(&mut self.index);
+            for tied in index.chunk_by_mut(|one, other| one.0 == other.0) {
+                tied.sort_unstable_by_key(|&entry| self.record(entry).rank());
+            }
+            self.index = index;
+        }
     }
 
     #[inline]
     pub fn next_ts(&self) -> Option<Ts> {
         self.index.get(self.next).map(|(ts, ..)| *ts)
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Record<'_> {
+        self.record(self.index[self.next])
     }
 
     #[inline]

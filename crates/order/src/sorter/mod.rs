@@ -1,9 +1,13 @@
 //! Sorts changes by commit ts, in memory while they fit and on disk when they do not.
+//!
+//! Raw changes of one ts keep their arrival order. Transactional ones go by start ts and key, which
+//! finds repeats without holding a whole transaction.
 
 mod disk;
 mod memory;
 pub(crate) mod record;
 mod repeats;
+mod shelf;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +18,13 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use spanfeed_core::{BatchBuilder, Budget, Change, Lease, Ts};
+use spanfeed_core::{BatchBuilder, Budget, Change, Lease, Mode, Ts};
 
 use self::disk::{BLOCK_BYTES, DiskRun, RunWriter};
 use self::memory::MemoryRun;
 use self::record::Record;
 use self::repeats::Repeats;
+pub use self::shelf::{Segment, Shelf, Slot};
 
 /// Keeps the pause for sorting one run short.
 const RUN_BYTES_MAX: usize = 64 << 20;
@@ -47,6 +52,9 @@ pub enum SortError {
 }
 
 pub(crate) struct Sorter {
+    mode: Mode,
+    /// The last batch ended in the middle of a ts.
+    pub parted: bool,
     /// Takes what arrives, and is newer than every other run.
     open: MemoryRun,
     /// Sorted, and oldest first, which is what keeps arrival order on a tie.
@@ -62,6 +70,14 @@ enum Run {
     Disk(DiskRun),
 }
 
+impl Spill {
+    fn new_path(&self) -> PathBuf {
+        // Sorters can share a directory, and one can outlive the start of its successor.
+        static FILES_MADE: AtomicU64 = AtomicU64::new(0);
+        self.directory.join(format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed)))
+    }
+}
+
 impl SortError {
     fn full() -> Self {
         Self::Full { middle: None, bytes: 0 }
@@ -69,8 +85,10 @@ impl SortError {
 }
 
 impl Sorter {
-    pub fn new(budget: &Budget, spill: Spill) -> Self {
+    pub fn new(mode: Mode, budget: &Budget, spill: Spill) -> Self {
         Self {
+            mode,
+            parted: false,
             open: MemoryRun::default(),
             runs: Vec::new(),
             repeats: Repeats::default(),
@@ -83,6 +101,17 @@ impl Sorter {
     /// Follow with [`Sorter::spill`] for as long as [`Sorter::is_over_budget`].
     pub fn push(&mut self, changes: &[Change]) {
         changes.iter().for_each(|change| self.open.push(&change.view()));
+        self.pushed();
+    }
+
+    /// The same for commits whose prewrites are on the shelf.
+    pub fn unshelve(&mut self, commits: Vec<(Change, Slot)>) -> Result<(), SortError> {
+        shelf::complete(commits, |change| self.open.push(change))?;
+        self.pushed();
+        Ok(())
+    }
+
+    fn pushed(&mut self) {
         if self.open.memory_bytes() >= RUN_BYTES_MAX {
             self.seal();
         }
@@ -126,25 +155,32 @@ impl Sorter {
         Ok(changes)
     }
 
-    /// Adds a batch of the changes up to `through` to `out`, never parting those of one ts.
-    /// Returns whether there are more.
+    /// Adds a batch of the changes up to `through` to `out`, parting those of one ts only in a
+    /// large transaction. Returns whether there are more.
     pub fn release(&mut self, through: Ts, out: &mut BatchBuilder) -> Result<bool, SortError> {
         if self.open.lowest().is_some_and(|lowest| lowest <= through) {
             self.seal();
         }
-        let (repeats, mut last) = (&mut self.repeats, None);
-        let (out, mut more) = (std::cell::RefCell::new(out), false);
+        let (mode, repeats, mut last) = (self.mode, &mut self.repeats, None);
+        let (out, mut more, mut parted) = (std::cell::RefCell::new(out), false, false);
         let go_on = |ts: Ts| {
-            more = ts <= through && out.borrow().cost() >= BATCH_BYTES && last != Some(ts);
+            let cost = out.borrow().cost();
+            parted = mode == Mode::Txn && cost >= 2 * BATCH_BYTES && last == Some(ts);
+            more = parted || (ts <= through && cost >= BATCH_BYTES && last != Some(ts));
             last = Some(ts);
             if more || ts > through { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        merge(&mut self.runs, go_on, |record| {
-            if repeats.is_new(record) {
+        merge(mode, &mut self.runs, go_on, |record| {
+            let is_new = match mode {
+                Mode::Raw => repeats.is_new(record),
+                Mode::Txn => repeats.is_new_in_rank(record),
+            };
+            if is_new {
                 out.borrow_mut().push(record.change());
             }
             Ok(())
         })?;
+        self.parted = parted;
         self.runs.retain(|run| run.next_ts().is_some());
         self.account();
         Ok(more)
@@ -152,7 +188,7 @@ impl Sorter {
 
     fn seal(&mut self) {
         if self.open.lowest().is_some() {
-            self.open.sort();
+            self.open.sort(self.mode);
             self.runs.push(Run::Memory(std::mem::take(&mut self.open)));
         }
     }
@@ -177,6 +213,7 @@ impl Sorter {
         }
         let mut writer = self.new_writer()?;
         let merged = merge(
+            self.mode,
             &mut self.runs[stretch.clone()],
             |_| ControlFlow::Continue(()),
             |record| writer.push(record),
@@ -192,11 +229,7 @@ impl Sorter {
     }
 
     fn new_writer(&self) -> Result<RunWriter, SortError> {
-        // Sorters can share a directory, and one can outlive the start of its successor.
-        static FILES_MADE: AtomicU64 = AtomicU64::new(0);
-        let name = format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed));
-        let path = self.spill.directory.join(name);
-        RunWriter::create(path, self.spill.disk.clone())
+        RunWriter::create(self.spill.new_path(), self.spill.disk.clone())
     }
 
     fn disk_runs(&self) -> usize {
@@ -208,25 +241,36 @@ impl Sorter {
     }
 }
 
-/// Gives `take` the records of `runs` by ts, and on a tie by run, while `go_on` allows the next ts.
+/// Gives `take` the records of `runs` by ts, then by rank or by run, while `go_on` allows the next ts.
 fn merge(
+    mode: Mode,
     runs: &mut [Run],
     mut go_on: impl FnMut(Ts) -> ControlFlow<()>,
     mut take: impl FnMut(Record<'_>) -> Result<(), SortError>,
 ) -> Result<(), SortError> {
-    let heads =
-        runs.iter().enumerate().filter_map(|(index, run)| Some(Reverse((run.next_ts()?, index))));
+    // A rank stays empty until its ts is due. It then sorts first, so all that tie are read first.
+    let heads = runs.iter().enumerate();
+    let heads = heads.filter_map(|(index, run)| Some(Reverse((run.next_ts()?, Vec::new(), index))));
     let mut heads: BinaryHeap<_> = heads.collect();
     while let Some(mut head) = heads.peek_mut()
         && go_on(head.0.0).is_continue()
     {
-        let run = &mut runs[head.0.1];
+        let Reverse((ts, rank, index)) = &mut *head;
+        let run = &mut runs[*index];
+        if mode == Mode::Txn && rank.is_empty() {
+            run.write_next_rank(rank)?;
+            continue;
+        }
         match run {
             Run::Memory(run) => take(run.pop())?,
             Run::Disk(run) => run.pop(&mut take)??,
         }
         match run.next_ts() {
-            Some(ts) => head.0.0 = ts,
+            Some(next) if next == *ts && mode == Mode::Txn => run.write_next_rank(rank)?,
+            Some(next) => {
+                *ts = next;
+                rank.clear();
+            }
             None => drop(PeekMut::pop(head)),
         }
     }
@@ -240,6 +284,15 @@ impl Run {
             Self::Memory(run) => run.next_ts(),
             Self::Disk(run) => run.next_ts(),
         }
+    }
+
+    #[inline]
+    fn write_next_rank(&mut self, out: &mut Vec<u8>) -> Result<(), SortError> {
+        match self {
+            Self::Memory(run) => run.peek().write_rank(out),
+            Self::Disk(run) => run.peek(|record| record.write_rank(out))?,
+        }
+        Ok(())
     }
 
     fn memory_bytes(&self) -> usize {

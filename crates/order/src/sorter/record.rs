@@ -49,6 +49,22 @@ impl<'a> Record<'a> {
         Ts(u64::from_le_bytes(field(self.0, 0)))
     }
 
+    /// What orders transactional records of one ts: the start ts, then the key.
+    #[inline]
+    pub fn rank(self) -> ([u8; 8], &'a [u8]) {
+        let start_ts = u64::from_le_bytes(field(self.0, 8));
+        (start_ts.to_be_bytes(), &self.0[HEADER_BYTES..][..length_at(self.0, 16)])
+    }
+
+    /// Replaces `out` with the rank as bytes that compare in the same way. They are never empty.
+    #[inline]
+    pub fn write_rank(self, out: &mut Vec<u8>) {
+        let (start_ts, key) = self.rank();
+        out.clear();
+        out.extend_from_slice(&start_ts);
+        out.extend_from_slice(key);
+    }
+
     #[inline]
     pub fn change(self) -> ChangeRef<'a> {
         let (key, values) = self.0[HEADER_BYTES..].split_at(length_at(self.0, 16));

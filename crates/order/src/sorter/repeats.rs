@@ -21,6 +21,18 @@ pub(super) struct Repeats {
 }
 
 impl Repeats {
+    /// For transactional records, which come in rank order, so that a repeat follows its original.
+    #[inline]
+    pub fn is_new_in_rank(&mut self, record: Record<'_>) -> bool {
+        let (start_ts, key) = record.rank();
+        if record.ts() == self.ts && self.records.strip_prefix(&start_ts) == Some(key) {
+            return false;
+        }
+        self.ts = record.ts();
+        record.write_rank(&mut self.records);
+        true
+    }
+
     /// Records must come in ts order.
     #[inline]
     pub fn is_new(&mut self, record: Record<'_>) -> bool {

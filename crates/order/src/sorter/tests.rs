@@ -10,6 +10,7 @@ fn sorter(memory_bytes: usize, disk_bytes: usize) -> (Sorter, TempDir) {
     let directory = TempDir::new().unwrap();
     (
         Sorter::new(
+            Mode::Raw,
             &Budget::new(memory_bytes),
             Spill { directory: directory.path().into(), disk: Budget::new(disk_bytes) },
         ),
@@ -79,7 +80,7 @@ fn a_flipped_cut_or_missing_run_is_noticed() {
         |path, bytes| std::fs::write(path, [&bytes[..99], b"?", &bytes[100..]].concat()).unwrap(),
         // The ts in the second block's header.
         |path, bytes| {
-            std::fs::write(path, [&bytes[..20_055], b"?", &bytes[20_056..]].concat()).unwrap()
+            std::fs::write(path, [&bytes[..20_059], b"?", &bytes[20_060..]].concat()).unwrap()
         },
         |path, bytes| std::fs::write(path, &bytes[..bytes.len() - 1]).unwrap(),
         |path, _| std::fs::remove_file(path).unwrap(),
@@ -92,6 +93,62 @@ fn a_flipped_cut_or_missing_run_is_noticed() {
         damage(&path, std::fs::read(&path).unwrap());
         assert!(matches!(release(&mut sorter, 9), Err(SortError::Damaged(_))));
     }
+}
+
+fn committed<'a>(key: &'a [u8], value: &'a [u8], start_ts: u64, ts: u64) -> ChangeRef<'a> {
+    ChangeRef { start_ts: Ts(start_ts), old_value: b"old", ..ChangeRef::put(key, value, Ts(ts)) }
+}
+
+fn batch<'a>(changes: impl IntoIterator<Item = ChangeRef<'a>>) -> Vec<Change> {
+    let mut builder = BatchBuilder::default();
+    changes.into_iter().for_each(|change| builder.push(change));
+    builder.finish(&Budget::new(1))
+}
+
+#[test]
+fn a_large_transaction_leaves_in_small_batches_by_start_ts_and_key_without_repeats() {
+    let (mut sorter, _directory) = sorter(400_000, usize::MAX);
+    sorter.mode = Mode::Txn;
+    let (value, keys) = ([7; 40_000], Vec::from_iter((0..400_u32).map(u32::to_be_bytes)));
+    let change = |index: usize| {
+        let length = if index.is_multiple_of(9) { value.len() } else { 3000 };
+        committed(&keys[index], &value[..length], 300 - index as u64 / 200 * 45, 400)
+    };
+    for index in (0..800).map(|step| step * 37 % 400) {
+        sorter.push(&batch([change(index)]));
+        while sorter.is_over_budget() {
+            sorter.spill().unwrap();
+        }
+    }
+    let (mut released, mut more) = (Vec::new(), true);
+    while more {
+        let mut out = BatchBuilder::default();
+        more = sorter.release(Ts(400), &mut out).unwrap();
+        assert!(out.cost() < 3 * BATCH_BYTES && sorter.parted == more);
+        released.extend(out.finish(&Budget::new(1)));
+    }
+    assert!(released == batch((200..400).chain(0..200).map(change)));
+}
+
+#[test]
+fn shelved_prewrites_come_back_whole_or_as_damage_and_leave_no_file() {
+    let (mut sorter, directory) = sorter(1 << 20, 1 << 20);
+    let mut shelf = Shelf::new(sorter.spill.clone(), Budget::new(16 * 100));
+    let [a, b, c, d, e] = [b"a", b"b", b"c", b"d", b"e"].map(|key| {
+        let slot = shelf.put(&committed(key, b"value", 5, 0)).unwrap();
+        (batch([committed(key, b"", 5, 6)]).remove(0), slot)
+    });
+    shelf.take_full().for_each(|segment| segment.write().unwrap());
+    assert_eq!(files(&directory).len(), 2);
+    sorter.unshelve(vec![a, e, b]).unwrap();
+    sorter.mode = Mode::Txn;
+    assert_eq!(release(&mut sorter, 6).unwrap(), "a=value@6 b=value@6 e=value@6");
+
+    assert!(matches!(sorter.unshelve(vec![(d.0.clone(), c.1)]), Err(SortError::Damaged(_))));
+    std::fs::write(&files(&directory)[0], [0; 100]).unwrap();
+    assert!(matches!(sorter.unshelve(vec![d]), Err(SortError::Damaged(_))));
+    assert!(files(&directory).is_empty());
+    assert!(shelf.put(&committed(b"f", &[0; 600_000], 5, 0)).is_none());
 }
 
 proptest! {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::MethodRouter;
-use spanfeed_proto::cdcpb::{self, ChangeDataRequest};
+use spanfeed_proto::cdcpb::{self, ChangeDataRequest, Row};
 use spanfeed_proto::errorpb;
 use tokio::sync::oneshot;
 use tonic::{Status, Streaming};
@@ -93,18 +93,30 @@ async fn listen(shared: Shared, id: u64, mut requests: Streaming<ChangeDataReque
 }
 
 impl World {
-    /// Sends an applied write to the subscribers of its region. Nothing ever slows it down.
+    /// Sends an applied raw write to the subscribers of its region.
     pub fn publish(&mut self, id: u64, entries: &[Entry]) {
-        let Some(region) = self.regions.get_mut(id) else { return };
-        region.applied_index += 1;
-        let leader = region.leader;
-        let mut live = region.subscriptions.iter().filter(|subscription| subscription.is_live());
-        if self.config.api_version != ApiVersion::V2 && live.clone().next().is_some() {
+        if self.config.api_version != ApiVersion::V2
+            && let Some(region) = self.regions.get(id)
+            && region.subscriptions.iter().any(|subscription| subscription.is_live())
+        {
+            let leader = region.leader;
             self.seen.violation(format!("region {id} took an API V1 raw write while subscribed, which can crash store {leader}"));
         }
-        let quota = self.config.live_quota_bytes;
+        self.send_live(id, |subscription| subscription.raw_rows(entries));
+    }
+
+    pub fn publish_txn_rows(&mut self, id: u64, rows: &[Row]) {
+        self.send_live(id, |subscription| subscription.txn_rows(rows.iter().cloned()).collect());
+    }
+
+    /// Nothing ever slows live rows down.
+    fn send_live(&mut self, id: u64, rows: impl Fn(&Subscription) -> Vec<Row>) {
+        let Some(region) = self.regions.get_mut(id) else { return };
+        region.applied_index += 1;
+        let (leader, quota) = (region.leader, self.config.live_quota_bytes);
+        let mut live = region.subscriptions.iter().filter(|subscription| subscription.is_live());
         let Err(overflow) = live.try_for_each(|subscription| {
-            subscription.send_live(region.applied_index, entries, quota)
+            subscription.send_live(region.applied_index, rows(subscription), quota)
         }) else {
             return;
         };

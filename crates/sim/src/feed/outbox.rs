@@ -245,6 +245,6 @@ fn size(event: &Event) -> usize {
     ROW_OVERHEAD
         + rows(event)
             .iter()
-            .map(|row| row.key.len() + row.value.len() + ROW_OVERHEAD)
+            .map(|row| row.key.len() + row.value.len() + row.old_value.len() + ROW_OVERHEAD)
             .sum::<usize>()
 }

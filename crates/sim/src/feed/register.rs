@@ -118,6 +118,9 @@ impl World {
         let range = keys::decode(&request.start_key)
             .zip(keys::decode(&request.end_key))
             .map(|(start, end)| start..end);
+        let covers_region = range.as_ref().is_none_or(|range| {
+            range.start <= region.start && !region.end.is_empty() && region.end <= range.end
+        });
         let marks = match (client.takes_batched_resolved(), stream.multiplexed) {
             (true, multiplexed) => Marks::Batched(if multiplexed { request.request_id } else { 0 }),
             (false, true) if version.reports_congestion() => Marks::Never,
@@ -132,6 +135,9 @@ impl World {
             epoch: request.region_epoch.unwrap_or_default(),
             checkpoint_ts: request.checkpoint_ts,
             raw: request.kv_api() == KvApi::RawKv,
+            filter_loop: request.filter_loop,
+            gets_generations: version.sends_generations(),
+            covers_region,
             range: range.filter(|_| version.filters_live_rows()),
             marks,
             outlived_by_rows: version.sends_scan_rows_after_error(),

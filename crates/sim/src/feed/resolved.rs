@@ -1,10 +1,12 @@
 //! Resolved timestamps, sent in groups under each group's minimum.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use spanfeed_proto::cdcpb::{ResolvedTs, event};
 
+use super::Subscription;
 use super::subscription::Marks;
 use crate::regions::Region;
 use crate::world::World;
@@ -12,6 +14,9 @@ use crate::{ApiVersion, ResolvedFault};
 
 const FIRST_GROUP: usize = 8;
 const GROUP_GROWTH: usize = 4;
+
+/// A resolved timestamp, and the subscriptions of one region that it is for.
+type Report<'a> = (u64, &'a [Arc<Subscription>]);
 
 /// What a region reports in place of its store's resolved timestamp.
 #[derive(Clone, Copy, Default)]
@@ -30,13 +35,8 @@ impl World {
             .regions
             .iter()
             .filter(|region| region.leader == store && !region.subscriptions.is_empty());
-        let mut regions: Vec<(u64, &Region)> = served
-            .filter_map(|region| match region.resolved {
-                Resolved::Current => Some((ts, region)),
-                Resolved::AtMost(limit) => Some((ts.min(limit), region)),
-                Resolved::Nothing => None,
-            })
-            .collect();
+        let mut regions: Vec<_> =
+            served.flat_map(|region| self.resolve_region(region, ts)).collect();
         regions.sort_by_key(|(ts, _)| *ts);
         let (mut rest, mut size) = (regions.as_slice(), FIRST_GROUP);
         while !rest.is_empty() {
@@ -68,21 +68,46 @@ impl World {
         subscriptions.for_each(|subscription| subscription.state.silenced.store(true, Relaxed));
     }
 
+    /// The oldest lock holds back all of a region's subscriptions, or from 8.5 on those whose range it lies in.
+    fn resolve_region<'a>(&self, region: &'a Region, ts: u64) -> Vec<Report<'a>> {
+        let limit = match region.resolved {
+            Resolved::Current => u64::MAX,
+            Resolved::AtMost(limit) => limit,
+            Resolved::Nothing => return Vec::new(),
+        };
+        let locks = || {
+            let locks = self.mvcc.locks.range(&region.start, &region.end);
+            locks.filter(|lock| lock.is_change() && !self.passes_for_raw(&lock.key))
+        };
+        let by_range = self.config.version.tracks_locks_by_range() && locks().next().is_some();
+        let report = |held: &'a [Arc<Subscription>]| {
+            let pinning = locks().filter(|lock| !by_range || held[0].covers(&lock.key));
+            let pinned = pinning.map(|lock| lock.start_ts).fold(ts, u64::min);
+            let ts = held.iter().map(|one| one.resolved_ts()).fold(pinned, u64::max);
+            let live = held.iter().filter(|one| one.is_live());
+            live.for_each(|one| one.state.resolved_ts.store(ts, Relaxed));
+            (ts.min(limit), held)
+        };
+        region.subscriptions.chunks(if by_range { 1 } else { usize::MAX }).map(report).collect()
+    }
+
     fn resolved_ts(&mut self, store: u64) -> u64 {
         let ts = if self.config.api_version == ApiVersion::V2 {
             self.stamp(store)
         } else {
             self.pd.clock.allocate(1)
         };
-        self.store(store).stamps.in_flight.first().map_or(ts, |oldest| oldest - 1)
+        let store = self.store(store);
+        store.max_ts = store.max_ts.max(ts);
+        store.stamps.in_flight.first().map_or(ts, |oldest| oldest - 1)
     }
 }
 
 /// Whatever does not fit in the quota is dropped in silence.
-fn send(group: &[(u64, &Region)], quota: usize) {
+fn send(group: &[Report<'_>], quota: usize) {
     let ts = group[0].0;
     let mut messages = BTreeMap::new();
-    let subscriptions = group.iter().flat_map(|(_, region)| &region.subscriptions);
+    let subscriptions = group.iter().flat_map(|(_, held)| *held);
     for subscription in
         subscriptions.filter(|held| held.is_initialized() && !held.state.silenced.load(Relaxed))
     {

@@ -1,4 +1,5 @@
-//! The scan that starts a subscription: the newest version of every raw key of the region, if above the checkpoint.
+//! The scan that starts a subscription: what the region holds above the checkpoint. That is the newest version of
+//! each raw key, or every version and lock of each transactional one.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,12 +12,43 @@ use super::outbox::{Overflow, Scanned};
 use super::subscription::row;
 use super::{Subscription, region_not_found};
 use crate::data::Data;
+use crate::txn::Mvcc;
 use crate::world::{Shared, World};
 
 const EVENT_BYTES_MAX: usize = 32 * 1024;
 const EVENT_ROWS_MAX: usize = 1024;
 /// Keys read between two turns for the other tasks, when none of them is sent.
 const KEYS_PER_TURN: usize = 4096;
+
+struct Snapshot {
+    raw: Data,
+    mvcc: Mvcc,
+    start: Bytes,
+    end: Bytes,
+}
+
+/// The rows of one event.
+#[derive(Default)]
+struct Page {
+    rows: Vec<Row>,
+    bytes: usize,
+}
+
+impl Page {
+    /// Returns the rows so far, if this one belongs to the next event.
+    fn add(&mut self, row: Row) -> Option<Self> {
+        let (size, count) =
+            (row.key.len() + row.value.len() + row.old_value.len(), self.rows.len());
+        let is_full =
+            count > 0 && (self.bytes + size >= EVENT_BYTES_MAX || count == EVENT_ROWS_MAX);
+        let full = is_full.then(|| {
+            std::mem::replace(self, Self { rows: Vec::with_capacity(count + 1), bytes: 0 })
+        });
+        self.rows.push(row);
+        self.bytes += size;
+        full
+    }
+}
 
 pub async fn run(world: Shared, subscription: Arc<Subscription>) {
     if let Some(Err(_)) =
@@ -34,41 +66,43 @@ pub async fn run(world: Shared, subscription: Arc<Subscription>) {
 async fn scan(world: &Shared, subscription: &Arc<Subscription>) -> Result<(), Overflow> {
     let slots = world.lock().store(subscription.store).scan_slots.clone();
     let slot = slots.acquire_owned().await.expect("the semaphore is never closed");
-    let Some((snapshot, start, end)) = world.lock().take_snapshot(subscription) else {
+    let Some(Snapshot { raw, mvcc, start, end }) = world.lock().take_snapshot(subscription) else {
         return Ok(());
     };
-    let (mut rows, mut bytes) = (Vec::new(), 0);
-    for (entry, nth) in snapshot.range(&start, &end).take_while(|_| subscription.raw).zip(1..) {
-        if nth % KEYS_PER_TURN == 0 {
-            tokio::task::yield_now().await;
+    let (mut page, checkpoint_ts) = (Page::default(), subscription.checkpoint_ts);
+    if subscription.raw {
+        for (entry, nth) in raw.range(&start, &end).zip(1..) {
+            take_turns(nth).await;
+            if entry.ts > checkpoint_ts
+                && let Some(full) = page.add(row(entry))
+            {
+                send(world, subscription, full, None).await?;
+            }
         }
-        if entry.ts <= subscription.checkpoint_ts {
-            continue;
+    } else {
+        for (history, nth) in mvcc.histories.range(&start, &end).zip(1..) {
+            take_turns(nth).await;
+            let rows = subscription.txn_rows(mvcc.scan_rows(history, checkpoint_ts));
+            let full: Vec<Page> = rows.filter_map(|row| page.add(row)).collect();
+            for full in full {
+                send(world, subscription, full, None).await?;
+            }
         }
-        let size = entry.key_and_value().len();
-        if !rows.is_empty() && (bytes + size >= EVENT_BYTES_MAX || rows.len() == EVENT_ROWS_MAX) {
-            let next = Vec::with_capacity(rows.len() + 1);
-            send(
-                world,
-                subscription,
-                std::mem::replace(&mut rows, next),
-                std::mem::take(&mut bytes),
-                None,
-            )
-            .await?;
-        }
-        rows.push(row(entry));
-        bytes += size;
     }
-    rows.push(Row { r#type: RowType::Initialized.into(), ..Default::default() });
-    send(world, subscription, rows, bytes, Some(slot)).await
+    page.rows.push(Row { r#type: RowType::Initialized.into(), ..Default::default() });
+    send(world, subscription, page, Some(slot)).await
+}
+
+async fn take_turns(nth_key: usize) {
+    if nth_key.is_multiple_of(KEYS_PER_TURN) {
+        tokio::task::yield_now().await;
+    }
 }
 
 async fn send(
     world: &Shared,
     subscription: &Arc<Subscription>,
-    rows: Vec<Row>,
-    bytes: usize,
+    Page { rows, bytes }: Page,
     slot: Option<OwnedSemaphorePermit>,
 ) -> Result<(), Overflow> {
     let (wait, mut paused) = {
@@ -89,18 +123,17 @@ async fn send(
 
 impl World {
     /// Divides history: what was applied before comes from the scan, and what is applied after comes live.
-    fn take_snapshot(&mut self, subscription: &Subscription) -> Option<(Data, Bytes, Bytes)> {
+    fn take_snapshot(&mut self, subscription: &Subscription) -> Option<Snapshot> {
         if subscription.state.stopped.is_cancelled() {
             return None;
         }
         match self.regions.check(subscription.store, subscription.region, subscription.epoch) {
             Ok(region) => {
                 subscription.state.live.store(true, Relaxed);
-                Some((
-                    self.data.snapshot(&region.start, &region.end),
-                    region.start.clone(),
-                    region.end.clone(),
-                ))
+                let (start, end) = (region.start.clone(), region.end.clone());
+                let (raw, mvcc) =
+                    (self.data.snapshot(&start, &end), self.mvcc.snapshot(&start, &end));
+                Some(Snapshot { raw, mvcc, start, end })
             }
             Err(error) => {
                 let (not_leader, epoch_not_match, region_not_found) =

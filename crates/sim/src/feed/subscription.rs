@@ -1,7 +1,7 @@
 //! One registration of one region on one stream.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use bytes::Bytes;
 use spanfeed_proto::cdcpb::{self, Event, OpType, Row, RowType, event};
@@ -9,7 +9,10 @@ use spanfeed_proto::metapb;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::{Outbox, Overflow};
-use crate::data::Entry;
+use crate::data::{Entry, Keyed};
+
+/// The marks of `txn_source` that stand for a feed's own writes. Rows with a higher bit reach nobody.
+const LOOP_SOURCE_MAX: u64 = 0xff;
 
 pub struct Subscription {
     pub store: u64,
@@ -22,8 +25,12 @@ pub struct Subscription {
     pub(super) checkpoint_ts: u64,
     /// A transactional subscription sees no raw rows.
     pub(super) raw: bool,
-    /// Filters live rows, and never those of the scan.
+    pub(super) filter_loop: bool,
+    pub(super) gets_generations: bool,
+    /// Filters live rows and transactional scan rows, and never those of a raw scan.
     pub(super) range: Option<std::ops::Range<Bytes>>,
+    /// Then nothing is filtered, not even a row without a key.
+    pub(super) covers_region: bool,
     pub(super) marks: Marks,
     /// Whether scan rows that are already queued go out after it has ended.
     pub(super) outlived_by_rows: bool,
@@ -47,6 +54,8 @@ pub(super) struct State {
     pub live: AtomicBool,
     /// `INITIALIZED` has left the queue, or never will.
     scan_over: AtomicBool,
+    /// The highest resolved timestamp worked out for it. A lock that comes late does not lower it.
+    pub resolved_ts: AtomicU64,
     pub silenced: AtomicBool,
     pub stopped: CancellationToken,
 }
@@ -55,6 +64,10 @@ impl Subscription {
     pub fn stop(&self) {
         self.state.stopped.cancel();
         self.finish_scan();
+    }
+
+    pub fn resolved_ts(&self) -> u64 {
+        self.state.resolved_ts.load(Relaxed)
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -72,17 +85,30 @@ impl Subscription {
         }
     }
 
+    pub(super) fn covers(&self, key: &[u8]) -> bool {
+        let holds = |range: &std::ops::Range<Bytes>| *range.start <= *key && *key < *range.end;
+        self.covers_region || self.range.as_ref().is_none_or(holds)
+    }
+
+    pub(super) fn raw_rows(&self, entries: &[Entry]) -> Vec<Row> {
+        entries.iter().filter(|entry| self.raw && self.covers(entry.key())).map(row).collect()
+    }
+
+    pub(super) fn txn_rows(&self, rows: impl Iterator<Item = Row>) -> impl Iterator<Item = Row> {
+        let source_max = if self.filter_loop { 0 } else { LOOP_SOURCE_MAX };
+        rows.filter(move |row| !self.raw && row.txn_source <= source_max && self.covers(&row.key))
+            .map(|row| Row {
+                generation: if self.gets_generations { row.generation } else { 0 },
+                ..row
+            })
+    }
+
     pub(super) fn send_live(
         &self,
         index: u64,
-        entries: &[Entry],
+        rows: Vec<Row>,
         quota: usize,
     ) -> Result<(), Overflow> {
-        let in_range = |key: &[u8]| {
-            self.range.as_ref().is_none_or(|range| *range.start <= *key && *key < *range.end)
-        };
-        let rows: Vec<Row> =
-            entries.iter().filter(|entry| self.raw && in_range(entry.key())).map(row).collect();
         if rows.is_empty() {
             Ok(())
         } else {

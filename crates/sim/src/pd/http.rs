@@ -175,7 +175,7 @@ fn split(world: &mut World, id: u64, input: &Value) -> Result<(), Refused> {
         let bound = hex::decode(key)
             .map_err(|_| failed(format!("split key {key} is not in hex format")))?;
         // PD accepts any key, and the store then skips those that it cannot use.
-        keys.extend(world.config.api_version.key_of_bound(&bound).filter(|key| region.holds(key)));
+        keys.extend(world.config.bounds().key_of_bound(&bound).filter(|key| region.holds(key)));
     }
     keys.sort();
     keys.into_iter().for_each(|key| _ = world.split(key));

@@ -13,13 +13,14 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
+use spanfeed_proto::etcdserverpb::{RangeRequest, RangeResponse};
 use spanfeed_proto::{metapb, pdpb};
 use tokio::time::Instant;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
-pub use self::clock::{Clock, ticks};
+pub use self::clock::{Clock, LOGICAL_BITS, ticks};
 use self::safepoints::Safepoints;
 use self::view::View;
 use crate::config::invalid;
@@ -41,7 +42,10 @@ pub struct Pd {
 }
 
 pub fn router(world: &Shared, member: usize, etcd: Option<Channel>) -> Router {
-    let routes = grpc::routes(world, member).nest("/pd/api/v1", http::routes(world));
+    let mut routes = grpc::routes(world, member).nest("/pd/api/v1", http::routes(world));
+    if etcd.is_none() {
+        routes = routes.route("/etcdserverpb.KV/Range", rpc::unary(read_saved_safepoint));
+    }
     rpc::with_health(routes).fallback(|request| forward(etcd, request))
 }
 
@@ -53,6 +57,15 @@ pub fn etcd_channel(url: &str) -> io::Result<Channel> {
     Ok(endpoint
         .ok_or_else(|| invalid("the etcd URL must look like http://host:port"))?
         .connect_lazy())
+}
+
+/// TiKV's Go client stops reading transactionally unless it can poll this key, which only TiDB ever writes.
+async fn read_saved_safepoint(request: RangeRequest) -> Result<RangeResponse, Status> {
+    if request.key.ends_with(b"/gcworker/saved_safe_point") {
+        Ok(RangeResponse { header: Some(Default::default()), ..Default::default() })
+    } else {
+        Err(Status::unimplemented(""))
+    }
 }
 
 /// A real PD embeds etcd, and serves it on its own client URL.

@@ -2,14 +2,19 @@
 
 use bytes::Bytes;
 use spanfeed_proto::errorpb;
-use spanfeed_proto::kvrpcpb::{self, Context};
+use spanfeed_proto::kvrpcpb::{self, Context, KeyError};
 use tonic::Status;
 
 use crate::regions::Region;
+use crate::txn::{Answer, key_error};
 use crate::world::World;
 use crate::{ApiVersion, keys};
 
 const KEY_MAX: usize = 8 * 1024;
+const TIDB_MODES: &[u8] = b"mt";
+
+/// The bytes that a request's keys may start with, if the store cares.
+type Modes = Option<&'static [u8]>;
 
 /// Where a request came, and what it says about itself.
 #[derive(Clone)]
@@ -28,6 +33,7 @@ pub enum Failure {
         error: String,
         abort: String,
     },
+    Key(Box<KeyError>),
     Call(Status),
 }
 
@@ -60,28 +66,27 @@ impl From<Box<errorpb::Error>> for Failure {
     }
 }
 
+impl From<Box<KeyError>> for Failure {
+    fn from(error: Box<KeyError>) -> Self {
+        Self::Key(error)
+    }
+}
+
 impl World {
     pub(super) fn check_keys<'a>(
         &mut self,
         call: &Call,
-        mut keys: impl Iterator<Item = &'a Bytes>,
+        keys: impl Iterator<Item = &'a Bytes>,
     ) -> Result<(), Failure> {
-        self.check_call(call)?;
-        let cmd = call.command;
-        match keys
-            .find(|key| {
-                self.config.api_version == ApiVersion::V2 && key.first() != Some(&keys::RAW)
-            })
-            .map(hex::encode_upper)
-        {
-            Some(key) => Err(Failure::detailed(
-                format!(
-                    "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, key: {key}"
-                ),
-                format!("InvalidKeyMode {{ cmd: {cmd}, storage_api_version: V2, key: {key:?} }}"),
-            )),
-            None => Ok(()),
-        }
+        check_modes(call, self.raw_modes(call)?, keys)
+    }
+
+    pub(super) fn check_txn_keys<'a>(
+        &mut self,
+        call: &Call,
+        keys: impl Iterator<Item = &'a Bytes>,
+    ) -> Result<(), Failure> {
+        check_modes(call, self.txn_modes(call)?, keys)
     }
 
     pub(super) fn check_range(
@@ -90,24 +95,36 @@ impl World {
         start: &[u8],
         end: &[u8],
     ) -> Result<(), Failure> {
-        self.check_call(call)?;
-        let is_raw = start.first() == Some(&keys::RAW)
-            && (end.first() == Some(&keys::RAW) || end == [keys::RAW + 1]);
-        if is_raw || self.config.api_version != ApiVersion::V2 {
+        let modes = self.raw_modes(call)?;
+        if start.first() == Some(&keys::RAW) && end == [keys::RAW + 1] {
             return Ok(());
         }
-        let (cmd, range) = (
-            call.command,
-            (Some(hex::encode_upper(start)), (!end.is_empty()).then(|| hex::encode_upper(end))),
-        );
-        Err(Failure::detailed(
-            format!(
-                "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, range: {range:?}"
-            ),
-            format!(
-                "InvalidKeyRangeMode {{ cmd: {cmd}, storage_api_version: V2, range: {range:?} }}"
-            ),
-        ))
+        check_range_mode(call, modes, start, end)
+    }
+
+    pub(super) fn check_txn_range(
+        &mut self,
+        call: &Call,
+        start: &[u8],
+        end: &[u8],
+    ) -> Result<(), Failure> {
+        check_range_mode(call, self.txn_modes(call)?, start, end)
+    }
+
+    /// Unlike a raw key, a transactional one outside its region is no region error.
+    pub(super) fn check_txn_key_in(&self, region: &Region, key: &Bytes) -> Answer<()> {
+        self.check_key_in(region, key, None).map_err(|outside| {
+            key_error(|error| error.abort = format!("Error({})", outside.message))
+        })
+    }
+
+    pub(super) fn check_entry_size(&self, region_id: u64, size: usize) -> Result<(), Failure> {
+        if size <= self.config.raft_entry_bytes {
+            return Ok(());
+        }
+        let detail = errorpb::RaftEntryTooLarge { region_id, entry_size: size as u64 };
+        let message = format!("raft entry is too large, region {region_id}, entry size {size}");
+        Err(Failure::region(message, |error| error.raft_entry_too_large = Some(detail)))
     }
 
     pub(super) fn check_region(
@@ -158,7 +175,7 @@ impl World {
             ts.filter(|_| self.config.api_version == ApiVersion::V2).map(|ts| (!ts).to_be_bytes());
         let key: Bytes = self
             .config
-            .api_version
+            .bounds()
             .bound(key)
             .into_iter()
             .chain(suffix.into_iter().flatten())
@@ -177,50 +194,113 @@ impl World {
         }))
     }
 
-    fn check_call(
+    /// Returns the request's API version.
+    pub(super) fn check_cluster(
         &mut self,
-        Call { store, command: cmd, context, cf }: &Call,
-    ) -> Result<(), Failure> {
+        Call { store, context, .. }: &Call,
+    ) -> Result<kvrpcpb::ApiVersion, Failure> {
         if self.config.version.checks_context_cluster_id()
             && ![0, self.cluster_id].contains(&context.cluster_id)
         {
             let message = "the cluster id of the request does not match the TiKV cluster";
             return Err(Failure::Call(Status::invalid_argument(message)));
         }
-        let request = kvrpcpb::ApiVersion::try_from(context.api_version).map_err(|_| {
+        kvrpcpb::ApiVersion::try_from(context.api_version).map_err(|_| {
             self.seen.violation(format!(
                 "store {store} got a request for API version {}, which does not exist",
                 context.api_version
             ));
             Failure::request("unknown API version")
-        })?;
-        let (storage, wanted) = match self.config.api_version {
-            ApiVersion::V1 => (kvrpcpb::ApiVersion::V1, kvrpcpb::ApiVersion::V1),
-            ApiVersion::V1Ttl => (kvrpcpb::ApiVersion::V1ttl, kvrpcpb::ApiVersion::V1),
-            ApiVersion::V2 => (kvrpcpb::ApiVersion::V2, kvrpcpb::ApiVersion::V2),
-        };
-        if request != wanted {
-            return Err(Failure::detailed(
-                format!(
-                    "Api version in request does not match with TiKV storage, cmd: {cmd}, storage: {storage:?}, request: {request:?}"
-                ),
-                format!(
-                    "ApiVersionNotMatched {{ cmd: {cmd}, storage_api_version: {storage:?}, req_api_version: {request:?} }}"
-                ),
-            ));
-        }
-        match (self.config.api_version, cf.as_str()) {
-            (_, "") | (ApiVersion::V1 | ApiVersion::V1Ttl, "default") => Ok(()),
-            (ApiVersion::V2, _) => {
+        })
+    }
+
+    fn raw_modes(&mut self, call: &Call) -> Result<Modes, Failure> {
+        let (request, cf) = (self.check_cluster(call)?, call.cf.as_str());
+        match (self.config.api_version, request, cf) {
+            (ApiVersion::V2, kvrpcpb::ApiVersion::V2, "") => Ok(Some(&[keys::RAW])),
+            (ApiVersion::V2, kvrpcpb::ApiVersion::V2, _) => {
                 Err(Failure::request(format!("cf is deprecated in API V2, cf name: {cf}")))
             }
-            _ => Err(Failure::request(format!("invalid cf name: {cf}"))),
+            (ApiVersion::V1 | ApiVersion::V1Ttl, kvrpcpb::ApiVersion::V1, "" | "default") => {
+                Ok(None)
+            }
+            (ApiVersion::V1 | ApiVersion::V1Ttl, kvrpcpb::ApiVersion::V1, _) => {
+                Err(Failure::request(format!("invalid cf name: {cf}")))
+            }
+            _ => Err(self.api_mismatch(call, request)),
         }
+    }
+
+    fn txn_modes(&mut self, call: &Call) -> Result<Modes, Failure> {
+        match (self.config.api_version, self.check_cluster(call)?) {
+            (ApiVersion::V1, kvrpcpb::ApiVersion::V1) => Ok(None),
+            (ApiVersion::V2, kvrpcpb::ApiVersion::V1) => Ok(Some(TIDB_MODES)),
+            (ApiVersion::V2, kvrpcpb::ApiVersion::V2) => Ok(Some(&[keys::TRANSACTIONAL])),
+            (_, request) => Err(self.api_mismatch(call, request)),
+        }
+    }
+
+    fn api_mismatch(
+        &self,
+        Call { command: cmd, .. }: &Call,
+        request: kvrpcpb::ApiVersion,
+    ) -> Failure {
+        let storage = match self.config.api_version {
+            ApiVersion::V1 => kvrpcpb::ApiVersion::V1,
+            ApiVersion::V1Ttl => kvrpcpb::ApiVersion::V1ttl,
+            ApiVersion::V2 => kvrpcpb::ApiVersion::V2,
+        };
+        Failure::detailed(
+            format!(
+                "Api version in request does not match with TiKV storage, cmd: {cmd}, storage: {storage:?}, request: {request:?}"
+            ),
+            format!(
+                "ApiVersionNotMatched {{ cmd: {cmd}, storage_api_version: {storage:?}, req_api_version: {request:?} }}"
+            ),
+        )
     }
 }
 
-pub fn check_key_size(key: &[u8]) -> Result<(), Failure> {
-    match key.len() {
+fn check_modes<'a>(
+    Call { command: cmd, .. }: &Call,
+    modes: Modes,
+    mut keys: impl Iterator<Item = &'a Bytes>,
+) -> Result<(), Failure> {
+    match keys.find(|key| !fits(modes, key)).map(hex::encode_upper) {
+        Some(key) => Err(Failure::detailed(
+            format!(
+                "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, key: {key}"
+            ),
+            format!("InvalidKeyMode {{ cmd: {cmd}, storage_api_version: V2, key: {key:?} }}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_range_mode(
+    Call { command: cmd, .. }: &Call,
+    modes: Modes,
+    start: &[u8],
+    end: &[u8],
+) -> Result<(), Failure> {
+    if modes.is_none() || (fits(modes, start) && start.first() == end.first()) {
+        return Ok(());
+    }
+    let range = (Some(hex::encode_upper(start)), (!end.is_empty()).then(|| hex::encode_upper(end)));
+    Err(Failure::detailed(
+        format!(
+            "Key mode mismatched with the request mode, cmd: {cmd}, storage: V2, range: {range:?}"
+        ),
+        format!("InvalidKeyRangeMode {{ cmd: {cmd}, storage_api_version: V2, range: {range:?} }}"),
+    ))
+}
+
+fn fits(modes: Modes, key: &[u8]) -> bool {
+    modes.is_none_or(|modes| key.first().is_some_and(|mode| modes.contains(mode)))
+}
+
+pub fn check_key_size(size: usize) -> Result<(), Failure> {
+    match size {
         ..=KEY_MAX => Ok(()),
         size => {
             Err(Failure::request(format!("max key size exceeded, size: {size}, limit: {KEY_MAX}")))

@@ -22,9 +22,9 @@ use crate::{ApiVersion, feed, rpc};
 const BATCHED_CALLS_MAX: usize = 1024;
 
 #[derive(Clone)]
-struct Server {
-    world: Shared,
-    store: u64,
+pub(super) struct Server {
+    pub world: Shared,
+    pub store: u64,
 }
 
 pub fn router(world: &Shared, store: u64) -> Router {
@@ -32,6 +32,7 @@ pub fn router(world: &Shared, store: u64) -> Router {
     let api = world.lock().config.api_version;
     let config = json!({"storage": {"api-version": if api == ApiVersion::V2 { 2 } else { 1 }, "enable-ttl": api != ApiVersion::V1}});
     let router = feed::routes(world, store)
+        .merge(server.txn_routes())
         .route("/tikvpb.Tikv/RawGet", server.method(Server::get))
         .route("/tikvpb.Tikv/RawBatchGet", server.method(Server::batch_get))
         .route("/tikvpb.Tikv/RawGetKeyTTL", server.method(Server::get_ttl))
@@ -56,6 +57,7 @@ fn fields<T: Default>(
         Ok(value) => Ok((None, String::new(), value)),
         Err(Failure::Region(error)) => Ok((Some(*error), String::new(), T::default())),
         Err(Failure::Request { error, .. }) => Ok((None, error, T::default())),
+        Err(Failure::Key(error)) => Ok((None, error.abort, T::default())),
         Err(Failure::Call(status)) => Err(status),
     }
 }
@@ -70,7 +72,7 @@ fn pairs(
 }
 
 impl Server {
-    fn method<Q, A, F>(&self, handle: fn(Self, Q) -> F) -> MethodRouter
+    pub(super) fn method<Q, A, F>(&self, handle: fn(Self, Q) -> F) -> MethodRouter
     where
         Q: Message + Default + 'static,
         A: Message + 'static,
@@ -215,7 +217,7 @@ impl Server {
         command: Option<Command>,
     ) -> Result<BatchCommandsResponse, Status> {
         let answer = match command
-            .ok_or_else(|| Status::unimplemented("the simulator serves only raw commands"))?
+            .ok_or_else(|| Status::unimplemented("the simulator does not serve this command"))?
         {
             Command::Get(request) => Answer::Get(self.get(request).await?),
             Command::BatchGet(request) => Answer::BatchGet(self.batch_get(request).await?),
@@ -225,6 +227,32 @@ impl Server {
             Command::BatchDelete(request) => Answer::BatchDelete(self.batch_delete(request).await?),
             Command::Scan(request) => Answer::Scan(self.scan(request).await?),
             Command::DeleteRange(request) => Answer::DeleteRange(self.delete_range(request).await?),
+            Command::KvGet(request) => Answer::KvGet(self.kv_get(request).await?),
+            Command::KvScan(request) => Answer::KvScan(self.kv_scan(request).await?),
+            Command::KvPrewrite(request) => Answer::KvPrewrite(self.prewrite(request).await?),
+            Command::KvCommit(request) => Answer::KvCommit(self.commit(request).await?),
+            Command::KvBatchGet(request) => Answer::KvBatchGet(self.kv_batch_get(request).await?),
+            Command::KvBatchRollback(request) => {
+                Answer::KvBatchRollback(self.roll_back(request).await?)
+            }
+            Command::KvScanLock(request) => Answer::KvScanLock(self.kv_scan_lock(request).await?),
+            Command::KvResolveLock(request) => Answer::KvResolveLock(self.resolve(request).await?),
+            Command::KvPessimisticLock(request) => {
+                Answer::KvPessimisticLock(self.lock(request).await?)
+            }
+            Command::KvPessimisticRollback(request) => {
+                Answer::KvPessimisticRollback(self.unlock(request).await?)
+            }
+            Command::KvCheckTxnStatus(request) => {
+                Answer::KvCheckTxnStatus(self.check_status(request).await?)
+            }
+            Command::KvTxnHeartBeat(request) => {
+                Answer::KvTxnHeartBeat(self.heartbeat(request).await?)
+            }
+            Command::KvCheckSecondaryLocks(request) => {
+                Answer::KvCheckSecondaryLocks(self.check_secondaries(request).await?)
+            }
+            Command::KvFlush(request) => Answer::KvFlush(self.flush(request).await?),
         };
         Ok(BatchCommandsResponse {
             responses: vec![BatchedResponse { answer: Some(answer) }],

@@ -6,6 +6,9 @@ mod pace;
 mod read;
 mod refusal;
 mod stamps;
+mod txn_grpc;
+mod txn_read;
+mod txn_write;
 mod write;
 
 use std::sync::Arc;
@@ -27,6 +30,8 @@ use crate::{Config, StreamEnd};
 pub struct Store {
     pub node: Node,
     pub stamps: Stamps,
+    /// The highest timestamp read at or resolved. A commit ts that the store chooses lies above it.
+    pub max_ts: u64,
     pub scan_slots: Arc<Semaphore>,
     pub scan_pace: Pace,
     pub meters: Arc<Meters>,
@@ -43,6 +48,7 @@ impl Store {
         Self {
             node,
             stamps: Stamps::new(config.timestamp_lag, clock),
+            max_ts: 0,
             scan_slots: Arc::new(Semaphore::new(config.scan_slots)),
             scan_pace: Pace::default(),
             meters: Arc::default(),
@@ -103,6 +109,7 @@ impl World {
         if self.pd.leader().is_some() {
             store.stamps.renew(now, &mut self.pd.clock);
             if store.sync_due.take_if(|due| *due <= now).is_some() {
+                store.max_ts = store.max_ts.max(self.pd.clock.allocate(1));
                 self.regions
                     .iter_mut()
                     .filter(|region| region.leader == id)

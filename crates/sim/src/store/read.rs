@@ -7,11 +7,11 @@ use spanfeed_proto::kvrpcpb::{KeyError, KeyRange, KvPair, RawChecksumResponse, R
 use tonic::Status;
 
 use super::checks::{Call, Failure};
-use crate::ApiVersion;
 use crate::data::{Data, Entry};
 use crate::keys::before;
 use crate::regions::Region;
 use crate::world::World;
+use crate::{ApiVersion, Refusal};
 
 /// A checksum that has passed its checks, to be computed without the lock.
 pub struct Checksum {
@@ -74,6 +74,9 @@ impl World {
         self.check_range(call, low, high)?;
         self.inject_read_failure()?;
         let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
+        if self.config.api_version == ApiVersion::V1 && self.config.transactional {
+            return self.scan_among_transactions(call, region, low, high, request);
+        }
         self.check_bound_in(region, start_key)?;
         let (low, high) = clip(region, low, high);
         let live = self.data.range(low, high).filter(|entry| entry.is_live(now));
@@ -107,6 +110,35 @@ impl World {
         })
     }
 
+    /// On API V1 the long values of transactions lie among the raw keys, under their encoded key and inverted start ts.
+    /// Raw keys are then compared with the region's encoded bounds as they are.
+    fn scan_among_transactions(
+        &self,
+        call: &Call,
+        region: &Region,
+        low: &[u8],
+        high: &[u8],
+        request: &RawScanRequest,
+    ) -> Result<Vec<KvPair>, Failure> {
+        let (first, last, from) =
+            (&region.meta.start_key, &region.meta.end_key, &request.start_key);
+        if from < first || !(from == last || before(from, last)) {
+            return Err(Refusal::KeyNotInRegion.of(call));
+        }
+        let raw = self.data.range(first, last).filter(|entry| !entry.deleted);
+        let raw = raw.map(|entry| (entry.shared_key(), entry.shared_value()));
+        let stored = raw.chain(self.mvcc.long_values(&region.start, &region.end));
+        let mut found: Vec<_> =
+            stored.filter(|(key, _)| **key >= *low && before(key, high)).collect();
+        found.sort_by(|(a, _), (b, _)| if request.reverse { b.cmp(a) } else { a.cmp(b) });
+        let pair = |(key, value)| KvPair {
+            error: None,
+            key,
+            value: if request.key_only { Bytes::new() } else { value },
+        };
+        Ok(found.into_iter().take(request.limit as usize).map(pair).collect())
+    }
+
     fn newest(&mut self, call: &Call, key: &Bytes) -> Result<Option<&Entry>, Failure> {
         self.check_keys(call, [key].into_iter())?;
         self.inject_read_failure()?;
@@ -126,7 +158,7 @@ impl World {
         self.check_key_in(region, key, None).map(|()| self.data.get(key))
     }
 
-    fn inject_read_failure(&mut self) -> Result<(), Failure> {
+    pub(super) fn inject_read_failure(&mut self) -> Result<(), Failure> {
         let Some(left) = self.failing_reads.checked_sub(1) else { return Ok(()) };
         self.failing_reads = left;
         Err(Failure::request("simulated read failure"))
@@ -148,7 +180,11 @@ impl Checksum {
     }
 }
 
-fn clip<'a>(region: &'a Region, start: &'a Bytes, end: &'a Bytes) -> (&'a Bytes, &'a Bytes) {
+pub(super) fn clip<'a>(
+    region: &'a Region,
+    start: &'a Bytes,
+    end: &'a Bytes,
+) -> (&'a Bytes, &'a Bytes) {
     (
         start.max(&region.start),
         if !end.is_empty() && before(end, &region.end) { end } else { &region.end },

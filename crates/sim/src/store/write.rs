@@ -66,22 +66,14 @@ impl Write {
         let outcome = tokio::spawn(self.run_slowly(world, fault, wait)).await;
         match fault {
             Some(WriteFault::NeverReply) => std::future::pending().await,
-            _ => outcome.unwrap_or_else(|_| {
-                Err(Failure::Call(Status::unavailable("the store is stopping")))
-            }),
+            _ => outcome.unwrap_or_else(|_| Err(stopping())),
         }
     }
 
     async fn run_slowly(self, world: Shared, fault: Option<WriteFault>, wait: Duration) -> Outcome {
-        let limit = self.execution_limit();
+        let limit = self.call.execution_limit();
         let deadline = Instant::now() + limit;
-        sleep(wait.min(limit)).await;
-        if wait > limit {
-            let reason = "deadline is exceeded";
-            return Err(Failure::region(reason.into(), |error| {
-                error.server_is_busy = Some(busy(reason))
-            }));
-        }
+        wait_for_turn(&self.call, wait).await?;
         match fault {
             Some(WriteFault::Refuse(refusal)) => {
                 if refusal == Refusal::Undetermined {
@@ -91,7 +83,7 @@ impl Write {
             }
             Some(WriteFault::LoseReply) => {
                 world.lock().commit(&self, None)?;
-                Err(Failure::Call(Status::unavailable("simulated loss of a reply")))
+                Err(lost_reply())
             }
             Some(WriteFault::ApplyLate) => {
                 let mut world = world.lock();
@@ -108,7 +100,7 @@ impl Write {
                     write: self,
                     values,
                 });
-                Err(Failure::Call(Status::deadline_exceeded("simulated timeout")))
+                Err(timed_out())
             }
             Some(WriteFault::Overtaken(delay)) if !self.for_cas => {
                 let (term, ts) = {
@@ -127,13 +119,6 @@ impl Write {
             Some(WriteFault::Overtaken(_) | WriteFault::NeverReply) | None => {
                 world.lock().commit(&self, None)
             }
-        }
-    }
-
-    fn execution_limit(&self) -> Duration {
-        match self.call.context.max_execution_duration_ms {
-            0 => EXECUTION_DEFAULT,
-            ms => Duration::from_millis(ms.min(u32::MAX.into())),
         }
     }
 
@@ -180,7 +165,6 @@ impl World {
         Ok(())
     }
 
-    /// Checks a request, and decides on its fault and on how long it waits.
     fn admit_write(&mut self, write: &Write) -> Result<(Option<WriteFault>, Duration), Failure> {
         let Write { call, mutations, .. } = write;
         let stats = &mut self.seen.stats;
@@ -189,7 +173,7 @@ impl World {
         stats.write_keys += mutations.len() as u64;
 
         self.check_keys(call, mutations.iter().map(|mutation| &mutation.key))?;
-        mutations.iter().try_for_each(|mutation| check_key_size(&mutation.key))?;
+        mutations.iter().try_for_each(|mutation| check_key_size(mutation.key.len()))?;
         if write.miscounted_ttls {
             return Err(Failure::request(
                 "The length of ttls does not equal to the length of pairs",
@@ -210,18 +194,19 @@ impl World {
                 error.max_timestamp_not_synced = Some(errorpb::Present {})
             }));
         }
-        let (region_id, size) = (region.id(), write.entry_size(self.config.api_version));
-        if size > self.config.raft_entry_bytes {
-            let detail = errorpb::RaftEntryTooLarge { region_id, entry_size: size as u64 };
-            let message = format!("raft entry is too large, region {region_id}, entry size {size}");
-            return Err(Failure::region(message, |error| {
-                error.raft_entry_too_large = Some(detail)
-            }));
-        }
+        self.check_entry_size(region.id(), write.entry_size(self.config.api_version))?;
+        Ok(self.plan_write(call, mutations.iter().map(Mutation::size).sum()))
+    }
 
+    /// Decides on a request's fault, and on how long it waits.
+    pub(super) fn plan_write(
+        &mut self,
+        call: &Call,
+        bytes: usize,
+    ) -> (Option<WriteFault>, Duration) {
         let wait = self.writes.latency + self.writes.pace.backlog();
-        if wait <= write.execution_limit() {
-            self.writes.pace.book(mutations.iter().map(Mutation::size).sum());
+        if wait <= call.execution_limit() {
+            self.writes.pace.book(bytes);
         }
         let mut fault =
             self.writes.refusal.map(WriteFault::Refuse).or_else(|| self.writes.take_fault());
@@ -231,20 +216,20 @@ impl World {
                     Some(WriteFault::Overtaken(Duration::from_millis(1)))
                 }
                 // Only a client that sets a limit of its own can wait a late write out.
-                Some(WriteFault::ApplyLate) if write.execution_limit() >= EXECUTION_DEFAULT => {
+                Some(WriteFault::ApplyLate) if call.execution_limit() >= EXECUTION_DEFAULT => {
                     Some(WriteFault::LoseReply)
                 }
                 other => other,
             };
         }
-        Ok((fault, wait))
+        (fault, wait)
     }
 
     /// Applies a write if its region is still as the request says.
     fn commit(&mut self, write: &Write, stamped: Option<u64>) -> Outcome {
         let Write { call, mutations, expected, .. } = write;
         if self.store(call.store).node.is_dead() {
-            return Err(Failure::Call(Status::unavailable("the store is stopping")));
+            return Err(stopping());
         }
         let ts = stamped.unwrap_or_else(|| self.stamp(call.store));
         let region = self.check_region(call)?;
@@ -270,13 +255,46 @@ impl World {
         Ok(expected.clone().flatten())
     }
 
-    fn check_term(&self, call: &Call, term: u64) -> Result<(), Failure> {
+    pub(super) fn check_term(&self, call: &Call, term: u64) -> Result<(), Failure> {
         if self.check_region(call)?.term == term {
             Ok(())
         } else {
             Err(Refusal::StaleCommand.of(call))
         }
     }
+}
+
+impl Call {
+    pub(super) fn execution_limit(&self) -> Duration {
+        match self.context.max_execution_duration_ms {
+            0 => EXECUTION_DEFAULT,
+            ms => Duration::from_millis(ms.min(u32::MAX.into())),
+        }
+    }
+}
+
+/// Refuses a request whose limit runs out first.
+pub(super) async fn wait_for_turn(call: &Call, wait: Duration) -> Result<(), Failure> {
+    let (limit, reason) = (call.execution_limit(), "deadline is exceeded");
+    sleep(wait.min(limit)).await;
+    if wait > limit {
+        return Err(Failure::region(reason.into(), |error| {
+            error.server_is_busy = Some(busy(reason))
+        }));
+    }
+    Ok(())
+}
+
+pub(super) fn stopping() -> Failure {
+    Failure::Call(Status::unavailable("the store is stopping"))
+}
+
+pub(super) fn lost_reply() -> Failure {
+    Failure::Call(Status::unavailable("simulated loss of a reply"))
+}
+
+pub(super) fn timed_out() -> Failure {
+    Failure::Call(Status::deadline_exceeded("simulated timeout"))
 }
 
 impl Writes {

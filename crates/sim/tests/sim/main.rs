@@ -11,4 +11,5 @@ mod resolved;
 mod rows;
 mod servers;
 mod streams;
+mod transactions;
 mod writes;

@@ -44,6 +44,7 @@ impl Tracker {
             }
         }
         self.finish_batch();
+        self.finish_shelving();
         if let Some(marks) = message.resolved_ts {
             self.handle_marks(stream, &marks.regions, Ts(marks.ts), now);
         }
@@ -69,10 +70,10 @@ impl Tracker {
         // among all its clients.
         let overdue = if held_up { self.horizon(store_id, now) } else { Ts::ZERO };
         self.events_seen += 1;
-        let (mut seen, mut kept) = (0, 0);
+        let (mut seen, mut kept, raw) = (0, 0, self.config.transactions.is_none());
         for row in rows {
             match (row.r#type(), hold.piece) {
-                (RowType::Committed, Some(id)) => {
+                (RowType::Committed, Some(id)) if raw => {
                     seen += 1;
                     let Some(row) = self.read_row(row)? else { continue };
                     let shed = full || row.ts < overdue;
@@ -80,11 +81,15 @@ impl Tracker {
                         self.pieces[id].admit(row, self.events_seen, shed, &self.config)
                     {
                         kept += 1;
-                        self.batch.push(change);
-                        if self.batch.cost() >= BATCH_BYTES {
-                            self.finish_batch();
-                        }
+                        self.send(change);
                     }
+                }
+                (
+                    RowType::Prewrite | RowType::Commit | RowType::Rollback | RowType::Committed,
+                    Some(id),
+                ) if !raw => {
+                    seen += 1;
+                    kept += u64::from(self.handle_txn_row(id, row, full)?);
                 }
                 (RowType::Initialized, piece) if hold.scanning => {
                     self.streams.replace_hold(
@@ -93,7 +98,10 @@ impl Tracker {
                         Some(Hold { scanning: false, ..hold }),
                     );
                     self.streams.store(store_id).scan_timeouts = 0;
-                    piece.into_iter().for_each(|id| self.end_scan(id));
+                    if let Some(id) = piece {
+                        self.end_txn_scan(id)?;
+                        self.end_scan(id);
+                    }
                 }
                 _ => {}
             }
@@ -102,6 +110,9 @@ impl Tracker {
         self.config.metrics.rows_dropped.inc_by(seen - kept);
         if let Some(id) = hold.piece {
             self.pieces[id].load = self.pieces[id].load.saturating_add(rows.len() as u32);
+            if let Some(matcher) = self.pieces[id].matcher() {
+                matcher.settle();
+            }
             self.settle_dropped_rows(id);
         }
         Ok(())
@@ -109,7 +120,7 @@ impl Tracker {
 
     /// `None` for a row of another keyspace, which a scan gives too.
     #[inline]
-    fn read_row<'a>(&self, row: &'a cdcpb::Row) -> Result<Option<ChangeRef<'a>>> {
+    pub(super) fn read_row<'a>(&self, row: &'a cdcpb::Row) -> Result<Option<ChangeRef<'a>>> {
         let Some(key) = row.key.strip_prefix(self.keyspace.prefix()) else { return Ok(None) };
         let ts = Ts(row.commit_ts);
         match row.op_type() {
@@ -149,6 +160,14 @@ impl Tracker {
         }
         if spent {
             self.release(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, change: ChangeRef<'_>) {
+        self.batch.push(change);
+        if self.batch.cost() >= BATCH_BYTES {
+            self.finish_batch();
         }
     }
 
@@ -199,8 +218,10 @@ impl Tracker {
             )));
         }
         if let Some(compatibility) = &error.compatibility {
+            let mode = self.keyspace.mode();
+            let setting = if mode.is_raw() { " with storage.api-version = 2" } else { "" };
             return Err(Error::invalid(format!(
-                "the source cannot serve a raw feed: it needs TiKV {} or later with storage.api-version = 2",
+                "the source cannot serve a {mode} feed: it needs TiKV {} or later{setting}",
                 compatibility.required_version
             )));
         }

@@ -4,21 +4,24 @@
 //! [`Tracker::advance`], and carries out what has gathered in `actions`.
 //!
 //! This file moves pieces from lookup to subscription and back. `messages` reads what stores send,
-//! and `sweep` notices what they do not.
+//! `transactions` the transactional rows among it, and `sweep` notices what they do not.
 
 mod messages;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use bytes::Bytes;
 use spanfeed_core::{Backoff, BatchBuilder, Budget, Keyspace, Progress, Span, Ts};
 use spanfeed_proto::cdcpb::{self, change_data_request::Request};
 use spanfeed_tikv::{Region, encoded_bounds};
 use tokio::time::Instant;
 
 use self::sweep::Sweeper;
+use self::transactions::Shelving;
 use crate::piece::{Place, State, Subscription};
 use crate::pieces::{PieceId, Pieces};
 use crate::streams::{Choice, Hold, SCANS_PER_STORE, StreamId, Streams};
@@ -52,6 +55,7 @@ pub(crate) struct Tracker {
     requests: u64,
     events_seen: u64,
     batch: BatchBuilder,
+    shelving: Option<Shelving>,
     sweeper: Sweeper,
 }
 
@@ -68,6 +72,8 @@ pub(crate) enum Action {
         request: cdcpb::ChangeDataRequest,
     },
     Close(StreamId),
+    /// Resolve the stale locks in the regions of these keys.
+    ClearLocks(Vec<Bytes>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +98,7 @@ impl Tracker {
             pieces: Pieces::new(from, window_budget),
             scan_credit: if config.turns.is_some() { 0 } else { usize::MAX },
             streams: Streams::default(),
+            shelving: Shelving::new(&config),
             config,
             cluster_id,
             keyspace,
@@ -282,7 +289,8 @@ impl Tracker {
         };
         (self.requests, self.scan_credit) = (self.requests + 1, self.scan_credit - 1);
         self.streams.register(stream, place.region_id, self.requests, id);
-        self.pieces.set_state(id, State::Subscribed(Subscription::new(place, stream)));
+        let subscription = Subscription::new(place, stream, self.pieces[id].from, &self.config);
+        self.pieces.set_state(id, State::Subscribed(subscription));
         let horizon = self.horizon(place.store_id, now);
         let piece = &mut self.pieces[id];
         if self.config.window.is_some() {
@@ -301,6 +309,11 @@ impl Tracker {
     }
 
     fn request(&self, place: Place, request_id: u64, request: Request) -> cdcpb::ChangeDataRequest {
+        // Stores refuse `TxnKv`. `Tidb` means any transactional keys.
+        let (kv_api, extra_op, filter_loop) = match &self.config.transactions {
+            Some(one) => (cdcpb::KvApi::Tidb, cdcpb::ExtraOp::ReadOldValue, one.two_way),
+            None => (cdcpb::KvApi::RawKv, cdcpb::ExtraOp::Noop, false),
+        };
         cdcpb::ChangeDataRequest {
             header: Some(cdcpb::Header {
                 cluster_id: self.cluster_id,
@@ -309,7 +322,9 @@ impl Tracker {
             region_id: place.region_id,
             region_epoch: Some(place.epoch),
             request_id,
-            kv_api: cdcpb::KvApi::RawKv.into(),
+            kv_api: kv_api.into(),
+            extra_op: extra_op.into(),
+            filter_loop,
             request: Some(request),
             ..Default::default()
         }

@@ -1,4 +1,4 @@
-//! What no message announces: silent regions and streams, and a sink that holds streams up.
+//! What no message announces: silent regions and streams, locks, and a sink that holds streams up.
 //!
 //! Silence is counted in sweeps and not in seconds, so that a process that was itself frozen does
 //! not wake up and blame every store.
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Now, Tracker};
+use super::{Action, Now, Tracker};
 use crate::piece::{Phase, State};
 use crate::streams::StreamId;
 use crate::{MARGIN, TS_AGE};
@@ -20,6 +20,7 @@ const SILENT_SWEEPS: u8 = 3;
 const SILENT_SCAN_SWEEPS: u32 = 6;
 /// How long a sink may take nothing before the scans that wait for it are ended.
 const STALLED_SWEEPS: u32 = 8;
+const STUCK_REGIONS_PER_SWEEP: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Sweeper {
@@ -74,6 +75,9 @@ impl Tracker {
             }
         }
         self.sweep_pieces(now);
+        if self.config.transactions.is_some() {
+            self.sweep_locks(now);
+        }
         self.sweeper.paused = [paused, self.sweeper.paused[0]];
         self.config.metrics.scanning.set(self.streams.scans() as i64);
         self.config.metrics.streams.set(self.streams.len() as i64);
@@ -112,6 +116,21 @@ impl Tracker {
             store.scan_timeouts += 1;
             self.close(stream, "silent", now);
         }
+    }
+
+    /// Stores go on sending marks for a region with a lock, but the marks stand still.
+    fn sweep_locks(&mut self, now: Now) {
+        let (mut stuck, overdue) = (Vec::new(), now.ts.minus(INTERVAL).min(self.config.target_ts));
+        for (_, piece) in self.pieces.iter_mut() {
+            let still = std::mem::replace(&mut piece.swept, piece.resolved) == piece.resolved;
+            let scanned = piece.subscription().is_some_and(|one| one.phase != Phase::Scanning);
+            if still && scanned && piece.resolved < overdue {
+                stuck.push((piece.resolved, piece.span.start.clone()));
+            }
+        }
+        stuck.sort_unstable();
+        let oldest = stuck.into_iter().take(STUCK_REGIONS_PER_SWEEP);
+        self.actions.push(Action::ClearLocks(oldest.map(|(_, key)| key).collect()));
     }
 
     fn sweep_pieces(&mut self, now: Now) {

@@ -4,21 +4,23 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use spanfeed_api::shapes::Status;
-use spanfeed_api::{Backend, Command, Failure, Overview};
+use spanfeed_api::shapes::{Status, WatchRequest};
+use spanfeed_api::{Backend, Command, Failure, Overview, Sightings};
 use spanfeed_cluster::{Member, Metadata};
 
 use super::{Admin, Plan, Result, UNCHANGED};
+use crate::server::Watchers;
 use crate::version;
 
 pub struct NodeBackend {
     admin: Admin,
     member: Arc<Member>,
+    watchers: Watchers,
 }
 
 impl NodeBackend {
-    pub fn new(metadata: Metadata, member: Arc<Member>) -> Self {
-        Self { admin: Admin { metadata }, member }
+    pub fn new(metadata: Metadata, member: Arc<Member>, watchers: Watchers) -> Self {
+        Self { admin: Admin { metadata }, member, watchers }
     }
 
     async fn carry_out(&self, command: Command) -> Result<()> {
@@ -86,5 +88,9 @@ impl Backend for NodeBackend {
 
     fn execute(&self, command: Command) -> BoxFuture<'_, Result<()>> {
         self.carry_out(command).boxed()
+    }
+
+    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<Sightings>> {
+        self.watchers.open(self.admin.pd().clone(), request).boxed()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use spanfeed_api::shapes::{FeedError, FeedOptions, FilterRequest};
+use spanfeed_api::shapes::{FeedError, FeedOptions, FilterRequest, Lock};
 use spanfeed_api::{FeedInfo, NodeInfo, Overview, SpanInfo};
 use spanfeed_cluster::{Fault, Feed, FeedState, Slot, View};
 use spanfeed_core::sink::Delivery;
@@ -26,8 +26,9 @@ impl Admin {
                 None => self.keyspace(name).await,
             };
             keyspaces.insert(name, keyspace);
-            let keyspace = keyspace.filter(|_| feed.definition.mode == "raw");
-            feeds.insert(id.into(), describe(view, feed, keyspace));
+            let keyspace = keyspace.filter(|_| feed.definition.mode.is_raw());
+            let lock = self.lock(view, feed).await;
+            feeds.insert(id.into(), FeedInfo { lock, ..describe(view, feed, keyspace) });
         }
         Overview { nodes: view.nodes().map(node).collect(), feeds }
     }
@@ -40,6 +41,13 @@ impl Admin {
         };
         let pairs = self.metadata.etcd().read(self.metadata.prefix()).await?;
         Ok(pairs.into_iter().map(|(key, value)| (key, show(&value))).collect())
+    }
+
+    async fn lock(&self, view: &View, feed: &Feed) -> Option<Lock> {
+        let locks = feed.slots.iter().filter_map(|slot| view.report(slot)?.lock.clone());
+        let (key, start_ts) = locks.min_by_key(|(_, start_ts)| *start_ts)?;
+        let age_seconds = self.pd().now().await.ok()?.since(start_ts).as_secs_f64();
+        Some(Lock { key, start_ts: start_ts.to_string(), age_seconds })
     }
 
     /// `None` for one that PD does not know, whose feed must still be shown.
@@ -80,11 +88,12 @@ fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> FeedInfo {
         state: feed.state.name(),
         error: feed_error(feed),
         error_history: feed.history.clone(),
+        lock: None,
         options: FeedOptions {
             format: definition.format.clone(),
             start_key: definition.start_key.clone(),
             end_key: definition.end_key.clone(),
-            mode: definition.mode.clone(),
+            mode: definition.mode.to_string(),
             keyspace: definition.keyspace.clone().unwrap_or_default(),
             copy: definition.start_ts == Ts::ZERO,
             copying: checkpoint < view.needs(feed),

@@ -34,16 +34,21 @@ impl Admin {
             return Err(Failure::refused("ErrInvalidChangefeedID", why));
         }
         let now = self.pd().now().await?;
+        let mode = request::mode(&request.mode)?.unwrap_or_default();
         let start_ts = match (request.copy, Ts(request.start_ts)) {
             (true, Ts::ZERO) => Ts::ZERO,
             (true, _) => return Err(Failure::parameter("a copy has no start_ts")),
-            (false, Ts::ZERO) => State::start_at(now),
+            (false, Ts::ZERO) => State::start_at(mode, now),
             (false, ts) => ts,
         };
         let definition = request::define(request, start_ts)?;
         let span = request::keys(&definition)?;
-        let state =
-            if request.copy { State::copying(span, now) } else { State::starting(span, start_ts) };
+        let target_ts = definition.target_ts.unwrap_or(Ts::MAX);
+        let state = if request.copy {
+            State::copying(mode, span, now, target_ts)
+        } else {
+            State::starting(span, start_ts)
+        };
         let existing = request::given(&request.existing);
         let replaces = existing.as_deref() == Some("replace");
         let feed = Feed::new(new_uuid(), definition, state, replaces);
@@ -169,15 +174,16 @@ impl Plan {
 /// What a feed reads, and where it began, are for life.
 fn refuse_fixed(definition: &Definition, request: &FeedRequest) -> Result<()> {
     let other_keyspace =
-        !request.keyspace.is_empty() && request::keyspace(request) != definition.keyspace;
-    let why =
-        if request::mode(request)?.is_some_and(|mode| mode != definition.mode) || other_keyspace {
-            "a feed's mode and keyspace cannot change"
-        } else if request.copy && definition.start_ts != Ts::ZERO {
-            "only a new feed begins with a copy; resync copies again"
-        } else {
-            return Ok(());
-        };
+        !request.keyspace.is_empty() && request::keyspace(&request.keyspace) != definition.keyspace;
+    let why = if request::mode(&request.mode)?.is_some_and(|mode| mode != definition.mode)
+        || other_keyspace
+    {
+        "a feed's mode and keyspace cannot change"
+    } else if request.copy && definition.start_ts != Ts::ZERO {
+        "only a new feed begins with a copy; resync copies again"
+    } else {
+        return Ok(());
+    };
     Err(Failure::refused("", why))
 }
 

@@ -6,25 +6,26 @@ use spanfeed_api::Failure;
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_cluster::Definition;
 use spanfeed_core::key::Format;
-use spanfeed_core::{Error, Span, Ts};
+use spanfeed_core::{Error, Mode, Span, Ts};
 
 use super::{Result, sink};
 use crate::{definition, version};
 
 /// The definition of a new feed that starts at `start_ts`.
 pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
+    let mode = mode(&request.mode)?.unwrap_or_default();
     let mut definition = Definition {
         sink_uri: request.sink_uri.trim().into(),
         created: jiff::Zoned::now().strftime("%FT%T%.f%:z").to_string().replace("+00:00", "Z"),
         creator_version: version::RELEASE.into(),
-        mode: mode(request)?.unwrap_or_else(|| "raw".into()),
-        keyspace: keyspace(request),
+        mode,
+        keyspace: keyspace(&request.keyspace),
         format: given(&request.format).unwrap_or_else(|| "hex".into()),
         start_key: request.start_key.clone(),
         end_key: request.end_key.clone(),
         start_ts,
         target_ts: None,
-        delivery: sink::default_delivery(&sink::parse(&request.sink_uri)?),
+        delivery: sink::default_delivery(&sink::parse(&request.sink_uri)?, mode),
         rate: None,
         spreads: true,
         sort_engine: "unified".into(),
@@ -40,9 +41,10 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
     check_zone(&request.timezone)?;
     if !request.sink_uri.trim().is_empty() {
         let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
-        if definition.delivery == sink::default_delivery(&old) {
-            definition.delivery = sink::default_delivery(&new);
+        if definition.delivery == sink::default_delivery(&old, definition.mode) {
+            definition.delivery = sink::default_delivery(&new, definition.mode);
         }
+        definition.spreads = sink::spreads(&new, definition.mode)?;
         definition.sink_uri = request.sink_uri.trim().into();
     }
     if let Some(delivery) = choice("delivery", &request.delivery, "eager or ordered")? {
@@ -121,16 +123,13 @@ pub fn range(format: &str, start: &str, end: &str) -> Result<Span> {
     Ok(span)
 }
 
-pub fn mode(request: &FeedRequest) -> Result<Option<String>> {
-    match given(&request.mode) {
-        Some(mode) if mode != "raw" => Err(Failure::parameter("mode must be raw")),
-        mode => Ok(mode),
-    }
+pub fn mode(name: &str) -> Result<Option<Mode>> {
+    choice("mode", name, "raw or txn")
 }
 
 /// `None` for the default one.
-pub fn keyspace(request: &FeedRequest) -> Option<String> {
-    Some(request.keyspace.trim()).filter(|name| !["", "DEFAULT"].contains(name)).map(str::to_owned)
+pub fn keyspace(name: &str) -> Option<String> {
+    Some(name.trim()).filter(|name| !["", "DEFAULT"].contains(name)).map(str::to_owned)
 }
 
 /// Times are shown in the node's own zone, but TiKV-CDC refuses an unknown one.

@@ -6,8 +6,9 @@ use spanfeed_api::Failure;
 use spanfeed_cluster::Feed;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Delivery};
-use spanfeed_core::{Budget, Error, Keyspace, Progress, Uri};
+use spanfeed_core::{Budget, Error, Keyspace, Mode, Progress, Uri};
 use spanfeed_sink_kafka::Promises;
+use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Pd;
 
 use super::Result;
@@ -31,11 +32,12 @@ impl Sink {
     pub fn of(feed: &Feed) -> Result<Self> {
         let selection = definition::selection(&feed.definition, &feed.span())?;
         let uri = parse(&definition::sink_uri(&feed.definition)?)?;
+        selection.delivery(Some(feed.definition.delivery), feed.definition.delivery)?;
         let context = Context {
             feed_id: feed.uid.clone(),
             span: feed.span(),
             writer: None,
-            keyspace: Keyspace::raw(0),
+            keyspace: Keyspace::raw(0).in_mode(selection.mode),
             delivery: feed.definition.delivery,
             clock: None,
             budget: Budget::new(0),
@@ -43,10 +45,7 @@ impl Sink {
         };
         let promises = match uri.scheme() {
             "blackhole" => Ok(Promises::default()),
-            "tikv" => uri
-                .addresses()
-                .and(uri.number("concurrency", 1..=4096))
-                .map(|_| Promises::default()),
+            "tikv" => Target::check(&uri, selection.mode).map(|()| Promises::default()),
             _ => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
         };
         Ok(Self {
@@ -62,10 +61,11 @@ impl Sink {
     pub async fn probe(&self, pd: &Pd, empty: bool) -> Result<Option<Progress>> {
         let Self { uri, selection, context, .. } = self;
         let reach = async {
-            let source = Source::open(pd.clone(), selection.keyspace.as_deref()).await?;
+            let source = Source::of(pd.clone(), selection).await?;
             let sink = async {
                 let (destination, kafka) = (
-                    Destination::connect(uri.clone(), selection.file.kafka()).await?,
+                    Destination::connect(uri.clone(), selection.mode, selection.file.kafka())
+                        .await?,
                     selection.file.kafka(),
                 );
                 destination.refuse_overlap(&source.client)?;
@@ -100,8 +100,14 @@ pub fn parse(text: &str) -> Result<Uri> {
     }
 }
 
-pub fn default_delivery(uri: &Uri) -> Delivery {
-    if is_kafka(uri) { Delivery::Ordered } else { Delivery::Eager }
+pub fn default_delivery(uri: &Uri, mode: Mode) -> Delivery {
+    if is_kafka(uri) || mode == Mode::Txn { Delivery::Ordered } else { Delivery::Eager }
+}
+
+/// A sink that keeps transactions whole needs all their keys in one span.
+pub fn spreads(uri: &Uri, mode: Mode) -> Result<bool> {
+    let is_atomic = || Target::is_atomic(uri, mode).map_err(|error| refusal(uri, error));
+    Ok(uri.scheme() != "tikv" || !is_atomic()?)
 }
 
 fn is_kafka(uri: &Uri) -> bool {

@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use spanfeed_core::key::Format;
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Budget, Error, Filter, OnMismatch, Result, Span, Ts};
+use spanfeed_core::{Budget, Error, Filter, Mode, OnMismatch, Result, Span, Ts};
 use spanfeed_engine::{Spill, State};
 use spanfeed_tikv::{Network, Pd, Tls};
 
 pub use self::time::When;
 use crate::config::{self, FeedFile};
 
-const MEMORY_MIN: ByteSize = ByteSize::mib(4);
+pub const MEMORY_MIN: ByteSize = ByteSize::mib(4);
 
 /// How to reach the source.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Source")]
 pub struct PdArgs {
     /// The source's PD members, as host:port or URLs, separated by commas
@@ -43,7 +43,7 @@ pub struct PdArgs {
 pub struct KeyArgs {
     /// What the keys are
     #[arg(long, value_enum, ignore_case = true, default_value = "raw")]
-    mode: Mode,
+    mode: ModeArg,
     /// The source's keyspace [default: DEFAULT]
     #[arg(long, value_name = "NAME")]
     keyspace: Option<String>,
@@ -86,7 +86,7 @@ pub struct ChangeArgs {
     /// Deliver the existing data first
     #[arg(long, conflicts_with = "start_ts")]
     pub copy: bool,
-    /// Send each change at once, or wait and send by commit ts [default: ordered to Kafka, else eager]
+    /// Send each change at once, or wait and send by commit ts [default: eager for raw keys, except to Kafka]
     #[arg(long, value_enum, ignore_case = true)]
     delivery: Option<DeliveryArg>,
 }
@@ -105,6 +105,7 @@ pub struct LimitArgs {
 /// The keys of a feed, checked.
 #[derive(Clone)]
 pub struct Selection {
+    pub mode: Mode,
     pub keyspace: Option<String>,
     /// Narrowed to the filter's prefix.
     pub span: Span,
@@ -113,9 +114,11 @@ pub struct Selection {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Mode {
+pub enum ModeArg {
     /// RawKV on API V2
     Raw,
+    /// TxnKV on API V1 or V2
+    Txn,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -137,6 +140,15 @@ enum DeliveryArg {
     Ordered,
 }
 
+impl From<ModeArg> for Mode {
+    fn from(mode: ModeArg) -> Self {
+        match mode {
+            ModeArg::Raw => Self::Raw,
+            ModeArg::Txn => Self::Txn,
+        }
+    }
+}
+
 impl PdArgs {
     pub async fn connect(&self) -> Result<Pd> {
         let connect = async {
@@ -148,8 +160,11 @@ impl PdArgs {
 }
 
 impl KeyArgs {
+    pub fn mode(&self) -> Mode {
+        self.mode.into()
+    }
+
     pub fn select(&self) -> Result<Selection> {
-        let Mode::Raw = self.mode;
         let mut file: FeedFile =
             self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let filter = &mut file.filter;
@@ -171,15 +186,26 @@ impl KeyArgs {
             KeyFormat::Escaped => Format::Escaped,
         };
         let range = format.decode_range(self.start_key.as_bytes(), self.end_key.as_bytes())?;
-        Selection::new(self.keyspace.clone(), &range, file)
+        Selection::new(self.mode.into(), self.keyspace.clone(), &range, file)
     }
 }
 
 impl Selection {
-    pub fn new(keyspace: Option<String>, range: &Span, file: FeedFile) -> Result<Self> {
+    pub fn new(mode: Mode, keyspace: Option<String>, range: &Span, file: FeedFile) -> Result<Self> {
         let filter = Filter::new(&file.filter)?;
         let span = filter.narrow(range)?;
-        Ok(Self { keyspace, span, filter, file })
+        Ok(Self { mode, keyspace, span, filter, file })
+    }
+
+    /// `usual` is the sink's own default for raw keys.
+    pub fn delivery(&self, asked: Option<Delivery>, usual: Delivery) -> Result<Delivery> {
+        match (self.mode, asked) {
+            (Mode::Raw, _) => Ok(asked.unwrap_or(usual)),
+            (_, Some(Delivery::Eager)) => Err(Error::invalid(
+                "--delivery eager needs --mode raw: transactions go out whole and in commit order",
+            )),
+            _ => Ok(Delivery::Ordered),
+        }
     }
 }
 
@@ -191,16 +217,17 @@ impl ChangeArgs {
         })
     }
 
-    /// Where a new feed starts.
-    pub fn first_state(&self, span: Span, now: Ts) -> State {
+    /// Where a new feed starts. `now` is a ts that PD has given.
+    pub fn first_state(&self, mode: Mode, span: Span, now: Ts) -> State {
         let start_ts = self.start_ts.and_then(|when| when.resolve(now));
         if start_ts.is_some_and(|start_ts| start_ts > now) {
             tracing::warn!("--start-ts is in the future; nothing is delivered until then");
         }
         if self.copy {
-            State::copying(span, now)
+            let target_ts = self.target_ts.and_then(|when| when.resolve(now));
+            State::copying(mode, span, now, target_ts.unwrap_or(Ts::MAX))
         } else {
-            State::starting(span, start_ts.unwrap_or(State::start_at(now)))
+            State::starting(span, start_ts.unwrap_or(State::start_at(mode, now)))
         }
     }
 
@@ -216,26 +243,28 @@ impl ChangeArgs {
 }
 
 impl LimitArgs {
-    /// Makes `directory` an empty place for spill files.
     pub fn spill(&self, directory: &Path) -> Result<Spill> {
-        let prepare = || {
-            std::fs::create_dir_all(directory)?;
-            for entry in std::fs::read_dir(directory)? {
-                let path = entry?.path();
-                if path.extension().is_some_and(|extension| extension == "run") {
-                    std::fs::remove_file(path)?;
-                }
-            }
-            let disk = rustix::fs::statvfs(directory)?;
-            std::io::Result::Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
-        };
-        let free_bytes = prepare().map_err(|error| {
-            Error::invalid(format!("cannot use {}: {error}", directory.display()))
-        })?;
-        let limit_bytes =
-            usize::try_from(self.disk.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
-        Ok(Spill { directory: directory.into(), disk: Budget::new(limit_bytes) })
+        prepare_spill(directory, self.disk)
     }
+}
+
+/// Makes `directory` an empty place for spill files, of half its free space by default.
+pub fn prepare_spill(directory: &Path, disk_bytes: Option<u64>) -> Result<Spill> {
+    let prepare = || {
+        std::fs::create_dir_all(directory)?;
+        for entry in std::fs::read_dir(directory)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "run") {
+                std::fs::remove_file(path)?;
+            }
+        }
+        let disk = rustix::fs::statvfs(directory)?;
+        std::io::Result::Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    };
+    let free_bytes = prepare()
+        .map_err(|error| Error::invalid(format!("cannot use {}: {error}", directory.display())))?;
+    let limit_bytes = usize::try_from(disk_bytes.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
+    Ok(Spill { directory: directory.into(), disk: Budget::new(limit_bytes) })
 }
 
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use serde::Serialize;
-use spanfeed_api::shapes::{ResyncRequest, Summary};
+use spanfeed_api::shapes::{Lock, ResyncRequest, Summary};
 use spanfeed_api::{Failure, FeedInfo, Overview, json};
 
 use super::info::{self, Info};
@@ -149,6 +149,8 @@ async fn query(cluster: &Cluster, id: &str) -> Result<()> {
         status: Status,
         count: u64,
         task_status: Vec<Task<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lock: Option<Lock>,
     }
     #[derive(Serialize)]
     #[serde(rename_all = "kebab-case")]
@@ -181,6 +183,7 @@ async fn query(cluster: &Cluster, id: &str) -> Result<()> {
         },
         count: feed.count(),
         task_status: overview.task_nodes(feed).map(task).collect(),
+        lock: feed.lock.clone(),
     });
     Ok(())
 }

@@ -90,7 +90,7 @@ pub(super) async fn create(cluster: &Cluster, args: CreateArgs) -> Result<()> {
         request.config.get_or_insert_default().insert("check-gc-safe-point".into(), false.into());
     }
     let now = admin.pd().now().await?;
-    let state = changes.first_state(Span::all(), now);
+    let state = changes.first_state(args.settings.keys.mode(), Span::all(), now);
     (request.start_ts, request.target_ts) = (state.start_ts.0, changes.target(&state, now)?.0);
 
     let plan = admin.plan_create(&request).await?;

@@ -30,7 +30,7 @@ pub struct Info {
     history: Option<Vec<u64>>,
     error: Option<FeedError>,
     creator_version: String,
-    mode: String,
+    mode: spanfeed_core::Mode,
     keyspace: Option<String>,
     delivery: &'static str,
     rate_limit: Option<String>,

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use spanfeed_api::monitor::{self, Health};
+use spanfeed_api::shapes::Lock;
+use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
 use spanfeed_engine::{Ending, Feed, Hold, Snapshot, Spec, Status};
@@ -83,13 +85,15 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     // of one name would share a default directory.
     let sink_hosts =
         if uri.scheme().starts_with("kafka") { uri.addresses()?.to_vec() } else { Vec::new() };
-    let destination = Destination::connect(uri, selection.file.kafka()).await?;
-    let source = Source::open(args.pd.connect().await?, selection.keyspace.as_deref()).await?;
+    let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
+    let delivery = selection.delivery(args.changes.delivery(), destination.default_delivery())?;
+    let source = Source::of(args.pd.connect().await?, &selection).await?;
     destination.refuse_overlap(&source.client)?;
-    let (pd, now) = (source.client.pd().clone(), source.clock.now());
+    let (pd, now) = (source.client.pd().clone(), source.clock.last_reading());
 
     let identity = Identity {
         cluster_id: pd.cluster_id().to_string(),
+        mode: selection.mode,
         keyspace_id: source.client.keyspace().id(),
         start_key: hex::encode(&selection.span.start),
         end_key: hex::encode(selection.span.end.clone().unwrap_or_default()),
@@ -116,7 +120,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
 
     let spec = Spec {
         filter: selection.filter.clone(),
-        delivery: args.changes.delivery().unwrap_or(destination.default_delivery()),
+        delivery,
         target_ts,
         rate: args.rate_limit.into(),
         company: None,
@@ -144,7 +148,8 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     launch::warn_of_value_filter(&selection);
 
     if let Some(target) = destination.tikv().filter(|_| record.replacing) {
-        existing::delete_extra(&source.client, target, &selection.span, &selection.filter, !is_new)
+        let snapshot = source.client.at(record.state.copy_ts);
+        existing::delete_extra(&snapshot, target, &selection.span, &selection.filter, !is_new)
             .await?;
     }
     // The feed's first checkpoint stores this, before anything is copied.
@@ -167,7 +172,12 @@ impl Ready {
             let status = status.clone();
             beside.spawn(monitor::serve(listener, metrics, move || {
                 let Snapshot { checkpoint, resolved, lag, copied } = status.snapshot();
-                Health { checkpoint, resolved, lag_seconds: lag.as_secs_f64(), copied }
+                let lock = status.blocker().map(|lock| Lock {
+                    key: Readable(&lock.key).to_string(),
+                    start_ts: lock.start_ts.to_string(),
+                    age_seconds: lock.age.as_secs_f64(),
+                });
+                Health { checkpoint, resolved, lag_seconds: lag.as_secs_f64(), copied, lock }
             }));
         }
         let ending = tokio::select! {
@@ -215,7 +225,7 @@ async fn new_record(
         }
         _ => {}
     }
-    let state = args.changes.first_state(selection.span.clone(), now);
+    let state = args.changes.first_state(selection.mode, selection.span.clone(), now);
     let replacing = args.existing == Some(Existing::Replace);
     Ok(Record { id: launch::new_feed_id(), identity, state, target_ts: None, replacing })
 }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use spanfeed_core::{FilterConfig, Progress, Span, Ts};
+use spanfeed_core::{FilterConfig, Mode, Progress, Span, Ts};
 use spanfeed_engine::State;
 
 const VERSION: u64 = 1;
@@ -24,6 +24,8 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Identity {
     pub cluster_id: String,
+    #[serde(default, skip_serializing_if = "Mode::is_raw")]
+    pub mode: Mode,
     pub keyspace_id: u32,
     pub start_key: String,
     pub end_key: String,
@@ -121,6 +123,7 @@ impl Identity {
         let filter = |of: &Self| serde_json::json!(of.filter).to_string();
         [
             ("another cluster: its source is", self.cluster_id.clone(), asked.cluster_id.clone()),
+            ("another feed: its mode is", self.mode.to_string(), asked.mode.to_string()),
             (
                 "another feed: its keyspace id is",
                 self.keyspace_id.to_string(),
@@ -162,9 +165,11 @@ mod tests {
     use super::*;
 
     fn sample() -> Record {
-        let mut state = State::copying(Span::new("a", ""), Ts(471_379_336_296_660_993));
+        let mut state =
+            State::copying(Mode::Raw, Span::new("a", ""), Ts(471_379_336_296_660_993), Ts::MAX);
         state.progress.forward(&Span::new("f", "m"), Ts(471_379_336_952_020_993));
         let identity = Identity {
+            mode: Mode::Raw,
             cluster_id: "7723078631519797440".into(),
             keyspace_id: 1,
             start_key: "61".into(),

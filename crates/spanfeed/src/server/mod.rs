@@ -4,7 +4,9 @@ mod data_dir;
 mod fenced;
 mod legacy;
 mod settings;
+mod shares;
 mod standing;
+mod watchers;
 mod worker;
 
 use std::sync::Arc;
@@ -21,7 +23,9 @@ use tokio::time::{Instant, sleep};
 use self::data_dir::SpillDir;
 pub use self::settings::Args;
 use self::settings::Settings;
+use self::shares::Shares;
 use self::standing::Joined;
+pub use self::watchers::Watchers;
 use self::worker::Worker;
 use crate::admin::NodeBackend;
 use crate::log_file::LogFile;
@@ -80,11 +84,12 @@ async fn serve(settings: &Settings) -> Result<()> {
     let (metadata, member) = joined?;
     let pd = metadata.etcd().pd().clone();
     let joined = Joined { member: member.clone(), clock: pd.clock().await? };
-    let backend = Arc::new(NodeBackend::new(metadata, member.clone()));
+    let shares = Shares::new(settings.limits.memory, spill);
+    let backend = Arc::new(NodeBackend::new(metadata, member.clone(), Watchers(shares.clone())));
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
     site.open(spanfeed_api::router(backend, client, set_level));
 
-    let worker = Arc::new(Worker::new(pd, settings.limits.memory, spill, metrics.clone()));
+    let worker = Arc::new(Worker::new(pd, shares, metrics.clone()));
     tokio::select! {
         never = metrics.follow(Box::new(joined)) => match never {},
         () = member.run(worker, &stop) => Ok(()),

@@ -1,19 +1,20 @@
 //! Runs the spans that the cluster gives this node, within one budget of memory and disk.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::future::BoxFuture;
 use spanfeed_api::metrics::{NodeMetrics, Tally};
 use spanfeed_cluster::{Job, Runner};
 use spanfeed_core::sink::Writer;
-use spanfeed_core::{Result, Uri};
-use spanfeed_engine::{Company, Feed, Memory, Spec, Spill, check_safe_point};
+use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_engine::{Company, Feed, Spec, check_safe_point};
 use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::fenced::{self, FencedSink};
+use super::shares::Shares;
 use crate::args::Selection;
 use crate::launch::{self, Launch, Source};
 use crate::sinks::Destination;
@@ -25,15 +26,12 @@ const SCAN_TURNS: usize = 4;
 
 pub struct Worker {
     pd: Pd,
-    memory_bytes: usize,
-    spill: Spill,
+    shares: Arc<Shares>,
     scan_turns: Arc<Semaphore>,
     /// By mode and keyspace.
-    sources: Pool<(String, Option<String>), Source>,
-    /// TiKV targets, by node id and URI. A new id has a new fence, and so needs new connections.
-    targets: Pool<(String, String), (Destination, DropGuard)>,
-    /// The memory of each span whose changes flow.
-    spans: Mutex<BTreeMap<u64, Memory>>,
+    sources: Pool<(Mode, Option<String>), Source>,
+    /// TiKV targets, by node id, mode and URI. A new id has a new fence, and so needs new connections.
+    targets: Pool<(String, Mode, String), (Destination, DropGuard)>,
     metrics: Arc<NodeMetrics>,
 }
 
@@ -47,37 +45,29 @@ struct Tenancy<'a> {
 }
 
 impl Worker {
-    pub fn new(pd: Pd, memory_bytes: usize, spill: Spill, metrics: Arc<NodeMetrics>) -> Self {
+    pub fn new(pd: Pd, shares: Arc<Shares>, metrics: Arc<NodeMetrics>) -> Self {
         let (sources, targets) = (Pool(Mutex::default()), Pool(Mutex::default()));
         let scan_turns = Arc::new(Semaphore::new(SCAN_TURNS));
-        Self {
-            pd,
-            memory_bytes,
-            spill,
-            scan_turns,
-            sources,
-            targets,
-            spans: Mutex::default(),
-            metrics,
-        }
+        Self { pd, shares, scan_turns, sources, targets, metrics }
     }
 
     async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
         let definition = &job.feed.definition;
         let selection = definition::selection(definition, &job.slot.span())?;
         let uri = definition::sink_uri(definition)?;
-        let source = self.sources.get((definition.mode.clone(), definition.keyspace.clone()));
-        let target = self.targets.get((job.node.clone(), uri.clone()));
+        let source = self.sources.get((definition.mode, definition.keyspace.clone()));
+        let target = self.targets.get((job.node.clone(), definition.mode, uri.clone()));
         let _tenancy = Tenancy { worker: self, id: job.id };
         let prepare = async {
-            let open = || Source::open(self.pd.clone(), selection.keyspace.as_deref());
+            let open = || Source::open(self.pd.clone(), &selection);
             let source = source.get_or_try_init(open).await?;
+            source.client.check_capture(&selection.span).await?;
             check_safe_point(&self.pd, job.slot.state.needs()).await?;
             let uri: Uri = uri.parse()?;
             let destination = if uri.scheme() == "tikv" {
                 target.get_or_try_init(|| self.reach_target(job, uri, &selection)).await?.0.clone()
             } else {
-                Destination::connect(uri, selection.file.kafka()).await?
+                Destination::connect(uri, selection.mode, selection.file.kafka()).await?
             };
             destination.refuse_overlap(&source.client)?;
             self.prepare(job, tally, &selection, source, &destination).await
@@ -100,14 +90,19 @@ impl Worker {
             delivery: feed.definition.delivery,
             target_ts: feed.target_ts(),
             rate: job.rate.clone(),
-            spill: self.spill.clone(),
+            spill: self.shares.spill.clone(),
             company: Some(Company {
                 others_ts: job.others_ts.clone(),
                 scan_turns: self.scan_turns.clone(),
             }),
         };
-        let mut launch =
-            Launch::new(&job.feed_id, source.clone(), spec, slot.state.clone(), self.memory_bytes);
+        let mut launch = Launch::new(
+            &job.feed_id,
+            source.clone(),
+            spec,
+            slot.state.clone(),
+            self.shares.memory_bytes,
+        );
         launch.context.feed_id.clone_from(&feed.uid);
         launch.context.writer = Some(Writer {
             id: job.id,
@@ -118,8 +113,9 @@ impl Worker {
             FencedSink { sink: destination.open(&launch.context).await?, fence: job.fence.clone() };
         reporter.writing(&slot.state);
         if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {
+            self.pd.reach(slot.state.copy_ts).await?;
             existing::delete_extra(
-                &source.client,
+                &source.client.at(slot.state.copy_ts),
                 target,
                 span,
                 &selection.filter,
@@ -134,7 +130,7 @@ impl Worker {
         reporter.measure(feed.status.clone(), metrics.sent().clone());
         let status = feed.status.clone();
         tally.show(metrics, move || _ = status.snapshot());
-        self.share(|spans| spans.insert(job.id, feed.memory.clone()));
+        self.shares.add_span(job.id, feed.memory.clone());
         Ok(feed)
     }
 
@@ -145,9 +141,13 @@ impl Worker {
         uri: Uri,
         selection: &Selection,
     ) -> Result<(Destination, DropGuard)> {
-        let destination =
-            Destination::connect_fenced(uri, selection.file.kafka(), Some(job.fence.clone()))
-                .await?;
+        let destination = Destination::connect_fenced(
+            uri,
+            selection.mode,
+            selection.file.kafka(),
+            Some(job.fence.clone()),
+        )
+        .await?;
         let unused = CancellationToken::new();
         if let Some(target) = destination.tikv() {
             let (sign, unused) = (
@@ -160,13 +160,6 @@ impl Worker {
             });
         }
         Ok((destination, unused.drop_guard()))
-    }
-
-    /// Gives every span an equal share of memory, after a change in their number.
-    fn share(&self, change: impl FnOnce(&mut BTreeMap<u64, Memory>) -> Option<Memory>) {
-        let mut spans = self.spans.lock().expect("no panic under this lock");
-        change(&mut spans);
-        spans.values().for_each(|memory| memory.resize(self.memory_bytes / spans.len()));
     }
 }
 
@@ -192,6 +185,6 @@ impl<K: Eq + std::hash::Hash, V> Pool<K, V> {
 
 impl Drop for Tenancy<'_> {
     fn drop(&mut self) {
-        self.worker.share(|spans| spans.remove(&self.id));
+        self.worker.shares.remove_span(self.id);
     }
 }

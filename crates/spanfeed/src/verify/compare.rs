@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use spanfeed_core::{ChangeRef, Filter, Op, Result, Span, Ts};
+use spanfeed_core::{ChangeRef, Filter, Mode, Op, Result, Span, Ts};
 use spanfeed_tikv::Client;
 use tokio::time::{Instant, sleep};
 use tokio::try_join;
@@ -72,9 +72,10 @@ impl Comparison {
     }
 
     /// The range, with its number of keys if checksums show it to be equal. They cover the keyspace
-    /// prefix and every key, and no TTL, so they cannot always serve.
+    /// prefix and every raw key, and no TTL, so they cannot always serve.
     pub async fn screen(&self, range: Span) -> Result<(Span, Option<u64>)> {
         if self.ttl
+            || self.source.keyspace().mode() == Mode::Txn
             || self.filter.has_patterns()
             || self.source.keyspace() != self.target.keyspace()
         {

@@ -9,6 +9,7 @@ mod large;
 mod peer;
 mod refusals;
 mod security;
+mod transactions;
 
 use std::process::Command;
 use std::time::Duration;

@@ -27,5 +27,7 @@ mod server_settings;
 mod simulated;
 mod targets;
 mod timestamps;
+mod transactions;
 mod verify;
 mod watch;
+mod watchers;

@@ -1,7 +1,8 @@
 //! `spanfeed playground` and `spanfeed demo`, which are simulated whatever the other tests run on.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use spanfeed_testkit::{Api, Client, Contents, Feed, Pd, Process, Signal, Workload, free_addr};
 
@@ -95,8 +96,7 @@ async fn under_chaos_and_kill_9_two_playgrounds_end_equal() {
     Contents::read(&ours).await.assert_same(&replica);
 }
 
-#[tokio::test]
-async fn tikvs_own_go_client_writes_to_one_playground_and_reads_from_the_other() {
+fn build_go_client() -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("goclient");
     let mut build = Command::new("go");
     let build = build
@@ -105,13 +105,41 @@ async fn tikvs_own_go_client_writes_to_one_playground_and_reads_from_the_other()
         .arg(&program);
     let built = build.output().expect("this test needs Go");
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    program
+}
 
+fn go_client(source: &Playground, target: &Playground) -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(build_go_client);
+    let mut client = Command::new(&*PROGRAM);
+    client.args(["-source", &source.addr, "-target", &target.addr]);
+    client
+}
+
+#[tokio::test]
+async fn tikvs_own_go_client_runs_a_bank_whose_replica_always_balances() {
+    let start = async |seed| {
+        Playground::start(&["--mode", "txn", "--chaos", "--regions", "4", "--seed", seed]).await
+    };
+    let (source, target) = (start("21").await, start("22").await);
+    let mut client = go_client(&source, &target);
+    let mut feed = started(source.feed_to(&target).args(&["--mode", "txn"])).await;
+    let bank = Process::spawn(client.args(["-bank", "10m"]));
+    for round in 1..=3 {
+        bank.wait_for_output(&format!("round {}\n", 2 * round)).await;
+        feed.kill();
+        feed.start().await;
+    }
+    bank.signal(Signal::INT);
+    assert!(bank.exit().await.assert_code(0).stdout.contains("equal"));
+}
+
+#[tokio::test]
+async fn tikvs_own_go_client_writes_to_one_playground_and_reads_from_the_other() {
     let (source, target) = (
         Playground::start(&["--regions", "4"]).await,
         Playground::start(&["--regions", "9"]).await,
     );
-    let mut client = Command::new(program);
-    client.args(["-source", &source.addr, "-target", &target.addr]);
+    let mut client = go_client(&source, &target);
     let feed = started(source.feed_to(&target)).await;
     assert!(run(&mut client).await.assert_code(0).stdout.starts_with("equal"));
 

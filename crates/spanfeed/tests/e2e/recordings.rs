@@ -1,7 +1,9 @@
 //! What real servers once sent, played to the binary.
 
 use std::collections::HashMap;
+use std::process::Command;
 
+use serde_json::Value;
 use spanfeed_testkit::{Contents, Entry, Feed, Player, Recording, Served, eventually};
 
 use crate::common::*;
@@ -81,4 +83,60 @@ async fn last_arrival_wins_ends_wrong_on_raw_contended() {
         (row.start_ts, row.commit_ts) = (*latest, *latest);
     }
     assert_ne!(play(recording, "eager").await.0, [""; 0]);
+}
+
+/// Watches a `txn-*` recording from its start to its end, and expects the acknowledged transactions
+/// and nothing else, each change with the value that it replaced.
+async fn check_transactions(name: &str) -> Served {
+    let mut recording = load(name);
+    let mut transactions = recording.transactions.replace(Vec::new()).unwrap();
+    transactions.sort_by_key(|one| (ts_in(&one["commit_ts"]), ts_in(&one["start_ts"])));
+    let text = |base64: &Value| {
+        let bytes = base64_simd::STANDARD.decode_to_vec(base64.as_str()?).unwrap();
+        Some(String::from_utf8(bytes).unwrap())
+    };
+    let (mut expected, mut values) = (Vec::new(), HashMap::new());
+    for one in &transactions {
+        let changes = one["changes"].as_array().unwrap().iter();
+        let mut changes: Vec<_> = changes.map(|c| (text(&c["key"]), text(&c["value"]))).collect();
+        changes.sort();
+        for (key, value) in changes {
+            let old_value = values.insert(key.clone(), value.clone()).flatten();
+            let [ts, start_ts] =
+                ["commit_ts", "start_ts"].map(|name| one[name].as_str().map(String::from));
+            expected.push([ts, start_ts, key, value, old_value]);
+        }
+    }
+
+    let range = [recording.start_ts, recording.end_ts].map(|ts| ts.to_string());
+    let player = Player::start(recording).await;
+    let mut watch = Command::new(BINARY);
+    watch.args(["watch", "--output", "json", "--start-ts", &range[0], "--target-ts", &range[1]]);
+    let exit = run(watch.args(player.flags())).await;
+    exit.assert_code(0);
+    let lines = json_lines(&exit.stdout);
+    assert_ordered(&lines);
+    let fields = ["ts", "start_ts", "key", "value", "old_value"];
+    let changes = lines.iter().filter(|line| line["op"] != "resolved");
+    let actual: Vec<_> =
+        changes.map(|line| fields.map(|name| line[name].as_str().map(String::from))).collect();
+    assert_eq!(actual.iter().zip(&expected).find(|(actual, expected)| actual != expected), None);
+    assert_eq!(actual.len(), expected.len());
+    player.served()
+}
+
+#[tokio::test]
+async fn txn_basic_on_both_apis() {
+    for served in <[_; 2]>::from(tokio::join!(
+        check_transactions("txn-basic"),
+        check_transactions("txn-api-v1")
+    )) {
+        assert!(served.live_rows > 0 && served.live_rows_unheard == 0, "{served:?}");
+    }
+}
+
+#[tokio::test]
+async fn txn_chaos() {
+    let served = check_transactions("txn-chaos").await;
+    assert!(served.errors >= 40 && served.live_rows > 10 * served.live_rows_unheard, "{served:?}");
 }

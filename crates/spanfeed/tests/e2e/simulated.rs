@@ -7,6 +7,7 @@ mod memory;
 mod ordered;
 mod sink;
 mod source;
+mod transactions;
 
 use spanfeed_testkit::sim::{Config, DEFAULT};
 use spanfeed_testkit::workload::key;

@@ -225,12 +225,19 @@ impl ChangeData for Node {
 
 #[tonic::async_trait]
 impl Tikv for Node {
-    /// How a client learns that the store speaks API V2.
+    /// How a client learns which API the store speaks.
     async fn raw_get_key_ttl(
         &self,
         _: Request<kv::RawGetKeyTtlRequest>,
     ) -> Answer<kv::RawGetKeyTtlResponse> {
-        Ok(Response::new(kv::RawGetKeyTtlResponse { not_found: true, ..Default::default() }))
+        let error = match self.shared.stage().recording.v1_range {
+            Some(_) => {
+                "Api version in request does not match with TiKV storage, storage: V1, request: V2"
+            }
+            None => "",
+        };
+        let error = error.to_owned();
+        Ok(Response::new(kv::RawGetKeyTtlResponse { error, not_found: true, ..Default::default() }))
     }
 
     async fn raw_batch_put(

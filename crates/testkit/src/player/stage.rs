@@ -15,6 +15,7 @@ use spanfeed_proto::pdpb;
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
+use super::history::{History, is_above};
 use super::tape::{Place, Recording, Step, Take};
 use crate::client::encode;
 
@@ -37,8 +38,7 @@ pub(super) struct Stage {
     regions: Vec<pdpb::Region>,
     pub served: Served,
     running: BTreeMap<usize, Progress>,
-    /// The newest row played for each encoded key.
-    newest: BTreeMap<Bytes, Row>,
+    history: History,
     last_errors: HashMap<Place, cdcpb::Error>,
     subscriptions: Vec<Subscription>,
 }
@@ -54,19 +54,19 @@ struct Subscription {
     request_id: u64,
     checkpoint_ts: u64,
     stream: Stream,
-    /// The newest ts sent for each key, kept until the subscription is initialized.
-    scanning: Option<HashMap<Bytes, u64>>,
+    /// The rows sent, kept until the subscription is initialized.
+    scanning: Option<Vec<Row>>,
 }
 
 impl Stage {
-    pub fn new(recording: Recording) -> Self {
+    pub fn new(mut recording: Recording) -> Self {
         Self {
+            history: History::new(&mut recording),
             recording,
             cursor: 0,
             regions: Vec::new(),
             served: Served::default(),
             running: BTreeMap::new(),
-            newest: BTreeMap::new(),
             last_errors: HashMap::new(),
             subscriptions: Vec::new(),
         }
@@ -86,21 +86,26 @@ impl Stage {
             request_id: request.request_id,
             checkpoint_ts: request.checkpoint_ts,
             stream: stream.clone(),
-            scanning: Some(HashMap::new()),
+            scanning: Some(Vec::new()),
         });
         self.settle();
     }
 
-    /// PD's regions in key order. A made-up one stands for the keys below the recorded range, where a
+    /// PD's regions in key order. A made-up one stands for the keys beside the recorded range, where a
     /// client may send its probe of the API version.
     pub fn view(&self) -> Vec<pdpb::Region> {
-        let below = self.regions.first().cloned().map(|mut first| {
-            let region = first.region.as_mut().unwrap();
-            (region.id, region.start_key) = (u64::MAX, Bytes::new());
-            region.end_key = self.recording.takes[0].range.start.clone();
-            first
+        let made_up = self.regions.last().cloned().map(|mut last| {
+            let region = last.region.as_mut().unwrap();
+            region.id = u64::MAX;
+            (region.start_key, region.end_key) = match self.recording.v1_range {
+                Some(_) => (region.end_key.clone(), encode(b"s").into()),
+                None => (Bytes::new(), self.recording.takes[0].range.start.clone()),
+            };
+            last
         });
-        below.into_iter().chain(self.regions.iter().cloned()).collect()
+        let mut regions: Vec<_> = self.regions.iter().cloned().chain(made_up).collect();
+        regions.sort_by_key(|known| bounds(known).start);
+        regions
     }
 
     pub fn handle_close(&mut self, stream: &Stream) {
@@ -189,7 +194,7 @@ impl Stage {
                 if live {
                     asked_for
                 } else {
-                    row.commit_ts > ours.checkpoint_ts && (spoken_for || !asked_for)
+                    is_above(row, ours.checkpoint_ts) && (spoken_for || !asked_for)
                 }
             };
             let rows = rows.iter().filter(wanted).cloned().collect();
@@ -201,10 +206,7 @@ impl Stage {
                 rows.len();
         }
         for row in rows.iter().filter(|row| range.contains(&encoded(row))) {
-            let newest = self.newest.entry(encoded(row)).or_default();
-            if row.commit_ts >= newest.commit_ts {
-                *newest = row.clone();
-            }
+            self.history.apply(row);
         }
     }
 
@@ -248,18 +250,8 @@ impl Stage {
             else {
                 continue;
             };
-            let owed = |row: &&Row| {
-                row.commit_ts > ours.checkpoint_ts.max(*sent.get(&row.key).unwrap_or(&0))
-            };
-            let rows = self
-                .newest
-                .range(ours.asked.range.clone())
-                .map(|(_, row)| row)
-                .filter(owed)
-                .cloned();
-            let rows = rows
-                .chain([Row { r#type: RowType::Initialized.into(), ..Default::default() }])
-                .collect();
+            let mut rows = self.history.scan(ours.asked.range.clone(), ours.checkpoint_ts, &sent);
+            rows.push(Row { r#type: RowType::Initialized.into(), ..Default::default() });
             ours.send_rows(0, rows);
         }
     }
@@ -280,10 +272,7 @@ impl Subscription {
 
     fn send_rows(&mut self, index: u64, entries: Vec<Row>) {
         if let Some(sent) = &mut self.scanning {
-            for row in &entries {
-                let newest = sent.entry(row.key.clone()).or_default();
-                *newest = row.commit_ts.max(*newest);
-            }
+            sent.extend_from_slice(&entries);
         }
         if !entries.is_empty() {
             self.send(index, Event::Entries(cdcpb::Entries { entries }));

@@ -15,14 +15,20 @@ use spanfeed_proto::{metapb, pdpb};
 
 use crate::{Contents, Entry, ms_of_ts};
 
-/// One of the `raw-*` folders of `testdata/recordings`.
+/// One of the `raw-*` or `txn-*` folders of `testdata/recordings`.
 pub struct Recording {
     /// The name of the keyspace that was subscribed to.
     pub keyspace: String,
+    /// In txn mode, each line of `writes.jsonl`.
+    pub transactions: Option<Vec<Value>>,
+    /// What the recorded subscriber started from.
+    pub start_ts: u64,
     /// Taken after the last write.
     pub end_ts: u64,
     /// What the source held in the end, with the TTLs that were left at `end_ts`.
     pub expected: Contents,
+    /// On API V1, the subscribed keys in hex.
+    pub(super) v1_range: Option<[String; 2]>,
     pub(super) keyspace_id: u32,
     pub(super) cluster_id: u64,
     pub(super) stores: BTreeMap<u64, metapb::Store>,
@@ -79,12 +85,17 @@ impl Recording {
     pub fn load(folder: &Path) -> Self {
         let about: Value =
             serde_json::from_slice(&fs::read(folder.join("about.json")).unwrap()).unwrap();
+        let range = ["start_key", "end_key"].map(|name| about[name].as_str().unwrap().to_owned());
+        let keyspace_id = u32::from_str_radix(&range[0][2..], 16).ok();
+        let writes = || lines(&folder.join("writes.jsonl.gz")).collect();
         let mut recording = Self {
+            transactions: (about["mode"] == "txn").then(writes),
+            start_ts: about["start_ts"].as_str().unwrap().parse().unwrap(),
+            v1_range: keyspace_id.is_none().then_some(range),
             keyspace: about["keyspace"].as_str().unwrap_or("DEFAULT").to_owned(),
             end_ts: about["end_ts"].as_str().unwrap().parse().unwrap(),
             expected: Contents::default(),
-            keyspace_id: u32::from_str_radix(&about["start_key"].as_str().unwrap()[2..], 16)
-                .unwrap(),
+            keyspace_id: keyspace_id.unwrap_or(0),
             cluster_id: 0,
             stores: BTreeMap::new(),
             takes: Vec::new(),

@@ -1,16 +1,19 @@
 //! The tracker against scripted stores. Timestamps are written in seconds, and PD's clock stands
 //! at 100 unless a test moves it, so the horizon is 94.
 
+mod transactions;
+
 use std::time::Duration;
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{Change, Filter};
+use spanfeed_order::Job;
 use spanfeed_proto::cdcpb::{OpType, RowType, event};
 use spanfeed_proto::metapb::RegionEpoch;
 use spanfeed_tikv::Leader;
 
 use super::*;
-use crate::SourceMetrics;
+use crate::{SourceMetrics, Transactions};
 
 struct Rig {
     tracker: Tracker,
@@ -41,12 +44,22 @@ fn regions(version: u64, layout: &[(u64, &'static str, &'static str, u64)]) -> V
 
 impl Rig {
     fn new(layout: Vec<Region>, can_deregister: bool, changes_bytes: usize) -> Self {
+        Self::with(layout, can_deregister, changes_bytes, None)
+    }
+
+    fn with(
+        layout: Vec<Region>,
+        can_deregister: bool,
+        changes_bytes: usize,
+        transactions: Option<Transactions>,
+    ) -> Self {
         let config = Config {
             start_ts: secs(10),
             target_ts: Ts::MAX,
             filter: Filter::default(),
             changes: Budget::new(changes_bytes),
-            window: Some(Budget::new(1 << 20)),
+            window: transactions.is_none().then(|| Budget::new(1 << 20)),
+            transactions,
             turns: None,
             metrics: SourceMetrics::new(&Metrics::new("test")),
         };
@@ -93,7 +106,10 @@ impl Rig {
                     Event::Rewound { span, to } => {
                         self.log.push(format!("rewound {span}@{}", to.unix_secs()))
                     }
-                    Event::Scanned { .. } => {}
+                    Event::Shelf(Job::Unshelve(commits)) => {
+                        self.log.push(format!("unshelve {}", commits.len()))
+                    }
+                    Event::Scanned { .. } | Event::Shelf(_) | Event::Locked(_) => {}
                 }
             }
             if self.tracker.actions.is_empty() {
@@ -115,6 +131,9 @@ impl Rig {
             Action::Open { stream, .. } => {
                 self.tracker.handle_opened(stream, self.can_deregister);
                 self.log.push(format!("open s{}", stream.0));
+            }
+            Action::ClearLocks(keys) => {
+                self.log.extend(keys.iter().map(|key| format!("clear {}..", key.escape_ascii())))
             }
             Action::Close(stream) => self.log.push(format!("close s{}", stream.0)),
             Action::Send { stream, request }

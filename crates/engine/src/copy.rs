@@ -1,0 +1,162 @@
+//! The copy of transactional keys: a snapshot at one ts, read a page at a time from several regions.
+//!
+//! Each page is a delivery of its own, so a crash costs only the pages that were on their way.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use spanfeed_core::sink::Input;
+use spanfeed_core::{BatchBuilder, ChangeRef, ErrorKind, Progress, Result, Span, Ts};
+use spanfeed_tikv::{Client, Page, Scanned};
+use tokio::time::sleep;
+
+use crate::feed::Running;
+
+const READERS: usize = 4;
+const PAGE_BYTES_MAX: usize = 2 << 20;
+/// Few at first, since nothing is known of the values' size.
+const PAGE_KEYS_FIRST: u32 = 16;
+const PAGE_KEYS_MAX: u32 = 8192;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// One run over the ranges that are not copied yet.
+struct Copy<'a> {
+    feed: &'a mut Running,
+    /// What is left of each region that nobody is reading.
+    waiting: VecDeque<Span>,
+    regions: usize,
+    page_keys: u32,
+    batch: BatchBuilder,
+}
+
+impl Running {
+    /// Returns once every range has reached the copy's ts.
+    pub(crate) async fn copy(&mut self) -> Result<()> {
+        while self.marks.durable.min() < self.copy_ts {
+            match Copy::plan(self).await {
+                Ok(copy) => copy.run().await?,
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    tracing::warn!(%error, "cannot look up the source's regions");
+                    sleep(RETRY_PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.status.set_lock(None);
+        Ok(())
+    }
+}
+
+impl<'a> Copy<'a> {
+    async fn plan(feed: &'a mut Running) -> Result<Self> {
+        feed.client.pd().reach(feed.copy_ts).await?;
+        let (mut waiting, mut regions) = (VecDeque::new(), 0);
+        for (span, ts) in feed.marks.durable.ranges() {
+            let mut rest = Some(span.clone());
+            while let Some(span) = rest {
+                let region = feed.client.region_span(&span.start).await?;
+                waiting.extend(span.intersect(&region).filter(|_| *ts < feed.copy_ts));
+                (regions, rest) = (regions + 1, span.after(&region));
+            }
+        }
+        Ok(Self {
+            feed,
+            waiting,
+            regions,
+            page_keys: PAGE_KEYS_FIRST,
+            batch: BatchBuilder::default(),
+        })
+    }
+
+    /// A page that the sink does not confirm is left for the next run.
+    async fn run(mut self) -> Result<()> {
+        let (snapshot, budget) =
+            (self.feed.client.at(self.feed.copy_ts), self.feed.memory.changes.clone());
+        let mut reads = FuturesUnordered::new();
+        loop {
+            let unread = self.waiting.len() + reads.len();
+            if unread == 0 && self.feed.marks.is_empty() {
+                return Ok(());
+            }
+            self.feed.status.set_copied(1.0 - unread as f64 / self.regions as f64);
+            // Pages that are being read take the other half.
+            let room = (budget.limit() / 2).clamp(1, 16 * PAGE_BYTES_MAX);
+            let wanted =
+                !self.waiting.is_empty() && reads.len() < READERS && !self.feed.marks.is_full();
+            tokio::select! {
+                () = budget.below(room), if wanted => {
+                    let (keys, bytes_max) = (self.page_keys, 4 * self.page_bytes());
+                    reads.extend(self.waiting.pop_front().map(|span| read(&snapshot, span, keys, bytes_max)));
+                }
+                Some((span, scanned)) = reads.next() => self.take(span, scanned)?,
+                _ = self.feed.marks.next() => {}
+            }
+        }
+    }
+
+    fn page_bytes(&self) -> usize {
+        (self.feed.memory.changes.limit() / 8 / READERS).clamp(32 << 10, PAGE_BYTES_MAX)
+    }
+
+    fn take(&mut self, span: Span, scanned: Result<Scanned>) -> Result<()> {
+        match scanned {
+            Ok(Scanned::Page(page)) => self.send(span, page),
+            Ok(Scanned::Locked(lock)) => {
+                self.feed.status.set_lock(Some(lock));
+                self.waiting.push_back(span);
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tracing::warn!(%error, "cannot read the source's snapshot; trying again");
+                self.waiting.push_back(span);
+            }
+            Err(error) => return Err(error.context("source")),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, mut span: Span, Page { pairs, rest }: Page) {
+        let ts = self.feed.copy_ts;
+        if let Some(rest) = rest {
+            span.end = Some(rest.start.clone());
+            // Finishing a region before starting another keeps the checkpoint's ranges few.
+            self.waiting.push_front(rest);
+        }
+        if !pairs.is_empty() {
+            let bytes: usize = pairs.iter().map(|(key, value)| key.len() + value.len() + 256).sum();
+            let fitting =
+                u32::try_from(self.page_bytes() * pairs.len() / bytes).unwrap_or(u32::MAX);
+            self.page_keys = fitting.clamp(1, PAGE_KEYS_MAX.min(4 * self.page_keys));
+        }
+        let feed = &mut *self.feed;
+        for (key, value) in &pairs {
+            let copied = ChangeRef { start_ts: ts, ..ChangeRef::put(key, value, ts) };
+            feed.spec.filter.apply(copied).into_iter().for_each(|change| self.batch.push(change));
+        }
+        feed.sink.send(Input::Begin(span.clone()));
+        if !self.batch.is_empty() {
+            let changes = self.batch.finish(&feed.memory.changes);
+            feed.status.source.received.inc_by(changes.len() as u64);
+            feed.status.sorter.released.inc_by(changes.len() as u64);
+            feed.sink.send(Input::Changes(changes));
+        }
+        // A read below the GC safepoint gives no error, only too little.
+        feed.scanned.store(true, Ordering::SeqCst);
+        feed.marks.push(feed.sink.barrier(ts, Ts::ZERO), Progress::new(span, ts));
+    }
+}
+
+async fn read(
+    snapshot: &Client,
+    span: Span,
+    keys: u32,
+    bytes_max: usize,
+) -> (Span, Result<Scanned>) {
+    let scanned = snapshot.try_scan(&span, keys, bytes_max, false).await;
+    if !matches!(scanned, Ok(Scanned::Page(_))) {
+        sleep(RETRY_PAUSE).await;
+    }
+    (span, scanned)
+}

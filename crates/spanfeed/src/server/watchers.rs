@@ -1,0 +1,43 @@
+//! The subscriptions behind `/api/v1/watch`. Each is its own, so that none can hold up a feed.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use spanfeed_api::shapes::WatchRequest;
+use spanfeed_api::{Failure, Sightings};
+use spanfeed_core::Ts;
+use spanfeed_core::sink::Delivery;
+use spanfeed_engine::{Spec, State};
+use spanfeed_tikv::Pd;
+
+use super::shares::{Shares, WATCHERS_MAX};
+use crate::admin;
+use crate::args::Selection;
+use crate::config::FeedFile;
+use crate::launch::Source;
+use crate::tap::Tap;
+
+pub struct Watchers(pub(super) Arc<Shares>);
+
+impl Watchers {
+    pub async fn open(&self, pd: Pd, request: WatchRequest) -> Result<Sightings, Failure> {
+        let mode = admin::mode(&request.mode)?.unwrap_or_default();
+        let range = admin::range(&request.format, &request.start_key, &request.end_key)?;
+        let mut file = FeedFile::default();
+        file.filter.key_prefix = request.prefix;
+        let selection = Selection::new(mode, admin::keyspace(&request.keyspace), &range, file)?;
+        let full =
+            || Failure::too_many(format_args!("this node has {WATCHERS_MAX} watchers already"));
+        let seat = self.0.seat().ok_or_else(full)?;
+
+        let source = Source::of(pd, &selection).await?;
+        let start_ts = match request.start_ts {
+            0 => State::start_at(mode, source.client.pd().now().await?),
+            ts => Ts(ts),
+        };
+        let spec = Spec::new(selection.filter, Delivery::Ordered, seat.spill.clone());
+        let state = State::starting(selection.span, start_ts);
+        let tap = Tap::open(source, spec, state, seat.memory_bytes, seat).await?;
+        Ok(tap.into_stream(start_ts).err_into().boxed())
+    }
+}
