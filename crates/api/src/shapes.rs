@@ -17,7 +17,7 @@ use crate::{FeedInfo, Overview, SpanInfo};
 pub struct FeedRequest {
     /// Letters and digits, with single hyphens between them; at most 128 bytes.
     pub changefeed_id: String,
-    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...` or `blackhole://`.
+    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...`, `redo://STORAGE` or `blackhole://`.
     pub sink_uri: String,
     /// Changes after this ts are delivered. By default, none from now on is missed.
     pub start_ts: u64,

@@ -15,17 +15,24 @@ const DELETES_PERCENT: u64 = 15;
 pub struct Changes {
     pub count: usize,
     value_bytes: usize,
+    /// Each change is a transaction of two phases, and not a raw write.
+    pub txn: bool,
 }
 
 impl Changes {
     pub fn new(count: usize, value_bytes: usize) -> Self {
-        Self { count, value_bytes }
+        Self { count, value_bytes, txn: false }
     }
 
     /// As many as make `bytes` of keys and values.
     pub fn totalling(bytes: usize, value_bytes: usize) -> Self {
         let mean = KEY_BYTES + value_bytes * (100 - DELETES_PERCENT as usize) / 100;
         Self::new(bytes.div_ceil(mean), value_bytes)
+    }
+
+    /// The size of their keys and values.
+    pub fn bytes(self) -> usize {
+        self.all().map(|n| KEY_BYTES + self.nth(n).1.map_or(0, |value| value.len())).sum()
     }
 
     pub fn all(self) -> Range<usize> {
@@ -59,6 +66,8 @@ impl Changes {
     /// its own event. Returns the highest timestamp.
     pub fn write(self, source: &sim::Cluster, which: Range<usize>) -> u64 {
         let write = |n| match self.nth(n) {
+            (key, Some(value)) if self.txn => source.begin(DEFAULT).put(key, value).commit(),
+            (key, None) if self.txn => source.begin(DEFAULT).delete(key).commit(),
             (key, Some(value)) => source.put(DEFAULT, key, value),
             (key, None) => source.delete(DEFAULT, key),
         };

@@ -5,9 +5,11 @@
 mod changes;
 mod cluster;
 mod lag;
+mod redo;
 mod report;
 mod sink;
 mod throughput;
+mod txn;
 mod usage;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -66,6 +68,17 @@ fn rows(binary: PathBuf) -> Vec<Row> {
             }
         }
     }
+    for (how, traffic) in TRAFFIC {
+        for (size, bytes) in VALUES {
+            let row = txn::speed(binary.clone(), traffic, bytes);
+            rows.push((format!("txn/{how}/{size}"), Box::pin(row)));
+        }
+    }
+    rows.push(("txn/2GiB".into(), Box::pin(txn::giant(binary.clone()))));
+    for (how, traffic) in TRAFFIC {
+        rows.push((format!("redo/{how}/1KiB"), Box::pin(redo::speed(binary.clone(), traffic))));
+    }
+    rows.push(("redo/recovery-point".into(), Box::pin(redo::recovery_point(binary.clone()))));
     for (name, fault) in [
         ("kill/worker", Fault::KillWorker),
         ("kill/owner", Fault::KillOwner),

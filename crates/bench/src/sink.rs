@@ -24,6 +24,8 @@ pub enum Sink {
     Tikv(Box<Cluster>),
     Kafka(Topic),
     Blackhole,
+    /// `redo://`, into this folder. Its row checks it.
+    Archive(String),
 }
 
 pub struct Topic {
@@ -32,8 +34,8 @@ pub struct Topic {
 }
 
 /// Three simulated stores, with random keys spread evenly over [`REGIONS`] regions.
-pub async fn simulated() -> Cluster {
-    Cluster::simulated(sim::Config { regions: REGIONS, ..Default::default() }).await
+pub async fn simulated(transactional: bool) -> Cluster {
+    Cluster::simulated(sim::Config { regions: REGIONS, transactional, ..Default::default() }).await
 }
 
 impl Kind {
@@ -50,7 +52,7 @@ impl Sink {
     pub async fn new(kind: Kind, changes: Changes) -> Self {
         match kind {
             Kind::Tikv => {
-                let target = simulated().await;
+                let target = simulated(false).await;
                 changes.plant_doomed(&target).await;
                 Self::Tikv(target.into())
             }
@@ -64,6 +66,7 @@ impl Sink {
             Self::Tikv(target) => target.uri(),
             Self::Kafka(topic) => topic.uri(),
             Self::Blackhole => "blackhole://".into(),
+            Self::Archive(storage) => format!("redo://{storage}"),
         }
     }
 
@@ -74,8 +77,10 @@ impl Sink {
         match self {
             Self::Tikv(target) => changes.assert_in(target.sim()),
             Self::Kafka(topic) => drop(block_in_place(|| topic.receive(changes))),
-            // It keeps nothing, so the feed's own count is all there is to check.
-            Self::Blackhole => assert!(sent >= changes.count, "only {sent} changes were sent"),
+            // A blackhole keeps nothing, so the feed's own count is all there is to check.
+            Self::Blackhole | Self::Archive(_) => {
+                assert!(sent >= changes.count, "only {sent} changes were sent")
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::report::{Figure, MIB};
 use crate::sink::{Kind, REGIONS, Sink, simulated};
 use crate::usage::{cpu_seconds, peak_mib};
 
-const DEFAULT_BUDGET_MIB: usize = 512;
+pub const DEFAULT_BUDGET_MIB: usize = 512;
 const ALLOWANCE_MIB: usize = 64;
 const BUDGETS_PER_BACKLOG: usize = 20;
 /// The source's timestamp cache, its tick, and the feed's margin: younger changes wait in an ordered feed.
@@ -32,13 +32,18 @@ pub enum Traffic {
     Live,
 }
 
-struct Run {
+pub struct Run {
     source: Cluster,
     sink: Sink,
-    feed: Feed,
+    pub feed: Feed,
     changes: Changes,
     began: Instant,
     last_ts: u64,
+}
+
+/// Enough changes for a CPU-second or more.
+pub fn enough(value_bytes: usize) -> Changes {
+    Changes::new(if value_bytes <= 100 { 2_000_000 } else { 500_000 }, value_bytes)
 }
 
 pub async fn speed(
@@ -47,7 +52,7 @@ pub async fn speed(
     kind: Kind,
     value_bytes: usize,
 ) -> Vec<Figure> {
-    let changes = Changes::new(if value_bytes <= 100 { 2_000_000 } else { 500_000 }, value_bytes);
+    let changes = enough(value_bytes);
     let run = Run::begin(binary, traffic, Sink::new(kind, changes).await, changes, &[]).await;
     let (seconds, cpu, peak) = run.finish().await;
     let targeted = traffic == Traffic::Backlog && kind != Kind::Blackhole && value_bytes == 100;
@@ -91,21 +96,22 @@ pub async fn memory(
 
 impl Run {
     /// Returns once the feed runs and every change is written.
-    async fn begin(
+    pub async fn begin(
         binary: PathBuf,
         traffic: Traffic,
         sink: Sink,
         changes: Changes,
         flags: &[&str],
     ) -> Self {
-        let source = simulated().await;
+        let source = simulated(changes.txn).await;
         let mut feed = Feed::new(binary, &source, &sink.uri()).args(flags);
+        feed = feed.args(&["--mode", if changes.txn { "txn" } else { "raw" }]);
         let (began, last_ts);
         match traffic {
             Traffic::Backlog => {
                 last_ts = changes.write(source.sim(), changes.all());
                 let settled = ms_of_ts(last_ts) + SETTLED_MS;
-                let ordered = matches!(sink, Sink::Kafka(_));
+                let ordered = matches!(sink, Sink::Kafka(_) | Sink::Archive(_));
                 until("the backlog to age", || async {
                     !ordered || ms_of_ts(source.now().await) > settled
                 })
@@ -125,7 +131,7 @@ impl Run {
 
     /// Returns the seconds until the sink took its last change, and the CPU-seconds and peak MiB of
     /// the process from its start until its checkpoint passed that change.
-    async fn finish(self) -> (f64, f64, f64) {
+    pub async fn finish(self) -> (f64, f64, f64) {
         let (mut sent, mut sent_at) = (0.0, Instant::now());
         loop {
             let latest = self.feed.metric("changes_sent_total").await;
@@ -145,11 +151,11 @@ impl Run {
     }
 }
 
-fn within_budget(peak_mib: f64, budget_mib: usize) -> Figure {
+pub fn within_budget(peak_mib: f64, budget_mib: usize) -> Figure {
     Figure::new("peak MiB", peak_mib, 0).at_most((budget_mib + ALLOWANCE_MIB) as f64)
 }
 
 /// Further digits would be noise.
-fn thousands(value: f64) -> f64 {
+pub fn thousands(value: f64) -> f64 {
     (value / 1000.0).floor() * 1000.0
 }

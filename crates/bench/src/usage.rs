@@ -11,12 +11,30 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 /// User and system time of all its threads, ended ones included.
 pub fn cpu_seconds(process: &Process) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
-    // The program's name, in brackets, may hold spaces.
-    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    let stat = stat(process);
+    let times = stat.split(' ').skip(11).take(2);
     times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
 pub fn peak_mib(process: &Process) -> f64 {
     process.peak_memory() as f64 / MIB as f64
+}
+
+/// The CPU-seconds and the peak MiB of a program that ends by itself, and well.
+pub async fn usage_to_exit(process: &Process) -> (f64, f64) {
+    let mut peak_bytes = 0;
+    // A program that has ended shows its times until it is waited for, but not its memory.
+    while !stat(process).starts_with('Z') {
+        peak_bytes = process.try_peak_memory().unwrap_or(peak_bytes);
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    let cpu = cpu_seconds(process);
+    process.exit().await.assert_code(0);
+    (cpu, peak_bytes as f64 / MIB as f64)
+}
+
+/// The fields after the program's name, which may hold spaces.
+fn stat(process: &Process) -> String {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
+    stat.rsplit_once(") ").unwrap().1.to_owned()
 }

@@ -1,3 +1,48 @@
-//! The redo log.
+//! The redo log: every change is stored before the sink may write it, so that a target can be
+//! brought to one moment of the source after the source is lost.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! feed ─▶ intake ─▶ files ─▶ committer ─▶ follower ─▶ sink          (write)
+//!                              │ pen
+//!                           manifest ◀── upkeep: index, collect, compact, sweep
+//!                              │
+//!                             log ─▶ reader ─▶ merge                (meta, verify, dump, apply)
+//! ```
+//!
+//! `docs/redo.md` gives the format and the invariants.
+
+mod config;
+mod format;
+mod log;
+mod merge;
+mod metrics;
+mod pen;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+mod write;
+
+pub use config::{Config, Settings};
+pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
+pub use log::{Catalog, Depth, Log};
+pub use merge::Merge;
+pub use write::{Host, Plan, open};
+
+use tokio_util::task::AbortOnDropHandle as Task;
+
+/// Runs `work` beside the caller, for no longer than the caller keeps the task.
+fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    Task::new(tokio::spawn(work))
+}
+
+async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels a task that we still wait for.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -50,12 +50,12 @@ impl Changes {
             *layout
         };
         let name = format!("{}-{:032x}{}", change.ts, fastrand::u128(..), layout.ending());
-        let size = self.encoder.encode_claim(change, &store.location(&name), out);
+        let size = self.encoder.encode_claim(change, &store.0.location(&name), out);
         if size > self.message_bytes_max {
             return Err(refuse(size, " even as a claim check"));
         }
         let _timer = self.metrics.duration.start_timer();
-        store.put(&name, layout.encode(&whole).into()).await?;
+        store.0.put(&name, vec![layout.encode(&whole).into()]).await?;
         self.metrics.count.inc();
         Ok(())
     }

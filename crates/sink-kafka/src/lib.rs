@@ -31,12 +31,6 @@ pub use consumer::Consumer;
 pub use opening::{Promises, check, probe};
 pub use sink::open;
 
-/// HTTP clients panic without one. A program's own earlier choice stands.
-#[allow(deprecated, reason = "ring is the only provider that is built")]
-fn choose_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 /// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting
 /// down waits for it.
 async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {

@@ -63,7 +63,7 @@ impl Tokens {
             given(&settings.oauth_audience).map(|audience| ("audience", audience.to_owned())),
         );
         form.retain(|(_, value)| !value.is_empty());
-        crate::choose_tls_provider();
+        spanfeed_storage::choose_tls_provider();
         let http =
             reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         Ok(Self {

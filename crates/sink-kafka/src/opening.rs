@@ -68,7 +68,7 @@ pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) 
     let mut claim_check = None;
     if let Some((storage, layout)) = &settings.claim_check {
         let (store, _) = claim_check.insert((Store::open(storage)?, *layout));
-        store.probe().await?;
+        store.0.probe().await.map_err(|error| error.context("the claim-check storage"))?;
     }
 
     let (name, create) = (&settings.topic, settings.create_topic);

@@ -4,7 +4,9 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use spanfeed_core::Uri;
 
-use crate::{consume, control, demo, playground, run, server, terminal, verify, version, watch};
+use crate::{
+    consume, control, demo, playground, redo, run, server, terminal, verify, version, watch,
+};
 
 /// Past this many, threads cost more memory than they bring speed.
 const THREADS_MAX: usize = 8;
@@ -29,6 +31,8 @@ enum Command {
     Verify(verify::Args),
     /// Apply a Kafka topic to a sink
     Consume(consume::Args),
+    /// Read a redo log, or apply it to a target
+    Redo(redo::Args),
     /// Run one node of a cluster
     Server(server::Args),
     /// Manage the feeds of a cluster of servers
@@ -83,6 +87,7 @@ impl Cli {
             Command::Watch(args) => (watch::execute(args).await.map(|()| 0), 1),
             Command::Verify(args) => (verify::execute(args).await, 2),
             Command::Consume(args) => (consume::execute(args).await.map(|()| 0), 1),
+            Command::Redo(args) => (redo::execute(args).await.map(|()| 0), 1),
             Command::Server(args) => {
                 return server::execute(args).await.map_or_else(terminal::fail_as_peer, |()| 0);
             }

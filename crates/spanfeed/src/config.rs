@@ -19,6 +19,7 @@ const UNKNOWN_KEYS_MAX: usize = 64;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct FeedFile {
     pub filter: FilterConfig,
+    pub consistent: spanfeed_redo::Config,
     sink: SinkTable,
     /// The check is always made: a feed that has lost changes must not go on.
     #[serde(rename = "check-gc-safe-point")]

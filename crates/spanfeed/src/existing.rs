@@ -21,14 +21,18 @@ pub enum Existing {
 }
 
 pub async fn refuse_any(target: &Target, span: &Span, filter: &Filter) -> Result<()> {
-    match next_keys(target, &mut Some(span.clone()), filter).await?.first() {
+    match first_key(target, span, filter).await? {
         None => Ok(()),
         Some(key) => Err(Error::invalid(format!(
             "the target's range is not empty (it holds \"{}\"); say what to do with its keys: \
              --existing keep or --existing replace",
-            Readable(key)
+            Readable(&key)
         ))),
     }
+}
+
+pub async fn first_key(target: &Target, span: &Span, filter: &Filter) -> Result<Option<Bytes>> {
+    Ok(next_keys(target, &mut Some(span.clone()), filter).await?.into_iter().next())
 }
 
 /// Deletes the keys that a copy would not write. Those that the source loses later, the copy sees go.

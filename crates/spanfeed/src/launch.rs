@@ -21,10 +21,10 @@ pub struct Launch {
     /// For opening the sink.
     pub context: Context,
     pub status: Status,
-    source: Source,
-    spec: Spec,
-    state: State,
-    memory: Memory,
+    pub source: Source,
+    pub spec: Spec,
+    pub state: State,
+    pub memory: Memory,
 }
 
 impl Source {

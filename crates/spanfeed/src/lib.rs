@@ -37,6 +37,7 @@ mod library;
 mod log_file;
 mod logging;
 mod playground;
+mod redo;
 mod run;
 mod server;
 mod signals;

@@ -21,6 +21,8 @@ enum Kind {
     Tikv(Target),
     Kafka(Box<KafkaConfig>),
     Blackhole,
+    /// A redo log with nothing after it.
+    Archive,
 }
 
 impl Destination {
@@ -39,9 +41,10 @@ impl Destination {
             "tikv" => Kind::Tikv(Target::connect(&uri, mode, fence).await?),
             "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
             "blackhole" => Kind::Blackhole,
+            "redo" => Kind::Archive,
             other => {
                 return Err(uri.error(format_args!(
-                    "the sink scheme ({other}) is not supported; use tikv, kafka or blackhole"
+                    "the sink scheme ({other}) is not supported; use tikv, kafka, redo or blackhole"
                 )));
             }
         };
@@ -50,6 +53,10 @@ impl Destination {
 
     pub fn tikv(&self) -> Option<&Target> {
         if let Kind::Tikv(target) = &self.kind { Some(target) } else { None }
+    }
+
+    pub fn is_archive(&self) -> bool {
+        matches!(self.kind, Kind::Archive)
     }
 
     pub fn refuse_overlap(&self, source: &Client) -> Result<()> {
@@ -71,6 +78,7 @@ impl Destination {
             ),
             Kind::Kafka(_) => format!("kafka topic {}", self.uri.path()),
             Kind::Blackhole => "blackhole".into(),
+            Kind::Archive => "redo".into(),
         }
     }
 
@@ -83,6 +91,7 @@ impl Destination {
             Kind::Tikv(target) => target.open(context).await?,
             Kind::Kafka(config) => spanfeed_sink_kafka::open(&self.uri, config, context).await?,
             Kind::Blackhole => Box::new(Blackhole(context.metrics.sent().clone())),
+            Kind::Archive => return Err(self.uri.error("only a feed can write to redo://")),
         };
         for name in self.uri.unknown() {
             tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored");

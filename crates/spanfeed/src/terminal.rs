@@ -22,6 +22,22 @@ static SCREEN: LazyLock<MultiProgress> =
 /// Standard error, with the status line lifted out of the way of each write.
 pub struct Stderr;
 
+/// A progress bar over bytes, on a terminal, until it is dropped.
+pub struct Meter(ProgressBar);
+
+impl Meter {
+    pub fn new(what: &'static str, total_bytes: u64) -> Self {
+        let style =
+            style("{msg} [{bar:20}] {percent}% | {bytes} of {total_bytes}, {bytes_per_sec}");
+        let bar = ProgressBar::new(total_bytes).with_style(style).with_message(what);
+        Self(SCREEN.add(bar.with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub fn add(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let _ = SCREEN.suspend(|| io::stderr().write_all(bytes));
@@ -54,8 +70,6 @@ pub async fn show_status(status: Status, sent: Sent) {
     if !io::stderr().is_terminal() {
         return;
     }
-    let style =
-        |template| ProgressStyle::with_template(template).expect("the template is a constant");
     let line = SCREEN.add(ProgressBar::new(BAR_STEPS).with_finish(ProgressFinish::AndClear));
     let mut last = (Instant::now(), sent.changes(), sent.bytes());
     loop {
@@ -69,9 +83,7 @@ pub async fn show_status(status: Status, sent: Sent) {
         );
         last = now;
         if let Some(share) = snapshot.copied {
-            line.set_style(
-                style("copying [{bar:20}] {percent}% | {wide_msg}").progress_chars("=> "),
-            );
+            line.set_style(style("copying [{bar:20}] {percent}% | {wide_msg}"));
             line.set_position((share * BAR_STEPS as f64) as u64);
             line.set_message(format!("{} keys | {rate}", HumanCount(now.1)));
         } else {
@@ -81,4 +93,10 @@ pub async fn show_status(status: Status, sent: Sent) {
             line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s{held}"));
         }
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("the template is a constant")
+        .progress_chars("=> ")
 }

@@ -5,7 +5,7 @@ mod events;
 mod kdc;
 mod proxy;
 mod reader;
-mod stubs;
+mod tokens;
 mod validator;
 
 pub use broker::{Broker, PASSWORD, USER};
@@ -13,5 +13,5 @@ pub use events::{Change, Event, Record};
 pub use kdc::{Kdc, REALM};
 pub use proxy::{Loss, Proxy};
 pub use reader::Reader;
-pub use stubs::{S3, TokenServer};
+pub use tokens::TokenServer;
 pub use validator::{Promise, validate};

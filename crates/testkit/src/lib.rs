@@ -20,6 +20,7 @@ mod pd;
 mod player;
 mod process;
 mod real;
+pub mod storage;
 mod terminal;
 pub mod txn;
 mod wait;

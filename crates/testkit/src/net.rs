@@ -5,6 +5,9 @@ use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
+use axum::Router;
+use tokio::task::JoinSet;
+
 /// Below the ports that the kernel hands out, so that no outgoing connection takes one of ours.
 const PORTS: Range<u16> = 12_000..30_000;
 
@@ -47,4 +50,13 @@ pub(crate) fn http_builder() -> reqwest::ClientBuilder {
     #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(20))
+}
+
+/// Serves at the URL that it returns, until the set is dropped.
+pub(crate) async fn serve(router: Router) -> (String, JoinSet<()>) {
+    let (listener, mut server) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), JoinSet::new());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    server.spawn(async { axum::serve(listener, router).await.unwrap() });
+    (url, server)
 }

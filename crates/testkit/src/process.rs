@@ -121,9 +121,14 @@ impl Process {
 
     /// The most memory that the program has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> u64 {
+        self.try_peak_memory().expect("the program has ended")
+    }
+
+    /// `None` once it has ended.
+    pub fn try_peak_memory(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024)
     }
 
     fn status(&self) -> Option<ExitStatus> {

@@ -113,8 +113,10 @@ impl World {
 
     /// Unlike a raw key, a transactional one outside its region is no region error.
     pub(super) fn check_txn_key_in(&self, region: &Region, key: &Bytes) -> Answer<()> {
-        self.check_key_in(region, key, None).map_err(|outside| {
-            key_error(|error| error.abort = format!("Error({})", outside.message))
+        self.check_key_in(region, key, None).map_err(|_| {
+            let cause =
+                format!("Key {} is out of [region {}]", hex::encode_upper(key), region.id());
+            key_error(|error| error.abort = format!("Error({cause})"))
         })
     }
 
@@ -302,8 +304,9 @@ fn fits(modes: Modes, key: &[u8]) -> bool {
 pub fn check_key_size(size: usize) -> Result<(), Failure> {
     match size {
         ..=KEY_MAX => Ok(()),
-        size => {
-            Err(Failure::request(format!("max key size exceeded, size: {size}, limit: {KEY_MAX}")))
-        }
+        size => Err(Failure::detailed(
+            format!("max key size exceeded, size: {size}, limit: {KEY_MAX}"),
+            format!("KeyTooLarge {{ size: {size}, limit: {KEY_MAX} }}"),
+        )),
     }
 }

@@ -110,11 +110,13 @@ impl Admin {
 
 /// A resync sends old changes again.
 fn refuse_resync(feed: &Feed, now: Ts) -> Result<()> {
-    let promises = Sink::of(feed)?.promises;
+    let Sink { promises, log, .. } = Sink::of(feed)?;
     let why = if promises.exactly_once {
         "an exactly-once sink skips every change that it has had; create a new feed with --copy"
     } else if promises.resolved_messages {
         "consumers drop what comes behind a resolved message; create a new feed with --copy, into a new topic"
+    } else if log.is_some() {
+        "its redo log holds one history of the keys; create a new feed with --copy"
     } else if feed.target_ts() <= now {
         "its target-ts has passed, and a copy is of the present; update the target-ts first"
     } else {

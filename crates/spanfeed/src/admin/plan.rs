@@ -95,6 +95,11 @@ impl Admin {
                 return Err(Error::invalid(why).into());
             }
             let (sink, unattended) = (Sink::of(&feed)?, view.nodes().next().is_none());
+            if sink.log.is_some() && request::keys(&feed.definition)? != before.span() {
+                return Err(
+                    Error::invalid("the keys of a feed with a redo log cannot change").into()
+                );
+            }
             let before = Some(before.clone());
             let plan =
                 Plan { id: id.into(), feed, before, sink, needs_empty_target: false, unattended };

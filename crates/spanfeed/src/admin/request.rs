@@ -6,6 +6,7 @@ use spanfeed_api::Failure;
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_cluster::Definition;
 use spanfeed_core::key::Format;
+use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Mode, Span, Ts};
 
 use super::{Result, sink};
@@ -87,6 +88,11 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
     let tables = [("sink".into(), request.sink_config.clone().into()), ("filter".into(), filter)];
     for layer in [request.config.clone().unwrap_or_default(), Map::from_iter(tables)] {
         merge(&mut definition.config, lower_names(layer));
+    }
+    let file = definition::selection(definition, &Span::all())?.file;
+    let has_log = file.consistent.settings(&sink::parse(&definition.sink_uri)?)?.is_some();
+    if has_log && given(&request.delivery).is_none() {
+        definition.delivery = Delivery::Ordered;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use super::Result;
 use crate::args::Selection;
 use crate::launch::Source;
 use crate::sinks::Destination;
-use crate::{definition, existing};
+use crate::{definition, existing, redo};
 
 /// Leaves a node the time to answer before the API cuts the request off.
 const PROBE_PATIENCE: Duration = Duration::from_secs(8);
@@ -25,6 +25,7 @@ pub struct Sink {
     pub uri: Uri,
     pub selection: Selection,
     pub promises: Promises,
+    pub log: Option<spanfeed_redo::Settings>,
     context: Context,
 }
 
@@ -33,6 +34,8 @@ impl Sink {
         let selection = definition::selection(&feed.definition, &feed.span())?;
         let uri = parse(&definition::sink_uri(&feed.definition)?)?;
         selection.delivery(Some(feed.definition.delivery), feed.definition.delivery)?;
+        let log = selection.file.consistent.settings(&uri)?;
+        redo::refuse_eager(log.as_ref(), feed.definition.delivery)?;
         let context = Context {
             feed_id: feed.uid.clone(),
             span: feed.span(),
@@ -44,12 +47,13 @@ impl Sink {
             metrics: Metrics::new("probe"),
         };
         let promises = match uri.scheme() {
-            "blackhole" => Ok(Promises::default()),
+            "blackhole" | "redo" => Ok(Promises::default()),
             "tikv" => Target::check(&uri, selection.mode).map(|()| Promises::default()),
             _ => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
         };
         Ok(Self {
             promises: promises.map_err(|error| refusal(&uri, error))?,
+            log,
             uri,
             selection,
             context,
@@ -62,6 +66,9 @@ impl Sink {
         let Self { uri, selection, context, .. } = self;
         let reach = async {
             let source = Source::of(pd.clone(), selection).await?;
+            if let Some(log) = &self.log {
+                log.probe().await.map_err(|error| Failure::refused("", error))?;
+            }
             let sink = async {
                 let (destination, kafka) = (
                     Destination::connect(uri.clone(), selection.mode, selection.file.kafka())
@@ -95,7 +102,7 @@ pub fn parse(text: &str) -> Result<Uri> {
     }
     let uri: Uri = text.parse().map_err(|error| refuse(format!("sink uri invalid: {error}")))?;
     match uri.scheme() {
-        scheme if is_kafka(&uri) || ["tikv", "blackhole"].contains(&scheme) => Ok(uri),
+        scheme if is_kafka(&uri) || ["tikv", "redo", "blackhole"].contains(&scheme) => Ok(uri),
         other => Err(refuse(format!("the sink scheme ({other}) is not supported"))),
     }
 }

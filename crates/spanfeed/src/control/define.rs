@@ -42,7 +42,7 @@ pub struct UpdateArgs {
 
 #[derive(clap::Args)]
 struct Settings {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=... or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: Option<String>,
     /// What a copy does with keys that a TiKV target already has in the range [default: refuse]

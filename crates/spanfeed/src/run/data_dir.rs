@@ -59,30 +59,37 @@ impl DataDir {
     }
 
     pub fn load(&self) -> Result<Option<Record>> {
-        let path = self.path().join(CHECKPOINT);
-        match fs::read(&path) {
+        let record = self.read(CHECKPOINT)?.map(|bytes| Record::decode(&bytes)).transpose();
+        record.map_err(|what| {
+            Error::invalid(format!(
+                "the checkpoint file {} {what}; restore it, or start a new feed in an empty directory \
+                 with --copy or --start-ts",
+                self.path().join(CHECKPOINT).display()
+            ))
+        })
+    }
+
+    pub async fn store(&self, record: &Record) -> Result<()> {
+        self.write(CHECKPOINT, record.encode()).await
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        match fs::read(self.path().join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(unusable(self.path(), &error)),
-            Ok(bytes) => Record::decode(&bytes).map(Some).map_err(|what| {
-                Error::invalid(format!(
-                    "the checkpoint file {} {what}; restore it, or start a new feed in an empty directory \
-                     with --copy or --start-ts",
-                    path.display()
-                ))
-            }),
+            read => read.map(Some).map_err(|error| unusable(self.path(), &error)),
         }
     }
 
     /// After a crash at any instant the file is the old one or the new one.
-    pub async fn store(&self, record: &Record) -> Result<()> {
-        let (shared, bytes) = (self.0.clone(), record.encode());
+    pub async fn write(&self, name: &'static str, bytes: Vec<u8>) -> Result<()> {
+        let shared = self.0.clone();
         let write = move || {
             let _turn = shared.lock.lock().expect("no panic under this lock");
-            let draft = shared.path.join("checkpoint.new");
+            let draft = shared.path.join(name).with_extension("new");
             let mut file = File::create(&draft)?;
             file.write_all(&bytes)?;
             file.sync_all()?;
-            fs::rename(draft, shared.path.join(CHECKPOINT))?;
+            fs::rename(draft, shared.path.join(name))?;
             File::open(&shared.path)?.sync_all()
         };
         let written = tokio::task::spawn_blocking(write)

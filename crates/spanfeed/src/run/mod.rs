@@ -11,24 +11,26 @@ use spanfeed_api::monitor::{self, Health};
 use spanfeed_api::shapes::Lock;
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
 use spanfeed_engine::{Ending, Feed, Hold, Snapshot, Spec, Status};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::data_dir::{DataDir, Saver};
+pub use self::data_dir::DataDir;
+use self::data_dir::Saver;
 use self::record::{Identity, Record};
 use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, When};
 use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
 use crate::sinks::Destination;
 use crate::writing::Sign;
-use crate::{gaps, logging, signals, terminal};
+use crate::{gaps, logging, redo, signals, terminal};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=... or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: String,
     /// Holds the checkpoint that a restart resumes from [default: one per feed under ~/.local/state/spanfeed]
@@ -85,8 +87,12 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     // of one name would share a default directory.
     let sink_hosts =
         if uri.scheme().starts_with("kafka") { uri.addresses()?.to_vec() } else { Vec::new() };
+    let log = selection.file.consistent.settings(&uri)?;
     let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
-    let delivery = selection.delivery(args.changes.delivery(), destination.default_delivery())?;
+    let usual = if log.is_some() { Delivery::Ordered } else { destination.default_delivery() };
+    let delivery = selection.delivery(args.changes.delivery(), usual)?;
+    redo::refuse_eager(log.as_ref(), delivery)?;
+    let archive = log.as_ref().filter(|_| destination.is_archive()).map(|log| log.storage.root());
     let source = Source::of(args.pd.connect().await?, &selection).await?;
     destination.refuse_overlap(&source.client)?;
     let (pd, now) = (source.client.pd().clone(), source.clock.last_reading());
@@ -98,7 +104,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         start_key: hex::encode(&selection.span.start),
         end_key: hex::encode(selection.span.end.clone().unwrap_or_default()),
         filter: selection.file.filter.clone(),
-        sink: destination.identity(),
+        sink: archive.map_or_else(|| destination.identity(), |root| format!("redo {root}")),
     };
     let path = args
         .data_dir
@@ -128,7 +134,9 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     };
     let launch =
         Launch::new(&record.id, source.clone(), spec, record.state.clone(), args.limits.memory);
-    let sink = destination.open(&launch.context).await?;
+    let whole = selection.span.clone();
+    let sink =
+        redo::open_sink(&destination, log.as_ref(), &launch, &selection, &record.id, whole).await?;
     let position = sink.needs().position;
     gaps::refuse_later_target(record.target_ts, target_ts, position.as_ref())?;
     gaps::refuse_later_start(record.state.start_ts, position.as_ref())?;

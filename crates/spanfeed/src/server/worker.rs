@@ -19,7 +19,7 @@ use crate::args::Selection;
 use crate::launch::{self, Launch, Source};
 use crate::sinks::Destination;
 use crate::writing::Sign;
-use crate::{definition, existing};
+use crate::{definition, existing, redo};
 
 /// Spans that may be scanning at once.
 const SCAN_TURNS: usize = 4;
@@ -64,13 +64,14 @@ impl Worker {
             source.client.check_capture(&selection.span).await?;
             check_safe_point(&self.pd, job.slot.state.needs()).await?;
             let uri: Uri = uri.parse()?;
+            let log = selection.file.consistent.settings(&uri)?;
             let destination = if uri.scheme() == "tikv" {
                 target.get_or_try_init(|| self.reach_target(job, uri, &selection)).await?.0.clone()
             } else {
                 Destination::connect(uri, selection.mode, selection.file.kafka()).await?
             };
             destination.refuse_overlap(&source.client)?;
-            self.prepare(job, tally, &selection, source, &destination).await
+            self.prepare(job, tally, &selection, source, &destination, log.as_ref()).await
         };
         let Some(feed) = job.stop.run_until_cancelled(prepare).await else { return Ok(()) };
         feed?.run(job.stop.clone()).await.map(launch::warn_of_overshoot)
@@ -83,6 +84,7 @@ impl Worker {
         selection: &Selection,
         source: &Source,
         destination: &Destination,
+        log: Option<&spanfeed_redo::Settings>,
     ) -> Result<Feed> {
         let Job { feed, slot, reporter, .. } = job;
         let spec = Spec {
@@ -109,8 +111,11 @@ impl Worker {
             predecessors: slot.predecessors.clone(),
             fence: job.fence.clone(),
         });
+        // A feed's id can be used again, and its log's folder must not be.
+        let name = format!("{}-{}", job.feed_id, feed.uid.replace('-', ""));
         let sink =
-            FencedSink { sink: destination.open(&launch.context).await?, fence: job.fence.clone() };
+            redo::open_sink(destination, log, &launch, selection, &name, feed.span()).await?;
+        let sink = FencedSink { sink, fence: job.fence.clone() };
         reporter.writing(&slot.state);
         if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {
             self.pd.reach(slot.state.copy_ts).await?;

@@ -91,8 +91,12 @@ async fn every_series_that_the_dashboard_reads_has_the_recorded_type_and_labels(
     for name in theirs.keys().filter(is_read) {
         assert_eq!(ours.get(name).map(shape), Some(shape(&theirs[name])), "{name}");
     }
-    for name in ["tikv_cdc_sink_txn_exec_duration", "tikv_cdc_sink_txn_batch_size"] {
-        assert_eq!(ours[name].labels["le"], theirs[name].labels["le"], "{name}");
+    // These double 17 times from the first bound, in TiKV-CDC's source.
+    for (name, first) in
+        [("tikv_cdc_sink_txn_exec_duration", 0.002), ("tikv_cdc_sink_txn_batch_size", 1.0)]
+    {
+        let bounds = (0..18).map(|step| (first * f64::from(1 << step)).to_string());
+        assert_eq!(ours[name].labels["le"], bounds.chain(["+Inf".into()]).collect(), "{name}");
     }
     // TiKV has series with the same prefix, which its panels would mix with ours.
     let added =

@@ -2,50 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use tempfile::TempDir;
 
 use super::*;
-use crate::common::{json_lines, run};
+use crate::common::json_lines;
+use crate::runbook::{Runbook, page};
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-fn page(name: &str) -> String {
-    fs::read_to_string(repository().join("docs").join(name)).unwrap()
-}
-
-struct Runbook {
-    page: String,
-    /// The headings whose commands have yet to run.
-    unused: BTreeSet<String>,
-    addresses: [(&'static str, String); 2],
-    dir: TempDir,
-}
-
-impl Runbook {
-    fn open(a: &Cluster, b: &Cluster) -> Self {
-        let page = page("failover.md");
-        let with_commands = page.split("\n## ").filter(|section| section.contains("```"));
-        let unused = with_commands.map(|it| it.lines().next().unwrap().to_owned()).collect();
-        let addresses = [("A", a.addrs()), ("B", b.addrs())];
-        Self { page, unused, addresses, dir: TempDir::new().unwrap() }
-    }
-
-    /// Runs all the commands under a heading, in one shell.
-    async fn follow(&mut self, heading: &str) {
-        let section = self.page.split("\n## ").find(|it| it.lines().next() == Some(heading));
-        let blocks = section.unwrap().split("```sh").skip(1);
-        let script: String = blocks.map(|block| block.split_once("```").unwrap().0).collect();
-        let programs = Path::new(BINARY).parent().unwrap().display();
-        let mut shell = Command::new("sh");
-        shell.args(["-eux", "-c", &script]).envs(self.addresses.clone()).current_dir(&self.dir);
-        shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
-        run(&mut shell).await.assert_code(0);
-        self.unused.remove(heading);
-    }
 }
 
 /// Writes for a while, as the clients of one side do.
@@ -58,7 +21,8 @@ async fn serve(cluster: &Cluster, seed: u64) {
 #[tokio::test]
 async fn the_runbook_switches_over_and_back_and_recovers_from_a_lost_primary() {
     let (mut a, b) = tokio::join!(nodes(1, ""), nodes(1, LONG_LEASE));
-    let mut runbook = Runbook::open(&a.source, &b.source);
+    let mut runbook =
+        Runbook::open("failover.md", vec![("A", a.source.addrs()), ("B", b.source.addrs())]);
     serve(&a.source, 1).await;
     runbook.follow("Set up").await;
     serve(&a.source, 2).await;

@@ -97,8 +97,9 @@ async fn w15_the_older_routes_take_any_input_and_every_documented_route_exists()
     assert_eq!(document.body, std::fs::read_to_string(testdata("../docs/openapi.json")).unwrap());
     for (path, methods) in document.json()["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
-            let answer =
-                node.request(&method.to_uppercase(), &path.replace(['{', '}'], ""), "").await;
+            // The mode keeps a stream from starting.
+            let url = format!("{}?mode=none", path.replace(['{', '}'], ""));
+            let answer = node.request(&method.to_uppercase(), &url, "").await;
             assert!(![404, 405].contains(&answer.status), "{method} {path}: {answer:?}");
         }
     }

@@ -1,7 +1,7 @@
 //! Changes near and past a topic's size limit.
 
 use futures::future::join_all;
-use spanfeed_testkit::kafka::{PASSWORD, S3, USER};
+use spanfeed_testkit::storage::{ACCESS_KEY, Minio, SECRET_KEY};
 
 use super::*;
 
@@ -100,29 +100,22 @@ fn redeem(
 
 #[tokio::test]
 async fn a_claim_check_in_s3_carries_large_changes_there_and_back() {
-    let (broker, source, s3) = tokio::join!(Broker::shared(), small_source(), S3::start());
+    let (broker, source, s3) = tokio::join!(Broker::shared(), small_source(), Minio::start());
     source.client().put_with_ttl("giant", vec![0xfe; 3 << 20], 100_000).await;
     source.client().put("over-the-limit", vec![b'x'; LIMIT]).await;
     source.client().put("later", "1").await;
-    let storage = |key| {
-        format!(
-            "s3://bucket/claims?endpoint={}&access-key={key}&secret-access-key={PASSWORD}",
-            s3.endpoint
-        )
-    };
+    let storage = s3.uri("claims");
     let check = async |(protocol, query): (&str, &str)| {
         let topic = limited_topic(broker).await;
-        let uri = broker
-            .uri(&topic, &format!("protocol={protocol}&{query}&{}", claim_check(&storage(USER))));
+        let uri =
+            broker.uri(&topic, &format!("protocol={protocol}&{query}&{}", claim_check(&storage)));
         let mut feed = feed(&source, &uri);
         feed.start_with(&["--memory", "4MiB"]).await;
         feed.catch_up(&source).await;
         assert_eq!(feed.metric("sink_mq_claim_check_send_message_count").await, 2.0);
         assert_eq!(feed.metric("sink_mq_claim_check_send_message_duration_count").await, 2.0);
-        assert!(!feed.stop().await.stderr.contains(PASSWORD));
-        let read = |location: &str| {
-            s3.objects.lock().unwrap()[location.strip_prefix("s3:/").unwrap()].to_vec()
-        };
+        assert!(!feed.stop().await.stderr.contains(SECRET_KEY));
+        let read = |location: &str| s3.read(location);
         let (records, claims) = redeem(broker.read(&topic).await, protocol, read);
         validate(&records, protocol, &Contents::read(source.client()).await, Promise::ExactlyOnce);
         assert_eq!(claims, 2);
@@ -132,7 +125,10 @@ async fn a_claim_check_in_s3_carries_large_changes_there_and_back() {
     };
     join_all([(OPEN, ""), ("json", ""), ("raw", "claim-check-raw-value=true")].map(check)).await;
 
-    let uri = broker.uri("never", &format!("protocol=json&{}", claim_check(&storage("stranger"))));
+    let uri = broker.uri(
+        "never",
+        &format!("protocol=json&{}", claim_check(&storage.replace(ACCESS_KEY, "stranger"))),
+    );
     let exit = drain(&source, &uri, &[]).await;
-    assert!(!exit.assert_refused(&["s3://bucket/claims", "403"]).stderr.contains(PASSWORD));
+    assert!(!exit.assert_refused(&["s3://bucket/claims", "403"]).stderr.contains(SECRET_KEY));
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_testkit::sim::{Config, DEFAULT, Version};
+use spanfeed_testkit::txn::CommitMode;
 use spanfeed_testkit::workload::pairs;
 use spanfeed_testkit::{Api, Bank, Cluster, Process, until};
 
@@ -17,14 +18,19 @@ async fn txn_pair(source: Config, target: Config) -> (Cluster, Cluster) {
 
 async fn assert_same(source: &Cluster, target: &Cluster) {
     let expected = source.sim().snapshot(DEFAULT, source.now().await);
-    assert!(!expected.is_empty() && target.sim().snapshot(DEFAULT, target.now().await) == expected);
+    let mut actual = target.sim().snapshot(DEFAULT, target.now().await);
+    // API V1 has no other place for the applied-ts record.
+    actual.retain(|key, _| !key.starts_with(b"\xff\xff\xffspanfeed/applied/"));
+    assert!(!expected.is_empty() && actual == expected);
 }
 
 async fn chaos(seed: u64, version: Version, api_version: Api) {
     let config = |seed, regions| Config { seed, version, api_version, ..cut(40, regions) };
     let (source, target) = txn_pair(config(seed, 6), config(seed + 100, 4)).await;
     let mut feed = started(txn_feed(&source, &target.uri()).args(&["--end-key", "72"])).await;
-    let (bank, mut seen) = (Bank::open(source.txn(), seed).await, Vec::new());
+    let mut modes = CommitMode::ALL.to_vec();
+    modes.retain(|&mode| mode != CommitMode::Pipelined || version >= Version::V8_1);
+    let (bank, mut seen) = (Bank::open_with(source.txn(), seed, &modes).await, Vec::new());
     source.sim().set_chaos(true);
     target.sim().set_chaos(true);
     for seconds in [8, 1, 12, 3] {

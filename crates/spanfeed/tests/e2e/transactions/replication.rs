@@ -85,8 +85,8 @@ async fn two_way_feeds_between_both_apis_carry_disjoint_keys_without_echo() {
     }
     assert_eq!(listed(east.txn()).await, format!("k/east=1 k/west={}", "x".repeat(300)));
     assert_eq!(east.txn().scan().await, west.txn().scan().await);
-    assert_eq!(there.metric("changes_received_total").await, 3.0);
-    assert_eq!(back.metric("changes_received_total").await, 1.0);
+    assert_eq!(there.metric("changes_released_total").await, 3.0);
+    assert_eq!(back.metric("changes_released_total").await, 1.0);
     verify(&east, &west.uri_with("two-way=true"), &["--prefix", "k"]).await.assert_code(0);
 }
 

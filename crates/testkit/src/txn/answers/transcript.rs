@@ -18,7 +18,7 @@ use crate::{Cluster, DEADLINE, TxnClient, ms_of_ts, until};
 const MARKER: &str = "marker";
 /// What is kept of an error's text, which otherwise shows TiKV's inner types.
 const CAUSES: [&str; 12] = [
-    "not in region",
+    "is out of",
     "ApiVersionNotMatched",
     "InvalidKeyMode",
     "InvalidKeyRangeMode",

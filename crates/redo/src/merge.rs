@@ -1,0 +1,116 @@
+//! Many files as one stream in ts order.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use spanfeed_core::{ChangeRef, Result, Ts};
+
+use crate::Log;
+use crate::format::{Entry, Kind};
+use crate::log::AT_ONCE;
+use crate::reader::{self, Reader};
+
+/// A file is opened only when the stream reaches it, so memory depends on how many overlap: about
+/// one for each span that wrote at the same time.
+pub struct Merge {
+    log: Log,
+    after: Ts,
+    through: Ts,
+    chunk_bytes: usize,
+    ahead_max: usize,
+    waiting: VecDeque<Entry>,
+    /// The next files, whose first chunks are on their way.
+    ahead: VecDeque<Reader>,
+    /// The present change is that of the last.
+    #[allow(clippy::vec_box, reason = "they change places at almost every step")]
+    open: Vec<Box<Reader>>,
+    finished_bytes: u64,
+}
+
+impl Merge {
+    /// The changes after `after` and up to `through`, and the whole of any base file.
+    pub fn new(
+        log: &Log,
+        mut files: Vec<Entry>,
+        after: Ts,
+        through: Ts,
+        memory_bytes: usize,
+    ) -> Self {
+        files.retain(|file| file.changes > 0);
+        files.sort_unstable_by_key(|file| (file.min_ts, file.rank()));
+        let ahead_max = (memory_bytes >> 20).clamp(1, AT_ONCE);
+        Self {
+            log: log.clone(),
+            after,
+            through,
+            chunk_bytes: reader::chunk_bytes(memory_bytes, 2 * overlap(&files) + ahead_max),
+            ahead_max,
+            waiting: files.into(),
+            ahead: VecDeque::new(),
+            open: Vec::new(),
+            finished_bytes: 0,
+        }
+    }
+
+    /// Moves to the next change. False at the end.
+    pub async fn advance(&mut self) -> Result<bool> {
+        if let Some(reader) = self.open.pop() {
+            self.step(reader).await?;
+        }
+        loop {
+            while self.ahead.len() < self.ahead_max
+                && let Some(entry) = self.waiting.pop_front()
+            {
+                self.ahead.push_back(Reader::open(&self.log, entry, self.chunk_bytes));
+            }
+            let present = self.open.last().map(|reader| place(reader));
+            let is_due = |next: &mut Reader| present.is_none_or(|present| place(next) < present);
+            match self.ahead.pop_front_if(is_due) {
+                Some(reader) => self.step(Box::new(reader)).await?,
+                None => return Ok(present.is_some()),
+            }
+        }
+    }
+
+    /// The change that [`Merge::advance`] moved to.
+    #[inline]
+    pub fn change(&self) -> ChangeRef<'_> {
+        self.open.last().expect("advance has found a change").record().change
+    }
+
+    /// The size of the files that are done with.
+    pub fn finished_bytes(&self) -> u64 {
+        self.finished_bytes
+    }
+
+    async fn step(&mut self, mut reader: Box<Reader>) -> Result<()> {
+        while reader.advance().await? && reader.ts() <= self.through {
+            let is_new = reader.ts() > self.after || reader.entry.kind == Kind::Base;
+            if is_new && !reader.record().repeat {
+                let at = self.open.partition_point(|other| place(other) > place(&reader));
+                self.open.insert(at, reader);
+                return Ok(());
+            }
+        }
+        self.finished_bytes += reader.entry.bytes;
+        Ok(())
+    }
+}
+
+#[inline]
+fn place(reader: &Reader) -> (Ts, (u64, u64)) {
+    (reader.ts(), reader.entry.rank())
+}
+
+/// The most of the sorted `files` that are open at once.
+fn overlap(files: &[Entry]) -> usize {
+    let (mut ends, mut most) = (BinaryHeap::new(), 1);
+    for file in files {
+        while ends.peek().is_some_and(|&Reverse(end)| end < (file.min_ts, file.rank())) {
+            ends.pop();
+        }
+        ends.push(Reverse((file.max_ts, file.rank())));
+        most = most.max(ends.len());
+    }
+    most
+}

@@ -1,0 +1,103 @@
+//! Waits for uploads, and only then lists them in the manifest.
+
+use std::sync::Arc;
+
+use spanfeed_core::{Result, Span, Ts};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use super::files::File;
+use super::lane::Lane;
+use crate::format::Gaps;
+use crate::{Task, joined};
+
+/// A flush queues behind the uploads that it covers, so it cannot miss the failure of one.
+pub(super) enum Job {
+    Upload(Task<Result<File>>),
+    Settle(Settle),
+}
+
+/// What becomes of the files since the last of these.
+pub(super) enum Settle {
+    Flush(Flush),
+    /// Their changes will come again.
+    Discard,
+}
+
+pub(super) struct Flush {
+    pub proved: Vec<(Span, Ts)>,
+    pub scans: Gaps,
+    pub lane: Arc<Lane>,
+    pub began: Instant,
+}
+
+pub(super) struct Committer<'a> {
+    shared: &'a Shared,
+    uploaded: Vec<File>,
+    /// The sink has something to do once the gate reaches this.
+    awaited: Ts,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(shared: &'a Shared) -> Self {
+        Self { shared, uploaded: Vec::new(), awaited: Ts::ZERO }
+    }
+
+    pub async fn run(mut self, mut jobs: UnboundedReceiver<Job>) -> Result<()> {
+        let pen = &self.shared.pen;
+        loop {
+            let waits_for_others = pen.has_company() && pen.manifest().gate() < self.awaited;
+            tokio::select! {
+                job = jobs.recv() => match job {
+                    None => return Ok(()),
+                    Some(Job::Upload(upload)) => self.uploaded.push(joined(upload).await?),
+                    Some(Job::Settle(settle)) => {
+                        match settle {
+                            Settle::Flush(flush) => self.commit(flush).await?,
+                            Settle::Discard => self.discard().await,
+                        }
+                        self.shared.settled.send_modify(|settled| *settled += 1);
+                    }
+                },
+                () = sleep(self.shared.settings.poll_interval), if waits_for_others => {
+                    pen.refresh().await?;
+                }
+            }
+        }
+    }
+
+    async fn commit(&mut self, flush: Flush) -> Result<()> {
+        let Shared { pen, plan, metrics, context, .. } = self.shared;
+        let (files, checkpoint) = (std::mem::take(&mut self.uploaded), plan.host.checkpoint());
+        pen.commit(|manifest| {
+            manifest.add_scans(&pen.span, &flush.scans);
+            manifest.files.extend(files.iter().map(|file| file.draft.entry.clone()));
+            flush.proved.iter().for_each(|(span, through)| manifest.logged.forward(span, *through));
+            manifest.applied.forward(&pen.span, checkpoint);
+            manifest.finish_at(plan.target_ts);
+        })
+        .await?;
+        metrics.flushes.observe(flush.began.elapsed().as_secs_f64());
+        if flush.proved.iter().any(|(_, through)| *through >= plan.target_ts) {
+            self.awaited = self.awaited.max(plan.target_ts);
+        }
+        for file in files {
+            if plan.feed.has_sink {
+                self.awaited = self.awaited.max(file.draft.entry.max_ts);
+                flush.lane.add(file);
+            } else {
+                let (changes, bytes) = (file.draft.records as usize, file.draft.bytes);
+                context.metrics.sent().add(changes, bytes, flush.began.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    async fn discard(&mut self) {
+        let names: Vec<_> = self.uploaded.drain(..).map(|file| file.draft.entry.name()).collect();
+        if let Err(error) = self.shared.pen.log.delete(names).await {
+            tracing::warn!(%error, "files of the redo log that nothing needs are left for later");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Gives the wrapped sink what is stored, as far as the newest stored true cut.
+
+use std::sync::Arc;
+
+use spanfeed_core::sink::{Barrier, Input, Outbox, Receipt};
+use spanfeed_core::{BatchBuilder, Lease, Result, Span, Ts};
+use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
+
+use super::Shared;
+use super::lane::{Lane, Next};
+use crate::Manifest;
+use crate::reader::{self, Reader};
+
+const BATCH_BYTES: usize = 128 << 10;
+/// A sink that stands still gets no more barriers than this. The lane can waive the others.
+const BARRIERS_OPEN_MAX: usize = 8;
+
+pub(super) struct Follower {
+    shared: Arc<Shared>,
+    /// `None` for `redo://`.
+    sink: Option<Outbox>,
+    span: Span,
+    batch: BatchBuilder,
+}
+
+/// How far a lane has been followed.
+#[derive(Default)]
+struct Place {
+    sent: u64,
+    /// It stands at the next record to send.
+    file: Option<(Reader, Lease)>,
+}
+
+impl Follower {
+    pub fn new(shared: Arc<Shared>, sink: Option<Outbox>) -> Self {
+        Self { span: shared.pen.span.clone(), shared, sink, batch: BatchBuilder::default() }
+    }
+
+    pub async fn run(mut self, mut lanes: UnboundedReceiver<Arc<Lane>>) -> Result<()> {
+        let (open, mut answers) = mpsc::channel::<(Receipt, Barrier)>(BARRIERS_OPEN_MAX);
+        let relay = async {
+            while let Some((mut receipt, barrier)) = answers.recv().await {
+                if receipt.confirmed().await {
+                    barrier.confirm();
+                }
+            }
+            Ok(())
+        };
+        let follow = async move {
+            while let Some(lane) = lanes.recv().await {
+                self.follow(&lane, &open).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(follow, relay).map(drop)
+    }
+
+    async fn follow(&mut self, lane: &Lane, open: &Sender<(Receipt, Barrier)>) -> Result<()> {
+        let (mut stored, mut place) = (self.shared.pen.watch(), Place::default());
+        loop {
+            // Read first: once it is true, the lane and the manifest hold all that they will.
+            let has_ended = lane.has_ended();
+            let manifest = stored.borrow_and_update().clone();
+            let has_moved = match lane.next(place.sent, self.barrier_gate(&manifest)) {
+                Next::Pass(mark) => {
+                    self.pass(mark, open).await;
+                    true
+                }
+                Next::Records(count) => self.send(lane, &mut place, count, &manifest).await?,
+                Next::Wait => false,
+            };
+            if has_moved {
+                continue;
+            }
+            if has_ended {
+                break;
+            }
+            tokio::select! {
+                () = lane.changed.notified() => {}
+                _ = stored.changed() => {}
+            }
+        }
+        if let Some(last) = lane.close() {
+            self.pass(Input::Barrier(last), open).await;
+        }
+        Ok(())
+    }
+
+    fn barrier_gate(&self, manifest: &Manifest) -> Ts {
+        let logged = manifest.logged.clip(&self.span).map_or(Ts::ZERO, |logged| logged.min());
+        // An archive takes a backlog a subrange at a time, and there is no cut until the last.
+        let is_subrange = self.sink.is_none() && self.span != self.shared.pen.span;
+        if is_subrange { logged } else { logged.min(manifest.gate()) }
+    }
+
+    async fn pass(&mut self, mark: Input, open: &Sender<(Receipt, Barrier)>) {
+        if let Input::Begin(span) = &mark {
+            self.span = span.clone();
+        }
+        match (mark, &self.sink) {
+            (Input::Barrier(barrier), None) => barrier.confirm(),
+            (Input::Barrier(barrier), Some(sink)) => {
+                let Ok(turn) = open.reserve().await else { return };
+                let receipt = match barrier.last {
+                    true => sink.last_barrier(),
+                    false => sink.barrier(barrier.through, barrier.resolved),
+                };
+                turn.send((receipt, barrier));
+            }
+            (mark, Some(sink)) => sink.send(mark),
+            (_, None) => {}
+        }
+    }
+
+    /// Sends a batch of up to `count` records. False if none can go yet.
+    async fn send(
+        &mut self,
+        lane: &Lane,
+        place: &mut Place,
+        count: u64,
+        manifest: &Manifest,
+    ) -> Result<bool> {
+        let Some(sink) = &self.sink else {
+            place.sent += count;
+            return Ok(true);
+        };
+        let Some((reader, _)) = &mut place.file else {
+            return self.open_file(lane, place, manifest).await;
+        };
+        let (budget, gate, end) =
+            (&self.shared.plan.budgets[1], manifest.gate(), place.sent + count);
+        let mut has_more = true;
+        while has_more && place.sent < end && reader.ts() <= gate && self.batch.cost() < BATCH_BYTES
+        {
+            self.batch.push(reader.record().change);
+            place.sent += 1;
+            has_more = reader.advance().await?;
+        }
+        if !has_more {
+            place.file = None;
+        }
+        if self.batch.is_empty() {
+            return Ok(false);
+        }
+        budget.room().await;
+        sink.send(Input::Changes(self.batch.finish(budget)));
+        // A file in memory never makes us wait, and the sink may be waiting for this thread.
+        tokio::task::yield_now().await;
+        Ok(true)
+    }
+
+    async fn open_file(&self, lane: &Lane, place: &mut Place, manifest: &Manifest) -> Result<bool> {
+        let Some(file) = lane.next_file() else { return Ok(false) };
+        let (Shared { pen, pool, metrics, .. }, entry) = (&*self.shared, file.draft.entry);
+        if entry.max_ts <= manifest.floor {
+            // An earlier delivery has got these to the sink after all, and the file is collected.
+            place.sent += file.draft.records;
+            return Ok(true);
+        }
+        let (mut reader, lease) = match file.kept {
+            Some((content, lease)) => (Reader::over(&pen.log, entry, content), lease),
+            None => {
+                metrics.read_back_bytes.inc_by(entry.bytes);
+                let chunk_bytes = reader::chunk_bytes(pool.budget.limit() / 12, 2);
+                (Reader::open(&pen.log, entry, chunk_bytes), pool.budget.lease(2 * chunk_bytes))
+            }
+        };
+        place.file = reader.advance().await?.then_some((reader, lease));
+        Ok(true)
+    }
+}

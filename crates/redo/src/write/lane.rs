@@ -1,0 +1,102 @@
+//! One delivery on its way to the wrapped sink: stored files, and what goes between their records.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use spanfeed_core::Ts;
+use spanfeed_core::sink::{Barrier, Input};
+use tokio::sync::Notify;
+
+use super::files::File;
+
+/// The feed stops resolving while many barriers are open, and the log must go on.
+const BARRIERS_MAX: usize = 20;
+
+#[derive(Default)]
+pub(super) struct Lane {
+    state: Mutex<State>,
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each `Begin` and barrier, with the number of records before it.
+    marks: VecDeque<(u64, Input)>,
+    files: VecDeque<File>,
+    last: Option<Barrier>,
+}
+
+/// What the follower is to do.
+pub(super) enum Next {
+    Pass(Input),
+    /// Up to this many records come before the next mark.
+    Records(u64),
+    Wait,
+}
+
+impl Lane {
+    pub fn mark(&self, records: u64, mark: Input) {
+        self.change(|state| {
+            state.marks.push_back((records, mark));
+            if state.marks.len() > BARRIERS_MAX {
+                state.thin();
+            }
+        });
+    }
+
+    pub fn add(&self, file: File) {
+        self.change(|state| state.files.push_back(file));
+    }
+
+    pub fn end(&self, last: Barrier) {
+        self.change(|state| state.last = Some(last));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().last.is_some()
+    }
+
+    /// What follows `sent` records, if barriers may pass up to `gate`.
+    pub fn next(&self, sent: u64, gate: Ts) -> Next {
+        let marks = &mut self.state.lock().marks;
+        match marks.front() {
+            Some((records, _)) if *records > sent => Next::Records(records - sent),
+            Some((_, Input::Barrier(barrier))) if barrier.through > gate => Next::Wait,
+            _ => marks.pop_front().map_or(Next::Wait, |(_, mark)| Next::Pass(mark)),
+        }
+    }
+
+    pub fn next_file(&self) -> Option<File> {
+        self.state.lock().files.pop_front()
+    }
+
+    /// Lets go of what could not pass, and returns the delivery's last barrier.
+    pub fn close(&self) -> Option<Barrier> {
+        let State { marks, last, .. } = std::mem::take(&mut *self.state.lock());
+        for (_, mark) in marks {
+            if let Input::Barrier(barrier) = mark {
+                barrier.waive();
+            }
+        }
+        last
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_one();
+    }
+}
+
+impl State {
+    /// Waives every other barrier that the next one makes needless.
+    fn thin(&mut self) {
+        let mut marks = std::mem::take(&mut self.marks).into_iter().enumerate().peekable();
+        while let Some((index, (records, mark))) = marks.next() {
+            let is_covered = matches!(marks.peek(), Some((_, (_, Input::Barrier(_)))));
+            match mark {
+                Input::Barrier(barrier) if is_covered && index % 2 == 1 => barrier.waive(),
+                mark => self.marks.push_back((records, mark)),
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! `redo apply`: makes every check, and then replays.
+
+use std::path::PathBuf;
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::sink::{Context, Delivery};
+use spanfeed_core::{Budget, Error, ErrorKind, Filter, Keyspace, Result, Uri};
+use spanfeed_redo::{Bookmark, Depth, Log, Manifest, Origin};
+use tokio::time::{Instant, sleep_until};
+
+use super::inspect::size;
+use super::replay::{BOOKMARK, Replay};
+use super::{Until, resolve, route};
+use crate::args::When;
+use crate::config::{self, FeedFile};
+use crate::existing;
+use crate::run::DataDir;
+use crate::sinks::Destination;
+use crate::terminal::{Meter, say};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct Args {
+    /// The target, as for `run --sink-uri`
+    #[arg(long, value_name = "URI")]
+    sink_uri: String,
+    /// Restore an empty target to this: latest, a ts, a date and time, or an offset such as -10m
+    /// [default: mend the feed's own target, from its checkpoint to the latest]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    until: Option<Until>,
+    /// The target already holds the source's data as of this ts, from a backup say
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    start_ts: Option<When>,
+    /// Go on past the newest true cut, although some keys may then be older than the rest
+    #[arg(long)]
+    inexact: bool,
+    /// Restore although the target has keys in the range [default: refuse]
+    #[arg(long, value_enum, ignore_case = true, requires = "until")]
+    existing: Option<Existing>,
+    /// Holds how far it has got [default: one per log and target under ~/.local/state/spanfeed]
+    #[arg(long, value_name = "DIRECTORY")]
+    data_dir: Option<PathBuf>,
+    /// A feed's TOML file, for the settings of a Kafka sink
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Existing {
+    /// Write over them, and leave those that the log lacks
+    Keep,
+}
+
+pub async fn execute(log: &Log, args: Args, memory_bytes: usize) -> Result<()> {
+    let (began, manifest) = (Instant::now(), log.manifest().await?);
+    let origin = route::origin(&manifest, args.until.is_some(), args.start_ts.and_then(resolve))?;
+    let asked = args.until.and_then(Until::ts);
+    let goal = route::goal(log, &manifest, origin, asked, args.inexact).await?;
+
+    let file: FeedFile = args.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+    let uri: Uri = args.sink_uri.parse()?;
+    let hosts = if uri.scheme() == "tikv" { String::new() } else { uri.hosts().join(",") };
+    // Nothing that a blackhole takes is worth remembering.
+    let remembers = uri.scheme() != "blackhole" || args.data_dir.is_some();
+    let destination = Destination::connect(uri, manifest.feed.mode, file.kafka()).await?;
+    let fresh = Bookmark::new(&manifest, format!("{} {hosts}", destination.identity()), origin);
+    let default_path = || DataDir::default_path(&format!("redo-{}", fresh.fingerprint()));
+    let lock = || DataDir::lock(args.data_dir.clone().map_or_else(default_path, Ok)?);
+    let data_dir = remembers.then(lock).transpose()?;
+    let earlier = data_dir.as_ref().map(|it| load(it, &fresh)).transpose()?.flatten();
+    let may_be_late = earlier.is_some() || matches!(origin, Origin::Sink { .. });
+    let mut bookmark =
+        start(fresh, earlier, &manifest, &destination, args.existing.is_some()).await?;
+    if bookmark.bound > goal {
+        return Err(Error::invalid(format!(
+            "an earlier apply has written changes up to ts {} to this target, so it cannot go back to {}",
+            bookmark.bound.described(),
+            goal.described()
+        )));
+    }
+    if bookmark.through < manifest.floor && bookmark.base_ts != Some(manifest.floor) {
+        return Err(Error::invalid(
+            "the log has been compacted past the point where an earlier apply stopped; empty the target \
+             and start again",
+        ));
+    }
+    bookmark.bound = goal;
+
+    let mut base = Vec::new();
+    if bookmark.through < manifest.floor {
+        base.extend(log.base(&manifest).await?.into_iter().skip(bookmark.base_files));
+    }
+    let files = log.catalog(&manifest, bookmark.through.max(manifest.floor), goal).await?.files;
+    let all = [&base[..], &files].concat();
+    let meter = Meter::new("checking", size(&all));
+    let count =
+        |file: &spanfeed_redo::Entry, checked: Result<()>| checked.map(|()| meter.add(file.bytes));
+    let checked = log.check(&all, Depth::Bytes, memory_bytes, count).await;
+    drop(meter);
+    let refuse_running = async || refuse_running(log, &manifest, origin, &destination).await;
+    if let Err(error) = checked {
+        return refuse_running().await.and(Err(error));
+    }
+
+    let context = context(&manifest, &bookmark, &destination, memory_bytes);
+    let sink = destination.open(&context).await?;
+    let needs = sink.needs();
+    if let Some(position) = needs.position.map(|it| it.min()).filter(|&position| position > goal) {
+        return Err(Error::invalid(format!(
+            "the target is at ts {} already, which is past {}",
+            position.described(),
+            goal.described()
+        )));
+    }
+    if let Some(wait) = needs.late_writes.filter(|_| may_be_late && !all.is_empty()) {
+        tracing::info!("waiting up to {wait:?}, until no write of a dead process can land");
+        sleep_until(began + wait).await;
+    }
+    refuse_running().await?;
+
+    tracing::info!(after = %bookmark.through, through = %goal, files = all.len(), "applying");
+    let replay = Replay { log, context: &context, memory_bytes, data_dir, bookmark };
+    let changes = replay.run(sink, base, files).await.map_err(|error| match error.kind() {
+        ErrorKind::Unavailable => Error::unavailable(format!("{error}; the same command resumes")),
+        _ => error,
+    })?;
+    say(format_args!("applied {changes} changes; the target is at ts {}", goal.described()));
+    Ok(())
+}
+
+fn load(data_dir: &DataDir, fresh: &Bookmark) -> Result<Option<Bookmark>> {
+    let path = data_dir.path().join(BOOKMARK);
+    let refuse = |what: &str| {
+        Error::invalid(format!("{} {what}; remove it, or give another --data-dir", path.display()))
+    };
+    match data_dir.read(BOOKMARK)?.map(|bytes| Bookmark::decode(&bytes)) {
+        Some(Err(what)) => Err(refuse(&what)),
+        Some(Ok(found)) if found.fingerprint() != fresh.fingerprint() => {
+            Err(refuse("belongs to another log or target"))
+        }
+        found => Ok(found.and_then(Result::ok)),
+    }
+}
+
+/// Resumes an earlier apply that began from the same state of the target.
+async fn start(
+    fresh: Bookmark,
+    earlier: Option<Bookmark>,
+    manifest: &Manifest,
+    destination: &Destination,
+    keeps_existing: bool,
+) -> Result<Bookmark> {
+    let is_resumed = earlier.as_ref().is_some_and(|earlier| earlier.origin == fresh.origin);
+    if let Some(target) = destination.tikv().filter(|_| fresh.origin == Origin::Empty) {
+        let (span, filter) = (manifest.logged.span(), Filter::new(&manifest.feed.filter)?);
+        match existing::first_key(target, &span, &filter).await? {
+            None => return Ok(fresh),
+            Some(_) if is_resumed || keeps_existing => {}
+            Some(key) => {
+                return Err(Error::invalid(format!(
+                    "the target's range is not empty (it holds \"{}\"), so a restore would not leave it \
+                     equal to the source; empty it, or say --existing keep",
+                    spanfeed_core::key::Readable(&key)
+                )));
+            }
+        }
+    }
+    Ok(match earlier {
+        Some(earlier) if is_resumed => earlier,
+        // A snapshot has replaced whatever was there.
+        Some(earlier) if !matches!(fresh.origin, Origin::Snapshot(_)) => {
+            Bookmark { bound: earlier.bound, ..fresh }
+        }
+        _ => fresh,
+    })
+}
+
+fn context(
+    manifest: &Manifest,
+    bookmark: &Bookmark,
+    destination: &Destination,
+    memory_bytes: usize,
+) -> Context {
+    let (feed, mends) = (&manifest.feed, matches!(bookmark.origin, Origin::Sink { .. }));
+    // A copy has one ts, and is no transaction. Nobody reads a target while it is being filled.
+    let fills = bookmark.origin == Origin::Empty || bookmark.through < feed.copy_ts;
+    Context {
+        // A sink that keeps a position for the feed goes on from it.
+        feed_id: if mends { feed.id.clone() } else { format!("{}-restore", feed.id) },
+        span: manifest.logged.span(),
+        writer: None,
+        keyspace: Keyspace::raw(feed.keyspace_id).in_mode(feed.mode),
+        delivery: if fills && destination.tikv().is_some() {
+            Delivery::Eager
+        } else {
+            Delivery::Ordered
+        },
+        clock: None,
+        budget: Budget::new(memory_bytes / 4),
+        metrics: Metrics::new(&feed.id),
+    }
+}
+
+async fn refuse_running(
+    log: &Log,
+    before: &Manifest,
+    origin: Origin,
+    destination: &Destination,
+) -> Result<()> {
+    let could_race = matches!(origin, Origin::Sink { .. }) && destination.tikv().is_some();
+    if could_race && log.manifest().await?.serial != before.serial {
+        return Err(Error::invalid(
+            "the feed is still writing its log, and so perhaps this target; stop it first",
+        ));
+    }
+    Ok(())
+}

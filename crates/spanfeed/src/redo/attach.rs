@@ -1,0 +1,65 @@
+//! Puts a feed's redo log, if it has one, in front of its sink.
+
+use spanfeed_core::sink::{Delivery, Sink};
+use spanfeed_core::{Error, Result, Span, Ts};
+use spanfeed_engine::Status;
+use spanfeed_redo::{Host, Identity, Plan, Settings};
+
+use crate::args::Selection;
+use crate::launch::Launch;
+use crate::sinks::Destination;
+
+struct Shown(Status);
+
+pub fn refuse_eager(log: Option<&Settings>, delivery: Delivery) -> Result<()> {
+    if log.is_some() && delivery == Delivery::Eager {
+        return Err(Error::invalid(
+            "--delivery eager cannot go with a redo log, which stores changes in order first",
+        ));
+    }
+    Ok(())
+}
+
+/// `name` is the log's folder, and `whole` the keys of all of the feed's spans.
+pub async fn open_sink(
+    destination: &Destination,
+    log: Option<&Settings>,
+    launch: &Launch,
+    selection: &Selection,
+    name: &str,
+    whole: Span,
+) -> Result<Box<dyn Sink>> {
+    let Launch { context, status, source, spec, state, memory } = launch;
+    let Some(settings) = log else { return destination.open(context).await };
+    settings.probe().await?;
+    let sink = if destination.is_archive() { None } else { Some(destination.open(context).await?) };
+    let plan = Plan {
+        name: name.into(),
+        feed: Identity {
+            id: context.feed_id.clone(),
+            mode: context.keyspace.mode(),
+            cluster_id: source.client.pd().cluster_id(),
+            keyspace_id: context.keyspace.id(),
+            filter: selection.file.filter.clone(),
+            copy_ts: state.copy_ts,
+            has_sink: sink.is_some(),
+        },
+        whole,
+        from: state.progress.clone(),
+        target_ts: spec.target_ts,
+        rate: spec.rate.clone(),
+        budgets: memory.share_with_log(),
+        host: Box::new(Shown(status.clone())),
+    };
+    Ok(spanfeed_redo::open(settings, plan, context, sink))
+}
+
+impl Host for Shown {
+    fn checkpoint(&self) -> Ts {
+        self.0.snapshot().checkpoint
+    }
+
+    fn set_recoverable(&self, cut: Ts) {
+        self.0.set_recoverable(cut);
+    }
+}

@@ -1,0 +1,18 @@
+//! Folders and buckets, by URI: local or NFS folders, S3, GCS and Azure.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+
+mod aws;
+mod backend;
+mod local;
+mod parts;
+mod storage;
+
+pub use parts::PART_BYTES;
+pub use storage::{Listing, Storage, Version};
+
+/// HTTP clients panic without one. A program's own earlier choice stands.
+#[allow(deprecated, reason = "ring is the only provider that is built")]
+pub fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -1,0 +1,93 @@
+//! What the library does not do for a local folder.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path as FilePath, PathBuf};
+
+use bytes::Bytes;
+use object_store::path::Path;
+use object_store::{Error, Result};
+
+use crate::Listing;
+
+/// Replaces a file if it holds `old`. A lock file beside it makes that one step, on NFS too.
+pub(crate) async fn swap(path: &Path, old: Option<Bytes>, new: Bytes) -> Result<bool> {
+    blocking(absolute(path), move |path| {
+        let folder = path.parent().expect("an object lies in a folder");
+        create_folder(folder)?;
+        let staged = suffixed(path, &format!("#{}", fastrand::u64(..)));
+        let replace = || {
+            let mut file = File::create_new(&staged)?;
+            file.write_all(&new)?;
+            file.sync_all()?;
+            let lock = File::options().create(true).append(true).open(suffixed(path, ".lock"))?;
+            lock.lock()?;
+            if present(fs::read(path))?.as_deref() != old.as_deref() {
+                return Ok(false);
+            }
+            fs::rename(&staged, path)?;
+            io::Result::Ok(true)
+        };
+        let replaced = replace();
+        let _ = fs::remove_file(&staged);
+        // Also after a refusal: the caller goes on to read what another has only just put there.
+        File::open(folder)?.sync_all()?;
+        replaced
+    })
+    .await
+}
+
+/// Unlike the library's, this shows the files of interrupted writes.
+pub(crate) async fn list(folder: &Path) -> Result<Listing> {
+    blocking(absolute(folder), |folder| {
+        let mut listing = Listing::default();
+        for entry in present(fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            let names =
+                if entry.path().is_dir() { &mut listing.folders } else { &mut listing.objects };
+            names.extend(entry.file_name().into_string());
+        }
+        Ok(listing)
+    })
+    .await
+}
+
+pub(crate) async fn delete(folder: &Path, name: &str) -> Result<()> {
+    blocking(absolute(folder).join(name), |path| {
+        present(fs::remove_file(path))?;
+        present(fs::remove_file(suffixed(path, ".lock"))).map(drop)
+    })
+    .await
+}
+
+fn create_folder(folder: &FilePath) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    File::open(parent)?.sync_all()
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    format!("/{path}").into()
+}
+
+fn suffixed(path: &FilePath, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    path: PathBuf,
+    call: impl FnOnce(&FilePath) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let result = tokio::task::spawn_blocking(move || call(&path)).await?;
+    result.map_err(|error| Error::Generic { store: "file", source: error.into() })
+}

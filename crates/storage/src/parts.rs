@@ -1,0 +1,102 @@
+//! Uploads in parts.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::multipart::MultipartStore;
+use object_store::{ObjectStoreExt, PutMultipartOptions, PutPayload};
+use spanfeed_core::{Error, Result};
+
+use crate::Storage;
+use crate::storage::found;
+
+/// An object larger than this goes to a bucket in parts of this size.
+pub const PART_BYTES: usize = 8 << 20;
+
+/// A bucket lists no unfinished upload, so a note beside the object holds its id meanwhile.
+const NOTE_SUFFIX: &str = ".upload";
+const NOTE_BYTES_MAX: u64 = 64 << 10;
+const ABORT_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Storage {
+    /// Like [`Storage::put`], with up to `in_flight` parts on their way. The name must be new.
+    pub async fn upload(&self, name: &str, content: Vec<Bytes>, in_flight: usize) -> Result<()> {
+        let size: usize = content.iter().map(Bytes::len).sum();
+        let Some(service) = self.backend.parts.as_deref().filter(|_| size > PART_BYTES) else {
+            return self.put(name, content).await;
+        };
+        let (note, parts) = (format!("{name}{NOTE_SUFFIX}"), cut(content));
+        while !self.send_parts(service, name, &note, &parts, in_flight).await? {
+            // The upload is unknown. Either it was completed and the reply was lost, or it was aborted.
+            let path = self.path(name);
+            let head = || async { found(self.backend.objects.head(&path).await) };
+            if self.retry("read", name, head).await?.is_some_and(|meta| meta.size == size as u64) {
+                break;
+            }
+            tracing::warn!("the upload of {} was aborted; starting again", self.location(name));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        self.delete(&note).await
+    }
+
+    /// Deletes something that a listing showed. If it is the note of an upload, that is aborted.
+    pub async fn discard(&self, listed: &str) -> Result<()> {
+        if let (Some(service), Some(name)) = (&self.backend.parts, listed.strip_suffix(NOTE_SUFFIX))
+            && let Some((id, _)) = self.get(listed, NOTE_BYTES_MAX).await?
+        {
+            let (path, id) = (self.path(name), String::from_utf8_lossy(&id).into_owned());
+            let abort = || async { found(service.abort_multipart(&path, &id).await) };
+            self.with_patience(ABORT_PATIENCE).retry("abort the upload of", name, abort).await?;
+        }
+        self.delete(listed).await
+    }
+
+    /// False if the service does not know the upload any more.
+    async fn send_parts(
+        &self,
+        service: &dyn MultipartStore,
+        name: &str,
+        note: &str,
+        parts: &[PutPayload],
+        in_flight: usize,
+    ) -> Result<bool> {
+        let path = &self.path(name);
+        let options = PutMultipartOptions::from(self.backend.attributes.clone());
+        let create = || service.create_multipart_opts(path, options.clone());
+        let id = &self.retry("write", name, create).await?;
+        self.put(note, vec![id.clone().into()]).await?;
+        let send = async |index: usize| {
+            let put =
+                || async { found(service.put_part(path, id, index, parts[index].clone()).await) };
+            self.retry("write", name, put).await
+        };
+        let sends: Vec<_> = (0..parts.len()).map(send).collect();
+        let sent: Result<Vec<_>, Error> =
+            stream::iter(sends).buffered(in_flight).try_collect().await;
+        if sent.is_err() {
+            // Failing that, the note stays for whoever sweeps the folder.
+            let _ = self.discard(note).await;
+        }
+        let Some(sent) = sent?.into_iter().collect::<Option<Vec<_>>>() else { return Ok(false) };
+        let complete = || async { found(service.complete_multipart(path, id, sent.clone()).await) };
+        Ok(self.retry("write", name, complete).await?.is_some())
+    }
+}
+
+/// Equal parts, since some services take no others. Nothing is copied.
+fn cut(content: Vec<Bytes>) -> Vec<PutPayload> {
+    let (mut parts, mut free) = (Vec::<Vec<Bytes>>::new(), 0);
+    for mut piece in content {
+        while !piece.is_empty() {
+            if free == 0 {
+                parts.push(Vec::new());
+                free = PART_BYTES;
+            }
+            let taken = piece.split_to(piece.len().min(free));
+            free -= taken.len();
+            parts.last_mut().expect("one was pushed").push(taken);
+        }
+    }
+    parts.into_iter().map(PutPayload::from_iter).collect()
+}
