@@ -72,6 +72,8 @@ async fn every_series_that_the_dashboard_reads_has_the_recorded_type_and_labels(
     nodes.start(1).await;
     nodes.create("a", &target.uri(), &["--delivery", "ordered"]).await;
     nodes.create("b", "blackhole://", &[]).await;
+    // A write that meets the first scan comes twice, and some series count both.
+    nodes.catch_up("a").await;
     nodes.source.client().put_all(workload::pairs(1, 30, 10)).await;
     nodes.catch_up("a").await;
     nodes.catch_up("b").await;
