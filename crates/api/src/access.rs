@@ -22,7 +22,7 @@ pub const CUT_OFF: Duration = Duration::from_secs(10);
 const BODY_BYTES_MAX: usize = 1 << 20;
 const TOKEN_BYTES_MAX: usize = 4096;
 /// Probes seldom carry a token, and the answer says only whether there is an owner.
-const OPEN_PATH: &str = "/api/v1/health";
+const OPEN_PATHS: [&str; 2] = ["/api/v1/health", "/api/v2/health"];
 
 /// The files by which nodes and their clients know one another. A CA turns TLS on.
 #[derive(Clone, Debug, Default)]
@@ -142,7 +142,7 @@ impl Guard {
             );
         }
         match &self.token {
-            Some(token) if request.uri().path() != OPEN_PATH && !token.is_in(headers) => {
+            Some(token) if !OPEN_PATHS.contains(&request.uri().path()) && !token.is_in(headers) => {
                 let why = "the bearer token is missing or wrong; the CLI takes --token-file";
                 Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why))
             }

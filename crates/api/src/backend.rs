@@ -21,6 +21,9 @@ pub trait Backend: Send + Sync {
     /// Shows every command that has been answered.
     fn overview(&self) -> BoxFuture<'_, Result<Overview, Failure>>;
 
+    /// A fresh ts of the source.
+    fn now(&self) -> BoxFuture<'_, Result<Ts, Failure>>;
+
     /// The stored keys and their values, with secrets masked.
     fn metadata(&self) -> BoxFuture<'_, Result<Vec<(String, String)>, Failure>>;
 
@@ -63,6 +66,8 @@ pub enum Command {
 /// The cluster at one moment.
 #[derive(Default)]
 pub struct Overview {
+    /// The source's.
+    pub cluster_id: u64,
     /// In order of id.
     pub nodes: Vec<NodeInfo>,
     pub feeds: BTreeMap<String, FeedInfo>,
@@ -89,6 +94,9 @@ pub struct FeedInfo {
     /// When the latest errors came, in Unix milliseconds.
     pub error_history: Vec<u64>,
     pub lock: Option<Lock>,
+    /// Its TOML file, with its secrets masked.
+    pub config: serde_json::Value,
+    pub creator_version: String,
     pub options: FeedOptions,
     /// Those that are on a node.
     pub spans: Vec<SpanInfo>,

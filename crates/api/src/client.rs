@@ -70,11 +70,25 @@ impl Client {
         path: &str,
         body: &impl Serialize,
     ) -> Result<(), Failure> {
-        let request = Request::post(path).body(json::text(0, body).into());
+        self.call(address, "POST", path, body).await.map(drop)
+    }
+
+    /// Sends JSON, and returns the reply's. That is null if there is none.
+    pub async fn call(
+        &self,
+        address: &str,
+        method: &str,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<serde_json::Value, Failure> {
+        let body = if method == "GET" { String::new() } else { json::text(0, body) };
+        let request = Request::builder().method(method).uri(path).body(body.into());
         let answer = self.send(address, request.map_err(Failure::parameter)?).await;
         let answer = answer.map_err(|error| Failure::internal("", error))?;
         match (answer.status(), serde_json::from_slice(answer.body())) {
-            (status, _) if status.is_success() => Ok(()),
+            (status, _) if status.is_success() => {
+                Ok(serde_json::from_slice(answer.body()).unwrap_or_default())
+            }
             (status, Ok(reply)) => Err(Failure::from_reply(status, reply)),
             (status, Err(_)) => {
                 Err(Failure::internal("", format!("node {address} answered {status}")))

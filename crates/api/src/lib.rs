@@ -19,6 +19,7 @@ pub mod shapes;
 mod site;
 mod tls;
 mod v1;
+mod v2;
 mod watch;
 
 pub use access::Credentials;

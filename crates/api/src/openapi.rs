@@ -22,8 +22,11 @@ pub(crate) const PATH: &str = "/api/v1/openapi.json";
 struct Frame;
 
 pub(crate) fn document() -> String {
-    let routes =
-        OpenApiRouter::with_openapi(Frame::openapi()).merge(v1::local()).merge(v1::owned());
+    let routes = OpenApiRouter::with_openapi(Frame::openapi())
+        .merge(v1::local())
+        .merge(v1::owned())
+        .merge(crate::v2::local())
+        .merge(crate::v2::owned());
     let mut document = routes.into_openapi();
     let error = Content::new(Some(Ref::from_schema_name(ErrorReply::name())));
     let error = ResponseBuilder::new()

@@ -8,11 +8,13 @@ use spanfeed_core::{Error, Result};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
+type Make<T> = Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>;
+
 /// The files are small and seldom wanted, so each use reads them: no timer runs, and a change
 /// counts at once.
 pub(crate) struct Reloading<T> {
     paths: Vec<PathBuf>,
-    make: Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>,
+    make: Make<T>,
     /// What the last reading found, and the last value that could be made.
     last: Mutex<(Result<Vec<File>>, T)>,
 }

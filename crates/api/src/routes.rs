@@ -25,9 +25,10 @@ pub fn router(
 ) -> Router {
     let api = Api { backend, client, set_log_level: Arc::new(set_log_level) };
     let document = ([(header::CONTENT_TYPE, "application/json")], openapi::document());
-    Router::from(v1::owned())
+    Router::from(v1::owned().merge(crate::v2::owned()))
         .route_layer(middleware::from_fn_with_state(api.clone(), forward::to_owner))
         .merge(v1::local())
+        .merge(crate::v2::local())
         .merge(older::routes())
         .route(openapi::PATH, get(document))
         .with_state(api)

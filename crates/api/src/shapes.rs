@@ -17,7 +17,7 @@ use crate::{FeedInfo, Overview, SpanInfo};
 pub struct FeedRequest {
     /// Letters and digits, with single hyphens between them; at most 128 bytes.
     pub changefeed_id: String,
-    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...`, `redo://STORAGE` or `blackhole://`.
+    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...`, `mysql://USER:PASSWORD@HOST:PORT`, `redo://STORAGE` or `blackhole://`.
     pub sink_uri: String,
     /// Changes after this ts are delivered. By default, none from now on is missed.
     pub start_ts: u64,
@@ -29,12 +29,12 @@ pub struct FeedRequest {
     pub end_key: String,
     /// `unified` or `memory`. It has no effect.
     pub sort_engine: String,
-    /// An IANA name. It has no effect.
+    /// The zone that a table feed shows TIMESTAMP values in. By default, that of each node.
     pub timezone: String,
     /// The `[sink]` table of a feed's TOML file.
     #[schema(value_type = Option<Object>)]
     pub sink_config: Option<Map<String, Value>>,
-    /// `raw` (the default) or `txn`.
+    /// `raw` (the default), `txn` or `table`.
     pub mode: String,
     /// The name of the source's keyspace.
     pub keyspace: String,

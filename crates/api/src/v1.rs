@@ -193,7 +193,7 @@ async fn get_processor(State(api): State<Api>, Path(ids): Path<(String, String)>
 }
 
 /// A well-formed id from the path.
-struct FeedId(String);
+pub(crate) struct FeedId(pub String);
 
 impl FromRequestParts<Api> for FeedId {
     type Rejection = Failure;
@@ -214,7 +214,7 @@ async fn accept(api: Api, command: Command) -> Accepted {
 }
 
 /// As Go reads an object: whatever the content type and the case of the names, with null as absent.
-fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
     let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
     let Value::Object(fields) =

@@ -8,6 +8,7 @@ mod lag;
 mod redo;
 mod report;
 mod sink;
+mod table;
 mod throughput;
 mod txn;
 mod usage;
@@ -79,6 +80,13 @@ fn rows(binary: PathBuf) -> Vec<Row> {
         rows.push((format!("redo/{how}/1KiB"), Box::pin(redo::speed(binary.clone(), traffic))));
     }
     rows.push(("redo/recovery-point".into(), Box::pin(redo::recovery_point(binary.clone()))));
+    for (sink, to_kafka) in [("blackhole", false), ("kafka", true)] {
+        rows.push((
+            format!("table/canal-json/{sink}"),
+            Box::pin(table::speed(binary.clone(), to_kafka)),
+        ));
+    }
+    rows.push(("table/idle".into(), Box::pin(table::idle(binary.clone()))));
     for (name, fault) in [
         ("kill/worker", Fault::KillWorker),
         ("kill/owner", Fault::KillOwner),

@@ -131,7 +131,7 @@ impl Feed {
             .intersect(&self.span())
             .ok_or_else(|| Error::invalid("none of those keys is in the feed's range"))?;
         let mode = self.definition.mode;
-        if mode == Mode::Txn && span != self.span() {
+        if !mode.is_raw() && span != self.span() {
             return Err(Error::invalid(
                 "a transactional feed is resynced as a whole, since its copy is one snapshot",
             ));

@@ -41,6 +41,7 @@ struct Running {
     stop: CancellationToken,
     rate: Limit,
     others_ts: Arc<AtomicU64>,
+    first_ts: Arc<AtomicU64>,
     reporter: Reporter,
 }
 
@@ -92,8 +93,9 @@ impl Host<'_> {
     }
 
     fn start(&mut self, id: u64, place: &Place, view: &View) {
-        let (stop, rate, others_ts) = Default::default();
-        let running = Running { stop, rate, others_ts, reporter: Reporter::new(place.slot) };
+        let (stop, rate, others_ts, first_ts) = Default::default();
+        let running =
+            Running { stop, rate, others_ts, first_ts, reporter: Reporter::new(place.slot) };
         running.adjust(id, place, view);
         let job = Job {
             id,
@@ -105,6 +107,7 @@ impl Host<'_> {
             stop: running.stop.clone(),
             rate: running.rate.clone(),
             others_ts: running.others_ts.clone(),
+            first_ts: running.first_ts.clone(),
             reporter: running.reporter.clone(),
         };
         let (runner, keys) = (self.runner.clone(), place.slot.span());
@@ -152,6 +155,7 @@ impl Running {
             feed.slots.iter().filter(|slot| slot.writer.as_ref().is_none_or(|it| it.id != id));
         let others_ts = others.map(|slot| view.state(feed, slot).progress.min()).min();
         self.others_ts.store(others_ts.unwrap_or(Ts::MAX).0, Ordering::SeqCst);
+        self.first_ts.store(view.state(feed, &feed.slots[0]).progress.min().0, Ordering::SeqCst);
     }
 }
 

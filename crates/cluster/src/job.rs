@@ -39,6 +39,8 @@ pub struct Job {
     pub rate: Limit,
     /// The stored checkpoint of the feed's other spans.
     pub others_ts: Arc<AtomicU64>,
+    /// And of its first span, which may be this one.
+    pub first_ts: Arc<AtomicU64>,
     pub reporter: Reporter,
 }
 
@@ -105,6 +107,7 @@ impl Reporter {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
                 (Readable(shown).to_string(), lock.start_ts)
             });
+            report.torn = load.torn;
             report.upper_half =
                 load.middle.and_then(|start| span.intersect(&Span { start, end: None }));
         }

@@ -41,6 +41,9 @@ pub struct SpanReport {
     /// The keys from the region bound that halves the load on.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) upper_half: Option<Span>,
+    /// Whether its start, and its end, lie inside a table that must be in one span.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) torn: [bool; 2],
     /// The live lock that holds it back: the start of its key, escaped, and its start ts.
     #[serde(skip_serializing_if = "is_default")]
     pub lock: Option<(String, Ts)>,

@@ -30,6 +30,13 @@ impl Layout {
         if location.ends_with(Self::ValueOnly.ending()) { Self::ValueOnly } else { Self::Wrapped }
     }
 
+    /// The layout that holds all of `change`, where `self` is preferred. A delete may have no
+    /// value to store alone, and an old value may lie outside the value.
+    pub fn holding(self, change: spanfeed_core::ChangeRef<'_>) -> Self {
+        let is_all_value = change.op == spanfeed_core::Op::Put && change.old_value.is_empty();
+        if is_all_value { self } else { Self::Wrapped }
+    }
+
     pub fn ending(self) -> &'static str {
         match self {
             Self::Wrapped => ".json",
@@ -72,15 +79,22 @@ impl Layout {
             return protocol
                 .decode(&Message { key: claim.key, value: Some(object), headers }, each);
         }
-        let unwrapped = read_json("it", object).and_then(|Wrapped { key, value, old_value }| {
-            let read =
-                |field, text: Option<&str>| text.map(|text| read_base64(field, text)).transpose();
-            let (key, value) = (read("key", key.as_deref())?, read("value", value.as_deref())?);
-            Ok((key, value, read("old_value", old_value.as_deref())?))
-        });
-        let (key, value, old_value) =
-            unwrapped.map_err(|why| Error::invalid(format!("not a stored message: {why}")))?;
+        let [key, value, old_value] = unwrap(object)?;
         headers.extend(old_value.as_deref().map(|old| (raw::OLD_VALUE, old)));
         protocol.decode(&Message { key: key.as_deref(), value: value.as_deref(), headers }, each)
     }
+}
+
+/// The key, the value and the old value in an object of [`Layout::Wrapped`].
+pub fn unwrap(object: &[u8]) -> Result<[Option<Vec<u8>>; 3]> {
+    let unwrapped = read_json("it", object).and_then(|Wrapped { key, value, old_value }| {
+        let read =
+            |field, text: Option<&str>| text.map(|text| read_base64(field, text)).transpose();
+        Ok([
+            read("key", key.as_deref())?,
+            read("value", value.as_deref())?,
+            read("old_value", old_value.as_deref())?,
+        ])
+    });
+    unwrapped.map_err(|why| Error::invalid(format!("not a stored message: {why}")))
 }

@@ -9,6 +9,7 @@ pub mod json;
 mod message;
 mod open;
 mod raw;
+pub mod rows;
 
 use std::fmt;
 

@@ -127,7 +127,8 @@ impl Messages {
         self.get(self.len() - 1).size()
     }
 
-    pub(crate) fn split_off_last(&mut self) -> Self {
+    /// Moves the last message to buffers of its own.
+    pub fn split_off_last(&mut self) -> Self {
         let last = self.len() - 1;
         let (start, end) = (self.start(last), self.ends[last]);
         let mut alone = Self {

@@ -13,7 +13,7 @@ use spanfeed_core::{ChangeRef, Keyspace, Op, Ts};
 use crate::{Event, Message, Messages, read_base64, read_json};
 use crate::{write_base64, write_number, write_string};
 
-const VERSION: [u8; 8] = 1u64.to_be_bytes();
+pub(crate) const VERSION: [u8; 8] = 1u64.to_be_bytes();
 
 #[derive(Deserialize)]
 struct Key<'a> {
@@ -145,7 +145,7 @@ pub fn decode(message: &Message<'_>, each: &mut impl FnMut(Event<'_>)) -> Result
 }
 
 #[inline]
-fn framed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn framed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out.extend_from_slice(&[0; 8]);
     let start = out.len();
     write(out);
@@ -153,7 +153,7 @@ fn framed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start - 8..start].copy_from_slice(&length.to_be_bytes());
 }
 
-fn next_frame<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], &'static str> {
+pub(crate) fn next_frame<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], &'static str> {
     let cut = bytes.split_first_chunk().and_then(|(length, rest)| {
         rest.split_at_checked(usize::try_from(u64::from_be_bytes(*length)).ok()?)
     });

@@ -33,9 +33,15 @@ pub struct Filter {
     key_pattern: Option<Regex>,
     value_pattern: Option<Regex>,
     on_mismatch: OnMismatch,
+    key_shape: Option<fn(&[u8]) -> bool>,
 }
 
 impl Filter {
+    /// Keeps the keys that pass `test`.
+    pub fn of_keys(test: fn(&[u8]) -> bool) -> Self {
+        Self { key_shape: Some(test), ..Self::default() }
+    }
+
     pub fn new(config: &FilterConfig) -> Result<Self> {
         let compile = |name: &str, text: &str| {
             let compiled = (!text.is_empty()).then(|| pattern::compile(text)).transpose();
@@ -48,6 +54,7 @@ impl Filter {
             key_pattern: compile("key-pattern", &config.key_pattern)?,
             value_pattern: compile("value-pattern", &config.value_pattern)?,
             on_mismatch: config.on_mismatch,
+            key_shape: None,
         })
     }
 
@@ -66,6 +73,7 @@ impl Filter {
     #[inline]
     pub fn keeps_key(&self, key: &[u8]) -> bool {
         key.starts_with(&self.key_prefix)
+            && self.key_shape.is_none_or(|test| test(key))
             && self.key_pattern.as_ref().is_none_or(|pattern| pattern.is_match(key))
     }
 

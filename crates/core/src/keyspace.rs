@@ -22,6 +22,8 @@ pub enum Mode {
     #[default]
     Raw,
     Txn,
+    /// Transactional keys that hold TiDB's tables. No keyspace is in this mode, only a feed.
+    Table,
 }
 
 impl Keyspace {
@@ -36,9 +38,9 @@ impl Keyspace {
     pub fn in_mode(self, mode: Mode) -> Self {
         match (self, mode) {
             (Self::V1 | Self::V1Txn, Mode::Raw) => Self::V1,
-            (Self::V1 | Self::V1Txn, Mode::Txn) => Self::V1Txn,
+            (Self::V1 | Self::V1Txn, _) => Self::V1Txn,
             (Self::V2([_, high, middle, low]), Mode::Raw) => Self::V2([b'r', high, middle, low]),
-            (Self::V2([_, high, middle, low]), Mode::Txn) => Self::V2([b'x', high, middle, low]),
+            (Self::V2([_, high, middle, low]), _) => Self::V2([b'x', high, middle, low]),
         }
     }
 
@@ -74,6 +76,7 @@ impl fmt::Display for Mode {
         f.write_str(match self {
             Self::Raw => "raw",
             Self::Txn => "txn",
+            Self::Table => "table",
         })
     }
 }

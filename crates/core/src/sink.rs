@@ -41,7 +41,12 @@ pub struct Needs {
     pub ignores_old_values: bool,
     /// Transactions that a feed wrote into the source must not reach this sink.
     pub two_way: bool,
+    /// Where to list the feed's tables, for a sink that must know those without rows too.
+    pub roster: Option<Roster>,
 }
+
+/// The database and the name of each table that has joined a feed since the sink last looked.
+pub type Roster = std::sync::Arc<std::sync::Mutex<Vec<(String, String)>>>;
 
 /// What a sink is told about its feed when it is opened.
 #[derive(Clone, Debug)]
@@ -106,6 +111,8 @@ pub struct Barrier {
     pub scans: Vec<(Ts, Ts)>,
     /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
     pub last: bool,
+    /// A DDL is next. What follows waits for a checkpoint that depends on this barrier.
+    pub pause: bool,
     done: oneshot::Sender<Answer>,
 }
 
@@ -147,7 +154,8 @@ pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
 impl Barrier {
     pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
         let (done, answer) = oneshot::channel();
-        let barrier = Self { through, resolved, scans: Vec::new(), last: false, done };
+        let barrier =
+            Self { through, resolved, scans: Vec::new(), last: false, pause: false, done };
         (barrier, Receipt { answer, taken: None })
     }
 

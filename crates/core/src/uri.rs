@@ -13,12 +13,14 @@ const LENGTH_MAX: usize = 16 * 1024;
 pub const MASK: &str = "xxxxx";
 
 /// `scheme://host[,host...][/path][?name=value&...]`, which general URL parsers refuse for its
-/// list of hosts. As in the peers, user-info is ignored and an empty value counts as absent.
+/// list of hosts. As in the peers, an empty value counts as absent.
 ///
 /// `Display` and `Debug` mask secrets, and no error repeats one.
 #[derive(Clone)]
 pub struct Uri {
     scheme: String,
+    /// As written.
+    user_info: String,
     hosts: Vec<String>,
     path: String,
     params: BTreeMap<String, String>,
@@ -30,6 +32,14 @@ impl Uri {
     /// In lower case.
     pub fn scheme(&self) -> &str {
         &self.scheme
+    }
+
+    /// The user and the password before the hosts, which only MySQL takes.
+    pub fn login(&self) -> (String, String) {
+        let (user, password) = self.user_info.split_once(':').unwrap_or((&self.user_info, ""));
+        let decode =
+            |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        (decode(user), decode(password))
     }
 
     /// As written. In a storage URI, the host is a bucket.
@@ -110,7 +120,7 @@ impl Uri {
     /// `text` as it was written, but for its secrets. Text that is no URI comes back as it is.
     pub fn mask(text: &str) -> String {
         let Some((scheme, rest)) = split_scheme(text) else { return text.to_owned() };
-        let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let (rest, query) = split_query(rest);
         let place = without_user(rest);
         let user = if place.len() < rest.len() { format!("{MASK}@") } else { String::new() };
         let mask = |pair: &str| match (
@@ -157,8 +167,8 @@ impl FromStr for Uri {
         let (scheme, rest) = split_scheme(text).ok_or_else(|| {
             Error::invalid("invalid URI: it must start with a scheme, as in tikv://")
         })?;
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let rest = without_user(rest);
+        let (place, query) = split_query(rest);
+        let (rest, query) = (without_user(place), query.strip_prefix('?').unwrap_or(query));
         let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
         let params = form_urlencoded::parse(query.as_bytes())
@@ -166,6 +176,7 @@ impl FromStr for Uri {
             .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()));
         Ok(Self {
             scheme: scheme.to_ascii_lowercase(),
+            user_info: place[..(place.len() - rest.len()).saturating_sub(1)].into(),
             hosts: hosts.map(str::to_owned).collect(),
             path: path.to_owned(),
             params: params.collect(),
@@ -195,6 +206,14 @@ fn split_scheme(text: &str) -> Option<(&str, &str)> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
     let parts = text.trim().split_once("://");
     parts.filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
+}
+
+/// Cuts before the query. A question mark that an `@` follows before any `=` is part of a password.
+fn split_query(text: &str) -> (&str, &str) {
+    let Some(mark) = text.find('?') else { return (text, "") };
+    let name = text[mark..].split('=').next().unwrap_or_default();
+    let from = mark + name.rfind('@').unwrap_or(0);
+    text.split_at(text[from..].find('?').map_or(text.len(), |at| from + at))
 }
 
 /// A password may hold a slash, so user-info goes before the path is looked for.

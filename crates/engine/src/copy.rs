@@ -14,6 +14,7 @@ use spanfeed_tikv::{Client, Page, Scanned};
 use tokio::time::sleep;
 
 use crate::feed::Running;
+use crate::tables::Copying;
 
 const READERS: usize = 4;
 const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -27,6 +28,7 @@ struct Copy<'a> {
     feed: &'a mut Running,
     /// What is left of each region that nobody is reading.
     waiting: VecDeque<Span>,
+    tables: Option<Copying<'a>>,
     regions: usize,
     page_keys: u32,
     batch: BatchBuilder,
@@ -34,9 +36,9 @@ struct Copy<'a> {
 
 impl Running {
     /// Returns once every range has reached the copy's ts.
-    pub(crate) async fn copy(&mut self) -> Result<()> {
+    pub(crate) async fn copy(&mut self, catalog: Option<&spanfeed_table::Catalog>) -> Result<()> {
         while self.marks.durable.min() < self.copy_ts {
-            match Copy::plan(self).await {
+            match Copy::plan(self, catalog).await {
                 Ok(copy) => copy.run().await?,
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     tracing::warn!(%error, "cannot look up the source's regions");
@@ -51,13 +53,27 @@ impl Running {
 }
 
 impl<'a> Copy<'a> {
-    async fn plan(feed: &'a mut Running) -> Result<Self> {
+    async fn plan(
+        feed: &'a mut Running,
+        catalog: Option<&'a spanfeed_table::Catalog>,
+    ) -> Result<Self> {
         feed.client.pd().reach(feed.copy_ts).await?;
         let (mut waiting, mut regions) = (VecDeque::new(), 0);
+        let tables = feed
+            .spec
+            .tables
+            .as_ref()
+            .zip(catalog)
+            .map(|(tables, catalog)| Copying::new(tables, catalog));
         for (span, ts) in feed.marks.durable.ranges() {
             let mut rest = Some(span.clone());
             while let Some(span) = rest {
-                let region = feed.client.region_span(&span.start).await?;
+                let (rows, is_read) = Copying::part(tables.as_ref(), &span);
+                let region = if is_read {
+                    feed.client.region_span(&span.start).await?.intersect(&rows).unwrap_or(rows)
+                } else {
+                    rows
+                };
                 waiting.extend(span.intersect(&region).filter(|_| *ts < feed.copy_ts));
                 (regions, rest) = (regions + 1, span.after(&region));
             }
@@ -65,6 +81,7 @@ impl<'a> Copy<'a> {
         Ok(Self {
             feed,
             waiting,
+            tables,
             regions,
             page_keys: PAGE_KEYS_FIRST,
             batch: BatchBuilder::default(),
@@ -89,7 +106,10 @@ impl<'a> Copy<'a> {
             tokio::select! {
                 () = budget.below(room), if wanted => {
                     let (keys, bytes_max) = (self.page_keys, 4 * self.page_bytes());
-                    reads.extend(self.waiting.pop_front().map(|span| read(&snapshot, span, keys, bytes_max)));
+                    match self.waiting.pop_front().expect("guarded") {
+                        span if Copying::part(self.tables.as_ref(), &span).1 => reads.push(read(&snapshot, span, keys, bytes_max)),
+                        span => self.send(span, Page { pairs: Vec::new(), rest: None })?,
+                    }
                 }
                 Some((span, scanned)) = reads.next() => self.take(span, scanned)?,
                 _ = self.feed.marks.next() => {}
@@ -103,7 +123,7 @@ impl<'a> Copy<'a> {
 
     fn take(&mut self, span: Span, scanned: Result<Scanned>) -> Result<()> {
         match scanned {
-            Ok(Scanned::Page(page)) => self.send(span, page),
+            Ok(Scanned::Page(page)) => self.send(span, page)?,
             Ok(Scanned::Locked(lock)) => {
                 self.feed.status.set_lock(Some(lock));
                 self.waiting.push_back(span);
@@ -117,7 +137,7 @@ impl<'a> Copy<'a> {
         Ok(())
     }
 
-    fn send(&mut self, mut span: Span, Page { pairs, rest }: Page) {
+    fn send(&mut self, mut span: Span, Page { pairs, rest }: Page) -> Result<()> {
         let ts = self.feed.copy_ts;
         if let Some(rest) = rest {
             span.end = Some(rest.start.clone());
@@ -131,9 +151,18 @@ impl<'a> Copy<'a> {
             self.page_keys = fitting.clamp(1, PAGE_KEYS_MAX.min(4 * self.page_keys));
         }
         let feed = &mut *self.feed;
+        self.tables.iter().try_for_each(|tables| tables.create(&span, ts, &mut self.batch))?;
         for (key, value) in &pairs {
             let copied = ChangeRef { start_ts: ts, ..ChangeRef::put(key, value, ts) };
-            feed.spec.filter.apply(copied).into_iter().for_each(|change| self.batch.push(change));
+            match &mut self.tables {
+                Some(tables) => tables.add(copied, &mut self.batch)?,
+                None => feed
+                    .spec
+                    .filter
+                    .apply(copied)
+                    .into_iter()
+                    .for_each(|change| self.batch.push(change)),
+            }
         }
         feed.sink.send(Input::Begin(span.clone()));
         if !self.batch.is_empty() {
@@ -145,6 +174,7 @@ impl<'a> Copy<'a> {
         // A read below the GC safepoint gives no error, only too little.
         feed.scanned.store(true, Ordering::SeqCst);
         feed.marks.push(feed.sink.barrier(ts, Ts::ZERO), Progress::new(span, ts));
+        Ok(())
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Spec {
     pub spill: Spill,
     /// `None` for a feed that has its range and its process to itself.
     pub company: Option<Company>,
+    /// In table mode. Then the sink must have come through [`Spec::in_turn`], or take no DDL.
+    pub tables: Option<crate::Tables>,
 }
 
 /// What ties a span of a cluster to the other spans.
@@ -55,6 +57,8 @@ pub struct Spec {
 pub struct Company {
     /// The checkpoint of the feed's other spans. No resolved ts above it may be announced.
     pub others_ts: Arc<AtomicU64>,
+    /// The stored checkpoint of the feed's first span.
+    pub first_ts: Arc<AtomicU64>,
     /// The node's turns at scanning.
     pub scan_turns: Arc<Semaphore>,
 }
@@ -95,7 +99,15 @@ pub(crate) struct Running {
 impl Spec {
     /// A feed by itself, without an end or a rate limit.
     pub fn new(filter: Filter, delivery: Delivery, spill: Spill) -> Self {
-        Self { filter, delivery, target_ts: Ts::MAX, rate: None.into(), spill, company: None }
+        Self {
+            filter,
+            delivery,
+            target_ts: Ts::MAX,
+            rate: None.into(),
+            spill,
+            company: None,
+            tables: None,
+        }
     }
 }
 
@@ -129,6 +141,7 @@ impl Feed {
         let marks = Marks::new(state.progress.clone(), ceiling, updates, status.flushes.clone());
         let start_ts = state.start_ts;
         let mut keeper = Keeper::new(pd, checkpoints, hold, status.clone(), queue, state);
+        spec.tables.iter().for_each(|tables| keeper.hurry = tables.hurry.clone());
         keeper.renew().await?;
         keeper.save(false).await?;
         tracing::info!(checkpoint = %keeper.stored.progress.min(), "feed started");
@@ -185,9 +198,9 @@ impl Feed {
 impl Running {
     async fn run_passes(&mut self, stop: &CancellationToken) -> Result<Ending> {
         let (whole, target_ts) = (self.marks.durable.span(), self.spec.target_ts);
-        if stop.run_until_cancelled(self.copy()).await.transpose()?.is_none() {
+        let Some(mut catalog) = stop.run_until_cancelled(self.begin()).await.transpose()? else {
             return Ok(Ending::Stopped);
-        }
+        };
         let mut span = whole.clone();
         let (mut damaged, mut damaged_at) = (0, self.marks.durable.clone());
         loop {
@@ -206,13 +219,16 @@ impl Running {
                 State::start_at(self.client.keyspace().mode(), self.clock.now()).min(target_ts)
             };
             self.clean = false;
-            let (end, flushed) = Pass::new(self, span.clone()).run(goal, interrupt).await?;
+            let (end, flushed) =
+                Pass::new(self, span.clone(), catalog.take()).run(goal, interrupt).await?;
             self.clean = flushed && self.late_until.is_none();
             match end {
                 _ if self.marks.durable.min() >= target_ts => {
                     return Ok(Ending::Finished { overshoot: self.overshoot });
                 }
                 _ if stop.is_cancelled() => return Ok(Ending::Stopped),
+                // DDL that waits for its turn would not survive a second pass.
+                End::Sorter(error) if self.spec.tables.is_some() => return Err(error.into()),
                 End::Refused => {}
                 End::Sorter(SortError::Damaged(what)) if self.parted.load(Ordering::SeqCst) => {
                     return Err(Error::unavailable(format!(
@@ -245,11 +261,19 @@ impl Running {
                     }
                     tracing::warn!(%what, "a spill file is damaged; reading its changes from the source again");
                 }
-                End::Sorter(SortError::Unwritable(what)) => {
-                    return Err(Error::invalid(format!("cannot write a spill file: {what}")));
-                }
+                End::Sorter(error) => return Err(error.into()),
             }
         }
+    }
+
+    /// Makes the copy, if one is due. In table mode it returns the schema at the checkpoint.
+    async fn begin(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
+        let (ts, mut catalog) = (self.marks.durable.min().max(self.copy_ts), None);
+        if let Some(tables) = &self.spec.tables {
+            catalog = Some(crate::load_catalog(&self.client, tables.selection.clone(), ts).await?);
+        }
+        self.copy(catalog.as_ref()).await?;
+        Ok(catalog)
     }
 
     fn out_of_disk(&self, backlog_bytes: u64) -> Error {

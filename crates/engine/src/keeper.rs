@@ -29,6 +29,8 @@ pub(crate) struct Keeper {
     /// A scan has ended since the GC safepoint was last read.
     pub scanned: Arc<AtomicBool>,
     check_due: bool,
+    /// Asks for the next checkpoint to be stored at once.
+    pub hurry: Arc<tokio::sync::Notify>,
 }
 
 impl Keeper {
@@ -50,6 +52,7 @@ impl Keeper {
             stored,
             scanned: Arc::default(),
             check_due: false,
+            hurry: Arc::default(),
             unsaved: None,
         }
     }
@@ -61,6 +64,10 @@ impl Keeper {
             let outcome = tokio::select! {
                 Some(progress) = self.updates.recv() => {
                     self.note(progress);
+                    Ok(())
+                }
+                () = self.hurry.notified() => {
+                    save_at = Instant::now();
                     Ok(())
                 }
                 () = sleep_until(save_at), if self.unsaved.is_some() => {

@@ -16,6 +16,7 @@ mod memory;
 mod pass;
 mod state;
 mod status;
+mod tables;
 
 pub use blackhole::Blackhole;
 pub use feed::{Company, Ending, Feed, Spec};
@@ -24,3 +25,4 @@ pub use memory::Memory;
 pub use spanfeed_order::Spill;
 pub use state::{Checkpoints, State};
 pub use status::{Blocker, Load, Snapshot, Status};
+pub use tables::{Tables, load_catalog};

@@ -18,6 +18,8 @@ pub struct Memory {
     pub(crate) order: Budget,
     /// Changes from the sorter, until the sink is done with them.
     pub(crate) released: Budget,
+    /// The same as rows, in table mode.
+    pub(crate) rows: Budget,
     /// Prewrites, until they are committed or rolled back.
     pub(crate) prewrites: Budget,
     /// A redo log's files, and the changes that it reads back for the sink. Zero without a log.
@@ -28,12 +30,13 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(total_bytes: usize, mode: Mode, delivery: Delivery) -> Self {
-        let [sink, changes, order, released, prewrites] = Default::default();
+        let [sink, changes, order, released, rows, prewrites] = Default::default();
         let memory = Self {
             sink,
             changes,
             order,
             released,
+            rows,
             prewrites,
             log: Default::default(),
             mode,
@@ -50,7 +53,7 @@ impl Memory {
             Delivery::Eager => (5 * eighth, 2 * eighth, 0),
             Delivery::Ordered => (2 * eighth, 4 * eighth, eighth.min(RELEASED_BYTES_MAX)),
         };
-        let prewrites = if self.mode == Mode::Txn { order / 2 } else { 0 };
+        let prewrites = if self.mode.is_raw() { 0 } else { order / 2 };
         let order = order - prewrites;
         self.prewrites.set_limit(prewrites);
         let log = if self.log[0].limit() > 0 { order / 2 } else { 0 };
@@ -59,7 +62,9 @@ impl Memory {
         self.sink.set_limit(eighth);
         self.changes.set_limit(changes);
         self.order.set_limit(order - log);
-        self.released.set_limit(released);
+        let rows = if self.mode == Mode::Table { released / 2 } else { 0 };
+        self.released.set_limit(released - rows);
+        self.rows.set_limit(rows);
     }
 
     /// Gives half of the sorter's share to a redo log: for its files, and for what it reads back.
@@ -70,7 +75,8 @@ impl Memory {
     }
 
     pub fn used(&self) -> usize {
-        let shares = [&self.sink, &self.changes, &self.order, &self.released, &self.prewrites];
+        let shares =
+            [&self.sink, &self.changes, &self.order, &self.released, &self.rows, &self.prewrites];
         shares.into_iter().chain(&self.log).map(Budget::used).sum()
     }
 }

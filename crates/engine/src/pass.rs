@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use spanfeed_core::sink::{Barrier, Delivery, Input};
 use spanfeed_core::{Change, Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SortError, Stage};
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Load;
 use crate::feed::Running;
+use crate::tables::Course;
 
 /// Stores resolve their regions in several messages, which one barrier can serve.
 const MARK_GAP: Duration = Duration::from_millis(20);
@@ -43,6 +45,8 @@ pub(crate) struct Pass<'a> {
     scans: Vec<(Ts, Ts)>,
     /// How many of `scans` a barrier has told the sink of.
     scans_told: usize,
+    /// In table mode.
+    course: Option<Course>,
 }
 
 pub(crate) enum End {
@@ -56,7 +60,12 @@ pub(crate) enum End {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(feed: &'a mut Running, span: Span) -> Self {
+    /// In table mode, `catalog` is the schema at the checkpoint.
+    pub fn new(
+        feed: &'a mut Running,
+        span: Span,
+        catalog: Option<spanfeed_table::Catalog>,
+    ) -> Self {
         let (spec, memory) = (&feed.spec, &feed.memory);
         let from = feed.marks.durable.clip(&span).expect("a pass lies within its feed");
         let mode = feed.client.keyspace().mode();
@@ -74,26 +83,31 @@ impl<'a> Pass<'a> {
             changes: memory.changes.clone(),
             window: (spec.delivery == Delivery::Eager).then(|| memory.order.clone()),
             turns: spec.company.as_ref().map(|company| company.scan_turns.clone()),
+            sparse: catalog.is_some(),
             metrics: feed.status.source.clone(),
         };
         feed.sink.send(Input::Begin(span.clone()));
+        let mut source = Source::new(feed.client.clone(), feed.clock.clone(), &from, config);
+        let start = |(tables, catalog)| {
+            Course::start(feed, tables, catalog, span.clone(), from.min(), &mut source)
+        };
+        let (course, weaver) = spec.tables.as_ref().zip(catalog).map(start).unzip();
         let mut stage = JoinSet::new();
         let jobs = (spec.delivery == Delivery::Ordered).then(|| {
             let (jobs, queue) = mpsc::unbounded_channel();
             let sorter = Stage {
                 mode,
-                parted: feed.parted.clone(),
+                parted: if weaver.is_some() { Default::default() } else { feed.parted.clone() },
                 spill: spec.spill.clone(),
                 sorting: memory.order.clone(),
                 released: memory.released.clone(),
-                sink: feed.sink.clone(),
+                sink: weaver.unwrap_or_else(|| feed.sink.clone()),
                 measure: feed.needs.whole_span,
                 metrics: feed.status.sorter.clone(),
             };
             stage.spawn(sorter.run(queue));
             jobs
         });
-        let source = Source::new(feed.client.clone(), feed.clock.clone(), &from, config);
         Self {
             last_ts: spec.target_ts,
             feed,
@@ -108,6 +122,7 @@ impl<'a> Pass<'a> {
             surveyed: 0,
             scans: Vec::new(),
             scans_told: 0,
+            course,
         }
     }
 
@@ -130,9 +145,10 @@ impl<'a> Pass<'a> {
         if matches!(end, Ok(End::Interrupted)) && self.jobs.is_none() {
             self.mark();
         }
-        let Self { feed, source, mut stage, .. } = self;
+        let Self { feed, source, mut stage, course, .. } = self;
         // What the sorter still holds is above the checkpoint, and will be read again.
         stage.shutdown().await;
+        let closing = OptionFuture::from(OptionFuture::from(course.map(Course::stop)).await);
         let flush = async {
             if feed.parted.load(Ordering::SeqCst) {
                 return false;
@@ -143,15 +159,15 @@ impl<'a> Pass<'a> {
             }
             receipt.confirmed().await
         };
-        let ((), flushed) =
-            tokio::join!(source.close(), tokio::time::timeout(FLUSH_TIMEOUT, flush));
+        let ((), _, flushed) =
+            tokio::join!(source.close(), closing, tokio::time::timeout(FLUSH_TIMEOUT, flush));
         Ok((end?, flushed == Ok(true)))
     }
 
     async fn pump(&mut self, goal: Ts) -> Result<End> {
         let (mut reached, mut shown) = (self.has_reached(goal), Ts::ZERO);
         while !reached {
-            let resolved = self.source.resolved().min(self.last_ts);
+            let (resolved, is_pause) = self.next_barrier();
             let copying = resolved == Ts::ZERO;
             let stalled = self.feed.marks.is_full();
             if stalled && resolved > shown {
@@ -159,12 +175,12 @@ impl<'a> Pass<'a> {
                 self.show_resolved(resolved);
                 shown = resolved;
             }
-            let wanted = (resolved > self.marked || copying) && !stalled;
+            let wanted = (resolved > self.marked || copying || is_pause) && !stalled;
             if wanted && self.next_mark <= Instant::now() {
                 self.mark();
                 continue;
             }
-            let next_mark = self.next_mark;
+            let (next_mark, durable) = (self.next_mark, self.feed.marks.durable.min());
             tokio::select! {
                 stepped = self.source.step() => {
                     stepped?;
@@ -177,6 +193,9 @@ impl<'a> Pass<'a> {
                     reached = self.has_reached(goal);
                 }
                 () = async { sleep_until(next_mark).await }, if wanted => {}
+                Some(update) = OptionFuture::from(self.course.as_mut().map(|it| it.next(durable))) => {
+                    self.course.as_mut().expect("it has answered").take(update?, &mut self.source);
+                }
                 Some(ended) = self.stage.join_next() => {
                     let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
                     return Ok(End::Sorter(ended.expect_err("the stage runs while we hold its queue")));
@@ -184,6 +203,14 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(End::Reached)
+    }
+
+    /// The ts that a barrier would have now, and whether it would be a pause for DDL.
+    fn next_barrier(&self) -> (Ts, bool) {
+        let resolved = self.source.resolved().min(self.last_ts);
+        self.course
+            .as_ref()
+            .map_or((resolved, false), |course| course.limit(resolved, self.last_ts))
     }
 
     fn has_reached(&self, goal: Ts) -> bool {
@@ -257,7 +284,9 @@ impl<'a> Pass<'a> {
         let Load { changes, regions, .. } = self.feed.status.load();
         let due = self.next_survey <= Instant::now();
         if due || changes - self.surveyed > regions {
-            self.feed.status.set_middle(self.source.middle());
+            let can_cut =
+                |key: &[u8]| self.course.as_ref().is_none_or(|course| course.can_cut(key));
+            self.feed.status.set_middle(self.source.middle(can_cut));
             self.surveyed = changes;
         }
         if due {
@@ -277,7 +306,7 @@ impl<'a> Pass<'a> {
     /// Sends a barrier for all that the source has resolved.
     fn mark(&mut self) {
         let target_ts = self.feed.spec.target_ts;
-        let through = self.source.resolved().min(self.last_ts);
+        let (through, is_pause) = self.next_barrier();
         let company = self.feed.spec.company.as_ref();
         let others_ts =
             company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
@@ -298,7 +327,11 @@ impl<'a> Pass<'a> {
             self.feed.status.set_copied(1.0);
         }
         let resolved = self.show_resolved(through).min(through).min(others_ts);
-        let (mut barrier, receipt) = Barrier::new(through, resolved);
+        let announces = self.course.as_ref().is_none_or(Course::leads);
+        let (mut barrier, receipt) =
+            Barrier::new(through, if announces { resolved } else { Ts::ZERO });
+        barrier.pause = is_pause;
+        self.course.iter_mut().filter(|_| is_pause).for_each(Course::paused);
         match &self.jobs {
             None => self.feed.sink.send(Input::Barrier(barrier)),
             Some(jobs) => {

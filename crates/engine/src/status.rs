@@ -57,10 +57,13 @@ pub struct Load {
     pub regions: u64,
     /// The region bound that halves the load, if there is more than one region.
     pub middle: Option<Bytes>,
+    /// Whether its start, and its end, lie inside a table that must be in one span.
+    pub torn: [bool; 2],
 }
 
 #[derive(Default)]
 struct Shown {
+    torn: [bool; 2],
     middle: Option<Bytes>,
     checkpoint: Ts,
     copy_ts: Ts,
@@ -158,7 +161,12 @@ impl Status {
 
     pub fn load(&self) -> Load {
         let (changes, regions) = (self.source.received.get(), self.source.regions.get() as u64);
-        Load { changes, regions, middle: self.shown().middle.clone() }
+        let shown = self.shown();
+        Load { changes, regions, middle: shown.middle.clone(), torn: shown.torn }
+    }
+
+    pub(crate) fn set_torn(&self, torn: [bool; 2]) {
+        self.shown().torn = torn;
     }
 
     pub(crate) fn set_middle(&self, middle: Option<Bytes>) {

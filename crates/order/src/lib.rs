@@ -9,6 +9,6 @@ mod stage;
 mod window;
 
 pub use metrics::SorterMetrics;
-pub use sorter::{Segment, Shelf, Slot, SortError, Spill};
+pub use sorter::{Segment, Shelf, Slot, SortError, Spill, Spool};
 pub use stage::{Job, Stage};
 pub use window::{Verdict, Window};

@@ -22,6 +22,7 @@ mod pen;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod ticdc;
 mod upkeep;
 mod write;
 
@@ -29,6 +30,7 @@ pub use config::{Config, Settings};
 pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
 pub use log::{Catalog, Depth, Log};
 pub use merge::Merge;
+pub use ticdc::TicdcLog;
 pub use write::{Host, Plan, open};
 
 use tokio_util::task::AbortOnDropHandle as Task;

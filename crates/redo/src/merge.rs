@@ -6,6 +6,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use spanfeed_core::{ChangeRef, Result, Ts};
 
 use crate::Log;
+use spanfeed_table::stream;
+
 use crate::format::{Entry, Kind};
 use crate::log::AT_ONCE;
 use crate::reader::{self, Reader};
@@ -25,6 +27,7 @@ pub struct Merge {
     #[allow(clippy::vec_box, reason = "they change places at almost every step")]
     open: Vec<Box<Reader>>,
     finished_bytes: u64,
+    of_tables: bool,
 }
 
 impl Merge {
@@ -49,7 +52,14 @@ impl Merge {
             ahead: VecDeque::new(),
             open: Vec::new(),
             finished_bytes: 0,
+            of_tables: false,
         }
+    }
+
+    /// In table mode a heading counts however old it is, and a DDL follows all rows of its ts.
+    #[must_use]
+    pub fn in_mode(self, mode: spanfeed_core::Mode) -> Self {
+        Self { of_tables: mode == spanfeed_core::Mode::Table, ..self }
     }
 
     /// Moves to the next change. False at the end.
@@ -63,8 +73,10 @@ impl Merge {
             {
                 self.ahead.push_back(Reader::open(&self.log, entry, self.chunk_bytes));
             }
-            let present = self.open.last().map(|reader| place(reader));
-            let is_due = |next: &mut Reader| present.is_none_or(|present| place(next) < present);
+            let present = self.open.last().map(|reader| self.place(reader));
+            let is_due = |next: &mut Reader| {
+                present.is_none_or(|present| (next.ts(), false, next.entry.rank()) < present)
+            };
             match self.ahead.pop_front_if(is_due) {
                 Some(reader) => self.step(Box::new(reader)).await?,
                 None => return Ok(present.is_some()),
@@ -85,9 +97,11 @@ impl Merge {
 
     async fn step(&mut self, mut reader: Box<Reader>) -> Result<()> {
         while reader.advance().await? && reader.ts() <= self.through {
-            let is_new = reader.ts() > self.after || reader.entry.kind == Kind::Base;
+            let is_new = reader.ts() > self.after
+                || reader.entry.kind == Kind::Base
+                || matches!(self.entry(&reader), Some(stream::Entry::Heading(_)));
             if is_new && !reader.record().repeat {
-                let at = self.open.partition_point(|other| place(other) > place(&reader));
+                let at = self.open.partition_point(|other| self.place(other) > self.place(&reader));
                 self.open.insert(at, reader);
                 return Ok(());
             }
@@ -95,11 +109,20 @@ impl Merge {
         self.finished_bytes += reader.entry.bytes;
         Ok(())
     }
-}
 
-#[inline]
-fn place(reader: &Reader) -> (Ts, (u64, u64)) {
-    (reader.ts(), reader.entry.rank())
+    #[inline]
+    fn entry(&self, reader: &Reader) -> Option<stream::Entry> {
+        self.of_tables.then(|| stream::Entry::of(reader.record().change.key))
+    }
+
+    #[inline]
+    fn place(&self, reader: &Reader) -> (Ts, bool, (u64, u64)) {
+        (
+            reader.ts(),
+            matches!(self.entry(reader), Some(stream::Entry::Ddl(_))),
+            reader.entry.rank(),
+        )
+    }
 }
 
 /// The most of the sorted `files` that are open at once.

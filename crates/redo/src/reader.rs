@@ -13,6 +13,9 @@ use crate::{Depth, Log, Task, joined, spawn};
 const CHUNK_BYTES_MIN: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 4 << 20;
 
+/// A chunk and the size of its file, if there is such a file.
+type Fetched = Option<(Bytes, u64)>;
+
 /// It holds up to two chunks and one block.
 pub(crate) struct Reader {
     log: Log,
@@ -20,7 +23,7 @@ pub(crate) struct Reader {
     chunk_bytes: u64,
     /// What has arrived and is not used yet.
     chunks: VecDeque<Bytes>,
-    coming: Option<Task<Result<Option<(Bytes, u64)>>>>,
+    coming: Option<Task<Result<Fetched>>>,
     arrived_bytes: u64,
     used_bytes: u64,
     checksum: Checksum,

@@ -44,7 +44,8 @@ impl Feed {
     fn new(has_sink: bool) -> Self {
         let dir = TempDir::new().unwrap();
         let sink = format!("redo://file://{}", dir.path().display()).parse().unwrap();
-        let settings = Config::default().settings(&sink).unwrap().unwrap();
+        let settings =
+            Config::default().settings(&sink, spanfeed_core::Mode::Raw).unwrap().unwrap();
         let [flush_interval, poll_interval] = [Duration::from_millis(2); 2];
         let settings = Settings { flush_interval, poll_interval, ..settings };
         Self {

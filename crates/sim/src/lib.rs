@@ -24,6 +24,7 @@ mod pd;
 mod regions;
 mod rpc;
 mod store;
+pub mod tidb;
 mod txn;
 mod version;
 mod world;

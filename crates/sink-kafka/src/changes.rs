@@ -1,17 +1,22 @@
 //! Key-value changes as a pipeline's cargo.
 
+use std::sync::Arc;
+
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Encoder, Messages, TooLarge};
+use spanfeed_core::Ts;
 use spanfeed_core::key::Readable;
-use spanfeed_core::{Change, Error, Op, Result};
+use spanfeed_core::sink::Barrier;
+use spanfeed_core::{Change, Error, Result};
 
 use crate::claim::Store;
+use crate::intake::Loader;
 use crate::metrics::ClaimMetrics;
-use crate::pipeline::{Cargo, Destination};
+use crate::pipeline::{Cargo, Destination, Pipeline};
 
 /// Changes bound for one topic.
 pub struct Changes {
-    pub topic: String,
+    pub topic: Arc<str>,
     pub partitions: u32,
     pub encoder: Encoder,
     /// The largest message that the topic takes. With a claim check, the encoder's may be lower.
@@ -21,7 +26,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn destinations(&self) -> impl Iterator<Item = Destination> + use<> {
+    fn destinations(&self) -> impl Iterator<Item = Destination> + use<> {
         (0..self.partitions).map(|partition| Destination { topic: 0, partition })
     }
 
@@ -43,12 +48,7 @@ impl Changes {
             ))
         };
         let Some((store, layout)) = &self.claim_check else { return Err(refuse(whole.size(), "")) };
-        // A delete may have no value to store alone, and an old value may lie outside the value.
-        let layout = if change.op == Op::Delete || !change.old_value.is_empty() {
-            Layout::Wrapped
-        } else {
-            *layout
-        };
+        let layout = layout.holding(change);
         let name = format!("{}-{:032x}{}", change.ts, fastrand::u128(..), layout.ending());
         let size = self.encoder.encode_claim(change, &store.0.location(&name), out);
         if size > self.message_bytes_max {
@@ -74,8 +74,8 @@ impl Cargo for Changes {
         Destination { topic: 0, partition: self.encoder.partition(change.key(), self.partitions) }
     }
 
-    fn topic(&self, _: u32) -> &str {
-        &self.topic
+    fn topic(&self, _: u32) -> Arc<str> {
+        self.topic.clone()
     }
 
     async fn encode(&self, changes: &[Change], out: &mut Messages) -> Result<()> {
@@ -85,5 +85,37 @@ impl Cargo for Changes {
             let Err(large) = result else { return Ok(()) };
             self.claim(&large, out).await?;
         }
+    }
+}
+
+pub struct ChangeLoader {
+    /// The last resolved ts sent, if they are sent at all.
+    pub announced: Option<Ts>,
+}
+
+impl Loader for ChangeLoader {
+    type Cargo = Changes;
+
+    #[inline]
+    async fn load(&mut self, change: Change, pipeline: &mut Pipeline<Changes>) -> Result<()> {
+        if pipeline.push(change) {
+            pipeline.submit().await;
+        }
+        Ok(())
+    }
+
+    async fn announce(
+        &mut self,
+        barrier: &Barrier,
+        pipeline: &mut Pipeline<Changes>,
+    ) -> Result<()> {
+        if let Some(announced) = self.announced.as_mut().filter(|last| **last < barrier.resolved) {
+            *announced = barrier.resolved;
+            let (changes, mut messages) = (pipeline.cargo(), Messages::default());
+            changes.encoder.encode_resolved(barrier.resolved, &mut messages);
+            let destinations = changes.destinations();
+            pipeline.broadcast(messages, destinations).await;
+        }
+        Ok(())
     }
 }

@@ -18,9 +18,16 @@ impl Store {
     }
 
     /// Only the last part of `location` is used, so that no message can point outside the folder.
-    pub async fn get(&self, location: &str) -> Result<Bytes> {
+    async fn get(&self, location: &str) -> Result<Bytes> {
         let name = location.rsplit('/').next().unwrap_or_default();
         let missing = || Error::invalid(format!("{} is missing", self.0.location(name)));
         Ok(self.0.get(name, OBJECT_BYTES_MAX).await?.ok_or_else(missing)?.0)
     }
+}
+
+/// The object at a claim's location, for a consumer that may have been given no storage.
+pub async fn claimed(store: Option<&Store>, location: &str) -> Result<Bytes> {
+    let missing =
+        || Error::invalid("it is a claim check: add claim-check-storage-uri to the upstream URI");
+    store.ok_or_else(missing)?.get(location).await
 }

@@ -78,6 +78,9 @@ parameters! {
     /// From `[sink] protocol`.
     #[serde(skip)]
     pub protocol: Option<String>,
+    /// The rest of `[sink]`, in table mode.
+    #[serde(skip)]
+    pub tables: Option<crate::TableConfig>,
 }
 
 parameters! {
@@ -119,6 +122,11 @@ impl KafkaConfig {
         Self { ca, cert, key, ..Self::default() }
     }
 
+    /// Whether an update that changes a unique key is to stay one event.
+    pub fn keeps_updates(&self, uri: &Uri) -> Result<bool> {
+        Ok(uri.flag("output-raw-change-event")?.or(self.output_raw_change_event) == Some(true))
+    }
+
     /// These settings, with the URI's parameters in place of theirs.
     pub(crate) fn merged(&self, uri: &Uri) -> Result<Self> {
         let mut merged = self.clone();
@@ -151,7 +159,8 @@ impl KafkaConfig {
             in_uri("debezium-disable-schema"),
             in_uri("transaction-atomicity"),
         ];
-        for (name, _) in for_tables.into_iter().filter(|(_, given)| *given) {
+        for (name, _) in for_tables.into_iter().filter(|(_, given)| *given && self.tables.is_none())
+        {
             tracing::warn!("{name} has no effect: it concerns only table rows");
         }
         if self.max_retry.is_some() {

@@ -24,35 +24,64 @@ pub struct Consumer {
     group: String,
 }
 
-impl Consumer {
+/// What both kinds of consumer begin with.
+pub(crate) struct Found {
+    pub cluster: Cluster,
+    pub topic: String,
+    pub partitions: u32,
+    pub group: String,
+    pub store: Option<Store>,
+}
+
+/// Settings for reading only what is committed, and all of that.
+pub(crate) const READING: [(&str, &str); 7] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("check.crcs", "true"),
+    ("receive.message.max.bytes", "1100000000"),
+    ("fetch.queue.backoff.ms", "5"),
+];
+
+impl Found {
     /// Waits up to `wait_topic` for the topic to exist.
-    pub async fn open(
-        uri: &Uri,
-        settings: &KafkaConfig,
-        mode: Mode,
-        wait_topic: Duration,
-    ) -> Result<Self> {
+    pub async fn reach(uri: &Uri, config: &KafkaConfig, wait_topic: Duration) -> Result<Self> {
         if !matches!(uri.scheme(), "kafka" | "kafka+ssl") {
             return Err(uri.error("it must start with kafka://"));
         }
-        let config = settings.merged(uri)?;
         check_version(uri.get("version"))?;
-        let (topic, protocol) = (settings::topic(uri)?, settings::protocol(&config)?);
-        let storage = config.large_message_handle.storage_uri.as_ref();
-        let store = storage.map(Store::open).transpose()?;
+        let topic = settings::topic(uri)?;
+        let store =
+            config.large_message_handle.storage_uri.as_ref().map(Store::open).transpose()?;
         let named = uri.get("consumer-group-id").map(str::to_owned);
         // A group of its own, as TiKV-CDC's consumer has: two that shared a default would each
         // give their sink half of the keys.
         let group = given(&named)
             .map_or_else(|| format!("spanfeed-consume-{:032x}", fastrand::u128(..)), str::to_owned);
         let cluster =
-            Cluster::reach(Connection::read(uri, &config, "spanfeed-consume")?, &topic).await?;
-        if cluster.wait_for(&topic, wait_topic).await?.is_none() {
+            Cluster::reach(Connection::read(uri, config, "spanfeed-consume")?, &topic).await?;
+        let Some(shape) = cluster.wait_for(&topic, wait_topic).await? else {
             let waited = humantime::format_duration(wait_topic);
             return Err(Error::invalid(format!(
                 "topic {topic} does not exist, after a wait of {waited}"
             )));
-        }
+        };
+        Ok(Self { cluster, topic, partitions: shape.partitions, group, store })
+    }
+}
+
+impl Consumer {
+    pub async fn open(
+        uri: &Uri,
+        settings: &KafkaConfig,
+        mode: Mode,
+        wait_topic: Duration,
+    ) -> Result<Self> {
+        let config = settings.merged(uri)?;
+        let protocol = settings::protocol(&config)?;
+        let Found { cluster, topic, group, store, .. } =
+            Found::reach(uri, &config, wait_topic).await?;
         Ok(Self {
             connection: cluster.connection,
             source: Source { topic, mode, protocol, store },
@@ -84,11 +113,6 @@ impl Consumer {
         let (fetch_bytes, queue_kib) = (fetch_bytes.to_string(), (fetch_bytes >> 10).to_string());
         let settings = [
             ("group.id", &*self.group),
-            ("isolation.level", "read_committed"),
-            ("enable.auto.commit", "false"),
-            ("enable.auto.offset.store", "false"),
-            ("auto.offset.reset", "error"),
-            ("check.crcs", "true"),
             ("session.timeout.ms", &session),
             ("heartbeat.interval.ms", "1000"),
             // A slow sink must not cost us our partitions while it still holds their changes.
@@ -97,8 +121,6 @@ impl Consumer {
             ("queued.min.messages", "20000"),
             ("message.max.bytes", &fetch_bytes),
             ("fetch.max.bytes", &fetch_bytes),
-            ("receive.message.max.bytes", "1100000000"),
-            ("fetch.queue.backoff.ms", "5"),
         ];
         let (stopping, stopped) = watch::channel(false);
         let member = group::Member::new(
@@ -108,7 +130,7 @@ impl Consumer {
             budget,
             stopped,
         );
-        let consumer = self.connection.client(&settings, member)?;
+        let consumer = self.connection.client(&[&READING[..], &settings].concat(), member)?;
         // Not a task of the runtime's, which would wait for it at exit however long it blocks.
         let (done, mut result) = oneshot::channel();
         let thread = std::thread::Builder::new().name("kafka-consumer".into());

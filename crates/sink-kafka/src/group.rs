@@ -22,7 +22,7 @@ use spanfeed_core::{BatchBuilder, Budget, Error, Mode, Result, Span, Ts};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::claim::Store;
+use crate::claim::{Store, claimed};
 use crate::connection::Listener;
 use crate::ffi;
 
@@ -104,7 +104,7 @@ impl Member {
                         "offset {offset} of partition {partition} of topic {topic}"
                     ))
                 })?,
-                Some(Err(error)) => self.judge(&error)?,
+                Some(Err(error)) => judge(&self.source.topic, &error)?,
                 None => self.flush(&mut self.state()),
             }
             let mut state = self.state();
@@ -150,13 +150,10 @@ impl Member {
         if events == 1
             && let Some(location) = claims.pop()
         {
-            let missing = || {
-                Error::invalid(
-                    "it is a claim check: add claim-check-storage-uri to the upstream URI",
-                )
+            let Some(object) = self.unless_stopped(claimed(self.source.store.as_ref(), &location))
+            else {
+                return Ok(());
             };
-            let store = self.source.store.as_ref().ok_or_else(missing)?;
-            let Some(object) = self.unless_stopped(store.get(&location)) else { return Ok(()) };
             Layout::of(&location)
                 .decode(protocol, &message, &object?, |event| apply(event, &mut claims))?;
         }
@@ -173,35 +170,6 @@ impl Member {
         }
         state.read.insert(record.partition(), record.offset() + 1);
         Ok(())
-    }
-
-    /// librdkafka retries all errors, but these never pass.
-    fn judge(&self, error: &KafkaError) -> Result<()> {
-        use RDKafkaErrorCode::*;
-        let topic = &self.source.topic;
-        match (error, error.rdkafka_error_code()) {
-            (_, Some(AutoOffsetReset)) => Err(Error::lost(format!(
-                "topic {topic} no longer holds this group's next record, so changes are missing. Copy the \
-                 source again, and read that with a new consumer-group-id"
-            ))),
-            (KafkaError::MessageConsumptionFatal(code), _) => {
-                Err(Error::invalid(format!("Kafka: {code}")))
-            }
-            (
-                _,
-                Some(
-                    code @ (TopicAuthorizationFailed
-                    | GroupAuthorizationFailed
-                    | InvalidGroupId
-                    | InvalidSessionTimeout
-                    | InconsistentGroupProtocol
-                    | BadMessage
-                    | BadCompression
-                    | NotImplemented),
-                ),
-            ) => Err(Error::invalid(format!("cannot read topic {topic}: {code}"))),
-            _ => Ok(()),
-        }
     }
 
     fn flush(&self, state: &mut State) {
@@ -266,7 +234,7 @@ impl Member {
                         starts.add_partition_offset(each.topic(), each.partition(), offset)?;
                     }
                 }
-                Err(error) if self.judge(&error).is_err() => return Err(error),
+                Err(error) if judge(&self.source.topic, &error).is_err() => return Err(error),
                 Err(error) => {
                     tracing::warn!("cannot read the group's offsets: {error}; trying again");
                     std::thread::sleep(5 * POLL);
@@ -295,6 +263,34 @@ impl Member {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no panic under this lock")
+    }
+}
+
+/// librdkafka retries all errors, but these never pass.
+pub fn judge(topic: &str, error: &KafkaError) -> Result<()> {
+    use RDKafkaErrorCode::*;
+    match (error, error.rdkafka_error_code()) {
+        (_, Some(AutoOffsetReset)) => Err(Error::lost(format!(
+            "topic {topic} no longer holds this group's next record, so changes are missing. Copy the \
+                 source again, and read that with a new consumer-group-id"
+        ))),
+        (KafkaError::MessageConsumptionFatal(code), _) => {
+            Err(Error::invalid(format!("Kafka: {code}")))
+        }
+        (
+            _,
+            Some(
+                code @ (TopicAuthorizationFailed
+                | GroupAuthorizationFailed
+                | InvalidGroupId
+                | InvalidSessionTimeout
+                | InconsistentGroupProtocol
+                | BadMessage
+                | BadCompression
+                | NotImplemented),
+            ),
+        ) => Err(Error::invalid(format!("cannot read topic {topic}: {code}"))),
+        _ => Ok(()),
     }
 }
 

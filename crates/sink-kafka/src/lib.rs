@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! sink ─▶ pipeline ─▶ producer ─▶ Kafka ─▶ consumer
-//!  │         └ changes, claim: what is carried, and how it is encoded
+//!  │         └ changes, rows, claim: what is carried, and how it is encoded
 //!  └ position: what each transaction stores
 //! ```
 
@@ -16,6 +16,7 @@ mod connection;
 mod consumer;
 mod ffi;
 mod group;
+mod intake;
 mod metrics;
 mod oauth;
 mod opening;
@@ -23,12 +24,14 @@ mod pipeline;
 mod position;
 mod producer;
 mod relay;
+mod rows;
 mod settings;
 mod sink;
 
 pub use config::KafkaConfig;
 pub use consumer::Consumer;
 pub use opening::{Promises, check, probe};
+pub use rows::{RowConsumer, TableConfig, check_table, open_discarding};
 pub use sink::open;
 
 /// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting

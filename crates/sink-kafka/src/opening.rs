@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, Shape, Topic};
 use crate::config::given;
 use crate::connection::Connection;
 use crate::position::Place;
-use crate::settings::Settings;
+use crate::settings::{Carries, Settings};
 
 const NEW_PARTITIONS: u32 = 3;
 
@@ -71,6 +71,9 @@ pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) 
         store.0.probe().await.map_err(|error| error.context("the claim-check storage"))?;
     }
 
+    if let Carries::Rows(rows) = &settings.carries {
+        rows.reach_registry().await?;
+    }
     let (name, create) = (&settings.topic, settings.create_topic);
     let cluster = Cluster::reach(connection, name).await?;
     let admin = cluster.admin().await?;
@@ -87,10 +90,13 @@ pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) 
         )));
     }
     let compacted = topic.cleanup_policy().is_some_and(|policy| policy.contains("compact"));
-    if compacted && settings.resolved_messages && settings.protocol != Protocol::Open {
+    if let Carries::Changes(protocol) = settings.carries
+        && compacted
+        && settings.resolved_messages
+        && protocol != Protocol::Open
+    {
         return Err(Error::invalid(format!(
-            "topic {name} is compacted, so it takes no resolved-messages in {}: they have no key",
-            settings.protocol
+            "topic {name} is compacted, so it takes no resolved-messages in {protocol}: they have no key"
         )));
     }
     let mut place = None;

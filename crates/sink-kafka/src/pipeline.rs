@@ -42,7 +42,7 @@ pub trait Cargo: Send + Sync + 'static {
     fn destination(&self, item: &Self::Item) -> Destination;
 
     /// The name behind a destination's topic number.
-    fn topic(&self, number: u32) -> &str;
+    fn topic(&self, number: u32) -> Arc<str>;
 
     /// Appends the messages for items that share a destination.
     fn encode(
@@ -96,6 +96,7 @@ enum Step {
     Encoded(Encoded),
     Commit(Seal),
     Confirm(Barrier),
+    Settle,
 }
 
 struct Encoded {
@@ -207,6 +208,12 @@ impl<C: Cargo> Pipeline<C> {
         }));
     }
 
+    /// Sends nothing more until everything pushed so far is acknowledged.
+    pub async fn settle(&mut self) {
+        self.submit().await;
+        let _ = self.steps.send(Step::Settle);
+    }
+
     /// Commits everything pushed since the last commit, together with `seal`.
     pub async fn commit(&mut self, seal: Seal) {
         self.submit().await;
@@ -250,7 +257,7 @@ impl<C: Cargo> Shared<C> {
     ) -> Result<()> {
         let mut must_begin = transactional;
         while let Some(step) = steps.recv().await {
-            if !matches!(step, Step::Confirm(_)) && std::mem::take(&mut must_begin) {
+            if !matches!(step, Step::Confirm(_) | Step::Settle) && std::mem::take(&mut must_begin) {
                 producer.begin()?;
             }
             let next = match step {
@@ -261,6 +268,10 @@ impl<C: Cargo> Shared<C> {
                 }
                 Step::Encoded(encoded) => self.send_encoded(producer, encoded)?,
                 Step::Confirm(barrier) => Awaited::Barrier(barrier),
+                Step::Settle => {
+                    landed(awaited).await;
+                    continue;
+                }
                 Step::Commit(Seal { topic, key, value }) => {
                     // The seal goes last: while it is undecided, it blocks its topic's readers.
                     landed(awaited).await;
@@ -285,8 +296,9 @@ impl<C: Cargo> Shared<C> {
         let flight = Flight::new(runs.iter().map(|(_, run)| run.len()).sum(), lease);
         let (durations, mut before) = (self.metrics.send_duration.local(), Instant::now());
         for (Destination { topic, partition }, run) in runs {
+            let topic = self.cargo.topic(topic);
             for index in run {
-                producer.send(self.cargo.topic(topic), partition, &messages.get(index), &flight)?;
+                producer.send(&topic, partition, &messages.get(index), &flight)?;
                 let now = Instant::now();
                 durations.observe((now - std::mem::replace(&mut before, now)).as_secs_f64());
             }

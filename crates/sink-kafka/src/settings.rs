@@ -9,6 +9,7 @@ use spanfeed_core::{Error, Result, Uri};
 
 use crate::KafkaConfig;
 use crate::config::{LargeMessageConfig, Secret, given, kafka_name, within, word};
+use crate::rows::RowSettings;
 
 const PROTOCOLS: &str = "open-protocol, json or raw";
 const TABLE_PROTOCOLS: [&str; 9] = [
@@ -26,7 +27,7 @@ const TABLE_PROTOCOLS: [&str; 9] = [
 #[derive(Debug)]
 pub struct Settings {
     pub topic: String,
-    pub protocol: Protocol,
+    pub carries: Carries,
     pub partitions: Option<u32>,
     pub replicas: u16,
     pub create_topic: bool,
@@ -41,11 +42,26 @@ pub struct Settings {
 }
 
 #[derive(Debug)]
+pub enum Carries {
+    Changes(Protocol),
+    Rows(Box<RowSettings>),
+}
+
+#[derive(Debug)]
 pub struct Transactions {
     /// The feed's. In a cluster each writer adds its own number to it.
     pub id: String,
     pub timeout: Duration,
     pub position_topic: String,
+}
+
+impl Carries {
+    pub fn is_open_protocol(&self) -> bool {
+        match self {
+            Self::Changes(protocol) => *protocol == Protocol::Open,
+            Self::Rows(rows) => rows.format.protocol == spanfeed_codec::rows::RowProtocol::Open,
+        }
+    }
 }
 
 impl Transactions {
@@ -57,9 +73,12 @@ impl Transactions {
 impl Settings {
     pub fn read(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Self> {
         let topic = topic(uri)?;
-        let protocol = protocol(config)?.ok_or_else(|| {
-            Error::invalid(format!("a Kafka sink needs a protocol: add protocol={PROTOCOLS}"))
-        })?;
+        let missing =
+            || Error::invalid(format!("a Kafka sink needs a protocol: add protocol={PROTOCOLS}"));
+        let carries = match &config.tables {
+            Some(tables) => Carries::Rows(RowSettings::read(uri, config, tables)?.into()),
+            None => Carries::Changes(protocol(config)?.ok_or_else(missing)?),
+        };
         match config.required_acks {
             None | Some(-1) => {}
             Some(acks @ (0 | 1)) => {
@@ -84,7 +103,6 @@ impl Settings {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             topic,
-            protocol,
             partitions: within("partition-num", config.partition_num, 1..=100_000)?,
             replicas: within("replication-factor", config.replication_factor, 1..=32_767)?
                 .unwrap_or(1),
@@ -94,11 +112,18 @@ impl Settings {
             batch_changes_max: within("max-batch-size", config.codec_config.max_batch_size, int32)?
                 .unwrap_or(16),
             compression: compression(config),
-            encoders: within("encoder-concurrency", config.encoder_concurrency, 1..=1024)?
-                .unwrap_or(cores.min(32)),
+            encoders: within(
+                "encoder-concurrency",
+                config
+                    .encoder_concurrency
+                    .or(config.tables.as_ref().and_then(|it| it.encoder_concurrency)),
+                1..=1024,
+            )?
+            .unwrap_or(cores.min(32)),
             resolved_messages,
             transactions,
-            claim_check: claim_check(&config.large_message_handle, protocol)?,
+            claim_check: claim_check(&config.large_message_handle, &carries)?,
+            carries,
         })
     }
 }
@@ -113,7 +138,7 @@ pub fn topic(uri: &Uri) -> Result<String> {
 pub fn protocol(config: &KafkaConfig) -> Result<Option<Protocol>> {
     let Some(name) = word(&config.protocol) else { return Ok(None) };
     let why = if TABLE_PROTOCOLS.contains(&&*name) {
-        "describes table rows, not keys"
+        "describes table rows, not keys, and so needs --mode table"
     } else {
         "is unknown"
     };
@@ -159,10 +184,7 @@ fn transactions(config: &KafkaConfig, topic: &str, feed_id: &str) -> Result<Opti
     }))
 }
 
-fn claim_check(
-    config: &LargeMessageConfig,
-    protocol: Protocol,
-) -> Result<Option<(Secret, Layout)>> {
+fn claim_check(config: &LargeMessageConfig, carries: &Carries) -> Result<Option<(Secret, Layout)>> {
     if word(&config.compression).is_some_and(|name| name != "none") {
         return Err(Error::invalid(
             "large-message-handle-compression is refused: it changes every value, and nothing tells \
@@ -178,11 +200,12 @@ fn claim_check(
         }
         (Some("claim-check"), None) => "a claim check needs claim-check-storage-uri",
         (Some("claim-check"), Some(_))
-            if (layout, protocol) == (Layout::ValueOnly, Protocol::Open) =>
+            if layout == Layout::ValueOnly && carries.is_open_protocol() =>
         {
             "claim-check-raw-value does not work with open-protocol"
         }
         (Some("claim-check"), Some(storage)) => return Ok(Some((storage, layout))),
+        (Some("handle-key-only"), _) if matches!(carries, Carries::Rows(_)) => return Ok(None),
         (Some("handle-key-only"), _) => {
             "large-message-handle-option=handle-key-only concerns only table rows: use claim-check"
         }

@@ -56,7 +56,7 @@ impl Target {
         let asked = uri.get("transaction-atomicity").map(str::to_ascii_lowercase);
         match (asked.as_deref(), mode) {
             (Some("none"), _) | (None, Mode::Raw) => Ok(false),
-            (Some("all") | None, Mode::Txn) => Ok(true),
+            (Some("all") | None, Mode::Txn | Mode::Table) => Ok(true),
             (Some("all"), Mode::Raw) => {
                 Err(uri.error("transaction-atomicity=all needs --mode txn"))
             }

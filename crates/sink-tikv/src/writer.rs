@@ -39,6 +39,7 @@ pub(crate) struct Writer {
     duration: Histogram,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every answer is the large one")]
 enum Answer {
     Located(LaneId, Result<Vec<Region>>),
     Written { lane: LaneId, region: Region, parts: [Part; 2], started: Instant, _lease: Lease },

@@ -123,7 +123,14 @@ impl Source {
     /// Every change up to here, or a later version of its key, has been given out as an event.
     /// The margin is already taken off.
     pub fn resolved(&self) -> Ts {
-        self.tracker.pieces.resolved()
+        self.tracker.resolved()
+    }
+
+    /// For a [`Config::sparse`] source. Adds keys whose changes after `ts` are wanted, and says that
+    /// no others are wanted up to `ts`. The resolved ts stays at or below the highest one given.
+    pub fn want(&mut self, spans: impl IntoIterator<Item = Span>, ts: Ts) {
+        self.tracker.want(spans, ts);
+        self.advance();
     }
 
     /// The same by range, with the share of regions copied. It costs a walk over all of them.
@@ -132,8 +139,8 @@ impl Source {
     }
 
     /// The region bound at which to cut the span in two. It costs a walk over all regions.
-    pub fn middle(&self) -> Option<Bytes> {
-        self.tracker.pieces.middle()
+    pub fn middle(&self, can_cut: impl Fn(&[u8]) -> bool) -> Option<Bytes> {
+        self.tracker.pieces.middle(can_cut)
     }
 
     /// Halves the weight of the rows so far in [`Source::middle`].

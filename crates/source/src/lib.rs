@@ -46,6 +46,8 @@ pub struct Config {
     pub turns: Option<Arc<Semaphore>>,
     /// For a transactional keyspace.
     pub transactions: Option<Transactions>,
+    /// Only regions with keys that [`Source::want`] has named are subscribed to.
+    pub sparse: bool,
     pub metrics: SourceMetrics,
 }
 

@@ -36,6 +36,8 @@ pub(crate) enum State {
     /// Waiting for a scan slot at its store.
     Queued(Place),
     Subscribed(Subscription),
+    /// None of its keys is wanted, so it holds nothing back.
+    Parked,
     /// Past the target ts.
     Done,
 }

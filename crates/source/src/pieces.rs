@@ -18,6 +18,7 @@ pub(crate) struct Pieces {
     by_start: BTreeMap<Bytes, PieceId>,
     /// Those in [`State::Unlocated`].
     unlocated: BTreeMap<Bytes, PieceId>,
+    parked: usize,
     frontier: Frontier,
     window_budget: Budget,
 }
@@ -28,6 +29,7 @@ impl Pieces {
             slab: Slab::new(),
             by_start: BTreeMap::new(),
             unlocated: BTreeMap::new(),
+            parked: 0,
             frontier: Frontier::default(),
             window_budget,
         };
@@ -37,8 +39,9 @@ impl Pieces {
         pieces
     }
 
+    /// Without the parked ones.
     pub fn len(&self) -> usize {
-        self.slab.len()
+        self.slab.len() - self.parked
     }
 
     /// For ids that may have outlived their piece.
@@ -68,6 +71,28 @@ impl Pieces {
             _ => None,
         };
         std::mem::replace(&mut piece.state, state)
+    }
+
+    pub fn park(&mut self, id: PieceId) {
+        self.set_state(id, State::Parked);
+        self.set_resolved(id, Ts::MAX);
+        self.parked += 1;
+    }
+
+    /// Makes the parked pieces that overlap `span` unlocated, to be subscribed from `ts`.
+    pub fn wake(&mut self, span: &Span, ts: Ts) {
+        let first = self.by_start.range::<Bytes, _>(..=&span.start).next_back();
+        let from = first.map_or(&span.start, |(start, _)| start);
+        let overlapping =
+            self.by_start.range::<Bytes, _>(from..).take_while(|(start, _)| span.ends_after(start));
+        let is_parked = |id: &PieceId| matches!(self.slab[*id].state, State::Parked);
+        for id in Vec::from_iter(overlapping.map(|(_, &id)| id).filter(is_parked)) {
+            let from = self.slab[id].from.max(ts);
+            self.slab[id].from = from;
+            self.set_state(id, State::Unlocated);
+            self.set_resolved(id, from);
+            self.parked -= 1;
+        }
     }
 
     /// From the first unlocated key to the last.
@@ -135,13 +160,18 @@ impl Pieces {
     }
 
     /// The region bound that best halves the recent rows, or failing those the regions.
-    pub fn middle(&self) -> Option<Bytes> {
-        let weight = |piece: &Piece| u64::from(piece.load) + 1;
+    pub fn middle(&self, can_cut: impl Fn(&[u8]) -> bool) -> Option<Bytes> {
+        let weight = |piece: &Piece| {
+            if matches!(piece.state, State::Parked) { 0 } else { u64::from(piece.load) + 1 }
+        };
         let total: u64 = self.slab.iter().map(|(_, piece)| weight(piece)).sum();
         let (mut below, mut best) = (0, None);
         for (start, &id) in &self.by_start {
             let unevenness = total.abs_diff(2 * below);
-            if below > 0 && best.is_none_or(|(least, _)| unevenness < least) {
+            if (1..total).contains(&below)
+                && best.is_none_or(|(least, _)| unevenness < least)
+                && can_cut(start)
+            {
                 best = Some((unevenness, start));
             }
             below += weight(&self.slab[id]);

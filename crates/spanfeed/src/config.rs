@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use spanfeed_core::{Error, FilterConfig, Result};
+use spanfeed_core::{Error, FilterConfig, Mode, Result};
 use spanfeed_sink_kafka::KafkaConfig;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -21,6 +21,11 @@ pub struct FeedFile {
     pub filter: FilterConfig,
     pub consistent: spanfeed_redo::Config,
     sink: SinkTable,
+    /// In table mode, which has a file of its own shape.
+    #[serde(skip)]
+    pub tables: Option<spanfeed_table::SelectionConfig>,
+    #[serde(skip)]
+    pub refuses_ineligible: bool,
     /// The check is always made: a feed that has lost changes must not go on.
     #[serde(rename = "check-gc-safe-point")]
     _check_gc_safe_point: bool,
@@ -42,6 +47,29 @@ struct SinkTable {
 }
 
 impl FeedFile {
+    /// `zone` stands in for the file's `time-zone`.
+    pub fn load(mode: Mode, path: Option<&Path>, zone: Option<&str>) -> Result<Self> {
+        if mode != Mode::Table {
+            return Ok(path.map(read).transpose()?.unwrap_or_default());
+        }
+        let mut settings =
+            crate::admin::lower_names(path.map(read).transpose()?.unwrap_or_default());
+        settings.extend(zone.map(|zone| ("time-zone".into(), zone.into())));
+        let in_file = |error: Error| {
+            path.iter().fold(error, |error, path| {
+                error.context(format_args!("config file {}", path.display()))
+            })
+        };
+        crate::tables::file::read(settings).map_err(in_file)
+    }
+
+    pub fn for_sink(protocol: String, kafka_config: KafkaConfig) -> Self {
+        Self {
+            sink: SinkTable { protocol, kafka_config, ..SinkTable::default() },
+            ..Self::default()
+        }
+    }
+
     pub fn kafka(&self) -> KafkaConfig {
         let mut kafka = self.sink.kafka_config.clone();
         kafka.protocol = Some(self.sink.protocol.clone()).filter(|name| !name.is_empty());

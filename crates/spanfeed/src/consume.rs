@@ -43,9 +43,9 @@ pub struct Args {
     log_file: Option<PathBuf>,
     #[arg(long, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
-    /// Has no effect: no change depends on a time zone
-    #[arg(long = "tz", value_name = "ZONE")]
-    _tz: Option<String>,
+    /// The zone that the feed shows a table's TIMESTAMP values in [default: the machine's]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
 }
 
 pub async fn execute(args: Args) -> Result<()> {
@@ -54,6 +54,9 @@ pub async fn execute(args: Args) -> Result<()> {
         None => logging::start(args.log_level),
     }
     let stop = signals::stop_token();
+    if matches!(args.mode, ModeArg::Table) {
+        return stop.run_until_cancelled(apply_rows(&args)).await.unwrap_or(Ok(()));
+    }
     let Some((consumer, sink)) = stop.run_until_cancelled(open(&args)).await.transpose()? else {
         return Ok(());
     };
@@ -70,16 +73,48 @@ pub async fn execute(args: Args) -> Result<()> {
     Ok(())
 }
 
+async fn apply_rows(args: &Args) -> Result<()> {
+    let zone = spanfeed_table::Zone::named(args.tz.as_deref().unwrap_or_default())?;
+    let (upstream, destination) = (
+        args.upstream_uri.parse()?,
+        crate::tables::connect(args.downstream_uri.parse()?, &zone).await?,
+    );
+    let consumer =
+        spanfeed_sink_kafka::RowConsumer::open(&upstream, &args.tls(), zone, args.wait_topic)
+            .await?;
+    warn_of_unknown(&upstream);
+    tracing::info!(group = consumer.group(), "consumer started");
+    // A group and a topic can each have 249 bytes, and the target keeps 255.
+    let name = format!("{}/{}", consumer.group(), upstream.path());
+    let id = format!(
+        "consume-{:016x}",
+        crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes())
+    );
+    crate::tables::gather(&destination, id, args.memory, async |gatherer| {
+        consumer.run(gatherer).await
+    })
+    .await
+}
+
+impl Args {
+    fn tls(&self) -> KafkaConfig {
+        KafkaConfig::with_tls(self.ca.clone(), self.cert.clone(), self.key.clone())
+    }
+}
+
+fn warn_of_unknown(upstream: &Uri) {
+    for name in upstream.unknown() {
+        tracing::warn!("the upstream URI's parameter {name:?} is unknown, and ignored");
+    }
+}
+
 async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
     let (upstream, downstream): (Uri, Uri) =
         (args.upstream_uri.parse()?, args.downstream_uri.parse()?);
     let mode = args.mode.into();
     let destination = Destination::connect(downstream, mode, KafkaConfig::default()).await?;
-    let tls = KafkaConfig::with_tls(args.ca.clone(), args.cert.clone(), args.key.clone());
-    let consumer = Consumer::open(&upstream, &tls, mode, args.wait_topic).await?;
-    for name in upstream.unknown() {
-        tracing::warn!("the upstream URI's parameter {name:?} is unknown, and ignored");
-    }
+    let consumer = Consumer::open(&upstream, &args.tls(), mode, args.wait_topic).await?;
+    warn_of_unknown(&upstream);
     let feed_id = launch::new_feed_id();
     let context = Context {
         writer: None,

@@ -12,8 +12,19 @@ const SINK_OPTS: [&str; 2] = ["concurrency", "max-batch-size"];
 
 /// Its keys within `range`, and its file.
 pub fn selection(definition: &Definition, range: &Span) -> Result<Selection> {
-    let file = FeedFile::deserialize(&definition.config)
-        .map_err(|error| Error::invalid(format!("the feed's config: {error}")))?;
+    selection_in(definition, range, "")
+}
+
+/// The same on a node, whose `zone` holds for a table feed that names none.
+pub fn selection_in(definition: &Definition, range: &Span, zone: &str) -> Result<Selection> {
+    let file = if definition.mode == spanfeed_core::Mode::Table {
+        let mut settings = definition.config.clone();
+        settings.entry("time-zone").or_insert_with(|| zone.into());
+        crate::tables::file::read(settings)
+    } else {
+        FeedFile::deserialize(&definition.config).map_err(|error| Error::invalid(error.to_string()))
+    };
+    let file = file.map_err(|error| error.context("the feed's config"))?;
     // Spans are cut to the prefix already, unless it rules out all of the feed's range.
     let selection =
         Selection::new(definition.mode, definition.keyspace.clone(), &Span::all(), file)?;

@@ -51,7 +51,12 @@ impl Launch {
         state: State,
         memory_bytes: usize,
     ) -> Self {
-        let memory = Memory::new(memory_bytes, source.client.keyspace().mode(), spec.delivery);
+        let mode = if spec.tables.is_some() {
+            spanfeed_core::Mode::Table
+        } else {
+            source.client.keyspace().mode()
+        };
+        let memory = Memory::new(memory_bytes, mode, spec.delivery);
         let metrics = Metrics::new(feed_id);
         let status = Status::new(&metrics, source.clock.clone(), memory.clone());
         status.stored(&state);

@@ -42,6 +42,7 @@ mod run;
 mod server;
 mod signals;
 mod sinks;
+mod tables;
 mod tap;
 mod terminal;
 mod verify;

@@ -5,6 +5,7 @@ use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Sink};
 use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Fence, Mode, Result, Span, Ts, Uri};
 use spanfeed_engine::Blackhole;
 use spanfeed_sink_kafka::KafkaConfig;
+use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Client;
 use tokio::task::JoinSet;
@@ -20,7 +21,9 @@ pub struct Destination {
 enum Kind {
     Tikv(Target),
     Kafka(Box<KafkaConfig>),
-    Blackhole,
+    Mysql(Box<Server>),
+    /// With the settings of a format, if it is to encode rows first.
+    Blackhole(Box<KafkaConfig>),
     /// A redo log with nothing after it.
     Archive,
 }
@@ -37,14 +40,20 @@ impl Destination {
         kafka: KafkaConfig,
         fence: Option<Fence>,
     ) -> Result<Self> {
+        refuse_mode(&uri, mode)?;
         let kind = match uri.scheme() {
+            _ if Server::is_named_by(&uri) => {
+                let server = Server::new(&uri, kafka.tables.unwrap_or_default().zone)?;
+                server.reach().await?;
+                Kind::Mysql(server.into())
+            }
             "tikv" => Kind::Tikv(Target::connect(&uri, mode, fence).await?),
             "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
-            "blackhole" => Kind::Blackhole,
+            "blackhole" => Kind::Blackhole(Box::new(kafka)),
             "redo" => Kind::Archive,
             other => {
                 return Err(uri.error(format_args!(
-                    "the sink scheme ({other}) is not supported; use tikv, kafka, redo or blackhole"
+                    "the sink scheme ({other}) is not supported; use tikv, kafka, mysql, redo or blackhole"
                 )));
             }
         };
@@ -53,6 +62,10 @@ impl Destination {
 
     pub fn tikv(&self) -> Option<&Target> {
         if let Kind::Tikv(target) = &self.kind { Some(target) } else { None }
+    }
+
+    pub fn mysql(&self) -> Option<&Server> {
+        if let Kind::Mysql(server) = &self.kind { Some(server) } else { None }
     }
 
     pub fn is_archive(&self) -> bool {
@@ -77,7 +90,8 @@ impl Destination {
                 client.keyspace().id()
             ),
             Kind::Kafka(_) => format!("kafka topic {}", self.uri.path()),
-            Kind::Blackhole => "blackhole".into(),
+            Kind::Mysql(_) => "mysql".into(),
+            Kind::Blackhole(_) => "blackhole".into(),
             Kind::Archive => "redo".into(),
         }
     }
@@ -90,13 +104,34 @@ impl Destination {
         let sink = match &self.kind {
             Kind::Tikv(target) => target.open(context).await?,
             Kind::Kafka(config) => spanfeed_sink_kafka::open(&self.uri, config, context).await?,
-            Kind::Blackhole => Box::new(Blackhole(context.metrics.sent().clone())),
+            Kind::Mysql(server) => server.open(context).await?,
+            Kind::Blackhole(config) => match (&config.tables, context.metrics.sent().clone()) {
+                (Some(tables), sent) if self.uri.get("protocol").is_some() => {
+                    spanfeed_sink_kafka::open_discarding(&self.uri, config, tables, sent)?
+                }
+                (_, sent) => Box::new(Blackhole(sent)),
+            },
             Kind::Archive => return Err(self.uri.error("only a feed can write to redo://")),
         };
         for name in self.uri.unknown() {
             tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored");
         }
         Ok(sink)
+    }
+}
+
+/// Rows go to MySQL and keys to TiKV, and not the other way round.
+pub fn refuse_mode(uri: &Uri, mode: Mode) -> Result<()> {
+    match mode {
+        Mode::Table if uri.scheme() == "tikv" => {
+            Err(uri
+                .error("tables cannot be written to TiKV's keys; write to its TiDB with mysql://"))
+        }
+        Mode::Raw | Mode::Txn if Server::is_named_by(uri) => Err(uri.error(format_args!(
+            "the sink scheme ({}) is not supported for keys; it needs --mode table",
+            uri.scheme()
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -43,6 +43,8 @@ struct Printer {
     output: Output,
     /// The last resolved ts printed.
     resolved: Ts,
+    /// In table mode.
+    rows: Option<spanfeed_codec::rows::plain::Printer>,
     lines: Vec<u8>,
 }
 
@@ -52,15 +54,25 @@ pub async fn execute(args: Args) -> Result<()> {
     let delivery = selection.delivery(args.changes.delivery(), Delivery::Eager)?;
     let source = Source::of(args.pd.connect().await?, &selection).await?;
     let now = source.clock.last_reading();
+    let tables = selection.tables(None)?;
+    let rows = tables.as_ref().map(|it| {
+        spanfeed_codec::rows::plain::Printer::new(
+            it.selection.zone.clone(),
+            args.output == Output::Json,
+        )
+    });
     let state = args.changes.first_state(selection.mode, selection.span, now);
     let (target_ts, stop) = (args.changes.target(&state, now)?, signals::stop_token());
     let scratch = (delivery == Delivery::Ordered).then(|| tap::scratch(args.limits.disk));
     let (spill, directory) = scratch.transpose()?.unzip();
-    let spec =
-        Spec { target_ts, ..Spec::new(selection.filter, delivery, spill.unwrap_or_default()) };
+    let spec = Spec {
+        target_ts,
+        tables,
+        ..Spec::new(selection.filter, delivery, spill.unwrap_or_default())
+    };
 
     let mut tap = Tap::open(source, spec, state, args.limits.memory, directory).await?;
-    let mut printer = Printer { output: args.output, resolved: Ts::ZERO, lines: Vec::new() };
+    let mut printer = Printer { output: args.output, resolved: Ts::ZERO, rows, lines: Vec::new() };
     let printed = stop.run_until_cancelled(printer.print_all(&mut tap)).await;
     launch::warn_of_overshoot(tap.close().await?);
     match printed {
@@ -95,6 +107,9 @@ impl Printer {
     }
 
     fn add_change(&mut self, change: &Change) -> io::Result<()> {
+        if let Some(rows) = &mut self.rows {
+            return rows.print(change.view(), &mut self.lines).map_err(io::Error::other);
+        }
         let (out, time, key) = (&mut self.lines, change.ts().time(), Readable(change.key()));
         match (self.output, change.op()) {
             (Output::Json, _) => json::write_change(out, change.view()),

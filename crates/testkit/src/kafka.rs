@@ -5,13 +5,15 @@ mod events;
 mod kdc;
 mod proxy;
 mod reader;
+mod registry;
 mod tokens;
 mod validator;
 
 pub use broker::{Broker, PASSWORD, USER};
-pub use events::{Change, Event, Record};
+pub use events::{Change, Event, Record, frames};
 pub use kdc::{Kdc, REALM};
 pub use proxy::{Loss, Proxy};
 pub use reader::Reader;
+pub use registry::Registry;
 pub use tokens::TokenServer;
 pub use validator::{Promise, validate};

@@ -238,7 +238,9 @@ impl Nodes {
             let Some(answer) = self.any().get(&path).await.try_json() else { continue };
             for (id, span) in answer["keyspans"].as_object().into_iter().flatten() {
                 let key = |bound: &str| {
-                    STANDARD.decode_to_vec(span[bound].as_str().unwrap()).unwrap().split_off(4)
+                    let mut key = STANDARD.decode_to_vec(span[bound].as_str().unwrap()).unwrap();
+                    // TiDB's keys, from `t` to `u`, have no keyspace prefix on API V1.
+                    if matches!(key[0], b't' | b'u') { key } else { key.split_off(4) }
                 };
                 spans.push(Placed {
                     id: id.parse().unwrap(),

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use self::serve::Node;
 pub use self::stage::Served;
 use self::stage::Stage;
-pub use self::tape::Recording;
+pub use self::tape::{Recording, gzipped, gzipped_lines};
 
 /// How many times faster than it was recorded a recording is played.
 const SPEED: u32 = 8;
@@ -62,12 +62,25 @@ impl Player {
     pub fn flags(&self) -> Vec<String> {
         let (pd, stage) = (self.shared.pd_addr.to_string(), self.shared.stage());
         let Recording { keyspace, v1_range, transactions, .. } = &stage.recording;
+        if stage.recording.snapshot.is_some() {
+            return ["--pd", &pd, "--mode", "table", "--tz", "UTC"].map(str::to_owned).into();
+        }
         let mode = if transactions.is_some() { "txn" } else { "raw" };
         let mut flags = vec!["--pd", &pd, "--keyspace", keyspace, "--mode", mode];
         flags.extend(
             v1_range.iter().flat_map(|[start, end]| ["--start-key", start, "--end-key", end]),
         );
         flags.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Plays to the end, whether or not anybody listens.
+    pub async fn finish(&self) {
+        self.shared.stage().is_heard = true;
+        let end_ms = crate::ms_of_ts(self.shared.stage().recording.end_ts).cast_signed();
+        crate::until("the recording to end", || async {
+            self.shared.clock.lock().unwrap().physical > end_ms
+        })
+        .await;
     }
 
     pub fn served(&self) -> Served {

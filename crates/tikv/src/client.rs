@@ -61,6 +61,14 @@ impl Client {
             .err()
             .is_none_or(|error| error.to_string().to_lowercase().contains("storage: v1ttl"));
         let keyspace = match (answer, name) {
+            // A TiDB that is bound to no keyspace writes its keys bare, whatever the API version.
+            (Ok(_), None) if mode == Mode::Table => {
+                return Ok(Self {
+                    api_version: kvrpcpb::ApiVersion::V1,
+                    has_ttl: false,
+                    ..probe.in_keyspace(Keyspace::V1Txn)
+                });
+            }
             (Ok(_), None) => Keyspace::raw(0),
             (Ok(_), Some(name)) => Keyspace::raw(pd.keyspace_id(name).await?),
             (Err(error), _)
@@ -75,11 +83,11 @@ impl Client {
                 )));
             }
         };
-        if mode == Mode::Txn && keyspace == Keyspace::V1 && has_ttl {
-            return Err(Error::invalid(
-                "the cluster is API V1 with storage.enable-ttl, which holds only raw keys, so --mode txn \
+        if !mode.is_raw() && keyspace == Keyspace::V1 && has_ttl {
+            return Err(Error::invalid(format!(
+                "the cluster is API V1 with storage.enable-ttl, which holds only raw keys, so --mode {mode} \
                  cannot be used with it",
-            ));
+            )));
         }
         let api_version = match keyspace {
             Keyspace::V2(_) => kvrpcpb::ApiVersion::V2,

@@ -144,7 +144,8 @@ impl Pd {
     }
 
     pub async fn gc_safe_point(&self) -> Result<Ts> {
-        let call = unary!(self, PdClient.get_gc_safe_point, pdpb::GetGcSafePointRequest::default());
+        let call =
+            unary!(self, PdClient.get_gc_safe_point, pdpb::GetGcSafePointRequest { header: None });
         Ok(Ts(call.await?.safe_point))
     }
 

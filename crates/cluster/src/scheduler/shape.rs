@@ -29,6 +29,8 @@ struct Settled<'a> {
     regions: u64,
     upper_half: Option<&'a Span>,
     copying: bool,
+    /// It stands still until it is joined with the span before it.
+    needs_previous: bool,
 }
 
 impl Loads {
@@ -106,7 +108,9 @@ fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>
         let measured = |slot: &Slot| {
             let writer =
                 slot.writer.as_ref().filter(|it| !it.stop && loads.0.contains_key(&it.node))?;
-            let report = view.report(slot).filter(|_| !slot.pinned && slot.failures == 0)?;
+            let report = view
+                .report(slot)
+                .filter(|it| it.torn != [false; 2] || (!slot.pinned && slot.failures == 0))?;
             Some(Settled {
                 feed: index,
                 span: slot.span(),
@@ -115,6 +119,7 @@ fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>
                 regions: report.regions,
                 upper_half: report.upper_half.as_ref(),
                 copying: is_copying(&view.state(feed, slot)),
+                needs_previous: report.torn[0],
             })
         };
         spans.extend(feed.slots.iter().filter_map(measured));
@@ -131,8 +136,9 @@ fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Ch
         let feed = &feeds[a.feed];
         let small = a.regions.saturating_add(b.regions) < policy.split_regions / 2;
         let cold = a.load.saturating_add(b.load) < policy.hot_load.div_ceil(4);
-        let wanted =
-            !feed.definition.spreads || (cold && (small || feed.slots.len() > loads.0.len()));
+        let wanted = !feed.definition.spreads
+            || b.needs_previous
+            || (cold && (small || feed.slots.len() > loads.0.len()));
         a.feed == b.feed
             && a.span.end.as_ref() == Some(&b.span.start)
             && !a.copying

@@ -73,8 +73,7 @@ fn a_change_that_fits_nowhere_comes_back_through_its_claim() {
             (changes.iter().copied(), Messages::default(), Vec::new());
         while let Err(large) = encoder.encode(&mut rest, &mut out) {
             assert!(large.whole.get(0).size() > 180);
-            // A tombstone has no value to store alone.
-            let layout = if large.change.op == Op::Delete { Layout::Wrapped } else { layout };
+            let layout = layout.holding(large.change);
             stored.push((layout, layout.encode(&large.whole.get(0))));
             encoder.encode_claim(large.change, "there", &mut out);
         }
@@ -107,9 +106,15 @@ fn json_is_what_serde_json_reads() {
                 }
             };
             set("key", change.key);
+            if !change.old_value.is_empty() {
+                set("old_value", change.old_value);
+            }
             if change.op == Op::Put {
                 set("value", change.value);
                 expected["op"] = "put".into();
+            }
+            if change.start_ts > Ts::ZERO {
+                expected["start_ts"] = change.start_ts.to_string().into();
             }
             if change.expires_at != 0 {
                 expected["expires_at"] = change.expires_at.into();

@@ -8,6 +8,7 @@ mod memory;
 pub(crate) mod record;
 mod repeats;
 mod shelf;
+mod spool;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ use self::memory::MemoryRun;
 use self::record::Record;
 use self::repeats::Repeats;
 pub use self::shelf::{Segment, Shelf, Slot};
+pub use self::spool::Spool;
 
 /// Keeps the pause for sorting one run short.
 const RUN_BYTES_MAX: usize = 64 << 20;
@@ -81,6 +83,23 @@ impl Spill {
 impl SortError {
     fn full() -> Self {
         Self::Full { middle: None, bytes: 0 }
+    }
+}
+
+/// For those who cannot read their changes again, or a part at a time.
+impl From<SortError> for spanfeed_core::Error {
+    fn from(error: SortError) -> Self {
+        match error {
+            SortError::Full { .. } => Self::invalid(
+                "the changes that wait for their turn fill the disk; free some, or raise --disk",
+            ),
+            SortError::Damaged(what) => Self::unavailable(format!(
+                "a spill file is damaged ({what}); a restart reads its changes again"
+            )),
+            SortError::Unwritable(what) => {
+                Self::invalid(format!("cannot write a spill file: {what}"))
+            }
+        }
     }
 }
 
@@ -173,7 +192,7 @@ impl Sorter {
         merge(mode, &mut self.runs, go_on, |record| {
             let is_new = match mode {
                 Mode::Raw => repeats.is_new(record),
-                Mode::Txn => repeats.is_new_in_rank(record),
+                Mode::Txn | Mode::Table => repeats.is_new_in_rank(record),
             };
             if is_new {
                 out.borrow_mut().push(record.change());

@@ -112,7 +112,7 @@ impl Manifest {
     /// The sink may write changes up to here. Every cut includes the whole of a snapshot, so that
     /// need not wait for one.
     pub(crate) fn gate(&self) -> Ts {
-        let snapshot = if self.feed.mode == Mode::Txn { self.feed.copy_ts } else { Ts::ZERO };
+        let snapshot = if self.feed.mode.is_raw() { Ts::ZERO } else { self.feed.copy_ts };
         self.cut().unwrap_or_default().max(self.overshoot).max(snapshot)
     }
 

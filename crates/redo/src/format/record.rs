@@ -2,7 +2,7 @@
 
 use spanfeed_core::{ChangeRef, Op, Ts};
 
-/// The low bits of the first byte. The other values are kept for table rows, DDL and schemas.
+/// The low bits of the first byte. The other values are unused.
 const KIND: u8 = 0x0f;
 const PUT: u8 = 0;
 const DELETE: u8 = 1;

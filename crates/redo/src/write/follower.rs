@@ -101,10 +101,9 @@ impl Follower {
             (Input::Barrier(barrier), None) => barrier.confirm(),
             (Input::Barrier(barrier), Some(sink)) => {
                 let Ok(turn) = open.reserve().await else { return };
-                let receipt = match barrier.last {
-                    true => sink.last_barrier(),
-                    false => sink.barrier(barrier.through, barrier.resolved),
-                };
+                let (mut inner, receipt) = Barrier::new(barrier.through, barrier.resolved);
+                (inner.last, inner.pause) = (barrier.last, barrier.pause);
+                sink.send(Input::Barrier(inner));
                 turn.send((receipt, barrier));
             }
             (mark, Some(sink)) => sink.send(mark),

@@ -1,9 +1,11 @@
 //! From a feed's inputs to blocks, files and flushes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use spanfeed_core::sink::{Barrier, Inbox, Input};
 use spanfeed_core::{Budget, Change, ChangeRef, Mode, Span, Ts};
+use spanfeed_table::{keys, stream};
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
 
@@ -34,6 +36,8 @@ pub(super) struct Intake<'a> {
     span: Span,
     block: Page,
     file: Option<Draft>,
+    /// In table mode, each table's heading, and the number of the last file that was given it.
+    headings: HashMap<i64, (Vec<u8>, Option<u64>)>,
     uploading: Budget,
     /// What the barriers since the last flush prove.
     proved: Vec<(Span, Ts)>,
@@ -58,6 +62,7 @@ impl<'a> Intake<'a> {
             span: shared.pen.span.clone(),
             block: shared.pool.take(),
             file: None,
+            headings: HashMap::new(),
             uploading: Budget::default(),
             proved: Vec::new(),
             scans: Gaps::default(),
@@ -122,6 +127,12 @@ impl<'a> Intake<'a> {
             .clamp(PAGE_BYTES, self.shared.settings.file_bytes_max);
         let mut bytes = 0;
         for change in &changes {
+            let entry = (self.shared.plan.feed.mode == Mode::Table)
+                .then(|| stream::Entry::of(change.key()));
+            if let Some(stream::Entry::Heading(id)) = entry {
+                self.headings.insert(id, (change.value().to_vec(), None));
+                continue;
+            }
             let Some(record) = self.admit(change.view()) else { continue };
             let (size, ts) = (record.size(), change.ts());
             let is_full =
@@ -131,13 +142,25 @@ impl<'a> Intake<'a> {
             } else if self.block.bytes.len() + size > BLOCK_BYTES {
                 self.end_block().await;
             }
-            record.append_to(&mut self.block.bytes);
             let pen = &self.shared.pen;
             let file = self.file.get_or_insert_with(|| Draft {
                 entry: Entry::draft(Kind::Log, ts, pen.number, pen.next_file_number()),
                 records: 0,
                 bytes: 0,
             });
+            // Each file describes its own rows, since those before it may be collected.
+            if let Some(stream::Entry::Row(id)) = entry
+                && let Some((heading, given_to)) = self.headings.get_mut(&id)
+                && given_to.replace(file.entry.number) != Some(file.entry.number)
+            {
+                let key = keys::table(id);
+                let change =
+                    ChangeRef { start_ts: change.start_ts(), ..ChangeRef::put(&key, heading, ts) };
+                Record { change, repeat: false }.append_to(&mut self.block.bytes);
+                (file.entry.changes, file.records, self.records) =
+                    (file.entry.changes + 1, file.records + 1, self.records + 1);
+            }
+            record.append_to(&mut self.block.bytes);
             file.entry.max_ts = ts;
             file.entry.changes += u64::from(!record.repeat);
             (file.records, file.bytes) = (file.records + 1, file.bytes + size);
@@ -171,7 +194,7 @@ impl<'a> Intake<'a> {
         let &(_, through) = self.proved.last().filter(|_| !self.is_mid_release)?;
         let (plan, interval) = (&self.shared.plan, self.shared.settings.flush_interval);
         let (began, flushed) = self.flushed;
-        let is_page = plan.feed.mode == Mode::Txn && through <= plan.feed.copy_ts;
+        let is_page = !plan.feed.mode.is_raw() && through <= plan.feed.copy_ts;
         Some(if is_page || through >= plan.target_ts {
             began
         } else if through.since(flushed) >= interval.mul_f64(0.9) {

@@ -94,7 +94,9 @@ impl State {
         while let Some((index, (records, mark))) = marks.next() {
             let is_covered = matches!(marks.peek(), Some((_, (_, Input::Barrier(_)))));
             match mark {
-                Input::Barrier(barrier) if is_covered && index % 2 == 1 => barrier.waive(),
+                Input::Barrier(barrier) if is_covered && index % 2 == 1 && !barrier.pause => {
+                    barrier.waive()
+                }
                 mark => self.marks.push_back((records, mark)),
             }
         }

@@ -7,6 +7,7 @@
 //! `transactions` the transactional rows among it, and `sweep` notices what they do not.
 
 mod messages;
+mod parking;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -57,6 +58,7 @@ pub(crate) struct Tracker {
     batch: BatchBuilder,
     shelving: Option<Shelving>,
     sweeper: Sweeper,
+    wanted: Option<parking::Wanted>,
 }
 
 #[derive(Debug)]
@@ -99,6 +101,7 @@ impl Tracker {
             scan_credit: if config.turns.is_some() { 0 } else { usize::MAX },
             streams: Streams::default(),
             shelving: Shelving::new(&config),
+            wanted: config.sparse.then(Default::default),
             config,
             cluster_id,
             keyspace,
@@ -169,6 +172,9 @@ impl Tracker {
             self.retry_later(id, now);
         }
         for region in regions {
+            if self.park_unwanted(&region.span) {
+                continue;
+            }
             while let Some(id) = self.pieces.cut_unlocated(&region.span) {
                 let Some(leader) = region.leader else {
                     self.retry_later(id, now);

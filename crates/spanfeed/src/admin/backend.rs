@@ -82,6 +82,10 @@ impl Backend for NodeBackend {
         async { Ok(self.admin.overview(&self.admin.metadata.view().await?).await) }.boxed()
     }
 
+    fn now(&self) -> BoxFuture<'_, Result<spanfeed_core::Ts>> {
+        async { Ok(self.admin.pd().now().await?) }.boxed()
+    }
+
     fn metadata(&self) -> BoxFuture<'_, Result<Vec<(String, String)>>> {
         self.admin.stored().boxed()
     }

@@ -111,7 +111,9 @@ impl Admin {
 /// A resync sends old changes again.
 fn refuse_resync(feed: &Feed, now: Ts) -> Result<()> {
     let Sink { promises, log, .. } = Sink::of(feed)?;
-    let why = if promises.exactly_once {
+    let why = if feed.definition.mode == spanfeed_core::Mode::Table {
+        "its tables are in the sink already; create a new feed with --copy"
+    } else if promises.exactly_once {
         "an exactly-once sink skips every change that it has had; create a new feed with --copy"
     } else if promises.resolved_messages {
         "consumers drop what comes behind a resolved message; create a new feed with --copy, into a new topic"

@@ -30,7 +30,11 @@ impl Admin {
             let lock = self.lock(view, feed).await;
             feeds.insert(id.into(), FeedInfo { lock, ..describe(view, feed, keyspace) });
         }
-        Overview { nodes: view.nodes().map(node).collect(), feeds }
+        Overview {
+            cluster_id: self.pd().cluster_id(),
+            nodes: view.nodes().map(node).collect(),
+            feeds,
+        }
     }
 
     /// Every key of the cluster, with its value.
@@ -89,6 +93,8 @@ fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> FeedInfo {
         error: feed_error(feed),
         error_history: feed.history.clone(),
         lock: None,
+        config: secrets::mask(definition.config.clone().into()),
+        creator_version: definition.creator_version.clone(),
         options: FeedOptions {
             format: definition.format.clone(),
             start_key: definition.start_key.clone(),

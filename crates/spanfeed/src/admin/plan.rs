@@ -20,7 +20,7 @@ pub struct Plan {
     /// For an update, the feed as it was read.
     pub before: Option<Feed>,
     sink: Sink,
-    /// It copies into a TiKV target, and has not been told what to do with keys that are there.
+    /// It copies into TiKV or MySQL, and has not been told what to do with what is there.
     needs_empty_target: bool,
     /// No node was there to run it.
     unattended: bool,
@@ -67,7 +67,9 @@ impl Admin {
             return Err(taken(&id));
         }
         launch::warn_of_value_filter(&sink.selection);
-        let needs_empty_target = request.copy && is_tikv && existing.is_none();
+        let needs_empty_target = request.copy
+            && (is_tikv || spanfeed_sink_mysql::Server::is_named_by(&sink.uri))
+            && existing.is_none();
         Ok(Plan { id, feed, before: None, sink, needs_empty_target, unattended: false })
     }
 

@@ -39,7 +39,10 @@ pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
 
 /// Changes the settings that `request` gives, and no others.
 pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()> {
-    check_zone(&request.timezone)?;
+    spanfeed_table::Zone::named(&request.timezone).map_err(Failure::parameter)?;
+    if definition.mode == Mode::Table && !request.timezone.trim().is_empty() {
+        definition.config.insert("time-zone".into(), request.timezone.trim().into());
+    }
     if !request.sink_uri.trim().is_empty() {
         let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
         if definition.delivery == sink::default_delivery(&old, definition.mode) {
@@ -90,7 +93,8 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
         merge(&mut definition.config, lower_names(layer));
     }
     let file = definition::selection(definition, &Span::all())?.file;
-    let has_log = file.consistent.settings(&sink::parse(&definition.sink_uri)?)?.is_some();
+    let has_log =
+        file.consistent.settings(&sink::parse(&definition.sink_uri)?, definition.mode)?.is_some();
     if has_log && given(&request.delivery).is_none() {
         definition.delivery = Delivery::Ordered;
     }
@@ -100,6 +104,10 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
 /// The keys that a feed reads: its range, less what its prefix rules out.
 pub fn keys(definition: &Definition) -> Result<Span> {
     let range = range(&definition.format, &definition.start_key, &definition.end_key)?;
+    if definition.mode == Mode::Table {
+        let file = definition::selection(definition, &range)?.file;
+        return Ok(crate::args::Selection::new(Mode::Table, None, &range, file)?.span);
+    }
     let narrowed = definition::selection(definition, &range)?.filter.narrow(&range);
     // TiKV-CDC runs such a feed, so scripts may create it.
     let warn = |_: &Error| {
@@ -130,19 +138,12 @@ pub fn range(format: &str, start: &str, end: &str) -> Result<Span> {
 }
 
 pub fn mode(name: &str) -> Result<Option<Mode>> {
-    choice("mode", name, "raw or txn")
+    choice("mode", name, "raw, txn or table")
 }
 
 /// `None` for the default one.
 pub fn keyspace(name: &str) -> Option<String> {
     Some(name.trim()).filter(|name| !["", "DEFAULT"].contains(name)).map(str::to_owned)
-}
-
-/// Times are shown in the node's own zone, but TiKV-CDC refuses an unknown one.
-fn check_zone(name: &str) -> Result<()> {
-    let is_own = ["", "system", "local"].iter().any(|own| name.eq_ignore_ascii_case(own));
-    let is_known = is_own || jiff::tz::TimeZone::get(name).is_ok();
-    is_known.then_some(()).ok_or_else(|| Failure::parameter(format!("invalid timezone: {name}")))
 }
 
 /// Settings as they are stored: named in lower case, and without those that are null.

@@ -8,6 +8,7 @@ use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Delivery};
 use spanfeed_core::{Budget, Error, Keyspace, Mode, Progress, Uri};
 use spanfeed_sink_kafka::Promises;
+use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Pd;
 
@@ -27,6 +28,8 @@ pub struct Sink {
     pub promises: Promises,
     pub log: Option<spanfeed_redo::Settings>,
     context: Context,
+    /// The ts that the feed would start from.
+    from: spanfeed_core::Ts,
 }
 
 impl Sink {
@@ -34,7 +37,7 @@ impl Sink {
         let selection = definition::selection(&feed.definition, &feed.span())?;
         let uri = parse(&definition::sink_uri(&feed.definition)?)?;
         selection.delivery(Some(feed.definition.delivery), feed.definition.delivery)?;
-        let log = selection.file.consistent.settings(&uri)?;
+        let log = selection.file.consistent.settings(&uri, selection.mode)?;
         redo::refuse_eager(log.as_ref(), feed.definition.delivery)?;
         let context = Context {
             feed_id: feed.uid.clone(),
@@ -46,7 +49,12 @@ impl Sink {
             budget: Budget::new(0),
             metrics: Metrics::new("probe"),
         };
+        crate::sinks::refuse_mode(&uri, selection.mode)
+            .map_err(|error| Failure::refused("ErrSinkURIInvalid", error))?;
         let promises = match uri.scheme() {
+            _ if Server::is_named_by(&uri) => {
+                Server::new(&uri, Default::default()).map(|_| Promises::default())
+            }
             "blackhole" | "redo" => Ok(Promises::default()),
             "tikv" => Target::check(&uri, selection.mode).map(|()| Promises::default()),
             _ => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
@@ -57,6 +65,7 @@ impl Sink {
             uri,
             selection,
             context,
+            from: feed.slots.iter().map(|slot| slot.state.needs()).max().unwrap_or_default(),
         })
     }
 
@@ -79,6 +88,7 @@ impl Sink {
                 if let Some(target) = destination.tikv().filter(|_| empty) {
                     existing::refuse_any(target, &context.span, &selection.filter).await?;
                 }
+                crate::tables::check(&source, selection, &destination, self.from, empty).await?;
                 if is_kafka(uri) {
                     spanfeed_sink_kafka::probe(uri, &kafka, context).await
                 } else {
@@ -102,13 +112,19 @@ pub fn parse(text: &str) -> Result<Uri> {
     }
     let uri: Uri = text.parse().map_err(|error| refuse(format!("sink uri invalid: {error}")))?;
     match uri.scheme() {
-        scheme if is_kafka(&uri) || ["tikv", "redo", "blackhole"].contains(&scheme) => Ok(uri),
+        scheme
+            if is_kafka(&uri)
+                || Server::is_named_by(&uri)
+                || ["tikv", "redo", "blackhole"].contains(&scheme) =>
+        {
+            Ok(uri)
+        }
         other => Err(refuse(format!("the sink scheme ({other}) is not supported"))),
     }
 }
 
 pub fn default_delivery(uri: &Uri, mode: Mode) -> Delivery {
-    if is_kafka(uri) || mode == Mode::Txn { Delivery::Ordered } else { Delivery::Eager }
+    if is_kafka(uri) || !mode.is_raw() { Delivery::Ordered } else { Delivery::Eager }
 }
 
 /// A sink that keeps transactions whole needs all their keys in one span.
@@ -123,7 +139,13 @@ fn is_kafka(uri: &Uri) -> bool {
 
 fn refusal(uri: &Uri, error: Error) -> Failure {
     Failure::refused(
-        if is_kafka(uri) { "ErrKafkaInvalidConfig" } else { "ErrTiKVInvalidConfig" },
+        if is_kafka(uri) {
+            "ErrKafkaInvalidConfig"
+        } else if Server::is_named_by(uri) {
+            "ErrMySQLInvalidConfig"
+        } else {
+            "ErrTiKVInvalidConfig"
+        },
         error,
     )
 }

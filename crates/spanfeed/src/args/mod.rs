@@ -8,14 +8,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use spanfeed_core::Uri;
 use spanfeed_core::key::Format;
 use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Budget, Error, Filter, Mode, OnMismatch, Result, Span, Ts};
+use spanfeed_engine::Tables;
 use spanfeed_engine::{Spill, State};
+use spanfeed_table::keys;
 use spanfeed_tikv::{Network, Pd, Tls};
 
 pub use self::time::When;
-use crate::config::{self, FeedFile};
+use crate::config::FeedFile;
 
 pub const MEMORY_MIN: ByteSize = ByteSize::mib(4);
 
@@ -41,9 +44,9 @@ pub struct PdArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Keys")]
 pub struct KeyArgs {
-    /// What the keys are
-    #[arg(long, value_enum, ignore_case = true, default_value = "raw")]
-    mode: ModeArg,
+    /// What the keys are [default: raw]
+    #[arg(long, value_enum, ignore_case = true)]
+    mode: Option<ModeArg>,
     /// The source's keyspace [default: DEFAULT]
     #[arg(long, value_name = "NAME")]
     keyspace: Option<String>,
@@ -71,6 +74,9 @@ pub struct KeyArgs {
     /// A feed's TOML file; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The zone that a table's TIMESTAMP values are shown in: an IANA name or an offset [default: the machine's]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
 }
 
 /// Which changes of those keys, and in what order.
@@ -119,6 +125,8 @@ pub enum ModeArg {
     Raw,
     /// TxnKV on API V1 or V2
     Txn,
+    /// TiDB's tables
+    Table,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -145,6 +153,7 @@ impl From<ModeArg> for Mode {
         match mode {
             ModeArg::Raw => Self::Raw,
             ModeArg::Txn => Self::Txn,
+            ModeArg::Table => Self::Table,
         }
     }
 }
@@ -161,12 +170,16 @@ impl PdArgs {
 
 impl KeyArgs {
     pub fn mode(&self) -> Mode {
-        self.mode.into()
+        self.mode.map_or(Mode::Raw, Into::into)
+    }
+
+    /// Makes `mode` the default.
+    pub fn assume(&mut self, mode: ModeArg) {
+        self.mode.get_or_insert(mode);
     }
 
     pub fn select(&self) -> Result<Selection> {
-        let mut file: FeedFile =
-            self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        let mut file = FeedFile::load(self.mode(), self.config.as_deref(), self.tz.as_deref())?;
         let filter = &mut file.filter;
         for (setting, flag) in [
             (&mut filter.key_prefix, &self.key_prefix),
@@ -186,15 +199,38 @@ impl KeyArgs {
             KeyFormat::Escaped => Format::Escaped,
         };
         let range = format.decode_range(self.start_key.as_bytes(), self.end_key.as_bytes())?;
-        Selection::new(self.mode.into(), self.keyspace.clone(), &range, file)
+        Selection::new(self.mode(), self.keyspace.clone(), &range, file)
     }
 }
 
 impl Selection {
     pub fn new(mode: Mode, keyspace: Option<String>, range: &Span, file: FeedFile) -> Result<Self> {
-        let filter = Filter::new(&file.filter)?;
-        let span = filter.narrow(range)?;
-        Ok(Self { mode, keyspace, span, filter, file })
+        if mode != Mode::Table {
+            let filter = Filter::new(&file.filter)?;
+            return Ok(Self { mode, keyspace, span: filter.narrow(range)?, filter, file });
+        }
+        if *range != Span::all() || file.filter != Default::default() {
+            return Err(Error::invalid(
+                "a table feed has no key range and no key filter; choose its tables with filter.rules",
+            ));
+        }
+        let selection = Self {
+            mode,
+            keyspace,
+            span: keys::all(),
+            filter: Filter::of_keys(keys::is_record),
+            file,
+        };
+        selection.tables(None).map(|_| selection)
+    }
+
+    /// For one run of a span into `sink`. `None` unless the mode is `table`.
+    pub fn tables(&self, sink: Option<&Uri>) -> Result<Option<Tables>> {
+        let Some(mut config) = self.file.tables.clone() else { return Ok(None) };
+        if let Some(uri) = sink.filter(|uri| uri.scheme().starts_with("kafka")) {
+            config.keeps_updates = self.file.kafka().keeps_updates(uri)?;
+        }
+        Ok(Some(Tables::new(spanfeed_table::Selection::new(&config)?.into())))
     }
 
     /// `usual` is the sink's own default for raw keys.

@@ -12,15 +12,23 @@ use super::{ChangeArgs, KeyArgs};
 use crate::config::{self, FeedFile};
 
 impl KeyArgs {
-    pub fn request(&self) -> Result<FeedRequest> {
+    pub fn request(&self, is_update: bool) -> Result<FeedRequest> {
         let path = self.config.as_deref();
         // The first reading checks the file, and its errors name lines.
-        path.map(config::read::<FeedFile>).transpose()?;
+        let check = |mode| FeedFile::load(mode, path, None);
+        // An update need not repeat the mode.
+        check(self.mode()).or_else(|error| {
+            if is_update && self.mode.is_none() {
+                check(spanfeed_core::Mode::Table).or(Err(error))
+            } else {
+                Err(error)
+            }
+        })?;
         let [format, start_key, end_key] =
             spell(&name(&self.format), &self.start_key, &self.end_key)?;
         Ok(FeedRequest {
-            // The default, which an update must not take for a request.
-            mode: Some(name(&self.mode)).filter(|mode| mode != "raw").unwrap_or_default(),
+            mode: self.mode.as_ref().map(name).unwrap_or_default(),
+            timezone: self.tz.clone().unwrap_or_default(),
             keyspace: self.keyspace.clone().unwrap_or_default(),
             format,
             start_key,

@@ -42,10 +42,10 @@ pub struct UpdateArgs {
 
 #[derive(clap::Args)]
 struct Settings {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., redo://STORAGE or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: Option<String>,
-    /// What a copy does with keys that a TiKV target already has in the range [default: refuse]
+    /// What a copy does with the keys or rows that a TiKV or MySQL target already has [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "copy")]
     existing: Option<Existing>,
     /// Changes a second, such as 5000, bytes a second, such as 10MiB, or none
@@ -63,9 +63,9 @@ struct Settings {
     /// No effect: unified, memory or file
     #[arg(long, value_name = "NAME")]
     sort_engine: Option<String>,
-    /// No effect: an IANA name
-    #[arg(long, value_name = "ZONE")]
-    tz: Option<String>,
+    /// The schema registry of a table feed in Avro
+    #[arg(long, value_name = "URL")]
+    schema_registry: Option<String>,
     #[arg(long, hide = true, default_value = "")]
     sort_dir: String,
     #[command(flatten)]
@@ -75,27 +75,12 @@ struct Settings {
 }
 
 pub(super) async fn create(cluster: &Cluster, args: CreateArgs) -> Result<()> {
-    let (Settings { changes, sort_dir, .. }, admin) = (&args.settings, &cluster.admin);
-    let mut request = args.settings.request()?;
-    if request.sink_uri.is_empty() {
-        return Err(refusal("Creating changefeed without a sink-uri"));
-    }
-    if !sort_dir.is_empty() {
-        return Err(refusal(
-            "a changefeed has no --sort-dir: changes are sorted in each node's --data-dir",
-        ));
-    }
-    request.changefeed_id = args.changefeed_id.filter(|id| !id.is_empty()).unwrap_or_else(new_uuid);
-    if args.disable_gc_check {
-        request.config.get_or_insert_default().insert("check-gc-safe-point".into(), false.into());
-    }
+    let admin = &cluster.admin;
     let now = admin.pd().now().await?;
-    let state = changes.first_state(args.settings.keys.mode(), Span::all(), now);
-    (request.start_ts, request.target_ts) = (state.start_ts.0, changes.target(&state, now)?.0);
-
+    let (request, from) = args.request(now)?;
     let plan = admin.plan_create(&request).await?;
     if !args.settings.no_confirm {
-        confirm_lag(state.needs(), now)?;
+        confirm_lag(from, now)?;
     }
     probe(cluster, &plan, &request).await?;
     admin.store(&plan).await?;
@@ -103,11 +88,69 @@ pub(super) async fn create(cluster: &Cluster, args: CreateArgs) -> Result<()> {
     Ok(())
 }
 
+impl CreateArgs {
+    /// The same as [`CreateArgs::request`], for TiCDC's users.
+    pub fn request_for_tables(mut self, now: Ts) -> Result<FeedRequest> {
+        self.settings.keys.assume(crate::args::ModeArg::Table);
+        let (request, from) = self.request(now)?;
+        if self.settings.no_confirm {
+            Ok(request)
+        } else {
+            confirm_lag(from, now).map(|()| request)
+        }
+    }
+
+    /// With the ts that the feed would start from.
+    fn request(&self, now: Ts) -> Result<(FeedRequest, Ts)> {
+        let Settings { changes, sort_dir, .. } = &self.settings;
+        let mut request = self.settings.request(false)?;
+        if request.sink_uri.is_empty() {
+            return Err(refusal("Creating changefeed without a sink-uri"));
+        }
+        if !sort_dir.is_empty() {
+            return Err(refusal(
+                "a changefeed has no --sort-dir: changes are sorted in each node's --data-dir",
+            ));
+        }
+        request.changefeed_id =
+            self.changefeed_id.clone().filter(|id| !id.is_empty()).unwrap_or_else(new_uuid);
+        if self.disable_gc_check {
+            request
+                .config
+                .get_or_insert_default()
+                .insert("check-gc-safe-point".into(), false.into());
+        }
+        let state = changes.first_state(self.settings.keys.mode(), Span::all(), now);
+        (request.start_ts, request.target_ts) = (state.start_ts.0, changes.target(&state, now)?.0);
+
+        Ok((request, state.needs()))
+    }
+}
+
+impl UpdateArgs {
+    /// For a node to carry out. `None` if the user thinks better of it.
+    pub fn confirmed_request(self, now: Ts) -> Result<Option<FeedRequest>> {
+        let mut request = self.settings.request(true)?;
+        request.target_ts = self
+            .settings
+            .changes
+            .target_ts
+            .map_or(0, |when| when.resolve(now).unwrap_or(Ts::MAX).0);
+        request.changefeed_id = self.feed.changefeed_id;
+        let agrees = self.settings.no_confirm
+            || confirm(format_args!(
+                "Could you agree to update changefeed {}",
+                request.changefeed_id
+            ))?;
+        Ok(agrees.then_some(request))
+    }
+}
+
 pub(super) async fn update(
     cluster: &Cluster,
     UpdateArgs { feed, settings }: UpdateArgs,
 ) -> Result<()> {
-    let (admin, id, mut request) = (&cluster.admin, &feed.changefeed_id, settings.request()?);
+    let (admin, id, mut request) = (&cluster.admin, &feed.changefeed_id, settings.request(true)?);
     // Scripts pass `update` the flags that they passed `create`.
     admin::range(&request.format, &request.start_key, &request.end_key)?;
     let keys = [&mut request.start_key, &mut request.end_key].map(std::mem::take);
@@ -161,7 +204,7 @@ pub fn confirm_lag(from: Ts, now: Ts) -> Result<()> {
 }
 
 impl Settings {
-    fn request(&self) -> Result<FeedRequest> {
+    fn request(&self, is_update: bool) -> Result<FeedRequest> {
         let option = |pair: &String| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             Some((name.trim().to_owned(), value.trim().to_owned()))
@@ -174,8 +217,11 @@ impl Settings {
             opts: self.opts.iter().filter_map(option).collect(),
             no_check: self.no_check,
             sort_engine: self.sort_engine.clone().unwrap_or_default(),
-            timezone: self.tz.clone().unwrap_or_default(),
-            ..self.keys.request()?
+            sink_config: self
+                .schema_registry
+                .as_deref()
+                .map(|url| [("schema-registry".into(), url.into())].into_iter().collect()),
+            ..self.keys.request(is_update)?
         };
         self.changes.fill(&mut request);
         Ok(request)

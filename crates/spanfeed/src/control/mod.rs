@@ -6,6 +6,7 @@ mod import;
 mod info;
 mod peer;
 mod progress;
+mod remote;
 mod shell;
 pub mod spelling;
 mod unsafely;
@@ -48,6 +49,12 @@ struct Place {
     /// The nodes' bearer token, for asking one to check a sink
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Go through this node, as TiCDC's cli does, and not through PD. A new feed is then one of tables
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// TiCDC's. There is no other
+    #[arg(short, long, hide = true, value_parser = ["default"])]
+    namespace: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -129,6 +136,9 @@ pub async fn execute(args: Args) -> i32 {
 
 impl Command {
     async fn execute(self, place: &Place) -> Result<()> {
+        if let Some(url) = &place.server {
+            return remote::execute(url, &place.credentials(), self).await;
+        }
         let cluster = place.reach().await?;
         match self {
             Self::Changefeed(command) => command.execute(&cluster).await?,
@@ -149,10 +159,13 @@ impl Command {
 
 impl Place {
     async fn reach(&self) -> Result<Cluster> {
-        let (pd, PdArgs { ca, cert, key, .. }) = (self.pd.connect().await?, self.pd.clone());
-        let metadata = Metadata::new(Etcd::new(&pd, &self.etcd, None)?);
-        let credentials = Credentials { ca, cert, key, token_file: self.token_file.clone() };
-        Ok(Cluster { admin: Admin { metadata }, credentials })
+        let metadata = Metadata::new(Etcd::new(&self.pd.connect().await?, &self.etcd, None)?);
+        Ok(Cluster { admin: Admin { metadata }, credentials: self.credentials() })
+    }
+
+    fn credentials(&self) -> Credentials {
+        let PdArgs { ca, cert, key, .. } = self.pd.clone();
+        Credentials { ca, cert, key, token_file: self.token_file.clone() }
     }
 }
 

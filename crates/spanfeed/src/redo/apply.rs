@@ -12,7 +12,7 @@ use super::inspect::size;
 use super::replay::{BOOKMARK, Replay};
 use super::{Until, resolve, route};
 use crate::args::When;
-use crate::config::{self, FeedFile};
+use crate::config::FeedFile;
 use crate::existing;
 use crate::run::DataDir;
 use crate::sinks::Destination;
@@ -51,13 +51,13 @@ enum Existing {
     Keep,
 }
 
-pub async fn execute(log: &Log, args: Args, memory_bytes: usize) -> Result<()> {
+pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&str>) -> Result<()> {
     let (began, manifest) = (Instant::now(), log.manifest().await?);
     let origin = route::origin(&manifest, args.until.is_some(), args.start_ts.and_then(resolve))?;
     let asked = args.until.and_then(Until::ts);
     let goal = route::goal(log, &manifest, origin, asked, args.inexact).await?;
 
-    let file: FeedFile = args.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+    let file = FeedFile::load(manifest.feed.mode, args.config.as_deref(), zone)?;
     let uri: Uri = args.sink_uri.parse()?;
     let hosts = if uri.scheme() == "tikv" { String::new() } else { uri.hosts().join(",") };
     // Nothing that a blackhole takes is worth remembering.
@@ -119,7 +119,14 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize) -> Result<()> {
     refuse_running().await?;
 
     tracing::info!(after = %bookmark.through, through = %goal, files = all.len(), "applying");
-    let replay = Replay { log, context: &context, memory_bytes, data_dir, bookmark };
+    let replay = Replay {
+        log,
+        context: &context,
+        mode: manifest.feed.mode,
+        memory_bytes,
+        data_dir,
+        bookmark,
+    };
     let changes = replay.run(sink, base, files).await.map_err(|error| match error.kind() {
         ErrorKind::Unavailable => Error::unavailable(format!("{error}; the same command resumes")),
         _ => error,
@@ -165,6 +172,12 @@ async fn start(
             }
         }
     }
+    // A restore begins with DDL, so a target that knows of none has had nothing of it.
+    if let Some(server) = destination.mysql().filter(|_| fresh.origin == Origin::Empty)
+        && server.last_ddl(&sink_id(&manifest.feed.id, fresh.origin)).await?.is_none()
+    {
+        return Ok(fresh);
+    }
     Ok(match earlier {
         Some(earlier) if is_resumed => earlier,
         // A snapshot has replaced whatever was there.
@@ -175,18 +188,54 @@ async fn start(
     })
 }
 
+/// A sink that keeps a position for the feed goes on from it, but not in a restore.
+fn sink_id(feed: &str, origin: Origin) -> String {
+    if matches!(origin, Origin::Sink { .. }) { feed.into() } else { format!("{feed}-restore") }
+}
+
+/// Mends a target from a log that TiCDC wrote.
+pub async fn execute_ticdc(
+    log: &spanfeed_redo::TicdcLog,
+    args: Args,
+    memory_bytes: usize,
+    zone: Option<&str>,
+) -> Result<()> {
+    if args.until.is_some() || args.start_ts.is_some() {
+        return Err(Error::invalid(
+            "a log of TiCDC can only mend its own target, so --until and --start-ts do not apply",
+        ));
+    }
+    let zone = spanfeed_table::Zone::named(zone.unwrap_or_default())?;
+    let destination = crate::tables::connect(args.sink_uri.parse()?, &zone).await?;
+    let id = format!("ticdc-{}-{}", log.feed, log.checkpoint);
+    crate::tables::gather(&destination, id, memory_bytes, async |mut gatherer| {
+        log.read(&zone, &mut gatherer).await?;
+        gatherer
+            .release(log.resolved)
+            .confirmed()
+            .await
+            .then_some(())
+            .ok_or_else(|| Error::unavailable("the sink gave up"))
+    })
+    .await?;
+    say(format_args!(
+        "Apply redo log successfully; the target is at ts {}",
+        log.resolved.described()
+    ));
+    Ok(())
+}
+
 fn context(
     manifest: &Manifest,
     bookmark: &Bookmark,
     destination: &Destination,
     memory_bytes: usize,
 ) -> Context {
-    let (feed, mends) = (&manifest.feed, matches!(bookmark.origin, Origin::Sink { .. }));
+    let feed = &manifest.feed;
     // A copy has one ts, and is no transaction. Nobody reads a target while it is being filled.
     let fills = bookmark.origin == Origin::Empty || bookmark.through < feed.copy_ts;
     Context {
-        // A sink that keeps a position for the feed goes on from it.
-        feed_id: if mends { feed.id.clone() } else { format!("{}-restore", feed.id) },
+        feed_id: sink_id(&feed.id, bookmark.origin),
         span: manifest.logged.span(),
         writer: None,
         keyspace: Keyspace::raw(feed.keyspace_id).in_mode(feed.mode),
@@ -207,7 +256,8 @@ async fn refuse_running(
     origin: Origin,
     destination: &Destination,
 ) -> Result<()> {
-    let could_race = matches!(origin, Origin::Sink { .. }) && destination.tikv().is_some();
+    let could_race = matches!(origin, Origin::Sink { .. })
+        && (destination.tikv().is_some() || destination.mysql().is_some());
     if could_race && log.manifest().await?.serial != before.serial {
         return Err(Error::invalid(
             "the feed is still writing its log, and so perhaps this target; stop it first",

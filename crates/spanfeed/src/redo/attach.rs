@@ -30,14 +30,17 @@ pub async fn open_sink(
     whole: Span,
 ) -> Result<Box<dyn Sink>> {
     let Launch { context, status, source, spec, state, memory } = launch;
-    let Some(settings) = log else { return destination.open(context).await };
+    let open = async || {
+        destination.open(context).await.map(|sink| spec.in_turn(sink, &state.progress, status))
+    };
+    let Some(settings) = log else { return open().await };
     settings.probe().await?;
-    let sink = if destination.is_archive() { None } else { Some(destination.open(context).await?) };
+    let sink = if destination.is_archive() { None } else { Some(open().await?) };
     let plan = Plan {
         name: name.into(),
         feed: Identity {
             id: context.feed_id.clone(),
-            mode: context.keyspace.mode(),
+            mode: selection.mode,
             cluster_id: source.client.pd().cluster_id(),
             keyspace_id: context.keyspace.id(),
             filter: selection.file.filter.clone(),

@@ -131,7 +131,12 @@ pub async fn verify(log: &Log, memory_bytes: usize) -> Result<()> {
     Ok(())
 }
 
-pub async fn dump(log: &Log, args: &DumpArgs, memory_bytes: usize) -> Result<()> {
+pub async fn dump(
+    log: &Log,
+    args: &DumpArgs,
+    memory_bytes: usize,
+    zone: Option<&str>,
+) -> Result<()> {
     let manifest = log.manifest().await?;
     let start = args.start_ts.and_then(resolve);
     let through = args.until.ts().unwrap_or(Ts::MAX).min(manifest.end());
@@ -147,16 +152,20 @@ pub async fn dump(log: &Log, args: &DumpArgs, memory_bytes: usize) -> Result<()>
     if start.is_none() {
         files.extend(log.base(&manifest).await?);
     }
-    let mut changes = Merge::new(log, files, after, through, memory_bytes);
+    let mut changes =
+        Merge::new(log, files, after, through, memory_bytes).in_mode(manifest.feed.mode);
+    let zone = spanfeed_table::Zone::named(zone.unwrap_or_default())?;
+    let mut rows = (manifest.feed.mode == spanfeed_core::Mode::Table)
+        .then(|| spanfeed_codec::rows::plain::Printer::new(zone, true));
     let (mut stdout, mut lines, mut has_more) = (tokio::io::stdout(), Vec::new(), true);
     while has_more {
         has_more = changes.advance().await?;
-        if has_more {
-            json::write_change(&mut lines, changes.change());
-        } else {
-            json::write_resolved(&mut lines, through.min(manifest.resolved()));
+        match &mut rows {
+            _ if !has_more => json::write_resolved(&mut lines, through.min(manifest.resolved())),
+            Some(rows) => rows.print(changes.change(), &mut lines)?,
+            None => json::write_change(&mut lines, changes.change()),
         }
-        lines.push(b'\n');
+        lines.extend((!has_more || rows.is_none()).then_some(b'\n'));
         if lines.len() >= LINES_BYTES || !has_more {
             match stdout.write_all(&lines).await.and(stdout.flush().await) {
                 Ok(()) => lines.clear(),

@@ -55,6 +55,9 @@ struct LogArgs {
     memory: usize,
     #[arg(long, global = true, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
+    /// The zone that TIMESTAMP values are shown in, and that a log of TiCDC has them in [default: the machine's]
+    #[arg(long, global = true, value_name = "ZONE")]
+    tz: Option<String>,
     /// TiCDC's. It has no effect, since nothing is downloaded to disk.
     #[arg(long = "tmp-dir", global = true, hide = true)]
     _tmp_dir: Option<PathBuf>,
@@ -72,12 +75,28 @@ pub async fn execute(Args { command, log: args }: Args) -> Result<()> {
     let uri: spanfeed_core::Uri = args.storage.ok_or_else(missing)?.parse()?;
     let inner = uri.inner().filter(|_| uri.scheme() == "redo");
     let storage = Storage::open(&inner.unwrap_or(uri))?.with_patience(PATIENCE);
+    let zone = args.tz.as_deref();
+    if let Some(log) = spanfeed_redo::TicdcLog::find(&storage, args.feed.as_deref()).await? {
+        match command {
+            Command::Meta(_) => crate::terminal::say(format_args!(
+                "checkpoint-ts:{}, resolved-ts:{}",
+                log.checkpoint, log.resolved
+            )),
+            Command::Apply(apply) => apply::execute_ticdc(&log, apply, args.memory, zone).await?,
+            _ => {
+                return Err(spanfeed_core::Error::invalid(
+                    "this is a log of TiCDC, which only meta and apply can read",
+                ));
+            }
+        }
+        return Ok(());
+    }
     let log = Log::find(&storage, args.feed.as_deref()).await?;
     match command {
         Command::Meta(meta) => inspect::meta(&log, &meta).await,
         Command::Verify => inspect::verify(&log, args.memory).await,
-        Command::Dump(dump) => inspect::dump(&log, &dump, args.memory).await,
-        Command::Apply(apply) => apply::execute(&log, apply, args.memory).await,
+        Command::Dump(dump) => inspect::dump(&log, &dump, args.memory, zone).await,
+        Command::Apply(apply) => apply::execute(&log, apply, args.memory, zone).await,
     }
 }
 

@@ -23,6 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Replay<'a> {
     pub log: &'a Log,
     pub context: &'a Context,
+    pub mode: spanfeed_core::Mode,
     pub memory_bytes: usize,
     pub data_dir: Option<DataDir>,
     /// It goes from the bookmark's `through` to its `bound`.
@@ -102,12 +103,14 @@ impl Pump<'_> {
 
     async fn send_all(&mut self, files: Vec<Entry>) -> Result<()> {
         let Replay { log, memory_bytes, ref bookmark, .. } = self.replay;
-        let mut merge = Merge::new(log, files, bookmark.through, bookmark.bound, memory_bytes / 2);
+        let mut merge = Merge::new(log, files, bookmark.through, bookmark.bound, memory_bytes / 2)
+            .in_mode(self.replay.mode);
         let (mut ts, mut counted) = (Ts::ZERO, 0);
         let (mut asked, mut is_due) = (Instant::now(), false);
         while merge.advance().await? {
             let change = merge.change();
-            if is_due && change.ts > ts {
+            // A heading can be older than where this began.
+            if is_due && change.ts > ts && ts > self.replay.bookmark.through {
                 self.ask(ts).await?;
                 (asked, is_due) = (Instant::now(), false);
             }

@@ -30,13 +30,13 @@ use crate::{gaps, logging, redo, signals, terminal};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., redo://STORAGE or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: String,
     /// Holds the checkpoint that a restart resumes from [default: one per feed under ~/.local/state/spanfeed]
     #[arg(long, value_name = "DIRECTORY")]
     data_dir: Option<PathBuf>,
-    /// What a copy does with keys that a TiKV target already has in the range [default: refuse]
+    /// What a copy does with the keys or rows that a TiKV or MySQL target already has [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "copy")]
     existing: Option<Existing>,
     /// Changes a second, such as 5000, or bytes a second, such as 10MiB
@@ -83,11 +83,17 @@ pub async fn execute(args: Args) -> Result<()> {
 /// Makes every check before it stores anything. `None` if the feed has reached its target already.
 pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
-    // TiKV tells its cluster's id. For Kafka the brokers must stand in, or two clusters' topics
-    // of one name would share a default directory.
-    let sink_hosts =
-        if uri.scheme().starts_with("kafka") { uri.addresses()?.to_vec() } else { Vec::new() };
-    let log = selection.file.consistent.settings(&uri)?;
+    // TiKV tells its cluster's id. For the others addresses must stand in, or two targets would share a
+    // default directory.
+    let sink_hosts = if uri.scheme().starts_with("kafka") {
+        uri.addresses()?.to_vec()
+    } else if spanfeed_sink_mysql::Server::is_named_by(&uri) {
+        uri.hosts().to_vec()
+    } else {
+        Vec::new()
+    };
+    let (log, tables) =
+        (selection.file.consistent.settings(&uri, selection.mode)?, selection.tables(Some(&uri))?);
     let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
     let usual = if log.is_some() { Delivery::Ordered } else { destination.default_delivery() };
     let delivery = selection.delivery(args.changes.delivery(), usual)?;
@@ -124,12 +130,18 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         return Ok(None);
     }
 
+    if is_new {
+        let needs_empty = args.changes.copy && args.existing.is_none();
+        crate::tables::check(&source, &selection, &destination, record.state.needs(), needs_empty)
+            .await?;
+    }
     let spec = Spec {
         filter: selection.filter.clone(),
         delivery,
         target_ts,
         rate: args.rate_limit.into(),
         company: None,
+        tables,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
     let launch =

@@ -91,9 +91,15 @@ impl TryFrom<toml::Value> for Interval {
 
 impl Args {
     /// Returns a warning for each setting from which an operator expects a limit that is not kept.
+    /// The zone of the table feeds that name none.
+    pub fn zone(&self, in_file: String) -> Result<String> {
+        let name = self.tz.clone().unwrap_or(in_file);
+        let unknown = |_| Error::invalid(format!("[CDC:ErrLoadTimezone]unknown time zone {name}"));
+        spanfeed_table::Zone::named(&name).map_err(unknown).map(|_| name)
+    }
+
     pub fn check(
         self,
-        tz: String,
         quota_bytes: u64,
         sorter: Sorter,
         kv_client: KvClient,
@@ -108,7 +114,6 @@ impl Args {
                 return Err(refuse(format_args!("{name} should be at least 1")));
             }
         }
-        check_zone(&self.tz.unwrap_or(tz))?;
 
         let sorter_bytes = self.sorter_max_memory_consumption.or(sorter.max_memory_consumption);
         let warnings = [
@@ -158,12 +163,4 @@ impl Args {
         let code = "[CDC:ErrIllegalSorterParameter]";
         Err(Error::invalid(format!("{code}illegal parameter for sorter: {why}")))
     }
-}
-
-fn check_zone(name: &str) -> Result<()> {
-    let is_own = ["", "system", "local"].iter().any(|own| name.eq_ignore_ascii_case(own));
-    if is_own || jiff::tz::TimeZone::get(name).is_ok() {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("[CDC:ErrLoadTimezone]unknown time zone {name}")))
 }

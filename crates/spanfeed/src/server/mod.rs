@@ -89,7 +89,7 @@ async fn serve(settings: &Settings) -> Result<()> {
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
     site.open(spanfeed_api::router(backend, client, set_level));
 
-    let worker = Arc::new(Worker::new(pd, shares, metrics.clone()));
+    let worker = Arc::new(Worker::new(pd, shares, metrics.clone(), settings.zone.clone()));
     tokio::select! {
         never = metrics.follow(Box::new(joined)) => match never {},
         () = member.run(worker, &stop) => Ok(()),

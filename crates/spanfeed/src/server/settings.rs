@@ -88,6 +88,7 @@ pub struct Settings {
     pub scheduler: Scheduler,
     pub credentials: Credentials,
     pub allowed_names: Vec<String>,
+    pub zone: String,
     pub log_level: Level,
     pub log_file: Option<(PathBuf, Rotation)>,
     /// For the log, once there is one.
@@ -182,8 +183,8 @@ impl Args {
             seconds => seconds_of("gc-ttl", seconds)?,
         };
         let quota = file.per_changefeed_memory_quota;
-        let mut warnings =
-            self.legacy.check(file.tz, quota, file.sorter, file.kv_client, file.debug)?;
+        let zone = self.legacy.zone(file.tz)?;
+        let mut warnings = self.legacy.check(quota, file.sorter, file.kv_client, file.debug)?;
         let mut lease = file.capture_session_ttl.unwrap_or(LEASE_SECONDS);
         if lease < LEASE_SECONDS_MIN {
             warnings.push("capture session ttl too small, set to default value 10s".into());
@@ -217,6 +218,7 @@ impl Args {
             )?,
             scheduler: file.scheduler,
             credentials,
+            zone,
             allowed_names: allowed_names.unwrap_or(file.security.cert_allowed_cn),
             log_level: given(self.log_level, file.log_level)
                 .map_or(Ok(Level::Info), |it| it.parse())?,

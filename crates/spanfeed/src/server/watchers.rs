@@ -22,6 +22,11 @@ pub struct Watchers(pub(super) Arc<Shares>);
 impl Watchers {
     pub async fn open(&self, pd: Pd, request: WatchRequest) -> Result<Sightings, Failure> {
         let mode = admin::mode(&request.mode)?.unwrap_or_default();
+        if mode == spanfeed_core::Mode::Table {
+            return Err(Failure::parameter(
+                "mode must be raw or txn; `spanfeed watch` prints tables",
+            ));
+        }
         let range = admin::range(&request.format, &request.start_key, &request.end_key)?;
         let mut file = FeedFile::default();
         file.filter.key_prefix = request.prefix;

@@ -33,6 +33,7 @@ pub struct Worker {
     /// TiKV targets, by node id, mode and URI. A new id has a new fence, and so needs new connections.
     targets: Pool<(String, Mode, String), (Destination, DropGuard)>,
     metrics: Arc<NodeMetrics>,
+    zone: String,
 }
 
 /// Connections that spans share, for as long as any of them needs them.
@@ -45,15 +46,15 @@ struct Tenancy<'a> {
 }
 
 impl Worker {
-    pub fn new(pd: Pd, shares: Arc<Shares>, metrics: Arc<NodeMetrics>) -> Self {
+    pub fn new(pd: Pd, shares: Arc<Shares>, metrics: Arc<NodeMetrics>, zone: String) -> Self {
         let (sources, targets) = (Pool(Mutex::default()), Pool(Mutex::default()));
         let scan_turns = Arc::new(Semaphore::new(SCAN_TURNS));
-        Self { pd, shares, scan_turns, sources, targets, metrics }
+        Self { pd, shares, scan_turns, sources, targets, metrics, zone }
     }
 
     async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
         let definition = &job.feed.definition;
-        let selection = definition::selection(definition, &job.slot.span())?;
+        let selection = definition::selection_in(definition, &job.slot.span(), &self.zone)?;
         let uri = definition::sink_uri(definition)?;
         let source = self.sources.get((definition.mode, definition.keyspace.clone()));
         let target = self.targets.get((job.node.clone(), definition.mode, uri.clone()));
@@ -64,7 +65,7 @@ impl Worker {
             source.client.check_capture(&selection.span).await?;
             check_safe_point(&self.pd, job.slot.state.needs()).await?;
             let uri: Uri = uri.parse()?;
-            let log = selection.file.consistent.settings(&uri)?;
+            let log = selection.file.consistent.settings(&uri, selection.mode)?;
             let destination = if uri.scheme() == "tikv" {
                 target.get_or_try_init(|| self.reach_target(job, uri, &selection)).await?.0.clone()
             } else {
@@ -92,9 +93,11 @@ impl Worker {
             delivery: feed.definition.delivery,
             target_ts: feed.target_ts(),
             rate: job.rate.clone(),
+            tables: selection.tables(Some(&feed.definition.sink_uri.parse()?))?,
             spill: self.shares.spill.clone(),
             company: Some(Company {
                 others_ts: job.others_ts.clone(),
+                first_ts: job.first_ts.clone(),
                 scan_turns: self.scan_turns.clone(),
             }),
         };

@@ -142,7 +142,7 @@ impl Comparison {
                 (Some(None), Some(_)) => Kind::Extra,
                 (Some(Some(expected)), Some(held)) if expected != held => Kind::Differs,
                 (Some(Some(_)), Some(_)) if self.ttl && !self.same_ttl(&key).await? => Kind::Ttl,
-                _ => return Ok(None),
+                _ => return Ok::<_, spanfeed_core::Error>(None),
             };
             let first_seen = [source, target]
                 .map(|value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value));

@@ -72,6 +72,9 @@ pub async fn execute(args: Args) -> Result<i32> {
         );
     }
     let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
+    if selection.mode == Mode::Table {
+        return Err(Error::invalid("verify compares keys, and has no --mode table"));
+    }
     if args.ttl && selection.mode == Mode::Txn {
         return Err(Error::invalid("--ttl needs --mode raw: a transactional key has no TTL"));
     }

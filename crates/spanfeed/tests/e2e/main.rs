@@ -27,6 +27,7 @@ mod server_metrics;
 mod server_process;
 mod server_settings;
 mod simulated;
+mod tables;
 mod targets;
 mod timestamps;
 mod transactions;

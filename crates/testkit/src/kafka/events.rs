@@ -115,7 +115,8 @@ impl Record {
     }
 }
 
-fn frames(mut bytes: &[u8]) -> Vec<&[u8]> {
+/// The parts of an `open-protocol` value, or of a key after its version.
+pub fn frames(mut bytes: &[u8]) -> Vec<&[u8]> {
     let mut frames = Vec::new();
     while !bytes.is_empty() {
         let (length, rest) = bytes.split_first_chunk().unwrap();

@@ -27,9 +27,33 @@ impl History {
             prewrites: prewrites
                 .map(|row| ((row.key.clone(), row.start_ts), row.clone()))
                 .collect(),
-            transactional: recording.transactions.is_some(),
+            transactional: recording.transactions.is_some() || recording.snapshot.is_some(),
             rows: BTreeMap::new(),
             ended: HashSet::new(),
+        }
+    }
+
+    /// After the whole recording.
+    pub fn whole(recording: &mut Recording) -> Self {
+        let mut history = Self::new(recording);
+        recording.rows_mut().for_each(|row| history.apply(row));
+        history
+    }
+
+    /// Brings the pairs of `range`, which is in plain keys, up to `ts`.
+    pub fn advance(&self, pairs: &mut BTreeMap<Vec<u8>, Vec<u8>>, range: &Range<Vec<u8>>, ts: u64) {
+        let versions = self
+            .rows
+            .range(Bytes::from(encode(&range.start))..Bytes::from(encode(&range.end)))
+            .flat_map(|(_, rows)| rows);
+        for row in versions.filter(|row| row.r#type() == RowType::Committed && row.commit_ts <= ts)
+        {
+            match row.op_type() {
+                spanfeed_proto::cdcpb::OpType::Put => {
+                    pairs.insert(row.key.to_vec(), row.value.to_vec())
+                }
+                _ => pairs.remove(&row.key[..]),
+            };
         }
     }
 

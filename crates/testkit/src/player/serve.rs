@@ -225,6 +225,23 @@ impl ChangeData for Node {
 
 #[tonic::async_trait]
 impl Tikv for Node {
+    async fn kv_scan(&self, request: Request<kv::ScanRequest>) -> Answer<kv::ScanResponse> {
+        let kv::ScanRequest { start_key, end_key, version, limit, .. } = request.into_inner();
+        let Some(pairs) = self.shared.stage().read(start_key.to_vec()..end_key.to_vec(), version)
+        else {
+            return unrecorded();
+        };
+        let pair = |(key, value): (Vec<u8>, Vec<u8>)| kv::KvPair {
+            key: key.into(),
+            value: value.into(),
+            ..Default::default()
+        };
+        Ok(Response::new(kv::ScanResponse {
+            pairs: pairs.into_iter().take(limit as usize).map(pair).collect(),
+            ..Default::default()
+        }))
+    }
+
     /// How a client learns which API the store speaks.
     async fn raw_get_key_ttl(
         &self,

@@ -39,6 +39,10 @@ pub(super) struct Stage {
     pub served: Served,
     running: BTreeMap<usize, Progress>,
     history: History,
+    /// For reads at a ts, which may lie ahead of what has been played.
+    whole: History,
+    /// Whether anybody has ever subscribed.
+    pub is_heard: bool,
     last_errors: HashMap<Place, cdcpb::Error>,
     subscriptions: Vec<Subscription>,
 }
@@ -62,6 +66,8 @@ impl Stage {
     pub fn new(mut recording: Recording) -> Self {
         Self {
             history: History::new(&mut recording),
+            whole: History::whole(&mut recording),
+            is_heard: false,
             recording,
             cursor: 0,
             regions: Vec::new(),
@@ -81,6 +87,7 @@ impl Stage {
             });
             return;
         }
+        self.is_heard = true;
         self.subscriptions.push(Subscription {
             asked: Take::of(store, request),
             request_id: request.request_id,
@@ -94,18 +101,34 @@ impl Stage {
     /// PD's regions in key order. A made-up one stands for the keys beside the recorded range, where a
     /// client may send its probe of the API version.
     pub fn view(&self) -> Vec<pdpb::Region> {
-        let made_up = self.regions.last().cloned().map(|mut last| {
-            let region = last.region.as_mut().unwrap();
-            region.id = u64::MAX;
-            (region.start_key, region.end_key) = match self.recording.v1_range {
-                Some(_) => (region.end_key.clone(), encode(b"s").into()),
-                None => (Bytes::new(), self.recording.takes[0].range.start.clone()),
-            };
-            last
-        });
+        let made_up =
+            self.regions.last().cloned().filter(|_| self.recording.snapshot.is_none()).map(
+                |mut last| {
+                    let region = last.region.as_mut().unwrap();
+                    region.id = u64::MAX;
+                    (region.start_key, region.end_key) = match self.recording.v1_range {
+                        Some(_) => (region.end_key.clone(), encode(b"s").into()),
+                        None => (Bytes::new(), self.recording.takes[0].range.start.clone()),
+                    };
+                    last
+                },
+            );
         let mut regions: Vec<_> = self.regions.iter().cloned().chain(made_up).collect();
         regions.sort_by_key(|known| bounds(known).start);
         regions
+    }
+
+    /// The pairs of a recording of tables, at `ts`.
+    pub fn read(&self, range: Range<Vec<u8>>, ts: u64) -> Option<BTreeMap<Vec<u8>, Vec<u8>>> {
+        let mut pairs = self
+            .recording
+            .snapshot
+            .as_ref()?
+            .range(range.clone())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        self.whole.advance(&mut pairs, &range, ts);
+        Some(pairs)
     }
 
     pub fn handle_close(&mut self, stream: &Stream) {
@@ -115,8 +138,8 @@ impl Stage {
     /// Plays the next step, unless it has rows for keys that the client has yet to ask for.
     pub fn play(&mut self) -> bool {
         let step = self.recording.steps[self.cursor].1.clone();
-        if let Step::Rows { take, .. } = step
-            && self.awaits_client(&self.recording.takes[take])
+        if let Step::Rows { take, index, .. } = step
+            && self.awaits_client(&self.recording.takes[take], index != 0)
         {
             return false;
         }
@@ -155,7 +178,11 @@ impl Stage {
         marks.into_iter().for_each(|(take, ts)| self.play_resolved(take, ts));
     }
 
-    fn awaits_client(&self, take: &Take) -> bool {
+    fn awaits_client(&self, take: &Take, is_live: bool) -> bool {
+        // A feed of tables never asks for most of TiDB's keys.
+        if self.recording.snapshot.is_some() {
+            return is_live && !self.is_heard;
+        }
         let asked = self.subscriptions.iter().filter(|ours| ours.asked.place == take.place);
         self.regions.iter().any(|located| Place::of(located) == take.place)
             && !covers(asked.map(|ours| &ours.asked.range), &take.range)
@@ -169,7 +196,8 @@ impl Stage {
         let whole = &self.recording.takes[0].range;
         for (_, step) in &self.recording.steps[self.cursor..] {
             let known: Vec<_> = self.regions.iter().map(bounds).collect();
-            if covers(known.iter(), whole) {
+            // A recording of tables has a range for each of TiDB's regions.
+            if self.recording.snapshot.is_none() && covers(known.iter(), whole) {
                 break;
             }
             if let Step::Located(next) = step

@@ -15,7 +15,7 @@ use spanfeed_proto::{metapb, pdpb};
 
 use crate::{Contents, Entry, ms_of_ts};
 
-/// One of the `raw-*` or `txn-*` folders of `testdata/recordings`.
+/// One of the `raw-*`, `txn-*` or `table-*` folders of `testdata/recordings`.
 pub struct Recording {
     /// The name of the keyspace that was subscribed to.
     pub keyspace: String,
@@ -27,6 +27,8 @@ pub struct Recording {
     pub end_ts: u64,
     /// What the source held in the end, with the TTLs that were left at `end_ts`.
     pub expected: Contents,
+    /// In table mode, the meta keys and the rows at `start_ts`.
+    pub(super) snapshot: Option<BTreeMap<Vec<u8>, Vec<u8>>>,
     /// On API V1, the subscribed keys in hex.
     pub(super) v1_range: Option<[String; 2]>,
     pub(super) keyspace_id: u32,
@@ -87,7 +89,7 @@ impl Recording {
             serde_json::from_slice(&fs::read(folder.join("about.json")).unwrap()).unwrap();
         let range = ["start_key", "end_key"].map(|name| about[name].as_str().unwrap().to_owned());
         let keyspace_id = u32::from_str_radix(&range[0][2..], 16).ok();
-        let writes = || lines(&folder.join("writes.jsonl.gz")).collect();
+        let writes = || gzipped_lines(&folder.join("writes.jsonl.gz")).collect();
         let mut recording = Self {
             transactions: (about["mode"] == "txn").then(writes),
             start_ts: about["start_ts"].as_str().unwrap().parse().unwrap(),
@@ -95,6 +97,7 @@ impl Recording {
             keyspace: about["keyspace"].as_str().unwrap_or("DEFAULT").to_owned(),
             end_ts: about["end_ts"].as_str().unwrap().parse().unwrap(),
             expected: Contents::default(),
+            snapshot: None,
             keyspace_id: keyspace_id.unwrap_or(0),
             cluster_id: 0,
             stores: BTreeMap::new(),
@@ -103,11 +106,16 @@ impl Recording {
         };
         recording.read_traffic(&folder.join("grpc.jsonl.gz"));
 
+        if about["mode"] == "table" {
+            let pairs = gzipped_lines(&folder.join("snapshot.jsonl.gz"))
+                .map(|line| (base64(&line["key"]), base64(&line["value"])));
+            return Self { snapshot: Some(pairs.collect()), ..recording };
+        }
         let expiries: HashMap<_, _> = recording
             .rows_mut()
             .map(|row| ((row.key[4..].to_vec(), row.value.to_vec()), row.expire_ts_unix_secs))
             .collect();
-        for line in lines(&folder.join("final.jsonl.gz")) {
+        for line in gzipped_lines(&folder.join("final.jsonl.gz")) {
             let pair = (base64(&line["key"]), base64(&line["value"]));
             let ttl = if line["expires"] == true {
                 expiries[&pair] - ms_of_ts(recording.end_ts) / 1000
@@ -131,7 +139,7 @@ impl Recording {
         // The recorded subscriber opens one call for each subscription, right after asking for its store.
         let (mut take_of_call, mut region_leaders) = (HashMap::new(), Vec::new());
         let mut store_of_server = HashMap::new();
-        for line in lines(path) {
+        for line in gzipped_lines(path) {
             let (call, unix_ms) =
                 (line["call"].as_u64().unwrap(), line["unix_ms"].as_u64().unwrap());
             let wire = Bytes::from(base64(&line["wire"]));
@@ -214,7 +222,13 @@ fn steps_of(take: usize, message: ChangeDataEvent) -> Vec<Step> {
     steps
 }
 
-fn lines(path: &Path) -> impl Iterator<Item = Value> + use<> {
+pub fn gzipped(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut GzDecoder::new(File::open(path).unwrap()), &mut bytes).unwrap();
+    bytes
+}
+
+pub fn gzipped_lines(path: &Path) -> impl Iterator<Item = Value> + use<> {
     let file = BufReader::new(GzDecoder::new(File::open(path).unwrap()));
     file.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
 }

@@ -61,6 +61,7 @@ impl Rig {
             window: transactions.is_none().then(|| Budget::new(1 << 20)),
             transactions,
             turns: None,
+            sparse: false,
             metrics: SourceMetrics::new(&Metrics::new("test")),
         };
         let now = Now { instant: Instant::now(), ts: secs(100) };
@@ -309,8 +310,8 @@ fn the_middle_follows_the_load() {
     let layout =
         regions(1, &[(1, "", "d", 1), (2, "d", "m", 1), (3, "m", "t", 1), (4, "t", "", 1)]);
     let mut rig = Rig::new(layout, true, 1 << 20);
-    assert_eq!(rig.tracker.pieces.middle().unwrap(), "m");
-    assert_eq!(rig.rows(4, "u@20 v@20 w@20").tracker.pieces.middle().unwrap(), "t");
+    assert_eq!(rig.tracker.pieces.middle(|_| true).unwrap(), "m");
+    assert_eq!(rig.rows(4, "u@20 v@20 w@20").tracker.pieces.middle(|_| true).unwrap(), "t");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `spanfeed demo`: a feed between two simulated clusters, under faults.
 
+mod tables;
+
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -26,6 +28,9 @@ pub struct Args {
     /// Decides the workload and the faults [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// With table, it shows the rows and DDL of a simulated TiDB instead
+    #[arg(long, value_parser = ["raw", "table"], ignore_case = true, default_value = "raw")]
+    mode: String,
     #[arg(long, value_enum, ignore_case = true, default_value = "error")]
     log_level: logging::Level,
 }
@@ -34,6 +39,9 @@ pub async fn execute(args: Args) -> Result<i32> {
     logging::start(args.log_level);
     let (stop, seed) =
         (signals::stop_token(), args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
+    if args.mode.eq_ignore_ascii_case("table") {
+        return tables::execute(args.duration, seed, &stop).await;
+    }
     let split_keys = (1..8).map(|eighth| key(eighth * KEYS / 8).into_bytes()).collect();
     let config = Config { seed, split_keys, ..Config::default() };
     let (source, target) = (

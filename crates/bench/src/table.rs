@@ -1,0 +1,123 @@
+//! Tables: rows decoded and encoded, and many tables with nothing to do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use spanfeed_testkit::kafka::Broker;
+use spanfeed_testkit::sim::tidb::{self, Datum, id_of};
+use spanfeed_testkit::sim::{self, DEFAULT};
+use spanfeed_testkit::{Api, Cluster, Feed};
+use tokio::task::block_in_place;
+use tokio::time::sleep;
+
+use crate::report::Figure;
+use crate::throughput::thousands;
+use crate::usage::{cpu_seconds, peak_mib};
+
+const COLUMNS: &str = "id bigint, k int, c varchar, pad varchar";
+const ROWS: i64 = 1_000_000;
+const ROWS_PER_TRANSACTION: i64 = 100;
+const REGIONS: i64 = 64;
+const TABLES: usize = 100_000;
+const IDLE: Duration = Duration::from_secs(30);
+const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
+
+async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
+    Cluster::simulated(sim::Config {
+        api_version: Api::V1,
+        transactional: true,
+        split_keys,
+        ..Default::default()
+    })
+    .await
+}
+
+/// A backlog of inserts of 200 bytes. Without Kafka the messages are encoded and dropped.
+pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
+    let (db, table) = (tidb::database("bench"), tidb::table("t", COLUMNS));
+    let source = source(
+        (1..REGIONS).map(|part| tidb::record_key(id_of(&table), part * ROWS / REGIONS)).collect(),
+    )
+    .await;
+    let start_ts = source
+        .sim()
+        .begin(DEFAULT)
+        .commit_in_one_phase([tidb::put_database(&db), tidb::put_table(&db, &table)]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut row = |id| {
+        let [c, pad] = [120, 68]
+            .map(|length| Datum::Bytes((0..length).map(|_| random.alphanumeric() as u8).collect()));
+        tidb::put_row(
+            id_of(&table),
+            id,
+            &[(2, Datum::Int(random.i32(..).into())), (3, c), (4, pad)],
+        )
+    };
+    for first in (0..ROWS).step_by(ROWS_PER_TRANSACTION as usize) {
+        source
+            .sim()
+            .begin(DEFAULT)
+            .commit_in_one_phase((first..first + ROWS_PER_TRANSACTION).map(&mut row));
+    }
+    let (last_ts, mut uri, mut topic) = (source.now().await, format!("blackhole://?{CANAL}"), None);
+    if to_kafka {
+        let broker = Broker::shared().await;
+        uri = broker.uri(topic.insert(broker.topic("table")), CANAL);
+    }
+    let mut feed = Feed::new(binary, &source, &uri).args(&[
+        "--mode=table",
+        "--start-ts",
+        &start_ts.to_string(),
+    ]);
+    feed.start().await;
+    while feed.checkpoint().await < last_ts {
+        sleep(Duration::from_millis(250)).await;
+    }
+    assert_eq!(feed.metric("changes_sent_total").await, ROWS as f64);
+    let (cpu, peak) = (cpu_seconds(feed.process()), peak_mib(feed.process()));
+    if let Some(topic) = topic {
+        let records = Broker::shared().await.read(&topic).await;
+        assert_eq!(
+            records
+                .iter()
+                .filter(|it| it.value.as_ref().is_some_and(|value| value.len() > 400))
+                .count(),
+            ROWS as usize
+        );
+    }
+    vec![
+        Figure::new("rows a CPU-second", thousands(ROWS as f64 / cpu), 0)
+            .at_least((!to_kafka).then_some(300_000.0)),
+        Figure::new("peak MiB", peak, 0),
+    ]
+}
+
+/// Each table has a region of its own, as TiDB makes them.
+pub async fn idle(binary: PathBuf) -> Vec<Figure> {
+    let db = tidb::database("bench");
+    let (mut bounds, mut definitions) = (Vec::new(), vec![tidb::put_database(&db)]);
+    for table in (0..TABLES).map(|number| tidb::table(&format!("t{number}"), COLUMNS)) {
+        bounds.push(tidb::record_key(id_of(&table), 0)[..9].to_vec());
+        definitions.push(tidb::put_table(&db, &table));
+    }
+    let source = source(bounds).await;
+    block_in_place(|| {
+        definitions
+            .chunks(1000)
+            .for_each(|some| _ = source.sim().begin(DEFAULT).commit_in_one_phase(some.to_vec()))
+    });
+    let mut feed = Feed::new(binary, &source, "blackhole://").args(&["--mode=table"]);
+    feed.start().await;
+    feed.catch_up(&source).await;
+    assert!(feed.metric("regions").await >= TABLES as f64);
+
+    let before = cpu_seconds(feed.process());
+    sleep(IDLE).await;
+    let share = (cpu_seconds(feed.process()) - before) / IDLE.as_secs_f64();
+    feed.catch_up(&source).await;
+    vec![
+        Figure::new("tables", TABLES as f64, 0),
+        Figure::new("% of a core", 100.0 * share, 1).at_most(10.0),
+        Figure::new("peak MiB", peak_mib(feed.process()), 0).at_most(500.0),
+    ]
+}

@@ -1,0 +1,281 @@
+//! TiCDC's formats for rows and DDL.
+
+mod avro;
+mod canal;
+mod debezium;
+mod open;
+pub mod plain;
+mod quoting;
+
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_table::stream::{Cell, Row};
+use spanfeed_table::text::write_quoted;
+use spanfeed_table::{Column, Ddl, Flags, Table, Zone};
+
+use crate::{Message, Messages};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RowProtocol {
+    #[default]
+    Canal,
+    Open,
+    Debezium,
+    Avro,
+}
+
+/// A protocol with its options. The defaults are TiCDC's.
+#[derive(Clone, Debug, Default)]
+pub struct Format {
+    pub protocol: RowProtocol,
+    pub zone: Zone,
+    pub extension: bool,
+    pub only_updated_columns: bool,
+    pub full_types: bool,
+    pub deletes_only_keys: bool,
+    pub without_old_values: bool,
+    pub without_schema: bool,
+    pub decimals_as_strings: bool,
+    pub big_unsigned_as_strings: bool,
+    pub avro_watermarks: bool,
+}
+
+/// One table in one format, with all that is the same for each row made beforehand.
+pub struct Form {
+    pub format: Format,
+    pub table: Table,
+    /// The physical table.
+    id: i64,
+    /// The columns that messages show, and those of them that identify a row.
+    shown: Vec<usize>,
+    handle: Vec<usize>,
+    /// Each column's name in quotes, with a colon.
+    labels: Vec<Vec<u8>>,
+    /// What these are depends on the protocol.
+    fixed: [Vec<u8>; 2],
+}
+
+/// How much of a row a message holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent<'a> {
+    Whole,
+    /// The row is too large.
+    KeyOnly,
+    /// The same, and the whole is stored at this location.
+    Claim(&'a str),
+}
+
+/// What a message says.
+pub enum RowEvent {
+    /// TIMESTAMP values are in UTC again.
+    Row {
+        table: Table,
+        ts: Ts,
+        old: Vec<u8>,
+        new: Vec<u8>,
+    },
+    Ddl(Ts, Ddl),
+    Watermark(Ts),
+    Claim(String),
+}
+
+const KEY_ONLY: &str =
+    "it holds only the key of a row that was too large; the feed must use claim-check";
+
+impl RowProtocol {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match &*name.to_ascii_lowercase() {
+            "canal-json" => Self::Canal,
+            "open-protocol" | "default" => Self::Open,
+            "debezium" => Self::Debezium,
+            "avro" | "flat-avro" => Self::Avro,
+            _ => return None,
+        })
+    }
+}
+
+impl Format {
+    /// Appends the message for a DDL, if the format has one.
+    pub fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
+        match self.protocol {
+            RowProtocol::Canal => canal::write_ddl(self, ddl, ts, out),
+            RowProtocol::Open => open::write_ddl(ddl, ts, out),
+            RowProtocol::Debezium => debezium::write_ddl(self, ddl, ts, out),
+            RowProtocol::Avro if self.avro_watermarks => avro::write_ddl(ddl, ts, out),
+            RowProtocol::Avro => {}
+        }
+    }
+
+    /// Otherwise DDL goes to the first.
+    pub fn sends_ddl_to_all_partitions(&self) -> bool {
+        self.protocol != RowProtocol::Canal
+    }
+
+    pub fn has_watermarks(&self) -> bool {
+        match self.protocol {
+            RowProtocol::Open => true,
+            RowProtocol::Canal | RowProtocol::Debezium => self.extension,
+            RowProtocol::Avro => self.avro_watermarks,
+        }
+    }
+
+    pub fn write_watermark(&self, ts: Ts, out: &mut Messages) {
+        match self.protocol {
+            RowProtocol::Canal => canal::write_watermark(ts, out),
+            RowProtocol::Open => crate::open::push_resolved(out, ts),
+            RowProtocol::Debezium => debezium::write_watermark(self, ts, out),
+            RowProtocol::Avro => avro::write_watermark(ts, out),
+        }
+    }
+}
+
+/// Reads canal-json with the extension, or open-protocol. `zone` is that of the feed that wrote it.
+pub fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>> {
+    let (name, events) = match message.value {
+        Some(value @ [b'{', ..]) => {
+            ("canal-json", canal::decode(value, zone).map(|event| vec![event]))
+        }
+        _ => ("open-protocol", open::decode(message, zone)),
+    };
+    events
+        .map_err(|why| Error::invalid(format!("not a valid {name} message of a table feed: {why}")))
+}
+
+impl Form {
+    pub fn new(format: &Format, table: Table, id: i64, shown: Vec<usize>) -> Self {
+        let label = |column: &Column| [&quoted(&column.name)[..], b":"].concat();
+        let mut form = Self {
+            format: format.clone(),
+            labels: table.columns.iter().map(label).collect(),
+            handle: shown
+                .iter()
+                .copied()
+                .filter(|&at| table.columns[at].has(Flags::HANDLE))
+                .collect(),
+            fixed: Default::default(),
+            table,
+            id,
+            shown,
+        };
+        form.fixed = match format.protocol {
+            RowProtocol::Canal => canal::fixed(&form),
+            RowProtocol::Open => open::fixed(&form),
+            RowProtocol::Debezium => debezium::fixed(&form),
+            RowProtocol::Avro => Default::default(),
+        };
+        form
+    }
+
+    /// For Avro: the schemas of the key and of the value. Their ids go to [`Form::set_schema_ids`].
+    pub fn avro_schemas(&self) -> [String; 2] {
+        avro::schemas(self)
+    }
+
+    pub fn set_schema_ids(&mut self, ids: [u32; 2]) {
+        self.fixed = ids.map(|id| [&[0][..], &id.to_be_bytes()].concat());
+    }
+
+    /// About what a row whose images take `bytes` adds to the messages.
+    #[inline]
+    pub fn size_estimate(&self, bytes: usize) -> usize {
+        self.fixed[0].len() + self.fixed[1].len() + 64 * self.labels.len() + 2 * bytes + 256
+    }
+
+    /// Appends one message, and returns its size. `now_ms` is the time of encoding.
+    #[inline]
+    pub fn write(
+        &self,
+        row: &Row<'_>,
+        extent: Extent<'_>,
+        now_ms: u64,
+        out: &mut Messages,
+    ) -> Result<usize> {
+        let written = match self.format.protocol {
+            RowProtocol::Canal => canal::write_row(self, row, extent, now_ms, out),
+            RowProtocol::Open => open::push_row(self, row, extent, out),
+            RowProtocol::Debezium => debezium::write_row(self, row, now_ms, out),
+            RowProtocol::Avro => avro::write_row(self, row, out),
+        };
+        let refuse = |column: &Column| {
+            Error::invalid(format!(
+                "column {} of table {} holds no {} at ts {}",
+                column.name,
+                self.table,
+                column.type_name(),
+                row.ts
+            ))
+        };
+        written.map(|()| out.last_size()).map_err(refuse)
+    }
+
+    /// Adds a row to the last message, if the protocol allows that and it stays within `size_max`.
+    #[inline]
+    pub fn extend(&self, row: &Row<'_>, size_max: usize, out: &mut Messages) -> bool {
+        self.format.protocol == RowProtocol::Open
+            && out.extend_last(size_max, |out| open::write_row(self, row, Extent::Whole, out))
+    }
+
+    #[inline]
+    fn columns_of(&self, row: &Row<'_>, extent: Extent<'_>) -> &[usize] {
+        let only_keys =
+            extent != Extent::Whole || (self.format.deletes_only_keys && row.new.is_empty());
+        if only_keys { &self.handle } else { &self.shown }
+    }
+
+    /// Those of `columns` that an update's old image shows.
+    #[inline]
+    fn old_columns<'a>(
+        &'a self,
+        row: &'a Row<'_>,
+        columns: &'a [usize],
+    ) -> impl Iterator<Item = usize> + Clone + 'a {
+        columns
+            .iter()
+            .copied()
+            .filter(|&at| !self.format.only_updated_columns || row.old[at] != row.new[at])
+    }
+
+    /// A JSON object with a member for each of `columns`.
+    #[inline]
+    fn write_object(
+        &self,
+        out: &mut Vec<u8>,
+        columns: impl Iterator<Item = usize>,
+        mut member: impl FnMut(&mut Vec<u8>, usize),
+    ) {
+        out.push(b'{');
+        for (place, at) in columns.enumerate() {
+            out.extend((place > 0).then_some(b','));
+            out.extend_from_slice(&self.labels[at]);
+            member(out, at);
+        }
+        out.push(b'}');
+    }
+}
+
+/// The error is the column whose cell is not of its type.
+type Written<'a> = Result<(), &'a Column>;
+
+pub fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+fn quoted(text: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_quoted(&mut out, text.as_bytes());
+    out
+}
+
+fn push_json(out: &mut Vec<u8>, value: &serde_json::Value) {
+    serde_json::to_writer(out, value).expect("a vector takes any value");
+}
+
+/// Adds a cell that a message has shown to an image.
+fn push_shown(image: &mut Vec<u8>, column: &Column, cell: Cell<'_>, zone: &Zone) {
+    spanfeed_table::stream::push_cell(image, cell.map(|cell| zone.read(column, cell)).as_deref());
+}
+
+/// For Avro's names, and Debezium's.
+fn sanitised(name: &str) -> String {
+    let lead = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+    lead.to_owned() + &name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}

@@ -1,0 +1,178 @@
+//! What DDL means for one pass: which keys it wants, where it must pause, and how far it may go.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use foldhash::HashSet;
+use spanfeed_core::sink::{self, Outbox, Roster};
+use spanfeed_core::{Error, Result, Span, Ts};
+use spanfeed_source::Source;
+use spanfeed_table::{Catalog, Step, keys};
+use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::follower::{Update, follow};
+use super::weaver::Weaver;
+use super::{Tables, leads};
+use crate::feed::Running;
+use crate::{Company, Status};
+
+/// Steps that the checkpoint has yet to pass. Later ones wait with the follower.
+const STEPS_AHEAD_MAX: usize = 256;
+
+pub(crate) struct Course {
+    span: Span,
+    updates: Receiver<Update>,
+    steps: UnboundedSender<Step>,
+    ahead: VecDeque<Ts>,
+    /// Where barriers must fall for DDL.
+    pauses: VecDeque<Ts>,
+    /// The tables that must lie in one span.
+    indivisible: HashSet<i64>,
+    /// The span shares such a table from here on, and waits to be joined with its neighbour.
+    torn_at: Ts,
+    /// A job that cannot be followed, and the ts just before it.
+    failure: Option<(Ts, Error)>,
+    roster: Option<Roster>,
+    status: Status,
+    company: Option<Company>,
+    weaver: JoinSet<Result<()>>,
+    follower: JoinSet<Result<()>>,
+    ended: CancellationToken,
+}
+
+impl Course {
+    /// `catalog` is the schema at `from`. Also returns where the sorter is to send its changes.
+    pub fn start(
+        feed: &Running,
+        tables: &Tables,
+        catalog: Catalog,
+        span: Span,
+        from: Ts,
+        source: &mut Source,
+    ) -> (Self, Outbox) {
+        let ((update, updates), (steps, to_weave), (outbox, inbox)) =
+            (mpsc::channel(1), mpsc::unbounded_channel(), sink::channel(None));
+        let first = catalog.first_step(from);
+        let mut course = Self {
+            updates,
+            steps,
+            ahead: VecDeque::new(),
+            pauses: VecDeque::new(),
+            indivisible: HashSet::default(),
+            torn_at: Ts::MAX,
+            failure: None,
+            roster: feed.needs.roster.clone().filter(|_| leads(&span)),
+            status: feed.status.clone(),
+            company: feed.spec.company.clone(),
+            weaver: JoinSet::new(),
+            follower: JoinSet::new(),
+            ended: tables.ended.clone(),
+            span,
+        };
+        course.weaver.spawn(Weaver::new(feed, tables, to_weave).run(inbox));
+        course.follower.spawn(follow(feed, catalog, from, update, course.ended.clone()));
+        course.take(Ok(first), source);
+        (course, outbox)
+    }
+
+    pub fn leads(&self) -> bool {
+        leads(&self.span)
+    }
+
+    /// Waits for the follower, given the checkpoint. Safe to cancel.
+    pub async fn next(&mut self, durable: Ts) -> Result<Update> {
+        if let Some((_, error)) = self.failure.as_ref().filter(|(before, _)| durable >= *before) {
+            return Err(error.clone());
+        }
+        while self.ahead.pop_front_if(|ts| *ts <= durable).is_some() {}
+        let ended = tokio::select! {
+            Some(update) = self.updates.recv(), if self.ahead.len() < STEPS_AHEAD_MAX => return Ok(update),
+            Some(ended) = self.weaver.join_next() => ended,
+            Some(ended) = self.follower.join_next() => ended,
+        };
+        let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        Err(ended
+            .err()
+            .unwrap_or_else(|| Error::unavailable("the feed's tables are followed no more")))
+    }
+
+    pub fn take(&mut self, update: Update, source: &mut Source) {
+        let mut step = update.unwrap_or_else(|(ts, error)| {
+            self.failure = Some((ts.previous(), error));
+            Step { ts: ts.previous(), ..Step::default() }
+        });
+        if !step.ddls.is_empty() {
+            self.pauses.push_back(if self.leads() { step.ts.previous() } else { step.ts });
+        }
+        self.enrol(&step);
+        step.tables.retain(|(id, _)| keys::records(*id).intersect(&self.span).is_some());
+        step.ddls.retain(|_| self.leads());
+        for (id, known) in &step.tables {
+            match known.as_ref().is_some_and(|known| !known.is_divisible()) {
+                true => self.indivisible.insert(*id),
+                false => self.indivisible.remove(id),
+            };
+        }
+        let torn = [Some(&self.span.start), self.span.end.as_ref()]
+            .map(|bound| bound.is_some_and(|key| !self.can_cut(key)));
+        if torn != [false; 2] && self.torn_at == Ts::MAX {
+            tracing::info!("a table that must stay in one span is shared; waiting for a merge");
+            self.torn_at = step.ts;
+            self.status.set_torn(torn);
+        }
+        let started = step.tables.iter().filter(|(_, known)| known.is_some());
+        source.want(started.map(|(id, _)| keys::records(*id)), step.ts);
+        if !step.tables.is_empty() || !step.ddls.is_empty() {
+            self.ahead.push_back(step.ts);
+            // If the weaver has ended, `next` tells why.
+            let _ = self.steps.send(step);
+        }
+    }
+
+    /// How far the next barrier may go when the source is at `resolved`, and whether it is a pause.
+    pub fn limit(&self, resolved: Ts, target_ts: Ts) -> (Ts, bool) {
+        // The leader's last barrier carries the feed's last watermark.
+        let is_early = |company: &Company| {
+            self.leads() && company.others_ts.load(Ordering::SeqCst) < target_ts.0
+        };
+        let end = if self.company.as_ref().is_some_and(is_early) {
+            target_ts.previous()
+        } else {
+            target_ts
+        };
+        let through = resolved.min(end).min(self.torn_at);
+        self.pauses
+            .front()
+            .filter(|pause| **pause <= through)
+            .map_or((through, false), |&pause| (pause, true))
+    }
+
+    pub fn paused(&mut self) {
+        self.pauses.pop_front();
+    }
+
+    /// Whether a span may begin at `key`.
+    pub fn can_cut(&self, key: &[u8]) -> bool {
+        let table = keys::table_id(key).filter(|id| self.indivisible.contains(id));
+        table.map(keys::records).is_none_or(|rows| !rows.contains(key) || key == rows.start)
+    }
+
+    /// Afterwards the sink gets no more from it.
+    pub async fn stop(mut self) -> impl Future<Output = ()> {
+        self.ended.cancel();
+        self.weaver.shutdown().await;
+        async move { drop(self.follower.join_next().await) }
+    }
+
+    fn enrol(&self, step: &Step) {
+        if let Some(roster) = &self.roster {
+            let names = step.tables.iter().flat_map(|(_, known)| known).map(|known| known.names());
+            roster
+                .lock()
+                .expect("no panic under this lock")
+                .extend(names.map(|(db, table)| (db.into(), table.into())));
+        }
+    }
+}

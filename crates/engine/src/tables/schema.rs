@@ -1,0 +1,76 @@
+//! Reads the schema from TiKV.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use spanfeed_core::{ErrorKind, Result, Span, Ts};
+use spanfeed_table::{Catalog, Job, Selection, Step, keys};
+use spanfeed_tikv::Client;
+
+use crate::check_safe_point;
+
+const PAGE_KEYS: u32 = 512;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The schema at `ts`. It waits for PD to reach that, and for stores that are away.
+pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) -> Result<Catalog> {
+    retried(|| client.pd().reach(ts)).await?;
+    let (snapshot, mut catalog, mut dbs) = (client.at(ts), Catalog::new(selection), Vec::new());
+    scan(&snapshot, keys::databases(), |key, value| {
+        catalog.add_database(key, value).map(|id| dbs.push(id))
+    })
+    .await?;
+    // A read below the GC safepoint gives no error, only too little.
+    let check = || retried(|| check_safe_point(client.pd(), ts));
+    if dbs.is_empty() {
+        check().await?;
+        return Err(spanfeed_core::Error::invalid(format!(
+            "the source holds no TiDB schema at ts {}; check --pd, --keyspace and --start-ts",
+            ts.described()
+        )));
+    }
+    for db in dbs {
+        load_tables(&snapshot, db, &mut catalog, &mut Step::default()).await?;
+    }
+    scan(&snapshot, keys::running_jobs(), |key, value| {
+        Job::running(key, value).map(|job| job.iter().for_each(|job| catalog.hold_back(job)))
+    })
+    .await?;
+    check().await?;
+    Ok(catalog)
+}
+
+pub(super) async fn load_tables(
+    snapshot: &Client,
+    db: i64,
+    catalog: &mut Catalog,
+    step: &mut Step,
+) -> Result<()> {
+    scan(snapshot, keys::tables_of(db), |key, value| catalog.add_table(db, key, value, step)).await
+}
+
+async fn scan(
+    snapshot: &Client,
+    span: Span,
+    mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut rest = Some(span);
+    while let Some(span) = rest {
+        let page = retried(|| snapshot.scan(&span, PAGE_KEYS, false)).await?;
+        page.pairs.iter().try_for_each(|(key, value)| each(key, value))?;
+        rest = page.rest;
+    }
+    Ok(())
+}
+
+async fn retried<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    loop {
+        match call().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tracing::warn!(%error, "cannot read the source's schema; trying again");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

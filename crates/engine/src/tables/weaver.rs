@@ -1,0 +1,123 @@
+//! Turns sorted changes of record keys into rows, and puts each DDL after the rows of its ts.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use spanfeed_core::sink::{Inbox, Input, Outbox};
+use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Result, Ts};
+use spanfeed_order::Spool;
+use spanfeed_table::{Ddl, Images, Loom, Step, stream};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::Tables;
+use crate::feed::Running;
+
+const BATCH_BYTES: usize = 128 << 10;
+
+pub(super) struct Weaver {
+    loom: Loom,
+    /// A step is sent before the sorter is told to release anything above its ts.
+    coming: UnboundedReceiver<Step>,
+    steps: VecDeque<Step>,
+    /// The commit ts and the start ts of the present transaction.
+    transaction: (Ts, Ts),
+    /// Its updates and its inserts. They follow its deletes, so that no unique value is there twice.
+    later: [Spool; 2],
+    batch: BatchBuilder,
+    budget: Budget,
+    sink: Outbox,
+    parted: Arc<AtomicBool>,
+}
+
+impl Weaver {
+    pub fn new(feed: &Running, tables: &Tables, coming: UnboundedReceiver<Step>) -> Self {
+        Self {
+            loom: Loom::new(tables.selection.clone()),
+            coming,
+            steps: VecDeque::new(),
+            transaction: Default::default(),
+            later: [(); 2].map(|()| Spool::new(feed.spec.spill.clone())),
+            batch: BatchBuilder::default(),
+            budget: feed.memory.rows.clone(),
+            sink: feed.sink.clone(),
+            parted: feed.parted.clone(),
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: Inbox) -> Result<()> {
+        while let Some(input) = inbox.recv().await {
+            self.steps.extend(std::iter::from_fn(|| self.coming.try_recv().ok()));
+            match input {
+                Input::Begin(_) => {}
+                Input::Changes(changes) => {
+                    for change in &changes {
+                        if self.transaction != (change.ts(), change.start_ts()) {
+                            self.finish(change.ts().previous()).await?;
+                            self.transaction = (change.ts(), change.start_ts());
+                        }
+                        self.take(change.view())?;
+                        if self.batch.cost() >= BATCH_BYTES {
+                            self.send().await;
+                        }
+                    }
+                }
+                Input::Barrier(barrier) => {
+                    self.finish(barrier.through).await?;
+                    self.send().await;
+                    self.sink.send(Input::Barrier(barrier));
+                    self.parted.store(false, Ordering::SeqCst);
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
+    #[inline]
+    fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
+        let Some(Images { old, new, splits }) = self.loom.decode(change, &mut self.batch)? else {
+            return Ok(());
+        };
+        let row = |old, new| stream::row(change.key, old, new, change.ts, change.start_ts);
+        let [updates, inserts] = &mut self.later;
+        if new.is_empty() || splits {
+            self.batch.push(row(old, &[]));
+        }
+        if old.is_empty() || splits {
+            inserts.push(&row(&[], new))?;
+        } else if !new.is_empty() {
+            updates.push(&row(old, new))?;
+        }
+        Ok(())
+    }
+
+    /// Ends the present transaction, and takes the steps up to `through`.
+    async fn finish(&mut self, through: Ts) -> Result<()> {
+        for kind in 0..self.later.len() {
+            while self.later[kind].pop(&mut self.batch)? {
+                if self.batch.cost() >= BATCH_BYTES {
+                    self.send().await;
+                }
+            }
+        }
+        while let Some(step) = self.steps.pop_front_if(|step| step.ts <= through) {
+            self.loom.take_step(&step);
+            for (place, (start_ts, ddl)) in (0..).zip(step.ddls) {
+                tracing::info!(ts = %step.ts, "DDL: {:.200}", ddl.query.escape_debug().to_string());
+                self.batch.push(ChangeRef {
+                    start_ts,
+                    ..ChangeRef::put(&Ddl::key(place), &ddl.encode(), step.ts)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) {
+        if !self.batch.is_empty() {
+            self.budget.room().await;
+            self.parted.store(true, Ordering::SeqCst);
+            self.sink.send(Input::Changes(self.batch.finish(&self.budget)));
+        }
+    }
+}

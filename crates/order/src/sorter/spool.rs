@@ -1,0 +1,67 @@
+//! Changes put aside, to come back in the same order.
+
+use spanfeed_core::{BatchBuilder, ChangeRef};
+
+use super::disk::{DiskRun, RunWriter};
+use super::record::{self, Record};
+use super::{SortError, Spill};
+
+const MEMORY_BYTES: usize = 256 << 10;
+
+/// Fill it, empty it, and use it again. Only a large transaction takes it to disk.
+pub struct Spool {
+    spill: Spill,
+    /// Newer than what is on disk.
+    records: Vec<u8>,
+    taken_bytes: usize,
+    writer: Option<RunWriter>,
+    run: Option<DiskRun>,
+}
+
+impl Spool {
+    pub fn new(spill: Spill) -> Self {
+        Self { spill, records: Vec::new(), taken_bytes: 0, writer: None, run: None }
+    }
+
+    #[inline]
+    pub fn push(&mut self, change: &ChangeRef<'_>) -> Result<(), SortError> {
+        record::append(&mut self.records, change);
+        if self.records.len() < MEMORY_BYTES {
+            return Ok(());
+        }
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(RunWriter::create(self.spill.new_path(), self.spill.disk.clone())?),
+        };
+        let mut rest = &self.records[..];
+        while !rest.is_empty() {
+            let record = Record::first(rest);
+            rest = &rest[record.0.len()..];
+            writer.push(record)?;
+        }
+        self.records.clear();
+        self.records.shrink_to(2 * MEMORY_BYTES);
+        Ok(())
+    }
+
+    /// Moves the oldest change to `out`. False if there is none.
+    #[inline]
+    pub fn pop(&mut self, out: &mut BatchBuilder) -> Result<bool, SortError> {
+        if let Some(writer) = self.writer.take() {
+            self.run = Some(writer.finish()?);
+        }
+        self.run.take_if(|run| run.next_ts().is_none());
+        if let Some(run) = &mut self.run {
+            run.pop(|record| out.push(record.change()))?;
+        } else if self.taken_bytes < self.records.len() {
+            let record = Record::first(&self.records[self.taken_bytes..]);
+            self.taken_bytes += record.0.len();
+            out.push(record.change());
+        } else {
+            self.records.clear();
+            self.taken_bytes = 0;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,209 @@
+//! Reads a redo log that TiCDC wrote. That format has no checksums and no list of its files, so
+//! damage shows only where it breaks a record.
+
+mod record;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use rmpv::ValueRef;
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_storage::Storage;
+use spanfeed_table::{Action, Gatherer, Zone};
+
+use self::record::{Event, field};
+
+const FILE_BYTES_MAX: u64 = 2 << 30;
+const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4d, 0x18];
+const VERSION_2: [u8; 4] = [0xff, 0xff, 0, 2];
+const DEPTH_MAX: usize = 32;
+
+pub struct TicdcLog {
+    storage: Storage,
+    pub feed: String,
+    /// The target has all up to the first, and the log all up to the second.
+    pub checkpoint: Ts,
+    pub resolved: Ts,
+    files: Vec<String>,
+}
+
+/// What a file's name says.
+struct Name<'a> {
+    namespace: &'a str,
+    feed: &'a str,
+    /// `None` for a meta file.
+    max_ts: Option<Ts>,
+}
+
+impl TicdcLog {
+    /// `None` if the storage holds no such log, or none of `feed`.
+    pub async fn find(storage: &Storage, feed: Option<&str>) -> Result<Option<Self>> {
+        let objects = storage.list().await?.objects;
+        let named = objects.iter().filter_map(|object| Some((object, Name::parse(object)?)));
+        let named: Vec<_> = named
+            .filter(|(_, name)| feed.is_none_or(|feed| feed == name.feed || feed == name.id()))
+            .collect();
+        let feeds: BTreeSet<_> = named
+            .iter()
+            .filter(|(_, name)| name.max_ts.is_none())
+            .map(|(_, name)| name.id())
+            .collect();
+        let feed = match &Vec::from_iter(feeds)[..] {
+            [] => return Ok(None),
+            [feed] => feed.clone(),
+            feeds => {
+                return Err(Error::invalid(format!(
+                    "{} holds several logs of TiCDC; choose one with -c: {}",
+                    storage.root(),
+                    feeds.join(", ")
+                )));
+            }
+        };
+        let mut log = Self {
+            storage: storage.clone(),
+            feed,
+            checkpoint: Ts::ZERO,
+            resolved: Ts::ZERO,
+            files: Vec::new(),
+        };
+        for (object, _) in
+            named.iter().filter(|(_, name)| name.id() == log.feed && name.max_ts.is_none())
+        {
+            let bytes = log.get(object).await?;
+            let meta = parse(&bytes).ok();
+            let ts = |name| field(meta.as_ref()?, name).as_u64().map(Ts);
+            let (checkpoint, resolved) = ts("checkpointTs")
+                .zip(ts("resolvedTs"))
+                .ok_or_else(|| log.damaged(object, "it holds no timestamps"))?;
+            (log.checkpoint, log.resolved) =
+                (log.checkpoint.max(checkpoint), log.resolved.max(resolved));
+        }
+        if log.resolved < log.checkpoint {
+            return Err(Error::invalid(format!(
+                "the log in {} ends before its own checkpoint",
+                storage.root()
+            )));
+        }
+        let is_needed = |(object, name): &&(&String, Name<'_>)| {
+            name.id() == log.feed
+                && name.max_ts.is_some_and(|ts| ts >= log.checkpoint || object.ends_with(".tmp"))
+        };
+        log.files = named.iter().filter(is_needed).map(|(object, _)| object.to_string()).collect();
+        Ok(Some(log))
+    }
+
+    /// Gives `gatherer` all that the target may lack. `zone` is that of the server that wrote the log.
+    pub async fn read(&self, zone: &Zone, gatherer: &mut Gatherer) -> Result<()> {
+        let (mut payload, mut ddls) = (Vec::new(), Vec::new());
+        for name in &self.files {
+            let bytes = self.get(name).await?;
+            let mut frames: Box<dyn Read + Send> = match bytes.starts_with(&LZ4_MAGIC) {
+                true => Box::new(lz4_flex::frame::FrameDecoder::new(&bytes[..])),
+                false => Box::new(&bytes[..]),
+            };
+            loop {
+                let event = match next_frame(&mut frames, &mut payload) {
+                    Ok(true) => parse(&payload[VERSION_2.len()..])
+                        .and_then(|record| Event::read(&record, zone)),
+                    // An unfinished file may end anywhere, in what no meta file covers.
+                    Ok(false) => break,
+                    Err(_) if name.ends_with(".tmp") => break,
+                    Err(why) => Err(why),
+                };
+                match event.map_err(|why| self.damaged(name, &why))? {
+                    (ts, _) if ts < self.checkpoint || ts > self.resolved => {}
+                    (ts, Event::Row { table, old, new }) if ts > self.checkpoint => {
+                        gatherer.add_row(&table, ts, &old, &new)
+                    }
+                    (_, Event::Row { .. }) => {}
+                    (ts, Event::Ddl(_, ddl))
+                        if ts == self.checkpoint && ddl.action == Action::EXCHANGE_PARTITION =>
+                    {
+                        tracing::warn!(
+                            "the log does not say whether this ran, and it is left out: {}",
+                            ddl.query
+                        );
+                    }
+                    (ts, Event::Ddl(place, ddl)) => ddls.push((ts, place, ddl)),
+                }
+                gatherer.budget().room().await;
+            }
+        }
+        ddls.sort_by_key(|(ts, place, _)| (*ts, *place));
+        ddls.into_iter().for_each(|(ts, _, ddl)| gatherer.add_ddl(ts, ddl));
+        Ok(())
+    }
+
+    async fn get(&self, name: &str) -> Result<bytes::Bytes> {
+        let found = self.storage.get(name, FILE_BYTES_MAX).await?;
+        found
+            .map(|(bytes, _)| bytes)
+            .ok_or_else(|| Error::invalid(format!("{} is missing", self.storage.location(name))))
+    }
+
+    fn damaged(&self, name: &str, why: &str) -> Error {
+        Error::invalid(format!("{} is damaged: {why}", self.storage.location(name)))
+    }
+}
+
+impl<'a> Name<'a> {
+    fn parse(object: &'a str) -> Option<Self> {
+        let (stem, extension) = object.strip_suffix(".tmp").unwrap_or(object).rsplit_once('.')?;
+        match (extension, &stem.split('_').collect::<Vec<_>>()[..]) {
+            ("meta", &[_, .., namespace, feed, "meta", _]) => {
+                Some(Self { namespace, feed, max_ts: None })
+            }
+            ("log", [capture @ .., feed, "row" | "ddl", ts, _]) => {
+                // The writer's address, which ends in its port, may hold underscores too.
+                let namespace =
+                    capture.last().filter(|last| capture.len() > 1 && !last.contains(':'));
+                Some(Self {
+                    namespace: namespace.unwrap_or(&"default"),
+                    feed,
+                    max_ts: Some(Ts(ts.parse().ok()?)),
+                })
+            }
+            _ => None,
+        }
+    }
+
+    fn id(&self) -> String {
+        if self.namespace == "default" {
+            self.feed.into()
+        } else {
+            format!("{}_{}", self.namespace, self.feed)
+        }
+    }
+}
+
+/// False at the end. It allocates only for bytes that are there.
+fn next_frame(frames: &mut dyn Read, payload: &mut Vec<u8>) -> Result<bool, String> {
+    let mut read = |count: u64, into: &mut Vec<u8>| {
+        into.clear();
+        (&mut *frames)
+            .take(count)
+            .read_to_end(into)
+            .map(|got| got as u64 == count)
+            .map_err(|error| error.to_string())
+    };
+    read(8, payload)?;
+    let Some(&word) = payload.as_array() else {
+        return if payload.is_empty() { Ok(false) } else { Err("it is cut short".into()) };
+    };
+    let word = u64::from_le_bytes(word);
+    let (length, padding) = (word & (u64::MAX >> 8), (word >> 63) * (word >> 56 & 7));
+    if length > FILE_BYTES_MAX || !read(length + padding, payload)? {
+        return Err("it is cut short".into());
+    }
+    payload.truncate(length as usize);
+    if payload.starts_with(&VERSION_2) {
+        Ok(true)
+    } else {
+        Err("a record is not in format version 2".into())
+    }
+}
+
+fn parse(mut bytes: &[u8]) -> Result<ValueRef<'_>, String> {
+    rmpv::decode::read_value_ref_with_max_depth(&mut bytes, DEPTH_MAX)
+        .map_err(|_| "a record is not MessagePack".into())
+}

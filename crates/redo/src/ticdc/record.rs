@@ -1,0 +1,105 @@
+//! One record of TiCDC's redo log.
+
+use rmpv::ValueRef;
+use spanfeed_core::Ts;
+use spanfeed_table::stream::push_cell;
+use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table, Zone};
+
+const MALFORMED: &str = "a record lacks a field";
+
+pub(super) enum Event {
+    Row {
+        table: Table,
+        old: Vec<u8>,
+        new: Vec<u8>,
+    },
+    /// With its place among those of its ts.
+    Ddl(u64, Ddl),
+}
+
+impl Event {
+    pub fn read(record: &ValueRef<'_>, zone: &Zone) -> Result<(Ts, Self), String> {
+        let is_row = field(record, "type").as_u64().ok_or(MALFORMED)? == 1;
+        let part = field(record, if is_row { "row" } else { "ddl" });
+        let inner = field(part, if is_row { "row" } else { "ddl" });
+        let ts = Ts(field(inner, "commit-ts").as_u64().ok_or(MALFORMED)?);
+        let names = if is_row { field(inner, "table") } else { field(part, "table-name") };
+        let (db, name) = (text(field(names, "db-name")), text(field(names, "tbl-name")));
+        if !is_row {
+            let action =
+                field(part, "type").as_u64().and_then(|it| it.try_into().ok()).ok_or(MALFORMED)?;
+            let ddl = Ddl {
+                action: Action(action),
+                db,
+                table: name,
+                query: text(field(inner, "query")),
+                ..Ddl::default()
+            };
+            return Ok((ts, Self::Ddl(field(inner, "seq").as_u64().unwrap_or(0), ddl)));
+        }
+        let mut table = Table { db, name, ..Table::default() };
+        let mut image = |which| -> Result<Vec<u8>, String> {
+            let (mut image, mut columns) = (Vec::new(), Vec::new());
+            // A virtual column leaves a hole.
+            for (about, value) in list(inner, which)
+                .iter()
+                .zip(list(part, which))
+                .filter(|(it, _)| **it != ValueRef::Nil)
+            {
+                let byte = |of, name| {
+                    field(of, name).as_u64().and_then(|it| u8::try_from(it).ok()).ok_or(MALFORMED)
+                };
+                let (kind, flags) =
+                    (Kind::try_from(byte(about, "type")?)?, Flags(byte(value, "flag")?));
+                let column =
+                    Column { name: text(field(about, "name")), kind, flags, ..Column::default() };
+                push_cell(
+                    &mut image,
+                    cell(value)?.as_deref().map(|cell| zone.read(&column, cell)).as_deref(),
+                );
+                columns.push(column);
+            }
+            if !columns.is_empty() {
+                table.columns = columns;
+            }
+            Ok(image)
+        };
+        let (old, new) = (image("pre-columns")?, image("columns")?);
+        Ok((ts, Self::Row { table, old, new }))
+    }
+}
+
+/// Nil if there is none.
+pub(super) fn field<'a>(map: &'a ValueRef<'a>, name: &str) -> &'a ValueRef<'a> {
+    let ValueRef::Map(fields) = map else { return &ValueRef::Nil };
+    let is_named =
+        |key: &ValueRef<'_>| matches!(key, ValueRef::String(key) if key.as_str() == Some(name));
+    fields.iter().find(|(key, _)| is_named(key)).map_or(&ValueRef::Nil, |(_, value)| value)
+}
+
+fn list<'a>(map: &'a ValueRef<'a>, name: &str) -> &'a [ValueRef<'a>] {
+    if let ValueRef::Array(items) = field(map, name) { items } else { &[] }
+}
+
+fn text(value: &ValueRef<'_>) -> String {
+    if let ValueRef::String(text) = value {
+        String::from_utf8_lossy(text.as_bytes()).into()
+    } else {
+        String::new()
+    }
+}
+
+fn cell(value: &ValueRef<'_>) -> Result<Option<Vec<u8>>, &'static str> {
+    if *field(value, "value-is-empty-bytes") == ValueRef::Boolean(true) {
+        return Ok(Some(Vec::new()));
+    }
+    Ok(Some(match field(value, "column") {
+        ValueRef::Nil => return Ok(None),
+        ValueRef::Integer(number) => number.to_string().into(),
+        ValueRef::F32(number) => number.to_string().into(),
+        ValueRef::F64(number) => number.to_string().into(),
+        ValueRef::String(text) => text.as_bytes().into(),
+        ValueRef::Binary(bytes) => bytes.to_vec(),
+        _ => return Err("a column's value is of an unknown kind"),
+    }))
+}

@@ -1,0 +1,171 @@
+//! Decides where each row, DDL and watermark goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use spanfeed_codec::Messages;
+use spanfeed_codec::rows::{Form, Format};
+use spanfeed_core::sink::{Barrier, Roster};
+use spanfeed_core::{Change, Error, Result, Ts};
+use spanfeed_table::stream::{Entry, Row, no_heading};
+use spanfeed_table::{Action, Ddl, Route, Router, Table};
+use tokio::time::Instant;
+
+use super::cargo::{Lane, Parcel, Rows};
+use super::registry::Registry;
+use super::{RowSettings, Topics};
+use crate::intake::Loader;
+use crate::pipeline::{Cargo, Pipeline};
+
+/// A little under the second between a store's resolved marks, so that each can be passed on.
+const WATERMARK_GAP: Duration = Duration::from_millis(900);
+
+pub struct RowLoader {
+    format: Format,
+    router: Router,
+    registry: Option<Registry>,
+    topics: Topics,
+    roster: Option<Roster>,
+    /// By physical table id.
+    lanes: HashMap<i64, Arc<Lane>>,
+    /// How far the feed is, how far consumers have been told, and when they may be told more.
+    resolved: Ts,
+    announced: Ts,
+    next_watermark: Instant,
+}
+
+impl RowLoader {
+    pub fn new(settings: &RowSettings, topics: Topics, roster: Option<Roster>) -> Self {
+        Self {
+            format: settings.format.clone(),
+            router: settings.router.clone(),
+            registry: settings.registry.clone(),
+            topics,
+            roster,
+            lanes: HashMap::default(),
+            resolved: Ts::ZERO,
+            announced: Ts::ZERO,
+            next_watermark: Instant::now(),
+        }
+    }
+
+    async fn open_lane(&mut self, id: i64, table: Table, rows: &Rows) -> Result<()> {
+        if self.lanes.get(&id).is_some_and(|lane| lane.form.table == table) {
+            return Ok(());
+        }
+        let Route { columns, partitioner } = self.router.route(&table)?;
+        let topic = self.topics.get(self.router.topic(&table.db, &table.name)).await?;
+        let mut form = Form::new(&self.format, table, id, columns);
+        if let Some(registry) = &self.registry {
+            let (stem, [key, value]) =
+                (rows.topic(topic.number).replace('.', "_"), form.avro_schemas());
+            let ids = async {
+                Ok([
+                    registry.register(&format!("{stem}-key"), &key).await?,
+                    registry.register(&format!("{stem}-value"), &value).await?,
+                ])
+            };
+            let ids = ids
+                .await
+                .map_err(|error: Error| error.context(format_args!("table {}", form.table)))?;
+            form.set_schema_ids(ids);
+        }
+        self.lanes.insert(id, Arc::new(Lane { form, topic, partitioner }));
+        Ok(())
+    }
+
+    async fn send_ddl(&mut self, ddl: &Ddl, ts: Ts, pipeline: &mut Pipeline<Rows>) -> Result<()> {
+        let mut messages = Messages::default();
+        self.format.write_ddl(ddl, ts, &mut messages);
+        let Some(size) = messages.iter().next().map(|message| message.size()) else {
+            return Ok(());
+        };
+        let old_name = ddl.other.as_ref().filter(|_| ddl.action == Action::RENAME_TABLE);
+        let (db, table) = old_name.map_or((&ddl.db, &ddl.table), |(db, table)| (db, table));
+        let topic = self.topics.get(self.router.topic(db, table)).await?;
+        if size > topic.message_bytes_max {
+            return Err(Error::invalid(format!(
+                "the DDL at ts {ts} takes {size} bytes, and topic {} takes {}. Raise the topic's max.message.bytes",
+                pipeline.cargo().topic(topic.number),
+                topic.message_bytes_max
+            )));
+        }
+        let partitions = if self.format.sends_ddl_to_all_partitions() { usize::MAX } else { 1 };
+        // Partitions share no order, so it goes alone: after all earlier rows, and before all later ones.
+        pipeline.settle().await;
+        pipeline.broadcast(messages, topic.destinations().take(partitions)).await;
+        pipeline.settle().await;
+        Ok(())
+    }
+}
+
+impl Loader for RowLoader {
+    type Cargo = Rows;
+
+    #[inline]
+    fn is_description(change: &Change) -> bool {
+        matches!(Entry::of(change.key()), Entry::Heading(_))
+    }
+
+    async fn load(&mut self, change: Change, pipeline: &mut Pipeline<Rows>) -> Result<()> {
+        let lane = match Entry::of(change.key()) {
+            // Boxed, so that a row does not pay for the size of these futures.
+            Entry::Heading(id) => {
+                return Box::pin(self.open_lane(
+                    id,
+                    Table::decode(change.value())?,
+                    pipeline.cargo(),
+                ))
+                .await;
+            }
+            Entry::Ddl(_) => {
+                return Box::pin(self.send_ddl(
+                    &Ddl::decode(change.value())?,
+                    change.ts(),
+                    pipeline,
+                ))
+                .await;
+            }
+            Entry::Row(id) => self.lanes.get(&id).ok_or_else(|| no_heading(id))?.clone(),
+        };
+        let mut row = Row { ts: change.ts(), ..Row::default() };
+        if lane.partitioner.reads_cells() {
+            row.read(change.view(), &lane.form.table)?;
+        }
+        let partition = lane.partitioner.partition(
+            &lane.form.table,
+            &row,
+            &self.format.zone,
+            lane.topic.partitions,
+        );
+        if pipeline.push(Parcel { change, lane, partition }) {
+            pipeline.submit().await;
+        }
+        Ok(())
+    }
+
+    async fn announce(&mut self, barrier: &Barrier, pipeline: &mut Pipeline<Rows>) -> Result<()> {
+        let joined = self
+            .roster
+            .as_ref()
+            .map(|it| std::mem::take(&mut *it.lock().expect("no panic under this lock")));
+        self.resolved = self.resolved.max(barrier.resolved);
+        if !self.format.has_watermarks() {
+            return Ok(());
+        }
+        for (db, table) in joined.unwrap_or_default() {
+            self.topics.get(self.router.topic(&db, &table)).await?;
+        }
+        if self.resolved > self.announced && (barrier.last || self.next_watermark <= Instant::now())
+        {
+            (self.announced, self.next_watermark) = (self.resolved, Instant::now() + WATERMARK_GAP);
+            let mut messages = Messages::default();
+            self.format.write_watermark(self.resolved, &mut messages);
+            let destinations =
+                Vec::from_iter(self.topics.all().flat_map(|topic| topic.destinations()));
+            pipeline.broadcast(messages, destinations.into_iter()).await;
+        }
+        Ok(())
+    }
+}

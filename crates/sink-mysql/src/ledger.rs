@@ -1,0 +1,185 @@
+//! Runs each DDL once, although no server can commit one together with a note that it did.
+//!
+//! The table `tidb_cdc.spanfeed_ddl` has a row for each feed: the last DDL that it began, and a digest
+//! of the tables concerned from just before. If the digest has changed since, the DDL ran. This is a
+//! stored format.
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_table::{Action, Ddl, sql};
+
+use crate::Server;
+use crate::server::{LAX, NO_SUCH_TABLE, back_off, is_tidb, unless};
+
+const VERSION: u32 = 1;
+const CREATE: [&str; 2] = [
+    "CREATE DATABASE IF NOT EXISTS tidb_cdc",
+    "CREATE TABLE IF NOT EXISTS tidb_cdc.spanfeed_ddl (feed VARBINARY(255) PRIMARY KEY, version INT NOT NULL, \
+     ts BIGINT UNSIGNED NOT NULL, place INT UNSIGNED NOT NULL, digest BIGINT UNSIGNED NULL)",
+];
+const READ: &str = "SELECT version, ts, place, digest FROM tidb_cdc.spanfeed_ddl WHERE feed = ?";
+const WRITE: &str =
+    "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
+/// A user who may not read the ledger has never written it.
+const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
+/// What it would create is there, or what it would drop is not: somebody has run it by hand.
+const DONE_ALREADY: [u16; 12] =
+    [1007, 1008, 1050, 1051, 1060, 1061, 1068, 1091, 1507, 1517, 1826, 4092];
+const LOCK_SECONDS: u32 = 10;
+
+pub(crate) struct Ledger {
+    server: Server,
+    feed: String,
+    connection: Option<Conn>,
+}
+
+struct Entry {
+    /// The DDL's ts, and its place among those of that ts.
+    at: (Ts, u32),
+    /// `None` once it is known to have run.
+    digest: Option<u64>,
+}
+
+impl Server {
+    /// The ts of the last DDL that `feed` began here. The server had all rows up to it by then.
+    pub async fn last_ddl(&self, feed: &str) -> Result<Option<Ts>> {
+        let mut connection = self.connect().await?;
+        let entry = read(self, &mut connection, feed).await?;
+        let _ = connection.disconnect().await;
+        Ok(entry.map(|entry| entry.at.0))
+    }
+}
+
+impl Ledger {
+    pub fn new(server: Server, feed: String) -> Self {
+        Self { server, feed, connection: None }
+    }
+
+    /// It may take hours, so nothing here has a time limit.
+    pub async fn run(&mut self, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+        let mut failures = 0;
+        while let Err(error) = self.try_once(ddl, at).await {
+            let error = error.context(format_args!(
+                "the DDL {:.300} at ts {}",
+                format!("{:?}", ddl.query),
+                at.0
+            ));
+            back_off(error, &mut failures).await.map_err(|error| {
+                Error::invalid(format!("{error}; make the same change by hand, or leave it out with filter.event-filters"))
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn try_once(&mut self, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+        let (server, feed) = (&self.server, &self.feed);
+        let failed = |error| server.failure(&error);
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => server.connect().await?,
+        };
+        // A predecessor's DDL goes on after its death, and its session holds this until then.
+        let lock = format!("'spanfeed-{:016x}'", digest_of(feed.as_bytes()));
+        let taken = connection
+            .query_first::<Option<u8>, _>(format!("SELECT GET_LOCK({lock}, {LOCK_SECONDS})"))
+            .await;
+        if taken.map_err(failed)?.flatten() != Some(1) {
+            return Err(Error::unavailable("an earlier DDL of this feed is still running"));
+        }
+        let last = read(server, &mut connection, feed).await?;
+        let run = async {
+            if last
+                .as_ref()
+                .is_none_or(|last| last.at < at || (last.at == at && last.digest.is_some()))
+            {
+                for statement in CREATE.iter().filter(|_| last.is_none()) {
+                    connection.query_drop(*statement).await?;
+                }
+                let (digest, is_renamed) = look(&mut connection, ddl).await?;
+                let has_run = last.is_some_and(|last| last.at == at && last.digest != Some(digest));
+                let entry = |digest: Option<u64>| (feed, VERSION, at.0.0, at.1, digest);
+                if !has_run && !is_renamed {
+                    connection.exec_drop(WRITE, entry(Some(digest))).await?;
+                    execute(&mut connection, ddl, &server.zone.offset_at(at.0)).await?;
+                }
+                connection.exec_drop(WRITE, entry(None)).await?;
+            }
+            connection.query_drop(format!("SELECT RELEASE_LOCK({lock})")).await
+        };
+        run.await.map_err(failed)?;
+        self.connection = Some(connection);
+        Ok(())
+    }
+}
+
+async fn read(server: &Server, connection: &mut Conn, feed: &str) -> Result<Option<Entry>> {
+    let row = server.within(server.call_timeout, async {
+        unless(&UNREADABLE, connection.exec_first::<Row, _, _>(READ, (feed,)).await)
+    });
+    match row.await?.flatten().map(mysql_async::from_row_opt) {
+        None => Ok(None),
+        Some(Ok((VERSION, ts, place, digest))) => Ok(Some(Entry { at: (Ts(ts), place), digest })),
+        Some(_) => Err(Error::invalid(format!(
+            "the row of feed {feed} in tidb_cdc.spanfeed_ddl at {} is damaged, or needs a newer spanfeed",
+            server.address
+        ))),
+    }
+}
+
+async fn execute(connection: &mut Conn, ddl: &Ddl, offset: &str) -> mysql_async::Result<()> {
+    // The source has accepted it, perhaps in a lax mode.
+    connection.query_drop(format!("{LAX}, time_zone = '{offset}'")).await?;
+    if ![Action::CREATE_DATABASE, Action::DROP_DATABASE].contains(&ddl.action) {
+        connection.query_drop(format!("USE {}", sql::name(&ddl.db))).await?;
+    }
+    let harmless = if ddl.action == Action::RENAME_TABLE { &[][..] } else { &DONE_ALREADY };
+    if unless(harmless, connection.query_drop(&ddl.query).await)?.is_none() {
+        tracing::warn!(
+            "the target already shows the effect of {:.300}",
+            format!("{:?}", ddl.query)
+        );
+    }
+    connection.query_drop("SET time_zone = '+00:00'").await
+}
+
+/// A digest of what `ddl` concerns, and whether it is a rename that somebody has made already.
+async fn look(connection: &mut Conn, ddl: &Ddl) -> mysql_async::Result<(u64, bool)> {
+    let other = ddl.other.as_ref().map(|(db, table)| sql::qualified(db, table));
+    let mut questions = vec![match &*ddl.table {
+        "" => format!("SHOW CREATE DATABASE {}", sql::name(&ddl.db)),
+        table => format!("SHOW CREATE TABLE {}", sql::qualified(&ddl.db, table)),
+    }];
+    match (ddl.action, other.or_else(|| sql::other_table(ddl))) {
+        // An exchange changes no definition, and a second one would undo the first.
+        (Action::EXCHANGE_PARTITION, Some(plain)) => {
+            let admin = if is_tidb(connection).await? { "ADMIN " } else { "" };
+            questions.push(format!("{admin}CHECKSUM TABLE {plain}"));
+        }
+        (_, other) => questions.extend(other.map(|old| format!("SHOW CREATE TABLE {old}"))),
+    }
+    let mut answers = Vec::new();
+    for question in questions {
+        let row =
+            unless(&NO_SUCH_TABLE, connection.query_first::<Row, _>(question).await)?.flatten();
+        answers.push(
+            row.map(|row| row.unwrap().iter().map(|value| value.as_sql(true)).collect::<String>()),
+        );
+    }
+    let is_renamed = ddl.action == Action::RENAME_TABLE && matches!(&answers[..], [Some(_), None]);
+    Ok((
+        digest_of(
+            answers
+                .into_iter()
+                .map(Option::unwrap_or_default)
+                .collect::<Vec<_>>()
+                .join("\n")
+                .as_bytes(),
+        ),
+        is_renamed,
+    ))
+}
+
+fn digest_of(bytes: &[u8]) -> u64 {
+    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, bytes)
+}

@@ -1,0 +1,17 @@
+//! The MySQL and TiDB sink.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! rows ─▶ window ─▶ sets that share no unique value ─▶ one transaction on each connection
+//! DDL  ─▶ ledger, on a connection of its own
+//! ```
+
+mod ledger;
+mod server;
+mod shape;
+mod sink;
+mod statements;
+mod window;
+
+pub use server::Server;

@@ -1,0 +1,250 @@
+//! The target: its URI, its connections, and which of its errors pass.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Conn, OptsBuilder, SslOpts};
+use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
+use spanfeed_table::{Zone, sql};
+
+const BACKOFF: Backoff = Backoff::from_millis(20, 10_000);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const ACCESS_DENIED: u16 = 1045;
+/// Too many connections, a shutdown, lock waits, deadlocks, a read-only or killed session, and TiDB's
+/// conflicts and outages.
+const PASSING: [u16; 20] = [
+    1040, 1053, 1203, 1205, 1213, 1290, 1317, 1836, 1927, 8002, 8022, 8027, 8028, 9001, 9002, 9003,
+    9004, 9005, 9007, 9010,
+];
+pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
+/// TiCDC's parameters that we lack, with the values that change nothing.
+const LACKING: [(&str, &str); 6] = [
+    ("max-multi-update-row", "40"),
+    ("max-multi-update-row-size", "1024"),
+    ("batch-dml-enable", "true"),
+    ("multi-stmt-enable", "true"),
+    ("cache-prep-stmts", "true"),
+    ("transaction-atomicity", "none"),
+];
+/// Lets every value in that a source can hold, and refuses to cut one.
+pub(crate) const STRICT: &str =
+    "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
+pub(crate) const LAX: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
+
+/// A MySQL, MariaDB or TiDB server, not reached yet.
+#[derive(Clone)]
+pub struct Server {
+    pub address: String,
+    options: OptsBuilder,
+    /// TiCDC's users write a password with odd characters in base64.
+    other_password: Option<String>,
+    connect_timeout: Duration,
+    pub(crate) call_timeout: Duration,
+    is_pessimistic: bool,
+    pub(crate) workers: usize,
+    pub(crate) rows_per_worker: usize,
+    /// For the literals of DDL. Rows travel in UTC.
+    pub(crate) zone: Zone,
+}
+
+impl Server {
+    pub fn is_named_by(uri: &Uri) -> bool {
+        matches!(uri.scheme().trim_end_matches("+ssl"), "mysql" | "tidb")
+    }
+
+    pub fn new(uri: &Uri, zone: Zone) -> Result<Self> {
+        for (name, harmless) in LACKING {
+            if uri.get(name).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
+                return Err(uri.error(format_args!("{name} is not supported; leave it out")));
+            }
+        }
+        if uri.get("protocol").is_some() {
+            return Err(uri.error("protocol is for Kafka"));
+        }
+        // Every write is safe to repeat, so either value holds.
+        uri.flag("safe-mode")?;
+        let [address] = uri.hosts() else { return Err(uri.error("it must name one server")) };
+        let (host, port) = address
+            .rsplit_once(':')
+            .filter(|(_, port)| !port.ends_with(']'))
+            .unwrap_or((address, "4000"));
+        let port = port
+            .parse::<u16>()
+            .ok()
+            .filter(|&port| port > 0)
+            .ok_or_else(|| uri.error("its port must be from 1 to 65535"))?;
+        let (user, password) = uri.login();
+        let other_password =
+            base64_simd::STANDARD.decode_to_vec(&password).ok().filter(|it| !it.is_empty());
+        let options = OptsBuilder::default()
+            .ip_or_hostname(host.trim_matches(['[', ']']))
+            .tcp_port(port)
+            .user(Some(if user.is_empty() { "root".into() } else { user }))
+            .pass(Some(password))
+            .prefer_socket(false)
+            .ssl_opts(tls(uri)?);
+        let mode = |text: &str| {
+            ["optimistic", "pessimistic"].iter().position(|it| it.eq_ignore_ascii_case(text))
+        };
+        let timeouts = [uri.duration("read-timeout")?, uri.duration("write-timeout")?];
+        Ok(Self {
+            address: format!("{host}:{port}"),
+            options,
+            other_password: other_password.and_then(|bytes| String::from_utf8(bytes).ok()),
+            connect_timeout: uri.duration("timeout")?.unwrap_or(CONNECT_TIMEOUT),
+            call_timeout: timeouts.into_iter().flatten().max().unwrap_or(CALL_TIMEOUT),
+            is_pessimistic: uri.read("tidb-txn-mode", "optimistic or pessimistic", mode)?
+                == Some(1),
+            workers: uri.number("worker-count", 1..=1024)?.unwrap_or(16) as usize,
+            rows_per_worker: uri.number("max-txn-row", 1..=100_000)?.unwrap_or(256) as usize,
+            zone: uri
+                .get("time-zone")
+                .map(|name| name.trim_matches('"'))
+                .filter(|name| !name.is_empty())
+                .map_or(Ok(zone), Zone::named)?,
+        })
+    }
+
+    /// Fails unless it takes our login.
+    pub async fn reach(&self) -> Result<()> {
+        let _ = self.connect().await?.disconnect().await;
+        Ok(())
+    }
+
+    /// The first of `tables` that exists and has a row.
+    pub async fn first_filled(&self, tables: Vec<(&str, &str)>) -> Result<Option<String>> {
+        let mut connection = self.connect().await?;
+        for (db, table) in tables {
+            let name = sql::qualified(db, table);
+            let row = unless(
+                &NO_SUCH_TABLE,
+                connection.query_first::<u8, _>(format!("SELECT 1 FROM {name} LIMIT 1")).await,
+            );
+            if row.map_err(|error| self.failure(&error))?.flatten().is_some() {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Conn> {
+        let connect = async {
+            let mut connection = match (Conn::new(self.options.clone()).await, &self.other_password)
+            {
+                (Err(error), Some(other)) if code(&error) == Some(ACCESS_DENIED) => {
+                    Conn::new(self.options.clone().pass(Some(other))).await?
+                }
+                (outcome, _) => outcome?,
+            };
+            // The source has checked its foreign keys, and tables go in no order.
+            for statement in [
+                "SET NAMES utf8mb4",
+                "SET time_zone = '+00:00', foreign_key_checks = 0, autocommit = 1",
+                STRICT,
+            ] {
+                connection.query_drop(statement).await?;
+            }
+            if is_tidb(&mut connection).await? {
+                let mode = if self.is_pessimistic { "pessimistic" } else { "optimistic" };
+                connection
+                    .query_drop(format!(
+                        "SET allow_auto_random_explicit_insert = 1, tidb_txn_mode = '{mode}'"
+                    ))
+                    .await?;
+            } else {
+                // Gap locks would make writers of different rows wait for one another.
+                connection
+                    .query_drop("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+                    .await?;
+            }
+            Ok(connection)
+        };
+        self.within(self.connect_timeout, connect).await
+    }
+
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = mysql_async::Result<T>>,
+    ) -> Result<T> {
+        let late = |_| {
+            Error::unavailable(format!("no answer from MySQL at {} in {limit:?}", self.address))
+        };
+        tokio::time::timeout(limit, call).await.map_err(late)?.map_err(|error| self.failure(&error))
+    }
+
+    pub(crate) fn failure(&self, error: &mysql_async::Error) -> Error {
+        let text = |why: &str| format!("MySQL at {}: {why:.400}", self.address);
+        match error {
+            mysql_async::Error::Server(refusal) => {
+                let text = text(&format!("error {}: {}", refusal.code, refusal.message));
+                if PASSING.contains(&refusal.code) {
+                    Error::unavailable(text)
+                } else {
+                    Error::invalid(text)
+                }
+            }
+            mysql_async::Error::Driver(mysql_async::DriverError::ConnectionClosed) => {
+                Error::unavailable(text("the connection was closed"))
+            }
+            error => match causes(error) {
+                why if matches!(error, mysql_async::Error::Io(_)) && !why.contains("too large") => {
+                    Error::unavailable(text(&why))
+                }
+                why => Error::invalid(text(&why)),
+            },
+        }
+    }
+}
+
+/// Waits before the next try, or gives the error back if no try would do better.
+pub(crate) async fn back_off(error: Error, failures: &mut u32) -> Result<()> {
+    if error.kind() != ErrorKind::Unavailable {
+        return Err(error);
+    }
+    tracing::warn!(%error, "trying again");
+    tokio::time::sleep(BACKOFF.delay(*failures, u64::from(std::process::id()))).await;
+    *failures = failures.saturating_add(1);
+    Ok(())
+}
+
+pub(crate) async fn is_tidb(connection: &mut Conn) -> mysql_async::Result<bool> {
+    Ok(connection
+        .query_first::<String, _>("SELECT VERSION()")
+        .await?
+        .is_some_and(|it| it.contains("TiDB")))
+}
+
+/// `None` for an error with one of `codes`.
+pub(crate) fn unless<T>(
+    codes: &[u16],
+    outcome: mysql_async::Result<T>,
+) -> mysql_async::Result<Option<T>> {
+    match outcome {
+        Err(error) if code(&error).is_some_and(|code| codes.contains(&code)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn code(error: &mysql_async::Error) -> Option<u16> {
+    if let mysql_async::Error::Server(refusal) = error { Some(refusal.code) } else { None }
+}
+
+fn tls(uri: &Uri) -> Result<Option<SslOpts>> {
+    let [ca, cert, key] =
+        ["ssl-ca", "ssl-cert", "ssl-key"].map(|name| uri.get(name).map(PathBuf::from));
+    let identity = match (cert, key) {
+        (Some(cert), Some(key)) => Some(ClientIdentity::new(cert.into(), key.into())),
+        (None, None) => None,
+        _ => return Err(uri.error("ssl-cert and ssl-key must be given together")),
+    };
+    if ca.is_none() && identity.is_none() && !uri.scheme().ends_with("+ssl") {
+        return Ok(None);
+    }
+    spanfeed_storage::choose_tls_provider();
+    let options =
+        SslOpts::default().with_client_identity(identity).with_disable_built_in_roots(ca.is_some());
+    Ok(Some(options.with_root_certs(ca.into_iter().map(Into::into).collect())))
+}

@@ -1,0 +1,196 @@
+//! The sink: from a feed's inputs to windows of rows, and DDL between them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures::future::{BoxFuture, try_join_all};
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
+use spanfeed_core::{Change, Error, Result, Ts};
+use spanfeed_table::stream::{Entry, no_heading};
+use spanfeed_table::{Ddl, Table};
+use tokio::time::Instant;
+
+use crate::Server;
+use crate::ledger::Ledger;
+use crate::server::back_off;
+use crate::shape::Shape;
+use crate::statements::statements;
+use crate::window::Window;
+
+/// A row is held as a change, as SQL that may be hex, and in the connection's buffer.
+const COPIES: usize = 5;
+
+struct MysqlSink {
+    server: Server,
+    context: Context,
+    ledger: Ledger,
+    /// Rows up to here are in the target, and may no longer fit its tables.
+    floor: Option<Ts>,
+    /// By physical id. The target is asked about a table at its first row.
+    tables: HashMap<i64, (Table, Option<Arc<Shape>>)>,
+    window: Window,
+    /// They wait for the window.
+    barriers: Vec<Barrier>,
+    connections: Vec<Option<Conn>>,
+}
+
+impl Server {
+    pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
+        let floor = self.last_ddl(&context.feed_id).await?;
+        floor.inspect(|ts| {
+            tracing::info!("the target has this feed's changes up to its DDL at ts {ts}")
+        });
+        Ok(Box::new(MysqlSink {
+            server: self.clone(),
+            context: context.clone(),
+            ledger: Ledger::new(self.clone(), context.feed_id.clone()),
+            floor,
+            tables: HashMap::default(),
+            window: Window::default(),
+            barriers: Vec::new(),
+            connections: (0..self.workers).map(|_| None).collect(),
+        }))
+    }
+}
+
+impl Sink for MysqlSink {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn run(mut self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            // A window is only as large as the backlog.
+            while let Some(first) = inbox.recv().await {
+                let mut next = Some(first);
+                while let Some(input) = next {
+                    match input {
+                        Input::Begin(_) => {}
+                        Input::Barrier(barrier) => self.barriers.push(barrier),
+                        Input::Changes(changes) => {
+                            for change in changes {
+                                self.take(change).await?;
+                            }
+                        }
+                    }
+                    next = inbox.try_recv();
+                }
+                self.flush().await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl MysqlSink {
+    async fn take(&mut self, change: Change) -> Result<()> {
+        match Entry::of(change.key()) {
+            Entry::Heading(id) => {
+                let table = Table::decode(change.value())?;
+                if self.tables.get(&id).is_none_or(|(known, _)| *known != table) {
+                    self.tables.insert(id, (table, None));
+                }
+            }
+            Entry::Ddl(place) => {
+                self.flush().await?;
+                let (ddl, began) = (Ddl::decode(change.value())?, Instant::now());
+                self.ledger.run(&ddl, (change.ts(), place)).await?;
+                self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
+                // A DDL can change the target's keys and no heading.
+                self.tables
+                    .values_mut()
+                    .filter(|(table, _)| table.db == ddl.db && table.name == ddl.table)
+                    .for_each(|(_, shape)| *shape = None);
+            }
+            Entry::Row(_) if Some(change.ts()) <= self.floor => {}
+            Entry::Row(id) => {
+                let shape = self.shape(id).await?;
+                self.window.bytes += change.size();
+                self.window.changes.push((shape, change));
+                if self.window.changes.len() >= self.server.workers * self.server.rows_per_worker
+                    || COPIES * self.window.bytes >= self.context.budget.limit()
+                {
+                    self.flush().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn shape(&mut self, id: i64) -> Result<Arc<Shape>> {
+        let (table, shape) = self.tables.get_mut(&id).ok_or_else(|| no_heading(id))?;
+        let mut failures = 0;
+        loop {
+            if let Some(shape) = shape {
+                return Ok(shape.clone());
+            }
+            let read = async {
+                let mut connection = reuse(&self.server, &mut self.connections[0]).await?;
+                *shape = Some(Shape::read(&self.server, &mut connection, table).await?.into());
+                self.connections[0] = Some(connection);
+                Ok(())
+            };
+            if let Err(error) = read.await {
+                back_off(error, &mut failures).await?;
+            }
+        }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let (window, began) = (std::mem::take(&mut self.window), Instant::now());
+        let _lease = self.context.budget.lease((COPIES - 1) * window.bytes);
+        let shares =
+            Vec::from_iter(window.shares(self.server.workers)?.into_iter().map(statements));
+        let (server, context) = (&self.server, &self.context);
+        let writes: Vec<_> = shares
+            .iter()
+            .zip(&mut self.connections)
+            .map(|(statements, slot)| write(server, context, slot, statements))
+            .collect();
+        try_join_all(writes).await?;
+        context.metrics.sent().add(window.changes.len(), window.bytes, began.elapsed());
+        self.barriers.drain(..).for_each(Barrier::confirm);
+        Ok(())
+    }
+}
+
+/// Takes the slot's connection, so that one that fails is not used again.
+async fn reuse(server: &Server, slot: &mut Option<Conn>) -> Result<Conn> {
+    match slot.take() {
+        Some(connection) => Ok(connection),
+        None => server.connect().await,
+    }
+}
+
+async fn write(
+    server: &Server,
+    context: &Context,
+    slot: &mut Option<Conn>,
+    statements: &[String],
+) -> Result<()> {
+    let mut failures = 0;
+    loop {
+        let attempt = async {
+            let mut connection = reuse(server, slot).await?;
+            for statement in ["BEGIN"].into_iter().chain(statements.iter().map(String::as_str)) {
+                let what = statement.split(" (").next().unwrap_or_default();
+                server
+                    .within(server.call_timeout, connection.query_drop(statement))
+                    .await
+                    .map_err(|error| error.context(what))?;
+            }
+            // A statement can wait long for a lock. Only this last step makes it count.
+            if context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
+                return Err(Error::invalid("the node's lease has run out"));
+            }
+            server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
+            *slot = Some(connection);
+            Ok(())
+        };
+        let Err(error) = attempt.await else { return Ok(()) };
+        context.metrics.sent().count_error();
+        back_off(error, &mut failures).await?;
+    }
+}

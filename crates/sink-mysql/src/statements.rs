@@ -1,0 +1,123 @@
+//! Writes as SQL.
+
+use std::fmt::Write as _;
+
+use foldhash::HashSet;
+use spanfeed_table::{Column, Kind, text};
+
+use crate::server::{LAX, STRICT};
+use crate::window::Write;
+
+/// Well within the smallest `max_allowed_packet` that servers come with.
+const STATEMENT_BYTES: usize = 512 << 10;
+const DELETES_PER_STATEMENT: usize = 200;
+
+/// For one transaction. Of a row with an identity only the last write is kept. Those are all true
+/// at one moment of the source, so with deletes first their order does not matter.
+pub(crate) fn statements(mut writes: Vec<Write<'_>>) -> Vec<String> {
+    let mut seen = HashSet::default();
+    writes.reverse();
+    writes.retain(|write| {
+        let identity = Vec::from_iter(write.shape.identity.iter().map(|&at| write.cells[at]));
+        identity.is_empty() || seen.insert((&write.shape.name, identity))
+    });
+    writes.reverse();
+    writes.sort_by_key(|write| {
+        (&write.shape.name, !write.shape.identity.is_empty() && !write.is_delete)
+    });
+
+    let mut statements = Vec::new();
+    let alike = |a: &Write<'_>, b: &Write<'_>| {
+        std::ptr::eq(a.shape, b.shape) && (a.is_delete, needs_lax(a)) == (b.is_delete, needs_lax(b))
+    };
+    for run in writes.chunk_by(alike) {
+        let is_lax = needs_lax(&run[0]);
+        statements.extend(is_lax.then(|| LAX.into()));
+        match (run[0].is_delete, run[0].shape.identity.is_empty()) {
+            (true, true) => statements
+                .extend(run.iter().map(|write| delete(std::slice::from_ref(write)) + " LIMIT 1")),
+            (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).map(delete)),
+            (false, _) => replace(run, &mut statements),
+        }
+        statements.extend(is_lax.then(|| STRICT.into()));
+    }
+    statements
+}
+
+/// A lax source can hold the ENUM value 0, which a strict session refuses.
+fn needs_lax(write: &Write<'_>) -> bool {
+    let mut cells = write.shape.table.columns.iter().zip(&write.cells);
+    !write.is_delete && cells.any(|(column, cell)| column.kind == Kind::Enum && *cell == Some(b"0"))
+}
+
+fn replace(mut writes: &[Write<'_>], statements: &mut Vec<String>) {
+    while let Some(Write { shape, .. }) = writes.first() {
+        let names = Vec::from_iter(shape.written.iter().map(|&at| &*shape.names[at]));
+        let mut sql = format!("REPLACE INTO {} ({}) VALUES ", shape.name, names.join(","));
+        let end = sql.len() + STATEMENT_BYTES;
+        while sql.len() < end
+            && let Some(write) = writes.split_off_first()
+        {
+            sql.push('(');
+            for (place, &at) in shape.written.iter().enumerate() {
+                sql.extend((place > 0).then_some(','));
+                match write.cells[at] {
+                    Some(cell) => push_literal(&mut sql, &shape.table.columns[at], cell),
+                    None => sql.push_str("NULL"),
+                }
+            }
+            sql.push_str("),");
+        }
+        sql.pop();
+        statements.push(sql);
+    }
+}
+
+fn delete(writes: &[Write<'_>]) -> String {
+    let shape = writes[0].shape;
+    let columns = if shape.identity.is_empty() { &shape.written } else { &shape.identity };
+    let mut sql = format!("DELETE FROM {} WHERE (", shape.name);
+    for (row, write) in writes.iter().enumerate() {
+        sql.push_str(if row > 0 { ") OR (" } else { "" });
+        for (place, &at) in columns.iter().enumerate() {
+            sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
+            let Some(cell) = write.cells[at] else {
+                sql.push_str(" IS NULL");
+                continue;
+            };
+            let is_json = shape.json.contains(&at);
+            sql.push_str(if is_json { " = CAST(" } else { " = " });
+            push_literal(&mut sql, &shape.table.columns[at], cell);
+            sql.push_str(if is_json { " AS JSON)" } else { "" });
+        }
+    }
+    sql + ")"
+}
+
+/// It holds no backslash, so it means the same in every SQL mode. A cell may come from anywhere, and
+/// is written bare only if it is a number.
+fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
+    let digits = cell.strip_prefix(b"-").unwrap_or(cell);
+    let is_number = digits.first().is_some_and(u8::is_ascii_digit)
+        && digits.splitn(2, |&byte| byte == b'.').flatten().all(u8::is_ascii_digit);
+    // Widened, or the largest FLOAT would be out of range and none would equal its stored self.
+    let float = match column.kind {
+        Kind::Float => text::parse::<f32>(cell).map(f64::from),
+        Kind::Double => text::parse::<f64>(cell),
+        _ => None,
+    };
+    let written = match (float.filter(|it| it.is_finite()), str::from_utf8(cell)) {
+        (Some(float), _) => write!(sql, "{float:e}"),
+        (_, Ok(text))
+            if is_number && (column.kind.is_counted() || column.kind == Kind::Decimal) =>
+        {
+            sql.write_str(text)
+        }
+        (_, Ok(text)) if !column.holds_bytes() && text.contains(['\\', '\0']) => {
+            write!(sql, "_utf8mb4 x'{}'", hex::encode(cell))
+        }
+        (_, Ok(text)) if !column.holds_bytes() => write!(sql, "'{}'", text.replace('\'', "''")),
+        _ => write!(sql, "x'{}'", hex::encode(cell)),
+    };
+    written.expect("a string takes any write");
+}

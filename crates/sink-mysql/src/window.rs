@@ -1,0 +1,121 @@
+//! Shares some rows out among connections, so that those that could conflict go to the same one.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use spanfeed_core::{Change, Result};
+use spanfeed_table::stream::{Cell, Row};
+
+use crate::shape::{Equality, Shape};
+
+/// Fewer rows than this are not worth a transaction of their own.
+const SHARE_ROWS_MIN: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Window {
+    pub changes: Vec<(Arc<Shape>, Change)>,
+    pub bytes: usize,
+}
+
+/// A row to delete, or one to write.
+pub(crate) struct Write<'a> {
+    pub shape: &'a Shape,
+    pub is_delete: bool,
+    pub cells: Vec<Cell<'a>>,
+}
+
+impl Window {
+    /// At most `count` lists, each in the order of the source.
+    pub fn shares(&self, count: usize) -> Result<Vec<Vec<Write<'_>>>> {
+        let (writes, mut sets) = self.conflicting_writes()?;
+        let mut shares = Vec::from_iter(
+            (0..count.min(writes.len().div_ceil(SHARE_ROWS_MIN))).map(|_| Vec::new()),
+        );
+        let (fair, mut homes, mut open) =
+            (writes.len().div_ceil(shares.len().max(1)), HashMap::default(), 0);
+        for (index, write) in writes.into_iter().enumerate() {
+            open += usize::from(shares[open].len() >= fair && open + 1 < shares.len());
+            let home = *homes.entry(sets.root(index)).or_insert(open);
+            shares[home].push(write);
+        }
+        Ok(shares)
+    }
+
+    fn conflicting_writes(&self) -> Result<(Vec<Write<'_>>, Sets)> {
+        let (mut writes, mut sets) = (Vec::new(), Sets::default());
+        for (shape, change) in &self.changes {
+            let mut row = Row::default();
+            row.read(change.view(), &shape.table)?;
+            let is_update = row.is_update();
+            for (is_delete, cells) in [(true, row.old), (false, row.new)] {
+                if !cells.is_empty() {
+                    sets.0.push(writes.len() - usize::from(is_update && !is_delete));
+                    writes.push(Write { shape, is_delete, cells });
+                }
+            }
+        }
+        let hasher = foldhash::fast::RandomState::default();
+        let (mut holders, mut tangled) = (HashMap::default(), HashSet::default());
+        for (index, write) in writes.iter().enumerate() {
+            let is_tangled = write.shape.identity.is_empty()
+                || write.shape.keys.iter().any(|key| {
+                    let value = write.value_of(key, hasher.build_hasher());
+                    value
+                        .inspect(|&value| sets.join(index, *holders.entry(value).or_insert(index)))
+                        .is_none()
+                });
+            tangled.extend(is_tangled.then_some(&write.shape.name));
+        }
+        // Where there is no telling which rows are the same, a table's all go together.
+        for (index, write) in
+            writes.iter().enumerate().filter(|(_, it)| tangled.contains(&it.shape.name))
+        {
+            sets.join(index, *holders.entry(hasher.hash_one(&write.shape.name)).or_insert(index));
+        }
+        Ok((writes, sets))
+    }
+}
+
+impl Write<'_> {
+    /// Equal for values that the target takes for equal. `None` if that depends on a collation's tables.
+    fn value_of(&self, key: &[(usize, Equality)], mut hasher: impl Hasher) -> Option<u64> {
+        self.shape.name.hash(&mut hasher);
+        for &(at, equality) in key {
+            self.shape.names[at].hash(&mut hasher);
+            // A NULL conflicts with nothing, so anything that is the row's own will do.
+            let Some(cell) = self.cells[at] else {
+                self.cells.hash(&mut hasher);
+                continue;
+            };
+            match equality {
+                Equality::Exact => cell.hash(&mut hasher),
+                Equality::Padded => cell.trim_ascii_end().hash(&mut hasher),
+                Equality::Folded if !cell.iter().all(|byte| (b' '..=b'~').contains(byte)) => {
+                    return None;
+                }
+                Equality::Folded => cell.trim_ascii_end().to_ascii_lowercase().hash(&mut hasher),
+            }
+        }
+        Some(hasher.finish())
+    }
+}
+
+/// Each write's parent, up to the one that stands for its set.
+#[derive(Default)]
+struct Sets(Vec<usize>);
+
+impl Sets {
+    fn root(&mut self, mut at: usize) -> usize {
+        while self.0[at] != at {
+            self.0[at] = self.0[self.0[at]];
+            at = self.0[at];
+        }
+        at
+    }
+
+    fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.root(one), self.root(other));
+        self.0[one.max(other)] = one.min(other);
+    }
+}

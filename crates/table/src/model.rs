@@ -1,0 +1,293 @@
+//! Tables and DDL as sinks see them. A redo log stores these as JSON, so fields are only ever added.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stream::cells;
+
+/// A table between two DDLs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Table {
+    pub db: String,
+    pub name: String,
+    pub partitioned: bool,
+    pub charset: String,
+    /// Those of a row's images, in order. Virtual ones are not among them.
+    pub columns: Vec<Column>,
+    pub unique_keys: Vec<UniqueKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub flags: Flags,
+    /// The length or the precision, and the fraction digits. -1 if not declared.
+    pub length: i64,
+    pub scale: i64,
+    pub labels: Vec<String>,
+    /// As a cell, or an expression such as `CURRENT_TIMESTAMP`.
+    pub default: Option<String>,
+    pub collation: String,
+    pub zerofill: bool,
+    pub auto_increment: bool,
+    pub comment: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct UniqueKey {
+    pub name: String,
+    pub columns: Vec<usize>,
+}
+
+/// TiCDC's column flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Flags(pub u8);
+
+/// A column's type, numbered as in MySQL. [`Flags::BINARY`] tells bytes from text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(into = "u8", try_from = "u8")]
+pub enum Kind {
+    Tiny = 1,
+    Small = 2,
+    Int = 3,
+    Float = 4,
+    Double = 5,
+    Timestamp = 7,
+    Big = 8,
+    Medium = 9,
+    Date = 10,
+    Time = 11,
+    Datetime = 12,
+    Year = 13,
+    #[default]
+    Varchar = 15,
+    Bit = 16,
+    Vector = 225,
+    Json = 245,
+    Decimal = 246,
+    Enum = 247,
+    Set = 248,
+    TinyText = 249,
+    MediumText = 250,
+    LongText = 251,
+    Text = 252,
+    Char = 254,
+}
+
+/// One statement, on one table or database.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Ddl {
+    pub action: Action,
+    /// The names after it. `table` is empty for a database's DDL.
+    pub db: String,
+    pub table: String,
+    /// The name before a rename, or that of the plain table of an exchange.
+    pub other: Option<(String, String)>,
+    /// To be run with `db` as the current database.
+    pub query: String,
+    /// The table after it, where that is known.
+    pub result: Option<Table>,
+}
+
+/// TiDB's number for a kind of DDL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Action(pub u8);
+
+impl Action {
+    pub const CREATE_DATABASE: Self = Self(1);
+    pub const DROP_DATABASE: Self = Self(2);
+    pub const CREATE_TABLE: Self = Self(3);
+    pub const DROP_TABLE: Self = Self(4);
+    pub const DROP_COLUMN: Self = Self(6);
+    pub const DROP_INDEX: Self = Self(8);
+    pub const TRUNCATE_TABLE: Self = Self(11);
+    pub const RENAME_TABLE: Self = Self(14);
+    pub const CREATE_VIEW: Self = Self(21);
+    pub const DROP_VIEW: Self = Self(24);
+    pub const RECOVER_TABLE: Self = Self(25);
+    pub const ALTER_DATABASE: Self = Self(26);
+    pub const EXCHANGE_PARTITION: Self = Self(42);
+    pub const RENAME_TABLES: Self = Self(47);
+    pub const CREATE_TABLES: Self = Self(60);
+    pub const FLASHBACK_CLUSTER: Self = Self(62);
+    pub const FLASHBACK_DATABASE: Self = Self(63);
+}
+
+impl Flags {
+    pub const BINARY: u8 = 0x01;
+    pub const HANDLE: u8 = 0x02;
+    pub const GENERATED: u8 = 0x04;
+    pub const PRIMARY: u8 = 0x08;
+    pub const UNIQUE: u8 = 0x10;
+    pub const MULTIPLE: u8 = 0x20;
+    pub const NULLABLE: u8 = 0x40;
+    pub const UNSIGNED: u8 = 0x80;
+}
+
+/// Each type, its name, and its name with the binary charset.
+const KINDS: [(Kind, &str, &str); 24] = [
+    (Kind::Tiny, "tinyint", ""),
+    (Kind::Small, "smallint", ""),
+    (Kind::Int, "int", ""),
+    (Kind::Float, "float", ""),
+    (Kind::Double, "double", ""),
+    (Kind::Timestamp, "timestamp", ""),
+    (Kind::Big, "bigint", ""),
+    (Kind::Medium, "mediumint", ""),
+    (Kind::Date, "date", ""),
+    (Kind::Time, "time", ""),
+    (Kind::Datetime, "datetime", ""),
+    (Kind::Year, "year", ""),
+    (Kind::Varchar, "varchar", "varbinary"),
+    (Kind::Bit, "bit", ""),
+    (Kind::Vector, "vector", ""),
+    (Kind::Json, "json", ""),
+    (Kind::Decimal, "decimal", ""),
+    (Kind::Enum, "enum", ""),
+    (Kind::Set, "set", ""),
+    (Kind::TinyText, "tinytext", "tinyblob"),
+    (Kind::MediumText, "mediumtext", "mediumblob"),
+    (Kind::LongText, "longtext", "longblob"),
+    (Kind::Text, "text", "blob"),
+    (Kind::Char, "char", "binary"),
+];
+
+impl Kind {
+    /// The type of this name, and whether it holds bytes.
+    pub fn named(name: &str) -> Option<(Self, bool)> {
+        let found = KINDS.iter().find(|(_, text, bytes)| [text, bytes].contains(&&name));
+        found.filter(|_| !name.is_empty()).map(|(kind, text, _)| (*kind, *text != name))
+    }
+
+    #[inline]
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Tiny | Self::Small | Self::Medium | Self::Int | Self::Big)
+    }
+
+    /// Whether a cell of it is a whole number.
+    #[inline]
+    pub fn is_counted(self) -> bool {
+        self.is_integer() || matches!(self, Self::Year | Self::Bit | Self::Enum | Self::Set)
+    }
+
+    /// TEXT or BLOB, of any size.
+    #[inline]
+    pub fn is_long(self) -> bool {
+        matches!(self, Self::TinyText | Self::MediumText | Self::LongText | Self::Text)
+    }
+
+    #[inline]
+    pub fn is_string(self) -> bool {
+        self.is_long() || matches!(self, Self::Char | Self::Varchar)
+    }
+}
+
+impl From<Kind> for u8 {
+    fn from(kind: Kind) -> Self {
+        kind as Self
+    }
+}
+
+impl TryFrom<u8> for Kind {
+    type Error = String;
+
+    fn try_from(code: u8) -> Result<Self, String> {
+        const OLD_VARCHAR: u8 = 253;
+        let known = KINDS.iter().map(|(kind, ..)| *kind).find(|kind| *kind as u8 == code);
+        known
+            .or((code == OLD_VARCHAR).then_some(Self::Varchar))
+            .ok_or_else(|| format!("column type {code} is unknown"))
+    }
+}
+
+impl Column {
+    #[inline]
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags.0 & flag != 0
+    }
+
+    /// BINARY, VARBINARY or BLOB.
+    #[inline]
+    pub fn holds_bytes(&self) -> bool {
+        self.kind.is_string() && self.has(Flags::BINARY)
+    }
+
+    pub fn fraction_digits(&self) -> usize {
+        self.scale.clamp(0, 6) as usize
+    }
+
+    /// Without its length or its attributes.
+    pub fn type_name(&self) -> &'static str {
+        let found = KINDS.iter().find(|(kind, ..)| *kind == self.kind);
+        let (_, text, bytes) = found.expect("every kind is listed");
+        if self.holds_bytes() { bytes } else { text }
+    }
+
+    /// ` unsigned` and ` zerofill`, where they apply.
+    pub fn type_attributes(&self) -> &'static str {
+        match (self.kind, self.has(Flags::UNSIGNED), self.zerofill) {
+            (Kind::Year | Kind::Bit, ..) | (_, false, _) => "",
+            (_, true, false) => " unsigned",
+            (_, true, true) => " unsigned zerofill",
+        }
+    }
+
+    /// As in `CREATE TABLE`.
+    pub fn full_type(&self) -> String {
+        let Self { kind, length, scale, .. } = *self;
+        let size = match kind {
+            Kind::Enum | Kind::Set => {
+                let labels = self.labels.iter().map(|label| crate::sql::string(label));
+                format!("({})", labels.collect::<Vec<_>>().join(","))
+            }
+            Kind::Decimal | Kind::Float | Kind::Double if length > 0 && scale >= 0 => {
+                format!("({length},{scale})")
+            }
+            Kind::Datetime | Kind::Timestamp | Kind::Time if scale > 0 => format!("({scale})"),
+            Kind::Char | Kind::Varchar if length >= 0 => format!("({length})"),
+            Kind::Bit | Kind::Vector if length > 0 => format!("({length})"),
+            _ if kind.is_integer() && length > 0 => format!("({length})"),
+            _ => String::new(),
+        };
+        format!("{}{size}{}", self.type_name(), self.type_attributes())
+    }
+
+    /// What SQL shows for a cell of an ENUM or a SET.
+    pub fn label(&self, cell: &[u8]) -> String {
+        let number: u64 = crate::text::parse(cell).unwrap_or(0);
+        let chosen = self.labels.iter().zip(0u64..).filter(|(_, place)| match self.kind {
+            Kind::Enum => place + 1 == number,
+            _ => *place < 64 && number >> place & 1 == 1,
+        });
+        chosen.map(|(label, _)| &**label).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Table {
+    /// The columns that identify a row.
+    pub fn handle(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&index| self.columns[index].has(Flags::HANDLE))
+    }
+
+    pub fn column_named(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase())
+    }
+
+    /// Whether an update from the image `old` to `new` changes a unique key.
+    pub fn changes_key(&self, old: &[u8], new: &[u8]) -> bool {
+        let mut pairs = self.columns.iter().zip(cells(old).zip(cells(new)));
+        pairs.any(|(column, (old, new))| column.has(Flags::HANDLE | Flags::UNIQUE) && old != new)
+    }
+}
+
+/// Its qualified name, as SQL.
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::sql::qualified(&self.db, &self.name))
+    }
+}

@@ -1,0 +1,233 @@
+//! Which tables, rows and DDL a feed carries.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+use serde::Deserialize;
+use spanfeed_core::{Error, Result, Ts};
+
+use crate::rules::{Rules, compile};
+use crate::{Action, Ddl, Known, Zone};
+
+const SYSTEM_DATABASES: [&str; 10] = [
+    "mysql",
+    "sys",
+    "information_schema",
+    "performance_schema",
+    "metrics_schema",
+    "inspection_schema",
+    "dm_heartbeat",
+    "tidb_cdc",
+    "lightning_task_info",
+    "workload_schema",
+];
+
+/// Each action that is replicated, whether `alter table` covers it, and its names in `ignore-event`.
+const ACTIONS: [(u8, bool, &[&str]); 37] = [
+    (1, false, &["create schema", "create database"]),
+    (2, false, &["drop schema", "drop database"]),
+    (3, false, &["create table"]),
+    (4, false, &["drop table"]),
+    (5, true, &["add column"]),
+    (6, true, &["drop column"]),
+    (7, true, &["create index"]),
+    (8, true, &["drop index"]),
+    (9, true, &["add foreign key"]),
+    (10, true, &["drop foreign key"]),
+    (11, false, &["truncate table"]),
+    (12, true, &["modify column"]),
+    (13, true, &["rebase auto id"]),
+    (14, true, &["rename table"]),
+    (15, true, &["set default value"]),
+    (17, true, &["modify table comment"]),
+    (18, true, &["rename index"]),
+    (19, true, &["add table partition"]),
+    (20, true, &["drop table partition"]),
+    (21, false, &["create view"]),
+    (22, true, &["modify table charset and collate"]),
+    (23, true, &["truncate table partition"]),
+    (24, false, &["drop view"]),
+    (25, false, &["recover table"]),
+    (26, false, &["modify schema charset and collate"]),
+    (32, true, &["add primary key"]),
+    (33, true, &["drop primary key"]),
+    (37, true, &["add column"]),
+    (38, true, &["drop column"]),
+    (41, true, &["alter index visibility"]),
+    (42, true, &["exchange table partition"]),
+    (61, true, &["multi schema change"]),
+    (64, true, &["reorganize table partition"]),
+    (65, true, &["alter ttl info"]),
+    (67, true, &["alter ttl remove"]),
+    (71, true, &["alter table partitioning"]),
+    (72, true, &["remove table partitioning"]),
+];
+const ROW_EVENTS: [&str; 3] = ["insert", "update", "delete"];
+
+/// The settings, as written.
+#[derive(Clone, Debug, Default)]
+pub struct SelectionConfig {
+    pub rules: Vec<String>,
+    pub event_filters: Vec<EventFilter>,
+    pub ignore_txn_start_ts: Vec<u64>,
+    pub case_sensitive: bool,
+    pub force_replicate: bool,
+    /// Leave an update whole although it changes a unique key.
+    pub keeps_updates: bool,
+    pub zone: Zone,
+}
+
+/// One `[[filter.event-filters]]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct EventFilter {
+    matcher: Vec<String>,
+    ignore_event: Vec<String>,
+    ignore_sql: Vec<String>,
+    ignore_insert_value_expr: String,
+    ignore_delete_value_expr: String,
+    ignore_update_old_value_expr: String,
+    ignore_update_new_value_expr: String,
+}
+
+#[derive(Debug)]
+pub struct Selection {
+    rules: Rules,
+    filters: Vec<Ignored>,
+    ignored_start_ts: BTreeSet<u64>,
+    force_replicate: bool,
+    pub(crate) keeps_updates: bool,
+    pub zone: Zone,
+}
+
+#[derive(Debug)]
+struct Ignored {
+    tables: Rules,
+    /// Inserts, updates and deletes.
+    rows: [bool; 3],
+    actions: Vec<u8>,
+    texts: Vec<Regex>,
+}
+
+impl Selection {
+    pub fn new(config: &SelectionConfig) -> Result<Self> {
+        let compile =
+            |rules: &[String]| Rules::for_tables("filter.rules", rules, config.case_sensitive);
+        let rules = compile(&config.rules)?;
+        let filter = |filter| Ignored::new(filter, config.case_sensitive);
+        Ok(Self {
+            rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
+            filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
+            ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
+            force_replicate: config.force_replicate,
+            keeps_updates: config.keeps_updates,
+            zone: config.zone.clone(),
+        })
+    }
+
+    pub(crate) fn chooses_database(&self, db: &str) -> bool {
+        !is_system(db) && self.rules.matches_database(db)
+    }
+
+    pub(crate) fn chooses(&self, known: &Known) -> bool {
+        let (db, table) = known.names();
+        !is_system(db) && self.rules.matches(&[db, table])
+    }
+
+    /// Whether it is both chosen and eligible.
+    pub(crate) fn carries(&self, known: &Known) -> bool {
+        let info = &known.info;
+        info.sequence.is_none()
+            && self.chooses(known)
+            && (self.force_replicate || info.view.is_some() || !info.handle_key().is_empty())
+    }
+
+    /// Whether a table's inserts, updates and deletes are dropped.
+    pub(crate) fn ignores_rows(&self, db: &str, table: &str) -> [bool; 3] {
+        let filters = || self.filters.iter().filter(|filter| filter.tables.matches(&[db, table]));
+        [0, 1, 2].map(|event| filters().any(|filter| filter.rows[event]))
+    }
+
+    #[inline]
+    pub(crate) fn ignores_transaction(&self, start_ts: Ts) -> bool {
+        self.ignored_start_ts.contains(&start_ts.0)
+    }
+
+    pub(crate) fn ignores_ddl(&self, ddl: &Ddl, start_ts: Ts) -> bool {
+        let old_name = ddl.other.as_ref().filter(|_| ddl.action == Action::RENAME_TABLE);
+        let (db, table) = old_name.map_or((&ddl.db, &ddl.table), |(db, table)| (db, table));
+        let applies = |tables: &Rules| {
+            if table.is_empty() {
+                tables.matches_database(db)
+            } else {
+                tables.matches(&[db, table])
+            }
+        };
+        let hits = |filter: &Ignored| {
+            filter.actions.contains(&ddl.action.0)
+                || filter.texts.iter().any(|text| text.is_match(&ddl.query))
+        };
+        !is_replicated(ddl.action)
+            || self.ignores_transaction(start_ts)
+            || self.filters.iter().any(|filter| applies(&filter.tables) && hits(filter))
+    }
+}
+
+impl Ignored {
+    fn new(filter: &EventFilter, case_sensitive: bool) -> Result<Self> {
+        for (name, expression) in [
+            ("insert", &filter.ignore_insert_value_expr),
+            ("delete", &filter.ignore_delete_value_expr),
+            ("update-old", &filter.ignore_update_old_value_expr),
+            ("update-new", &filter.ignore_update_new_value_expr),
+        ] {
+            if !expression.is_empty() {
+                return Err(Error::invalid(format!(
+                    "filter.event-filters.ignore-{name}-value-expr is not supported: no SQL expression is evaluated"
+                )));
+            }
+        }
+        let (mut rows, mut actions) = ([false; 3], Vec::new());
+        for event in filter.ignore_event.iter().map(|event| event.trim().to_ascii_lowercase()) {
+            let of_rows = ROW_EVENTS.map(|name| event == name || event == "all dml");
+            let before = actions.len();
+            actions.extend(ACTIONS.iter().filter_map(|(action, alters, names)| {
+                let is_named = names.contains(&&*event)
+                    || event == "all ddl"
+                    || (*alters && event == "alter table");
+                is_named.then_some(*action)
+            }));
+            if actions.len() == before && of_rows == [false; 3] {
+                return Err(Error::invalid(format!(
+                    "filter.event-filters.ignore-event has the unknown event {event:?}"
+                )));
+            }
+            rows = [0, 1, 2].map(|at| rows[at] || of_rows[at]);
+        }
+        let text = |text: &String| {
+            compile(text, false).map_err(|why| {
+                Error::invalid(format!(
+                    "invalid pattern {text:?} in filter.event-filters.ignore-sql: {why}"
+                ))
+            })
+        };
+        Ok(Self {
+            tables: Rules::for_tables(
+                "filter.event-filters.matcher",
+                &filter.matcher,
+                case_sensitive,
+            )?,
+            rows,
+            actions,
+            texts: filter.ignore_sql.iter().map(text).collect::<Result<_>>()?,
+        })
+    }
+}
+
+pub(crate) fn is_replicated(action: Action) -> bool {
+    ACTIONS.iter().any(|(known, ..)| *known == action.0)
+}
+
+fn is_system(db: &str) -> bool {
+    SYSTEM_DATABASES.iter().any(|system| system.eq_ignore_ascii_case(db))
+}

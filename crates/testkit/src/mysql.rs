@@ -1,0 +1,173 @@
+//! A real MariaDB, read and written through its own client.
+
+mod tripwire;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+pub use self::tripwire::Tripwire;
+use crate::{Certs, Process, eventually, free_addr};
+
+pub const PASSWORD: &str = "p@ss/w?rd";
+const OWN_DATABASES: &str =
+    "'mysql', 'sys', 'information_schema', 'performance_schema', 'tidb_cdc'";
+const SMALL: [&str; 4] = [
+    "--innodb-log-file-size=4M",
+    "--innodb-buffer-pool-size=32M",
+    "--innodb-flush-log-at-trx-commit=2",
+    "--innodb-flush-method=nosync",
+];
+
+/// Dropping it stops the server.
+pub struct Mariadb {
+    pub addr: SocketAddr,
+    process: Process,
+    command: Command,
+    dir: TempDir,
+}
+
+/// A table's column types, and its rows in order. Bytes and bits are `0x…`.
+#[derive(Debug, PartialEq)]
+pub struct Rows {
+    pub types: Vec<String>,
+    pub rows: Vec<Vec<Option<String>>>,
+}
+
+impl Mariadb {
+    pub async fn start() -> Self {
+        Self::start_with(None).await
+    }
+
+    /// With `tls` it takes only clients that have a certificate.
+    pub async fn start_with(tls: Option<&Certs>) -> Self {
+        let (addr, dir) = (free_addr(), TempDir::new().unwrap());
+        let program = |name: &str| {
+            let mut command = Command::new(name);
+            command
+                .env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin")
+                .arg("--no-defaults")
+                .args(SMALL);
+            command.args(
+                ["datadir", "tmpdir"].map(|what| format!("--{what}={}", dir.path().display())),
+            );
+            command.args(rustix::process::geteuid().is_root().then_some("--user=root"));
+            command
+        };
+        let install =
+            ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"];
+        Process::spawn(program("mariadb-install-db").args(install)).exit().await.assert_code(0);
+        let mut command = program("mariadbd");
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--socket=socket",
+            "--skip-name-resolve",
+            &format!("--port={}", addr.port()),
+        ]);
+        command.args(tls.iter().flat_map(|it| {
+            [
+                format!("--ssl-ca={}", it.ca),
+                format!("--ssl-cert={}", it.cert),
+                format!("--ssl-key={}", it.key),
+            ]
+        }));
+        let server = Self { addr, process: Process::spawn(&mut command), command, dir };
+        server.wait().await;
+        let needs = if tls.is_some() { "X509" } else { "NONE" };
+        server.sql(&format!(
+            "CREATE USER feed IDENTIFIED BY '{PASSWORD}' REQUIRE {needs}; GRANT ALL ON *.* TO feed"
+        ));
+        server
+    }
+
+    /// `kill -9`, and a new start.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::spawn(&mut self.command);
+        self.wait().await;
+    }
+
+    pub fn uri(&self) -> String {
+        uri(self.addr)
+    }
+
+    /// Runs statements, in UTC, and returns their rows with tabs between the values.
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> String {
+        self.try_sql(statements).unwrap_or_else(|error| panic!("{statements:.300}: {error}"))
+    }
+
+    /// Every user table, by `database.table`.
+    pub fn tables(&self) -> BTreeMap<String, Rows> {
+        let listing = self.sql(&format!(
+            "SELECT table_schema, table_name, column_name, data_type FROM information_schema.columns \
+             WHERE table_schema NOT IN ({OWN_DATABASES}) ORDER BY BINARY table_schema, BINARY table_name, ordinal_position"
+        ));
+        let columns = Vec::from_iter(listing.lines().map(|line| Vec::from_iter(line.split('\t'))));
+        let name = |name: &str| format!("`{}`", name.replace('`', "``"));
+        let read = |columns: &[Vec<&str>]| {
+            let shown = columns.iter().map(|column| match (name(column[2]), column[3]) {
+                (name, "float") => format!("HEX(CONCAT(CAST({name} AS DOUBLE)))"),
+                (name, kind)
+                    if kind == "bit" || kind.ends_with("binary") || kind.ends_with("blob") =>
+                {
+                    format!("HEX(CONCAT('0x', LOWER(HEX(CAST({name} AS BINARY)))))")
+                }
+                (name, _) => format!("HEX(CONVERT({name} USING utf8mb4))"),
+            });
+            let text = self.sql(&format!(
+                "SELECT {} FROM {}.{}",
+                Vec::from_iter(shown).join(","),
+                name(columns[0][0]),
+                name(columns[0][1])
+            ));
+            let cell =
+                |cell: &str| hex::decode(cell).ok().map(|bytes| String::from_utf8(bytes).unwrap());
+            let mut rows =
+                Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split('\t').map(cell))));
+            rows.sort();
+            (
+                columns[0][..2].join("."),
+                Rows { types: columns.iter().map(|column| column[3].into()).collect(), rows },
+            )
+        };
+        columns.chunk_by(|a, b| a[..2] == b[..2]).map(read).collect()
+    }
+
+    async fn wait(&self) {
+        eventually("MariaDB to serve", || async {
+            self.process.assert_running();
+            self.try_sql("DO 0")
+        })
+        .await;
+    }
+
+    fn try_sql(&self, statements: &str) -> Result<String, String> {
+        let mut script = tempfile::tempfile().unwrap();
+        std::io::Write::write_all(
+            &mut script,
+            format!("SET time_zone = '+00:00'; {statements}").as_bytes(),
+        )
+        .unwrap();
+        std::io::Seek::rewind(&mut script).unwrap();
+        let mut client = Command::new("mariadb");
+        client.args([
+            "--no-defaults",
+            "--user=root",
+            "--batch",
+            "--skip-column-names",
+            "--default-character-set=utf8mb4",
+            "--socket",
+        ]);
+        let output =
+            client.arg(self.dir.path().join("socket")).stdin(Stdio::from(script)).output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+}
+
+fn uri(addr: SocketAddr) -> String {
+    format!("mysql://feed:p%40ss%2Fw%3Frd@{addr}/")
+}

@@ -1,0 +1,89 @@
+//! Stands between a feed and its server, and holds the feed still just before and just after each DDL.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinSet;
+
+const QUERY: u8 = 3;
+const VERBS: [&str; 5] = ["CREATE ", "ALTER ", "DROP ", "RENAME ", "TRUNCATE "];
+
+/// A statement's first sending never reaches the server. Its second does, and is never answered.
+pub struct Tripwire {
+    pub uri: String,
+    trips: UnboundedReceiver<String>,
+    _tasks: JoinSet<()>,
+}
+
+type Sendings = Arc<Mutex<HashMap<String, usize>>>;
+
+impl Tripwire {
+    pub async fn before(server: SocketAddr) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (uri, (trip, trips), mut _tasks) =
+            (super::uri(listener.local_addr().unwrap()), mpsc::unbounded_channel(), JoinSet::new());
+        _tasks.spawn(async move {
+            let (sendings, mut connections) = (Sendings::default(), JoinSet::new());
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(carry(client, server, sendings.clone(), trip.clone()));
+            }
+        });
+        Self { uri, trips, _tasks }
+    }
+
+    /// The statement that a client is now held at, for as long as it lives.
+    pub async fn trip(&mut self) -> String {
+        self.trips.recv().await.unwrap()
+    }
+}
+
+async fn carry(
+    mut client: TcpStream,
+    server: SocketAddr,
+    sendings: Sendings,
+    trip: UnboundedSender<String>,
+) -> io::Result<()> {
+    let mut server = TcpStream::connect(server).await?;
+    [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let requests = async {
+        loop {
+            let head = from_client.read_u32_le().await?;
+            let mut packet = vec![0; (head & 0xff_ffff) as usize];
+            from_client.read_exact(&mut packet).await?;
+            let text = String::from_utf8_lossy(packet.strip_prefix(&[QUERY]).unwrap_or_default())
+                .into_owned();
+            let packet = [&head.to_le_bytes()[..], &packet].concat();
+            if VERBS.iter().any(|verb| text.starts_with(verb)) && !text.contains("tidb_cdc") {
+                match *sendings
+                    .lock()
+                    .unwrap()
+                    .entry(text.clone())
+                    .and_modify(|count| *count += 1)
+                    .or_default()
+                {
+                    0 => return io::Result::Ok((text, None)),
+                    1 => return Ok((text, Some(packet))),
+                    _ => {}
+                }
+            }
+            to_server.write_all(&packet).await?;
+        }
+    };
+    let (text, packet) = tokio::select! {
+        tripped = requests => tripped?,
+        ended = tokio::io::copy(&mut from_server, &mut to_client) => return ended.map(drop),
+    };
+    if let Some(packet) = packet {
+        to_server.write_all(&packet).await?;
+        from_server.read_u8().await?;
+    }
+    let _ = trip.send(text);
+    from_client.read_u8().await.map(drop)
+}
