@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rdkafka::Statistics;
 use spanfeed_core::metrics::{GaugeVec, Histogram, IntCounter, IntGauge, Metrics, Sent};
@@ -87,6 +88,9 @@ impl ClaimMetrics {
 }
 
 impl ProducerMetrics {
+    /// Between librdkafka's reports.
+    pub const INTERVAL: Duration = Duration::from_secs(5);
+
     pub fn new(metrics: &Metrics) -> Self {
         let gauges = |name, help, labels| {
             metrics.gauges(&format!("sink_kafka_producer_{name}"), help, labels)
@@ -125,7 +129,9 @@ impl ProducerMetrics {
             record_bytes: now.txmsg_bytes,
             ..Totals::default()
         };
-        let seconds = (now.age - last.age_us).max(1) as f64 / 1e6;
+        // The reports of an idle time are not read.
+        let seconds =
+            ((now.age - last.age_us).max(1) as f64 / 1e6).min(Self::INTERVAL.as_secs_f64());
         // Bootstrap addresses and coordinators are listed too, without an id.
         for broker in now.brokers.values().filter(|broker| broker.nodeid >= 0) {
             let id = &*broker.nodeid.to_string();

@@ -23,6 +23,7 @@ use crate::{blocking, ffi};
 
 /// The longest that one call blocks.
 const SLICE: Duration = Duration::from_secs(1);
+const REPORTS_AFTER_TRAFFIC: usize = 2;
 
 /// Dropping it abandons whatever Kafka has not acknowledged.
 pub struct Producer(Arc<BaseProducer<Callbacks>>);
@@ -39,6 +40,8 @@ struct Callbacks {
     metrics: OnceLock<ProducerMetrics>,
     /// The first error that no retry mends.
     failure: watch::Sender<Option<Error>>,
+    /// Reports are costly to read, so an idle producer reads only enough to show that it is idle.
+    reports_due: AtomicUsize,
     closed: AtomicBool,
     relay: Option<Relay>,
 }
@@ -54,6 +57,7 @@ impl Producer {
     ) -> Result<Self> {
         let message_bytes = bytes_max.clamp(1000, 1_000_000_000).to_string();
         let batch_bytes = bytes_max.clamp(1, 1 << 20).to_string();
+        let report_ms = ProducerMetrics::INTERVAL.as_millis().to_string();
         let mut config = vec![
             ("acks", "all"),
             ("enable.idempotence", "true"),
@@ -66,7 +70,7 @@ impl Producer {
             // The budget bounds the queue, so librdkafka need not.
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
-            ("statistics.interval.ms", "2000"),
+            ("statistics.interval.ms", &report_ms),
         ];
         let (id, timeout, socket_timeout);
         if let Some(transactions) = &settings.transactions {
@@ -90,6 +94,7 @@ impl Producer {
             listener: connection.listener(true),
             metrics: OnceLock::new(),
             failure: watch::Sender::new(None),
+            reports_due: REPORTS_AFTER_TRAFFIC.into(),
             closed: false.into(),
             relay,
         };
@@ -99,9 +104,9 @@ impl Producer {
         }
         let polled = producer.clone();
         let serve = move || {
-            // Callbacks run as their events come: the slice only bounds how late the thread ends.
+            // Callbacks run as their events come: the time only bounds how late the thread ends.
             while !polled.context().closed.load(Ordering::SeqCst) {
-                polled.poll(SLICE);
+                polled.poll(ProducerMetrics::INTERVAL);
             }
         };
         let thread = std::thread::Builder::new().name("kafka-acks".into()).spawn(serve);
@@ -130,6 +135,7 @@ impl Producer {
         let add = |headers: OwnedHeaders, &(key, value): &(&str, &[u8])| {
             headers.insert(Header { key, value: Some(value) })
         };
+        self.0.context().reports_due.store(REPORTS_AFTER_TRAFFIC, Ordering::Relaxed);
         let count = message.headers.len();
         let record = BaseRecord {
             topic,
@@ -256,6 +262,7 @@ impl ProducerContext for Callbacks {
         use RDKafkaErrorCode::{PurgeInflight, PurgeQueue};
         match result {
             Ok(_) if flight.unacknowledged.fetch_sub(1, Ordering::SeqCst) == 1 => {
+                self.reports_due.store(REPORTS_AFTER_TRAFFIC, Ordering::Relaxed);
                 flight.landed.notify_one()
             }
             Ok(_) => {}
@@ -287,8 +294,12 @@ impl ClientContext for Callbacks {
         }
     }
 
-    fn stats(&self, statistics: Statistics) {
-        if let Some(metrics) = self.metrics.get() {
+    fn stats_raw(&self, report: &[u8]) {
+        let fewer = |due: usize| due.checked_sub(1);
+        if let Some(metrics) = self.metrics.get()
+            && self.reports_due.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer).is_ok()
+            && let Ok(statistics) = serde_json::from_slice::<Statistics>(report)
+        {
             metrics.observe(&statistics);
         }
     }
