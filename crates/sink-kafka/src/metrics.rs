@@ -89,7 +89,7 @@ impl ClaimMetrics {
 
 impl ProducerMetrics {
     /// Between librdkafka's reports.
-    pub const INTERVAL: Duration = Duration::from_secs(10);
+    pub const INTERVAL: Duration = Duration::from_secs(5);
 
     pub fn new(metrics: &Metrics) -> Self {
         let gauges = |name, help, labels| {
