@@ -49,6 +49,10 @@ impl Sink {
             budget: Budget::new(0),
             metrics: Metrics::new("probe"),
         };
+        // To a feed of keys, MySQL is as unknown as it is to TiKV-CDC.
+        if selection.mode != Mode::Table && Server::is_named_by(&uri) {
+            return Err(unsupported(&uri));
+        }
         crate::sinks::refuse_mode(&uri, selection.mode)
             .map_err(|error| Failure::refused("ErrSinkURIInvalid", error))?;
         let promises = match uri.scheme() {
@@ -119,8 +123,15 @@ pub fn parse(text: &str) -> Result<Uri> {
         {
             Ok(uri)
         }
-        other => Err(refuse(format!("the sink scheme ({other}) is not supported"))),
+        _ => Err(unsupported(&uri)),
     }
+}
+
+fn unsupported(uri: &Uri) -> Failure {
+    Failure::refused(
+        "ErrSinkURIInvalid",
+        format!("the sink scheme ({}) is not supported", uri.scheme()),
+    )
 }
 
 pub fn default_delivery(uri: &Uri, mode: Mode) -> Delivery {
