@@ -4,7 +4,7 @@
 //! file is open only during a read, so runs cost no descriptors.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
@@ -14,8 +14,6 @@ use super::SortError;
 use super::record::{Record, field};
 
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
-/// The kernel spends less on each byte of a larger write.
-const WRITE_BYTES: usize = 256 << 10;
 /// Length, first ts, checksum of the records, and checksum of those three.
 const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
 
@@ -32,14 +30,11 @@ pub(super) struct DiskRun {
 
 pub(super) struct RunWriter {
     file: Owned,
-    out: File,
+    out: BufWriter<File>,
     disk: Budget,
     bytes: u64,
     first: Option<Header>,
-    /// Whole blocks that are not written yet, then room for a header and the records of the open one.
-    buffer: Vec<u8>,
-    /// Where those records start.
-    open: usize,
+    block: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,28 +51,26 @@ pub(super) struct Owned(pub PathBuf, pub Lease);
 impl RunWriter {
     pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
         let file = Owned(path, disk.lease(0));
-        let out = file.create().map_err(|error| file.unwritable(&error))?;
-        let mut buffer = Vec::with_capacity(WRITE_BYTES + BLOCK_BYTES + 2 * HEADER_BYTES);
-        buffer.resize(HEADER_BYTES, 0);
-        Ok(Self { file, out, disk, bytes: 0, first: None, buffer, open: HEADER_BYTES })
+        let out = BufWriter::with_capacity(
+            2 * BLOCK_BYTES,
+            file.create().map_err(|error| file.unwritable(&error))?,
+        );
+        Ok(Self { file, out, disk, bytes: 0, first: None, block: Vec::with_capacity(BLOCK_BYTES) })
     }
 
     #[inline]
     pub fn push(&mut self, record: Record<'_>) -> Result<(), SortError> {
-        if self.buffer.len() - self.open + record.0.len() > BLOCK_BYTES {
-            self.end_block()?;
-            if self.buffer.len() >= WRITE_BYTES {
-                self.write()?;
-            }
+        if self.block.len() + record.0.len() > BLOCK_BYTES {
+            self.write_block()?;
         }
-        self.buffer.extend_from_slice(record.0);
+        self.block.extend_from_slice(record.0);
         Ok(())
     }
 
     /// There is no sync: after a crash the changes are read from the source again.
     pub fn finish(mut self) -> Result<DiskRun, SortError> {
-        self.end_block()?;
-        self.write()?;
+        self.write_block()?;
+        self.out.flush().map_err(|error| self.file.unwritable(&error))?;
         let Self { file, bytes, first, .. } = self;
         Ok(DiskRun {
             file,
@@ -89,30 +82,21 @@ impl RunWriter {
         })
     }
 
-    fn end_block(&mut self) -> Result<(), SortError> {
-        let (before, block) = self.buffer.split_at_mut(self.open);
-        if block.is_empty() {
+    fn write_block(&mut self) -> Result<(), SortError> {
+        if self.block.is_empty() {
             return Ok(());
         }
-        self.bytes += (HEADER_BYTES + block.len()) as u64;
+        self.bytes += (HEADER_BYTES + self.block.len()) as u64;
         self.file.1.resize(self.bytes as usize);
         if self.disk.used() > self.disk.limit() {
             return Err(SortError::full());
         }
-        let first_ts = Record::first(block).ts();
-        let header = Header { length: block.len(), first_ts, checksum: checksum(block) };
+        let first_ts = Record::first(&self.block).ts();
+        let header = Header { length: self.block.len(), first_ts, checksum: checksum(&self.block) };
         self.first.get_or_insert(header);
-        before[self.open - HEADER_BYTES..].copy_from_slice(&header.encode());
-        self.open = self.buffer.len() + HEADER_BYTES;
-        self.buffer.resize(self.open, 0);
-        Ok(())
-    }
-
-    /// The open block must be empty.
-    fn write(&mut self) -> Result<(), SortError> {
-        let written = self.out.write_all(&self.buffer[..self.open - HEADER_BYTES]);
-        self.open = HEADER_BYTES;
-        self.buffer.truncate(self.open);
+        let written =
+            self.out.write_all(&header.encode()).and_then(|()| self.out.write_all(&self.block));
+        self.block.clear();
         written.map_err(|error| self.file.unwritable(&error))
     }
 }
