@@ -82,9 +82,5 @@ async fn watch_sorts_a_backlog_on_disk_and_names_the_space_when_that_is_too_smal
     let lines = json_lines(&roomy.assert_code(0).stdout);
     assert_ordered(&lines);
     assert_eq!(lines.iter().filter(|line| line["op"] == "put").count(), 200);
-    let refusal = &cramped.assert_refused(&["--disk", "MiB of disk"]).stderr;
-    let needed = refusal.split_once("needs about ").unwrap().1.split_once(' ').unwrap().0;
-    // A real PD moves regions when it likes, and the rows of a second scan take space too.
-    let most = if std::env::var_os("SPANFEED_TEST_BIN").is_some() { f64::MAX } else { 12.0 };
-    assert!((11.0..most).contains(&needed.parse::<f64>().unwrap()), "{refusal}");
+    cramped.assert_refused(&["--disk", "needs about 11."]);
 }
