@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::key::Readable;
-use spanfeed_core::metrics::{Histogram, IntCounter, Sent};
+use spanfeed_core::metrics::{Histogram, IntCounter, Metrics, Sent};
 use spanfeed_core::sink::{Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
 use spanfeed_tikv::{Refusal, Region, Write};
@@ -26,6 +26,20 @@ const REQUEST_BYTES_PER_KEY: usize = 160;
 const FAILURES_PER_WARNING: u32 = 16;
 /// A busy or full store is asked far less often.
 const BUSY_FAILURES_PER_WARNING: u32 = 6;
+
+/// The series that raw and transactional writers share.
+pub(crate) fn retries(metrics: &Metrics) -> IntCounter {
+    metrics.counter("tikv_write_retries_total", "Requests that the target did not confirm.")
+}
+
+pub(crate) fn duration(metrics: &Metrics) -> Histogram {
+    metrics.histogram(
+        "tikv_write_duration_seconds",
+        "Time for one batch to be answered.",
+        0.0005,
+        16,
+    )
+}
 
 pub(crate) struct Writer {
     target: Target,
@@ -74,14 +88,8 @@ impl Writer {
             pending: Pending::default(),
             calls: FuturesUnordered::new(),
             sent: metrics.sent().clone(),
-            retries: metrics
-                .counter("tikv_write_retries_total", "Requests that the target did not confirm."),
-            duration: metrics.histogram(
-                "tikv_write_duration_seconds",
-                "Time for one batch to be answered.",
-                0.0005,
-                16,
-            ),
+            retries: retries(metrics),
+            duration: duration(metrics),
         }
     }
 

@@ -109,14 +109,8 @@ impl TxnWriter {
             committed_at: Instant::now(),
             budget: context.budget.clone(),
             sent: metrics.sent().clone(),
-            retries: metrics
-                .counter("tikv_write_retries_total", "Requests that the target did not confirm."),
-            duration: metrics.histogram(
-                "tikv_write_duration_seconds",
-                "Time for one batch to be answered.",
-                0.0005,
-                16,
-            ),
+            retries: crate::writer::retries(metrics),
+            duration: crate::writer::duration(metrics),
         })
     }
 

@@ -44,6 +44,18 @@ async fn tidb() -> (Cluster, Tidb) {
     (source, tidb)
 }
 
+/// For tests that steer the simulator.
+async fn simulated_tidb() -> (Cluster, Tidb) {
+    let config = spanfeed_testkit::sim::Config {
+        api_version: Api::V1,
+        transactional: true,
+        ..crate::kafka::quick()
+    };
+    let source = Cluster::simulated(config).await;
+    let tidb = Tidb::on(source.txn()).await;
+    (source, tidb)
+}
+
 impl Tidb {
     async fn on(client: &TxnClient) -> Self {
         let tidb = Self { client: client.clone(), db: tidb::database("d") };

@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::Value;
 use spanfeed_testkit::sim::tidb::{add_column, id_of, record_key};
-use spanfeed_testkit::{Api, Cluster, Feed, Process, free_addr, sim};
+use spanfeed_testkit::{Feed, Process, free_addr, sim};
 
 use super::{
-    Tidb, config, events, feed_until_now, make_unique, no_row, path, row, tidb, try_watch, watch,
+    config, events, feed_until_now, make_unique, no_row, path, row, simulated_tidb, tidb,
+    try_watch, watch,
 };
 use crate::common::{BINARY, command, json_lines, run, ts_in};
 
@@ -92,13 +93,7 @@ async fn a_table_that_gains_a_key_joins_and_one_that_loses_it_stops_the_feed() {
 #[tokio::test]
 async fn small_tables_share_a_subscription_and_other_regions_get_none_until_a_table_appears_there()
 {
-    let source = Cluster::simulated(sim::Config {
-        api_version: Api::V1,
-        transactional: true,
-        ..crate::kafka::quick()
-    })
-    .await;
-    let db = Tidb::on(source.txn()).await;
+    let (source, db) = simulated_tidb().await;
     let [a, b, excluded, new] = ["a", "b", "x", "new"].map(|name| tidb::table(name, "id int"));
     db.commit([&a, &b, &excluded].map(|table| tidb::put_table(&db.db, table))).await;
     for id in [id_of(&excluded), id_of(&new), 1 << 40] {

@@ -7,9 +7,9 @@ use spanfeed_testkit::sim::tidb::{
     Datum, add_column, id_of, job, name, new_id, put_history, put_job, put_row, put_table,
     record_key,
 };
-use spanfeed_testkit::{Api, Cluster, Options, Process, TxnClient, sim};
+use spanfeed_testkit::{Api, Cluster, Options, Process, TxnClient};
 
-use super::{Tidb, events, make_unique, no_row, row, tidb, try_watch, watch};
+use super::{Tidb, events, make_unique, no_row, row, simulated_tidb, tidb, try_watch, watch};
 use crate::common::{command, keyspaces, run};
 
 fn partitioned(table_name: &str, ids: &[i64]) -> Value {
@@ -343,13 +343,7 @@ async fn trap_20_a_swap_of_unique_values_deletes_all_before_it_inserts_any_howev
 
 #[tokio::test]
 async fn trap_21_garbage_collection_waits_for_the_jobs_or_the_feed_says_that_it_has_not() {
-    let source = Cluster::simulated(sim::Config {
-        api_version: Api::V1,
-        transactional: true,
-        ..crate::kafka::quick()
-    })
-    .await;
-    let db = Tidb::on(source.txn()).await;
+    let (source, db) = simulated_tidb().await;
     let (start, created) = (
         source.now().await,
         job(3, &db.db, &tidb::table("t", "id int"), "CREATE TABLE t (id INT)"),
