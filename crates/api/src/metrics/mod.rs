@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use axum::http::header;
 use axum::response::IntoResponse;
-use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, Registry};
+use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, IntGauge, Registry};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -40,6 +40,7 @@ pub struct NodeMetrics {
     /// What removed feeds have added to counters of the whole node. Scrapes take turns at its lock.
     removed: Arc<Mutex<Series>>,
     registry: Registry,
+    tasks: IntGauge,
     owner_seconds: Counter,
     etcd_requests: IntCounterVec,
     etcd_write_bytes: Histogram,
@@ -60,6 +61,7 @@ impl NodeMetrics {
             ledger: Ledger::default(),
             membership: OnceLock::new(),
             removed: Arc::new(Mutex::new(Aliases::zeros())),
+            tasks: registry.int_gauge("tasks", "Asynchronous tasks that are alive."),
             owner_seconds: registry
                 .float_counter("owner_seconds_total", "Time spent as the owner."),
             etcd_requests: registry.counters(
@@ -120,6 +122,7 @@ impl NodeMetrics {
         let standing = self.sweep(removed);
         let (mut all, mut own, mut accounts) =
             (removed.clone(), Series::default(), self.ledger.copy());
+        self.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
         own.add_gathered(&self.registry.gather());
         self.aliases.add(&own, None, &mut all);
         all.add_all(own);
