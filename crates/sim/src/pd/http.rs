@@ -30,6 +30,7 @@ pub fn routes(world: &Shared) -> Router {
         .route("/leader", view(leader))
         .route("/members", view(members))
         .route("/health", view(health))
+        .route("/version", view(|world| json!({"version": format!("v{}", world.config.version)})))
         .route("/gc/safepoint", view(safepoints))
         .route("/operators", post(operator))
         .with_state(world.clone())
