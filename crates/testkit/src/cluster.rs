@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 
+use futures::future::join_all;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use spanfeed_proto::metapb::PeerRole;
 use spanfeed_sim as sim;
 
-use crate::real::Servers;
-use crate::{Api, Certs, Client, Pd, Signal, TxnClient, eventually, http, until};
+use crate::real::{self, Servers};
+use crate::{Api, Certs, Client, Pd, Process, Signal, TxnClient, eventually, http, until};
 
 /// What both kinds of cluster can be asked for. The default is one PD and one API V2 store.
 #[derive(Clone, Debug)]
@@ -77,8 +79,9 @@ impl Cluster {
             };
             return Self::simulate(config, options.tls).await;
         };
-        let servers = Servers::start(Path::new(&programs), &options).await;
+        let servers = Servers::start(Path::new(&programs), options.clone()).await;
         let members = servers.members.iter().map(|member| member.addr.to_string()).collect();
+        let replicas = servers.stores.len().min(3);
         let cluster = Self::new(
             Backend::Real(Mutex::new(servers)),
             members,
@@ -88,8 +91,7 @@ impl Cluster {
         );
         until("every store to hold a replica", || async {
             let (region, _) = cluster.pd.region(&cluster.region_key(b"")).await;
-            region.peers.iter().filter(|peer| peer.role() == PeerRole::Voter).count()
-                == options.stores.min(3)
+            region.peers.iter().filter(|peer| peer.role() == PeerRole::Voter).count() == replicas
         })
         .await;
         if options.txn {
@@ -166,14 +168,38 @@ impl Cluster {
 
     /// Every service safepoint by its id, without the collector's own.
     pub async fn gc_holds(&self) -> BTreeMap<String, u64> {
-        let url = format!("http://{}/pd/api/v1/gc/safepoint", self.pd.leader().await);
-        let answer: Value =
-            eventually(&url, || async { http().get(&url).send().await?.json().await }).await;
+        let ask =
+            || async { self.request(Method::GET, "gc/safepoint").await.send().await?.json().await };
+        let answer: Value = eventually("the service safepoints", ask).await;
         let hold = |entry: &Value| {
             (entry["service_id"].as_str().unwrap().into(), entry["safe_point"].as_u64().unwrap())
         };
         let entries = answer["service_gc_safe_points"].as_array().into_iter().flatten();
         entries.filter(|entry| entry["service_id"] != "gc_worker").map(hold).collect()
+    }
+
+    /// [`Pd::collect_garbage`], and then a compaction on each store that answers, without which a real one removes
+    /// nothing. It hears of a safepoint up to 10 s late, so only a later call may have an effect.
+    pub async fn collect_garbage(&self, ts: u64) -> u64 {
+        let safepoint = self.pd.collect_garbage(ts).await;
+        if let Backend::Real(_) = self.backend {
+            let (stores, family) =
+                (self.pd.stores().await, if self.is_txn { "write" } else { "default" });
+            join_all(
+                stores.iter().map(|store| real::compact(self.pd.channel(&store.address), family)),
+            )
+            .await;
+        }
+        safepoint
+    }
+
+    /// A request to the HTTP API of PD's leader.
+    async fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let (scheme, client) = match &self.tls {
+            Some(certs) => ("https", certs.http()),
+            None => ("http", http().clone()),
+        };
+        client.request(method, format!("{scheme}://{}/pd/api/v1/{path}", self.pd.leader().await))
     }
 
     async fn simulate(config: sim::Config, tls: Option<Certs>) -> Self {
@@ -255,9 +281,8 @@ impl Cluster {
     ) {
         eventually(what, || async {
             let Some(operator) = operator().await else { return Ok(()) };
-            let url = format!("http://{}/pd/api/v1/operators", self.pd.leader().await);
-            let answer =
-                http().post(url).json(&operator).send().await.map_err(|error| error.to_string())?;
+            let request = self.request(Method::POST, "operators").await.json(&operator);
+            let answer = request.send().await.map_err(|error| error.to_string())?;
             Err(format!("{operator}: {:?}", answer.text().await))
         })
         .await;
@@ -289,20 +314,19 @@ impl Cluster {
     }
 
     pub async fn kill_pd_leader(&self) {
-        self.on_pd_leader(sim::Cluster::kill_pd_leader, Signal::KILL).await;
+        self.on_pd_leader(sim::Cluster::kill_pd_leader, Process::kill).await;
     }
 
     pub async fn freeze_pd_leader(&self) {
-        self.on_pd_leader(sim::Cluster::freeze_pd_leader, Signal::STOP).await;
+        self.on_pd_leader(sim::Cluster::freeze_pd_leader, |it| it.signal(Signal::STOP)).await;
     }
 
-    /// Wakes every frozen member. None may have been killed.
-    pub fn thaw_pd(&self) {
+    /// Brings back every killed or frozen member.
+    pub fn restore_pd(&self) {
         match &self.backend {
             Backend::Simulated(cluster) => cluster.restore_pd(),
             Backend::Real(servers) => {
-                let members = &servers.lock().unwrap().members;
-                members.iter().for_each(|member| member.process.signal(Signal::CONT));
+                servers.lock().unwrap().members.iter_mut().for_each(real::Server::revive);
             }
         }
     }
@@ -311,7 +335,7 @@ impl Cluster {
         &self,
         store: u64,
         simulated: fn(&sim::Cluster, u64),
-        real: fn(&mut crate::real::Server),
+        real: fn(&mut real::Server),
     ) {
         match &self.backend {
             Backend::Simulated(cluster) => simulated(cluster, store),
@@ -337,18 +361,15 @@ impl Cluster {
         }
     }
 
-    async fn on_pd_leader(&self, simulated: fn(&sim::Cluster), real: Signal) {
+    async fn on_pd_leader(&self, simulated: fn(&sim::Cluster), real: fn(&Process)) {
         let addr = self.pd.leader().await;
         match &self.backend {
             Backend::Simulated(cluster) => simulated(cluster),
             Backend::Real(servers) => {
                 let members = &servers.lock().unwrap().members;
-                members
-                    .iter()
-                    .find(|member| member.addr.to_string() == addr)
-                    .unwrap()
-                    .process
-                    .signal(real);
+                real(
+                    &members.iter().find(|member| member.addr.to_string() == addr).unwrap().process,
+                );
             }
         }
     }

@@ -99,6 +99,13 @@ impl Etcd {
         self.read(prefix).await.values().map(|stored| stored.version).sum()
     }
 
+    /// Drops all history, as PD does from time to time, and returns the bytes that the database still uses.
+    pub async fn compact(&self) -> u64 {
+        let revision = self.revision().await.to_string();
+        self.call("kv/compaction", json!({"revision": revision, "physical": true})).await;
+        number(&self.call("maintenance/status", json!({})).await["dbSizeInUse"])
+    }
+
     /// Ends a lease at once, as if it had run out.
     pub async fn revoke(&self, lease: u64) {
         self.call("lease/revoke", json!({"ID": lease.to_string()})).await;

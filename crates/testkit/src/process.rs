@@ -131,7 +131,7 @@ impl Process {
         Some(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024)
     }
 
-    fn status(&self) -> Option<ExitStatus> {
+    pub(crate) fn status(&self) -> Option<ExitStatus> {
         let mut children = self.child.lock().unwrap();
         let status = children.program.try_wait().unwrap()?;
         children.dismiss_reaper();

@@ -6,11 +6,14 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tonic::transport::Channel;
+use tonic_prost::ProstCodec;
 
-use crate::{Api, Options, Pd, Process, free_addr};
+use crate::{Api, Options, Pd, Process, Signal, free_addr};
 
 pub(crate) struct Servers {
     pub members: Vec<Server>,
@@ -27,9 +30,13 @@ pub(crate) struct Server {
 
 impl Servers {
     /// Starts the processes. The stores may not have joined yet.
-    pub async fn start(programs: &Path, options: &Options) -> Self {
+    pub async fn start(programs: &Path, mut options: Options) -> Self {
         let turn = turn().await;
-        let dir = TempDir::new().unwrap();
+        // Only a test's first cluster, its source, has the turn to itself. Tests stop a target by stopping its one store.
+        if Arc::strong_count(&turn) == 1 && std::env::var_os("SPANFEED_TEST_REPLICATED").is_some() {
+            (options.pd_members, options.stores) = (3, options.stores.max(3));
+        }
+        let (options, dir) = (&options, TempDir::new().unwrap());
         let launch = |program: &str, name: String, addr, config: String| {
             let (data, file) = (dir.path().join(&name), dir.path().join(name + ".toml"));
             fs::write(&file, config).unwrap();
@@ -70,6 +77,37 @@ impl Server {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
     }
+
+    /// Starts it if it is dead, and wakes it if it is frozen.
+    pub fn revive(&mut self) {
+        match self.process.status() {
+            Some(_) => self.restart(),
+            None => self.process.signal(Signal::CONT),
+        }
+    }
+}
+
+/// What `tikv-ctl compact --bottommost force` asks of a store. A dead or frozen one is passed over.
+pub(crate) async fn compact(store: Channel, column_family: &str) {
+    #[derive(prost::Message)]
+    struct CompactRequest {
+        #[prost(int32, tag = 1)]
+        db: i32,
+        #[prost(string, tag = 2)]
+        cf: String,
+        #[prost(uint32, tag = 5)]
+        threads: u32,
+        #[prost(int32, tag = 6)]
+        bottommost: i32,
+    }
+    let request = CompactRequest { db: 1, cf: column_family.into(), threads: 1, bottommost: 1 };
+    let (mut store, path) =
+        (tonic::client::Grpc::new(store), "/debugpb.Debug/Compact".parse().unwrap());
+    let call = async {
+        store.ready().await.ok()?;
+        store.unary(tonic::Request::new(request), path, ProstCodec::<_, ()>::default()).await.ok()
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(5), call).await;
 }
 
 /// Limits how many tests have real servers at once. The clusters of one test, which are all started

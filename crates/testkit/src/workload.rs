@@ -54,9 +54,14 @@ impl Progress {
 
 impl Workload {
     pub fn start(client: &Client, seed: u64) -> Self {
+        Self::paced(client, seed, PAUSE)
+    }
+
+    /// Each of the four writers rests for `pause` after each write.
+    pub fn paced(client: &Client, seed: u64, pause: Duration) -> Self {
         let (mut rng, progress) = (Rng::with_seed(seed), Arc::<Progress>::default());
         let writers = (0..WRITERS)
-            .map(|writer| write(client.clone(), writer, rng.fork(), progress.clone()))
+            .map(|writer| write(client.clone(), writer, rng.fork(), pause, progress.clone()))
             .collect();
         Self { writers, progress }
     }
@@ -76,7 +81,13 @@ impl Workload {
 }
 
 /// Each writer has keys of its own, so that the last acknowledged write of a key is known.
-async fn write(client: Client, writer: usize, mut rng: Rng, progress: Arc<Progress>) -> Contents {
+async fn write(
+    client: Client,
+    writer: usize,
+    mut rng: Rng,
+    pause: Duration,
+    progress: Arc<Progress>,
+) -> Contents {
     let mut keys: Vec<_> = (writer..KEYS).step_by(WRITERS).map(key).collect();
     let mut contents = Contents::default();
     while !progress.stopping.load(Relaxed) {
@@ -106,7 +117,7 @@ async fn write(client: Client, writer: usize, mut rng: Rng, progress: Arc<Progre
                 keys[slot] = format!("{}/{serial}", key(slot * WRITERS + writer));
             }
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(pause).await;
     }
     contents
 }

@@ -8,13 +8,13 @@ use spanfeed_testkit::{Api, Client, Contents, Feed, Pd, Process, Signal, Workloa
 
 use crate::common::*;
 
-struct Playground {
+pub struct Playground {
     process: Process,
-    addr: String,
+    pub addr: String,
 }
 
 impl Playground {
-    async fn start(args: &[&str]) -> Self {
+    pub async fn start(args: &[&str]) -> Self {
         let addr = free_addr().to_string();
         let process =
             Process::spawn(Command::new(BINARY).args(["playground", "--addr", &addr]).args(args));
@@ -26,7 +26,7 @@ impl Playground {
         Self { process, addr }
     }
 
-    fn pd(&self) -> Pd {
+    pub fn pd(&self) -> Pd {
         Pd::new(vec![self.addr.clone()], None)
     }
 

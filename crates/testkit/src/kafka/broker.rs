@@ -65,6 +65,12 @@ impl Broker {
         self.process = None;
     }
 
+    /// # Panics
+    /// If it has been killed.
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the broker is dead")
+    }
+
     pub async fn restart(&mut self) {
         self.kill();
         let (dir, addr) = (self.dir.clone(), self.addr);

@@ -1,7 +1,7 @@
 //! Transfers between accounts, so that only a state that the source once had sums to the total.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -21,6 +21,8 @@ pub struct Bank {
     opening: Committed,
     tellers: JoinSet<Vec<Committed>>,
     progress: Arc<Progress>,
+    /// The start ts of each teller's latest transfer.
+    started: [Arc<AtomicU64>; TELLERS],
 }
 
 impl Bank {
@@ -34,8 +36,15 @@ impl Bank {
         let accounts: Vec<_> =
             (0..ACCOUNTS).map(|nth| account(&mut rng, nth, OPENING_BALANCE)).collect();
         let opening = client.commit(&accounts).await;
-        let teller = |_| serve(client.clone(), modes.to_vec(), rng.fork(), progress.clone());
-        Self { opening, tellers: (0..TELLERS).map(teller).collect(), progress }
+        let started: [Arc<AtomicU64>; TELLERS] = Default::default();
+        let teller =
+            |started| serve(client.clone(), modes.to_vec(), rng.fork(), progress.clone(), started);
+        Self { opening, tellers: started.iter().cloned().map(teller).collect(), progress, started }
+    }
+
+    /// No teller will read below this, so garbage may be collected up to it.
+    pub fn oldest_start_ts(&self) -> u64 {
+        self.started.iter().map(|ts| ts.load(Relaxed)).min().unwrap()
     }
 
     /// Waits until `count` more transfers have been made.
@@ -71,10 +80,12 @@ async fn serve(
     modes: Vec<CommitMode>,
     mut rng: Rng,
     progress: Arc<Progress>,
+    started: Arc<AtomicU64>,
 ) -> Vec<Committed> {
     let mut history = Vec::new();
     while !progress.stopping.load(Relaxed) {
         let (start_ts, from) = (client.now().await, rng.usize(..ACCOUNTS));
+        started.store(start_ts, Relaxed);
         let to = (from + rng.usize(1..ACCOUNTS)) % ACCOUNTS;
         let mut balances = [0; 2];
         for (slot, nth) in balances.iter_mut().zip([from, to]) {

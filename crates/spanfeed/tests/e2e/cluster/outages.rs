@@ -26,7 +26,7 @@ async fn hazard_the_pd_leader_goes_silent_during_a_metadata_write_and_a_watch() 
         .await;
         nodes.catch_up(feed).await;
         rig.catch_up().await;
-        source.thaw_pd();
+        source.restore_pd();
         nodes.wait_for_members().await;
     }
     rig.finish(workload).await;
@@ -51,7 +51,7 @@ async fn frozen_stores_on_both_sides_and_a_frozen_target_pd_hold_the_checkpoint_
     let unsent = source.now().await;
     nodes.wait_for_checkpoint(KAFKA, unsent + ts_of_ms(5000)).await;
     assert!(nodes.checkpoint(TIKV).await < unsent);
-    target.thaw_pd();
+    target.restore_pd();
     target.thaw_store(target_store).await;
     workload.advance(40).await;
     rig.finish(workload).await;
