@@ -31,7 +31,7 @@ struct Role {
 }
 
 pub(crate) fn builder(uri: &Uri, bucket: &str) -> Result<AmazonS3Builder> {
-    let options = client_options(uri, &[("acl", "x-amz-acl")])?;
+    let options = client_options();
     let mut s3 = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
         .with_client_options(options.clone())

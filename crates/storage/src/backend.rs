@@ -3,24 +3,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::multipart::MultipartStore;
 use object_store::{Attribute, Attributes, ClientOptions, ObjectStore, RetryConfig};
-use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
-use crate::aws;
+use crate::{aws, azure};
 
 /// No request carries more than a part.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Backend {
     pub objects: Arc<dyn ObjectStore>,
+    /// The same with the ACL, which S3 refuses on a part and the library does not sign in a listing.
+    pub creator: Arc<dyn ObjectStore>,
     /// `None` for a local folder.
-    pub parts: Option<Arc<dyn MultipartStore>>,
+    pub parts: Option<Parts>,
     /// For objects that are written once.
+    pub attributes: Attributes,
+}
+
+pub(crate) struct Parts {
+    pub service: Arc<dyn MultipartStore>,
+    /// Begins an upload, with `attributes`.
+    pub creator: Arc<dyn MultipartStore>,
     pub attributes: Attributes,
 }
 
@@ -31,19 +39,36 @@ impl Backend {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         };
+        let refuse = |error: object_store::Error| uri.error(causes(&error));
         match (uri.scheme(), uri.hosts()) {
             ("file" | "local" | "nfs", []) if !uri.path().is_empty() => {
                 let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
-                Ok(Self { objects, parts: None, attributes: Attributes::new() })
+                let (creator, attributes) = (objects.clone(), Attributes::new());
+                Ok(Self { objects, creator, parts: None, attributes })
             }
             ("s3", [bucket]) if is_name(bucket) => {
-                Self::remote(uri, aws::builder(uri, bucket)?.build(), "storage-class")
+                let builder = aws::builder(uri, bucket)?;
+                let service = builder.clone().build().map_err(refuse)?;
+                let builder = builder.with_credentials(service.credentials().clone());
+                let creator = text(uri, "acl")?
+                    .map(|acl| builder.with_client_options(with_acl("x-amz-acl", &acl)).build());
+                let class = class(uri, "storage-class")?;
+                Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
             }
             ("gcs" | "gs", [bucket]) if is_name(bucket) => {
-                Self::remote(uri, gcs(uri)?.with_bucket_name(bucket).build(), "storage-class")
+                let builder = gcs(uri)?.with_bucket_name(bucket);
+                let service = builder.clone().build().map_err(refuse)?;
+                let builder = builder.with_credentials(service.credentials().clone());
+                let creator = text(uri, "predefined-acl")?.map(|acl| {
+                    builder.with_client_options(with_acl("x-goog-acl", &hyphenated(&acl))).build()
+                });
+                let class = class(uri, "storage-class")?;
+                Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
             }
             ("azure" | "azblob", [container]) if is_name(container) => {
-                Self::remote(uri, azure(uri)?.with_container_name(container).build(), "access-tier")
+                // The library refuses to begin an upload with a tier, so the client adds that itself.
+                let service = azure::open(uri, container)?;
+                Ok(Self::remote(service, None, class(uri, "access-tier")?, Attributes::new()))
             }
             _ => Err(uri.error(
                 "it must be file:///folder or s3://bucket/folder, or the same with nfs, gcs or azure",
@@ -56,71 +81,54 @@ impl Backend {
     }
 
     fn remote<S: ObjectStore + MultipartStore>(
-        uri: &Uri,
-        built: object_store::Result<S>,
-        class_parameter: &str,
-    ) -> Result<Self> {
-        let service = Arc::new(built.map_err(|error| uri.error(causes(&error)))?);
-        let class = text(uri, class_parameter)?.map(|class| (Attribute::StorageClass, class));
-        Ok(Self {
+        service: S,
+        creator: Option<S>,
+        attributes: Attributes,
+        upload_attributes: Attributes,
+    ) -> Self {
+        let service = Arc::new(service);
+        let creator = creator.map_or_else(|| service.clone(), Arc::new);
+        Self {
             objects: service.clone(),
-            parts: Some(service),
-            attributes: class.into_iter().collect(),
-        })
+            creator: creator.clone(),
+            parts: Some(Parts { service, creator, attributes: upload_attributes }),
+            attributes,
+        }
     }
 }
 
 fn gcs(uri: &Uri) -> Result<GoogleCloudStorageBuilder> {
-    let options = client_options(uri, &[("predefined-acl", "x-goog-acl")])?;
     // The library refuses a key file together with a key from the environment.
     let gcs = match parameter(uri, "credentials-file") {
         Some(path) => GoogleCloudStorageBuilder::new().with_service_account_path(path),
         None => GoogleCloudStorageBuilder::from_env(),
     };
-    let gcs = gcs.with_retry(no_retries()).with_client_options(options);
+    let gcs = gcs.with_retry(no_retries()).with_client_options(client_options());
     // TiCDC's endpoint is that of the JSON API, and we speak the XML one beside it.
     let root = |url| base(url).trim_end_matches("/storage/v1");
     let url = endpoint(uri)?;
     Ok(url.iter().map(root).fold(gcs, GoogleCloudStorageBuilder::with_base_url))
 }
 
-fn azure(uri: &Uri) -> Result<MicrosoftAzureBuilder> {
-    let options = client_options(uri, &[("encryption-scope", "x-ms-encryption-scope")])?;
-    let (key, sas) = (text(uri, "account-key")?, text(uri, "sas-token")?);
-    let mut azure =
-        MicrosoftAzureBuilder::from_env().with_retry(no_retries()).with_client_options(options);
-    if let Ok(account) = std::env::var("AZURE_STORAGE_ACCOUNT") {
-        azure = azure.with_account(account);
-    }
-    if let (None, Ok(key)) =
-        (azure.get_config_value(&AzureConfigKey::AccessKey), std::env::var("AZURE_STORAGE_KEY"))
-    {
-        azure = azure.with_access_key(key);
-    }
-    if let Some(key) = key {
-        azure = azure.with_access_key(key).with_credential_type("access_key");
-    }
-    if let Some(sas) = sas {
-        azure = azure.with_config(AzureConfigKey::SasKey, sas).with_credential_type("sas_token");
-    }
-    let azure =
-        text(uri, "account-name")?.into_iter().fold(azure, |it, name| it.with_account(name));
-    let azure =
-        text(uri, "encryption-key")?.into_iter().fold(azure, |it, key| it.with_encryption_key(key));
-    Ok(endpoint(uri)?.iter().fold(azure, |azure, url| azure.with_endpoint(base(url).into())))
+/// TiCDC takes the JSON API's `bucketOwnerRead` for the XML one's `bucket-owner-read`.
+fn hyphenated(name: &str) -> String {
+    let spell = |c: char| [c.is_ascii_uppercase().then_some('-'), Some(c.to_ascii_lowercase())];
+    name.chars().flat_map(spell).flatten().collect()
 }
 
-/// Each of `headers` is a parameter, and the header that carries it.
-pub(crate) fn client_options(uri: &Uri, headers: &[(&str, &'static str)]) -> Result<ClientOptions> {
-    let mut map = HeaderMap::new();
-    for &(name, header) in headers {
-        if let Some(value) = text(uri, name)? {
-            map.insert(header, HeaderValue::from_str(&value).expect("it is printable"));
-        }
-    }
-    let options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_default_headers(map);
+fn class(uri: &Uri, parameter: &str) -> Result<Attributes> {
+    Ok(text(uri, parameter)?.map(|class| (Attribute::StorageClass, class)).into_iter().collect())
+}
+
+fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
+    let value = HeaderValue::from_str(acl).expect("it is printable");
+    client_options()
+        .with_default_headers(HeaderMap::from_iter([(HeaderName::from_static(header), value)]))
+}
+
+pub(crate) fn client_options() -> ClientOptions {
     // Plain HTTP is used only where someone has typed it.
-    Ok(options.with_allow_http(true))
+    ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_allow_http(true)
 }
 
 /// [`crate::Storage`] does the retrying, for every kind of storage alike.

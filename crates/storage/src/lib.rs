@@ -3,6 +3,7 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 
 mod aws;
+mod azure;
 mod backend;
 mod local;
 mod parts;

@@ -1,14 +1,15 @@
 //! Uploads in parts.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::multipart::MultipartStore;
 use object_store::{ObjectStoreExt, PutMultipartOptions, PutPayload};
 use spanfeed_core::{Error, Result};
 
 use crate::Storage;
+use crate::backend::Parts;
 use crate::storage::found;
 
 /// An object larger than this goes to a bucket in parts of this size.
@@ -18,22 +19,18 @@ pub const PART_BYTES: usize = 8 << 20;
 const NOTE_SUFFIX: &str = ".upload";
 const NOTE_BYTES_MAX: u64 = 64 << 10;
 const ABORT_PATIENCE: Duration = Duration::from_secs(30);
+/// Some refusals last: with KMS, a part that arrives again and late gets a tag that we never hear.
+const COMPLETION_RETRIES: u32 = 6;
 
 impl Storage {
     /// Like [`Storage::put`], with up to `in_flight` parts on their way. The name must be new.
     pub async fn upload(&self, name: &str, content: Vec<Bytes>, in_flight: usize) -> Result<()> {
         let size: usize = content.iter().map(Bytes::len).sum();
-        let Some(service) = self.backend.parts.as_deref().filter(|_| size > PART_BYTES) else {
+        let Some(service) = self.backend.parts.as_ref().filter(|_| size > PART_BYTES) else {
             return self.put(name, content).await;
         };
         let (note, parts) = (format!("{name}{NOTE_SUFFIX}"), cut(content));
         while !self.send_parts(service, name, &note, &parts, in_flight).await? {
-            // The upload is unknown. Either it was completed and the reply was lost, or it was aborted.
-            let path = self.path(name);
-            let head = || async { found(self.backend.objects.head(&path).await) };
-            if self.retry("read", name, head).await?.is_some_and(|meta| meta.size == size as u64) {
-                break;
-            }
             tracing::warn!("the upload of {} was aborted; starting again", self.location(name));
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
@@ -42,7 +39,8 @@ impl Storage {
 
     /// Deletes something that a listing showed. If it is the note of an upload, that is aborted.
     pub async fn discard(&self, listed: &str) -> Result<()> {
-        if let (Some(service), Some(name)) = (&self.backend.parts, listed.strip_suffix(NOTE_SUFFIX))
+        if let (Some(Parts { service, .. }), Some(name)) =
+            (&self.backend.parts, listed.strip_suffix(NOTE_SUFFIX))
             && let Some((id, _)) = self.get(listed, NOTE_BYTES_MAX).await?
         {
             let (path, id) = (self.path(name), String::from_utf8_lossy(&id).into_owned());
@@ -52,18 +50,18 @@ impl Storage {
         self.delete(listed).await
     }
 
-    /// False if the service does not know the upload any more.
+    /// False if the upload has to start again.
     async fn send_parts(
         &self,
-        service: &dyn MultipartStore,
+        Parts { service, creator, attributes }: &Parts,
         name: &str,
         note: &str,
         parts: &[PutPayload],
         in_flight: usize,
     ) -> Result<bool> {
         let path = &self.path(name);
-        let options = PutMultipartOptions::from(self.backend.attributes.clone());
-        let create = || service.create_multipart_opts(path, options.clone());
+        let options = PutMultipartOptions::from(attributes.clone());
+        let create = || creator.create_multipart_opts(path, options.clone());
         let id = &self.retry("write", name, create).await?;
         self.put(note, vec![id.clone().into()]).await?;
         let send = async |index: usize| {
@@ -79,8 +77,23 @@ impl Storage {
             let _ = self.discard(note).await;
         }
         let Some(sent) = sent?.into_iter().collect::<Option<Vec<_>>>() else { return Ok(false) };
-        let complete = || async { found(service.complete_multipart(path, id, sent.clone()).await) };
-        Ok(self.retry("write", name, complete).await?.is_some())
+        let refusals = AtomicU32::new(0);
+        let complete = || async {
+            let Err(error) = service.complete_multipart(path, id, sent.clone()).await else {
+                return Ok(true);
+            };
+            // After a lost reply, S3 knows no such upload and Azure no such blocks.
+            match found(self.backend.objects.head(path).await)? {
+                Some(_) => Ok(true),
+                None if refusals.fetch_add(1, Ordering::Relaxed) >= COMPLETION_RETRIES => Ok(false),
+                None => found::<()>(Err(error)).map(|_| false),
+            }
+        };
+        let is_complete = self.retry("write", name, complete).await?;
+        if !is_complete {
+            let _ = self.discard(note).await;
+        }
+        Ok(is_complete)
     }
 }
 

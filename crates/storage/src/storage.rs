@@ -106,7 +106,7 @@ impl Storage {
     pub async fn put(&self, name: &str, content: Vec<Bytes>) -> Result<()> {
         let (path, payload) = (self.path(name), PutPayload::from_iter(content));
         let options = PutOptions::from(self.backend.attributes.clone());
-        let put = || self.backend.objects.put_opts(&path, payload.clone(), options.clone());
+        let put = || self.backend.creator.put_opts(&path, payload.clone(), options.clone());
         self.retry("write", name, put).await.map(drop)
     }
 
@@ -127,7 +127,7 @@ impl Storage {
                 return Ok(swapped.then_some(UpdateVersion { e_tag: None, version: None }));
             }
             let mode = version.map_or(PutMode::Create, |old| PutMode::Update(old.tags.clone()));
-            match self.backend.objects.put_opts(&path, content.clone().into(), mode.into()).await {
+            match self.backend.creator.put_opts(&path, content.clone().into(), mode.into()).await {
                 Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
                 other => other.map(|written| Some(written.into())),
             }

@@ -5,6 +5,7 @@
 
 mod minio;
 mod proxy;
+mod shared_key;
 mod stand_in;
 
 pub use minio::{ACCESS_KEY, Minio, SECRET_KEY};

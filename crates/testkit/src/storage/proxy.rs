@@ -52,6 +52,9 @@ impl Proxy {
         let state = Arc::new(Mutex::new(State { rule: Box::new(|_| None), requests: Vec::new() }));
         let (shared, upstream) = (state.clone(), server.endpoint.clone());
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
+            if let Some(refusal) = amazons_refusal(&uri, &headers) {
+                return refusal.into_response();
+            }
             let fault = shared.lock().unwrap().decide(format!("{method} {uri}"));
             // The Host header goes along unchanged, since it is signed.
             let request =
@@ -96,6 +99,17 @@ impl Proxy {
     pub fn requests(&self) -> Vec<(String, Option<Fault>)> {
         self.state.lock().unwrap().requests.clone()
     }
+}
+
+/// Amazon's S3 is stricter about headers than MinIO.
+fn amazons_refusal(uri: &Uri, headers: &HeaderMap) -> Option<StatusCode> {
+    let authorization = headers.get("authorization")?.to_str().unwrap();
+    let mut names = headers.keys().map(|name| name.as_str());
+    if names.any(|name| name.starts_with("x-amz-") && !authorization.contains(name)) {
+        return Some(StatusCode::FORBIDDEN);
+    }
+    let is_part = uri.query()?.contains("partNumber");
+    (is_part && headers.contains_key("x-amz-acl")).then_some(StatusCode::BAD_REQUEST)
 }
 
 impl State {

@@ -1,7 +1,7 @@
 //! One bucket in memory that speaks a little of GCS's XML API and of Azure's Blob API.
 //!
-//! It checks no signature. It shows that a URI reaches the right protocol with its settings, and
-//! that the log works with that protocol's conditions and listings.
+//! It shows that a URI reaches the right protocol with its settings, and that the log works with
+//! that protocol's conditions and listings. Only for Azure does it check signatures and take parts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -17,6 +17,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
+use super::shared_key::{self, ACCOUNT, KEY};
 use crate::net;
 
 const DATE: &str = "Thu, 01 Jan 2026 00:00:00 GMT";
@@ -35,6 +36,8 @@ struct Bucket {
     /// Each with its generation.
     objects: BTreeMap<String, (u64, Bytes)>,
     generation: u64,
+    /// Azure's parts that belong to no object yet, by id.
+    blocks: HashMap<String, Bytes>,
     ignores_conditions: bool,
     headers: BTreeSet<String>,
 }
@@ -49,12 +52,18 @@ impl StandIn {
         };
         let on_object = async move |method: Method,
                                     Path(name): Path<String>,
+                                    Query(query): Query<Parameters>,
                                     headers: HeaderMap,
                                     body: Bytes| {
-            single.lock().unwrap().answer(&method, name, &headers, body)
+            let mut bucket = single.lock().unwrap();
+            if query.contains_key("comp") {
+                return bucket.upload(name, &query, &headers, body).into_response();
+            }
+            bucket.answer(&method, name, &headers, body)
         };
         let routes =
             Router::new().route("/bucket", any(on_bucket)).route("/bucket/{*name}", any(on_object));
+        let routes = routes.layer(axum::middleware::from_fn(shared_key::check));
         let (endpoint, _server) = net::serve(routes.layer(DefaultBodyLimit::disable())).await;
         let dir = TempDir::new().unwrap();
         let key = json!({"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": true});
@@ -71,7 +80,7 @@ impl StandIn {
     pub fn azure_uri(&self, folder: &str) -> String {
         let endpoint = &self.endpoint;
         format!(
-            "azure://bucket/{folder}?endpoint={endpoint}&account-name=tester&account-key=c2VjcmV0"
+            "azure://bucket/{folder}?endpoint={endpoint}&account-name={ACCOUNT}&account-key={KEY}"
         )
     }
 
@@ -80,7 +89,8 @@ impl StandIn {
         self.bucket.lock().unwrap().ignores_conditions = true;
     }
 
-    /// Whether any request for an object had a header that begins so, as in `name: value`.
+    /// Whether any request for an object had a header that begins so, as in `name: value`. Those
+    /// of an upload begin with `block ` or `blocklist `.
     pub fn has_seen(&self, header: &str) -> bool {
         self.bucket.lock().unwrap().headers.iter().any(|seen| seen.starts_with(header))
     }
@@ -138,6 +148,31 @@ impl Bucket {
         let range = [("content-range", format!("bytes {first}-{last}/{}", content.len()))];
         (StatusCode::PARTIAL_CONTENT, tags(generation), range, content.slice(first..=last))
             .into_response()
+    }
+
+    /// Azure's Put Block, and its Put Block List, whose good news is always lost.
+    fn upload(
+        &mut self,
+        name: String,
+        query: &Parameters,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> StatusCode {
+        for (header, value) in headers {
+            self.headers.insert(format!("{} {header}: {}", query["comp"], value.to_str().unwrap()));
+        }
+        if let Some(id) = query.get("blockid") {
+            self.blocks.insert(id.clone(), body);
+            return StatusCode::CREATED;
+        }
+        let entries = str::from_utf8(&body).unwrap().split("<Uncommitted>").skip(1);
+        let blocks = entries.map(|entry| self.blocks.remove(entry.split_once('<')?.0));
+        let Some(blocks) = blocks.collect::<Option<Vec<_>>>() else {
+            return StatusCode::BAD_REQUEST;
+        };
+        self.generation += 1;
+        self.objects.insert(name, (self.generation, blocks.concat().into()));
+        StatusCode::SERVICE_UNAVAILABLE
     }
 
     fn list(&self, query: &Parameters) -> Response {

@@ -20,6 +20,13 @@ fn kind(request: &str) -> String {
     format!("{method} {}", step.unwrap_or(path.rsplit(['.', '/']).next().unwrap()))
 }
 
+/// A target ts that is chosen beforehand could lie below the copy's start, where a log has no cut.
+async fn copy(log: &Log, source: &Cluster) -> Exit {
+    let feed = started(log.archive(source)).await;
+    feed.catch_up(source).await;
+    feed.stop().await
+}
+
 /// Spoils the first request of each kind and every other one after it, each time in another way.
 fn spoil(proxy: &Proxy) {
     let mut counts = BTreeMap::<_, usize>::new();
@@ -90,6 +97,39 @@ async fn an_upload_that_a_crash_left_unfinished_is_aborted() {
 }
 
 #[tokio::test]
+async fn an_upload_with_an_acl_starts_again_if_it_can_never_be_completed() {
+    let (source, minio) = tokio::join!(Cluster::simulated(quick()), Minio::start());
+    let proxy = Proxy::start(&minio).await;
+    let log = Log::at(&(proxy.uri("log") + "&acl=private"), "compression = 'none'");
+    source.client().put_all(workload::pairs(1, LARGE.0, LARGE.1)).await;
+    boundary(&source).await;
+    let mut doomed = None;
+    proxy.set(move |request| {
+        let is_doomed = kind(request) == "POST uploadId"
+            && *doomed.get_or_insert(request.to_owned()) == request;
+        is_doomed.then_some(Fault::Fail)
+    });
+    assert!(copy(&log, &source).await.stderr.contains("starting again"));
+    assert_eq!(minio.unfinished_uploads(), 0);
+    log.assert_restores(&Contents::read(source.client()).await).await;
+}
+
+#[tokio::test]
+async fn azure_takes_parts_with_their_tier_and_scope_although_the_last_reply_is_lost() {
+    let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
+    let storage = service.azure_uri("log") + "&access-tier=Cool&encryption-scope=ours";
+    let log = Log::at(&storage, "compression = 'none'");
+    source.client().put_all(workload::pairs(1, LARGE.0, LARGE.1)).await;
+    boundary(&source).await;
+    copy(&log, &source).await;
+    for request in ["", "block ", "blocklist "] {
+        assert!(service.has_seen(&format!("{request}x-ms-encryption-scope: ours")), "{request}");
+    }
+    assert!(service.has_seen("blocklist x-ms-access-tier: Cool"));
+    log.assert_restores(&Contents::read(source.client()).await).await;
+}
+
+#[tokio::test]
 async fn s3_takes_credentials_from_the_environment_a_profile_or_a_role() {
     let (source, minio) = tokio::join!(Cluster::simulated(quick()), Minio::start());
     let log = Log::at(&minio.uri("log"), "");
@@ -130,17 +170,18 @@ async fn s3_takes_credentials_from_the_environment_a_profile_or_a_role() {
 async fn gcs_and_azure_hold_a_log_and_a_server_that_ignores_conditions_is_refused() {
     let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
     source.client().put_all(workload::pairs(1, 20, 100)).await;
-    let (expected, now) = (Contents::read(source.client()).await, source.now().await.to_string());
+    let expected = Contents::read(source.client()).await;
     for storage in [
-        service.gcs_uri("google") + "&storage-class=NEARLINE",
+        service.gcs_uri("google") + "&storage-class=NEARLINE&predefined-acl=bucketOwnerRead",
         service.azure_uri("microsoft") + "&access-tier=Cool",
     ] {
         let log = Log::at(&storage, "");
-        log.archive(&source).run(&["--target-ts", &now]).await.assert_code(0);
+        copy(&log, &source).await;
         log.assert_restores(&expected).await;
     }
     for header in [
         "x-goog-storage-class: NEARLINE",
+        "x-goog-acl: bucket-owner-read",
         "x-ms-access-tier: Cool",
         "authorization: SharedKey tester:",
     ] {
