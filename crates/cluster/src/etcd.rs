@@ -62,6 +62,8 @@ struct Members {
 pub(crate) struct Watch {
     etcd: Etcd,
     turn: usize,
+    /// The caller has all changes up to it.
+    revision: i64,
     responses: Streaming<pb::WatchResponse>,
 }
 
@@ -187,7 +189,8 @@ impl Etcd {
         let start = watch_request::Request::Start(pb::StartWatch {
             key,
             range_end,
-            start_revision: revision + 1,
+            // Newer releases answer no ping until they have reached this, which a quiet one never would.
+            start_revision: revision,
         });
         // A watch that hears nothing cannot tell a quiet cluster from a frozen member.
         let pings = stream::unfold((), |()| async {
@@ -200,7 +203,7 @@ impl Etcd {
         let mut client = WatchClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
         match answer(CALL_TIMEOUT, client.watch(led(requests))).await {
             Ok(response) => {
-                Ok(Watch { etcd: self.clone(), turn, responses: response.into_inner() })
+                Ok(Watch { etcd: self.clone(), turn, revision, responses: response.into_inner() })
             }
             Err(status) => Err(self.give_up(turn, &status)),
         }
@@ -302,7 +305,9 @@ impl Watch {
     /// The changes of whole revisions; none in answer to a ping. After an error, list again.
     pub async fn next(&mut self) -> Result<Vec<pb::Event>> {
         match answer(PING_INTERVAL + CALL_TIMEOUT, self.responses.message()).await {
-            Ok(Some(response)) if !response.canceled && response.compact_revision == 0 => {
+            Ok(Some(mut response)) if !response.canceled && response.compact_revision == 0 => {
+                let is_new = |pair: &pb::KeyValue| pair.mod_revision > self.revision;
+                response.events.retain(|event| event.kv.as_ref().is_some_and(is_new));
                 Ok(response.events)
             }
             Ok(_) => Err(Error::unavailable("etcd ended the watch")),

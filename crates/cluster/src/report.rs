@@ -8,6 +8,11 @@ use spanfeed_engine::State;
 
 use crate::record::is_default;
 
+/// A copy can have a range for each region, and etcd takes no request above 1.5 MiB.
+const RANGES_BYTES_MAX: usize = 8 << 10;
+/// Of a range's ts and punctuation.
+const RANGE_BYTES: usize = 32;
+
 /// On the node's lease. A process that loses its lease comes back as another node.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Node {
@@ -77,7 +82,7 @@ impl SpanReport {
     pub(crate) fn set_progress(&mut self, progress: &Progress) {
         self.at = Some(match progress.ranges() {
             [(_, ts)] => Reached::All(*ts),
-            _ => Reached::Ranges(progress.clone()),
+            _ => Reached::Ranges(shortened(progress)),
         });
     }
 
@@ -89,4 +94,22 @@ impl SpanReport {
             Some(Reached::Ranges(progress)) => state.progress.merge(progress, |_, theirs| theirs),
         }
     }
+}
+
+/// Ranges that do not fit are joined at the lowest of their ts, so a successor repeats some of them.
+/// The first ones are kept, since a copy goes in key order.
+fn shortened(progress: &Progress) -> Progress {
+    let mut bytes = 0;
+    let overflows = |(span, _): &&(Span, Ts)| {
+        // Each key is written in hex, as one range's end and as the next one's start.
+        bytes += 4 * span.start.len() + RANGE_BYTES;
+        bytes > RANGES_BYTES_MAX
+    };
+    let mut short = progress.clone();
+    if let Some((first, _)) = progress.ranges().iter().find(overflows) {
+        let rest = Span { start: first.start.clone(), end: progress.span().end };
+        let lowest = progress.clip(&rest).expect("it holds a range").min();
+        short.merge(&Progress::new(rest, lowest), Ts::min);
+    }
+    short
 }

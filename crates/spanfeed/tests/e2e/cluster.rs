@@ -3,6 +3,7 @@
 //! `docs/compatibility.md` says which test stands for each of TiKV-CDC's scenarios and weaknesses.
 
 mod errors;
+mod etcd;
 mod failover;
 mod fencing;
 mod gc;
