@@ -44,6 +44,11 @@ pub trait Cargo: Send + Sync + 'static {
     /// The name behind a destination's topic number.
     fn topic(&self, number: u32) -> Arc<str>;
 
+    /// The bytes that a topic takes at once, if the producer's batches could hold more.
+    fn narrow_limit(&self, _number: u32) -> Option<usize> {
+        None
+    }
+
     /// Appends the messages for items that share a destination.
     fn encode(
         &self,
@@ -110,6 +115,7 @@ struct Encoded {
 /// What waits for everything before it to be acknowledged.
 enum Awaited {
     Flight { flight: Arc<Flight>, items: usize, bytes: usize, since: Instant },
+    Message(Arc<Flight>),
     Barrier(Barrier),
     Sender(oneshot::Sender<()>),
 }
@@ -255,7 +261,7 @@ impl<C: Cargo> Shared<C> {
         transactional: bool,
         awaited: &mpsc::UnboundedSender<Awaited>,
     ) -> Result<()> {
-        let mut must_begin = transactional;
+        let (mut must_begin, mut queued) = (transactional, HashMap::default());
         while let Some(step) = steps.recv().await {
             if !matches!(step, Step::Confirm(_) | Step::Settle) && std::mem::take(&mut must_begin) {
                 producer.begin()?;
@@ -264,9 +270,11 @@ impl<C: Cargo> Shared<C> {
                 Step::Encoding(job) => {
                     let encoded = joined(job).await?;
                     self.metrics.jobs_unsent.dec();
-                    self.send_encoded(producer, encoded)?
+                    self.send_encoded(producer, encoded, &mut queued, awaited).await?
                 }
-                Step::Encoded(encoded) => self.send_encoded(producer, encoded)?,
+                Step::Encoded(encoded) => {
+                    self.send_encoded(producer, encoded, &mut queued, awaited).await?
+                }
                 Step::Confirm(barrier) => Awaited::Barrier(barrier),
                 Step::Settle => {
                     landed(awaited).await;
@@ -290,15 +298,37 @@ impl<C: Cargo> Shared<C> {
         Ok(())
     }
 
-    fn send_encoded(&self, producer: &Producer, encoded: Encoded) -> Result<Awaited> {
+    /// librdkafka has one batch size for all topics, and never cuts a batch that is refused. So no
+    /// more is `queued` for a partition of a narrow topic than would fit in one.
+    async fn send_encoded(
+        &self,
+        producer: &Producer,
+        encoded: Encoded,
+        queued: &mut HashMap<Destination, usize>,
+        awaited: &mpsc::UnboundedSender<Awaited>,
+    ) -> Result<Awaited> {
         let Encoded { mut messages, items, runs, lease } = encoded;
         let (bytes, since) = (messages.bytes(), Instant::now());
-        let flight = Flight::new(runs.iter().map(|(_, run)| run.len()).sum(), lease);
+        let wide = runs.iter().filter(|(to, _)| self.cargo.narrow_limit(to.topic).is_none());
+        let flight = Flight::new(wide.map(|(_, run)| run.len()).sum(), lease);
         let (durations, mut before) = (self.metrics.send_duration.local(), Instant::now());
-        for (Destination { topic, partition }, run) in runs {
-            let topic = self.cargo.topic(topic);
+        for (to, run) in runs {
+            let (topic, limit) = (self.cargo.topic(to.topic), self.cargo.narrow_limit(to.topic));
             for index in run {
-                producer.send(&topic, partition, &messages.get(index), &flight)?;
+                let message = messages.get(index);
+                if let Some(limit) = limit {
+                    if queued.get(&to).is_some_and(|bytes| bytes + message.size() > limit) {
+                        landed(awaited).await;
+                        queued.clear();
+                        before = Instant::now();
+                    }
+                    *queued.entry(to).or_default() += message.size();
+                    let alone = Flight::new(1, self.budget.lease(0));
+                    producer.send(&topic, to.partition, &message, &alone)?;
+                    let _ = awaited.send(Awaited::Message(alone));
+                } else {
+                    producer.send(&topic, to.partition, &message, &flight)?;
+                }
                 let now = Instant::now();
                 durations.observe((now - std::mem::replace(&mut before, now)).as_secs_f64());
             }
@@ -321,6 +351,7 @@ async fn acknowledge(mut queue: mpsc::UnboundedReceiver<Awaited>, sent: &Sent) {
                 flight.landed().await;
                 sent.add(items, bytes, since.elapsed());
             }
+            Awaited::Message(flight) => flight.landed().await,
             Awaited::Barrier(barrier) => barrier.confirm(),
             Awaited::Sender(waiting) => drop(waiting.send(())),
         }

@@ -24,6 +24,8 @@ use crate::{blocking, ffi};
 /// The longest that one call blocks.
 const SLICE: Duration = Duration::from_secs(1);
 const REPORTS_AFTER_TRAFFIC: usize = 2;
+/// The most that records add up to in one batch, whatever the topic takes.
+pub const BATCH_BYTES_MAX: usize = 1 << 20;
 
 /// Dropping it abandons whatever Kafka has not acknowledged.
 pub struct Producer(Arc<BaseProducer<Callbacks>>);
@@ -56,7 +58,7 @@ impl Producer {
         bytes_max: usize,
     ) -> Result<Self> {
         let message_bytes = bytes_max.clamp(1000, 1_000_000_000).to_string();
-        let batch_bytes = bytes_max.clamp(1, 1 << 20).to_string();
+        let batch_bytes = bytes_max.clamp(1, BATCH_BYTES_MAX).to_string();
         let report_ms = ProducerMetrics::INTERVAL.as_millis().to_string();
         let mut config = vec![
             ("acks", "all"),

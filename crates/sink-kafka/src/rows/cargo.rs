@@ -90,7 +90,11 @@ impl Cargo for Rows {
     }
 
     fn topic(&self, number: u32) -> Arc<str> {
-        self.names.lock().expect("no panic under this lock")[number as usize].clone()
+        self.names.lock().expect("no panic under this lock")[number as usize].0.clone()
+    }
+
+    fn narrow_limit(&self, number: u32) -> Option<usize> {
+        self.names.lock().expect("no panic under this lock")[number as usize].1
     }
 
     async fn encode(&self, parcels: &[Parcel], out: &mut Messages) -> Result<()> {

@@ -8,13 +8,15 @@ use spanfeed_core::{ErrorKind, Result};
 
 use crate::cluster::{Cluster, Shape};
 use crate::pipeline::Destination;
+use crate::producer::BATCH_BYTES_MAX;
 use crate::settings::Settings;
 use crate::sink::BATCH_FRAMING_BYTES;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Each topic's name, by its number. The sink's own is the first.
-pub type Names = Arc<Mutex<Vec<Arc<str>>>>;
+/// Each topic's name, and its limit if that is below the producer's, by its number. The sink's own
+/// is the first.
+pub type Names = Arc<Mutex<Vec<(Arc<str>, Option<usize>)>>>;
 
 pub struct Topics {
     /// `None` if there is no topic but the sink's own.
@@ -46,7 +48,7 @@ impl Topics {
             new: settings.create_topic.then_some(Shape { partitions, replicas: settings.replicas }),
             own,
             others: HashMap::from_iter([(settings.topic.clone(), own)]),
-            names: Arc::new(Mutex::new(vec![settings.topic.as_str().into()])),
+            names: Arc::new(Mutex::new(vec![(settings.topic.as_str().into(), None)])),
         }
     }
 
@@ -83,7 +85,9 @@ impl Topics {
                             message_bytes_max,
                         },
                     );
-                    names.push(name.as_str().into());
+                    let is_narrow = message_bytes_max < self.own.message_bytes_max
+                        && found.bytes_max() < BATCH_BYTES_MAX;
+                    names.push((name.as_str().into(), is_narrow.then_some(message_bytes_max)));
                 }
             }
         }

@@ -122,6 +122,23 @@ async fn each_table_has_its_topic_with_watermarks_even_when_idle_and_a_rename_go
 }
 
 #[tokio::test]
+async fn a_tables_topic_that_takes_less_than_the_sinks_own_gets_batches_that_fit() {
+    let ((source, db), broker) = tokio::join!(tidb(), Broker::shared());
+    let (table, start) = (db.create("t", "id int").await, source.now().await);
+    db.commit((0..1000).map(|id| row(&table, id, &[]))).await;
+    for guarantee in ["at-least-once", "exactly-once"] {
+        let (own, narrow) = (broker.topic("own"), broker.topic("narrow"));
+        broker.create_topic(&narrow, 1, &[("max.message.bytes", "5000")]).await;
+        let toml = format!("[[sink.dispatchers]]\nmatcher = ['d.*']\ntopic = '{narrow}'");
+        let query = format!("{CANAL}&delivery-guarantee={guarantee}");
+        try_send(&source, start, &own, &query, &toml).await.assert_code(0);
+        let rows = rows(&broker.read(&narrow).await);
+        let ids = rows.iter().map(|row| row["data"][0]["id"].as_str().unwrap().parse().unwrap());
+        assert_eq!(ids.collect::<Vec<i64>>(), Vec::from_iter(0..1000));
+    }
+}
+
+#[tokio::test]
 async fn options_trim_the_images_and_keep_updates_whole() {
     let (source, db) = tidb().await;
     let mut table = tidb::table("t", "id int, u int, n varchar, secret int");
