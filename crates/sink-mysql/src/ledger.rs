@@ -4,12 +4,15 @@
 //! of the tables concerned from just before. If the digest has changed since, the DDL ran. This is a
 //! stored format.
 
+use std::time::Duration;
+
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_table::{Action, Ddl, sql};
 
 use crate::Server;
+use crate::pool::Pool;
 use crate::server::{LAX, NO_SUCH_TABLE, back_off, is_tidb, unless};
 
 const VERSION: u32 = 1;
@@ -26,12 +29,10 @@ const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
 /// What it would create is there, or what it would drop is not: somebody has run it by hand.
 const DONE_ALREADY: [u16; 12] =
     [1007, 1008, 1050, 1051, 1060, 1061, 1068, 1091, 1507, 1517, 1826, 4092];
-const LOCK_SECONDS: u32 = 10;
+const LOCK_SECONDS: u64 = 10;
 
 pub(crate) struct Ledger {
-    server: Server,
     feed: String,
-    connection: Option<Conn>,
 }
 
 struct Entry {
@@ -52,14 +53,14 @@ impl Server {
 }
 
 impl Ledger {
-    pub fn new(server: Server, feed: String) -> Self {
-        Self { server, feed, connection: None }
+    pub fn new(feed: String) -> Self {
+        Self { feed }
     }
 
-    /// It may take hours, so nothing here has a time limit.
-    pub async fn run(&mut self, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+    /// It may take hours, so it has no time limit.
+    pub async fn run(&self, pool: &Pool, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
         let mut failures = 0;
-        while let Err(error) = self.try_once(ddl, at).await {
+        while let Err(error) = self.try_once(pool, ddl, at).await {
             let error = error.context(format_args!(
                 "the DDL {:.300} at ts {}",
                 format!("{:?}", ddl.query),
@@ -72,19 +73,17 @@ impl Ledger {
         Ok(())
     }
 
-    async fn try_once(&mut self, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
-        let (server, feed) = (&self.server, &self.feed);
-        let failed = |error| server.failure(&error);
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => server.connect().await?,
-        };
+    async fn try_once(&self, pool: &Pool, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+        let (server, feed) = (&pool.server, &self.feed);
+        // It is not given back. A view is shown differently once its database is the current one,
+        // and digests can be compared only if every session starts alike.
+        let mut connection = pool.take().await?;
         // A predecessor's DDL goes on after its death, and its session holds this until then.
         let lock = format!("'spanfeed-{:016x}'", digest_of(feed.as_bytes()));
         let taken = connection
-            .query_first::<Option<u8>, _>(format!("SELECT GET_LOCK({lock}, {LOCK_SECONDS})"))
-            .await;
-        if taken.map_err(failed)?.flatten() != Some(1) {
+            .query_first::<Option<u8>, _>(format!("SELECT GET_LOCK({lock}, {LOCK_SECONDS})"));
+        let limit = Duration::from_secs(LOCK_SECONDS) + server.call_timeout;
+        if server.within(limit, taken).await?.flatten() != Some(1) {
             return Err(Error::unavailable("an earlier DDL of this feed is still running"));
         }
         let last = read(server, &mut connection, feed).await?;
@@ -107,8 +106,8 @@ impl Ledger {
             }
             connection.query_drop(format!("SELECT RELEASE_LOCK({lock})")).await
         };
-        run.await.map_err(failed)?;
-        self.connection = Some(connection);
+        run.await.map_err(|error| server.failure(&error))?;
+        let _ = connection.disconnect().await;
         Ok(())
     }
 }
@@ -140,7 +139,7 @@ async fn execute(connection: &mut Conn, ddl: &Ddl, offset: &str) -> mysql_async:
             format!("{:?}", ddl.query)
         );
     }
-    connection.query_drop("SET time_zone = '+00:00'").await
+    Ok(())
 }
 
 /// A digest of what `ddl` concerns, and whether it is a rename that somebody has made already.

@@ -4,10 +4,11 @@
 //!
 //! ```text
 //! rows ─▶ window ─▶ sets that share no unique value ─▶ one transaction on each connection
-//! DDL  ─▶ ledger, on a connection of its own
+//! DDL  ─▶ ledger, on a connection that ends with it
 //! ```
 
 mod ledger;
+mod pool;
 mod server;
 mod shape;
 mod sink;

@@ -11,12 +11,14 @@ use spanfeed_table::{Zone, sql};
 const BACKOFF: Backoff = Backoff::from_millis(20, 10_000);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// A DDL has no time limit, so only TCP can notice that its server has gone.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const ACCESS_DENIED: u16 = 1045;
-/// Too many connections, a shutdown, lock waits, deadlocks, a read-only or killed session, and TiDB's
-/// conflicts and outages.
-const PASSING: [u16; 20] = [
-    1040, 1053, 1203, 1205, 1213, 1290, 1317, 1836, 1927, 8002, 8022, 8027, 8028, 9001, 9002, 9003,
-    9004, 9005, 9007, 9010,
+/// Too many connections, a shutdown, lock waits, deadlocks, a read-only, killed or timed-out
+/// session, and TiDB's conflicts and outages.
+const PASSING: [u16; 24] = [
+    1040, 1053, 1159, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836, 1927, 4031, 8002, 8022, 8027,
+    8028, 9001, 9002, 9003, 9004, 9005, 9007, 9010,
 ];
 pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 /// TiCDC's parameters that we lack, with the values that change nothing.
@@ -40,7 +42,7 @@ pub struct Server {
     options: OptsBuilder,
     /// TiCDC's users write a password with odd characters in base64.
     other_password: Option<String>,
-    connect_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(crate) call_timeout: Duration,
     is_pessimistic: bool,
     pub(crate) workers: usize,
@@ -84,6 +86,7 @@ impl Server {
             .user(Some(if user.is_empty() { "root".into() } else { user }))
             .pass(Some(password))
             .prefer_socket(false)
+            .tcp_keepalive(Some(KEEPALIVE_IDLE))
             .ssl_opts(tls(uri)?);
         let mode = |text: &str| {
             ["optimistic", "pessimistic"].iter().position(|it| it.eq_ignore_ascii_case(text))
@@ -118,11 +121,9 @@ impl Server {
         let mut connection = self.connect().await?;
         for (db, table) in tables {
             let name = sql::qualified(db, table);
-            let row = unless(
-                &NO_SUCH_TABLE,
-                connection.query_first::<u8, _>(format!("SELECT 1 FROM {name} LIMIT 1")).await,
-            );
-            if row.map_err(|error| self.failure(&error))?.flatten().is_some() {
+            let row = connection.query_first::<u8, _>(format!("SELECT 1 FROM {name} LIMIT 1"));
+            let row = self.within(self.call_timeout, async { unless(&NO_SUCH_TABLE, row.await) });
+            if row.await?.flatten().is_some() {
                 return Ok(Some(name));
             }
         }
@@ -138,9 +139,12 @@ impl Server {
                 }
                 (outcome, _) => outcome?,
             };
-            // The source has checked its foreign keys, and tables go in no order.
+            // A session whose client is frozen or cut off would keep its locks for eight hours.
+            let idle = format!("SET wait_timeout = {}", self.call_timeout.as_secs() + 1);
             for statement in [
                 "SET NAMES utf8mb4",
+                &idle,
+                // The source has checked its foreign keys, and tables go in no order.
                 "SET time_zone = '+00:00', foreign_key_checks = 0, autocommit = 1",
                 STRICT,
             ] {
@@ -190,9 +194,10 @@ impl Server {
                 Error::unavailable(text("the connection was closed"))
             }
             error => match causes(error) {
-                why if matches!(error, mysql_async::Error::Io(_)) && !why.contains("too large") => {
-                    Error::unavailable(text(&why))
-                }
+                why if why.contains("larger than max_allowed_packet") => Error::invalid(text(
+                    "a statement is too large; raise the server's max_allowed_packet",
+                )),
+                why if matches!(error, mysql_async::Error::Io(_)) => Error::unavailable(text(&why)),
                 why => Error::invalid(text(&why)),
             },
         }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Change, Error, Result, Ts};
@@ -14,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::Server;
 use crate::ledger::Ledger;
+use crate::pool::Pool;
 use crate::server::back_off;
 use crate::shape::Shape;
 use crate::statements::statements;
@@ -23,7 +23,7 @@ use crate::window::Window;
 const COPIES: usize = 5;
 
 struct MysqlSink {
-    server: Server,
+    pool: Pool,
     context: Context,
     ledger: Ledger,
     /// Rows up to here are in the target, and may no longer fit its tables.
@@ -33,7 +33,6 @@ struct MysqlSink {
     window: Window,
     /// They wait for the window.
     barriers: Vec<Barrier>,
-    connections: Vec<Option<Conn>>,
 }
 
 impl Server {
@@ -43,14 +42,13 @@ impl Server {
             tracing::info!("the target has this feed's changes up to its DDL at ts {ts}")
         });
         Ok(Box::new(MysqlSink {
-            server: self.clone(),
+            pool: Pool::new(self.clone()),
             context: context.clone(),
-            ledger: Ledger::new(self.clone(), context.feed_id.clone()),
+            ledger: Ledger::new(context.feed_id.clone()),
             floor,
             tables: HashMap::default(),
             window: Window::default(),
             barriers: Vec::new(),
-            connections: (0..self.workers).map(|_| None).collect(),
         }))
     }
 }
@@ -96,7 +94,7 @@ impl MysqlSink {
             Entry::Ddl(place) => {
                 self.flush().await?;
                 let (ddl, began) = (Ddl::decode(change.value())?, Instant::now());
-                self.ledger.run(&ddl, (change.ts(), place)).await?;
+                self.ledger.run(&self.pool, &ddl, (change.ts(), place)).await?;
                 self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
                 // A DDL can change the target's keys and no heading.
                 self.tables
@@ -109,7 +107,8 @@ impl MysqlSink {
                 let shape = self.shape(id).await?;
                 self.window.bytes += change.size();
                 self.window.changes.push((shape, change));
-                if self.window.changes.len() >= self.server.workers * self.server.rows_per_worker
+                let server = &self.pool.server;
+                if self.window.changes.len() >= server.workers * server.rows_per_worker
                     || COPIES * self.window.bytes >= self.context.budget.limit()
                 {
                     self.flush().await?;
@@ -127,9 +126,9 @@ impl MysqlSink {
                 return Ok(shape.clone());
             }
             let read = async {
-                let mut connection = reuse(&self.server, &mut self.connections[0]).await?;
-                *shape = Some(Shape::read(&self.server, &mut connection, table).await?.into());
-                self.connections[0] = Some(connection);
+                let mut connection = self.pool.take().await?;
+                *shape = Some(Shape::read(&self.pool.server, &mut connection, table).await?.into());
+                self.pool.give_back(connection);
                 Ok(())
             };
             if let Err(error) = read.await {
@@ -142,13 +141,10 @@ impl MysqlSink {
         let (window, began) = (std::mem::take(&mut self.window), Instant::now());
         let _lease = self.context.budget.lease((COPIES - 1) * window.bytes);
         let shares =
-            Vec::from_iter(window.shares(self.server.workers)?.into_iter().map(statements));
-        let (server, context) = (&self.server, &self.context);
-        let writes: Vec<_> = shares
-            .iter()
-            .zip(&mut self.connections)
-            .map(|(statements, slot)| write(server, context, slot, statements))
-            .collect();
+            Vec::from_iter(window.shares(self.pool.server.workers)?.into_iter().map(statements));
+        let (pool, context) = (&self.pool, &self.context);
+        let writes: Vec<_> =
+            shares.iter().map(|statements| write(pool, context, statements)).collect();
         try_join_all(writes).await?;
         context.metrics.sent().add(window.changes.len(), window.bytes, began.elapsed());
         self.barriers.drain(..).for_each(Barrier::confirm);
@@ -156,24 +152,11 @@ impl MysqlSink {
     }
 }
 
-/// Takes the slot's connection, so that one that fails is not used again.
-async fn reuse(server: &Server, slot: &mut Option<Conn>) -> Result<Conn> {
-    match slot.take() {
-        Some(connection) => Ok(connection),
-        None => server.connect().await,
-    }
-}
-
-async fn write(
-    server: &Server,
-    context: &Context,
-    slot: &mut Option<Conn>,
-    statements: &[String],
-) -> Result<()> {
-    let mut failures = 0;
+async fn write(pool: &Pool, context: &Context, statements: &[String]) -> Result<()> {
+    let (server, mut failures) = (&pool.server, 0);
     loop {
         let attempt = async {
-            let mut connection = reuse(server, slot).await?;
+            let mut connection = pool.take().await?;
             for statement in ["BEGIN"].into_iter().chain(statements.iter().map(String::as_str)) {
                 let what = statement.split(" (").next().unwrap_or_default();
                 server
@@ -186,7 +169,7 @@ async fn write(
                 return Err(Error::invalid("the node's lease has run out"));
             }
             server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
-            *slot = Some(connection);
+            pool.give_back(connection);
             Ok(())
         };
         let Err(error) = attempt.await else { return Ok(()) };

@@ -34,10 +34,11 @@ pub(crate) fn statements(mut writes: Vec<Write<'_>>) -> Vec<String> {
         let is_lax = needs_lax(&run[0]);
         statements.extend(is_lax.then(|| LAX.into()));
         match (run[0].is_delete, run[0].shape.identity.is_empty()) {
-            (true, true) => statements
-                .extend(run.iter().map(|write| delete(std::slice::from_ref(write)) + " LIMIT 1")),
-            (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).map(delete)),
-            (false, _) => replace(run, &mut statements),
+            (true, true) => {
+                statements.extend(run.chunks(1).flat_map(delete).map(|it| it + " LIMIT 1"))
+            }
+            (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).flat_map(delete)),
+            (false, _) => statements.extend(replace(run)),
         }
         statements.extend(is_lax.then(|| STRICT.into()));
     }
@@ -50,35 +51,25 @@ fn needs_lax(write: &Write<'_>) -> bool {
     !write.is_delete && cells.any(|(column, cell)| column.kind == Kind::Enum && *cell == Some(b"0"))
 }
 
-fn replace(mut writes: &[Write<'_>], statements: &mut Vec<String>) {
-    while let Some(Write { shape, .. }) = writes.first() {
-        let names = Vec::from_iter(shape.written.iter().map(|&at| &*shape.names[at]));
-        let mut sql = format!("REPLACE INTO {} ({}) VALUES ", shape.name, names.join(","));
-        let end = sql.len() + STATEMENT_BYTES;
-        while sql.len() < end
-            && let Some(write) = writes.split_off_first()
-        {
-            sql.push('(');
-            for (place, &at) in shape.written.iter().enumerate() {
-                sql.extend((place > 0).then_some(','));
-                match write.cells[at] {
-                    Some(cell) => push_literal(&mut sql, &shape.table.columns[at], cell),
-                    None => sql.push_str("NULL"),
-                }
+fn replace(writes: &[Write<'_>]) -> Vec<String> {
+    let shape = writes[0].shape;
+    let names = Vec::from_iter(shape.written.iter().map(|&at| &*shape.names[at]));
+    let head = format!("REPLACE INTO {} ({}) VALUES ", shape.name, names.join(","));
+    list(&head, ",", writes, |sql, write| {
+        for (place, &at) in shape.written.iter().enumerate() {
+            sql.extend((place > 0).then_some(','));
+            match write.cells[at] {
+                Some(cell) => push_literal(sql, &shape.table.columns[at], cell),
+                None => sql.push_str("NULL"),
             }
-            sql.push_str("),");
         }
-        sql.pop();
-        statements.push(sql);
-    }
+    })
 }
 
-fn delete(writes: &[Write<'_>]) -> String {
+fn delete(writes: &[Write<'_>]) -> Vec<String> {
     let shape = writes[0].shape;
     let columns = if shape.identity.is_empty() { &shape.written } else { &shape.identity };
-    let mut sql = format!("DELETE FROM {} WHERE (", shape.name);
-    for (row, write) in writes.iter().enumerate() {
-        sql.push_str(if row > 0 { ") OR (" } else { "" });
+    list(&format!("DELETE FROM {} WHERE ", shape.name), " OR ", writes, |sql, write| {
         for (place, &at) in columns.iter().enumerate() {
             sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
             let Some(cell) = write.cells[at] else {
@@ -87,11 +78,32 @@ fn delete(writes: &[Write<'_>]) -> String {
             };
             let is_json = shape.json.contains(&at);
             sql.push_str(if is_json { " = CAST(" } else { " = " });
-            push_literal(&mut sql, &shape.table.columns[at], cell);
+            push_literal(sql, &shape.table.columns[at], cell);
             sql.push_str(if is_json { " AS JSON)" } else { "" });
         }
+    })
+}
+
+/// Statements of `head` and some rows, each in brackets. Only one of a single row can be too long.
+fn list(
+    head: &str,
+    between: &str,
+    writes: &[Write<'_>],
+    push_row: impl Fn(&mut String, &Write<'_>),
+) -> Vec<String> {
+    let (mut statements, mut sql) = (Vec::new(), head.to_owned());
+    for write in writes {
+        let (end, is_first) = (sql.len(), sql.len() == head.len());
+        sql.extend([if is_first { "" } else { between }, "("]);
+        push_row(&mut sql, write);
+        sql.push(')');
+        if sql.len() > STATEMENT_BYTES && !is_first {
+            statements.push(sql[..end].to_owned());
+            sql.replace_range(head.len()..end + between.len(), "");
+        }
     }
-    sql + ")"
+    statements.push(sql);
+    statements
 }
 
 /// It holds no backslash, so it means the same in every SQL mode. A cell may come from anywhere, and

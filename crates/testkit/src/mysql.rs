@@ -1,5 +1,6 @@
 //! A real MariaDB, read and written through its own client.
 
+mod cutter;
 mod tripwire;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
+pub use self::cutter::Cutter;
 pub use self::tripwire::Tripwire;
 use crate::{Certs, Process, eventually, free_addr};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use spanfeed_testkit::mysql::{Mariadb, PASSWORD};
+use spanfeed_testkit::mysql::{Cutter, Mariadb, PASSWORD};
 use spanfeed_testkit::sim::tidb::{Datum, add_column, id_of, put_row};
 use spanfeed_testkit::{Authority, Feed};
 
@@ -144,6 +144,42 @@ async fn what_the_target_refuses_stops_the_feed_until_it_is_mended() {
     server.sql("ALTER TABLE d.t ADD n INT");
     feed.run(&[]).await.assert_code(0);
     assert_eq!(server.sql("SELECT * FROM d.t ORDER BY id"), "1\tlong\tNULL\n2\tb\t5\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sessions_that_were_cut_off_give_up_their_locks_and_what_they_began_is_done() {
+    let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
+    server.sql("CREATE DATABASE d");
+    let (start, mut view) = (source.now().await, tidb::table("v", "id int"));
+    db.put(&db.create("t", "id int").await, 1, &[]).await;
+    view["view"] = json!({});
+    db.ddl(21, &view, "CREATE VIEW v AS SELECT id FROM t").await;
+    db.ddl(24, &view, "DROP VIEW v").await;
+    let cutter = Cutter::before(server.addr, &["COMMIT", "DROP VIEW"]).await;
+    let uri = format!("{}?write-timeout=3s", cutter.uri);
+    feed_until_now(&source, &uri, start).await.run(&[]).await.assert_code(0);
+    assert!(cutter.has_made_every_cut());
+    assert_eq!(server.sql("SELECT * FROM d.t; SHOW TABLES IN d"), "1\nt\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_keeps_within_the_servers_limits_on_connections_and_packets() {
+    let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
+    server.sql(
+        "CREATE DATABASE d; ALTER USER feed WITH MAX_USER_CONNECTIONS 2; SET GLOBAL max_allowed_packet = 1048576",
+    );
+    let (start, text) = (source.now().await, |bytes| [Datum::Bytes(vec![b'x'; bytes])]);
+    let table = db.create("t", "id int, s longtext").await;
+    // The first two fit only apart, and the rest are enough for every worker.
+    let size = |id| [400_000, 900_000].get(id as usize).map_or(1, |size| *size);
+    db.commit((0..1000).map(|id| row(&table, id, &text(size(id))))).await;
+    db.put(&table, 1000, &text(1_100_000)).await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+    feed.run(&[]).await.assert_refused(&["`d`.`t`", "max_allowed_packet"]);
+
+    server.sql("SET GLOBAL max_allowed_packet = 1200128");
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT COUNT(*), SUM(LENGTH(s)) FROM d.t"), "1001\t2400998\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]

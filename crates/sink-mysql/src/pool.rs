@@ -1,0 +1,49 @@
+//! A sink's idle connections. All its writers share them, so a server that allows fewer than
+//! `worker-count` slows it and does not stop it.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+use spanfeed_core::Result;
+use tokio::time::Instant;
+
+use crate::Server;
+
+/// The server, or a firewall, may have ended a connection that was idle for longer.
+const TRUSTED_IDLE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Pool {
+    pub server: Server,
+    /// Each with the time of its last use, the latest at the end.
+    idle: Mutex<Vec<(Conn, Instant)>>,
+}
+
+impl Pool {
+    pub fn new(server: Server) -> Self {
+        Self { server, idle: Mutex::default() }
+    }
+
+    pub async fn take(&self) -> Result<Conn> {
+        let (server, latest) = (&self.server, self.idle().pop());
+        if let Some((mut connection, used)) = latest {
+            if used.elapsed() < TRUSTED_IDLE
+                || server.within(server.connect_timeout, connection.ping()).await.is_ok()
+            {
+                return Ok(connection);
+            }
+            self.idle().retain(|(_, other)| *other > used);
+        }
+        server.connect().await
+    }
+
+    /// Only for a connection that has not failed, and whose session is as it was taken.
+    pub fn give_back(&self, connection: Conn) {
+        self.idle().push((connection, Instant::now()));
+    }
+
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Conn, Instant)>> {
+        self.idle.lock().expect("no panic under this lock")
+    }
+}

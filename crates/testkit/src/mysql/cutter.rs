@@ -1,0 +1,65 @@
+//! Stands between a feed and its server, and cuts connections so that only the feed notices.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+type Cuts = Arc<Mutex<Vec<&'static str>>>;
+
+pub struct Cutter {
+    pub uri: String,
+    cuts: Cuts,
+    _tasks: JoinSet<()>,
+}
+
+impl Cutter {
+    /// Cuts once in place of a statement that begins with each of `cuts`.
+    pub async fn before(server: SocketAddr, cuts: &[&'static str]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (uri, cuts) =
+            (super::uri(listener.local_addr().unwrap()), Arc::new(Mutex::new(cuts.to_vec())));
+        let (shared, mut _tasks) = (cuts.clone(), JoinSet::new());
+        _tasks.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(carry(client, server, shared.clone()));
+            }
+        });
+        Self { uri, cuts, _tasks }
+    }
+
+    pub fn has_made_every_cut(&self) -> bool {
+        self.cuts.lock().unwrap().is_empty()
+    }
+}
+
+async fn carry(mut client: TcpStream, server: SocketAddr, cuts: Cuts) -> io::Result<()> {
+    let mut server = TcpStream::connect(server).await?;
+    [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let requests = async {
+        loop {
+            let head = from_client.read_u32_le().await?;
+            let mut packet = vec![0; (head & 0xff_ffff) as usize];
+            from_client.read_exact(&mut packet).await?;
+            let text = packet.get(1..).unwrap_or_default();
+            if cuts.lock().unwrap().extract_if(.., |cut| text.starts_with(cut.as_bytes())).count()
+                > 0
+            {
+                return io::Result::Ok(());
+            }
+            to_server.write_all(&[&head.to_le_bytes()[..], &packet].concat()).await?;
+        }
+    };
+    tokio::select! {
+        cut = requests => cut?,
+        ended = tokio::io::copy(&mut from_server, &mut to_client) => return ended.map(drop),
+    }
+    drop(client);
+    server.read_u8().await.map(drop)
+}
