@@ -133,7 +133,7 @@ impl World {
 }
 
 #[test]
-fn no_crash_at_any_step_of_a_move_gives_a_key_two_writers_or_lets_a_checkpoint_pass_unsent_data() {
+fn hazard_no_crash_in_a_move_gives_a_key_two_writers_or_lets_a_checkpoint_pass_unsent_data() {
     let seeds = std::env::var("SPANFEED_SEEDS")
         .map_or(40, |seeds| seeds.parse().expect("a number of seeds"));
     let mut crashes = BTreeSet::new();

@@ -1,6 +1,7 @@
 //! The redo log, and `spanfeed redo`.
 
 mod archive;
+mod crashes;
 mod damage;
 mod drill;
 mod invariants;

@@ -182,16 +182,20 @@ async fn hazard_one_flush_holds_put_delete_put_and_more_than_a_raft_entry() {
     let feed = started(feed(&source, &target)).await;
     put_each(source.client(), "warm=1").await;
     wait_for_listing(target.client(), "warm=1").await;
-    let store = target.leader_of("warm").await;
+    // The feed has not heard of this, so its first request is refused and made again.
+    target.split("m").await;
+    let store = target.leader_of(key(0)).await;
     target.freeze_store(store).await;
     source.client().put_all(pairs(1, 40, 100)).await;
     for index in 0..40 {
         source.client().delete(key(index)).await;
     }
     source.client().put_all(pairs(2, 36, 300_000)).await;
+    feed.wait_for_metric("changes_received_total", f64::from(1 + 40 + 40 + 36)).await;
     target.thaw_store(store).await;
     feed.catch_up(&source).await;
     assert_equal(source.client(), target.client()).await;
+    run(&mut command("verify", &source, &["--sink-uri", &target.uri()])).await.assert_code(0);
 }
 
 #[tokio::test]

@@ -62,19 +62,27 @@ async fn hazard_the_hold_follows_the_slowest_feed_and_ends_with_the_last_one() {
 async fn hazard_a_feed_left_alone_for_longer_than_the_ttl_fails_and_holds_nothing_more() {
     let nodes = nodes(1, &format!("{LONG_LEASE}\ngc-ttl = 25")).await;
     let source = &nodes.source;
+    let refusing = Cluster::simulated(quick(1)).await;
+    nodes.create("broken", &refusing.uri_with("keyspace=absent"), &["--no-check"]).await;
     for feed in ["left", "running"] {
         nodes.create(feed, "blackhole://", &[]).await;
     }
     nodes.catch_up("left").await;
     let checkpoint = pause(&nodes, "left").await;
+    let stuck_at =
+        nodes.wait_for_state("broken", "error").await["checkpoint_tso"].as_u64().unwrap();
     collect_to(source, checkpoint + 1).await;
-    let detail = nodes.wait_for_state("left", "failed").await;
-    assert_overtaken(&detail, &["ErrGCTTLExceeded"], checkpoint);
+    for (feed, checkpoint) in [("left", checkpoint), ("broken", stuck_at)] {
+        let detail = nodes.wait_for_state(feed, "failed").await;
+        assert_overtaken(&detail, &["ErrGCTTLExceeded"], checkpoint);
+    }
 
     nodes.catch_up("running").await;
     nodes.changefeed("remove", "running", &[]).await;
     until("the hold to end", || async { holds(source).await.is_empty() }).await;
-    nodes.changefeed("remove", "left", &[]).await;
+    for feed in ["left", "broken"] {
+        nodes.changefeed("remove", feed, &[]).await;
+    }
     assert_eq!(nodes.cli(&["changefeed", "list"]).await.trim(), "[]");
 }
 

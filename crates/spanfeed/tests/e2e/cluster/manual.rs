@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use regex::Regex;
+
 use super::*;
 use crate::common::json_lines;
 use crate::runbook::{Runbook, page};
@@ -59,18 +61,36 @@ fn sources(dir: &Path) -> String {
     fs::read_dir(dir).unwrap().map(read).collect()
 }
 
-#[test]
-fn every_scenario_and_weakness_of_tikv_cdc_names_tests_that_exist() {
-    let (page, sources) = (page("compatibility.md"), sources(&repository().join("crates")));
-    let is_case = |line: &&str| line.starts_with("| `") || line.starts_with("| W");
-    let rows = Vec::from_iter(page.lines().filter(is_case));
-    assert_eq!(rows.len(), 29 + 22);
+/// The tests that the last cell of each case's row names. Each must exist.
+fn named_tests(name: &str, cases: usize, is_case: fn(&str) -> bool) -> BTreeSet<String> {
+    let (page, sources) = (page(name), sources(&repository().join("crates")));
+    let (rows, mut named) =
+        (Vec::from_iter(page.lines().filter(|it| is_case(it))), BTreeSet::new());
+    assert_eq!(rows.len(), cases);
     for row in rows {
         let cell = row.trim_end_matches(" |").rsplit(" | ").next().unwrap();
         let tests = Vec::from_iter(cell.split('`').skip(1).step_by(2));
         assert!(!tests.is_empty(), "{row}");
         for test in tests {
             assert!(sources.contains(&format!("fn {test}(")), "there is no test {test}");
+            named.insert(test.to_owned());
         }
     }
+    named
+}
+
+#[test]
+fn every_scenario_and_weakness_of_tikv_cdc_names_tests_that_exist() {
+    named_tests("compatibility.md", 29 + 22, |line| {
+        let name = line.split(' ').nth(1).unwrap_or_default();
+        (line.starts_with("| `") && name.ends_with('`')) || line.starts_with("| W")
+    });
+}
+
+#[test]
+fn every_hazard_names_its_tests_and_every_such_test_is_named() {
+    let named = named_tests("hazards.md", 24, |line| line.starts_with("| H"));
+    let (sources, test) =
+        (sources(&repository().join("crates")), Regex::new(r"fn (hazard_\w+)").unwrap());
+    assert_eq!(named, test.captures_iter(&sources).map(|found| found[1].to_owned()).collect());
 }

@@ -113,7 +113,7 @@ async fn the_promises_hold_with_a_chaotic_source() {
 }
 
 #[tokio::test]
-async fn lost_requests_and_lost_acknowledgements_hold_the_checkpoint_and_keep_order() {
+async fn hazard_lost_requests_and_lost_acknowledgements_hold_the_checkpoint_and_keep_order() {
     let (broker, source) = tokio::join!(Broker::shared(), Cluster::simulated(quick()));
     let (proxy, topic) = (Proxy::start(broker).await, broker.topic("lossy"));
     let mut feed =

@@ -20,7 +20,7 @@ fn claim_check(storage: &str) -> String {
 }
 
 #[tokio::test]
-async fn batches_are_cut_to_the_brokers_limit_and_a_change_over_the_target_goes_alone() {
+async fn hazard_batches_are_cut_to_the_brokers_limit_and_a_change_over_the_target_goes_alone() {
     let (broker, source) = tokio::join!(Broker::shared(), Cluster::simulated(quick()));
     // Any ten of these add up to just under the limit, before base64 and framing.
     source.client().put_all(workload::pairs(1, 60, LIMIT / 10 - 12)).await;
@@ -46,7 +46,7 @@ async fn batches_are_cut_to_the_brokers_limit_and_a_change_over_the_target_goes_
 }
 
 #[tokio::test]
-async fn a_change_that_fits_nowhere_is_named_and_holds_the_checkpoint() {
+async fn hazard_a_change_that_fits_nowhere_is_named_and_holds_the_checkpoint() {
     let (broker, source) = tokio::join!(Broker::shared(), small_source());
     source.sim().put(sim::DEFAULT, "the/giant", vec![7; LIMIT]);
     source.client().put("later", "1").await;

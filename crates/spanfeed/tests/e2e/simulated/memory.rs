@@ -38,9 +38,14 @@ fn slow_down(target: &Cluster) {
 async fn hazard_a_stored_backlog_20_times_the_budget_catches_up() {
     let (source, target) = slow_pair(cut(KEYS, 60)).await;
     fill(&source, 1, KEYS, VALUE).await;
+    source.sim().pause_scans(true);
     let feed =
         started(feed(&source, &target).args(&["--memory", "4MiB", "--start-ts", "-1m"])).await;
+    let idle = feed.process().peak_memory();
+    source.sim().pause_scans(false);
     drain(&feed, &source, &target).await;
+    let grown = (feed.process().peak_memory() - idle) as usize;
+    assert!(grown < KEYS * VALUE / 2, "the process grew by {grown} bytes");
 }
 
 #[tokio::test]

@@ -59,6 +59,10 @@ async fn hazard_a_backlog_spills_and_ties_keep_their_order_on_disk() {
     assert_same_values(&source, &target);
     assert_eq!(target.sim().history(DEFAULT, "tie").last(), Some(&Some("m".into())));
     until("the spill to be removed", || async { spilled(&feed) == 0 }).await;
+
+    source.client().put_all(["y", "b", "n"].map(|value| Put::new("tie", value))).await;
+    feed.catch_up(&source).await;
+    assert_eq!(target.sim().history(DEFAULT, "tie").last(), Some(&Some("n".into())));
 }
 
 #[tokio::test]

@@ -126,17 +126,24 @@ async fn hazard_a_broken_stream_is_torn_down_after_its_replacement_is_open() {
 #[tokio::test]
 async fn hazard_slow_scans_over_thousands_of_regions_stay_under_a_cap_on_a_few_streams() {
     let (source, target) = pair(cut(10_000, 10_000)).await;
-    fill(&source, 1, 10_000, 10).await;
-    source.sim().pause_scans(true);
-    let feed = started(feed(&source, &target).args(&["--copy"])).await;
-    until("scans on every store", || async {
-        source.sim().stats().unfinished_scans >= 3 * SCANS_PER_STORE
-    })
-    .await;
-    let_pass(&source, Duration::from_secs(2)).await;
-    source.sim().pause_scans(false);
-    feed.catch_up(&source).await;
-    assert_same_values(&source, &target);
+    let mut feed = feed(&source, &target).args(&["--copy"]);
+    // First it copies, and then it resumes after every region has changed.
+    for seed in [1, 2] {
+        if seed > 1 {
+            feed.stop().await;
+        }
+        fill(&source, seed, 10_000, 10).await;
+        source.sim().pause_scans(true);
+        feed.start().await;
+        until("scans on every store", || async {
+            source.sim().stats().unfinished_scans >= 3 * SCANS_PER_STORE
+        })
+        .await;
+        let_pass(&source, Duration::from_secs(2)).await;
+        source.sim().pause_scans(false);
+        feed.catch_up(&source).await;
+        assert_same_values(&source, &target);
+    }
     let stats = source.sim().stats();
     assert_eq!(stats.unfinished_scans_peak, SCANS_PER_STORE);
     assert!(stats.streams <= 3 * STREAMS_PER_STORE, "{stats:?}");

@@ -342,6 +342,32 @@ async fn trap_20_a_swap_of_unique_values_deletes_all_before_it_inserts_any_howev
 }
 
 #[tokio::test]
+async fn hazard_a_shift_of_a_unique_column_applies_without_conflict_in_whatever_order_it_arrives() {
+    let ((source, db), mut table) = (tidb().await, tidb::table("t", "id int, u int"));
+    make_unique(&mut table);
+    db.ddl(3, &table, "").await;
+    // Rows arrive by key, so each of these puts three neighbouring values in another order.
+    let orders = [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]];
+    let groups =
+        Vec::from_iter((0..).step_by(10).zip(orders).map(|(base, order): (i64, [i64; 3])| {
+            [0, 1, 2].map(|at| (base + at as i64, base + order[at]))
+        }));
+    let start =
+        db.commit(groups.iter().flatten().map(|&(id, u)| row(&table, id, &[u.into()]))).await;
+    for group in &groups {
+        db.commit(group.map(|(id, u)| row(&table, id, &[(u + 1).into()]))).await;
+    }
+
+    let events = watch(&source, start, "").await;
+    assert_eq!(events.len(), 6 * groups.len());
+    for (group, events) in groups.iter().zip(events.chunks(6)) {
+        let deletes = group.map(|(id, u)| format!("d.t id={id} u={u} ->"));
+        let inserts = group.map(|(id, u)| format!("d.t -> id={id} u={}", u + 1));
+        assert_eq!(events, [deletes, inserts].concat());
+    }
+}
+
+#[tokio::test]
 async fn trap_21_garbage_collection_waits_for_the_jobs_or_the_feed_says_that_it_has_not() {
     let (source, db) = simulated_tidb().await;
     let (start, created) = (
