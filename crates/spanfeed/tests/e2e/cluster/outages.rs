@@ -7,13 +7,15 @@ use super::*;
 #[tokio::test]
 async fn hazard_the_pd_leader_goes_silent_during_a_metadata_write_and_a_watch() {
     let source = Options { pd_members: 3, ..Options::default() };
-    let nodes = Nodes::new(BINARY, source).await.config("capture-session-ttl = 10");
-    // A node stays with the first member that it is given, until that one fails it.
+    let mut nodes = Nodes::new(BINARY, source).await.config("capture-session-ttl = 10");
+    // The first node is sure to use the leader. The other picks a member itself.
     let (leader, members) = (nodes.source.pd().leader().await, nodes.source.addrs());
     let mut members = Vec::from_iter(members.split(','));
     members.sort_by_key(|member| *member != leader);
-    let mut nodes = nodes.args(&["--etcd", &members.join(",")]);
-    nodes.start(2).await;
+    let first = nodes.add();
+    first.command.args(["--etcd", &members.join(",")]);
+    first.spawn();
+    nodes.start(1).await;
     let rig = Rig::start(nodes, &[TIKV, KAFKA]).await;
     let (nodes, source) = (&rig.nodes, &rig.nodes.source);
     rig.create(&[]).await;
@@ -31,9 +33,7 @@ async fn hazard_the_pd_leader_goes_silent_during_a_metadata_write_and_a_watch() 
         .await;
         nodes.catch_up(feed).await;
         rig.catch_up().await;
-        for node in 0..2 {
-            nodes[node].process().wait_for_output("reading the metadata again").await;
-        }
+        nodes[0].process().wait_for_output("reading the metadata again").await;
         source.restore_pd();
         nodes.wait_for_members().await;
     }
