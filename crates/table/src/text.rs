@@ -75,7 +75,10 @@ pub fn parse_duration(text: &[u8]) -> Option<i64> {
     let text = str::from_utf8(text).ok()?;
     let (whole, micros) = fraction(text.trim_start_matches('-'))?;
     let [hours, minutes, seconds] = three(whole, ':')?.map(i64::from);
-    let size = ((hours * 60 + minutes) * 60 + seconds).checked_mul(1_000_000)? + i64::from(micros);
+    if hours > 999 || minutes > 59 || seconds > 59 {
+        return None;
+    }
+    let size = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + i64::from(micros);
     Some(if text.starts_with('-') { -size } else { size })
 }
 

@@ -72,7 +72,6 @@ impl<'a> Datum<'a> {
 
     #[inline]
     pub(super) fn write(self, column: &Column, out: &mut Vec<u8>) -> Decoded<()> {
-        let finite = |number: f64| if number.is_finite() { number } else { 0.0 };
         match (self, column.kind) {
             (Self::Bytes(bytes), kind) if kind.is_string() => out.extend_from_slice(&bytes),
             (Self::Int(index), Kind::Enum) => {
@@ -89,10 +88,8 @@ impl<'a> Datum<'a> {
             (Self::Int(nanos), Kind::Time) => {
                 write_duration(out, nanos / 1000, column.fraction_digits())
             }
-            (Self::Float(number), Kind::Float) => {
-                show(out, finite(f64::from(number as f32)) as f32)
-            }
-            (Self::Float(number), Kind::Double) => show(out, finite(number)),
+            (Self::Float(number), Kind::Float) => show(out, finite(number as f32).unwrap_or(0.0)),
+            (Self::Float(number), Kind::Double) => show(out, finite(number).unwrap_or(0.0)),
             (Self::Decimal(bytes), Kind::Decimal) => write_decimal(bytes, out)?,
             (Self::Json(bytes), Kind::Json) => json::write(bytes, out)?,
             (Self::Vector(bytes), Kind::Vector) => write_vector(bytes, out)?,
@@ -126,6 +123,11 @@ pub(super) fn take_unsigned(from: &mut &[u8]) -> Decoded<u64> {
         }
     }
     Err("a number has no end")
+}
+
+/// JSON has no spelling for the others, and TiDB stores none in a document or a vector.
+pub(super) fn finite<F: Copy + Into<f64>>(number: F) -> Decoded<F> {
+    if number.into().is_finite() { Ok(number) } else { Err("a number is not finite") }
 }
 
 fn take_signed(from: &mut &[u8]) -> Decoded<i64> {
@@ -208,7 +210,7 @@ fn write_vector(mut bytes: &[u8], out: &mut Vec<u8>) -> Decoded<()> {
     out.push(b'[');
     for index in 0..u32::from_le_bytes(word(&mut bytes)?) {
         out.extend((index > 0).then_some(b','));
-        show(out, f32::from_le_bytes(word(&mut bytes)?));
+        show(out, finite(f32::from_le_bytes(word(&mut bytes)?))?);
     }
     out.push(b']');
     Ok(())

@@ -45,10 +45,14 @@ pub(crate) fn literal(column: &Column, text: &str) -> Option<String> {
                 .map(|it| it.to_string());
         }
         kind if kind.is_counted() => return text.parse::<i128>().ok().map(|it| it.to_string()),
-        Kind::Float => return text.parse::<f32>().ok().map(|it| it.to_string()),
-        Kind::Double => return text.parse::<f64>().ok().map(|it| it.to_string()),
+        Kind::Float => {
+            return text.parse::<f32>().ok().filter(|it| it.is_finite()).map(|it| it.to_string());
+        }
+        Kind::Double => {
+            return text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it.to_string());
+        }
         Kind::Decimal => {
-            text.parse::<f64>().ok()?;
+            text.parse::<f64>().ok().filter(|it| it.is_finite())?;
             let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
             let scale = column.scale.clamp(0, 30) as usize;
             return Some(

@@ -1,7 +1,7 @@
 //! TiDB's binary JSON, as the text that TiDB prints.
 
 use super::Decoded;
-use super::datum::{SHORT, split, take_unsigned, word};
+use super::datum::{SHORT, finite, split, take_unsigned, word};
 use crate::text::{Moment, write_duration, write_float, write_integer, write_quoted};
 
 /// TiDB's own limit is 100.
@@ -56,7 +56,7 @@ impl Printer<'_> {
             }
             0x09 => write_integer(out, i64::from_le_bytes(word(body)?)),
             0x0a => write_integer(out, u64::from_le_bytes(word(body)?)),
-            0x0b => write_float(out, f64::from_le_bytes(word(body)?)),
+            0x0b => write_float(out, finite(f64::from_le_bytes(word(body)?))?),
             STRING => write_quoted(out, take_string(body)?),
             OPAQUE => {
                 out.extend(format!("\"base64:type{}:", split(body, 1)?[0]).bytes());

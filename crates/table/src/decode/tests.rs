@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::Kind;
 use crate::stream::cells;
 
 /// Decodes a row of a table whose one column, with id 2, has this type.
@@ -44,6 +45,29 @@ fn stored_values_print_as_tidb_prints_them() {
 fn json_that_contains_itself_is_refused() {
     let value = second_format(&hex::decode("03020000001200000003000000000300000000").unwrap());
     assert!(cell(json!({"Tp": 245}), &value).unwrap_err().contains("refers to itself"));
+}
+
+#[test]
+fn a_document_or_a_vector_with_a_number_that_json_cannot_spell_is_refused() {
+    for (kind, data) in [(245, "0b000000000000f87f"), (225, "010000000000807f")] {
+        let value = second_format(&hex::decode(data).unwrap());
+        assert!(cell(json!({"Tp": kind}), &value).unwrap_err().contains("not finite"));
+    }
+}
+
+#[test]
+fn a_default_that_its_type_cannot_hold_is_no_value() {
+    let cell = |kind, text| literal(&crate::Column { kind, ..Default::default() }, text);
+    assert_eq!(cell(Kind::Time, "-838:59:59").as_deref(), Some("-838:59:59"));
+    for (kind, text) in [
+        (Kind::Time, "-838:9:2147483647.31800"),
+        (Kind::Time, "2562047788:00:54.999999"),
+        (Kind::Float, "1e39"),
+        (Kind::Double, "NaN"),
+        (Kind::Decimal, "inf"),
+    ] {
+        assert_eq!(cell(kind, text), None, "{text}");
+    }
 }
 
 #[test]

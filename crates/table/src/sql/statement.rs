@@ -59,10 +59,12 @@ impl Statement {
         let (mut text, mut at) = (String::new(), 0);
         while let Some(token) = self.0.get(at) {
             let (count, respelled) = self.respell(at).unwrap_or_else(|| (1, token.text.clone()));
+            at += count;
             if !respelled.is_empty() {
                 text.extend([&*token.gap, &respelled]);
+            } else if self.0.get(at).is_some_and(|next| next.gap.is_empty()) {
+                text.push(' ');
             }
-            at += count;
         }
         text.trim().into()
     }
@@ -180,6 +182,17 @@ mod tests {
             ),
         ] {
             assert_eq!(Statement::new(given, 0).portable(), expected);
+        }
+    }
+
+    #[test]
+    fn what_is_taken_out_still_parts_the_words_around_it() {
+        for between in
+            ["/*T![placement]PLACEMENT POLICY=p*/", " PLACEMENT POLICY=`p`", "/*T![ttl]*/"]
+        {
+            let statement =
+                Statement::new(&format!("ALTER TABLE t ENGINE=x{between}COMMENT ''"), 0);
+            assert_eq!(statement.portable(), "ALTER TABLE t ENGINE=x COMMENT ''");
         }
     }
 

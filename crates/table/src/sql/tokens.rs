@@ -6,7 +6,7 @@ const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 const FEATURES: [&str; 2] = ["/*T![ttl]", "/*T![placement]"];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Token {
+pub(crate) struct Token {
     /// The spaces and comments before it.
     pub gap: String,
     pub text: String,
@@ -26,7 +26,7 @@ impl Token {
     }
 }
 
-pub(super) fn read(mut sql: &str, sql_mode: u64) -> Vec<Token> {
+pub(crate) fn read(mut sql: &str, sql_mode: u64) -> Vec<Token> {
     let (mut tokens, mut gap, mut depth, mut is_opened) = (Vec::new(), String::new(), 0, false);
     while let Some(first) = sql.chars().next() {
         let through = |end: &str| sql.find(end).map_or(sql.len(), |at| at + end.len());
@@ -36,9 +36,11 @@ pub(super) fn read(mut sql: &str, sql_mode: u64) -> Vec<Token> {
                 .is_some_and(|it| it.chars().next().is_none_or(char::is_whitespace));
         let length = if let Some(opening) = FEATURES.iter().find(|it| sql.starts_with(**it)) {
             is_opened = true;
+            gap.extend(gap.is_empty().then_some(' '));
             opening.len()
         } else if is_opened && sql.starts_with("*/") {
             is_opened = false;
+            gap.extend(gap.is_empty().then_some(' '));
             2
         } else if is_line_comment {
             gap.push(' ');
