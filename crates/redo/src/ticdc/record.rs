@@ -6,8 +6,9 @@ use spanfeed_table::stream::push_cell;
 use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table, Zone};
 
 const MALFORMED: &str = "a record lacks a field";
+const UNEVEN: &str = "the lists of a row's columns disagree";
 
-pub(super) enum Event {
+pub(crate) enum Event {
     Row {
         table: Table,
         old: Vec<u8>,
@@ -40,11 +41,12 @@ impl Event {
         let mut table = Table { db, name, ..Table::default() };
         let mut image = |which| -> Result<Vec<u8>, String> {
             let (mut image, mut columns) = (Vec::new(), Vec::new());
+            let (abouts, values) = (list(inner, which), list(part, which));
+            if abouts.len() != values.len() {
+                return Err(UNEVEN.into());
+            }
             // A virtual column leaves a hole.
-            for (about, value) in list(inner, which)
-                .iter()
-                .zip(list(part, which))
-                .filter(|(it, _)| **it != ValueRef::Nil)
+            for (about, value) in abouts.iter().zip(values).filter(|(it, _)| **it != ValueRef::Nil)
             {
                 let byte = |of, name| {
                     field(of, name).as_u64().and_then(|it| u8::try_from(it).ok()).ok_or(MALFORMED)
@@ -60,11 +62,18 @@ impl Event {
                 columns.push(column);
             }
             if !columns.is_empty() {
+                let names = columns.iter().map(|column| &column.name);
+                if !table.columns.is_empty() && names.ne(table.columns.iter().map(|it| &it.name)) {
+                    return Err(UNEVEN.into());
+                }
                 table.columns = columns;
             }
             Ok(image)
         };
         let (old, new) = (image("pre-columns")?, image("columns")?);
+        if table.columns.is_empty() {
+            return Err(MALFORMED.into());
+        }
         Ok((ts, Self::Row { table, old, new }))
     }
 }
@@ -102,4 +111,38 @@ fn cell(value: &ValueRef<'_>) -> Result<Option<Vec<u8>>, &'static str> {
         ValueRef::Binary(bytes) => bytes.to_vec(),
         _ => return Err("a column's value is of an unknown kind"),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn map<'a>(fields: Vec<(&'a str, ValueRef<'a>)>) -> ValueRef<'a> {
+        ValueRef::Map(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+
+    /// Reads a row whose images have columns of these names, and so many new values.
+    fn read(old: &[&'static str], new: &[&'static str], new_values: usize) -> Option<String> {
+        let about = |names: &[&'static str]| {
+            let column =
+                |&name: &&'static str| map(vec![("name", name.into()), ("type", 3.into())]);
+            ValueRef::Array(names.iter().map(column).collect())
+        };
+        let values = |count| ValueRef::Array(vec![map(vec![("flag", 0.into())]); count]);
+        let inner = [("commit-ts", 9.into()), ("pre-columns", about(old)), ("columns", about(new))];
+        let part = vec![
+            ("row", map(inner.into())),
+            ("pre-columns", values(old.len())),
+            ("columns", values(new_values)),
+        ];
+        Event::read(&map(vec![("type", 1.into()), ("row", map(part))]), &Zone::default()).err()
+    }
+
+    #[test]
+    fn a_row_whose_lists_disagree_is_damaged_and_loses_no_column_in_silence() {
+        assert_eq!(read(&["a", "b"], &["a", "b"], 2), None);
+        assert_eq!(read(&[], &["a", "b"], 1).as_deref(), Some(UNEVEN));
+        assert_eq!(read(&["b", "a"], &["a", "b"], 2).as_deref(), Some(UNEVEN));
+        assert_eq!(read(&[], &[], 0).as_deref(), Some(MALFORMED));
+    }
 }
