@@ -96,7 +96,7 @@ impl Uri {
     pub fn duration(&self, name: &str) -> Result<Option<Duration>> {
         let range = Duration::from_millis(1)..=Duration::from_secs(3600);
         self.read(name, "a duration from 1ms to 1h, such as 10s", |text| {
-            humantime::parse_duration(text).ok().filter(|duration| range.contains(duration))
+            crate::parse_duration(text).ok().filter(|duration| range.contains(duration))
         })
     }
 

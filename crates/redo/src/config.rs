@@ -76,7 +76,7 @@ impl Config {
                 ));
             }
             text => {
-                let retention = humantime::parse_duration(text).ok().filter(|it| !it.is_zero());
+                let retention = spanfeed_core::parse_duration(text).ok().filter(|it| !it.is_zero());
                 Some(
                     retention
                         .ok_or_else(|| refuse("retention must be a duration such as \"7d\""))?,

@@ -247,7 +247,8 @@ impl TryFrom<String> for Period {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let range = Duration::from_millis(1)..=Duration::from_secs(3600);
-        let duration = humantime::parse_duration(&text).ok().filter(|time| range.contains(time));
+        let duration =
+            spanfeed_core::parse_duration(&text).ok().filter(|time| range.contains(time));
         duration.map(Self).ok_or("expected a duration from 1ms to 1h, such as 10s")
     }
 }

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     key: Option<String>,
     /// How long the topic may take to appear
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = spanfeed_core::parse_duration)]
     wait_topic: Duration,
     /// Memory for changes on their way; the process needs up to 64 MiB more
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_memory)]

@@ -32,7 +32,7 @@ impl FromStr for When {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let duration = |sign| humantime::parse_duration(text.strip_prefix(sign)?).ok();
+        let duration = |sign| spanfeed_core::parse_duration(text.strip_prefix(sign)?).ok();
         let when = match text.parse() {
             Ok(0) => Some(Self::Unset),
             Ok(ts) if !text.starts_with('+') => Some(Self::At(Ts(ts))),

@@ -33,7 +33,7 @@ pub struct WaitArgs {
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     ts: Option<When>,
     /// Fail after this long, such as 90s [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = spanfeed_core::parse_duration)]
     timeout: Option<Duration>,
 }
 

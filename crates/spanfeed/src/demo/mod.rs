@@ -23,7 +23,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(clap::Args)]
 pub struct Args {
     /// How long the workload and the faults last
-    #[arg(long = "for", value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", default_value = "20s", value_parser = spanfeed_core::parse_duration)]
     duration: Duration,
     /// Decides the workload and the faults [default: random]
     #[arg(long)]

@@ -19,9 +19,9 @@ const SAFE_INTERVAL: Duration = Duration::from_secs(3);
 pub struct Args {
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = spanfeed_core::parse_duration)]
     owner_flush_interval: Option<Duration>,
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = spanfeed_core::parse_duration)]
     processor_flush_interval: Option<Duration>,
     #[arg(long, value_name = "COUNT")]
     sorter_num_concurrent_worker: Option<i64>,
@@ -81,7 +81,7 @@ impl TryFrom<toml::Value> for Interval {
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         let duration = match value {
-            toml::Value::String(text) => humantime::parse_duration(&text).ok(),
+            toml::Value::String(text) => spanfeed_core::parse_duration(&text).ok(),
             toml::Value::Integer(nanos) => nanos.try_into().ok().map(Duration::from_nanos),
             _ => None,
         };

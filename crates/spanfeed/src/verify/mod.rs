@@ -173,6 +173,6 @@ fn hide_unused(flag: clap::Arg) -> clap::Arg {
 
 fn parse_settle(text: &str) -> Result<Duration, &'static str> {
     let duration =
-        humantime::parse_duration(text.trim()).ok().filter(|duration| duration.as_secs() <= 86_400);
+        spanfeed_core::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 86_400);
     duration.ok_or("expected a duration of up to a day, such as 15s")
 }
