@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use spanfeed_core::{Error, Result};
+use spanfeed_core::{Error, Result, saved};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
@@ -22,7 +22,7 @@ pub(crate) struct Reloading<T> {
 #[derive(PartialEq)]
 pub(crate) struct File {
     path: PathBuf,
-    /// Without what editors add: a byte-order mark, indentation and carriage returns.
+    /// Without what editors add.
     pub text: Vec<u8>,
 }
 
@@ -64,9 +64,7 @@ impl File {
         std::fs::File::open(path)
             .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
             .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
-        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-        let lines: Vec<_> = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect();
-        let file = Self { path: path.into(), text: lines.join(&b'\n') };
+        let file = Self { path: path.into(), text: saved::credentials(&bytes) };
         if bytes.len() as u64 > FILE_BYTES_MAX {
             return Err(file.error("is larger than 4 MiB"));
         }

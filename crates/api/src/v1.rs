@@ -216,9 +216,8 @@ async fn accept(api: Api, command: Command) -> Accepted {
 /// As Go reads an object: whatever the content type and the case of the names, with null as absent.
 pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
-    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
-    let Value::Object(fields) =
-        serde_json::from_slice(body).map_err(|error| refuse(error.to_string()))?
+    let Value::Object(fields) = serde_json::from_slice(&spanfeed_core::saved::text(body))
+        .map_err(|error| refuse(error.to_string()))?
     else {
         return Err(refuse("the body must be a JSON object".into()));
     };

@@ -21,6 +21,7 @@ pub mod metrics;
 mod pattern;
 pub mod peer_pattern;
 mod progress;
+pub mod saved;
 pub mod sink;
 mod span;
 mod stored;

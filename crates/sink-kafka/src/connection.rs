@@ -54,12 +54,20 @@ pub struct Trouble {
 
 impl Connection {
     pub fn read(uri: &Uri, settings: &KafkaConfig, default_client_id: &str) -> Result<Self> {
-        let connection = Self::parse(uri, settings, default_client_id)?;
+        let mut connection = Self::parse(uri, settings, default_client_id)?;
         for (name, setting) in FILES {
             let Some(path) = connection.config.get(setting) else { continue };
-            std::fs::metadata(path).map_err(|error| {
+            let found = std::fs::metadata(path).map_err(|error| {
                 Error::invalid(format!("cannot read the {name} file {path:?}: {error}"))
             })?;
+            // OpenSSL reads neither UTF-16 nor indented lines. A CA can also be a folder.
+            if let Some(stem) = setting.strip_suffix(".location").filter(|_| found.is_file()) {
+                let pem = spanfeed_storage::read_pem(path.as_ref())?;
+                if std::fs::read(path).is_ok_and(|saved| saved != pem) {
+                    let config = connection.config.remove(setting);
+                    config.set(format!("{stem}.pem"), String::from_utf8_lossy(&pem));
+                }
+            }
         }
         Ok(connection)
     }

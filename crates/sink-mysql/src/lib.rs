@@ -13,6 +13,7 @@ mod server;
 mod shape;
 mod sink;
 mod statements;
+mod tls;
 mod window;
 
 pub use server::Server;

@@ -1,12 +1,13 @@
 //! The target: its URI, its connections, and which of its errors pass.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, OptsBuilder, SslOpts};
+use mysql_async::{Conn, OptsBuilder};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
 use spanfeed_table::{Zone, sql};
+
+use crate::tls::Tls;
 
 const BACKOFF: Backoff = Backoff::from_millis(20, 10_000);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +41,7 @@ pub(crate) const LAX: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALI
 pub struct Server {
     pub address: String,
     options: OptsBuilder,
+    tls: Option<Tls>,
     /// TiCDC's users write a password with odd characters in base64.
     other_password: Option<String>,
     pub(crate) connect_timeout: Duration,
@@ -86,8 +88,7 @@ impl Server {
             .user(Some(if user.is_empty() { "root".into() } else { user }))
             .pass(Some(password))
             .prefer_socket(false)
-            .tcp_keepalive(Some(KEEPALIVE_IDLE))
-            .ssl_opts(tls(uri)?);
+            .tcp_keepalive(Some(KEEPALIVE_IDLE));
         let mode = |text: &str| {
             ["optimistic", "pessimistic"].iter().position(|it| it.eq_ignore_ascii_case(text))
         };
@@ -95,6 +96,7 @@ impl Server {
         Ok(Self {
             address: format!("{host}:{port}"),
             options,
+            tls: Tls::of(uri)?,
             other_password: other_password.and_then(|bytes| String::from_utf8(bytes).ok()),
             connect_timeout: uri.duration("timeout")?.unwrap_or(CONNECT_TIMEOUT),
             call_timeout: timeouts.into_iter().flatten().max().unwrap_or(CALL_TIMEOUT),
@@ -131,11 +133,12 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> Result<Conn> {
+        let tls = self.tls.as_ref().map(Tls::options).transpose()?;
+        let options = self.options.clone().ssl_opts(tls);
         let connect = async {
-            let mut connection = match (Conn::new(self.options.clone()).await, &self.other_password)
-            {
+            let mut connection = match (Conn::new(options.clone()).await, &self.other_password) {
                 (Err(error), Some(other)) if code(&error) == Some(ACCESS_DENIED) => {
-                    Conn::new(self.options.clone().pass(Some(other))).await?
+                    Conn::new(options.pass(Some(other))).await?
                 }
                 (outcome, _) => outcome?,
             };
@@ -235,21 +238,4 @@ pub(crate) fn unless<T>(
 
 fn code(error: &mysql_async::Error) -> Option<u16> {
     if let mysql_async::Error::Server(refusal) = error { Some(refusal.code) } else { None }
-}
-
-fn tls(uri: &Uri) -> Result<Option<SslOpts>> {
-    let [ca, cert, key] =
-        ["ssl-ca", "ssl-cert", "ssl-key"].map(|name| uri.get(name).map(PathBuf::from));
-    let identity = match (cert, key) {
-        (Some(cert), Some(key)) => Some(ClientIdentity::new(cert.into(), key.into())),
-        (None, None) => None,
-        _ => return Err(uri.error("ssl-cert and ssl-key must be given together")),
-    };
-    if ca.is_none() && identity.is_none() && !uri.scheme().ends_with("+ssl") {
-        return Ok(None);
-    }
-    spanfeed_storage::choose_tls_provider();
-    let options =
-        SslOpts::default().with_client_identity(identity).with_disable_built_in_roots(ca.is_some());
-    Ok(Some(options.with_root_certs(ca.into_iter().map(Into::into).collect())))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use spanfeed_core::{Error, FilterConfig, Mode, Result};
+use spanfeed_core::{Error, FilterConfig, Mode, Result, saved};
 use spanfeed_sink_kafka::KafkaConfig;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -14,6 +14,8 @@ use toml::de::{DeTable, DeValue, Deserializer};
 const FILE_BYTES_MAX: u64 = 1 << 20;
 /// Each costs a pass over the file.
 const UNKNOWN_KEYS_MAX: usize = 64;
+/// Of tables and arrays. Readers recurse, and that of a cluster's records gives up at 128.
+pub const DEPTH_MAX: usize = 32;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -92,17 +94,23 @@ pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> 
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(refuse("it is larger than 1 MiB".into()));
     }
-    let text =
-        decode(&bytes).ok_or_else(|| refuse("it is neither UTF-8 nor UTF-16 text".into()))?;
-    let parsed = parse(&text).map_err(|error| {
+    let text = saved::text(&bytes);
+    let text = str::from_utf8(&text).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+        refuse("it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8".into())
+    })?;
+    let at_line = |error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         refuse(format!(
             "line {}: {}",
             before.matches('\n').count() + 1,
             error.message().replace('\n', "; ")
         ))
-    })?;
-    parsed.map_err(|unknown| {
+    };
+    let root = DeTable::parse(text).map_err(at_line)?;
+    if !root.get_ref().values().all(|value| is_within(value.get_ref(), DEPTH_MAX)) {
+        return Err(refuse(format!("it is nested more than {DEPTH_MAX} deep")));
+    }
+    parse(root).map_err(at_line)?.map_err(|unknown| {
         Error::invalid(format!(
             "component TiKV-CDC {component}'s config file {} contained unknown configuration options: {}",
             path.display(),
@@ -111,10 +119,22 @@ pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> 
     })
 }
 
+/// The parser limits brackets and the dots of one key, but not the two together.
+fn is_within(value: &DeValue, depth: usize) -> bool {
+    let fits = |inner: &Spanned<DeValue>| depth > 0 && is_within(inner.get_ref(), depth - 1);
+    match value {
+        DeValue::Table(table) => table.values().all(fits),
+        DeValue::Array(items) => items.iter().all(fits),
+        _ => true,
+    }
+}
+
 /// The value, or the full names of its unknown keys. Serde stops at the first of those, so each is
 /// taken out in turn. TiKV-CDC matches keys in any case, so each gets a second try in lower case.
-fn parse<T: DeserializeOwned>(text: &str) -> Result<Result<T, Vec<String>>, toml::de::Error> {
-    let (mut root, mut unknown) = (DeTable::parse(text)?, Vec::new());
+fn parse<T: DeserializeOwned>(
+    mut root: Spanned<DeTable>,
+) -> Result<Result<T, Vec<String>>, toml::de::Error> {
+    let mut unknown = Vec::new();
     while unknown.len() < UNKNOWN_KEYS_MAX {
         let error = match T::deserialize(Deserializer::from(root.clone())) {
             Ok(value) if unknown.is_empty() => return Ok(Ok(value)),
@@ -158,19 +178,4 @@ fn name_all(name: String, at: usize, value: &DeValue, names: &mut Vec<(usize, St
         name_all(format!("{name}.{key}"), key.span().start, value.get_ref(), names);
     }
     names.push((at, name));
-}
-
-/// Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
-        (pairs, []) => {
-            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-        }
-        _ => None,
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
 }

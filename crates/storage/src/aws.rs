@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::backend::{base, client_options, endpoint, no_retries, text};
+use crate::secret_file::read_text;
 
 /// A role's credentials last an hour.
 const ROLE_RENEWAL: Duration = Duration::from_secs(30 * 60);
@@ -101,9 +102,11 @@ pub(crate) fn builder(uri: &Uri, bucket: &str) -> Result<AmazonS3Builder> {
 fn profile() -> Vec<(Key, String)> {
     let home = || Some(std::env::home_dir()?.join(".aws/credentials"));
     let path = std::env::var_os("AWS_SHARED_CREDENTIALS_FILE").map(PathBuf::from).or_else(home);
-    let file = path.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+    let file = path.and_then(|path| read_text(&path).ok()).unwrap_or_default();
     let heading = format!("[{}]", std::env::var("AWS_PROFILE").as_deref().unwrap_or("default"));
-    let lines = file.trim_start_matches('\u{feff}').lines().map(str::trim);
+    // No key holds a character that begins a comment.
+    let lines = file.split(['\n', '\r']).filter_map(|line| line.split(['#', ';']).next());
+    let lines = lines.map(str::trim);
     let section = lines.skip_while(|line| *line != heading).skip(1);
     let setting = |line: &str| {
         let (name, value) = line.split_once('=')?;

@@ -10,6 +10,7 @@ use object_store::{Attribute, Attributes, ClientOptions, ObjectStore, RetryConfi
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
+use crate::secret_file::read_text;
 use crate::{aws, azure};
 
 /// No request carries more than a part.
@@ -100,7 +101,9 @@ impl Backend {
 fn gcs(uri: &Uri) -> Result<GoogleCloudStorageBuilder> {
     // The library refuses a key file together with a key from the environment.
     let gcs = match parameter(uri, "credentials-file") {
-        Some(path) => GoogleCloudStorageBuilder::new().with_service_account_path(path),
+        Some(path) => {
+            GoogleCloudStorageBuilder::new().with_service_account_key(read_text(path.as_ref())?)
+        }
         None => GoogleCloudStorageBuilder::from_env(),
     };
     let gcs = gcs.with_retry(no_retries()).with_client_options(client_options());

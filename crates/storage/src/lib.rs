@@ -7,9 +7,11 @@ mod azure;
 mod backend;
 mod local;
 mod parts;
+mod secret_file;
 mod storage;
 
 pub use parts::PART_BYTES;
+pub use secret_file::read_pem;
 pub use storage::{Listing, Storage, Version};
 
 /// HTTP clients panic without one. A program's own earlier choice stands.

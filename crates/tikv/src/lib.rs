@@ -27,6 +27,6 @@ pub use pd::{Minimum, Pd, check_address};
 pub use read::{Checksum, Page};
 pub use refusal::{Refusal, describe};
 pub use region::{Leader, Region};
-pub use tls::{Tls, read_pem};
+pub use tls::Tls;
 pub use txn::{Lock, Mutation, RESERVED_PREFIX, Scanned, Transaction, is_reserved};
 pub use write::{Write, WriteOptions};

@@ -7,7 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
-use spanfeed_core::{Error, Result};
+use spanfeed_core::{Error, Result, saved};
 
 const PEM_BYTES_MAX: u64 = 4 << 20;
 
@@ -101,8 +101,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
 }
 
-/// The file without what editors add: a byte-order mark, indentation and carriage returns.
-pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
     use std::io::Read;
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -111,6 +110,5 @@ pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
     if bytes.len() as u64 > PEM_BYTES_MAX {
         return Err(Error::invalid(format!("{} is over 4 MiB: not a PEM file", path.display())));
     }
-    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    Ok(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b'\n'))
+    Ok(saved::credentials(&bytes))
 }

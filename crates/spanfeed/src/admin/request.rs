@@ -10,6 +10,7 @@ use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Mode, Span, Ts};
 
 use super::{Result, sink};
+use crate::config::DEPTH_MAX;
 use crate::{definition, version};
 
 /// The definition of a new feed that starts at `start_ts`.
@@ -92,6 +93,9 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
     for layer in [request.config.clone().unwrap_or_default(), Map::from_iter(tables)] {
         merge(&mut definition.config, lower_names(layer));
     }
+    if !definition.config.values().all(|value| is_within(value, DEPTH_MAX)) {
+        return Err(Failure::parameter(format!("config is nested more than {DEPTH_MAX} deep")));
+    }
     let file = definition::selection(definition, &Span::all())?.file;
     let has_log =
         file.consistent.settings(&sink::parse(&definition.sink_uri)?, definition.mode)?.is_some();
@@ -154,9 +158,21 @@ pub fn lower_names(table: Map<String, Value>) -> Map<String, Value> {
             let inner = Some(lower_names(inner)).filter(|inner| !inner.is_empty())?;
             Some((name.to_ascii_lowercase(), inner.into()))
         }
+        Value::Array(items) => {
+            let item = |item| match item {
+                Value::Object(inner) => lower_names(inner).into(),
+                other => other,
+            };
+            Some((name.to_ascii_lowercase(), items.into_iter().map(item).collect()))
+        }
         other => Some((name.to_ascii_lowercase(), other)),
     };
-    table.into_iter().filter_map(setting).collect()
+    // `[Filter]` and `[filter]` are one table.
+    let mut lowered = Map::new();
+    for setting in table.into_iter().filter_map(setting) {
+        merge(&mut lowered, Map::from_iter([setting]));
+    }
+    lowered
 }
 
 /// A word in lower case.
@@ -167,6 +183,15 @@ pub fn given(text: &str) -> Option<String> {
 fn choice<T: DeserializeOwned>(name: &str, text: &str, choices: &str) -> Result<Option<T>> {
     let chosen = given(text).map(|word| serde_json::from_value(word.into())).transpose();
     chosen.map_err(|_| Failure::parameter(format!("{name} must be {choices}")))
+}
+
+fn is_within(value: &Value, depth: usize) -> bool {
+    let fits = |inner| depth > 0 && is_within(inner, depth - 1);
+    match value {
+        Value::Object(table) => table.values().all(fits),
+        Value::Array(items) => items.iter().all(fits),
+        _ => true,
+    }
 }
 
 fn merge(table: &mut Map<String, Value>, layer: Map<String, Value>) {

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use spanfeed_core::{FilterConfig, Mode, Progress, Span, Ts};
+use spanfeed_core::{FilterConfig, Mode, Progress, Span, Ts, saved};
 use spanfeed_engine::State;
 
 const VERSION: u64 = 1;
@@ -67,8 +67,8 @@ impl Record {
     /// The error says what is wrong with the file.
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
         let damaged = |why: &dyn std::fmt::Display| format!("is damaged ({why})");
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        let file: Value = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let bytes = saved::text(bytes);
+        let file: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         let field = |name| file.get(name).unwrap_or(&Value::Null);
         match field("version").as_u64() {
             Some(VERSION) => {}
@@ -146,7 +146,7 @@ impl Identity {
 }
 
 /// One changed digit in a timestamp would skip changes in silence.
-fn checksum(feed: &Value) -> String {
+pub fn checksum(feed: &Value) -> String {
     format!(
         "{:08x}",
         crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, canonical(feed).as_bytes())

@@ -21,6 +21,7 @@ mod recordings;
 mod redo;
 mod replication;
 mod runbook;
+mod saved_files;
 mod selection;
 mod server_access;
 mod server_metrics;
