@@ -7,6 +7,8 @@ mod backend;
 mod client;
 mod failure;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod json;
 mod listener;
 pub mod metrics;

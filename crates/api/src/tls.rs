@@ -125,7 +125,7 @@ impl ClientCertVerifier for AllowedNames {
 }
 
 /// The last common name in the contents of an X.509 subject.
-fn common_name(subject: &[u8]) -> Option<String> {
+pub(crate) fn common_name(subject: &[u8]) -> Option<String> {
     let (tag, constructed) = (yasna::tags::TAG_SEQUENCE, yasna::PCBit::Constructed);
     let subject = TaggedDerValue::from_tag_pc_and_bytes(tag, constructed, subject.to_vec());
     let subject = yasna::construct_der(|writer| writer.write_tagged_der(&subject));

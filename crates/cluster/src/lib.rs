@@ -10,6 +10,8 @@
 mod agent;
 mod etcd;
 mod feed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gc;
 mod host;
 mod job;

@@ -4,6 +4,8 @@
 //! writes may not, because other people's programs read them.
 
 pub mod claim;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hash;
 pub mod json;
 mod message;

@@ -15,6 +15,8 @@ mod error;
 mod fence;
 mod filter;
 mod frontier;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod key;
 mod keyspace;
 pub mod metrics;

@@ -82,7 +82,7 @@ fn is_one_byte(atom: &str) -> bool {
     atom.is_ascii() && !atom.contains(r"\x{")
 }
 
-fn character(byte: u8) -> char {
+pub(crate) fn character(byte: u8) -> char {
     let special = byte.checked_sub(0x80).and_then(|index| HIGH_CONTROLS.chars().nth(index.into()));
     special.unwrap_or(byte.into())
 }

@@ -9,6 +9,8 @@ mod stage;
 mod window;
 
 pub use metrics::SorterMetrics;
+#[cfg(any(test, fuzzing))]
+pub use sorter::fuzz;
 pub use sorter::{Segment, Shelf, Slot, SortError, Spill, Spool};
 pub use stage::{Job, Stage};
 pub use window::{Verdict, Window};

@@ -15,6 +15,8 @@
 
 mod config;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod merge;
 mod metrics;

@@ -15,6 +15,8 @@ mod config;
 mod connection;
 mod consumer;
 mod ffi;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod intake;
 mod metrics;

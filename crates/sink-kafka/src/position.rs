@@ -210,7 +210,7 @@ fn read_some(reader: &BaseConsumer<Listener>, key: &[u8]) -> Result<Found, Kafka
     Ok(found)
 }
 
-fn encode(position: &Progress) -> Vec<u8> {
+pub(crate) fn encode(position: &Progress) -> Vec<u8> {
     let range = |(span, ts): &(Span, Ts)| Range {
         start: hex::encode(&span.start),
         end: hex::encode(span.end.as_deref().unwrap_or_default()),
@@ -220,7 +220,7 @@ fn encode(position: &Progress) -> Vec<u8> {
     serde_json::to_vec(&stored).expect("these are only strings")
 }
 
-fn decode(bytes: &[u8]) -> Result<Progress, String> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<Progress, String> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

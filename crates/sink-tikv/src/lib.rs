@@ -6,6 +6,8 @@
 //! request at a time, `lanes` gathers keys into requests by region, and `writer` sends them.
 //! Transactional keys go through `txn` instead.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lanes;
 mod pending;
 mod target;

@@ -14,7 +14,7 @@ const THREADS_MAX: usize = 8;
 /// Change data capture for TiKV.
 #[derive(Parser)]
 #[command(name = "spanfeed", version)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }

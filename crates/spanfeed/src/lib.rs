@@ -31,6 +31,8 @@ mod control;
 mod definition;
 mod demo;
 mod existing;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gaps;
 mod launch;
 mod library;

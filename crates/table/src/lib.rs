@@ -9,6 +9,8 @@
 
 mod catalog;
 mod decode;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gatherer;
 mod info;
 mod job;

@@ -45,7 +45,7 @@ pub(crate) fn user_span(keyspace: Keyspace, start: &[u8], end: &[u8]) -> Option<
 }
 
 /// The memcomparable form: groups of eight bytes, each followed by a count of its padding.
-fn encode(key: &[u8]) -> Vec<u8> {
+pub(crate) fn encode(key: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity((key.len() / GROUP + 1) * (GROUP + 1));
     let (groups, last) = key.as_chunks::<GROUP>();
     for group in groups {

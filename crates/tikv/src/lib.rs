@@ -9,6 +9,8 @@ mod capture;
 mod client;
 mod connect;
 mod event_feed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod keys;
 mod pd;
 mod read;

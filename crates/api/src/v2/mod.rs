@@ -1,6 +1,6 @@
 //! `/api/v2`: TiCDC's routes for feeds, nodes, status and health.
 
-mod shapes;
+pub(crate) mod shapes;
 
 use axum::body::Bytes;
 use axum::extract::{RawQuery, Request, State};

@@ -4,6 +4,8 @@
 //! finds repeats without holding a whole transaction.
 
 mod disk;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod memory;
 pub(crate) mod record;
 mod repeats;

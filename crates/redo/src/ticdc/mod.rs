@@ -1,7 +1,7 @@
 //! Reads a redo log that TiCDC wrote. That format has no checksums and no list of its files, so
 //! damage shows only where it breaks a record.
 
-mod record;
+pub(crate) mod record;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -28,11 +28,11 @@ pub struct TicdcLog {
 }
 
 /// What a file's name says.
-struct Name<'a> {
+pub(crate) struct Name<'a> {
     namespace: &'a str,
     feed: &'a str,
     /// `None` for a meta file.
-    max_ts: Option<Ts>,
+    pub max_ts: Option<Ts>,
 }
 
 impl TicdcLog {
@@ -97,14 +97,10 @@ impl TicdcLog {
         let (mut payload, mut ddls) = (Vec::new(), Vec::new());
         for name in &self.files {
             let bytes = self.get(name).await?;
-            let mut frames: Box<dyn Read + Send> = match bytes.starts_with(&LZ4_MAGIC) {
-                true => Box::new(lz4_flex::frame::FrameDecoder::new(&bytes[..])),
-                false => Box::new(&bytes[..]),
-            };
+            let mut frames = frames(&bytes);
             loop {
                 let event = match next_frame(&mut frames, &mut payload) {
-                    Ok(true) => parse(&payload[VERSION_2.len()..])
-                        .and_then(|record| Event::read(&record, zone)),
+                    Ok(true) => event(&payload, zone),
                     // An unfinished file may end anywhere, in what no meta file covers.
                     Ok(false) => break,
                     Err(_) if name.ends_with(".tmp") => break,
@@ -147,7 +143,7 @@ impl TicdcLog {
 }
 
 impl<'a> Name<'a> {
-    fn parse(object: &'a str) -> Option<Self> {
+    pub fn parse(object: &'a str) -> Option<Self> {
         let (stem, extension) = object.strip_suffix(".tmp").unwrap_or(object).rsplit_once('.')?;
         match (extension, &stem.split('_').collect::<Vec<_>>()[..]) {
             ("meta", &[_, .., namespace, feed, "meta", _]) => {
@@ -176,8 +172,15 @@ impl<'a> Name<'a> {
     }
 }
 
+pub(crate) fn frames(file: &[u8]) -> Box<dyn Read + Send + '_> {
+    match file.starts_with(&LZ4_MAGIC) {
+        true => Box::new(lz4_flex::frame::FrameDecoder::new(file)),
+        false => Box::new(file),
+    }
+}
+
 /// False at the end. It allocates only for bytes that are there.
-fn next_frame(frames: &mut dyn Read, payload: &mut Vec<u8>) -> Result<bool, String> {
+pub(crate) fn next_frame(frames: &mut dyn Read, payload: &mut Vec<u8>) -> Result<bool, String> {
     let mut read = |count: u64, into: &mut Vec<u8>| {
         into.clear();
         (&mut *frames)
@@ -203,7 +206,11 @@ fn next_frame(frames: &mut dyn Read, payload: &mut Vec<u8>) -> Result<bool, Stri
     }
 }
 
-fn parse(mut bytes: &[u8]) -> Result<ValueRef<'_>, String> {
+pub(crate) fn event(payload: &[u8], zone: &Zone) -> Result<(Ts, Event), String> {
+    Event::read(&parse(&payload[VERSION_2.len()..])?, zone)
+}
+
+pub(crate) fn parse(mut bytes: &[u8]) -> Result<ValueRef<'_>, String> {
     rmpv::decode::read_value_ref_with_max_depth(&mut bytes, DEPTH_MAX)
         .map_err(|_| "a record is not MessagePack".into())
 }

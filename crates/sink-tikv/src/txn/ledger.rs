@@ -79,14 +79,14 @@ fn prefix(target: &Client) -> Vec<u8> {
     [RESERVED_PREFIX, format!("applied/{}/", target.keyspace().id()).as_bytes()].concat()
 }
 
-fn encode(position: &Progress, written: Ts) -> Vec<u8> {
+pub(crate) fn encode(position: &Progress, written: Ts) -> Vec<u8> {
     let ranges =
         position.ranges().iter().map(|(span, ts)| (span.clone(), ts.to_string())).collect();
     let stored = Stored { version: VERSION, written: written.to_string(), ranges };
     serde_json::to_vec(&stored).expect("these are only strings")
 }
 
-fn decode(key: &[u8], value: &[u8]) -> Result<(Ts, Progress)> {
+pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(Ts, Progress)> {
     let refuse =
         |why: &str| Error::invalid(format!("the applied-ts record \"{}\" {why}", Readable(key)));
     let json: serde_json::Value = serde_json::from_slice(value).unwrap_or_default();

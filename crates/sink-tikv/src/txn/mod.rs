@@ -6,7 +6,7 @@
 //! a restart and a process that was thought dead all apply each change once.
 
 mod group;
-mod ledger;
+pub(crate) mod ledger;
 
 use std::time::Duration;
 

@@ -4,10 +4,10 @@ mod changefeed;
 mod define;
 mod import;
 mod info;
-mod peer;
+pub mod peer;
 mod progress;
 mod remote;
-mod shell;
+pub mod shell;
 pub mod spelling;
 mod unsafely;
 

@@ -32,7 +32,7 @@ pub async fn run() -> i32 {
 }
 
 /// Words, which quotes can hold together. A backslash is itself, since keys and patterns need it.
-fn split(line: &str) -> Option<Vec<OsString>> {
+pub fn split(line: &str) -> Option<Vec<OsString>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     for c in line.chars() {
         match (c, quote) {

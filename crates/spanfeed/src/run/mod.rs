@@ -1,7 +1,7 @@
 //! `spanfeed run`: one feed, with its checkpoint in a file.
 
 mod data_dir;
-mod record;
+pub mod record;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 mod create;
 mod statement;
-mod tokens;
+pub(crate) mod tokens;
 
 pub(crate) use self::create::{create_database, create_table};
 pub(crate) use self::statement::{Statement, renamed_tables};

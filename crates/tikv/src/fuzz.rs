@@ -1,0 +1,28 @@
+//! Fuzz target: the bounds of regions, which can be any bytes.
+
+use spanfeed_core::Keyspace;
+use spanfeed_fuzzkit::parts;
+
+use crate::keys::{encode, encoded_bounds, encoded_length, prefixed, user_span};
+
+spanfeed_fuzzkit::targets!(bounds: 2000);
+
+/// A region's start, its end, and a user key.
+fn bounds(input: &[u8]) -> Option<()> {
+    let ([start, end, key], mut outcome) = (parts(input), None);
+    assert!(encoded_length(start).is_none_or(|length| length <= start.len()));
+    assert_eq!(encoded_length(&[&encode(key), start].concat()), Some(encode(key).len()));
+    for keyspace in [Keyspace::V1, Keyspace::V1Txn, Keyspace::raw(1), Keyspace::raw(0xff_ffff)] {
+        let stored = prefixed(keyspace, key);
+        let stored = if keyspace == Keyspace::V1 { stored.into() } else { encode(&stored) };
+        let is_inside = start <= &stored[..] && (end.is_empty() || &stored[..] < end);
+        let span = user_span(keyspace, start, end);
+        assert_eq!(span.as_ref().is_some_and(|span| span.contains(key)), is_inside, "{keyspace:?}");
+        if let Some(span) = span {
+            let (start, end) = encoded_bounds(keyspace, &span);
+            assert_eq!(user_span(keyspace, &start, &end), Some(span), "{keyspace:?}");
+            outcome = Some(());
+        }
+    }
+    outcome
+}
