@@ -68,17 +68,19 @@ fn job(input: &[u8]) -> Option<()> {
 
 fn statement(input: &[u8]) -> Option<()> {
     let query = str::from_utf8(input).ok()?;
+    let words = |sql: &str| -> BTreeSet<_> {
+        let texts = tokens::read(sql, 0).into_iter().map(|token| token.text);
+        // Of all words, only this one is ever added.
+        texts
+            .filter(|text| text.starts_with(char::is_alphanumeric) && text != "TTL_ENABLE")
+            .collect()
+    };
+    // TiDB runs no statement that leaves a quote open.
+    let is_closed = tokens::read(&format!("{query}\n;"), 0).last().is_some_and(|it| it.is(";"));
+    let portable = Statement::new(query, 0).portable();
+    assert!(!is_closed || words(&portable).is_subset(&words(query)), "{portable}");
     for sql_mode in [0, u64::MAX] {
-        let words = |sql: &str| -> BTreeSet<_> {
-            let texts = tokens::read(sql, sql_mode).into_iter().map(|token| token.text);
-            // Of all words, only this one is ever added.
-            texts
-                .filter(|text| text.starts_with(char::is_alphanumeric) && text != "TTL_ENABLE")
-                .collect()
-        };
         let statement = Statement::new(query, sql_mode);
-        let portable = statement.portable();
-        assert!(sql_mode != 0 || words(&portable).is_subset(&words(query)), "{portable}");
         let _ = (statement.for_table(("utf8", "utf8_bin")), statement.skips_validation());
         for part in statement.split() {
             part.for_database(Some(("utf8", "utf8_bin")));

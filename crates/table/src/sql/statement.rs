@@ -60,11 +60,16 @@ impl Statement {
         while let Some(token) = self.0.get(at) {
             let (count, respelled) = self.respell(at).unwrap_or_else(|| (1, token.text.clone()));
             at += count;
-            if !respelled.is_empty() {
-                text.extend([&*token.gap, &respelled]);
-            } else if self.0.get(at).is_some_and(|next| next.gap.is_empty()) {
-                text.push(' ');
+            let gap = match self.0.get(at) {
+                _ if !respelled.is_empty() => &*token.gap,
+                Some(next) if next.gap.is_empty() => " ",
+                _ => "",
+            };
+            // Two minus signs and a space would make a comment of the rest.
+            if text.ends_with("--") && gap.starts_with(char::is_whitespace) {
+                text.push_str("/**/");
             }
+            text.extend([gap, &respelled]);
         }
         text.trim().into()
     }
@@ -193,6 +198,14 @@ mod tests {
             let statement =
                 Statement::new(&format!("ALTER TABLE t ENGINE=x{between}COMMENT ''"), 0);
             assert_eq!(statement.portable(), "ALTER TABLE t ENGINE=x COMMENT ''");
+        }
+    }
+
+    #[test]
+    fn what_is_taken_out_after_two_minus_signs_starts_no_comment() {
+        for between in ["# why\n", "/*T![ttl]*/"] {
+            let statement = Statement::new(&format!("ALTER TABLE t ADD CHECK (a>--{between}1)"), 0);
+            assert_eq!(statement.portable(), "ALTER TABLE t ADD CHECK (a>--/**/ 1)");
         }
     }
 
