@@ -110,7 +110,8 @@ fn profile() -> Vec<(Key, String)> {
     let section = lines.skip_while(|line| *line != heading).skip(1);
     let setting = |line: &str| {
         let (name, value) = line.split_once('=')?;
-        let (key, value) = (name.trim().to_ascii_lowercase().parse().ok()?, value.trim());
+        let key = name.trim().to_ascii_lowercase().parse().ok()?;
+        let value = value.trim().trim_matches(['"', '\'']);
         let wanted = matches!(key, Key::AccessKeyId | Key::SecretAccessKey | Key::Token);
         (wanted && value.bytes().all(|byte| byte.is_ascii_graphic())).then(|| (key, value.into()))
     };

@@ -187,7 +187,8 @@ async fn certificates_reach_mysql() {
 
 #[tokio::test]
 async fn keys_reach_s3_and_gcs() {
-    let profile = "[default] # Zoë's\nAWS_Access_Key_ID = ID ; old\naws_secret_access_key=secret\n";
+    let profile =
+        "[default] # Zoë's\nAWS_Access_Key_ID = 'ID' ; old\naws_secret_access_key=secret\n";
     let account =
         r#"{"disable_oauth":true,"client_email":"","private_key":"","private_key_id":""}"#;
     for folder in Folder::each() {
