@@ -1,5 +1,7 @@
 //! The commands, and how each one's outcome becomes an exit code.
 
+use std::time::Duration;
+
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use spanfeed_core::Uri;
@@ -10,6 +12,8 @@ use crate::{
 
 /// Past this many, threads cost more memory than they bring speed.
 const THREADS_MAX: usize = 8;
+/// Threads for blocking calls take turns, so under tokio's 10 s a few calls a second keep all that a burst has started.
+const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(250);
 
 /// Change data capture for TiKV.
 #[derive(Parser)]
@@ -47,11 +51,29 @@ enum Command {
 pub fn main() {
     let cli = parse();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    #[cfg(target_env = "gnu")]
+    limit_arenas(threads + 1);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)
+        .enable_all()
+        .build();
     let runtime = runtime.expect("the system can start a few threads");
     // Exiting from inside does not wait for a thread that is stuck writing to a full pipe.
     runtime.block_on(async { std::process::exit(cli.execute().await) })
+}
+
+/// glibc gives new threads arenas of their own, up to eight for each core, and an arena keeps much of what was freed in
+/// it. So each backlog that another thread sorted would add to the resident memory.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "mallopt takes any two numbers, and only sets a variable")]
+fn limit_arenas(count: usize) {
+    use std::ffi::c_int;
+    const M_ARENA_MAX: c_int = -8;
+    unsafe extern "C" {
+        safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+    }
+    mallopt(M_ARENA_MAX, count as c_int);
 }
 
 /// TiKV-CDC's commands take its spellings, and fail with its exit code.
