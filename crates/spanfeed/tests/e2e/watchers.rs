@@ -31,7 +31,7 @@ async fn read_to(events: &mut Events, ts: u64) -> (Vec<spanfeed::Change>, u64) {
 #[tokio::test]
 async fn the_library_gives_transactions_and_resumes_from_a_mark() {
     let source = Cluster::start(on(Api::V2)).await;
-    let watch = Watch::new([source.addrs()]).mode(Mode::Txn).prefix("k/");
+    let watch = Watch::new(source.addrs().split(',')).mode(Mode::Txn).prefix("k/");
     let mut events = watch.clone().open().await.unwrap();
     let first = source.txn().commit(&[put("k/a", "1"), put("other", "1")]).await;
     let (changes, mark) = read_to(&mut events, first.commit_ts).await;
@@ -64,7 +64,8 @@ async fn the_library_gives_raw_changes_eagerly_over_mutual_tls() {
     let certs = Certs::generate();
     let source =
         Cluster::start(Options { tls: Some(certs.clone()), ..keyspaces(&["cache"]) }).await;
-    let watch = Watch::new([source.addrs()]).ca(&certs.ca).identity(&certs.cert, &certs.key);
+    let watch =
+        Watch::new(source.addrs().split(',')).ca(&certs.ca).identity(&certs.cert, &certs.key);
     let mut events =
         watch.keyspace("cache").range("a", "b").memory(0).eager().open().await.unwrap();
     let client = source.keyspace("cache").await;

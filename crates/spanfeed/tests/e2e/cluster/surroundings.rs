@@ -73,8 +73,9 @@ async fn pd_and_the_stores_of_both_sides_are_reached_through_the_proxy_in_the_en
     workload.advance(40).await;
     rig.finish(workload).await;
     for cluster in [&rig.nodes.source, &rig.target] {
-        let store = cluster.pd().stores().await.remove(0).address;
+        let (pd, leader) = (cluster.pd().leader().await, cluster.leader_of("").await);
+        let store = cluster.pd().stores().await.into_iter().find(|it| it.id == leader).unwrap();
         let seen = seen.lock().unwrap();
-        assert!(seen.contains(&cluster.addrs()) && seen.contains(&store), "{seen:?}");
+        assert!(seen.contains(&pd) && seen.contains(&store.address), "{seen:?}");
     }
 }
