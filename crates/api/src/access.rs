@@ -126,7 +126,9 @@ impl Guard {
     fn admit(&self, request: &Request) -> Result<(), Refusal> {
         let headers = request.headers();
         let forbidden = |why| Err(Refusal(StatusCode::FORBIDDEN, "ErrForbidden", why));
-        if is_from_another_origin(headers) {
+        // A link on any page may lead to the console, which then asks for the token.
+        let is_console = crate::console::has_file(request.uri().path());
+        if is_from_another_origin(headers) && !is_console {
             return forbidden("a browser sent this request from another origin");
         }
         if !self.hosts.admit(headers) {
@@ -142,6 +144,7 @@ impl Guard {
             );
         }
         match &self.token {
+            _ if is_console => Ok(()),
             Some(token) if !OPEN_PATHS.contains(&request.uri().path()) && !token.is_in(headers) => {
                 let why = "the bearer token is missing or wrong; the CLI takes --token-file";
                 Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why))

@@ -7,6 +7,7 @@ use futures::stream::BoxStream;
 use spanfeed_core::{Change, Ts};
 
 use crate::Failure;
+use crate::console::shapes::{Board, Explanation};
 use crate::shapes::{
     FeedError, FeedOptions, FeedRequest, Lock, ResyncRequest, Status, WatchRequest,
 };
@@ -20,6 +21,11 @@ pub trait Backend: Send + Sync {
 
     /// Shows every command that has been answered.
     fn overview(&self) -> BoxFuture<'_, Result<Overview, Failure>>;
+
+    /// Without the history up to `after_ms`.
+    fn board(&self, after_ms: u64) -> BoxFuture<'_, Result<Board, Failure>>;
+
+    fn explain(&self, feed: String) -> BoxFuture<'_, Result<Explanation, Failure>>;
 
     /// A fresh ts of the source.
     fn now(&self) -> BoxFuture<'_, Result<Ts, Failure>>;
@@ -50,6 +56,9 @@ pub enum Command {
     Update(String, Box<FeedRequest>),
     /// The same for `Update`.
     ProbeUpdate(String, Box<FeedRequest>),
+    /// Makes those checks of `Create` that need no sink.
+    Validate(Box<FeedRequest>),
+    ValidateUpdate(String, Box<FeedRequest>),
     Pause(String),
     Resume(String),
     Remove(String),

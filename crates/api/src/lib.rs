@@ -5,6 +5,7 @@
 mod access;
 mod backend;
 mod client;
+pub mod console;
 mod failure;
 mod forward;
 #[cfg(any(test, fuzzing))]

@@ -29,7 +29,11 @@ impl Site {
 
     pub(crate) fn into_router(self) -> Router {
         let scrape = |State(site): State<Self>| site.metrics.scrape();
-        Router::new().route("/metrics", any(scrape)).fallback(pass_on).with_state(self)
+        Router::new()
+            .route("/metrics", any(scrape))
+            .merge(crate::console::routes())
+            .fallback(pass_on)
+            .with_state(self)
     }
 }
 

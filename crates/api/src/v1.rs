@@ -1,7 +1,8 @@
 //! `/api/v1`.
 
 use axum::body::Bytes;
-use axum::extract::{FromRequestParts, Path, RawQuery, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{FromRequestParts, Path, Query, RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
@@ -10,6 +11,7 @@ use serde_json::{Map, Value};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::console::shapes::{Board, BoardRequest, Explanation};
 use crate::shapes::*;
 use crate::{Api, Command, Failure, is_valid_id, json};
 
@@ -26,6 +28,10 @@ pub(crate) fn local() -> OpenApiRouter<Api> {
         .routes(routes!(set_log_level))
         .routes(routes!(probe))
         .routes(routes!(probe_update))
+        .routes(routes!(validate))
+        .routes(routes!(validate_update))
+        .routes(routes!(explain))
+        .routes(routes!(board))
         .routes(routes!(crate::watch::watch))
 }
 
@@ -73,6 +79,34 @@ async fn probe(State(api): State<Api>, body: Bytes) -> Accepted {
 #[utoipa::path(post, path = "/api/v1/changefeeds/{id}/probe", params(("id" = String, Path)), request_body = FeedRequest, responses((status = 200)))]
 async fn probe_update(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
     api.execute(Command::ProbeUpdate(id, read(&body)?)).await.map(|()| StatusCode::OK)
+}
+
+/// Checks the settings of a new feed. It does not reach the sink, and stores nothing.
+#[utoipa::path(post, path = "/api/v1/validate", request_body = FeedRequest, responses((status = 200)))]
+async fn validate(State(api): State<Api>, body: Bytes) -> Accepted {
+    api.execute(Command::Validate(read(&body)?)).await.map(|()| StatusCode::OK)
+}
+
+/// Checks changes to a feed's settings. It does not reach the sink, and stores nothing.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/validate", params(("id" = String, Path)), request_body = FeedRequest, responses((status = 200)))]
+async fn validate_update(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
+    api.execute(Command::ValidateUpdate(id, read(&body)?)).await.map(|()| StatusCode::OK)
+}
+
+/// Says what holds a feed's checkpoint now, and what to do about it.
+#[utoipa::path(get, path = "/api/v1/changefeeds/{id}/explain", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
+async fn explain(State(api): State<Api>, FeedId(id): FeedId) -> Reply {
+    Ok(json::reply(4, &api.backend.explain(id).await?))
+}
+
+/// Everything that the console shows of nodes and feeds.
+#[utoipa::path(get, path = "/api/v1/board", params(BoardRequest), responses((status = 200, body = Board)))]
+async fn board(
+    State(api): State<Api>,
+    query: Result<Query<BoardRequest>, QueryRejection>,
+) -> Reply {
+    let Query(request) = query.map_err(|rejection| Failure::parameter(rejection.body_text()))?;
+    Ok(json::reply(0, &api.backend.board(request.after_ms).await?))
 }
 
 /// Lists feeds.

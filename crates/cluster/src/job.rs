@@ -101,8 +101,11 @@ impl Reporter {
                 }
                 *window = (Instant::now(), Some(load.changes));
             }
+            let snapshot = status.snapshot();
             (report.resolved, report.count, report.regions) =
-                (status.snapshot().resolved, sent.changes(), load.regions);
+                (snapshot.resolved, sent.changes(), load.regions);
+            report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
+            report.obstacle = status.obstacle();
             report.lock = status.blocker().map(|lock| {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
                 (Readable(shown).to_string(), lock.start_ts)

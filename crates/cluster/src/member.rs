@@ -163,7 +163,11 @@ impl Session {
     ) -> Result<Self> {
         let (etcd, node) = (metadata.etcd(), new_uuid());
         let lease = etcd.grant(config.lease).await?;
-        let record = Node { address: config.address.clone(), release: config.release.clone() };
+        let record = Node {
+            address: config.address.clone(),
+            release: config.release.clone(),
+            gc_ttl: Some(config.gc_ttl.as_secs()),
+        };
         metadata.commit(&Txn::join(&node, &record, lease)).await?;
         let ended = || Error::unavailable("the lease ended as soon as it began");
         let joined = Some(metadata.revision_of(NODE, &node).await?)

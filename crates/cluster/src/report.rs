@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Span, Ts};
-use spanfeed_engine::State;
+use spanfeed_engine::{Obstacle, State};
 
 use crate::record::is_default;
 
@@ -18,6 +18,9 @@ const RANGE_BYTES: usize = 32;
 pub struct Node {
     pub address: String,
     pub release: String,
+    /// In seconds. Earlier releases do not tell it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gc_ttl: Option<u64>,
 }
 
 /// It outlives the node, since it holds the only checkpoint of each span that runs there.
@@ -52,6 +55,12 @@ pub struct SpanReport {
     /// The live lock that holds it back: the start of its key, escaped, and its start ts.
     #[serde(skip_serializing_if = "is_default")]
     pub lock: Option<(String, Ts)>,
+    /// Only while it is behind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub obstacle: Option<Obstacle>,
+    /// The percentage of its regions that a copy has read, while one lasts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copied: Option<u8>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) pruned: bool,
     #[serde(skip_serializing_if = "is_default")]

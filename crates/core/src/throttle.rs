@@ -1,8 +1,8 @@
 //! `--rate-limit`.
 
 use std::str::FromStr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,10 +23,12 @@ pub enum Rate {
 
 /// A rate, or none, that can change while a feed runs. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Limit(
+pub struct Limit {
     /// Changes if positive, bytes if negative.
-    Arc<AtomicI64>,
-);
+    rate: Arc<AtomicI64>,
+    /// The end of the last wait that it caused.
+    waited_until: Arc<Mutex<Option<Instant>>>,
+}
 
 /// A token bucket that goes into debt, so that a change larger than the burst still passes.
 #[derive(Debug)]
@@ -55,16 +57,25 @@ impl Limit {
             Some(Rate::Changes(rate)) => signed(rate),
             Some(Rate::Bytes(rate)) => -signed(rate),
         };
-        self.0.store(value, Ordering::Relaxed);
+        self.rate.store(value, Ordering::Relaxed);
     }
 
     #[inline]
     pub fn get(&self) -> Option<Rate> {
-        match self.0.load(Ordering::Relaxed) {
+        match self.rate.load(Ordering::Relaxed) {
             0 => None,
             rate @ 1.. => Some(Rate::Changes(rate.unsigned_abs())),
             rate => Some(Rate::Bytes(rate.unsigned_abs())),
         }
+    }
+
+    /// Whether it has kept a change waiting at any time after `instant`.
+    pub fn has_bound_since(&self, instant: Instant) -> bool {
+        self.get().is_some() && self.waited_until().is_some_and(|until| until > instant)
+    }
+
+    fn waited_until(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.waited_until.lock().expect("no panic under this lock")
     }
 }
 
@@ -88,7 +99,8 @@ impl Throttle {
     /// When the next change may go, if not yet.
     #[inline]
     pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
-        (self.is_limited() && self.paid_at > now + BURST).then(|| self.paid_at - BURST / 2)
+        (self.is_limited() && self.paid_at > now + BURST)
+            .then(|| *self.limit.waited_until().insert(self.paid_at - BURST / 2))
     }
 
     #[inline]

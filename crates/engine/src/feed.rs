@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::keeper::Keeper;
 use crate::marks::Marks;
 use crate::pass::{End, Pass};
-use crate::{Checkpoints, Hold, Memory, State, Status};
+use crate::{Checkpoints, Hold, Memory, Obstacle, State, Status};
 
 /// How long a feed that is told to stop waits for PD.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -137,6 +137,7 @@ impl Feed {
         let late_until =
             needs.late_writes.filter(|_| !state.clean).map(|wait| Instant::now() + wait);
         let ceiling = if late_until.is_some() { state.needs() } else { Ts::MAX };
+        status.note(|clues| (clues.rate, clues.late_until) = (spec.rate.clone(), late_until));
         let (updates, queue) = mpsc::unbounded_channel();
         let marks = Marks::new(state.progress.clone(), ceiling, updates, status.flushes.clone());
         let start_ts = state.start_ts;
@@ -219,6 +220,7 @@ impl Running {
                 State::start_at(self.client.keyspace().mode(), self.clock.now()).min(target_ts)
             };
             self.clean = false;
+            self.status.note(|clues| clues.is_subrange = span != whole);
             let (end, flushed) =
                 Pass::new(self, span.clone(), catalog.take()).run(goal, interrupt).await?;
             self.clean = flushed && self.late_until.is_none();
@@ -270,8 +272,10 @@ impl Running {
     async fn begin(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
         let (ts, mut catalog) = (self.marks.durable.min().max(self.copy_ts), None);
         if let Some(tables) = &self.spec.tables {
+            self.status.note(|clues| clues.source = Some(Obstacle::Schema));
             catalog = Some(crate::load_catalog(&self.client, tables.selection.clone(), ts).await?);
         }
+        self.status.note(|clues| clues.source = Some(Obstacle::Copy));
         self.copy(catalog.as_ref()).await?;
         Ok(catalog)
     }

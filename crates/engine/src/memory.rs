@@ -74,6 +74,13 @@ impl Memory {
         self.log.clone()
     }
 
+    /// Whether changes wait for the sink. A snapshot's go past the sorter.
+    pub(crate) fn is_with_sink(&self, is_snapshot: bool) -> bool {
+        let is_direct = is_snapshot || self.delivery == Delivery::Eager;
+        let shares = [&self.released, &self.rows, &self.log[1]];
+        shares.into_iter().chain(is_direct.then_some(&self.changes)).any(|share| share.used() > 0)
+    }
+
     pub fn used(&self) -> usize {
         let shares =
             [&self.sink, &self.changes, &self.order, &self.released, &self.rows, &self.prewrites];

@@ -12,9 +12,10 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::Load;
 use crate::feed::Running;
+use crate::obstacle::USUAL_LAG;
 use crate::tables::Course;
+use crate::{Load, Obstacle};
 
 /// Stores resolve their regions in several messages, which one barrier can serve.
 const MARK_GAP: Duration = Duration::from_millis(20);
@@ -22,6 +23,8 @@ const MARK_GAP: Duration = Duration::from_millis(20);
 const COPY_MARK_GAP: Duration = Duration::from_millis(500);
 /// So does finding where to cut the span.
 const SURVEY_GAP: Duration = Duration::from_secs(3);
+/// And finding the region that is furthest behind.
+const LOOK_GAP: Duration = Duration::from_secs(1);
 /// How long the end of a pass waits for the sink.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,6 +42,7 @@ pub(crate) struct Pass<'a> {
     marked: Ts,
     next_mark: Instant,
     next_survey: Instant,
+    next_look: Instant,
     /// The changes received by the last survey.
     surveyed: u64,
     /// In ordered delivery, the start and the newest row of each scan whose rows are not all out.
@@ -119,6 +123,7 @@ impl<'a> Pass<'a> {
             marked: from.min(),
             next_mark: Instant::now(),
             next_survey: Instant::now(),
+            next_look: Instant::now(),
             surveyed: 0,
             scans: Vec::new(),
             scans_told: 0,
@@ -167,6 +172,7 @@ impl<'a> Pass<'a> {
     async fn pump(&mut self, goal: Ts) -> Result<End> {
         let (mut reached, mut shown) = (self.has_reached(goal), Ts::ZERO);
         while !reached {
+            self.look_at_source();
             let (resolved, is_pause) = self.next_barrier();
             let copying = resolved == Ts::ZERO;
             let stalled = self.feed.marks.is_full();
@@ -293,6 +299,18 @@ impl<'a> Pass<'a> {
             self.next_survey = Instant::now() + SURVEY_GAP;
             self.source.age_load();
         }
+    }
+
+    /// Notes what the resolved ts waits for, if the feed is behind.
+    fn look_at_source(&mut self) {
+        let now = Instant::now();
+        if self.feed.spec.company.is_none() || now < self.next_look {
+            return;
+        }
+        self.next_look = now + LOOK_GAP;
+        let is_behind = self.feed.clock.now().since(self.feed.marks.durable.min()) > USUAL_LAG;
+        let source = is_behind.then(|| Obstacle::of(self.source.laggard()));
+        self.feed.status.note(|clues| clues.source = source);
     }
 
     /// Shows how far the source is, and returns the same for the whole of the feed's range.

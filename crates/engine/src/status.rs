@@ -11,7 +11,8 @@ use spanfeed_order::SorterMetrics;
 use spanfeed_source::SourceMetrics;
 use spanfeed_tikv::Lock;
 
-use crate::{Memory, State};
+use crate::obstacle::{Clues, Position};
+use crate::{Memory, Obstacle, State};
 
 /// Clones show the same feed.
 #[derive(Clone)]
@@ -72,6 +73,7 @@ struct Shown {
     lock: Option<Lock>,
     /// A redo log's newest true cut.
     recoverable: Option<Ts>,
+    clues: Clues,
 }
 
 struct Gauges {
@@ -149,6 +151,24 @@ impl Status {
         Some(Blocker { key, start_ts, age: self.clock.now().since(start_ts) })
     }
 
+    /// `None` unless it is behind. To be called about once a second.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let mut shown = self.shown();
+        let position = Position {
+            now: self.clock.now(),
+            checkpoint: shown.checkpoint.max(shown.copy_ts),
+            resolved: shown.resolved,
+            recoverable: shown.recoverable,
+            sent: self.sent.changes(),
+            sink_has_work: self.memory.is_with_sink(shown.clues.source == Some(Obstacle::Copy)),
+        };
+        shown.clues.weigh(&position, tokio::time::Instant::now())
+    }
+
+    pub(crate) fn note(&self, change: impl FnOnce(&mut Clues)) {
+        change(&mut self.shown().clues);
+    }
+
     pub(crate) fn set_lock(&self, lock: Option<Lock>) {
         let start_ts = lock.as_ref().map(|lock| lock.start_ts);
         let before = std::mem::replace(&mut self.shown().lock, lock);
@@ -178,6 +198,7 @@ impl Status {
         let mut shown = self.shown();
         (shown.checkpoint, shown.copy_ts) = (state.progress.min(), state.copy_ts);
         shown.resolved = shown.resolved.max(shown.checkpoint);
+        shown.clues.forget_ddls(state.progress.min());
     }
 
     pub fn set_recoverable(&self, cut: Ts) {

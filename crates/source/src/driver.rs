@@ -19,7 +19,7 @@ use tokio::time::{Instant, Sleep};
 
 use crate::streams::StreamId;
 use crate::tracker::{Action, Now, Tracker};
-use crate::{Config, Event, SourceMetrics};
+use crate::{Config, Event, Laggard, SourceMetrics};
 
 const SCANS_PER_TURN: usize = 256;
 /// Scans wait for a slow sink, and other feeds must not wait with them.
@@ -141,6 +141,12 @@ impl Source {
     /// The region bound at which to cut the span in two. It costs a walk over all regions.
     pub fn middle(&self, can_cut: impl Fn(&[u8]) -> bool) -> Option<Bytes> {
         self.tracker.pieces.middle(can_cut)
+    }
+
+    /// `None` if it is [`Source::want`] that the resolved ts waits for. It costs a walk over all
+    /// regions.
+    pub fn laggard(&self) -> Option<Laggard> {
+        self.tracker.laggard()
     }
 
     /// Halves the weight of the rows so far in [`Source::middle`].

@@ -22,6 +22,7 @@ use spanfeed_core::{Budget, Change, Filter, Span, Ts};
 use spanfeed_order::{Job, Spill};
 use spanfeed_tikv::Lock;
 use tokio::sync::Semaphore;
+pub use tracker::{Delay, Laggard};
 
 /// Taken off every raw resolved ts. After a leader transfer the new leader can stamp a write below the
 /// old leader's last resolved ts.

@@ -25,6 +25,10 @@ pub(crate) struct Piece {
     pub load: u32,
     /// `resolved` at the last sweep.
     pub swept: Ts,
+    /// The ids of its region and store when PD was last asked. Zero for one that PD did not know.
+    pub located: (u64, u64),
+    /// The error with which a store last ended its subscription, until rows come again.
+    pub refusal: Option<&'static str>,
     pub state: State,
 }
 
@@ -78,8 +82,18 @@ pub(crate) enum Phase {
 
 impl Piece {
     pub fn new(span: Span, ts: Ts) -> Self {
-        let (window, state) = (Window::default(), State::Unlocated);
-        Self { span, resolved: ts, from: ts, window, failures: 0, load: 0, swept: ts, state }
+        Self {
+            span,
+            resolved: ts,
+            from: ts,
+            window: Window::default(),
+            failures: 0,
+            load: 0,
+            swept: ts,
+            located: (0, 0),
+            refusal: None,
+            state: State::Unlocated,
+        }
     }
 
     pub fn place(&self) -> Option<Place> {

@@ -57,6 +57,12 @@ impl Pieces {
         self.frontier.min().expect("there is always a piece")
     }
 
+    /// One whose resolved ts is the lowest. It costs a walk over the pieces.
+    pub fn slowest(&self) -> &Piece {
+        let pieces = self.slab.iter().map(|(_, piece)| piece);
+        pieces.min_by_key(|piece| piece.resolved).expect("there is always a piece")
+    }
+
     #[inline]
     pub fn set_resolved(&mut self, id: PieceId, ts: Ts) {
         self.frontier.replace(&mut self.slab[id].resolved, ts);

@@ -36,6 +36,9 @@ pub(crate) struct Store {
     pub scan_timeouts: u32,
     /// Set once its address is known.
     pub gauges: Option<StoreGauges>,
+    pub address: String,
+    /// One of its streams has ended, and it has sent nothing since.
+    pub is_lost: bool,
     scans: usize,
     streams: Vec<StreamId>,
 }
@@ -94,9 +97,15 @@ impl Streams {
             ts_age: TS_AGE,
             scan_timeouts: 0,
             gauges: None,
+            address: String::new(),
+            is_lost: false,
             scans: 0,
             streams: Vec::new(),
         })
+    }
+
+    pub fn known_store(&self, id: u64) -> Option<&Store> {
+        self.stores.get(&id)
     }
 
     pub fn scans(&self) -> usize {

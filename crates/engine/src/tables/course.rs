@@ -109,6 +109,9 @@ impl Course {
         self.enrol(&step);
         step.tables.retain(|(id, _)| keys::records(*id).intersect(&self.span).is_some());
         step.ddls.retain(|_| self.leads());
+        if let Some((_, ddl)) = step.ddls.first() {
+            self.status.note(|clues| clues.expect_ddl(step.ts, &ddl.query));
+        }
         for (id, known) in &step.tables {
             match known.as_ref().is_some_and(|known| !known.is_divisible()) {
                 true => self.indivisible.insert(*id),

@@ -23,6 +23,8 @@ impl Tracker {
     ) -> Result<()> {
         let Some(open) = self.streams.get_mut(stream) else { return Ok(()) };
         open.quiet_sweeps = 0;
+        let store_id = open.store_id;
+        self.streams.store(store_id).is_lost = false;
         // Judged once for the message, so that its own scan rows do not crowd out its live ones.
         let full = self.config.changes.is_full();
         for event in message.events {
@@ -110,6 +112,7 @@ impl Tracker {
         self.config.metrics.rows_dropped.inc_by(seen - kept);
         if let Some(id) = hold.piece {
             self.pieces[id].load = self.pieces[id].load.saturating_add(rows.len() as u32);
+            self.pieces[id].refusal = None;
             if let Some(matcher) = self.pieces[id].matcher() {
                 matcher.settle();
             }
@@ -234,6 +237,7 @@ impl Tracker {
         if let Some(id) = hold.piece {
             self.config.metrics.interruptions.with_label_values(&[cause(error)]).inc();
             let piece = &mut self.pieces[id];
+            piece.refusal = Some(cause(error));
             let hint = Leader::from_peer(error.not_leader.and_then(|error| error.leader));
             match (hint, piece.place()) {
                 // Hints can go round in a circle, so only the first is followed.

@@ -6,6 +6,7 @@
 //! This file moves pieces from lookup to subscription and back. `messages` reads what stores send,
 //! `transactions` the transactional rows among it, and `sweep` notices what they do not.
 
+mod laggard;
 mod messages;
 mod parking;
 mod sweep;
@@ -21,6 +22,7 @@ use spanfeed_proto::cdcpb::{self, change_data_request::Request};
 use spanfeed_tikv::{Region, encoded_bounds};
 use tokio::time::Instant;
 
+pub use self::laggard::{Delay, Laggard};
 use self::sweep::Sweeper;
 use self::transactions::Shelving;
 use crate::piece::{Place, State, Subscription};
@@ -169,6 +171,7 @@ impl Tracker {
         if regions.is_empty()
             && let Some(id) = self.pieces.cut_unlocated(asked)
         {
+            self.pieces[id].located = (0, 0);
             self.retry_later(id, now);
         }
         for region in regions {
@@ -177,6 +180,7 @@ impl Tracker {
             }
             while let Some(id) = self.pieces.cut_unlocated(&region.span) {
                 let Some(leader) = region.leader else {
+                    self.pieces[id].located = (region.id, 0);
                     self.retry_later(id, now);
                     continue;
                 };
@@ -190,7 +194,8 @@ impl Tracker {
     }
 
     pub fn name_store(&mut self, store_id: u64, address: &str) {
-        self.streams.store(store_id).gauges = Some(self.config.metrics.store(address));
+        let store = self.streams.store(store_id);
+        (store.gauges, store.address) = (Some(self.config.metrics.store(address)), address.into());
     }
 
     pub fn handle_opened(&mut self, stream: StreamId, can_deregister: bool) {
@@ -203,6 +208,7 @@ impl Tracker {
     pub fn handle_ended(&mut self, stream: StreamId, now: Now) {
         let Some(store_id) = self.streams.get(stream).map(|stream| stream.store_id) else { return };
         self.close(stream, "stream", now);
+        self.streams.store(store_id).is_lost = true;
         while let Some((id, _)) = self.dequeue(store_id) {
             self.retry_later(id, now);
         }
@@ -241,6 +247,7 @@ impl Tracker {
             return;
         }
         self.pieces.set_state(id, State::Queued(place));
+        self.pieces[id].located = (place.region_id, place.store_id);
         self.streams.store(place.store_id).queue.push_back(id);
         if !self.turns.contains(&place.store_id) {
             self.turns.push_back(place.store_id);

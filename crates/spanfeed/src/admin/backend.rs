@@ -1,13 +1,17 @@
 //! A node, as its routes see it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use spanfeed_api::console::shapes::{Board, Explanation};
 use spanfeed_api::shapes::{Status, WatchRequest};
 use spanfeed_api::{Backend, Command, Failure, Overview, Sightings};
 use spanfeed_cluster::{Member, Metadata};
+use spanfeed_core::Clock;
 
+use super::history::History;
 use super::{Admin, Plan, Result, UNCHANGED};
 use crate::server::Watchers;
 use crate::version;
@@ -16,11 +20,16 @@ pub struct NodeBackend {
     admin: Admin,
     member: Arc<Member>,
     watchers: Watchers,
+    history: History,
 }
 
 impl NodeBackend {
     pub fn new(metadata: Metadata, member: Arc<Member>, watchers: Watchers) -> Self {
-        Self { admin: Admin { metadata }, member, watchers }
+        Self { admin: Admin { metadata }, member, watchers, history: History::default() }
+    }
+
+    pub async fn keep_history(&self, clock: Clock) -> Infallible {
+        self.history.follow(&self.member, clock).await
     }
 
     async fn carry_out(&self, command: Command) -> Result<()> {
@@ -39,6 +48,10 @@ impl NodeBackend {
                 Some(plan) => admin.probe(&plan).await.map_err(Failure::of_update),
                 None => Ok(()),
             },
+            Command::Validate(request) => admin.plan_create(&request).await.map(drop),
+            Command::ValidateUpdate(id, request) => {
+                admin.plan_update(&id, &request).await.map(drop)
+            }
             Command::Pause(id) => admin.pause(&id).await,
             Command::Resume(id) => admin.resume(&id).await,
             Command::Remove(id) => admin.remove(&id).await,
@@ -80,6 +93,14 @@ impl Backend for NodeBackend {
 
     fn overview(&self) -> BoxFuture<'_, Result<Overview>> {
         async { Ok(self.admin.overview(&self.admin.metadata.view().await?).await) }.boxed()
+    }
+
+    fn board(&self, after_ms: u64) -> BoxFuture<'_, Result<Board>> {
+        self.admin.board(&self.history, after_ms).boxed()
+    }
+
+    fn explain(&self, feed: String) -> BoxFuture<'_, Result<Explanation>> {
+        async move { self.admin.explain(&feed).await }.boxed()
     }
 
     fn now(&self) -> BoxFuture<'_, Result<spanfeed_core::Ts>> {

@@ -2,6 +2,9 @@
 //! both work straight on etcd, so what a command has answered is durable.
 
 mod backend;
+mod board;
+mod explain;
+mod history;
 mod overview;
 mod plan;
 mod request;

@@ -76,7 +76,7 @@ pub fn feed_error(feed: &Feed) -> Option<FeedError> {
     fault.map(|Fault { addr, code, message }| FeedError { addr, code, message })
 }
 
-fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> FeedInfo {
+pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> FeedInfo {
     let definition = &feed.definition;
     let (checkpoint, target_ts) = (view.checkpoint(feed), definition.target_ts);
     let filter =

@@ -32,6 +32,8 @@ pub enum Command {
         #[arg(short, long)]
         simple: bool,
     },
+    /// Say why a feed is behind, and what to do about it
+    Explain(Id),
     /// Stop a feed, and keep its checkpoint
     Pause(Id),
     /// Run a feed again from its checkpoint
@@ -97,6 +99,11 @@ impl Command {
                 Ok(())
             }
             Self::Query { feed, simple: false } => query(cluster, &feed.changefeed_id).await,
+            Self::Explain(feed) => {
+                let explanation = admin.explain(&feed.changefeed_id).await?;
+                say_explanation(&explanation.answer, &explanation.next_step);
+                Ok(())
+            }
             Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
             Self::Resume { feed: Id { changefeed_id: id }, no_confirm } => {
                 let view = admin.metadata.view().await?;
@@ -186,6 +193,13 @@ async fn query(cluster: &Cluster, id: &str) -> Result<()> {
         lock: feed.lock.clone(),
     });
     Ok(())
+}
+
+pub(super) fn say_explanation(answer: &str, next_step: &str) {
+    terminal::say(answer);
+    if !next_step.is_empty() {
+        terminal::say(format_args!("Next step: {next_step}"));
+    }
 }
 
 /// TiKV-CDC exits 0 for an id that it does not know, and scripts clean up that way.

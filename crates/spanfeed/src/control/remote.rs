@@ -108,6 +108,14 @@ impl Node<'_> {
                     detail
                 });
             }
+            Changefeed::Explain(feed) => {
+                let path = format!("v1/changefeeds/{}/explain", checked(&feed.changefeed_id)?);
+                let reply = self.call("GET", &path, &()).await?;
+                let (answer, next_step) = (reply["answer"].as_str())
+                    .zip(reply["next_step"].as_str())
+                    .ok_or_else(|| refusal(format_args!("{} is no node", self.address)))?;
+                super::changefeed::say_explanation(answer, next_step);
+            }
             Changefeed::Pause(feed) => {
                 drop(self.on_feed("POST", &feed.changefeed_id, "/pause").await?)
             }

@@ -1,24 +1,23 @@
 //! `spanfeed demo`: a feed between two simulated clusters, under faults.
 
+mod node;
 mod tables;
 
-use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::Parser;
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_engine::Status;
-use spanfeed_sim::{Cluster, Config, DEFAULT};
-use tokio::time::{Instant, interval, sleep};
+use spanfeed_sim::{Cluster, Config, DEFAULT, Etcd};
+use tokio::time::{Instant, interval};
 use tokio_util::sync::CancellationToken;
 
+use self::node::Node;
 use crate::terminal::say;
-use crate::{logging, playground, run, signals};
+use crate::{logging, playground, signals};
 
+const FEED: &str = "demo";
 const KEYS: u32 = 20_000;
 const TICK: Duration = Duration::from_millis(10);
 const WRITES_PER_TICK: usize = 20;
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +27,14 @@ pub struct Args {
     /// Decides the workload and the faults [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// Serve the console here, in raw mode [default: a free port of 127.0.0.1]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:0",
+        hide_default_value = true
+    )]
+    addr: String,
     /// With table, it shows the rows and DDL of a simulated TiDB instead
     #[arg(long, value_parser = ["raw", "table"], ignore_case = true, default_value = "raw")]
     mode: String,
@@ -44,8 +51,11 @@ pub async fn execute(args: Args) -> Result<i32> {
     }
     let split_keys = (1..8).map(|eighth| key(eighth * KEYS / 8).into_bytes()).collect();
     let config = Config { seed, split_keys, ..Config::default() };
+    let etcd = Etcd::start()
+        .map_err(|error| Error::invalid(format!("cannot start a simulated etcd: {error}")))?;
+    let etcd_url = format!("http://{}", etcd.addr);
     let (source, target) = (
-        playground::start(config.clone()).await?,
+        playground::start(Config { etcd: Some(etcd_url.clone()), ..config.clone() }).await?,
         playground::start(Config { seed: !seed, ..config }).await?,
     );
     source
@@ -55,24 +65,12 @@ pub async fn execute(args: Args) -> Result<i32> {
     ));
     say(format_args!("  source PD: {}\n  target PD: {}", source.pd(), target.pd()));
 
-    let data_dir = tempfile::tempdir()
-        .map_err(|error| Error::invalid(format!("cannot make a data directory: {error}")))?;
-    let flags = [
-        "run",
-        "--copy",
-        "--pd",
-        &source.pd(),
-        "--sink-uri",
-        &format!("tikv://{}", target.pd()),
-        "--data-dir",
-    ]
-    .map(OsString::from);
-    let flags = run::Args::parse_from(flags.into_iter().chain([data_dir.path().into()]));
-    let ready = run::prepare(flags).await?.expect("a feed without a target ts is never finished");
-    let (status, sent, finish) =
-        (ready.status.clone(), ready.metrics.sent().clone(), CancellationToken::new());
-    let script = async {
-        let _finish = finish.drop_guard_ref();
+    let script = async |node: &Node| {
+        node.create(FEED, format!("tikv://{}", target.pd())).await?;
+        say(format_args!(
+            "  console:   http://{}/ (it ends with the demo; --for 10m gives you longer)",
+            node.address
+        ));
         say(format_args!(
             "Copying {} keys, then writing for {} while regions split, merge and move, and stores and PD fail.",
             KEYS / 2,
@@ -84,9 +82,9 @@ pub async fn execute(args: Args) -> Result<i32> {
         say(format_args!(
             "Made {writes} writes. Waiting for the checkpoint to pass the last of them."
         ));
-        catch_up(&status, Ts(source.now())).await
+        node.catch_up(FEED, Ts(source.now())).await
     };
-    tokio::try_join!(ready.run(finish.clone()), script)?;
+    Node::run(&source.pd(), &etcd_url, &args.addr, script).await?;
 
     let (written, replicated) = (source.dump(DEFAULT), target.dump(DEFAULT));
     let same = |key| match (written.get(key), replicated.get(key)) {
@@ -102,11 +100,7 @@ pub async fn execute(args: Args) -> Result<i32> {
         .filter(|key| !same(*key))
         .count();
     match different {
-        0 => say(format_args!(
-            "The clusters are equal: {} keys, after {} changes sent.",
-            written.len(),
-            sent.changes()
-        )),
+        0 => say(format_args!("The clusters are equal: {} keys.", written.len())),
         _ => say(format_args!("The clusters differ in {different} keys.")),
     }
     Ok(i32::from(different > 0))
@@ -137,15 +131,4 @@ async fn write_for(
         writes += WRITES_PER_TICK;
     }
     writes
-}
-
-async fn catch_up(status: &Status, ts: Ts) -> Result<()> {
-    let started = Instant::now();
-    while status.snapshot().checkpoint < ts {
-        if started.elapsed() > CATCH_UP_TIMEOUT {
-            return Err(Error::unavailable("the feed did not catch up in two minutes"));
-        }
-        sleep(TICK).await;
-    }
-    Ok(())
 }

@@ -19,6 +19,7 @@ use spanfeed_api::{Client, Listener, Site};
 use spanfeed_cluster::{Config, Etcd, Member, Metadata, Observer, Policy};
 use spanfeed_core::{ErrorKind, Result};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use self::data_dir::SpillDir;
 pub use self::settings::Args;
@@ -50,7 +51,7 @@ pub async fn execute(args: Args) -> Result<()> {
         memory = %ByteSize(settings.limits.memory as u64),
         "node starting"
     );
-    let outcome = serve(&settings).await;
+    let outcome = serve(&settings, signals::stop_token()).await;
     match &outcome {
         Ok(()) => tracing::info!("node stopped"),
         Err(error) if is_in_file => tracing::error!(%error, "node failed"),
@@ -59,9 +60,13 @@ pub async fn execute(args: Args) -> Result<()> {
     outcome
 }
 
+/// A node inside another command, whose logs and signals are that command's.
+pub async fn embed(args: Args, stop: CancellationToken) -> Result<()> {
+    serve(&args.settle()?, stop).await
+}
+
 /// Whatever can be refused is refused before the cluster hears of this node.
-async fn serve(settings: &Settings) -> Result<()> {
-    let stop = signals::stop_token();
+async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     raise_descriptor_limit();
     let spill_dir = SpillDir::claim(settings.data_dir.as_deref())?;
     let spill = settings.limits.spill(spill_dir.path())?;
@@ -83,15 +88,17 @@ async fn serve(settings: &Settings) -> Result<()> {
     };
     let (metadata, member) = joined?;
     let pd = metadata.etcd().pd().clone();
-    let joined = Joined { member: member.clone(), clock: pd.clock().await? };
+    let clock = pd.clock().await?;
+    let joined = Joined { member: member.clone(), clock: clock.clone() };
     let shares = Shares::new(settings.limits.memory, spill);
     let backend = Arc::new(NodeBackend::new(metadata, member.clone(), Watchers(shares.clone())));
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
-    site.open(spanfeed_api::router(backend, client, set_level));
+    site.open(spanfeed_api::router(backend.clone(), client, set_level));
 
     let worker = Arc::new(Worker::new(pd, shares, metrics.clone(), settings.zone.clone()));
     tokio::select! {
         never = metrics.follow(Box::new(joined)) => match never {},
+        never = backend.keep_history(clock) => match never {},
         () = member.run(worker, &stop) => Ok(()),
     }
 }

@@ -9,9 +9,11 @@
 mod bad_input;
 mod cluster;
 mod common;
+mod console;
 mod control;
 mod copy;
 mod data_dir;
+mod explain;
 mod gc;
 mod kafka;
 mod operation;
