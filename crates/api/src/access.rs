@@ -145,6 +145,7 @@ impl Guard {
         }
         match &self.token {
             _ if is_console => Ok(()),
+            Some(_) if crate::probes::PATHS.contains(&request.uri().path()) => Ok(()),
             Some(token) if !OPEN_PATHS.contains(&request.uri().path()) && !token.is_in(headers) => {
                 let why = "the bearer token is missing or wrong; the CLI takes --token-file";
                 Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why))

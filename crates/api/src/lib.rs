@@ -16,6 +16,7 @@ pub mod metrics;
 pub mod monitor;
 mod older;
 mod openapi;
+mod probes;
 mod reload;
 mod routes;
 pub mod shapes;
@@ -32,6 +33,7 @@ pub use backend::{
 pub use client::Client;
 pub use failure::{ErrorReply, Failure};
 pub use listener::Listener;
+pub use probes::Readiness;
 use routes::Api;
 pub use routes::router;
 pub use site::Site;

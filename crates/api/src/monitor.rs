@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Json, Router};
 use prometheus::TextEncoder;
 use spanfeed_core::Ts;
 use spanfeed_core::metrics::Metrics;
@@ -37,8 +37,11 @@ pub async fn serve(
     metrics: Metrics,
     health: impl Fn() -> Health + Send + Sync + 'static,
 ) {
+    // It serves only once the feed has started.
+    let readiness = crate::Readiness::default();
+    readiness.follow(|| None);
     let routes =
-        Router::new().route("/metrics", get(get_metrics)).route("/health", get(get_health));
+        readiness.routes().route("/metrics", get(get_metrics)).route("/health", get(get_health));
     let monitor = Monitor { metrics, health: Arc::new(health) };
     // It outlasts failures to accept, so it never returns.
     let _ = axum::serve(listener, routes.with_state(monitor)).await;

@@ -1,4 +1,4 @@
-//! What a node's port answers: metrics from the start, and the rest once the node has joined.
+//! What a node's port answers: metrics and probes from the start, and the rest once the node has joined.
 
 use std::sync::{Arc, OnceLock};
 
@@ -16,11 +16,12 @@ use crate::metrics::NodeMetrics;
 pub struct Site {
     metrics: Arc<NodeMetrics>,
     routes: Arc<OnceLock<Router>>,
+    pub readiness: crate::Readiness,
 }
 
 impl Site {
     pub fn new(metrics: Arc<NodeMetrics>) -> Self {
-        Self { metrics, routes: Arc::default() }
+        Self { metrics, routes: Arc::default(), readiness: Default::default() }
     }
 
     pub fn open(&self, routes: Router) {
@@ -29,7 +30,8 @@ impl Site {
 
     pub(crate) fn into_router(self) -> Router {
         let scrape = |State(site): State<Self>| site.metrics.scrape();
-        Router::new()
+        let probes = self.readiness.clone().routes();
+        probes
             .route("/metrics", any(scrape))
             .merge(crate::console::routes())
             .fallback(pass_on)

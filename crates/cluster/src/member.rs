@@ -69,6 +69,10 @@ impl Member {
         session.term().is_some() && session.fence.is_open()
     }
 
+    pub fn has_lease(&self) -> bool {
+        self.session.borrow().fence.is_open()
+    }
+
     /// As last heard, which may be a moment behind [`Metadata::view`].
     pub fn view(&self) -> Arc<View> {
         self.views.borrow().clone()

@@ -27,6 +27,7 @@ pub mod saved;
 pub mod sink;
 mod span;
 mod stored;
+pub mod suggest;
 mod throttle;
 mod ts;
 mod uri;

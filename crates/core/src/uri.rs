@@ -117,6 +117,11 @@ impl Uri {
         self.params.keys().filter(|name| !known.contains(*name)).map(String::as_str).collect()
     }
 
+    /// The parameter that an unknown one is probably a slip of.
+    pub fn nearest(&self, unknown: &str) -> Option<String> {
+        crate::suggest::nearest(unknown, self.known().iter().map(String::as_str)).map(str::to_owned)
+    }
+
     /// `text` as it was written, but for its secrets. Text that is no URI comes back as it is.
     pub fn mask(text: &str) -> String {
         let Some((scheme, rest)) = split_scheme(text) else { return text.to_owned() };

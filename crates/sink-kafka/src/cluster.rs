@@ -28,6 +28,8 @@ pub struct Cluster {
 pub struct Admin<'a> {
     cluster: &'a Cluster,
     client: Shared<AdminClient<Listener>>,
+    /// The brokers are only asked whether they would create a topic.
+    pub is_rehearsal: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -139,7 +141,7 @@ impl Cluster {
         if let Some(tokens) = &self.connection.tokens {
             ffi::set_token(client.inner(), tokens.get().await?)?;
         }
-        Ok(Admin { cluster: self, client })
+        Ok(Admin { cluster: self, client, is_rehearsal: false })
     }
 
     /// Sorts an error of librdkafka's by whether waiting can mend it.
@@ -175,6 +177,13 @@ impl Admin<'_> {
         let (found, cluster) = (self.cluster.shape(name).await?, self.cluster);
         let shape = match (found, new) {
             (Some(shape), _) => shape,
+            (None, Some(shape)) if self.is_rehearsal => {
+                self.create(name, shape, configs).await?;
+                let mut broker = self.configs(ResourceSpecifier::Broker(cluster.broker_id)).await?;
+                let limit = broker.remove("message.max.bytes");
+                let configs = limit.map(|limit| ("max.message.bytes".to_owned(), limit));
+                return Ok(Topic { shape, configs: configs.into_iter().collect() });
+            }
             (None, Some(shape)) => self.create(name, shape, configs).await?,
             (None, None) => {
                 return Err(Error::invalid(format!(
@@ -213,11 +222,13 @@ impl Admin<'_> {
         let what = format!(
             "create topic {name} with partition-num={partitions} and replication-factor={replicas}"
         );
-        let results = self.client.create_topics([&topic], &self.options()).await;
+        let options = self.options().validate_only(self.is_rehearsal);
+        let results = self.client.create_topics([&topic], &options).await;
         match results.map_err(|error| cluster.failed(&what, &error))?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
                 return Err(cluster.failed(&what, &KafkaError::AdminOp(code)));
             }
+            _ if self.is_rehearsal => return Ok(shape),
             Some(Ok(_)) => {
                 tracing::info!(topic = name, partitions, replicas, "created a Kafka topic")
             }

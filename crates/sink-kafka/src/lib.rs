@@ -29,12 +29,14 @@ mod relay;
 mod rows;
 mod settings;
 mod sink;
+mod survey;
 
 pub use config::KafkaConfig;
 pub use consumer::Consumer;
 pub use opening::{Promises, check, probe};
 pub use rows::{RowConsumer, TableConfig, check_table, open_discarding};
 pub use sink::open;
+pub use survey::{Survey, survey};
 
 /// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting
 /// down waits for it.

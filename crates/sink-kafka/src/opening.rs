@@ -62,13 +62,25 @@ pub async fn probe(
 }
 
 pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Reached> {
+    reach_as(uri, settings, context, false).await
+}
+
+/// A rehearsal makes no topic and stores no object.
+pub(crate) async fn reach_as(
+    uri: &Uri,
+    settings: &KafkaConfig,
+    context: &Context,
+    is_rehearsal: bool,
+) -> Result<Reached> {
     let config = settings.merged(uri)?;
     let settings = Settings::read(uri, &config, context)?;
     let connection = Connection::read(uri, &config, &format!("spanfeed-{}", context.feed_id))?;
     let mut claim_check = None;
     if let Some((storage, layout)) = &settings.claim_check {
         let (store, _) = claim_check.insert((Store::open(storage)?, *layout));
-        store.0.probe().await.map_err(|error| error.context("the claim-check storage"))?;
+        if !is_rehearsal {
+            store.0.probe().await.map_err(|error| error.context("the claim-check storage"))?;
+        }
     }
 
     if let Carries::Rows(rows) = &settings.carries {
@@ -76,7 +88,8 @@ pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) 
     }
     let (name, create) = (&settings.topic, settings.create_topic);
     let cluster = Cluster::reach(connection, name).await?;
-    let admin = cluster.admin().await?;
+    let mut admin = cluster.admin().await?;
+    admin.is_rehearsal = is_rehearsal;
     let new = Shape {
         partitions: settings.partitions.unwrap_or(NEW_PARTITIONS),
         replicas: settings.replicas,

@@ -13,7 +13,9 @@ mod server;
 mod shape;
 mod sink;
 mod statements;
+mod survey;
 mod tls;
 mod window;
 
 pub use server::Server;
+pub use survey::Survey;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use spanfeed_core::{Error, FilterConfig, Mode, Result, saved};
+use spanfeed_core::{Error, FilterConfig, Mode, Result, saved, suggest};
 use spanfeed_sink_kafka::KafkaConfig;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -112,9 +112,8 @@ pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> 
     }
     parse(root).map_err(at_line)?.map_err(|unknown| {
         Error::invalid(format!(
-            "component TiKV-CDC {component}'s config file {} contained unknown configuration options: {}",
+            "component TiKV-CDC {component}'s config file {} contained unknown configuration options: {unknown}",
             path.display(),
-            unknown.join(", ")
         ))
     })
 }
@@ -129,12 +128,13 @@ fn is_within(value: &DeValue, depth: usize) -> bool {
     }
 }
 
-/// The value, or the full names of its unknown keys. Serde stops at the first of those, so each is
-/// taken out in turn. TiKV-CDC matches keys in any case, so each gets a second try in lower case.
+/// The value, or the full names of its unknown keys and what they may mean. Serde stops at the first
+/// of those, so each is taken out in turn. TiKV-CDC matches keys in any case, so each gets a second
+/// try in lower case.
 fn parse<T: DeserializeOwned>(
     mut root: Spanned<DeTable>,
-) -> Result<Result<T, Vec<String>>, toml::de::Error> {
-    let mut unknown = Vec::new();
+) -> Result<Result<T, String>, toml::de::Error> {
+    let (mut unknown, mut meant) = (Vec::new(), Vec::new());
     while unknown.len() < UNKNOWN_KEYS_MAX {
         let error = match T::deserialize(Deserializer::from(root.clone())) {
             Ok(value) if unknown.is_empty() => return Ok(Ok(value)),
@@ -142,12 +142,23 @@ fn parse<T: DeserializeOwned>(
             Err(error) => error,
         };
         let span = error.span().filter(|_| error.message().starts_with("unknown field"));
+        let count = unknown.len();
         if !span.is_some_and(|span| take_out(root.get_mut(), "", span.start, &mut unknown)) {
             return Err(error);
         }
+        if let Some((_, name)) = unknown[count..].last() {
+            meant.extend(meant_key(name, error.message()));
+        }
     }
     unknown.sort();
-    Ok(Err(unknown.into_iter().map(|(_, name)| name).take(UNKNOWN_KEYS_MAX).collect()))
+    let names = Vec::from_iter(unknown.into_iter().map(|(_, name)| name).take(UNKNOWN_KEYS_MAX));
+    Ok(Err(names.join(", ") + &suggest::question(meant)))
+}
+
+/// The full name of the key that `unknown` is probably a slip of, going by serde's `message`.
+pub fn meant_key(unknown: &str, message: &str) -> Option<String> {
+    let table = &unknown[..unknown.rfind('.').map_or(0, |dot| dot + 1)];
+    suggest::nearest_field(message).map(|key| format!("{table}{key}"))
 }
 
 /// Lowers or removes the key that starts at byte `at`. Returns whether there is one.
@@ -178,4 +189,14 @@ fn name_all(name: String, at: usize, value: &DeValue, names: &mut Vec<(usize, St
         name_all(format!("{name}.{key}"), key.span().start, value.get_ref(), names);
     }
     names.push((at, name));
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::manual::{assert_lists, keys_of};
+
+    #[test]
+    fn the_manual_lists_every_key() {
+        assert_lists(&["Every feed's file", "A feed of keys"], keys_of::<super::FeedFile>());
+    }
 }

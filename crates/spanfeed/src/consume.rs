@@ -41,6 +41,7 @@ pub struct Args {
     /// Append the log to this file [default: standard error]
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
     /// The zone that the feed shows a table's TIMESTAMP values in [default: the machine's]

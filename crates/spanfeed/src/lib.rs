@@ -24,6 +24,7 @@
 
 mod admin;
 mod args;
+mod check;
 mod cli;
 mod config;
 mod consume;
@@ -37,7 +38,10 @@ mod gaps;
 mod launch;
 mod library;
 mod log_file;
+mod log_json;
 mod logging;
+#[cfg(test)]
+mod manual;
 mod playground;
 mod redo;
 mod run;

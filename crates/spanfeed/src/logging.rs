@@ -13,9 +13,18 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
 use crate::log_file::LogFile;
+use crate::log_json::JsonLines;
 use crate::terminal;
 
 static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static FORMAT: OnceLock<Format> = OnceLock::new();
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Text,
+    Json,
+}
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Level {
@@ -51,24 +60,29 @@ impl FromStr for Level {
     }
 }
 
+/// For the logs that are yet to be started. The first choice stands, so a flag beats a file.
+pub fn choose_format(format: Format) {
+    FORMAT.get_or_init(|| format);
+}
+
 /// Sends logs to standard error.
 pub fn start(level: Level) {
-    start_with(level, || terminal::Stderr);
+    start_with(level, terminal::has_colour(std::io::stderr()), || terminal::Stderr);
 }
 
 /// Appends logs to a file.
 pub fn start_in_file(level: Level, path: &Path) -> Result<()> {
     let refuse =
         |error| Error::invalid(format!("cannot open the log file {}: {error}", path.display()));
-    start_with(level, File::options().create(true).append(true).open(path).map_err(refuse)?);
+    start_with(level, false, File::options().create(true).append(true).open(path).map_err(refuse)?);
     Ok(())
 }
 
 /// Sends a server's logs to its file, or else to standard output. Panics go there too.
 pub fn start_for_server(level: Level, file: Option<LogFile>) {
     match file {
-        Some(file) => start_with(level, Mutex::new(file)),
-        None => start_with(level, std::io::stdout),
+        Some(file) => start_with(level, false, Mutex::new(file)),
+        None => start_with(level, terminal::has_colour(std::io::stdout()), std::io::stdout),
     }
     let to_stderr = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -84,9 +98,18 @@ pub fn set_level(level: Level) {
     }
 }
 
-fn start_with(level: Level, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+fn start_with(
+    level: Level,
+    has_colour: bool,
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+) {
     let (filter, handle) = reload::Layer::new(level.filter());
-    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(filter).with(lines.with_writer(writer)).init();
+    let logs = tracing_subscriber::registry().with(filter);
+    if FORMAT.get() == Some(&Format::Json) {
+        logs.with(JsonLines(writer)).init();
+    } else {
+        let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
+        logs.with(lines.with_ansi(has_colour).with_writer(writer)).init();
+    }
     LEVEL.get_or_init(|| handle);
 }

@@ -114,7 +114,8 @@ impl Destination {
             Kind::Archive => return Err(self.uri.error("only a feed can write to redo://")),
         };
         for name in self.uri.unknown() {
-            tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored");
+            let question = spanfeed_core::suggest::question(self.uri.nearest(name));
+            tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored{question}");
         }
         Ok(sink)
     }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+pub use clap::builder::styling::AnsiColor as Colour;
 use indicatif::{
     HumanCount, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
 };
@@ -57,6 +58,24 @@ pub fn say(line: impl Display) {
 /// Prints a line about a command's work.
 pub fn note(line: impl Display) {
     let _ = Stderr.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Only a terminal gets colour, and not if its user has asked for none.
+pub fn has_colour(stream: impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+        && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+}
+
+/// For standard output.
+pub fn paint(text: &str, colour: Colour) -> String {
+    let style = colour.on_default();
+    if has_colour(io::stdout()) { format!("{style}{text}{style:#}") } else { text.to_owned() }
+}
+
+/// Text from elsewhere, with nothing that could break a line or steer a terminal.
+pub fn one_line(text: impl Display) -> String {
+    text.to_string().replace(char::is_control, " ")
 }
 
 /// Prints an error as TiKV-CDC does, and returns its exit code.

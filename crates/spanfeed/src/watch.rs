@@ -21,6 +21,7 @@ pub struct Args {
     /// One readable line for each change, or one JSON object
     #[arg(long, short, value_enum, ignore_case = true, default_value = "text")]
     output: Output,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "warn")]
     log_level: logging::Level,
     #[command(flatten)]

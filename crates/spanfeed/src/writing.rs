@@ -44,7 +44,7 @@ impl Sign {
 
 pub async fn refuse_if_up(source: &Pd, target: &Target) -> Result<()> {
     let prefix = prefix(target);
-    match source.service_ids().await?.iter().find_map(|id| id.strip_prefix(&prefix)) {
+    match source.service_safe_points().await?.iter().find_map(|(id, _)| id.strip_prefix(&prefix)) {
         None => Ok(()),
         Some(feed_id) => Err(Error::invalid(format!(
             "feed {feed_id} is running and writes to this target, and a repair would race it; stop the feed \

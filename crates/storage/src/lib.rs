@@ -9,6 +9,7 @@ mod local;
 mod parts;
 mod secret_file;
 mod storage;
+mod trial;
 
 pub use parts::PART_BYTES;
 pub use secret_file::read_pem;

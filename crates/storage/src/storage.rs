@@ -14,7 +14,7 @@ use crate::backend::Backend;
 use crate::local;
 
 const BACKOFF: Backoff = Backoff::from_millis(50, 10_000);
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One folder of objects. A name may hold slashes.
@@ -24,7 +24,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Clone)]
 pub struct Storage {
     pub(crate) backend: Arc<Backend>,
-    folder: Path,
+    pub(crate) folder: Path,
     /// The folder's URI, without parameters.
     root: String,
     patience: Duration,
@@ -51,7 +51,8 @@ impl Storage {
     pub fn open(uri: &Uri) -> Result<Self> {
         let backend = Backend::open(uri)?;
         if let [name, ..] = uri.unknown()[..] {
-            return Err(uri.error(format_args!("unknown parameter {name}")));
+            let question = spanfeed_core::suggest::question(uri.nearest(name));
+            return Err(uri.error(format_args!("unknown parameter {name}{question}")));
         }
         let folder = Path::parse(uri.path()).map_err(|error| uri.error(error))?;
         let root = format!("{}://{}/{}", uri.scheme(), uri.hosts().concat(), uri.path());

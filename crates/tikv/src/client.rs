@@ -128,6 +128,11 @@ impl Client {
         self.keyspace
     }
 
+    /// Whether its raw keys can have a TTL.
+    pub fn has_ttl(&self) -> bool {
+        self.has_ttl
+    }
+
     /// Up to `limit` adjacent regions, the first holding the start of `span`. None at all means
     /// that PD has a hole there for now.
     pub async fn locate(&self, span: &Span, limit: u16) -> Result<Vec<Region>> {
@@ -211,7 +216,7 @@ impl Client {
 }
 
 /// What cannot be read counts as the oldest version, whose features every store has.
-fn parse_version(text: &str) -> (u32, u32) {
+pub(crate) fn parse_version(text: &str) -> (u32, u32) {
     let mut numbers = text.trim_start_matches('v').split('.').map(|part| part.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }

@@ -168,8 +168,8 @@ impl Pd {
         Ok(Minimum { service_id, safe_point: Ts(response.min_safe_point) })
     }
 
-    /// The ids of the service safepoints that have not expired. Only PD's HTTP API lists them.
-    pub async fn service_ids(&self) -> Result<Vec<String>> {
+    /// The service safepoints that have not expired, with their ids. Only PD's HTTP API lists them.
+    pub async fn service_safe_points(&self) -> Result<Vec<(String, Ts)>> {
         #[derive(serde::Deserialize)]
         struct Listing {
             service_gc_safe_points: Option<Vec<Entry>>,
@@ -178,6 +178,7 @@ impl Pd {
         struct Entry {
             service_id: String,
             expired_at: i64,
+            safe_point: Ts,
         }
         let now = self.now().await?.unix_secs() as i64;
         let tls = self.connector().tls();
@@ -192,7 +193,8 @@ impl Pd {
         })
         .await?;
         let entries = listing.service_gc_safe_points.unwrap_or_default().into_iter();
-        Ok(entries.filter(|entry| entry.expired_at >= now).map(|entry| entry.service_id).collect())
+        let live = entries.filter(|entry| entry.expired_at >= now);
+        Ok(live.map(|entry| (entry.service_id, entry.safe_point)).collect())
     }
 
     pub async fn keyspace_id(&self, name: &str) -> Result<u32> {
@@ -223,6 +225,12 @@ impl Pd {
         store
             .filter(|store| store.state() != metapb::StoreState::Tombstone)
             .ok_or_else(|| Error::unavailable(format!("store {store_id} has left the cluster")))
+    }
+
+    /// Those that have not left the cluster.
+    pub(crate) async fn stores(&self) -> Result<Vec<metapb::Store>> {
+        let request = pdpb::GetAllStoresRequest { header: None, exclude_tombstone_stores: true };
+        Ok(unary!(self, PdClient.get_all_stores, request).await?.stores)
     }
 
     /// Calls the leader until it answers. An error can come as the status or in the header.

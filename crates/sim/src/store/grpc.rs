@@ -30,7 +30,11 @@ pub(super) struct Server {
 pub fn router(world: &Shared, store: u64) -> Router {
     let server = Server { world: world.clone(), store };
     let api = world.lock().config.api_version;
-    let config = json!({"storage": {"api-version": if api == ApiVersion::V2 { 2 } else { 1 }, "enable-ttl": api != ApiVersion::V1}});
+    let entry_size = format!("{}KiB", world.lock().config.raft_entry_bytes >> 10);
+    let config = json!({
+        "storage": {"api-version": if api == ApiVersion::V2 { 2 } else { 1 }, "enable-ttl": api != ApiVersion::V1},
+        "raftstore": {"raft-entry-max-size": entry_size},
+    });
     let router = feed::routes(world, store)
         .merge(server.txn_routes())
         .route("/tikvpb.Tikv/RawGet", server.method(Server::get))

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 
 use serde::Serialize;
 use spanfeed_api::shapes::{Lock, ResyncRequest, Summary};
-use spanfeed_api::{Failure, FeedInfo, Overview, json};
+use spanfeed_api::{Failure, FeedInfo, json};
 
 use super::info::{self, Info};
+use super::listing::{self, Output, Row};
 use super::{Cluster, TaskStatus, define, print, progress};
 use crate::admin::Result;
 use crate::args::request::spell;
@@ -23,6 +24,9 @@ pub enum Command {
         /// No effect: every feed is listed
         #[arg(short, long)]
         all: bool,
+        /// How to print them
+        #[arg(short, long, value_enum, ignore_case = true, default_value = "json")]
+        output: Output,
     },
     /// Show a feed's settings, checkpoint and spans
     Query {
@@ -91,7 +95,7 @@ impl Command {
         match self {
             Self::Create(args) => define::create(cluster, args).await,
             Self::Update(args) => define::update(cluster, args).await,
-            Self::List { .. } => cluster.overview().await.map(|overview| list(&overview)),
+            Self::List { output, .. } => list(cluster, output).await,
             Self::Query { feed, simple: true } => {
                 let overview = cluster.overview().await?;
                 let summary = overview.feeds.get(&feed.changefeed_id).map(FeedInfo::summary);
@@ -134,18 +138,30 @@ impl Command {
     }
 }
 
-fn list(overview: &Overview) {
+async fn list(cluster: &Cluster, output: Output) -> Result<()> {
     #[derive(Serialize)]
     struct Listing<'a> {
         id: &'a str,
         summary: Summary,
     }
+    let overview = cluster.overview().await?;
     if overview.nodes.is_empty() && !overview.feeds.is_empty() {
         tracing::warn!("no node is running, so no feed makes progress");
+    }
+    if output == Output::Table {
+        let rows = overview.feeds.iter().map(|(id, feed)| Row {
+            id,
+            state: feed.state,
+            checkpoint: spanfeed_core::Ts(feed.checkpoint),
+            error: feed.error.as_ref().map_or("", |error| &error.message),
+        });
+        listing::print(rows, cluster.admin.pd().now().await?);
+        return Ok(());
     }
     print(&Vec::from_iter(
         overview.feeds.iter().map(|(id, feed)| Listing { id, summary: feed.summary() }),
     ));
+    Ok(())
 }
 
 async fn query(cluster: &Cluster, id: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod changefeed;
 mod define;
 mod import;
 mod info;
+mod listing;
 pub mod peer;
 mod progress;
 mod remote;
@@ -30,6 +31,7 @@ pub struct Args {
     /// Without a command, read commands from standard input until `exit`
     #[arg(short, long)]
     interact: bool,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "warn")]
     log_level: logging::Level,
     #[arg(long, hide = true)]

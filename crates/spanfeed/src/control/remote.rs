@@ -5,6 +5,7 @@ use spanfeed_api::{Client, Credentials, Failure, is_valid_id};
 use spanfeed_core::Ts;
 
 use super::changefeed::Command as Changefeed;
+use super::listing::{self, Output, Row};
 use super::{CaptureCommand, Command, ProcessorCommand, TsoCommand, print, refusal};
 use crate::admin::Result;
 use crate::terminal::say;
@@ -79,7 +80,17 @@ impl Node<'_> {
                     .await?;
                 }
             },
-            Changefeed::List { all } => {
+            Changefeed::List { output: Output::Table, .. } => {
+                let feeds = self.list("changefeeds?state=all", Value::clone).await?;
+                let rows = feeds.iter().map(|feed| Row {
+                    id: feed["id"].as_str().unwrap_or_default(),
+                    state: feed["state"].as_str().unwrap_or_default(),
+                    checkpoint: Ts(feed["checkpoint_tso"].as_u64().unwrap_or_default()),
+                    error: feed["error"]["message"].as_str().unwrap_or_default(),
+                });
+                listing::print(rows, self.now().await?);
+            }
+            Changefeed::List { all, output: Output::Json } => {
                 let shown = |it: &Value| {
                     let summary = json!({"state": it["state"], "tso": it["checkpoint_tso"], "checkpoint": it["checkpoint_time"], "error": it["error"]});
                     json!({"id": it["id"], "namespace": it["namespace"], "summary": summary})

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 
-use clap::{CommandFactory, Parser};
+use clap::FromArgMatches;
 
 use super::{Args, read_line, spelling};
 use crate::{cli, terminal};
@@ -20,8 +20,7 @@ pub async fn run() -> i32 {
             terminal::fail_as_peer("a quote is not closed");
             continue;
         };
-        let words = spelling::respell(&Args::command(), shared.iter().cloned().chain(words));
-        match Args::try_parse_from(std::iter::once("cli".into()).chain(words)) {
+        match parse(shared.iter().cloned().chain(words)) {
             Ok(Args { command: Some(command), place, .. }) => {
                 command.execute(&place).await.map_or_else(terminal::fail_as_peer, |()| 0);
             }
@@ -29,6 +28,13 @@ pub async fn run() -> i32 {
             Err(error) => drop(cli::refuse_as_peer(&error)),
         }
     }
+}
+
+fn parse(words: impl Iterator<Item = OsString>) -> Result<Args, clap::Error> {
+    let command = cli::command();
+    let words = spelling::respell(&command, std::iter::once("cli".into()).chain(words));
+    let matches = command.try_get_matches_from(std::iter::once("spanfeed".into()).chain(words))?;
+    Args::from_arg_matches(matches.subcommand_matches("cli").expect("it is the first word"))
 }
 
 /// Words, which quotes can hold together. A backslash is itself, since keys and patterns need it.

@@ -38,6 +38,7 @@ pub struct Args {
     /// With table, it shows the rows and DDL of a simulated TiDB instead
     #[arg(long, value_parser = ["raw", "table"], ignore_case = true, default_value = "raw")]
     mode: String,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "error")]
     log_level: logging::Level,
 }

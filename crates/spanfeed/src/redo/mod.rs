@@ -53,6 +53,7 @@ struct LogArgs {
     /// Memory for changes on their way; the process needs up to 64 MiB more
     #[arg(long, global = true, value_name = "SIZE", default_value = "128MiB", value_parser = parse_memory)]
     memory: usize,
+    /// How much to log
     #[arg(long, global = true, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
     /// The zone that TIMESTAMP values are shown in, and that a log of TiCDC has them in [default: the machine's]

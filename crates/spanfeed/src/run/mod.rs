@@ -48,6 +48,7 @@ pub struct Args {
     /// Serve /metrics and /health here
     #[arg(long, value_name = "HOST:PORT")]
     addr: Option<String>,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
     #[command(flatten)]

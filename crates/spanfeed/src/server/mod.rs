@@ -40,6 +40,7 @@ pub async fn execute(args: Args) -> Result<()> {
     let mut settings = args.settle()?;
     let file = settings.log_file.take().map(|(path, rotation)| LogFile::open(path, rotation));
     let is_in_file = file.is_some();
+    settings.log_format.into_iter().for_each(logging::choose_format);
     logging::start_for_server(settings.log_level, file.transpose()?);
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(
@@ -94,6 +95,12 @@ async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     let backend = Arc::new(NodeBackend::new(metadata, member.clone(), Watchers(shares.clone())));
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
     site.open(spanfeed_api::router(backend.clone(), client, set_level));
+    let (place, leaving) = (member.clone(), stop.clone());
+    site.readiness.follow(move || match (leaving.is_cancelled(), place.has_lease()) {
+        (true, _) => Some("it is handing over its spans"),
+        (false, false) => Some("it has lost its lease in etcd"),
+        (false, true) => None,
+    });
 
     let worker = Arc::new(Worker::new(pd, shares, metrics.clone(), settings.zone.clone()));
     tokio::select! {

@@ -13,7 +13,7 @@ use super::legacy::{self, DebugTable, Interval, KvClient, Sorter};
 use crate::args::{self, LimitArgs, PdArgs};
 use crate::config;
 use crate::log_file::Rotation;
-use crate::logging::Level;
+use crate::logging::{Format, Level};
 
 const LEASE_SECONDS: i64 = 10;
 /// PD's etcd grants no shorter lease.
@@ -90,6 +90,8 @@ pub struct Settings {
     pub allowed_names: Vec<String>,
     pub zone: String,
     pub log_level: Level,
+    /// The file's. Its flag is that of every command.
+    pub log_format: Option<Format>,
     pub log_file: Option<(PathBuf, Rotation)>,
     /// For the log, once there is one.
     pub warnings: Vec<String>,
@@ -113,6 +115,7 @@ struct File {
     capture_session_ttl: Option<i64>,
     log_file: String,
     log_level: String,
+    log_format: Option<Format>,
     log: Log,
     security: Security,
     etcd: String,
@@ -222,6 +225,7 @@ impl Args {
             allowed_names: allowed_names.unwrap_or(file.security.cert_allowed_cn),
             log_level: given(self.log_level, file.log_level)
                 .map_or(Ok(Level::Info), |it| it.parse())?,
+            log_format: file.log_format,
             log_file: path(self.log_file, file.log_file).map(|path| (path, file.log.rotation())),
             warnings,
         })
@@ -313,4 +317,14 @@ fn limits(memory: Option<String>, disk: Option<String>) -> Result<LimitArgs> {
         memory: memory.map_err(|why| refuse(format_args!("memory: {why}")))?,
         disk: disk.map_err(|why| refuse(format_args!("disk: {why}")))?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::manual::{assert_lists, keys_of};
+
+    #[test]
+    fn the_manual_lists_every_key() {
+        assert_lists(&["The server's file"], keys_of::<super::File>());
+    }
 }

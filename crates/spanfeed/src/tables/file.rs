@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use spanfeed_core::{Error, Result};
+use spanfeed_core::{Error, Result, suggest};
 use spanfeed_sink_kafka::{KafkaConfig, TableConfig};
 use spanfeed_table::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionConfig, Zone};
 
@@ -123,7 +123,8 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
             let (path, text) = (error.path().to_string(), error.inner().to_string());
             Error::invalid(match text.rsplit_once(", expected ") {
                 _ if text.starts_with("unknown field") => {
-                    format!("{path} is no setting of a table feed")
+                    let question = suggest::question(crate::config::meant_key(&path, &text));
+                    format!("{path} is no setting of a table feed{question}")
                 }
                 Some((_, expected)) => format!("{path} must be {expected}"),
                 None => format!("{path}: {text}"),
@@ -180,4 +181,24 @@ fn take_out_defaults(settings: &mut Map<String, Value>, lacking: &Value, path: &
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manual::{assert_lists, keys_of};
+
+    fn names(table: &Value, path: &str) -> Vec<String> {
+        let Some(table) = table.as_object() else { return vec![path[1..].to_owned()] };
+        table.iter().flat_map(|(name, inner)| names(inner, &format!("{path}.{name}"))).collect()
+    }
+
+    #[test]
+    fn the_manual_lists_every_key() {
+        assert_lists(&["Every feed's file", "A feed of tables"], keys_of::<File>());
+        assert_lists(
+            &["TiCDC's keys that are refused"],
+            names(&lacking(), "").into_iter().collect(),
+        );
+    }
 }

@@ -43,6 +43,7 @@ pub struct Args {
     /// Also delete keys that only the target has
     #[arg(long, requires = "repair")]
     delete_extra: bool,
+    /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "warn")]
     log_level: logging::Level,
     #[command(flatten)]

@@ -7,12 +7,14 @@
 //! Most of a test's time goes in waiting for a checkpoint, so run more of them at once than there are cores.
 
 mod bad_input;
+mod check;
 mod cluster;
 mod common;
 mod console;
 mod control;
 mod copy;
 mod data_dir;
+mod deployment;
 mod explain;
 mod gc;
 mod kafka;
@@ -34,6 +36,7 @@ mod soak;
 mod storm;
 mod tables;
 mod targets;
+mod terminal;
 mod tikv_cdc;
 mod timestamps;
 mod transactions;

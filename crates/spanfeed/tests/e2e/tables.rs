@@ -2,6 +2,7 @@
 //! themselves, into the simulator or a real TiKV.
 
 mod api;
+mod check;
 mod cluster;
 mod formats;
 mod mysql;

@@ -1,0 +1,72 @@
+//! For how long our certificates stay valid.
+
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, civil};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use spanfeed_core::{Error, Result};
+use yasna::models::TaggedDerValue;
+
+use super::Report;
+
+const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+const RENEW: &str = "replace the file";
+
+/// `is_on` says whether the connection uses TLS, which it can with no file at all.
+pub fn check(report: &Report, name: &str, is_on: bool, ca: Option<&Path>, cert: Option<&Path>) {
+    if !is_on {
+        return report.pass(name, "off");
+    }
+    // A bundle serves for as long as any of its authorities, and a chain only while all of it does.
+    let ends = [
+        ca.map(|path| Ok((ends_in(path)?.into_iter().max(), path))),
+        cert.map(|path| Ok((ends_in(path)?.into_iter().min(), path))),
+    ];
+    let first = match ends.into_iter().flatten().collect::<Result<Vec<_>>>() {
+        Ok(ends) => ends.into_iter().filter_map(|(end, path)| Some((end?, path))).min(),
+        Err(error) => return report.fail(name, error, "name a PEM file that this user can read"),
+    };
+    let Some((end, path)) = first else { return report.pass(name, "on") };
+    let (left, day, path) =
+        (end.duration_since(Timestamp::now()), end.strftime("%F"), path.display());
+    if left.is_negative() {
+        report.fail(name, format_args!("{path} expired on {day}"), RENEW);
+    } else if left < NOTICE {
+        report.warn(name, format_args!("{path} expires on {day}"), RENEW);
+    } else {
+        report.pass(name, format_args!("on, and {path} is valid until {day}"));
+    }
+}
+
+fn ends_in(path: &Path) -> Result<Vec<Timestamp>> {
+    let pem = spanfeed_storage::read_pem(path)?;
+    let ends = CertificateDer::pem_slice_iter(&pem).map(|der| end_of(&der.ok()?));
+    ends.collect::<Option<Vec<_>>>()
+        .filter(|ends| !ends.is_empty())
+        .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
+}
+
+/// `notAfter`, of RFC 5280.
+fn end_of(certificate: &[u8]) -> Option<Timestamp> {
+    let body = items(items(certificate)?.first()?)?;
+    // The version, which is optional, is the only field up to here that is not of a universal type.
+    let has_version = *body.first()?.first()? == 0xa0;
+    let validity = items(body.get(3 + usize::from(has_version))?)?;
+    let end: TaggedDerValue = yasna::parse_der(validity.get(1)?, |it| it.read_tagged_der()).ok()?;
+    let text = str::from_utf8(end.value()).ok()?;
+    let century = match text.len() {
+        13 if text < "50" => "20",
+        13 => "19",
+        _ => "",
+    };
+    let end = civil::DateTime::strptime("%Y%m%d%H%M%SZ", format!("{century}{text}")).ok()?;
+    // "Never" is written as the last second of 9999, which is past the last instant that jiff has.
+    Some(TimeZone::UTC.to_timestamp(end).unwrap_or(Timestamp::MAX))
+}
+
+/// The encoded items of a sequence.
+fn items(der: &[u8]) -> Option<Vec<Vec<u8>>> {
+    yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).ok()
+}

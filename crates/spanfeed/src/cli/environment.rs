@@ -1,0 +1,55 @@
+//! Flags from the environment.
+
+use clap::Command;
+
+/// Where the cluster is, and how to log. They hold for `cli` too.
+const PLACE: [&str; 8] =
+    ["pd", "etcd", "ca", "cert", "key", "token-file", "log-level", "log-format"];
+/// Never for `cli`, where one that was left in a shell would change a stored feed unseen.
+const PROCESS: [&str; 17] = [
+    "addr",
+    "advertise-addr",
+    "cert-allowed-cn",
+    "config",
+    "data-dir",
+    "disk",
+    "downstream-uri",
+    "gc-ttl",
+    "key-prefix",
+    "keyspace",
+    "log-file",
+    "memory",
+    "mode",
+    "rate-limit",
+    "sink-uri",
+    "storage",
+    "upstream-uri",
+];
+
+/// Lets `SPANFEED_SOME_FLAG` stand for `--some-flag`. `name` is that of the outermost subcommand.
+pub fn attach(command: Command, name: &str) -> Command {
+    command.mut_args(|arg| {
+        let flag = arg.get_long().filter(|flag| is_read(name, flag));
+        // A template that has nothing to fill in leaves an empty one.
+        let is_empty = |name: &String| std::env::var_os(name).is_some_and(|it| it.is_empty());
+        match flag.map(variable).filter(|name| !is_empty(name)) {
+            Some(variable) => arg.env(variable).hide_env_values(true),
+            None => arg,
+        }
+    })
+}
+
+fn is_read(command: &str, flag: &str) -> bool {
+    match command {
+        // They are to work anywhere, even beside a real node.
+        "demo" | "playground" => false,
+        "cli" => PLACE.contains(&flag),
+        // Here they are Kafka's, and not the source's.
+        "consume" if ["ca", "cert", "key"].contains(&flag) => false,
+        _ => PLACE.contains(&flag) || PROCESS.contains(&flag),
+    }
+}
+
+fn variable(flag: &str) -> String {
+    format!("SPANFEED_{}", flag.to_ascii_uppercase().replace('-', "_"))
+}

@@ -1,0 +1,34 @@
+//! `@FILE` in place of a URI, which keeps its password out of `ps` and a shell's history.
+
+use std::io::Read;
+
+use clap::Command;
+
+const FILE_BYTES_MAX: u64 = 64 << 10;
+
+/// Lets every flag that takes a URI do so.
+pub fn attach(command: Command) -> Command {
+    command.mut_args(|arg| {
+        let takes_uri =
+            arg.get_value_names().is_some_and(|names| names.iter().any(|it| it == "URI"));
+        if !takes_uri && arg.get_long() != Some("schema-registry") {
+            return arg;
+        }
+        let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
+        arg.value_parser(read).help(format!("{help}. @FILE reads it from a file"))
+    })
+}
+
+/// No error repeats what the file holds.
+fn read(value: &str) -> Result<String, String> {
+    let Some(path) = value.strip_prefix('@') else { return Ok(value.to_owned()) };
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
+        .map_err(|error| format!("cannot read {path}: {error}"))?;
+    let uri = text.trim_start_matches('\u{feff}').trim();
+    if text.len() as u64 > FILE_BYTES_MAX || uri.lines().count() != 1 {
+        return Err(format!("{path} must hold one line, the URI"));
+    }
+    Ok(uri.to_owned())
+}
