@@ -113,7 +113,7 @@ impl View {
     }
 
     /// Takes in a change to one key, named without the cluster's prefix. `None` deletes it.
-    pub(crate) fn apply(&mut self, key: &str, value: Option<&[u8]>, revision: i64) {
+    pub fn apply(&mut self, key: &str, value: Option<&[u8]>, revision: i64) {
         self.revision = self.revision.max(revision);
         self.unreadable.remove(key);
         let outcome = if key == META {

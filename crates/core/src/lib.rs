@@ -17,6 +17,7 @@ mod filter;
 mod frontier;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod hasher;
 pub mod key;
 mod keyspace;
 pub mod metrics;
@@ -41,6 +42,7 @@ pub use error::{Error, ErrorKind, Result, causes};
 pub use fence::Fence;
 pub use filter::{Filter, FilterConfig, OnMismatch};
 pub use frontier::Frontier;
+pub use hasher::KeyHasher;
 pub use keyspace::{Keyspace, Mode};
 pub use progress::Progress;
 pub use span::Span;

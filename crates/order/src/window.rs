@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use spanfeed_core::{Budget, Lease, Ts};
+use spanfeed_core::{Budget, KeyHasher, Lease, Ts};
 
 /// An entry's slot in a table that may have just doubled, and the allocator's share of its key.
 const ENTRY_BYTES: usize = 96;
@@ -39,7 +39,7 @@ pub enum Verdict {
 #[derive(Debug)]
 struct Recent {
     entries: HashTable<Entry>,
-    hasher: foldhash::fast::RandomState,
+    hasher: KeyHasher,
     lease: Lease,
 }
 

@@ -5,16 +5,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use crate::net::{self, Port};
+use crate::net::{self, Door, Port};
 use crate::world::{Shared, TICK, World};
 use crate::{Config, pd, store};
 
 /// A running cluster. Dropping it closes its sockets.
 pub struct Cluster {
     pub(crate) world: Shared,
+    doors: Vec<Door>,
     _tasks: JoinSet<()>,
 }
 
@@ -24,24 +26,38 @@ impl Cluster {
         config.check()?;
         let tls = config.tls.as_ref().map(net::acceptor).transpose()?;
         let etcd = config.etcd.as_deref().map(pd::etcd_channel).transpose()?;
-        let any_port = SocketAddr::new(config.addr.ip(), 0);
-        let members = (0..config.pd_members)
-            .map(|index| Port::open(if index == 0 { config.addr } else { any_port }));
-        let members = members.collect::<io::Result<Vec<_>>>()?;
-        let stores =
-            (0..config.stores).map(|_| Port::open(any_port)).collect::<io::Result<Vec<_>>>()?;
+        let at = |port| SocketAddr::new(config.addr.ip(), port);
+        let port = |index: usize| match index {
+            _ if !config.sockets => Ok(Port::without_socket(at(config.addr.port() + index as u16))),
+            0 => Port::open(config.addr),
+            _ => Port::open(at(0)),
+        };
+        let mut members =
+            (0..config.pd_members + config.stores).map(port).collect::<io::Result<Vec<_>>>()?;
+        let stores = members.split_off(config.pd_members);
 
         let world = Arc::new(Mutex::new(World::new(config, &members, &stores)));
-        let mut tasks = JoinSet::new();
-        for (member, port) in members.into_iter().enumerate() {
-            tasks.spawn(port.serve(pd::router(&world, member, etcd.clone()), tls.clone()));
-        }
         let store_ids: Vec<u64> = world.lock().stores.keys().copied().collect();
-        for (id, port) in store_ids.into_iter().zip(stores) {
-            tasks.spawn(port.serve(store::router(&world, id), tls.clone()));
+        let routers = (0..members.len())
+            .map(|member| pd::router(&world, member, etcd.clone()))
+            .chain(store_ids.into_iter().map(|id| store::router(&world, id)));
+        let (mut tasks, mut doors) = (JoinSet::new(), Vec::new());
+        for (port, router) in members.into_iter().chain(stores).zip(routers) {
+            let door = port.door(router, tls.clone());
+            tasks.spawn(port.serve(door.clone()));
+            doors.push(door);
         }
         tasks.spawn(keep_time(world.clone()));
-        Ok(Self { world, _tasks: tasks })
+        Ok(Self { world, doors, _tasks: tasks })
+    }
+
+    /// Hands a connection to the server at `addr`. False if none runs there.
+    pub fn admit(
+        &self,
+        addr: SocketAddr,
+        connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> bool {
+        self.doors.iter().find(|door| door.addr == addr).is_some_and(|door| door.admit(connection))
     }
 
     /// Every member of PD. The first one starts as the leader.

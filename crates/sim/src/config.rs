@@ -17,6 +17,9 @@ pub const DEFAULT: &str = "DEFAULT";
 pub struct Config {
     /// Where the first PD member listens; port 0 picks a free one. The other servers take free ports on the same address.
     pub addr: SocketAddr,
+    /// Off, nothing listens: the servers take the ports from `addr`'s on, and are reached through
+    /// [`Cluster::admit`](crate::Cluster::admit). Default on.
+    pub sockets: bool,
     /// From 1 to 9. Default 3.
     pub pd_members: usize,
     /// From 1 to 64. Default 3. Each region has a peer on up to three of them.
@@ -82,6 +85,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             addr: (Ipv4Addr::LOCALHOST, 0).into(),
+            sockets: true,
             pd_members: 3,
             stores: 3,
             regions: 1,

@@ -257,6 +257,11 @@ impl Cluster {
         self.world.lock().pd.fault = fault;
     }
 
+    /// Sets the cluster's clock forward or back. Timestamps still only rise.
+    pub fn step_clock(&self, ms: i64) {
+        self.world.lock().pd.clock.step(ms);
+    }
+
     /// Each open `Tso` stream fails at its next request.
     pub fn break_tso_streams(&self) {
         self.world.lock().pd.tso_generation += 1;

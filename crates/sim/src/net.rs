@@ -12,7 +12,8 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsAcceptor;
@@ -34,8 +35,17 @@ pub struct Node {
 /// The socket of one server process.
 pub struct Port {
     addr: SocketAddr,
-    listener: TcpListener,
+    listener: Option<TcpListener>,
     power: watch::Sender<Power>,
+}
+
+/// What one server process does with a connection.
+#[derive(Clone)]
+pub struct Door {
+    pub addr: SocketAddr,
+    power: watch::Sender<Power>,
+    router: Router,
+    tls: Option<TlsAcceptor>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,7 +91,12 @@ impl Port {
         let listener = listener.map_err(|error| {
             io::Error::new(error.kind(), format!("cannot listen on {addr}: {error}"))
         })?;
-        Ok(Self { addr: listener.local_addr()?, listener, power: watch::Sender::default() })
+        let addr = listener.local_addr()?;
+        Ok(Self { listener: Some(listener), ..Self::without_socket(addr) })
+    }
+
+    pub fn without_socket(addr: SocketAddr) -> Self {
+        Self { addr, listener: None, power: watch::Sender::default() }
     }
 
     pub fn node(&self) -> Node {
@@ -97,8 +112,12 @@ impl Port {
         }
     }
 
-    pub async fn serve(self, router: Router, tls: Option<TlsAcceptor>) {
-        let Self { addr, mut listener, power: switch } = self;
+    pub fn door(&self, router: Router, tls: Option<TlsAcceptor>) -> Door {
+        Door { addr: self.addr, power: self.power.clone(), router, tls }
+    }
+
+    pub async fn serve(self, door: Door) {
+        let Self { addr, listener: Some(mut listener), power: switch } = self else { return };
         let mut power = switch.subscribe();
         loop {
             let accepted = tokio::select! {
@@ -108,12 +127,9 @@ impl Port {
             };
             match accepted {
                 Some(Ok((socket, _))) => {
-                    let life = power.borrow().life;
-                    tokio::spawn(while_powered(
-                        power.clone(),
-                        life,
-                        converse(socket, router.clone(), tls.clone()),
-                    ));
+                    if socket.set_nodelay(true).is_ok() {
+                        door.admit(socket);
+                    }
                 }
                 Some(Err(_)) => sleep(RETRY).await,
                 None => {
@@ -122,6 +138,18 @@ impl Port {
                 }
             }
         }
+    }
+}
+
+impl Door {
+    /// False if the server is dead.
+    pub fn admit(&self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> bool {
+        let Power { dead, life, .. } = *self.power.borrow();
+        if !dead {
+            let connection = converse(socket, self.router.clone(), self.tls.clone());
+            tokio::spawn(while_powered(self.power.subscribe(), life, connection));
+        }
+        !dead
     }
 }
 
@@ -195,11 +223,10 @@ async fn until(power: &mut watch::Receiver<Power>, wanted: impl FnMut(&Power) ->
 
 /// Speaks HTTP/1 or HTTP/2, whichever the client does.
 async fn converse(
-    socket: TcpStream,
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     tls: Option<TlsAcceptor>,
 ) -> Result<(), axum::BoxError> {
-    socket.set_nodelay(true)?;
     let mut http = auto::Builder::new(TokioExecutor::new());
     // Clients that time out cancel many calls at once, which a real server does not take for an attack.
     http.http2()

@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Slot;
 use slab::Slab;
-use spanfeed_core::Change;
 use spanfeed_core::sink::Barrier;
+use spanfeed_core::{Change, KeyHasher};
 use tokio::time::Instant;
 
 pub(crate) type KeyId = usize;
@@ -21,7 +21,7 @@ pub(crate) type KeyId = usize;
 pub(crate) struct Pending {
     entries: Slab<Entry>,
     index: HashTable<KeyId>,
-    hasher: foldhash::fast::RandomState,
+    hasher: KeyHasher,
     /// The stretches of input that end in a barrier, oldest first, each with its unsettled keys.
     closed: VecDeque<(usize, Barrier)>,
     /// Unsettled keys since the last barrier.

@@ -18,7 +18,7 @@ use crate::pending::{KeyId, Pending};
 
 /// A store checks the execution limit only before a write starts. This allows for the rest of the
 /// write, and for its time on the network.
-const LATE_WRITE_MARGIN: Duration = Duration::from_secs(3);
+const LATE_WRITE_MARGIN: Duration = spanfeed_tikv::DELIVERY_TIMEOUT;
 const REGIONS_PER_LOOKUP: u16 = 256;
 /// A pair's place in a request that waits to be encoded.
 const REQUEST_BYTES_PER_KEY: usize = 160;

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use bytes::Bytes;
 use hashbrown::HashTable;
-use spanfeed_core::{Budget, ChangeRef, Lease, Op, Ts};
+use spanfeed_core::{Budget, ChangeRef, KeyHasher, Lease, Op, Ts};
 use spanfeed_order::{Shelf, Slot};
 use spanfeed_proto::cdcpb;
 
@@ -22,7 +22,7 @@ pub(crate) struct Matcher {
     shelved: HashTable<(u64, Slot)>,
     /// Commits and rollbacks that may have overtaken the scan's prewrites.
     early: Vec<cdcpb::Row>,
-    hasher: foldhash::fast::RandomState,
+    hasher: KeyHasher,
     /// What the entries point to.
     heap_bytes: usize,
     /// It ran out of room and forgot everything.

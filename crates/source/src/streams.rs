@@ -1,9 +1,9 @@
 //! Which regions each stream holds, and how many scans each store has.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use spanfeed_core::KeyHasher;
 
 use crate::TS_AGE;
 use crate::metrics::StoreGauges;
@@ -52,7 +52,7 @@ pub(crate) struct Stream {
     /// Sweeps since any message, and since any for a scan.
     pub quiet_sweeps: u32,
     pub scan_quiet_sweeps: u32,
-    held: HashMap<u64, Hold>,
+    held: HashMap<u64, Hold, KeyHasher>,
     scans: usize,
     abandoned: usize,
 }

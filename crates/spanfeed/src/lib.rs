@@ -56,6 +56,14 @@ mod version;
 mod watch;
 mod writing;
 
+/// For the deterministic simulation. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::admin::Admin;
+    pub use crate::redo::{Args as RedoArgs, run as redo};
+    pub use crate::server::{Shares, Worker};
+}
+
 #[doc(hidden)]
 pub use cli::main;
 pub use library::{Change, Error, ErrorKind, Event, Events, Mode, Watch};

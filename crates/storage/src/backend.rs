@@ -1,6 +1,6 @@
 //! From a URI to a client. TiCDC's parameters win over each service's environment variables.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -15,6 +15,17 @@ use crate::{aws, azure};
 
 /// No request carries more than a part.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Stands in for S3, if it is set.
+static BUCKETS: OnceLock<Buckets> = OnceLock::new();
+
+/// Gives the bucket of that name.
+pub type Buckets = fn(&str) -> (Arc<dyn ObjectStore>, Arc<dyn MultipartStore>);
+
+/// Puts simulated buckets behind every `s3://` URI that this process opens from now on.
+pub fn simulate(buckets: Buckets) {
+    BUCKETS.get_or_init(|| buckets);
+}
 
 pub(crate) struct Backend {
     pub objects: Arc<dyn ObjectStore>,
@@ -46,6 +57,11 @@ impl Backend {
                 let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
                 let (creator, attributes) = (objects.clone(), Attributes::new());
                 Ok(Self { objects, creator, parts: None, attributes })
+            }
+            ("s3", [bucket]) if let Some(buckets) = BUCKETS.get() => {
+                let ((objects, service), attributes) = (buckets(bucket), Attributes::new());
+                let parts = Parts { creator: service.clone(), service, attributes: attributes.clone() };
+                Ok(Self { creator: objects.clone(), objects, parts: Some(parts), attributes })
             }
             ("s3", [bucket]) if is_name(bucket) => {
                 let builder = aws::builder(uri, bucket)?;

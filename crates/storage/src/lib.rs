@@ -11,6 +11,7 @@ mod secret_file;
 mod storage;
 mod trial;
 
+pub use backend::simulate;
 pub use parts::PART_BYTES;
 pub use secret_file::read_pem;
 pub use storage::{Listing, Storage, Version};

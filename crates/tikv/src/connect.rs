@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -25,10 +25,23 @@ use crate::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Without it the kernel goes on sending a write for minutes after we have given it up, or have
+/// died, and a network that heals delivers it on top of its successor.
+pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a peer may send on one stream before we read it.
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 
-/// Makes connections. A simulation can supply its own.
+/// Stands in for TCP, if it is set.
+static WIRES: OnceLock<Dial> = OnceLock::new();
+
+/// Connects to `host:port`. Bytes that it has not delivered within the duration end the connection.
+pub type Dial = fn(&str, Option<Duration>) -> BoxFuture<'static, io::Result<Box<dyn Wire>>>;
+
+pub trait Wire: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Wire for T {}
+
+/// Makes connections.
 pub trait Connector: Send + Sync {
     /// A channel to `host:port` that connects on first use, and again after a failure.
     fn channel(&self, address: &str, server: Server) -> Result<Channel>;
@@ -49,10 +62,14 @@ pub struct Network {
     fence: Option<Fence>,
 }
 
+/// The way to one kind of server.
+#[derive(Clone)]
+struct Route(Network, Server);
+
 /// Refuses to send once its fence has closed. This is the last step before the kernel, so that
 /// not even a request that was already queued leaves a process that wakes from a freeze.
 pub struct Socket {
-    tcp: TcpStream,
+    wire: Box<dyn Wire>,
     fence: Option<Fence>,
 }
 
@@ -68,20 +85,19 @@ impl Network {
         Arc::new(Self { tls, fence })
     }
 
-    async fn connect(self, uri: Uri) -> Result<Stream, StdError> {
+    /// Puts a simulated network under every connection that this process makes from now on.
+    pub fn simulate(dial: Dial) {
+        WIRES.get_or_init(|| dial);
+    }
+
+    async fn connect(self, uri: Uri, server: Server) -> Result<Stream, StdError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let mut direct = HttpConnector::new();
-        direct.set_nodelay(true);
-        let tcp = match proxy_for(&uri, &host) {
-            None => direct.call(uri).await?,
-            Some(proxy) => {
-                let tunnel = Tunnel::new(proxy.uri().clone(), direct);
-                let mut tunnel =
-                    proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
-                tunnel.call(uri).await?
-            }
+        let delivery = matches!(server, Server::Store).then_some(DELIVERY_TIMEOUT);
+        let wire = match WIRES.get().zip(uri.authority()) {
+            Some((dial, address)) => dial(address.as_str(), delivery).await?,
+            None => Box::new(tcp(uri, &host, delivery).await?),
         };
-        let socket = Socket { tcp: tcp.into_inner(), fence: self.fence };
+        let socket = Socket { wire, fence: self.fence };
         let Some(tls) = self.tls else { return Ok(TokioIo::new(Either::Left(socket))) };
         let mut config = tls.client_config();
         config.alpn_protocols = vec![b"h2".to_vec()];
@@ -111,7 +127,7 @@ impl Connector for Network {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             // Far above any one stream's window, so that a paused stream holds up no other.
             .initial_connection_window_size(STREAM_WINDOW_BYTES * 512);
-        Ok(endpoint.connect_with_connector_lazy(self.clone()))
+        Ok(endpoint.connect_with_connector_lazy(Route(self.clone(), server)))
     }
 
     fn tls(&self) -> Option<&Tls> {
@@ -119,7 +135,7 @@ impl Connector for Network {
     }
 }
 
-impl Service<Uri> for Network {
+impl Service<Uri> for Route {
     type Response = Stream;
     type Error = StdError;
     type Future = BoxFuture<'static, Result<Stream, StdError>>;
@@ -129,18 +145,18 @@ impl Service<Uri> for Network {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.clone().connect(uri));
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.0.clone().connect(uri, self.1));
         Box::pin(async { connecting.await.unwrap_or_else(|_| Err("no connection in time".into())) })
     }
 }
 
 impl Socket {
-    fn writer(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+    fn writer(&mut self) -> io::Result<Pin<&mut Box<dyn Wire>>> {
         match &self.fence {
             Some(fence) if !fence.is_open() => {
                 Err(io::Error::other("the node's lease has run out"))
             }
-            _ => Ok(Pin::new(&mut self.tcp)),
+            _ => Ok(Pin::new(&mut self.wire)),
         }
     }
 }
@@ -151,7 +167,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_read(cx, buffer)
+        Pin::new(&mut self.wire).poll_read(cx, buffer)
     }
 }
 
@@ -177,12 +193,28 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_flush(cx)
+        Pin::new(&mut self.wire).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_shutdown(cx)
+        Pin::new(&mut self.wire).poll_shutdown(cx)
     }
+}
+
+async fn tcp(uri: Uri, host: &str, delivery: Option<Duration>) -> Result<TcpStream, StdError> {
+    let mut direct = HttpConnector::new();
+    direct.set_nodelay(true);
+    direct.set_tcp_user_timeout(delivery);
+    let connected = match proxy_for(&uri, host) {
+        None => direct.call(uri).await?,
+        Some(proxy) => {
+            let tunnel = Tunnel::new(proxy.uri().clone(), direct);
+            let mut tunnel =
+                proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
+            tunnel.call(uri).await?
+        }
+    };
+    Ok(connected.into_inner())
 }
 
 pub(crate) fn scheme(tls: Option<&Tls>) -> &'static str {
@@ -218,7 +250,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let fence = Fence::until(Instant::now() + Duration::from_secs(3600));
         let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Socket { tcp, fence: Some(fence.clone()) };
+        let mut socket = Socket { wire: Box::new(tcp), fence: Some(fence.clone()) };
         socket.write_all(b"in time").await.unwrap();
         fence.set(Instant::now());
         assert!(socket.write_all(b", too late").await.is_err());

@@ -23,7 +23,7 @@ mod txn;
 mod write;
 
 pub use client::{Client, Store};
-pub use connect::{Connector, Network, Server};
+pub use connect::{Connector, DELIVERY_TIMEOUT, Network, Server, Wire};
 pub use event_feed::{EventStream, RequestSender};
 pub use keys::encoded_bounds;
 pub use pd::{Minimum, Pd, check_address};

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use spanfeed_core::Ts;
+use spanfeed_core::{KeyHasher, Ts};
 
 use super::record::Record;
 
@@ -17,7 +17,7 @@ pub(super) struct Repeats {
     ts: Ts,
     records: Vec<u8>,
     offsets: HashTable<usize>,
-    hasher: foldhash::fast::RandomState,
+    hasher: KeyHasher,
 }
 
 impl Repeats {

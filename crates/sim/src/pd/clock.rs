@@ -12,12 +12,16 @@ pub struct Clock {
 
 /// A duration as a difference between timestamps.
 pub fn ticks(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis() << LOGICAL_BITS).unwrap_or(u64::MAX)
+    u64::try_from((duration.as_nanos() << LOGICAL_BITS) / 1_000_000).unwrap_or(u64::MAX)
 }
 
 impl Clock {
     pub fn new(skew_ms: i64) -> Self {
         Self { skew_ms, last: 0 }
+    }
+
+    pub fn step(&mut self, ms: i64) {
+        self.skew_ms += ms;
     }
 
     pub fn unix_secs(&self) -> u64 {

@@ -70,8 +70,12 @@ enum Until {
     At(When),
 }
 
-pub async fn execute(Args { command, log: args }: Args) -> Result<()> {
-    logging::start(args.log_level);
+pub async fn execute(args: Args) -> Result<()> {
+    logging::start(args.log.log_level);
+    run(args).await
+}
+
+pub async fn run(Args { command, log: args }: Args) -> Result<()> {
     let missing = || spanfeed_core::Error::invalid("--storage must be given");
     let uri: spanfeed_core::Uri = args.storage.ok_or_else(missing)?.parse()?;
     let inner = uri.inner().filter(|_| uri.scheme() == "redo");

@@ -1,0 +1,139 @@
+//! Mistakes that a system like this one makes, and where each would be made here.
+
+pub struct Bug {
+    pub name: &'static str,
+    /// Under `crates`.
+    pub file: &'static str,
+    /// Text that occurs once in the file, with «the sound expression» marked.
+    pub site: &'static str,
+    pub mistake: &'static str,
+}
+
+pub const BUGS: &[Bug] = &[
+    Bug {
+        name: "checkpoint-before-acknowledgement",
+        file: "engine/src/marks.rs",
+        site: "let confirmed = «receipt.confirmed().await»;",
+        mistake: "true",
+    },
+    Bug {
+        name: "resubscription-one-ts-late",
+        file: "source/src/tracker/mod.rs",
+        site: "let checkpoint_ts = «piece.from.0»;",
+        mistake: "piece.from.0 + 1",
+    },
+    Bug {
+        name: "no-fencing",
+        file: "cluster/src/member.rs",
+        site: "self.fence.set(«until - FENCE_MARGIN»)",
+        mistake: "until + Duration::from_secs(3600)",
+    },
+    Bug {
+        name: "no-margin-under-the-resolved-ts",
+        file: "source/src/piece.rs",
+        site: "«ts.minus(MARGIN)»",
+        mistake: "ts",
+    },
+    Bug {
+        name: "merge-keeps-the-later-start",
+        file: "source/src/pieces.rs",
+        site: "«lower.from.min(upper.from)»",
+        mistake: "lower.from.max(upper.from)",
+    },
+    Bug {
+        name: "older-version-overtakes-newer",
+        file: "order/src/window.rs",
+        site: "«ts < entry.ts || (ts == entry.ts && event != entry.event)»",
+        mistake: "false",
+    },
+    Bug {
+        name: "commit-during-a-scan-is-dropped",
+        file: "source/src/tracker/transactions.rs",
+        site: "«matcher.take_deferred()»",
+        mistake: "matcher.take_deferred().split_at(0).0.to_vec()",
+    },
+    Bug {
+        name: "checkpoint-passes-an-unsent-scan-row",
+        file: "engine/src/pass.rs",
+        site: "«self.scans.iter().map(|(from, _)| *from).fold(through, Ts::min)»",
+        mistake: "through",
+    },
+    Bug {
+        name: "spill-file-is-trusted",
+        file: "order/src/sorter/disk.rs",
+        site: "«checksum(records) != header.checksum»",
+        mistake: "false",
+    },
+    Bug {
+        name: "timed-out-write-cannot-land",
+        file: "sink-tikv/src/writer.rs",
+        site: "«matches!(refusal, Refusal::Undetermined(_))»",
+        mistake: "false",
+    },
+    Bug {
+        name: "successor-ignores-late-writes",
+        file: "engine/src/feed.rs",
+        site: "filter(|_| «!state.clean»)",
+        mistake: "false",
+    },
+    Bug {
+        name: "expired-put-lives-for-ever",
+        file: "sink-tikv/src/writer.rs",
+        site: "«expires_at.checked_sub(now_secs).filter(|&left| left > 0)»",
+        mistake: "Some(expires_at.saturating_sub(now_secs))",
+    },
+    Bug {
+        name: "transaction-is-applied-in-parts",
+        file: "sink-tikv/src/txn/mod.rs",
+        site: "if «self.ledger.is_none()» {",
+        mistake: "true",
+    },
+    Bug {
+        name: "transaction-is-applied-twice",
+        file: "sink-tikv/src/txn/mod.rs",
+        site: "«self.position.at(key).is_some_and(|applied| ts <= applied)»",
+        mistake: "false",
+    },
+    Bug {
+        name: "abandoned-lock-is-never-resolved",
+        file: "tikv/src/txn/locks.rs",
+        site: "«Ts(lock.lock_version).unix_ms().saturating_add(lock.lock_ttl) < now.unix_ms()»",
+        mistake: "false",
+    },
+    Bug {
+        name: "checkpoint-of-the-fastest-span",
+        file: "cluster/src/view.rs",
+        site: "«feed.slots.iter().map(of).min()»",
+        mistake: "feed.slots.iter().map(of).max()",
+    },
+    Bug {
+        name: "gc-hold-follows-the-clock",
+        file: "cluster/src/gc.rs",
+        site: "let asked = «needs.max(oldest)»;",
+        mistake: "now.minus(Duration::from_secs(10))",
+    },
+    Bug {
+        name: "gc-safepoint-is-not-read",
+        file: "tikv/src/pd.rs",
+        site: "Ok(Ts(«call.await?.safe_point»))",
+        mistake: "0",
+    },
+    Bug {
+        name: "sink-runs-ahead-of-the-log",
+        file: "redo/src/write/follower.rs",
+        site: "«reader.ts() <= gate»",
+        mistake: "true",
+    },
+    Bug {
+        name: "log-cuts-inside-a-scan",
+        file: "redo/src/write/committer.rs",
+        site: "«manifest.add_scans(&pen.span, &flush.scans)»",
+        mistake: "()",
+    },
+    Bug {
+        name: "lost-manifest-race-counts-as-won",
+        file: "redo/src/pen.rs",
+        site: "«writer.commits == turn.1»",
+        mistake: "true",
+    },
+];

@@ -1,0 +1,134 @@
+//! A machine that runs a node: all of `spanfeed server` but its HTTP API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use spanfeed::internal::{Shares, Worker};
+use spanfeed_api::metrics::NodeMetrics;
+use spanfeed_cluster::{Config, Member, Metadata, Policy};
+use spanfeed_core::{Budget, Lease, Result};
+use spanfeed_engine::Spill;
+use spanfeed_tikv::{Network, Pd};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::ambient::now_ms;
+use crate::etcd::Etcd;
+use crate::net::Service;
+use crate::plan::{Plan, pick};
+use crate::process::{Host, Process};
+
+const DISK_BYTES: usize = 1 << 30;
+
+pub struct Node {
+    host: Host,
+    spill: Spill,
+    life: Option<Life>,
+    /// When it is started again, if it is dead or dies.
+    pub down_until_ms: u64,
+    /// When it thaws, if it is frozen.
+    pub frozen_until_ms: Option<u64>,
+    /// What something else takes of the disk, and until when.
+    pub hog: Option<(Lease, u64)>,
+}
+
+struct Life {
+    process: Process,
+    main: JoinHandle<()>,
+    stop: CancellationToken,
+}
+
+pub async fn metadata() -> Result<Metadata> {
+    let pd = Pd::connect(&[Service::Source.addr().to_string()], Network::shared(None)).await?;
+    Ok(Metadata::new(spanfeed_cluster::Etcd::new(&pd, &Etcd::addresses(), None)?))
+}
+
+impl Node {
+    pub fn new(host: Host, directory: PathBuf) -> Self {
+        std::fs::create_dir(&directory).expect("the scratch folder can be written");
+        let spill = Spill { directory, disk: Budget::new(DISK_BYTES) };
+        Self { host, spill, life: None, down_until_ms: 0, frozen_until_ms: None, hog: None }
+    }
+
+    pub fn step(&mut self, plan: &Plan, rng: &mut Rng) {
+        let now = now_ms();
+        self.hog.take_if(|(_, until_ms)| *until_ms <= now);
+        self.life.take_if(|life| life.main.is_finished());
+        match (&mut self.life, self.frozen_until_ms) {
+            (None, _) if self.down_until_ms <= now => self.start(plan, rng),
+            (Some(life), None) => life.process.step(),
+            (Some(life), Some(until_ms)) if until_ms <= now => {
+                self.frozen_until_ms = None;
+                life.process.thaw();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn crash(&mut self) {
+        self.life = None;
+    }
+
+    pub fn signal(&self) {
+        self.life.iter().for_each(|life| life.stop.cancel());
+    }
+
+    pub fn fill_disk(&mut self, free_bytes: usize, until_ms: u64) {
+        self.hog = None;
+        self.hog = Some((self.spill.disk.lease(DISK_BYTES - free_bytes), until_ms));
+    }
+
+    /// With their lengths, oldest first.
+    pub fn spill_files(&self) -> Vec<(PathBuf, u64)> {
+        let entries = std::fs::read_dir(&self.spill.directory).into_iter().flatten().flatten();
+        let mut files: Vec<_> =
+            entries.filter_map(|it| Some((it.path(), it.metadata().ok()?.len()))).collect();
+        files.sort();
+        files
+    }
+
+    /// What the node has counted against `--disk`.
+    pub fn counted_bytes(&self) -> usize {
+        self.spill.disk.used() - self.hog.as_ref().map_or(0, |(lease, _)| lease.bytes())
+    }
+
+    fn start(&mut self, plan: &Plan, rng: &mut Rng) {
+        // Far worse than any quartz, and within what the fence's margin is meant for.
+        let process = Process::new(self.host, pick(rng, [970, 1000, 1000, 1030]));
+        let (stop, lease) = (CancellationToken::new(), Duration::from_secs(plan.lease_secs));
+        let policy = Policy { split_regions: pick(rng, [2, 4, 8]), hot_load: pick(rng, [5, 1000]) };
+        let shares = Shares::new(plan.memory_bytes, self.spill.clone());
+        let serve = serve(format!("node-{}", self.host), lease, policy, shares, stop.clone());
+        let main = process.runtime.spawn(async {
+            if let Err(error) = serve.await {
+                tracing::warn!(%error, "cannot join; the supervisor will start the node again");
+            }
+        });
+        (self.life, self.frozen_until_ms) = (Some(Life { process, main, stop }), None);
+        self.down_until_ms = now_ms() + 1000;
+    }
+}
+
+async fn serve(
+    address: String,
+    lease: Duration,
+    policy: Policy,
+    shares: Arc<Shares>,
+    stop: CancellationToken,
+) -> Result<()> {
+    let metrics = Arc::new(NodeMetrics::new(address.clone(), String::new()));
+    let config = Config {
+        address,
+        release: String::new(),
+        lease,
+        gc_ttl: Duration::from_secs(86_400),
+        policy,
+        schedule_seconds: metrics.schedule_seconds.clone(),
+    };
+    let metadata = metadata().await?;
+    let worker = Worker::new(metadata.etcd().pd().clone(), shares, metrics, String::new());
+    Member::join(metadata, config).await?.run(Arc::new(worker), &stop).await;
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The feed, the servers and the kinds of fault that a seed picks.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use serde_json::json;
+use spanfeed_api::shapes::FeedRequest;
+use spanfeed_sim::{Config, Version};
+
+use crate::bucket;
+use crate::faults::Fault;
+use crate::net::Service;
+
+pub const FEED: &str = "trial";
+/// A keyspace of the target that no feed writes.
+pub const SPARE: &str = "spare";
+
+#[derive(Debug)]
+pub struct Plan {
+    pub delivery: Delivery,
+    pub copies: bool,
+    pub log: Option<Log>,
+    /// It ends in the loss of every node, and a recovery from the log.
+    pub disaster: bool,
+    pub keys: usize,
+    /// The numbers of the keys that the feed reads.
+    pub range: Range<usize>,
+    pub value_bytes_max: usize,
+    pub writes_per_sec: u32,
+    pub nodes: usize,
+    pub memory_bytes: usize,
+    pub lease_secs: u64,
+    pub version: Version,
+    /// How far the target's clock is ahead of the source's.
+    pub skew_secs: i64,
+    /// Whether the source and the target make faults of their own.
+    pub chaos: [bool; 2],
+    /// Leaving kinds out lets the others meet more often.
+    pub faults: Vec<Fault>,
+    pub fault_gap_ms: u64,
+    pub storm_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Eager,
+    Ordered,
+    /// Transactional keys, each in its own order.
+    Versions,
+    /// Transactional keys, in whole transactions.
+    Transactions,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Log {
+    pub flush_ms: u64,
+    pub retains: bool,
+}
+
+pub fn key(number: usize) -> Bytes {
+    format!("k{number:02}").into()
+}
+
+impl Plan {
+    pub fn new(rng: &mut Rng) -> Self {
+        use Delivery::*;
+        let delivery = pick(
+            rng,
+            [Eager, Eager, Eager, Ordered, Ordered, Versions, Transactions, Transactions],
+        );
+        let log = Log { flush_ms: pick(rng, [500, 2000]), retains: rng.bool() };
+        let log = (delivery != Eager && rng.bool()).then_some(log);
+        let keys = pick(rng, [12, 32, 80]);
+        // A feed with a log cannot be resynced.
+        let fits = |fault: &Fault| match fault {
+            Fault::Resync | Fault::CarelessGc => log.is_none(),
+            Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
+            _ => true,
+        };
+        let odds =
+            |fault: &Fault| if matches!(fault, Fault::Resync | Fault::CarelessGc) { 6 } else { 2 };
+        Self {
+            delivery,
+            copies: rng.bool(),
+            log,
+            disaster: log.is_some() && rng.bool(),
+            keys,
+            range: pick(rng, [0..keys, 0..keys, keys / 6..keys - keys / 4]),
+            value_bytes_max: pick(rng, [40, 40, 6000]),
+            writes_per_sec: pick(rng, [4, 10, 25]),
+            nodes: rng.usize(1..=3),
+            memory_bytes: pick(rng, [128 << 10, 512 << 10, 64 << 20]),
+            lease_secs: pick(rng, [5, 5, 10]),
+            version: pick(rng, Version::ALL),
+            skew_secs: pick(rng, [0, -600, 3600]),
+            chaos: [rng.u8(..4) > 0, rng.bool()],
+            faults: Fault::ALL
+                .into_iter()
+                .filter(fits)
+                .filter(|it| rng.u8(..odds(it)) == 0)
+                .collect(),
+            fault_gap_ms: pick(rng, [2000, 5000, 9000]),
+            storm_ms: rng.u64(15_000..45_000),
+        }
+    }
+
+    pub fn is_raw(&self) -> bool {
+        matches!(self.delivery, Delivery::Eager | Delivery::Ordered)
+    }
+
+    pub fn cluster(&self, service: Service, rng: &mut Rng) -> Config {
+        let is_source = service == Service::Source;
+        Config {
+            addr: service.addr(),
+            sockets: false,
+            split_keys: (0..rng.usize(..10)).map(|_| key(rng.usize(..self.keys)).into()).collect(),
+            seed: rng.u64(..),
+            version: self.version,
+            transactional: !self.is_raw(),
+            keyspaces: vec![SPARE.into()],
+            clock_skew_ms: if is_source { 0 } else { self.skew_secs * 1000 },
+            scan_slots: pick(rng, [1, 6]),
+            ..Config::default()
+        }
+    }
+
+    pub fn sink_uri(&self, keyspace: &str) -> String {
+        let atomicity = if self.delivery == Delivery::Transactions { "all" } else { "none" };
+        format!(
+            "tikv://{}?keyspace={keyspace}&transaction-atomicity={atomicity}",
+            Service::Target.addr()
+        )
+    }
+
+    pub fn request(&self) -> FeedRequest {
+        let config = self.log.map(|log| {
+            let retention = if log.retains { "8s" } else { "" };
+            json!({"consistent": {
+                "level": "eventual",
+                "storage": bucket::URI,
+                "flush-interval": log.flush_ms,
+                "retention": retention,
+            }})
+        });
+        let bound = |number, is_given: bool| match is_given {
+            true => String::from_utf8_lossy(&key(number)).into(),
+            false => String::new(),
+        };
+        FeedRequest {
+            changefeed_id: FEED.into(),
+            sink_uri: self.sink_uri(spanfeed_sim::DEFAULT),
+            mode: if self.is_raw() { "raw" } else { "txn" }.into(),
+            delivery: if self.delivery == Delivery::Eager { "eager" } else { "ordered" }.into(),
+            copy: self.copies,
+            format: "raw".into(),
+            start_key: bound(self.range.start, self.range.start > 0),
+            end_key: bound(self.range.end, self.range.end < self.keys),
+            config: config.and_then(|config| config.as_object().cloned()),
+            ..FeedRequest::default()
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.delivery)?;
+        let traits =
+            [(self.copies, "+copy"), (self.log.is_some(), "+log"), (self.disaster, "+disaster")];
+        traits.iter().filter(|(holds, _)| *holds).try_for_each(|(_, name)| f.write_str(name))
+    }
+}
+
+pub fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).expect("there is a choice")
+}

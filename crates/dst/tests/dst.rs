@@ -1,0 +1,40 @@
+//! The fixed seeds that every change must pass.
+
+use std::process::Command;
+
+fn dst(args: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_spanfeed-dst")).args(args).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{said}{}", String::from_utf8_lossy(&output.stderr));
+    said
+}
+
+#[test]
+fn the_first_seeds_pass_and_between_them_meet_every_fault() {
+    let report = dst(&["seeds", "48"]);
+    let faults = "Crash Signal Freeze Partition NoReplies Delay Reset DiskFull DiskDamage ClockStep \
+                  EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow LateWrites \
+                  SlowScans CarelessGc Pause Move Resign Resync";
+    let paths = "spilled spread compacted overtaken mended restored";
+    for what in faults.split(' ').chain(paths.split(' ')) {
+        assert!(report.contains(&format!(" {what}=")), "no seed met {what}: {report}");
+    }
+}
+
+/// The last line has a digest of every byte that crossed the network, and of when it did.
+#[test]
+fn a_seed_replays_exactly_with_its_logs() {
+    let mut endings = Vec::new();
+    for seed in ["1", "2", "3"] {
+        let replay = dst(&["replay", seed]);
+        assert!(replay.contains("span starting"), "{replay}");
+        assert_eq!(replay, dst(&["replay", seed]));
+        endings.push(replay.lines().last().unwrap().to_owned());
+    }
+    assert!(endings[0].contains("digest") && endings[0] != endings[1], "{endings:?}");
+}
+
+#[test]
+fn every_bug_that_can_be_planted_still_fits_the_code() {
+    assert!(dst(&["plant", "--dry-run"]).lines().count() >= 10);
+}
