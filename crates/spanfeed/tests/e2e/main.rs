@@ -18,6 +18,7 @@ mod deployment;
 mod explain;
 mod gc;
 mod kafka;
+mod manual;
 mod operation;
 mod ordered;
 mod playground;
