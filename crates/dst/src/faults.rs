@@ -153,7 +153,7 @@ impl Trial {
                 let to_ms = rng.i64(0..=CLOCK_STEP_MS_MAX);
                 source.step_clock(to_ms - std::mem::replace(&mut storm.clock_ms, to_ms));
             }
-            Fault::EtcdElection => self.etcd.lose_leader(now_ms() + length_ms / 2),
+            Fault::EtcdElection => self.etcd.lose_leader(Duration::from_millis(length_ms / 2)),
             Fault::EtcdCompaction => self.etcd.compact(),
             Fault::BucketFlaky => bucket::FLAKY_UNTIL_MS.store(until_ms, Relaxed),
             Fault::BucketFull => bucket::FULL_UNTIL_MS.store(until_ms, Relaxed),

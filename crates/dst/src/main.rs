@@ -10,7 +10,6 @@ mod batch;
 mod bucket;
 mod bugs;
 mod check;
-mod etcd;
 mod faults;
 mod history;
 mod net;

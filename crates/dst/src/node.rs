@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use spanfeed::internal::{Shares, Worker};
 use spanfeed_api::metrics::NodeMetrics;
-use spanfeed_cluster::{Config, Member, Metadata, Policy};
+use spanfeed_cluster::{Config, Etcd, Member, Metadata, Policy};
 use spanfeed_core::{Budget, Lease, Result};
 use spanfeed_engine::Spill;
 use spanfeed_tikv::{Network, Pd};
@@ -15,7 +15,6 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::ambient::now_ms;
-use crate::etcd::Etcd;
 use crate::net::Service;
 use crate::plan::{Plan, pick};
 use crate::process::{Host, Process};
@@ -42,7 +41,9 @@ struct Life {
 
 pub async fn metadata() -> Result<Metadata> {
     let pd = Pd::connect(&[Service::Source.addr().to_string()], Network::shared(None)).await?;
-    Ok(Metadata::new(spanfeed_cluster::Etcd::new(&pd, &Etcd::addresses(), None)?))
+    // Three members, which share one store.
+    let members = [1, 2, 3].map(|port| format!("{}:{port}", Service::Etcd.addr().ip()));
+    Ok(Metadata::new(Etcd::new(&pd, &members, None)?))
 }
 
 impl Node {

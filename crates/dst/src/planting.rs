@@ -72,12 +72,12 @@ fn build(root: &Path) -> io::Result<PathBuf> {
         mirror(root, &copy, Path::new(name))?;
     }
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--offline", "--profile", "simulation", "--package", "spanfeed-dst"]);
+    cargo.args(["build", "--offline", "--release", "--bin", "spanfeed-dst"]);
     if !cargo.current_dir(&copy).env("CARGO_TARGET_DIR", &target).status()?.success() {
         return Err(io::Error::other("it does not compile"));
     }
     let program = copy.join("spanfeed-dst");
-    fs::rename(target.join("simulation/spanfeed-dst"), &program).map(|()| program)
+    fs::rename(target.join("release/spanfeed-dst"), &program).map(|()| program)
 }
 
 /// Leaves files alone that are right already, so that Cargo builds only what has changed.

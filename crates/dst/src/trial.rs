@@ -8,13 +8,12 @@ use fastrand::Rng;
 use spanfeed_cluster::FeedState;
 use spanfeed_core::Ts;
 use spanfeed_redo::Manifest;
-use spanfeed_sim::{Cluster, DEFAULT};
+use spanfeed_sim::{Cluster, DEFAULT, Etcd};
 use spanfeed_tikv::Network;
 
 use crate::ambient::{self, now_ms};
 use crate::bucket;
 use crate::check::{Checker, Scene, Verdict};
-use crate::etcd::Etcd;
 use crate::faults::Storm;
 use crate::net::{self, Service};
 use crate::node::Node;
@@ -74,7 +73,7 @@ impl Trial {
             rng,
             source,
             target,
-            etcd: Etcd::new(),
+            etcd: servers.run(async { Etcd::without_socket(Service::Etcd.addr()) }),
             operator: Operator::new(),
             storm: Storm::default(),
             seen: BTreeSet::new(),
@@ -194,13 +193,9 @@ impl Trial {
         net::accept(|addr, connection| match Service::at(addr) {
             Service::Source => self.source.admit(addr, connection),
             Service::Target => self.target.admit(addr, connection),
-            _ => {
-                self.etcd.admit(connection);
-                true
-            }
+            _ => self.etcd.admit(connection),
         });
         net::deliver();
-        self.etcd.tick();
         self.servers.step();
         net::deliver();
 

@@ -1,126 +1,220 @@
-//! As much of etcd as one node needs, so that the demo runs with nothing installed.
+//! An etcd that speaks the calls we make, for the demo and the deterministic simulation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::MethodRouter;
 use bytes::Bytes;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use spanfeed_proto::etcdserverpb::{self as pb, compare, operation, watch_request};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
-use tonic::{Request, Streaming};
+use tokio::time::{Instant, sleep};
+use tonic::{Request, Status, Streaming};
 
+use crate::net::{Door, Port};
 use crate::rpc;
 
-/// It keeps no history, so a watch starts only from the present, and a lease lasts until it is
-/// revoked. Dropping it closes its socket.
+const EXPIRY_CHECK: Duration = Duration::from_millis(100);
+/// Older ones are compacted.
+const REVISIONS_MAX: usize = 10_000;
+
+/// Dropping it closes its socket.
 pub struct Etcd {
     pub addr: SocketAddr,
-    _server: JoinSet<()>,
+    store: Shared,
+    door: Door,
+    _tasks: JoinSet<()>,
 }
 
 type Shared = Arc<Mutex<Store>>;
+type Answer<T> = Result<T, Status>;
+type Watcher = UnboundedSender<Answer<pb::WatchResponse>>;
 
 #[derive(Default)]
 struct Store {
     revision: i64,
     keys: BTreeMap<Bytes, pb::KeyValue>,
-    leases: BTreeMap<i64, i64>,
+    /// What each revision changed.
+    history: BTreeMap<i64, Vec<pb::Event>>,
+    compacted: i64,
+    /// The TTL of each in seconds, and when it was renewed.
+    leases: BTreeMap<i64, (i64, Instant)>,
     last_lease: i64,
-    watchers: Vec<(pb::StartWatch, UnboundedSender<pb::WatchResponse>)>,
+    watchers: Vec<(pb::StartWatch, Watcher)>,
+    leaderless_until: Option<Instant>,
 }
 
 impl Etcd {
     /// Serves on a free loopback port, on the current Tokio runtime.
     pub fn start() -> io::Result<Self> {
-        let store = Shared::default();
+        Port::open((Ipv4Addr::LOCALHOST, 0).into()).map(Self::serve)
+    }
+
+    /// It is reached only through [`Self::admit`].
+    pub fn without_socket(addr: SocketAddr) -> Self {
+        Self::serve(Port::without_socket(addr))
+    }
+
+    pub fn admit(&self, connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> bool {
+        self.door.admit(connection)
+    }
+
+    pub fn lose_leader(&self, length: Duration) {
+        let mut store = self.store.lock();
+        store.leaderless_until = Some(Instant::now() + length);
+        store.watchers.drain(..).for_each(|(_, to)| _ = to.unbounded_send(Err(no_leader())));
+    }
+
+    /// Watches can no longer start in the past.
+    pub fn compact(&self) {
+        let mut store = self.store.lock();
+        store.compacted = store.revision;
+    }
+
+    /// The next revision after this one, and what it changed.
+    pub fn changes_after(&self, revision: i64) -> Option<(i64, Vec<pb::Event>)> {
+        let store = self.store.lock();
+        store.history.range(revision + 1..).next().map(|(next, events)| (*next, events.clone()))
+    }
+
+    fn serve(port: Port) -> Self {
+        let store = Arc::new(Mutex::new(Store { revision: 1, ..Store::default() }));
         let routes = Router::new()
             .route("/etcdserverpb.KV/Range", unary(&store, Store::range))
             .route("/etcdserverpb.KV/Txn", unary(&store, Store::txn))
             .route("/etcdserverpb.Lease/LeaseGrant", unary(&store, Store::grant))
             .route("/etcdserverpb.Lease/LeaseRevoke", unary(&store, Store::revoke))
             .route("/etcdserverpb.Lease/LeaseKeepAlive", keep_alive(store.clone()))
-            .route("/etcdserverpb.Watch/Watch", watch(store));
-        let socket = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        socket.set_nonblocking(true)?;
-        let (addr, socket) = (socket.local_addr()?, tokio::net::TcpListener::from_std(socket)?);
-        let mut server = JoinSet::new();
-        server.spawn(async { drop(axum::serve(socket, routes).await) });
-        Ok(Self { addr, _server: server })
+            .route("/etcdserverpb.Watch/Watch", watch(store.clone()));
+        let (door, mut tasks, timed) = (port.door(routes, None), JoinSet::new(), store.clone());
+        tasks.spawn(port.serve(door.clone()));
+        tasks.spawn(async move {
+            loop {
+                sleep(EXPIRY_CHECK).await;
+                timed.lock().expire(Instant::now());
+            }
+        });
+        Self { addr: door.addr, store, door, _tasks: tasks }
     }
 }
 
 impl Store {
-    fn range(&mut self, request: pb::RangeRequest) -> pb::RangeResponse {
+    fn range(&mut self, request: pb::RangeRequest) -> Answer<pb::RangeResponse> {
         let kvs = self.within(&request.key, &request.range_end).cloned().collect();
-        pb::RangeResponse { header: self.header(), kvs, more: false }
+        Ok(pb::RangeResponse { header: self.header(), kvs, more: false })
     }
 
-    fn txn(&mut self, request: pb::TxnRequest) -> pb::TxnResponse {
+    fn txn(&mut self, request: pb::TxnRequest) -> Answer<pb::TxnResponse> {
         let succeeded = request.compare.iter().all(|compare| {
             let found = self.keys.get(&compare.key).map_or(0, |pair| pair.mod_revision);
             compare.revision == Some(compare::Revision::ModRevision(found))
         });
-        let (mut puts, mut deletes) = (Vec::new(), BTreeSet::new());
+        let mut events = Vec::new();
         for write in request.success.into_iter().filter(|_| succeeded).filter_map(|it| it.request) {
             match write {
-                operation::Request::Put(put) => puts.push(put),
+                operation::Request::Put(pb::Put { key, value, lease }) => {
+                    if lease != 0 && !self.leases.contains_key(&lease) {
+                        return Err(no_lease());
+                    }
+                    let pair = pb::KeyValue { key, value, lease, ..Default::default() };
+                    events.push(pb::Event { deleted: false, kv: Some(pair) });
+                }
                 operation::Request::Delete(pb::Delete { key, range_end }) => {
-                    deletes.extend(self.within(&key, &range_end).map(|pair| pair.key.clone()));
+                    events.extend(self.within(&key, &range_end).map(deletion));
                 }
             }
         }
-        self.commit(puts, deletes);
-        pb::TxnResponse { header: self.header(), succeeded }
+        self.commit(events);
+        Ok(pb::TxnResponse { header: self.header(), succeeded })
     }
 
-    fn grant(&mut self, request: pb::LeaseGrantRequest) -> pb::LeaseGrantResponse {
+    fn grant(&mut self, request: pb::LeaseGrantRequest) -> Answer<pb::LeaseGrantResponse> {
         self.last_lease += 1;
-        self.leases.insert(self.last_lease, request.ttl);
-        pb::LeaseGrantResponse { id: self.last_lease, ttl: request.ttl }
+        self.leases.insert(self.last_lease, (request.ttl, Instant::now()));
+        Ok(pb::LeaseGrantResponse { id: self.last_lease, ttl: request.ttl })
     }
 
-    fn revoke(&mut self, request: pb::LeaseRevokeRequest) -> pb::LeaseRevokeResponse {
-        self.leases.remove(&request.id);
-        let leased = self.keys.values().filter(|pair| pair.lease == request.id);
-        let deletes = leased.map(|pair| pair.key.clone()).collect();
-        self.commit(Vec::new(), deletes);
-        pb::LeaseRevokeResponse {}
+    fn renew(&mut self, request: pb::LeaseKeepAliveRequest) -> pb::LeaseKeepAliveResponse {
+        let ttl = self.leases.get_mut(&request.id).map_or(0, |(ttl, renewed)| {
+            *renewed = Instant::now();
+            *ttl
+        });
+        pb::LeaseKeepAliveResponse { ttl }
     }
 
-    /// Makes one revision, if anything changes.
-    fn commit(&mut self, puts: Vec<pb::Put>, deletes: BTreeSet<Bytes>) {
-        if puts.is_empty() && deletes.is_empty() {
+    fn revoke(&mut self, request: pb::LeaseRevokeRequest) -> Answer<pb::LeaseRevokeResponse> {
+        self.leases.remove(&request.id).ok_or_else(no_lease)?;
+        self.commit(self.keys.values().filter(|it| it.lease == request.id).map(deletion).collect());
+        Ok(pb::LeaseRevokeResponse {})
+    }
+
+    fn expire(&mut self, now: Instant) {
+        // A new leader starts every lease afresh.
+        if self.leaderless_until.take_if(|until| *until <= now).is_some() {
+            self.leases.values_mut().for_each(|(_, renewed)| *renewed = now);
+        }
+        let is_over = |(ttl, renewed): (i64, Instant)| (now - renewed).as_secs() as i64 >= ttl;
+        while self.leaderless_until.is_none()
+            && let Some((&id, _)) = self.leases.iter().find(|(_, lease)| is_over(**lease))
+        {
+            let _ = self.revoke(pb::LeaseRevokeRequest { id });
+        }
+    }
+
+    fn watch(&mut self, request: pb::WatchRequest, watcher: &Watcher) {
+        let mut answer = pb::WatchResponse::default();
+        match request.request {
+            Some(watch_request::Request::Start(start)) if start.start_revision < self.compacted => {
+                (answer.canceled, answer.compact_revision) = (true, self.compacted);
+            }
+            Some(watch_request::Request::Start(start)) => {
+                let past = self.history.range(start.start_revision..).flat_map(|it| it.1);
+                answer = seen_by(&start, past);
+                self.watchers.push((start, watcher.clone()));
+            }
+            _ => {}
+        }
+        let _ = watcher.unbounded_send(Ok(answer));
+    }
+
+    /// Makes one revision, if there are any events.
+    fn commit(&mut self, mut events: Vec<pb::Event>) {
+        if events.is_empty() {
             return;
         }
         self.revision += 1;
-        let (blank, mut events) =
-            (pb::KeyValue { mod_revision: self.revision, ..Default::default() }, Vec::new());
-        for key in deletes {
-            self.keys.remove(&key);
-            events.push((true, pb::KeyValue { key, ..blank.clone() }));
+        for event in &mut events {
+            let pair = event.kv.as_mut().expect("an event has a key");
+            pair.mod_revision = self.revision;
+            let old = self.keys.remove(&pair.key);
+            if !event.deleted {
+                pair.create_revision = old.map_or(self.revision, |old| old.create_revision);
+                self.keys.insert(pair.key.clone(), pair.clone());
+            }
         }
-        for pb::Put { key, value, lease } in puts {
-            let pair = pb::KeyValue { key: key.clone(), value, lease, ..blank.clone() };
-            self.keys.insert(key, pair.clone());
-            events.push((false, pair));
+        self.watchers.retain(|(watch, to)| to.unbounded_send(Ok(seen_by(watch, &events))).is_ok());
+        self.history.insert(self.revision, events);
+        if self.history.len() > REVISIONS_MAX
+            && let Some((oldest, _)) = self.history.pop_first()
+        {
+            self.compacted = self.compacted.max(oldest + 1);
         }
-        self.watchers.retain(|(watch, watcher)| {
-            let seen = events.iter().filter(|it| covers(&watch.key, &watch.range_end, &it.1.key));
-            let events = seen.cloned().map(|(deleted, pair)| pb::Event { deleted, kv: Some(pair) });
-            let response = pb::WatchResponse { events: events.collect(), ..Default::default() };
-            watcher.unbounded_send(response).is_ok()
-        });
     }
 
     fn within(&self, start: &[u8], end: &[u8]) -> impl Iterator<Item = &pb::KeyValue> {
         self.keys.values().filter(move |pair| covers(start, end, &pair.key))
+    }
+
+    fn led(&mut self) -> Answer<&mut Self> {
+        if self.leaderless_until.is_none() { Ok(self) } else { Err(no_leader()) }
     }
 
     fn header(&self) -> Option<pb::Header> {
@@ -133,40 +227,51 @@ fn covers(start: &[u8], end: &[u8], key: &[u8]) -> bool {
     key == start || (start < key && key < end)
 }
 
-fn unary<Q, A>(store: &Shared, call: fn(&mut Store, Q) -> A) -> MethodRouter
+fn seen_by<'a>(
+    watch: &pb::StartWatch,
+    events: impl IntoIterator<Item = &'a pb::Event>,
+) -> pb::WatchResponse {
+    let is_seen = |pair: &pb::KeyValue| covers(&watch.key, &watch.range_end, &pair.key);
+    let events = events.into_iter().filter(|event| event.kv.as_ref().is_some_and(is_seen));
+    pb::WatchResponse { events: events.cloned().collect(), ..Default::default() }
+}
+
+fn deletion(pair: &pb::KeyValue) -> pb::Event {
+    let kv = pb::KeyValue { key: pair.key.clone(), ..Default::default() };
+    pb::Event { deleted: true, kv: Some(kv) }
+}
+
+fn no_leader() -> Status {
+    Status::unavailable("etcdserver: no leader")
+}
+
+fn no_lease() -> Status {
+    Status::not_found("etcdserver: requested lease not found")
+}
+
+fn unary<Q, A>(store: &Shared, call: fn(&mut Store, Q) -> Answer<A>) -> MethodRouter
 where
     Q: Message + Default + 'static,
     A: Message + 'static,
 {
     let store = store.clone();
-    rpc::unary(move |request: Q| future::ok(call(&mut store.lock(), request)))
+    rpc::unary(move |request: Q| future::ready(store.lock().led().and_then(|it| call(it, request))))
 }
 
 fn keep_alive(store: Shared) -> MethodRouter {
     rpc::streaming(move |requests: Request<Streaming<pb::LeaseKeepAliveRequest>>| {
         let store = store.clone();
-        Ok(requests.into_inner().map_ok(move |request| pb::LeaseKeepAliveResponse {
-            ttl: store.lock().leases.get(&request.id).copied().unwrap_or(0),
-        }))
+        Ok(requests.into_inner().map(move |request| Ok(store.lock().led()?.renew(request?))))
     })
 }
 
 fn watch(store: Shared) -> MethodRouter {
     rpc::streaming(move |requests: Request<Streaming<pb::WatchRequest>>| {
-        let (store, (watcher, changes)) = (store.clone(), unbounded::<pb::WatchResponse>());
-        let answers = requests.into_inner().map_ok(move |request| {
-            let (mut store, mut answer) = (store.lock(), pb::WatchResponse::default());
-            match request.request {
-                Some(watch_request::Request::Start(start))
-                    if start.start_revision > store.revision =>
-                {
-                    store.watchers.push((start, watcher.clone()));
-                }
-                Some(watch_request::Request::Start(_)) => answer.compact_revision = store.revision,
-                _ => {}
-            }
-            answer
+        let (store, (watcher, answers)) = (store.clone(), unbounded());
+        let failures = requests.into_inner().filter_map(move |request| {
+            let taken = request.and_then(|it| store.lock().led().map(|to| to.watch(it, &watcher)));
+            future::ready(taken.err().map(Err))
         });
-        Ok(stream::select(answers, changes.map(Ok)))
+        Ok(stream::select(failures, answers))
     })
 }

@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use spanfeed_cluster::View;
 use spanfeed_core::Ts;
 use spanfeed_redo::Manifest;
-use spanfeed_sim::{Cluster, DEFAULT};
+use spanfeed_sim::{Cluster, DEFAULT, Etcd};
 
 use self::log::Auditor;
 use self::target::Contents;
 use crate::bucket;
-use crate::etcd::Etcd;
 use crate::history::History;
 use crate::plan::{Delivery, FEED, Plan, key};
 
@@ -64,8 +63,8 @@ impl Checker {
     /// nothing has.
     pub fn check(&mut self, scene: &Scene, etcd: &Etcd, anyway: bool) -> Verdict {
         let judged = self.judged;
-        while let Some(events) = etcd.changes(self.revision + 1) {
-            self.revision += 1;
+        while let Some((revision, events)) = etcd.changes_after(self.revision) {
+            self.revision = revision;
             for (pair, deleted) in events.iter().flat_map(|it| Some((it.kv.as_ref()?, it.deleted)))
             {
                 let key = String::from_utf8_lossy(&pair.key);
