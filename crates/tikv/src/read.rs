@@ -11,6 +11,7 @@ use crate::keys::{prefixed, prefixed_bounds};
 use crate::route::{POINT_LIMIT, RANGE_LIMIT};
 
 pub(crate) const GET_KEYS_MAX: usize = 256;
+pub(crate) const PAGE_BYTES_MAX: usize = 64 << 20;
 
 /// The start of a span's live pairs, in key order.
 #[derive(Debug)]
@@ -43,29 +44,45 @@ impl Page {
 
 impl Client {
     /// Up to `limit` pairs from the start of `span`. A page may be empty and yet not the last.
-    pub async fn scan(&self, span: &Span, limit: u32, key_only: bool) -> Result<Page> {
+    pub async fn scan(&self, span: &Span, mut limit: u32, key_only: bool) -> Result<Page> {
         if self.keyspace().mode() == Mode::Txn {
             return self.scan_snapshot(span, limit, key_only).await;
         }
-        let (region, pairs) = self
-            .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
-                let (start_key, end_key) = self.bounds_within(span, region);
-                let context = Some(context);
-                let request = kvrpcpb::RawScanRequest {
-                    context,
-                    start_key,
-                    end_key,
-                    limit,
-                    key_only,
-                    ..Default::default()
-                };
-                async move {
-                    let response = store.raw_scan(request).await?.into_inner();
-                    Ok((response.region_error, failure_in(&response.kvs), response.kvs))
-                }
-            })
-            .await?;
-        Ok(Page::new(self.user_pairs(pairs), limit, span, &region))
+        loop {
+            let (region, pairs) = self
+                .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
+                    let (start_key, end_key) = self.bounds_within(span, region);
+                    let context = Some(context);
+                    let request = kvrpcpb::RawScanRequest {
+                        context,
+                        start_key,
+                        end_key,
+                        limit,
+                        key_only,
+                        ..Default::default()
+                    };
+                    // A store cuts a page only by count.
+                    if limit > 1 {
+                        store = store.max_decoding_message_size(PAGE_BYTES_MAX);
+                    }
+                    async move {
+                        match store.raw_scan(request).await.map(tonic::Response::into_inner) {
+                            Ok(r) => Ok((r.region_error, failure_in(&r.kvs), Some(r.kvs))),
+                            Err(status)
+                                if status.code() == tonic::Code::OutOfRange && limit > 1 =>
+                            {
+                                Ok((None, String::new(), None))
+                            }
+                            Err(status) => Err(status),
+                        }
+                    }
+                })
+                .await?;
+            match pairs {
+                Some(pairs) => return Ok(Page::new(self.user_pairs(pairs), limit, span, &region)),
+                None => limit = limit.div_ceil(8),
+            }
+        }
     }
 
     /// The values of `keys`, which must be sorted. Absent keys are left out.

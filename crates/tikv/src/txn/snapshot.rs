@@ -11,11 +11,9 @@ use tonic::Code;
 
 use super::{Lock, is_reserved};
 use crate::keys::prefixed;
-use crate::read::GET_KEYS_MAX;
+use crate::read::{GET_KEYS_MAX, PAGE_BYTES_MAX};
 use crate::route::{BACKOFF, PATIENCE, POINT_LIMIT, RANGE_LIMIT};
 use crate::{Client, Page};
-
-const PAGE_BYTES_MAX: usize = 64 << 20;
 
 #[derive(Debug)]
 pub enum Scanned {
