@@ -12,7 +12,10 @@ use spanfeed_tikv::Client;
 use tokio::time::{Instant, sleep};
 use tokio::try_join;
 
-pub const PAGE_KEYS: usize = 512;
+const PAGE_KEYS_FIRST: usize = 16;
+const PAGE_KEYS_MAX: usize = 512;
+/// What one read aims for. A store knows only counts, so sizes seen earlier choose the count.
+const PAGE_BYTES: usize = 8 << 20;
 pub const TTL_READS_AT_ONCE: usize = 32;
 /// TTLs travel as whole seconds, and are read at two moments.
 const TTL_TOLERANCE_SECS: u64 = 3;
@@ -40,6 +43,8 @@ pub struct Suspect {
     first_seen: [u64; 2],
     /// Whether each has held something else since.
     moved: [bool; 2],
+    /// Of the larger of the two values last seen.
+    value_bytes: usize,
 }
 
 /// Reads a range of both clusters side by side.
@@ -52,6 +57,7 @@ pub struct Walk<'a> {
 struct Cursor {
     pairs: VecDeque<(Bytes, Bytes)>,
     rest: Option<Span>,
+    page_keys: usize,
 }
 
 /// A key, with its value in the source and in the target.
@@ -86,7 +92,8 @@ impl Comparison {
     }
 
     pub fn walk(&self, range: Option<Span>) -> Walk<'_> {
-        let cursor = || Cursor { pairs: VecDeque::new(), rest: range.clone() };
+        let cursor =
+            || Cursor { pairs: VecDeque::new(), rest: range.clone(), page_keys: PAGE_KEYS_FIRST };
         Walk { comparison: self, source: cursor(), target: cursor() }
     }
 
@@ -101,7 +108,7 @@ impl Comparison {
         loop {
             let last_round = Instant::now() >= deadline;
             let mut still = Vec::new();
-            for group in suspects.chunks(PAGE_KEYS) {
+            for group in pages(&suspects) {
                 let keys: Vec<_> = group.iter().map(|suspect| suspect.key.clone()).collect();
                 let (mut source, mut target) = self.both(|client| client.get(&keys)).await?;
                 let pairs =
@@ -144,6 +151,7 @@ impl Comparison {
                 (Some(Some(_)), Some(_)) if self.ttl && !self.same_ttl(&key).await? => Kind::Ttl,
                 _ => return Ok::<_, spanfeed_core::Error>(None),
             };
+            let value_bytes = source.iter().chain(&target).map(Bytes::len).max().unwrap_or(0);
             let first_seen = [source, target]
                 .map(|value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value));
             // A slice would keep its whole page alive.
@@ -152,6 +160,7 @@ impl Comparison {
                 kind,
                 first_seen,
                 moved: [false; 2],
+                value_bytes,
             }))
         };
         let judged: Vec<_> =
@@ -202,9 +211,11 @@ impl Cursor {
     async fn fill(&mut self, client: &Client, name: &str) -> Result<()> {
         while let Some(rest) = self.rest.as_ref().filter(|_| self.pairs.is_empty()) {
             let page = client
-                .scan(rest, PAGE_KEYS as u32, false)
+                .scan(rest, self.page_keys as u32, false)
                 .await
                 .map_err(|error| error.context(name))?;
+            let largest = page.pairs.iter().map(|(key, value)| key.len() + value.len()).max();
+            self.page_keys = keys_per_page(largest.unwrap_or(0)).min(4 * self.page_keys);
             (self.pairs, self.rest) = (page.pairs.into(), page.rest);
         }
         Ok(())
@@ -234,4 +245,17 @@ impl fmt::Display for Kind {
             Self::Ttl => "ttl",
         })
     }
+}
+
+/// Runs of suspects whose values can be read at once.
+pub fn pages(mut suspects: &[Suspect]) -> impl Iterator<Item = &[Suspect]> {
+    std::iter::from_fn(move || {
+        let next = suspects.iter().take(PAGE_KEYS_MAX);
+        let largest = next.map(|suspect| suspect.value_bytes).max()?;
+        suspects.split_off(..keys_per_page(largest).min(suspects.len()))
+    })
+}
+
+fn keys_per_page(pair_bytes: usize) -> usize {
+    (PAGE_BYTES / pair_bytes.max(1)).clamp(1, PAGE_KEYS_MAX)
 }

@@ -143,9 +143,8 @@ impl Verifier {
         if let Some(writer) = &mut self.writer {
             differences
                 .retain(|difference| difference.kind != Kind::Extra || self.args.delete_extra);
-            let keys: Vec<_> = differences.into_iter().map(|difference| difference.key).collect();
-            repair::mend(&self.comparison, &self.source.clock, writer, &keys).await?;
-            self.mended += keys.len() as u64;
+            repair::mend(&self.comparison, &self.source.clock, writer, &differences).await?;
+            self.mended += differences.len() as u64;
         }
         Ok(())
     }

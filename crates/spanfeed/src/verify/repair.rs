@@ -7,12 +7,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{BatchBuilder, ChangeRef, Clock, Error, Result, Ts};
 
-use super::compare::{Comparison, PAGE_KEYS, TTL_READS_AT_ONCE};
+use super::compare::{Comparison, Suspect, TTL_READS_AT_ONCE, pages};
 use crate::sinks::Direct;
 
 const ROUNDS_MAX: usize = 20;
 
-/// Mends `keys`, which are sorted.
+/// Mends `differences`, which are sorted by key.
 ///
 /// A key is written again until the source's value is the same after the write as before it. So
 /// even a feed that starts in the middle of a repair does not end with an older value on top.
@@ -20,10 +20,10 @@ pub async fn mend(
     comparison: &Comparison,
     clock: &Clock,
     writer: &mut Direct,
-    keys: &[Bytes],
+    differences: &[Suspect],
 ) -> Result<()> {
-    for group in keys.chunks(PAGE_KEYS) {
-        let mut keys = group.to_vec();
+    for group in pages(differences) {
+        let mut keys: Vec<_> = group.iter().map(|difference| difference.key.clone()).collect();
         let mut values = comparison.source.get(&keys).await?;
         for _ in 0..ROUNDS_MAX {
             writer.write(&mut changes(comparison, clock, &keys, &values).await?).await?;

@@ -1,7 +1,10 @@
 //! `spanfeed verify`.
 
+use std::cell::Cell;
+
 use spanfeed_testkit::workload::{key, pairs};
-use spanfeed_testkit::{Api, Cluster, Exit, Options, Workload, assert_equal, free_addr};
+use spanfeed_testkit::{Api, Cluster, Exit, Options, Process, Put, Workload};
+use spanfeed_testkit::{assert_equal, free_addr, until};
 
 use crate::common::*;
 
@@ -35,6 +38,25 @@ async fn each_kind_of_difference_is_named_whatever_the_regions_are() {
     target.client().put(b"zz\xff", "1").await;
     let expected = ["differs key00002400", r"extra zz\xff", "missing key00000003"];
     assert_finds(&verify(&source, &target.uri(), &[]).await, &expected);
+}
+
+#[tokio::test]
+async fn large_values_that_follow_small_ones_are_read_a_few_at_a_time() {
+    let (source, target) = pair().await;
+    for cluster in [&source, &target] {
+        let size = |index| if index < 16 { 1 } else { 2 << 20 };
+        let puts = (0..80).map(|index| Put::new(key(index), vec![b'v'; size(index)]));
+        cluster.client().put_all(puts).await;
+    }
+    target.client().delete(key(70)).await;
+
+    // With a pattern no checksum is asked for.
+    let args = ["--sink-uri", &target.uri(), "--settle=1s", "--key-pattern=key", "--repair"];
+    let (process, peak) = (Process::spawn(&mut command("verify", &source, &args)), Cell::new(0));
+    until("the end", || async { process.try_peak_memory().map(|it| peak.set(it)).is_none() }).await;
+    assert_eq!(process.exit().await.assert_code(0).stdout, "missing key00000070\n");
+    assert!(peak.get() < 200 << 20, "{} bytes at once, of the 256 MiB read", peak.get());
+    assert_eq!(target.client().get(key(70)).await.unwrap().len(), 2 << 20);
 }
 
 #[tokio::test]
