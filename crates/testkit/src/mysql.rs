@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 pub use self::cutter::Cutter;
 pub use self::tripwire::Tripwire;
@@ -172,4 +173,13 @@ impl Mariadb {
 
 fn uri(addr: SocketAddr) -> String {
     format!("mysql://feed:p%40ss%2Fw%3Frd@{addr}/")
+}
+
+/// With the four bytes of its head.
+async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Vec<u8>> {
+    let head = from.read_u32_le().await?;
+    let mut packet = head.to_le_bytes().to_vec();
+    packet.resize(4 + (head & 0xff_ffff) as usize, 0);
+    from.read_exact(&mut packet[4..]).await?;
+    Ok(packet)
 }

@@ -52,6 +52,21 @@ pub(crate) fn http_builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(20))
 }
 
+/// Gives each connection to `carry`. Dropping the set ends them all.
+pub(crate) fn accept_each<F: Future<Output: Send + 'static> + Send + 'static>(
+    listener: tokio::net::TcpListener,
+    carry: impl Fn(tokio::net::TcpStream) -> F + Send + 'static,
+) -> JoinSet<()> {
+    let mut task = JoinSet::new();
+    task.spawn(async move {
+        let mut connections = JoinSet::new();
+        while let Ok((client, _)) = listener.accept().await {
+            connections.spawn(carry(client));
+        }
+    });
+    task
+}
+
 /// Serves at the URL that it returns, until the set is dropped.
 pub(crate) async fn serve(router: Router) -> (String, JoinSet<()>) {
     let (listener, mut server) =

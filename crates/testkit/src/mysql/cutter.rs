@@ -8,6 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use super::read_packet;
+use crate::net::accept_each;
+
 type Cuts = Arc<Mutex<Vec<&'static str>>>;
 
 pub struct Cutter {
@@ -22,13 +25,8 @@ impl Cutter {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (uri, cuts) =
             (super::uri(listener.local_addr().unwrap()), Arc::new(Mutex::new(cuts.to_vec())));
-        let (shared, mut _tasks) = (cuts.clone(), JoinSet::new());
-        _tasks.spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(carry(client, server, shared.clone()));
-            }
-        });
+        let shared = cuts.clone();
+        let _tasks = accept_each(listener, move |client| carry(client, server, shared.clone()));
         Self { uri, cuts, _tasks }
     }
 
@@ -44,16 +42,14 @@ async fn carry(mut client: TcpStream, server: SocketAddr, cuts: Cuts) -> io::Res
         (client.split(), server.split());
     let requests = async {
         loop {
-            let head = from_client.read_u32_le().await?;
-            let mut packet = vec![0; (head & 0xff_ffff) as usize];
-            from_client.read_exact(&mut packet).await?;
-            let text = packet.get(1..).unwrap_or_default();
+            let packet = read_packet(&mut from_client).await?;
+            let text = packet.get(5..).unwrap_or_default();
             if cuts.lock().unwrap().extract_if(.., |cut| text.starts_with(cut.as_bytes())).count()
                 > 0
             {
                 return io::Result::Ok(());
             }
-            to_server.write_all(&[&head.to_le_bytes()[..], &packet].concat()).await?;
+            to_server.write_all(&packet).await?;
         }
     };
     tokio::select! {

@@ -10,6 +10,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
+use super::read_packet;
+use crate::net::accept_each;
+
 const QUERY: u8 = 3;
 const VERBS: [&str; 5] = ["CREATE ", "ALTER ", "DROP ", "RENAME ", "TRUNCATE "];
 
@@ -25,13 +28,10 @@ type Sendings = Arc<Mutex<HashMap<String, usize>>>;
 impl Tripwire {
     pub async fn before(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (uri, (trip, trips), mut _tasks) =
-            (super::uri(listener.local_addr().unwrap()), mpsc::unbounded_channel(), JoinSet::new());
-        _tasks.spawn(async move {
-            let (sendings, mut connections) = (Sendings::default(), JoinSet::new());
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(carry(client, server, sendings.clone(), trip.clone()));
-            }
+        let uri = super::uri(listener.local_addr().unwrap());
+        let (sendings, (trip, trips)) = (Sendings::default(), mpsc::unbounded_channel());
+        let _tasks = accept_each(listener, move |client| {
+            carry(client, server, sendings.clone(), trip.clone())
         });
         Self { uri, trips, _tasks }
     }
@@ -54,12 +54,9 @@ async fn carry(
         (client.split(), server.split());
     let requests = async {
         loop {
-            let head = from_client.read_u32_le().await?;
-            let mut packet = vec![0; (head & 0xff_ffff) as usize];
-            from_client.read_exact(&mut packet).await?;
-            let text = String::from_utf8_lossy(packet.strip_prefix(&[QUERY]).unwrap_or_default())
-                .into_owned();
-            let packet = [&head.to_le_bytes()[..], &packet].concat();
+            let packet = read_packet(&mut from_client).await?;
+            let query = packet[4..].strip_prefix(&[QUERY]).unwrap_or_default();
+            let text = String::from_utf8_lossy(query).into_owned();
             if VERBS.iter().any(|verb| text.starts_with(verb)) && !text.contains("tidb_cdc") {
                 match *sendings
                     .lock()

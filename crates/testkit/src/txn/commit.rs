@@ -105,11 +105,6 @@ impl Txn {
         self.write(changes, self.template()).await.unwrap();
     }
 
-    /// Writes `changes` as part of an async commit of `all`.
-    pub async fn prewrite_async(&mut self, changes: &[Change], all: &[Change]) {
-        self.write(changes, self.async_template(all)).await.unwrap();
-    }
-
     /// Keeps the primary alive for `ttl` from now. Returns whether it still was.
     pub async fn heartbeat(&self, ttl: Duration) -> bool {
         let (primary_lock, start_version) = (self.primary_key(), self.start_ts);
