@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use spanfeed_core::{Error, Result};
+use spanfeed_core::{Error, ErrorKind, Result};
 
 use crate::connection::{Connection, Listener};
 use crate::{blocking, ffi};
@@ -157,10 +157,7 @@ impl Cluster {
             (Some(OperationTimedOut | BrokerTransportFailure | AllBrokersDown), Some(last)) => {
                 Error::unavailable(format!("{text}; {last}"))
             }
-            (
-                Some(OperationTimedOut | BrokerTransportFailure | AllBrokersDown | RequestTimedOut),
-                _,
-            ) => Error::unavailable(text),
+            (Some(code), _) if is_passing(code) => Error::unavailable(text),
             _ => Error::invalid(text),
         }
     }
@@ -168,7 +165,28 @@ impl Cluster {
 
 impl Admin<'_> {
     /// Finds a topic that can take writes, or creates it as `new` with `configs` if that is given.
+    /// librdkafka repeats no admin request, so this does, for as long as one request may take.
     pub async fn topic(
+        &self,
+        name: &str,
+        new: Option<Shape>,
+        configs: &[(&str, &str)],
+    ) -> Result<Topic> {
+        let (start, patience) = (Instant::now(), self.cluster.connection.request_timeout);
+        loop {
+            match self.try_topic(name, new, configs).await {
+                Err(error)
+                    if error.kind() == ErrorKind::Unavailable && start.elapsed() < patience =>
+                {
+                    tracing::warn!(%error, "trying again");
+                    tokio::time::sleep(start.elapsed().clamp(PAUSE, GRACE)).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_topic(
         &self,
         name: &str,
         new: Option<Shape>,
@@ -297,6 +315,35 @@ impl<T: Send + Sync + 'static> Drop for Shared<T> {
 /// Lets a consumer that reads nothing hear its errors and get its token.
 pub fn serve_events(consumer: &BaseConsumer<Listener>) {
     while consumer.poll(Duration::from_millis(2)).is_some() {}
+}
+
+/// A broker is away or busy, or a role is moving from one to another.
+fn is_passing(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code,
+        AllBrokersDown
+            | BrokerNotAvailable
+            | BrokerTransportFailure
+            | CoordinatorLoadInProgress
+            | CoordinatorNotAvailable
+            | DestroyBroker
+            | KafkaStorageError
+            | LeaderNotAvailable
+            | NetworkException
+            | NotController
+            | NotCoordinator
+            | NotLeaderForPartition
+            | OffsetNotAvailable
+            | OperationTimedOut
+            | ReplicaNotAvailable
+            | RequestTimedOut
+            | Resolve
+            | ThrottlingQuotaExceeded
+            | TimedOutQueue
+            | UnstableOffsetCommit
+            | WaitingForCoordinator
+    )
 }
 
 fn check_replicas(topic: &str, shape: Shape, configs: &HashMap<String, String>) -> Result<()> {

@@ -1,6 +1,9 @@
 //! A network between clients and a broker that loses what it is told to.
 
+use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -8,6 +11,10 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::JoinSet;
 
 use super::Broker;
+use crate::net::accept_each;
+
+const CREATE_TOPICS: [u8; 2] = [0, 19];
+const NOT_CONTROLLER: [u8; 2] = [0, 41];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -27,18 +34,28 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// A broker has one listener for this, so tests take turns.
     pub async fn start(broker: &Broker) -> Self {
+        Self::carrying(broker, carry).await
+    }
+
+    /// Loses nothing, and answers the first `count` requests to create a topic as a broker does that
+    /// has just ceased to be the controller.
+    pub async fn without_controller(broker: &Broker, count: usize) -> Self {
+        let left = Arc::new(AtomicUsize::new(count));
+        Self::carrying(broker, move |client, back, _| refuse_topics(client, back, left.clone()))
+            .await
+    }
+
+    /// A broker has one listener for this, so tests take turns.
+    async fn carrying<F: Future<Output: Send + 'static> + Send + 'static>(
+        broker: &Broker,
+        carry: impl Fn(TcpStream, SocketAddr, watch::Receiver<(Loss, u32)>) -> F + Send + 'static,
+    ) -> Self {
         static TURN: Mutex<()> = Mutex::const_new(());
         let (_turn, (addr, back)) = (TURN.lock().await, broker.proxied);
         let listener = crate::eventually("the proxy's port", || TcpListener::bind(addr)).await;
-        let ((state, watched), mut _tasks) = (watch::channel((Loss::Nothing, 0)), JoinSet::new());
-        _tasks.spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(carry(client, back, watched.clone()));
-            }
-        });
+        let (state, watched) = watch::channel((Loss::Nothing, 0));
+        let _tasks = accept_each(listener, move |client| carry(client, back, watched.clone()));
         Self { addr, state, _tasks, _turn }
     }
 
@@ -71,4 +88,46 @@ async fn copy(
             return;
         }
     }
+}
+
+/// A broker answers one request of a connection at a time, and so does this.
+async fn refuse_topics(
+    mut client: TcpStream,
+    back: SocketAddr,
+    left: Arc<AtomicUsize>,
+) -> io::Result<()> {
+    let mut broker = TcpStream::connect(back).await?;
+    let is_due = || left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+    loop {
+        let request = read_frame(&mut client).await?;
+        let answer = if request.starts_with(&CREATE_TOPICS) && is_due() {
+            not_controller(&request)
+        } else {
+            write_frame(&mut broker, &request).await?;
+            read_frame(&mut broker).await?
+        };
+        write_frame(&mut client, &answer).await?;
+    }
+}
+
+/// The answer to a request for one topic, in versions 2 to 4.
+fn not_controller(request: &[u8]) -> Vec<u8> {
+    let string_at = |at: usize| {
+        let length = u16::from_be_bytes([request[at], request[at + 1]]);
+        &request[at..at + 2 + usize::from(length)]
+    };
+    let (correlation_id, client_id) = (&request[4..8], string_at(8));
+    let topic = string_at(8 + client_id.len() + 4);
+    let (throttle_ms, count, no_message) = ([0; 4], 1u32.to_be_bytes(), [0xff; 2]);
+    [correlation_id, &throttle_ms, &count, topic, &NOT_CONTROLLER, &no_message].concat()
+}
+
+async fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; from.read_u32().await? as usize];
+    from.read_exact(&mut frame).await?;
+    Ok(frame)
+}
+
+async fn write_frame(to: &mut TcpStream, frame: &[u8]) -> io::Result<()> {
+    to.write_all(&[&(frame.len() as u32).to_be_bytes()[..], frame].concat()).await
 }

@@ -113,6 +113,15 @@ async fn the_promises_hold_with_a_chaotic_source() {
 }
 
 #[tokio::test]
+async fn a_topic_is_created_although_the_controller_is_moving() {
+    let (broker, source) = tokio::join!(Broker::shared(), small_source());
+    let (proxy, topic) = (Proxy::without_controller(broker, 2).await, broker.topic("moving"));
+    let exit = drain(&source, &format!("kafka://{}/{topic}?protocol=json", proxy.addr), &[]).await;
+    assert_eq!(exit.assert_code(0).stderr.matches("NotController").count(), 2, "{exit:?}");
+    judge(broker, &topic, "json", &source, Promise::AtLeastOnce).await;
+}
+
+#[tokio::test]
 async fn hazard_lost_requests_and_lost_acknowledgements_hold_the_checkpoint_and_keep_order() {
     let (broker, source) = tokio::join!(Broker::shared(), Cluster::simulated(quick()));
     let (proxy, topic) = (Proxy::start(broker).await, broker.topic("lossy"));
