@@ -12,8 +12,9 @@ use spanfeed_core::{Error, Result, Ts};
 use spanfeed_table::{Action, Ddl, sql};
 
 use crate::Server;
+use crate::definitions::{Definitions, digest_of};
 use crate::pool::Pool;
-use crate::server::{LAX, NO_SUCH_TABLE, back_off, is_tidb, unless};
+use crate::server::{LAX, back_off, unless};
 
 const VERSION: u32 = 1;
 const CREATE: [&str; 2] = [
@@ -95,11 +96,12 @@ impl Ledger {
                 for statement in CREATE.iter().filter(|_| last.is_none()) {
                     connection.query_drop(*statement).await?;
                 }
-                let (digest, is_renamed) = look(&mut connection, ddl).await?;
-                let has_run = last.is_some_and(|last| last.at == at && last.digest != Some(digest));
+                let found = Definitions::read(&mut connection, ddl).await?;
+                let before = last.filter(|last| last.at == at).and_then(|last| last.digest);
+                let has_run = before.is_some_and(|digest| !found.have_digest(digest));
                 let entry = |digest: Option<u64>| (feed, VERSION, at.0.0, at.1, digest);
-                if !has_run && !is_renamed {
-                    connection.exec_drop(WRITE, entry(Some(digest))).await?;
+                if !has_run && !found.show_renamed(ddl) {
+                    connection.exec_drop(WRITE, entry(Some(found.digest()))).await?;
                     execute(&mut connection, ddl, &server.zone.offset_at(at.0)).await?;
                 }
                 connection.exec_drop(WRITE, entry(None)).await?;
@@ -140,45 +142,4 @@ async fn execute(connection: &mut Conn, ddl: &Ddl, offset: &str) -> mysql_async:
         );
     }
     Ok(())
-}
-
-/// A digest of what `ddl` concerns, and whether it is a rename that somebody has made already.
-async fn look(connection: &mut Conn, ddl: &Ddl) -> mysql_async::Result<(u64, bool)> {
-    let other = ddl.other.as_ref().map(|(db, table)| sql::qualified(db, table));
-    let mut questions = vec![match &*ddl.table {
-        "" => format!("SHOW CREATE DATABASE {}", sql::name(&ddl.db)),
-        table => format!("SHOW CREATE TABLE {}", sql::qualified(&ddl.db, table)),
-    }];
-    match (ddl.action, other.or_else(|| sql::other_table(ddl))) {
-        // An exchange changes no definition, and a second one would undo the first.
-        (Action::EXCHANGE_PARTITION, Some(plain)) => {
-            let admin = if is_tidb(connection).await? { "ADMIN " } else { "" };
-            questions.push(format!("{admin}CHECKSUM TABLE {plain}"));
-        }
-        (_, other) => questions.extend(other.map(|old| format!("SHOW CREATE TABLE {old}"))),
-    }
-    let mut answers = Vec::new();
-    for question in questions {
-        let row =
-            unless(&NO_SUCH_TABLE, connection.query_first::<Row, _>(question).await)?.flatten();
-        answers.push(
-            row.map(|row| row.unwrap().iter().map(|value| value.as_sql(true)).collect::<String>()),
-        );
-    }
-    let is_renamed = ddl.action == Action::RENAME_TABLE && matches!(&answers[..], [Some(_), None]);
-    Ok((
-        digest_of(
-            answers
-                .into_iter()
-                .map(Option::unwrap_or_default)
-                .collect::<Vec<_>>()
-                .join("\n")
-                .as_bytes(),
-        ),
-        is_renamed,
-    ))
-}
-
-fn digest_of(bytes: &[u8]) -> u64 {
-    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, bytes)
 }

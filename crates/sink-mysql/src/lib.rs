@@ -7,6 +7,7 @@
 //! DDL  ─▶ ledger, on a connection that ends with it
 //! ```
 
+mod definitions;
 mod ledger;
 mod pool;
 mod server;

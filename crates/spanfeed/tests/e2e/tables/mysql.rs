@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use spanfeed_testkit::mysql::{Cutter, Mariadb, PASSWORD};
+use spanfeed_testkit::mysql::{Cutter, Mariadb, PASSWORD, Tripwire};
 use spanfeed_testkit::sim::tidb::{Datum, add_column, id_of, put_row};
 use spanfeed_testkit::{Authority, Feed};
 
@@ -160,6 +160,27 @@ async fn sessions_that_were_cut_off_give_up_their_locks_and_what_they_began_is_d
     feed_until_now(&source, &uri, start).await.run(&[]).await.assert_code(0);
     assert!(cutter.has_made_every_cut());
     assert_eq!(server.sql("SELECT * FROM d.t; SHOW TABLES IN d"), "1\nt\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_counter_that_moves_does_not_pass_for_a_ddl_that_ran() {
+    let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
+    server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY AUTO_INCREMENT)");
+    let (mut table, start) = (db.create("t", "id int").await, source.now().await);
+    add_column(&mut table, "n int");
+    db.ddl(5, &table, "ALTER TABLE t ADD n INT").await;
+    let mut wire = Tripwire::before(server.addr).await;
+    let mut feed = feed_until_now(&source, &wire.uri, start).await;
+    feed.spawn(&[]);
+    wire.trip().await;
+    feed.kill();
+
+    server.sql("INSERT INTO d.t VALUES (7)");
+    tokio::select! {
+        _ = wire.trip() => {}
+        exit = feed.spawn(&[]).exit() => panic!("the DDL was not sent again: {exit:?}"),
+    }
+    assert_eq!(server.sql("SELECT * FROM d.t"), "7\tNULL\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
