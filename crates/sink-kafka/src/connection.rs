@@ -1,5 +1,6 @@
 //! How every client reaches the brokers and proves who it is, and what it hears back.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,9 @@ pub struct Connection {
     pub dial_timeout: Duration,
     pub request_timeout: Duration,
     pub tokens: Option<Arc<Tokens>>,
+    /// As they were named. `config` may hold their contents instead.
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
 }
 
 /// Answers librdkafka's callbacks for one client: its log, its errors and its need of tokens.
@@ -108,7 +112,8 @@ impl Connection {
             (true, true) => "sasl_ssl",
         };
         config.set("security.protocol", security);
-        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens })
+        let [ca, cert] = [&settings.ca, &settings.cert].map(|path| given(path).map(PathBuf::from));
+        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, ca, cert })
     }
 
     pub fn listener(&self, warns: bool) -> Listener {

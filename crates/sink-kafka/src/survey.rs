@@ -15,6 +15,7 @@ pub struct Survey {
     pub has_tls: bool,
     /// The brokers' certificates are checked.
     pub verifies: bool,
+    /// `None` for a folder of authorities too.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub sasl_mechanism: Option<String>,
@@ -40,8 +41,8 @@ pub async fn survey(uri: &Uri, config: &KafkaConfig, context: &Context) -> Resul
         brokers: cluster.connection.brokers.clone(),
         has_tls: setting("security.protocol").is_some_and(|it| it.ends_with("ssl")),
         verifies: setting("enable.ssl.certificate.verification") != Some("false"),
-        ca: setting("ssl.ca.location").map(PathBuf::from),
-        cert: setting("ssl.certificate.location").map(PathBuf::from),
+        ca: cluster.connection.ca.clone().filter(|path| !path.is_dir()),
+        cert: cluster.connection.cert.clone(),
         sasl_mechanism: setting("sasl.mechanism").map(str::to_owned),
         topic_exists: cluster.shape(&settings.topic).await?.is_some(),
         topic: settings.topic,

@@ -45,6 +45,8 @@ fn ends_in(path: &Path) -> Result<Vec<Timestamp>> {
     let ends = CertificateDer::pem_slice_iter(&pem).map(|der| end_of(&der.ok()?));
     ends.collect::<Option<Vec<_>>>()
         .filter(|ends| !ends.is_empty())
+        // The MySQL sink takes DER too.
+        .or_else(|| end_of(&pem).map(|end| vec![end]))
         .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
 }
 
@@ -69,4 +71,16 @@ fn end_of(certificate: &[u8]) -> Option<Timestamp> {
 /// The encoded items of a sequence.
 fn items(der: &[u8]) -> Option<Vec<Vec<u8>>> {
     yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_in_der_ends_when_it_does_in_pem() {
+        let cert = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap().cert;
+        let ends = |bytes: &[u8]| ends_in(spanfeed_fuzzkit::file_of(bytes).path()).unwrap();
+        assert_eq!(ends(cert.der()), ends(cert.pem().as_bytes()));
+    }
 }

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use clap::Command;
+use spanfeed_core::saved;
 
 const FILE_BYTES_MAX: u64 = 64 << 10;
 
@@ -22,12 +23,13 @@ pub fn attach(command: Command) -> Command {
 /// No error repeats what the file holds.
 fn read(value: &str) -> Result<String, String> {
     let Some(path) = value.strip_prefix('@') else { return Ok(value.to_owned()) };
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {path}: {error}"))?;
-    let uri = text.trim_start_matches('\u{feff}').trim();
-    if text.len() as u64 > FILE_BYTES_MAX || uri.lines().count() != 1 {
+    let text = saved::text(&bytes);
+    let uri = str::from_utf8(&text).map_err(|error| format!("cannot read {path}: {error}"))?.trim();
+    if bytes.len() as u64 > FILE_BYTES_MAX || uri.lines().count() != 1 {
         return Err(format!("{path} must hold one line, the URI"));
     }
     Ok(uri.to_owned())

@@ -6,12 +6,14 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use spanfeed_testkit::kafka::Broker;
 use spanfeed_testkit::mysql::Mariadb;
 use spanfeed_testkit::{Authority, Certs, Cluster, Feed, Nodes, Options, Process};
 use spanfeed_testkit::{free_addr, silent_addr, until};
 use tempfile::TempDir;
 
-use crate::common::{BINARY, cluster, run, started};
+use crate::check::assert_found;
+use crate::common::{BINARY, cluster, command, run, started};
 
 type Style = fn(&str) -> Vec<u8>;
 
@@ -127,6 +129,27 @@ async fn settings_that_cannot_be_read_or_stored_are_refused_with_the_cause() {
     nodes.start(1).await;
     let answer = nodes[0].request("POST", "/api/v1/changefeeds", &body.to_string()).await;
     assert!(answer.assert_status(400).json().to_string().contains("nested more than 32 deep"));
+}
+
+#[tokio::test]
+async fn a_uri_is_read_from_its_file() {
+    let source = cluster().await;
+    for folder in Folder::each() {
+        let named = format!("@{}", folder.save("uri", "blackhole://\n"));
+        run(&mut command("check", &source, &["--sink-uri", &named])).await.assert_code(0);
+    }
+}
+
+#[tokio::test]
+async fn check_tells_when_kafkas_certificates_end() {
+    let (source, broker) = tokio::join!(cluster(), Broker::shared());
+    for folder in Folder::each() {
+        let ([ca, cert, key], topic) = (folder.save_certs(&broker.certs), broker.topic("saved"));
+        let uri =
+            format!("kafka://{}/{topic}?protocol=json&ca={ca}&cert={cert}&key={key}", broker.tls);
+        let exit = run(&mut command("check", &source, &["--sink-uri", &uri])).await;
+        assert_found(&exit, 0, &[("ok", "sink TLS", "valid until")]);
+    }
 }
 
 #[tokio::test]
