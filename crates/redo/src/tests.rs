@@ -1,7 +1,7 @@
 //! Writers on a local folder, driven by hand.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -29,6 +29,8 @@ struct Feed {
     has_sink: bool,
     /// What the sinks of all writers have been given.
     seen: Arc<Mutex<Vec<String>>>,
+    /// Those sinks refuse their barriers.
+    refuses: Arc<AtomicBool>,
     dir: TempDir,
 }
 
@@ -38,7 +40,10 @@ struct Writer {
     task: Task<Result<()>>,
 }
 
-struct Recorder(Arc<Mutex<Vec<String>>>);
+struct Recorder {
+    seen: Arc<Mutex<Vec<String>>>,
+    refuses: Arc<AtomicBool>,
+}
 
 impl Feed {
     fn new(has_sink: bool) -> Self {
@@ -53,6 +58,7 @@ impl Feed {
             settings,
             has_sink,
             seen: Arc::default(),
+            refuses: Arc::default(),
             dir,
         }
     }
@@ -91,7 +97,8 @@ impl Feed {
             budget: Budget::default(),
             metrics: Metrics::new("feed"),
         };
-        let recorder = self.has_sink.then(|| Box::new(Recorder(self.seen.clone())) as _);
+        let recorder = Recorder { seen: self.seen.clone(), refuses: self.refuses.clone() };
+        let recorder = self.has_sink.then(|| Box::new(recorder) as _);
         let (outbox, inbox) = sink::channel(None);
         outbox.send(Input::Begin(span));
         let task = crate::spawn(crate::open(&self.settings, plan, &context, recorder).run(inbox));
@@ -155,8 +162,9 @@ impl Sink for Recorder {
                 match input {
                     Input::Begin(_) => {}
                     Input::Changes(changes) => {
-                        self.0.lock().extend(changes.iter().map(|it| it.to_string()))
+                        self.seen.lock().extend(changes.iter().map(|it| it.to_string()))
                     }
+                    Input::Barrier(barrier) if self.refuses.load(SeqCst) => barrier.refuse(),
                     Input::Barrier(barrier) => barrier.confirm(),
                 }
             }
@@ -248,6 +256,23 @@ async fn a_long_scan_holds_few_barriers_and_a_cut_short_delivery_leaves_nothing_
         (&*feed.seen(), &*contents(&feed.log).await.unwrap()),
         ("a=whole@600", "a=whole@600")
     );
+}
+
+#[tokio::test]
+async fn a_refusal_of_the_sink_reaches_the_feed_and_the_changes_go_again() {
+    let feed = Feed::new(true);
+    let writer = feed.writer(1, Span::all(), 10);
+    feed.refuses.store(true, SeqCst);
+    let mut receipt = writer.send("a=1@12", 20, &[]);
+    assert!(!receipt.confirmed().await);
+    assert!(receipt.was_refused());
+    assert!(!writer.outbox.last_barrier().confirmed().await);
+
+    feed.refuses.store(false, SeqCst);
+    writer.outbox.send(Input::Begin(Span::all()));
+    assert!(writer.send("a=1@12", 20, &[]).confirmed().await);
+    assert_eq!(feed.seen(), "a=1@12 a=1@12");
+    assert_eq!(contents(&feed.log).await.unwrap(), "a=1@12");
 }
 
 #[tokio::test]

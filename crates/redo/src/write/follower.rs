@@ -42,6 +42,9 @@ impl Follower {
             while let Some((mut receipt, barrier)) = answers.recv().await {
                 if receipt.confirmed().await {
                     barrier.confirm();
+                } else if receipt.was_refused() {
+                    // The sink now ignores its input, until the feed hears of it and begins again.
+                    barrier.refuse();
                 }
             }
             Ok(())
