@@ -29,6 +29,7 @@ pub mod sink;
 mod span;
 mod stored;
 pub mod suggest;
+pub mod task;
 mod throttle;
 mod ts;
 mod uri;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
+use spanfeed_core::task::next_joined;
 use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Mode, Result, Ts};
 use spanfeed_order::{SortError, Spill};
 use spanfeed_tikv::Client;
@@ -326,9 +327,8 @@ async fn store_last(
 }
 
 async fn sink_failure(task: &mut JoinSet<Result<()>>) -> Error {
-    match task.join_next().await {
-        Some(Ok(Err(error))) => error,
-        Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
+    match next_joined(task).await {
+        Some(Err(error)) => error,
         _ => Error::unavailable("the sink stopped"),
     }
 }

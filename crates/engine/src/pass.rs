@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use spanfeed_core::sink::{Barrier, Delivery, Input};
+use spanfeed_core::task::next_joined;
 use spanfeed_core::{Change, Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SortError, Stage};
 use spanfeed_source::{Event, Source, Transactions};
@@ -202,8 +203,7 @@ impl<'a> Pass<'a> {
                 Some(update) = OptionFuture::from(self.course.as_mut().map(|it| it.next(durable))) => {
                     self.course.as_mut().expect("it has answered").take(update?, &mut self.source);
                 }
-                Some(ended) = self.stage.join_next() => {
-                    let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                Some(ended) = next_joined(&mut self.stage) => {
                     return Ok(End::Sorter(ended.expect_err("the stage runs while we hold its queue")));
                 }
             }

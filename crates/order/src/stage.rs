@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::sink::{Barrier, Input, Outbox};
+use spanfeed_core::task::joined;
 use spanfeed_core::{BatchBuilder, Budget, Change, Mode, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
@@ -201,5 +202,5 @@ async fn off_thread<T: Send + 'static>(
         let outcome = work(&mut sorter);
         (sorter, outcome)
     });
-    task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    joined(task).await
 }

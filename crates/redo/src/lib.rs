@@ -41,12 +41,3 @@ use tokio_util::task::AbortOnDropHandle as Task;
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
     Task::new(tokio::spawn(work))
 }
-
-async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels a task that we still wait for.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_storage::{Storage, Version};
 
 use crate::format::{Checksum, Entry, Gaps, Index, Kind, Manifest, Name, sealed};
 use crate::reader::{self, Reader};
-use crate::{joined, spawn};
+use crate::spawn;
 
 pub(crate) const MANIFEST: &str = "manifest";
 const FILES: &str = "files";

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 
 use crate::format::block::{self, HEAD_BYTES, SIGNATURE};
 use crate::format::record::Record;
 use crate::format::{Checksum, Entry};
-use crate::{Depth, Log, Task, joined, spawn};
+use crate::{Depth, Log, Task, spawn};
 
 const CHUNK_BYTES_MIN: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 4 << 20;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, poll_fn};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
 use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
 use spanfeed_tikv::{Client, EventStream, Lock, Region, RequestSender, Store};
@@ -105,8 +106,7 @@ impl Source {
                 Err(error) => self.fail(stream, &error),
             },
             Some(answer) = self.calls.next() => self.handle_answer(answer)?,
-            Some(cleared) = self.clearing.join_next() => {
-                let lock = cleared.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            Some(lock) = next_joined(&mut self.clearing) => {
                 self.tracker.events.push_back(Event::Locked(lock));
             }
             () = self.changes.below(tracker.scan_mark()), if tracker.is_paused() => {}

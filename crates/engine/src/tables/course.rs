@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
 use spanfeed_core::sink::{self, Outbox, Roster};
+use spanfeed_core::task::next_joined;
 use spanfeed_core::{Error, Result, Span, Ts};
 use spanfeed_source::Source;
 use spanfeed_table::{Catalog, Step, keys};
@@ -89,10 +90,9 @@ impl Course {
         while self.ahead.pop_front_if(|ts| *ts <= durable).is_some() {}
         let ended = tokio::select! {
             Some(update) = self.updates.recv(), if self.ahead.len() < STEPS_AHEAD_MAX => return Ok(update),
-            Some(ended) = self.weaver.join_next() => ended,
-            Some(ended) = self.follower.join_next() => ended,
+            Some(ended) = next_joined(&mut self.weaver) => ended,
+            Some(ended) = next_joined(&mut self.follower) => ended,
         };
-        let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         Err(ended
             .err()
             .unwrap_or_else(|| Error::unavailable("the feed's tables are followed no more")))

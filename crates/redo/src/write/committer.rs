@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use spanfeed_core::task::joined;
 use spanfeed_core::{Result, Span, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
@@ -9,8 +10,8 @@ use tokio::time::{Instant, sleep};
 use super::Shared;
 use super::files::File;
 use super::lane::Lane;
+use crate::Task;
 use crate::format::Gaps;
-use crate::{Task, joined};
 
 /// A flush queues behind the uploads that it covers, so it cannot miss the failure of one.
 pub(super) enum Job {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use spanfeed_core::task::joined;
 use spanfeed_core::{Budget, Lease, Result};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{Receiver, UnboundedSender};
@@ -12,7 +13,7 @@ use super::committer::{Job, Settle};
 use super::pool::{PAGE_BYTES, Page};
 use crate::format::block::SIGNATURE;
 use crate::format::{Checksum, Entry};
-use crate::{Task, joined, spawn};
+use crate::{Task, spawn};
 
 /// A quarter of the log's budget keeps files for the sink, which saves fetching them again.
 const KEPT_PER_BUDGET: usize = 4;

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, OptionFuture};
 use spanfeed_core::sink::{self, Context, Inbox, Needs, Sink};
+use spanfeed_core::task::joined;
 use spanfeed_core::{Budget, Error, Limit, Progress, Result, Span, Ts};
 use tokio::sync::{mpsc, watch};
 
@@ -26,7 +27,7 @@ use self::pool::Pool;
 use crate::metrics::LogMetrics;
 use crate::pen::Pen;
 use crate::upkeep::Upkeep;
-use crate::{Identity, Log, Settings, joined, spawn};
+use crate::{Identity, Log, Settings, spawn};
 
 const SHOW_INTERVAL: Duration = Duration::from_millis(500);
 
