@@ -1,6 +1,23 @@
 //! The content of a file as editors and shells save it.
 
 use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Read};
+
+use crate::{Error, Result};
+
+const BYTES_MAX: u64 = 4 << 20;
+
+/// All of a file of certificates or keys, which the caller has tried to open. A device, or a large
+/// file that was named by mistake, is refused.
+pub fn read(name: impl Display, file: io::Result<impl Read>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match file.and_then(|file| file.take(BYTES_MAX + 1).read_to_end(&mut bytes)) {
+        Ok(count) if count as u64 <= BYTES_MAX => Ok(bytes),
+        Ok(_) => Err(Error::invalid(format!("{name} is larger than 4 MiB"))),
+        Err(error) => Err(Error::invalid(format!("cannot read {name}: {error}"))),
+    }
+}
 
 /// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8. All else stays as it is.
 pub fn text(bytes: &[u8]) -> Cow<'_, [u8]> {

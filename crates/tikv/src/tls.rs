@@ -1,5 +1,6 @@
 //! Certificates for outgoing connections.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -8,8 +9,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use spanfeed_core::{Error, Result, saved};
-
-const PEM_BYTES_MAX: u64 = 4 << 20;
 
 /// A CA to trust and, for mutual TLS, our certificate and key. The files are read again for each
 /// connection, so they can be replaced without a restart.
@@ -84,7 +83,7 @@ fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<Clien
     let builder = builder.expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots);
     let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
     let (chain, cert_name, key_name) = (certificates(cert)?, cert.display(), key.display());
-    let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
+    let secret = PrivateKeyDer::from_pem_slice(&credentials(key)?)
         .map_err(|_| Error::invalid(format!("{key_name} holds no unencrypted PEM private key")))?;
     builder.with_client_auth_cert(chain, secret).map_err(|error| {
         Error::invalid(format!(
@@ -94,21 +93,13 @@ fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<Clien
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(&read_pem(path)?)
+    CertificateDer::pem_slice_iter(&credentials(path)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty())
         .ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
 }
 
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(PEM_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > PEM_BYTES_MAX {
-        return Err(Error::invalid(format!("{} is over 4 MiB: not a PEM file", path.display())));
-    }
-    Ok(saved::credentials(&bytes))
+fn credentials(path: &Path) -> Result<Vec<u8>> {
+    Ok(saved::credentials(&saved::read(path.display(), File::open(path))?))
 }
