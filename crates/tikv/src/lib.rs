@@ -11,6 +11,7 @@ mod connect;
 mod event_feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod http;
 mod keys;
 mod pd;
 mod read;

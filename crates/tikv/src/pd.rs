@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use crate::connect::{self, Connector, Server};
+use crate::connect::{Connector, Server};
+use crate::http::get_json;
 use crate::refusal::describe;
 
 /// A member that is silent for this long is given up for another.
@@ -55,7 +56,7 @@ pub struct Minimum {
 }
 
 /// What one member said.
-struct Roster {
+struct Membership {
     cluster_id: u64,
     addresses: Vec<String>,
     leader: Option<String>,
@@ -84,9 +85,9 @@ impl Pd {
             .iter()
             .map(|address| check_address(address, connector.tls().is_some()))
             .collect::<Result<_>>()?;
-        let roster = retry(CONNECT_PATIENCE, || ask_members(&*connector, &seeds, None)).await?;
-        let members = Mutex::new(Members { addresses: roster.addresses, leader: None });
-        let (cluster_id, clock) = (roster.cluster_id, OnceCell::new());
+        let told = retry(CONNECT_PATIENCE, || ask_members(&*connector, &seeds, None)).await?;
+        let members = Mutex::new(Members { addresses: told.addresses, leader: None });
+        let (cluster_id, clock) = (told.cluster_id, OnceCell::new());
         Ok(Self(Arc::new(Shared { connector, cluster_id, seeds, members, clock })))
     }
 
@@ -184,12 +185,9 @@ impl Pd {
         let tls = self.connector().tls();
         let listing: Listing = retry(CALL_PATIENCE, || async {
             let (address, _) = self.leader().await?;
-            let url = format!("{}://{address}/pd/api/v1/gc/safepoint", connect::scheme(tls));
-            let get = async {
-                let request = crate::tls::http_client(tls)?.get(&url).timeout(CALL_TIMEOUT);
-                request.send().await?.error_for_status()?.json().await
-            };
-            get.await.map_err(|error| self.lose_leader(&address, &causes(&error)))
+            let listing =
+                get_json::<Listing>(tls, &address, "/pd/api/v1/gc/safepoint", CALL_TIMEOUT);
+            listing.await.map_err(|error| self.lose_leader(&address, &causes(&error)))
         })
         .await?;
         let entries = listing.service_gc_safe_points.unwrap_or_default().into_iter();
@@ -263,11 +261,11 @@ impl Pd {
         if let Some(leader) = self.members().leader.clone() {
             return Ok(leader);
         }
-        let roster =
+        let told =
             ask_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
-        let address = roster.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
+        let address = told.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
         let leader = (address.clone(), self.connector().channel(&address, Server::Pd)?);
-        *self.members() = Members { addresses: roster.addresses, leader: Some(leader.clone()) };
+        *self.members() = Members { addresses: told.addresses, leader: Some(leader.clone()) };
         Ok(leader)
     }
 
@@ -316,7 +314,7 @@ async fn ask_members(
     connector: &dyn Connector,
     addresses: &[String],
     cluster_id: Option<u64>,
-) -> Result<Roster> {
+) -> Result<Membership> {
     let mut answers = FuturesUnordered::new();
     for address in addresses {
         let mut client = PdClient::new(connector.channel(address, Server::Pd)?);
@@ -327,14 +325,15 @@ async fn ask_members(
     }
     let (mut leaderless, mut failures) = (None, Vec::new());
     while let Some((address, answer)) = answers.next().await {
-        let why = match answer.map(|answer| answer.map(|reply| Roster::new(reply.into_inner()))) {
-            Ok(Ok(roster)) if roster.cluster_id == 0 => "it has not started".to_owned(),
-            Ok(Ok(roster)) if cluster_id.is_some_and(|id| id != roster.cluster_id) => {
-                format!("it now belongs to another cluster, {}", roster.cluster_id)
+        let why = match answer.map(|answer| answer.map(|reply| Membership::new(reply.into_inner())))
+        {
+            Ok(Ok(told)) if told.cluster_id == 0 => "it has not started".to_owned(),
+            Ok(Ok(told)) if cluster_id.is_some_and(|id| id != told.cluster_id) => {
+                format!("it now belongs to another cluster, {}", told.cluster_id)
             }
-            Ok(Ok(roster)) if roster.leader.is_some() => return Ok(roster),
-            Ok(Ok(roster)) => {
-                leaderless = Some(roster);
+            Ok(Ok(told)) if told.leader.is_some() => return Ok(told),
+            Ok(Ok(told)) => {
+                leaderless = Some(told);
                 continue;
             }
             Ok(Err(status)) => describe(&status),
@@ -355,7 +354,7 @@ async fn ask_members(
     })
 }
 
-impl Roster {
+impl Membership {
     fn new(response: pdpb::GetMembersResponse) -> Self {
         let address =
             |member: &pdpb::Member| Some(without_scheme(member.client_urls.first()?).to_owned());

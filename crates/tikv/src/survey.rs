@@ -9,7 +9,8 @@ use spanfeed_proto::metapb;
 use tonic::Code;
 
 use crate::client::parse_version;
-use crate::{Pd, Server, connect, describe};
+use crate::http::get_json;
+use crate::{Pd, Server, describe};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -63,12 +64,8 @@ impl Pd {
             raft_entry_max_size: String,
         }
         let tls = self.connector().tls();
-        let url = format!("{}://{}/config", connect::scheme(tls), store.status_address);
-        let get = async {
-            let request = crate::tls::http_client(tls)?.get(&url).timeout(PATIENCE);
-            request.send().await?.error_for_status()?.json::<Config>().await
-        };
-        let config = get.await.map_err(|error| Error::unavailable(causes(&error)))?;
+        let config = get_json::<Config>(tls, &store.status_address, "/config", PATIENCE);
+        let config = config.await.map_err(|error| Error::unavailable(causes(&error)))?;
         Ok(config.raftstore.raft_entry_max_size)
     }
 }

@@ -62,15 +62,6 @@ pub(crate) fn install_provider() {
     let _ = provider().install_default();
 }
 
-/// A client for PD's HTTP API that trusts, and is trusted as, the gRPC connections are.
-pub(crate) fn http_client(tls: Option<&Tls>) -> reqwest::Result<reqwest::Client> {
-    let builder = reqwest::Client::builder().no_proxy();
-    match tls {
-        Some(tls) => builder.tls_backend_preconfigured(tls.client_config()).build(),
-        None => builder.tls_certs_only([]).build(),
-    }
-}
-
 fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(ca)? {
