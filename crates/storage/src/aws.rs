@@ -16,7 +16,7 @@ use spanfeed_core::{Result, Uri, causes};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::backend::{base, client_options, endpoint, no_retries, text};
+use crate::options::{base, client_options, endpoint, no_retries, text};
 use crate::secret_file::read_text;
 
 /// A role's credentials last an hour.

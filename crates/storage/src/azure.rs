@@ -13,7 +13,7 @@ use object_store::client::{
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
-use crate::backend::{base, client_options, endpoint, no_retries, text};
+use crate::options::{base, client_options, endpoint, no_retries, text};
 
 /// Adds the headers to requests that the library has already signed.
 #[derive(Clone)]

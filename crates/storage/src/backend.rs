@@ -1,20 +1,15 @@
 //! From a URI to a client. TiCDC's parameters win over each service's environment variables.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::multipart::MultipartStore;
-use object_store::{Attribute, Attributes, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{Attribute, Attributes, ClientOptions, ObjectStore};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
-use crate::secret_file::read_text;
-use crate::{aws, azure};
-
-/// No request carries more than a part.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::options::{client_options, text};
+use crate::{aws, azure, gcs};
 
 /// Stands in for S3, if it is set.
 static BUCKETS: OnceLock<Buckets> = OnceLock::new();
@@ -60,7 +55,8 @@ impl Backend {
             }
             ("s3", [bucket]) if let Some(buckets) = BUCKETS.get() => {
                 let ((objects, service), attributes) = (buckets(bucket), Attributes::new());
-                let parts = Parts { creator: service.clone(), service, attributes: attributes.clone() };
+                let parts =
+                    Parts { creator: service.clone(), service, attributes: attributes.clone() };
                 Ok(Self { creator: objects.clone(), objects, parts: Some(parts), attributes })
             }
             ("s3", [bucket]) if is_name(bucket) => {
@@ -73,11 +69,12 @@ impl Backend {
                 Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
             }
             ("gcs" | "gs", [bucket]) if is_name(bucket) => {
-                let builder = gcs(uri)?.with_bucket_name(bucket);
+                let builder = gcs::builder(uri)?.with_bucket_name(bucket);
                 let service = builder.clone().build().map_err(refuse)?;
                 let builder = builder.with_credentials(service.credentials().clone());
                 let creator = text(uri, "predefined-acl")?.map(|acl| {
-                    builder.with_client_options(with_acl("x-goog-acl", &hyphenated(&acl))).build()
+                    let acl = gcs::hyphenated(&acl);
+                    builder.with_client_options(with_acl("x-goog-acl", &acl)).build()
                 });
                 let class = class(uri, "storage-class")?;
                 Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
@@ -114,27 +111,6 @@ impl Backend {
     }
 }
 
-fn gcs(uri: &Uri) -> Result<GoogleCloudStorageBuilder> {
-    // The library refuses a key file together with a key from the environment.
-    let gcs = match parameter(uri, "credentials-file") {
-        Some(path) => {
-            GoogleCloudStorageBuilder::new().with_service_account_key(read_text(path.as_ref())?)
-        }
-        None => GoogleCloudStorageBuilder::from_env(),
-    };
-    let gcs = gcs.with_retry(no_retries()).with_client_options(client_options());
-    // TiCDC's endpoint is that of the JSON API, and we speak the XML one beside it.
-    let root = |url| base(url).trim_end_matches("/storage/v1");
-    let url = endpoint(uri)?;
-    Ok(url.iter().map(root).fold(gcs, GoogleCloudStorageBuilder::with_base_url))
-}
-
-/// TiCDC takes the JSON API's `bucketOwnerRead` for the XML one's `bucket-owner-read`.
-fn hyphenated(name: &str) -> String {
-    let spell = |c: char| [c.is_ascii_uppercase().then_some('-'), Some(c.to_ascii_lowercase())];
-    name.chars().flat_map(spell).flatten().collect()
-}
-
 fn class(uri: &Uri, parameter: &str) -> Result<Attributes> {
     Ok(text(uri, parameter)?.map(|class| (Attribute::StorageClass, class)).into_iter().collect())
 }
@@ -143,41 +119,4 @@ fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
     let value = HeaderValue::from_str(acl).expect("it is printable");
     client_options()
         .with_default_headers(HeaderMap::from_iter([(HeaderName::from_static(header), value)]))
-}
-
-pub(crate) fn client_options() -> ClientOptions {
-    // Plain HTTP is used only where someone has typed it.
-    ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_allow_http(true)
-}
-
-/// [`crate::Storage`] does the retrying, for every kind of storage alike.
-pub(crate) fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
-}
-
-pub(crate) fn endpoint(uri: &Uri) -> Result<Option<reqwest::Url>> {
-    let web = |text: &str| {
-        reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-    };
-    uri.read("endpoint", "an http or https URL", web)
-}
-
-pub(crate) fn base(url: &reqwest::Url) -> &str {
-    url.as_str().trim_end_matches('/')
-}
-
-/// A parameter that goes into a header, where the client would panic on other text. A space can
-/// only be a `+` of base64 that was not escaped.
-pub(crate) fn text(uri: &Uri, name: &str) -> Result<Option<String>> {
-    match parameter(uri, name) {
-        Some(value) if !value.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) => {
-            Err(uri.error(format_args!("{name} must be printable ASCII")))
-        }
-        value => Ok(value.map(|value| value.replace(' ', "+"))),
-    }
-}
-
-/// TiCDC takes `_` for `-`.
-fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
-    uri.get(name).or(uri.get(&name.replace('-', "_")))
 }

@@ -5,14 +5,15 @@
 mod aws;
 mod azure;
 mod backend;
+mod gcs;
 mod local;
+mod options;
 mod parts;
+mod probe;
 mod secret_file;
 mod storage;
-mod trial;
 
 pub use backend::simulate;
-pub use parts::PART_BYTES;
 pub use secret_file::read_pem;
 pub use storage::{Listing, Storage, Version};
 

@@ -13,7 +13,7 @@ use crate::backend::Parts;
 use crate::storage::found;
 
 /// An object larger than this goes to a bucket in parts of this size.
-pub const PART_BYTES: usize = 8 << 20;
+const PART_BYTES: usize = 8 << 20;
 
 /// A bucket lists no unfinished upload, so a note beside the object holds its id meanwhile.
 const NOTE_SUFFIX: &str = ".upload";

@@ -8,14 +8,13 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStoreExt, PutMode, PutOptions, PutPayload, UpdateVersion};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::backend::Backend;
 use crate::local;
+use crate::probe::PROBE_PATIENCE;
 
 const BACKOFF: Backoff = Backoff::from_millis(50, 10_000);
-pub(crate) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One folder of objects. A name may hold slashes.
 ///
@@ -76,32 +75,6 @@ impl Storage {
 
     pub fn location(&self, name: &str) -> String {
         format!("{}/{name}", self.root)
-    }
-
-    /// Fails, and soon, unless an object can be stored now.
-    pub async fn probe(&self) -> Result<()> {
-        self.try_out(async |storage, name| storage.put(name, Vec::new()).await).await
-    }
-
-    /// The same for [`Storage::swap`]. Some servers take a condition and ignore it.
-    pub async fn probe_swap(&self) -> Result<()> {
-        self.try_out(async |storage, name| {
-            // A lost reply makes a swap that worked look refused, so only the content counts.
-            storage.swap(name, None, "1".into()).await?;
-            let first = storage.get(name, 1).await?.map(|(_, version)| version);
-            for (version, content) in [(first.as_ref(), "2"), (first.as_ref(), "3"), (None, "4")] {
-                storage.swap(name, version, content.into()).await?;
-            }
-            match storage.get(name, 1).await? {
-                Some((content, _)) if content == "2" => Ok(()),
-                _ => Err(Error::invalid(format!(
-                    "{} does not honour conditional writes, so nothing would stop a deposed writer; \
-                     use a server that does",
-                    storage.root
-                ))),
-            }
-        })
-        .await
     }
 
     pub async fn put(&self, name: &str, content: Vec<Bytes>) -> Result<()> {
@@ -235,19 +208,6 @@ impl Storage {
             sleep(delay).await;
             failures = failures.saturating_add(1);
         }
-    }
-
-    async fn try_out(&self, test: impl AsyncFnOnce(&Self, &str) -> Result<()>) -> Result<()> {
-        let storage = self.with_patience(PROBE_PATIENCE);
-        let name = format!("spanfeed-probe-{:016x}", fastrand::u64(..));
-        let tested = timeout(PROBE_TIMEOUT, test(&storage, &name)).await;
-        let tested =
-            tested.map_err(|_| Error::unavailable(format!("{} does not answer", self.root)))?;
-        if tested.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Unavailable) {
-            // Some users have no right to delete, and need none.
-            let _ = timeout(PROBE_TIMEOUT, storage.delete(&name)).await;
-        }
-        tested
     }
 
     fn failed(&self, verb: &str, name: &str, error: &object_store::Error) -> Error {
