@@ -9,6 +9,7 @@
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod lanes;
+mod metrics;
 mod pending;
 mod target;
 mod txn;

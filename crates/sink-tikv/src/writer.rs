@@ -6,7 +6,6 @@ use futures::future::{BoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::key::Readable;
-use spanfeed_core::metrics::{Histogram, IntCounter, Metrics, Sent};
 use spanfeed_core::sink::{Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
 use spanfeed_tikv::{Refusal, Region, Write};
@@ -14,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Target;
 use crate::lanes::{LaneId, Lanes, Work, weight};
+use crate::metrics::WriteMetrics;
 use crate::pending::{KeyId, Pending};
 
 /// A store checks the execution limit only before a write starts. This allows for the rest of the
@@ -27,20 +27,6 @@ const FAILURES_PER_WARNING: u32 = 16;
 /// A busy or full store is asked far less often.
 const BUSY_FAILURES_PER_WARNING: u32 = 6;
 
-/// The series that raw and transactional writers share.
-pub(crate) fn retries(metrics: &Metrics) -> IntCounter {
-    metrics.counter("tikv_write_retries_total", "Requests that the target did not confirm.")
-}
-
-pub(crate) fn duration(metrics: &Metrics) -> Histogram {
-    metrics.histogram(
-        "tikv_write_duration_seconds",
-        "Time for one batch to be answered.",
-        0.0005,
-        16,
-    )
-}
-
 pub(crate) struct Writer {
     target: Target,
     clock: Clock,
@@ -48,9 +34,7 @@ pub(crate) struct Writer {
     pending: Pending,
     lanes: Lanes,
     calls: FuturesUnordered<BoxFuture<'static, Answer>>,
-    sent: Sent,
-    retries: IntCounter,
-    duration: Histogram,
+    metrics: WriteMetrics,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every answer is the large one")]
@@ -79,7 +63,6 @@ impl Sink for Writer {
 
 impl Writer {
     pub fn new(target: Target, clock: Clock, context: &Context) -> Self {
-        let metrics = &context.metrics;
         Self {
             lanes: Lanes::new(target.concurrency, Instant::now()),
             target,
@@ -87,9 +70,7 @@ impl Writer {
             budget: context.budget.clone(),
             pending: Pending::default(),
             calls: FuturesUnordered::new(),
-            sent: metrics.sent().clone(),
-            retries: retries(metrics),
-            duration: duration(metrics),
+            metrics: WriteMetrics::new(&context.metrics),
         }
     }
 
@@ -205,7 +186,7 @@ impl Writer {
                 self.lanes.located(lane, found.unwrap_or_default(), &self.pending, now);
             }
             Answer::Written { lane, region, parts, started, .. } => {
-                self.duration.observe((now - started).as_secs_f64());
+                self.metrics.duration.observe((now - started).as_secs_f64());
                 let refused =
                     parts.iter().find_map(|part| Some((part.weight, part.refusal.as_ref()?)));
                 let (weight, refusal) = refused.unzip();
@@ -230,15 +211,15 @@ impl Writer {
 
     fn land(&mut self, part: Part, started: Instant, now: Instant) -> Result<()> {
         match &part.refusal {
-            None => self.sent.add(part.keys.len(), part.bytes, now - started),
+            None => self.metrics.sent.add(part.keys.len(), part.bytes, now - started),
             Some(refusal @ Refusal::Permanent(_)) => return Err(self.refused(&part, refusal)),
             Some(refusal @ Refusal::TooLarge) if part.keys.len() == 1 => {
                 return Err(self.refused(&part, refusal));
             }
             Some(refusal) => {
-                self.retries.inc();
+                self.metrics.retries.inc();
                 if matches!(refusal, Refusal::Undetermined(_)) {
-                    self.sent.count_error();
+                    self.metrics.sent.count_error();
                     self.pending.doubt(&part.keys, now + self.late_writes());
                 }
             }

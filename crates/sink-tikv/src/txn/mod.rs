@@ -13,10 +13,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use spanfeed_core::key::Readable;
-use spanfeed_core::metrics::{Histogram, IntCounter, Sent};
 use spanfeed_core::sink::{Barrier, Context, Delivery, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Backoff, Budget, Change, Error, ErrorKind, Progress, Result, Span, Ts};
-use spanfeed_tikv::{Transaction, is_reserved};
+use spanfeed_tikv::{Mutation, Transaction, is_reserved};
 use tokio::time::{Instant, sleep};
 
 use self::group::{Group, Writes};
@@ -24,6 +23,7 @@ pub use self::ledger::Applied;
 use self::ledger::Ledger;
 pub(crate) use self::ledger::applied;
 use crate::Target;
+use crate::metrics::WriteMetrics;
 
 const GROUP_BYTES_MAX: usize = 8 << 20;
 /// How often a feed without changes moves its record, so that `verify` finds a recent snapshot.
@@ -55,9 +55,7 @@ pub(crate) struct TxnWriter {
     told: bool,
     committed_at: Instant,
     budget: Budget,
-    sent: Sent,
-    retries: IntCounter,
-    duration: Histogram,
+    metrics: WriteMetrics,
 }
 
 struct Large {
@@ -86,7 +84,7 @@ impl Sink for TxnWriter {
 
 impl TxnWriter {
     pub async fn open(target: Target, context: &Context) -> Result<Self> {
-        let (span, metrics) = (context.span.clone(), &context.metrics);
+        let span = context.span.clone();
         let atomic = target.atomic && context.delivery == Delivery::Ordered;
         let ledger = atomic.then(|| Ledger::new(&target.client, &context.feed_id, span.clone()));
         let position = match &ledger {
@@ -108,9 +106,7 @@ impl TxnWriter {
             told: false,
             committed_at: Instant::now(),
             budget: context.budget.clone(),
-            sent: metrics.sent().clone(),
-            retries: crate::writer::retries(metrics),
-            duration: crate::writer::duration(metrics),
+            metrics: WriteMetrics::new(&context.metrics),
         })
     }
 
@@ -276,7 +272,7 @@ impl TxnWriter {
         Ok(())
     }
 
-    fn unapplied(&self, writes: &Writes) -> Vec<spanfeed_tikv::Mutation> {
+    fn unapplied(&self, writes: &Writes) -> Vec<Mutation> {
         let wanted = writes.last.iter().filter(|(ts, write)| !self.has_applied(write.key(), *ts));
         wanted.map(|(_, write)| write.clone()).collect()
     }
@@ -333,13 +329,13 @@ impl TxnWriter {
         if error.kind() != ErrorKind::Unavailable {
             return Err(error.clone());
         }
-        self.retries.inc();
+        self.metrics.retries.inc();
         Ok(())
     }
 
     fn count_commit(&mut self, changes: usize, bytes: usize, started: Instant) {
         self.committed_at = Instant::now();
-        self.duration.observe(started.elapsed().as_secs_f64());
-        self.sent.add(changes, bytes, started.elapsed());
+        self.metrics.duration.observe(started.elapsed().as_secs_f64());
+        self.metrics.sent.add(changes, bytes, started.elapsed());
     }
 }
