@@ -4,7 +4,7 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! Nodes do not talk to one another. The owner writes in each [`Feed`] which node runs which span,
-//! each node writes one [`Report`] of all its spans, and everyone watches both. The `scheduler`
+//! each node writes one report of all its spans, and everyone watches both. The `scheduler`
 //! and the `agent` decide without I/O; `owner` and `host` carry their decisions out.
 
 mod agent;

@@ -22,15 +22,18 @@ pub struct Memory {
     pub(crate) rows: Budget,
     /// Prewrites, until they are committed or rolled back.
     pub(crate) prewrites: Budget,
-    /// A redo log's files, and the changes that it reads back for the sink. Zero without a log.
-    log: [Budget; 2],
+    /// A redo log's files. Zero without a log.
+    log_files: Budget,
+    /// Changes that the log has read back, until the sink is done with them.
+    read_back: Budget,
     mode: Mode,
     delivery: Delivery,
 }
 
 impl Memory {
     pub fn new(total_bytes: usize, mode: Mode, delivery: Delivery) -> Self {
-        let [sink, changes, order, released, rows, prewrites] = Default::default();
+        let [sink, changes, order, released, rows, prewrites, log_files, read_back] =
+            Default::default();
         let memory = Self {
             sink,
             changes,
@@ -38,7 +41,8 @@ impl Memory {
             released,
             rows,
             prewrites,
-            log: Default::default(),
+            log_files,
+            read_back,
             mode,
             delivery,
         };
@@ -56,9 +60,9 @@ impl Memory {
         let prewrites = if self.mode.is_raw() { 0 } else { order / 2 };
         let order = order - prewrites;
         self.prewrites.set_limit(prewrites);
-        let log = if self.log[0].limit() > 0 { order / 2 } else { 0 };
-        self.log[0].set_limit(log - log / 4);
-        self.log[1].set_limit(log / 4);
+        let log = if self.log_files.limit() > 0 { order / 2 } else { 0 };
+        self.log_files.set_limit(log - log / 4);
+        self.read_back.set_limit(log / 4);
         self.sink.set_limit(eighth);
         self.changes.set_limit(changes);
         self.order.set_limit(order - log);
@@ -69,21 +73,21 @@ impl Memory {
 
     /// Gives half of the sorter's share to a redo log: for its files, and for what it reads back.
     pub fn share_with_log(&self) -> [Budget; 2] {
-        self.log[0].set_limit(1);
+        self.log_files.set_limit(1);
         self.resize(self.sink.limit() * 8);
-        self.log.clone()
+        [self.log_files.clone(), self.read_back.clone()]
     }
 
     /// Whether changes wait for the sink. A snapshot's go past the sorter.
     pub(crate) fn is_with_sink(&self, is_snapshot: bool) -> bool {
         let is_direct = is_snapshot || self.delivery == Delivery::Eager;
-        let shares = [&self.released, &self.rows, &self.log[1]];
+        let shares = [&self.released, &self.rows, &self.read_back];
         shares.into_iter().chain(is_direct.then_some(&self.changes)).any(|share| share.used() > 0)
     }
 
     pub fn used(&self) -> usize {
         let shares =
             [&self.sink, &self.changes, &self.order, &self.released, &self.rows, &self.prewrites];
-        shares.into_iter().chain(&self.log).map(Budget::used).sum()
+        shares.into_iter().chain([&self.log_files, &self.read_back]).map(Budget::used).sum()
     }
 }

@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use spanfeed_core::{ChangeRef, Result, Ts};
-
-use crate::Log;
+use spanfeed_core::{ChangeRef, Mode, Result, Ts};
 use spanfeed_table::stream;
 
+use crate::Log;
 use crate::format::{Entry, Kind};
 use crate::log::AT_ONCE;
 use crate::reader::{self, Reader};
@@ -58,8 +57,8 @@ impl Merge {
 
     /// In table mode a heading counts however old it is, and a DDL follows all rows of its ts.
     #[must_use]
-    pub fn in_mode(self, mode: spanfeed_core::Mode) -> Self {
-        Self { of_tables: mode == spanfeed_core::Mode::Table, ..self }
+    pub fn in_mode(self, mode: Mode) -> Self {
+        Self { of_tables: mode == Mode::Table, ..self }
     }
 
     /// Moves to the next change. False at the end.

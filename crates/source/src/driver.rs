@@ -133,7 +133,7 @@ impl Source {
         self.advance();
     }
 
-    /// The same by range, with the share of regions copied. It costs a walk over all of them.
+    /// [`Source::resolved`] by range, and the share of regions copied. It costs a walk over all of them.
     pub fn copy_progress(&self) -> (Progress, f64) {
         self.tracker.pieces.copy_progress()
     }

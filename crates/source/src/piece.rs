@@ -61,7 +61,7 @@ pub(crate) struct Subscription {
     /// The newest ts handed on during the scan.
     pub newest_scanned: Ts,
     /// Rows above this were dropped, so the piece must subscribe again from no later.
-    pub redo_from: Option<Ts>,
+    pub rescan_from: Option<Ts>,
     /// Some of those were dropped during the scan.
     pub incomplete: bool,
     pub quiet_sweeps: u8,
@@ -120,14 +120,14 @@ impl Piece {
     pub fn admit_commit(&mut self, ts: Ts, can_send: bool, config: &Config) -> bool {
         let State::Subscribed(subscription) = &mut self.state else { return false };
         if ts <= subscription.began_at.max(config.start_ts)
-            || ts > config.target_ts.min(subscription.redo_from.unwrap_or(Ts::MAX))
+            || ts > config.target_ts.min(subscription.rescan_from.unwrap_or(Ts::MAX))
         {
             return false;
         }
         if can_send && ts > self.from {
             return true;
         }
-        subscription.redo_from = Some(ts.previous());
+        subscription.rescan_from = Some(ts.previous());
         self.from = self.from.min(ts.previous());
         false
     }
@@ -165,8 +165,8 @@ impl Piece {
             Verdict::Stale => return None,
             Verdict::Rescan => {
                 let below = row.ts.previous();
-                subscription.redo_from =
-                    Some(subscription.redo_from.map_or(below, |from| from.min(below)));
+                subscription.rescan_from =
+                    Some(subscription.rescan_from.map_or(below, |from| from.min(below)));
                 subscription.incomplete |= scanning;
                 self.from = self.from.min(below);
                 return None;
@@ -186,7 +186,7 @@ impl Piece {
         (subscription.phase, subscription.quiet_sweeps, self.failures) = (Phase::Resolving, 0, 0);
         subscription.marked = subscription.marked.max(ts);
         let ts = if subscription.matcher.is_some() { ts } else { ts.minus(MARGIN) };
-        let safe = ts.min(subscription.redo_from.unwrap_or(Ts::MAX));
+        let safe = ts.min(subscription.rescan_from.unwrap_or(Ts::MAX));
         self.from = self.from.max(safe);
         if subscription.incomplete || safe <= self.resolved {
             return self.resolved;
@@ -203,7 +203,7 @@ impl Subscription {
             stream,
             phase: Phase::Scanning,
             newest_scanned: Ts::ZERO,
-            redo_from: None,
+            rescan_from: None,
             incomplete: false,
             quiet_sweeps: 0,
             began_at,
@@ -216,6 +216,6 @@ impl Subscription {
     /// transaction must have ended first, or the next scan would give its prewrites again.
     pub fn is_spent(&self) -> bool {
         self.phase == Phase::Resolving
-            && self.redo_from.is_some_and(|from| self.matcher.is_none() || self.marked > from)
+            && self.rescan_from.is_some_and(|from| self.matcher.is_none() || self.marked > from)
     }
 }

@@ -18,7 +18,7 @@ pub(super) const BLOCK_BYTES: usize = 32 << 10;
 const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
 
 pub(super) struct DiskRun {
-    file: Owned,
+    file: SpillFile,
     pub bytes: u64,
     /// Where the records of `upcoming` start.
     offset: u64,
@@ -29,7 +29,7 @@ pub(super) struct DiskRun {
 }
 
 pub(super) struct RunWriter {
-    file: Owned,
+    file: SpillFile,
     out: BufWriter<File>,
     disk: Budget,
     bytes: u64,
@@ -46,11 +46,14 @@ struct Header {
 
 /// A file that is removed when this is dropped, and its share of the disk.
 #[derive(Debug)]
-pub(super) struct Owned(pub PathBuf, pub Lease);
+pub(super) struct SpillFile {
+    pub path: PathBuf,
+    pub lease: Lease,
+}
 
 impl RunWriter {
     pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
-        let file = Owned(path, disk.lease(0));
+        let file = SpillFile { path, lease: disk.lease(0) };
         let out = BufWriter::with_capacity(
             2 * BLOCK_BYTES,
             file.create().map_err(|error| file.unwritable(&error))?,
@@ -87,7 +90,7 @@ impl RunWriter {
             return Ok(());
         }
         self.bytes += (HEADER_BYTES + self.block.len()) as u64;
-        self.file.1.resize(self.bytes as usize);
+        self.file.lease.resize(self.bytes as usize);
         if self.disk.used() > self.disk.limit() {
             return Err(SortError::full());
         }
@@ -143,7 +146,7 @@ impl DiskRun {
             return Ok(());
         }
         self.load()
-            .map_err(|error| SortError::Damaged(format!("{}: {error}", self.file.0.display())))
+            .map_err(|error| SortError::Damaged(format!("{}: {error}", self.file.path.display())))
     }
 
     /// Reads the upcoming block, and with it the header of the one after.
@@ -155,7 +158,7 @@ impl DiskRun {
         block.clear();
         block.reserve_exact(header.length + HEADER_BYTES);
         block.resize(header.length + if followed { HEADER_BYTES } else { 0 }, 0);
-        File::open(&self.file.0)?.read_exact_at(&mut block, self.offset)?;
+        File::open(&self.file.path)?.read_exact_at(&mut block, self.offset)?;
         let (records, next) = block.split_at(header.length);
         self.upcoming = Header::decode(next);
         if checksum(records) != header.checksum || self.upcoming.is_some() != followed {
@@ -192,24 +195,24 @@ impl Header {
     }
 }
 
-impl Owned {
+impl SpillFile {
     pub fn create(&self) -> io::Result<File> {
         // The file holds users' data, whatever the umask says.
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&self.0)
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&self.path)
     }
 
     fn unwritable(&self, error: &io::Error) -> SortError {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SortError::full(),
-            _ => SortError::Unwritable(format!("{}: {error}", self.0.display())),
+            _ => SortError::Unwritable(format!("{}: {error}", self.path.display())),
         }
     }
 }
 
-impl Drop for Owned {
+impl Drop for SpillFile {
     fn drop(&mut self) {
         // Whatever is left behind is cleared at the next start.
-        let _ = std::fs::remove_file(&self.0);
+        let _ = std::fs::remove_file(&self.path);
     }
 }
 

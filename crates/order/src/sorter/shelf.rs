@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use spanfeed_core::{Budget, Change, ChangeRef, Lease};
 
-use super::disk::{Owned, checksum};
+use super::disk::{SpillFile, checksum};
 use super::record::{self, Record};
 use super::{SortError, Spill};
 
@@ -28,7 +28,7 @@ pub struct Shelf {
 /// One file, which lives for as long as any [`Slot`] in it.
 #[derive(Debug)]
 pub struct Segment {
-    file: Owned,
+    file: SpillFile,
     unwritten: Mutex<Option<(Vec<u8>, Lease)>>,
 }
 
@@ -60,7 +60,8 @@ impl Shelf {
             if self.spill.disk.used() + capacity > self.spill.disk.limit() / 2 {
                 return None;
             }
-            let file = Owned(self.spill.new_path(), self.spill.disk.lease(capacity));
+            let file =
+                SpillFile { path: self.spill.new_path(), lease: self.spill.disk.lease(capacity) };
             let unwritten = Some((Vec::with_capacity(capacity), self.memory.lease(capacity)));
             self.open = Some(Arc::new(Segment { file, unwritten: Mutex::new(unwritten) }));
         }
@@ -88,10 +89,9 @@ impl Shelf {
 impl Segment {
     pub(crate) fn write(&self) -> Result<(), SortError> {
         let Some((bytes, _lease)) = self.unwritten().take() else { return Ok(()) };
-        self.file
-            .create()
-            .and_then(|mut file| file.write_all(&bytes))
-            .map_err(|error| SortError::Unwritable(format!("{}: {error}", self.file.0.display())))
+        self.file.create().and_then(|mut file| file.write_all(&bytes)).map_err(|error| {
+            SortError::Unwritable(format!("{}: {error}", self.file.path.display()))
+        })
     }
 
     fn unwritten(&self) -> MutexGuard<'_, Option<(Vec<u8>, Lease)>> {
@@ -114,7 +114,7 @@ impl Slot {
         if let Some((unwritten, _)) = &*self.segment.unwritten() {
             bytes.copy_from_slice(&unwritten[self.offset as usize..][..self.size()]);
         } else {
-            let open = file.take().map_or_else(|| File::open(&self.segment.file.0), Ok)?;
+            let open = file.take().map_or_else(|| File::open(&self.segment.file.path), Ok)?;
             file.insert(open).read_exact_at(bytes, self.offset.into())?;
         }
         let (record, sum) = bytes.split_at(self.size() - CHECKSUM_BYTES);
@@ -138,7 +138,7 @@ pub(super) fn complete(
         let mut file = None;
         for (commit, slot) in together {
             let damaged = |what: &dyn std::fmt::Display| {
-                SortError::Damaged(format!("{}: {what}", slot.segment.file.0.display()))
+                SortError::Damaged(format!("{}: {what}", slot.segment.file.path.display()))
             };
             let prewrite = slot.read(&mut file, &mut bytes).map_err(|error| damaged(&error))?;
             // Slots are found by a hash alone.

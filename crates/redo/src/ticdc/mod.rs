@@ -101,8 +101,8 @@ impl TicdcLog {
             loop {
                 let event = match next_frame(&mut frames, &mut payload) {
                     Ok(true) => event(&payload, zone),
-                    // An unfinished file may end anywhere, in what no meta file covers.
                     Ok(false) => break,
+                    // An unfinished file may end anywhere, in what no meta file covers.
                     Err(_) if name.ends_with(".tmp") => break,
                     Err(why) => Err(why),
                 };

@@ -4,7 +4,8 @@
 //! [`Tracker::advance`], and carries out what has gathered in `actions`.
 //!
 //! This file moves pieces from lookup to subscription and back. `messages` reads what stores send,
-//! `transactions` the transactional rows among it, and `sweep` notices what they do not.
+//! `transactions` the transactional rows among it, and `sweep` notices what they do not. `parking`
+//! leaves out regions that nobody wants, and `laggard` tells which one is behind.
 
 mod laggard;
 mod messages;
@@ -52,7 +53,7 @@ pub(crate) struct Tracker {
     /// When each waiting piece may be looked up.
     timers: BTreeSet<(Instant, PieceId)>,
     /// The stores with a queue, in the order that they get scan slots.
-    turns: VecDeque<u64>,
+    queued_stores: VecDeque<u64>,
     looking_up: bool,
     /// Requests made, and events received.
     requests: u64,
@@ -108,7 +109,7 @@ impl Tracker {
             cluster_id,
             keyspace,
             timers: BTreeSet::new(),
-            turns: VecDeque::new(),
+            queued_stores: VecDeque::new(),
             looking_up: false,
             requests: 0,
             events_seen: 0,
@@ -153,7 +154,7 @@ impl Tracker {
     }
 
     pub fn wants_to_scan(&self) -> bool {
-        !self.turns.is_empty() && !self.is_paused()
+        !self.queued_stores.is_empty() && !self.is_paused()
     }
 
     pub fn is_scanning(&self) -> bool {
@@ -249,8 +250,8 @@ impl Tracker {
         self.pieces.set_state(id, State::Queued(place));
         self.pieces[id].located = (place.region_id, place.store_id);
         self.streams.store(place.store_id).queue.push_back(id);
-        if !self.turns.contains(&place.store_id) {
-            self.turns.push_back(place.store_id);
+        if !self.queued_stores.contains(&place.store_id) {
+            self.queued_stores.push_back(place.store_id);
         }
     }
 
@@ -269,8 +270,8 @@ impl Tracker {
     fn start_scans(&mut self, now: Now) {
         let stores_max =
             (self.config.changes.limit() / 2 / PAUSED_STREAM_BYTES).max(SCANNING_STORES_MIN);
-        for _ in 0..self.turns.len() {
-            let store_id = self.turns[0];
+        for _ in 0..self.queued_stores.len() {
+            let store_id = self.queued_stores[0];
             if self.streams.store(store_id).scans() == 0
                 && self.streams.scanning_stores() >= stores_max
             {
@@ -283,9 +284,9 @@ impl Tracker {
             {
                 self.subscribe(id, place, now);
             }
-            self.turns.pop_front();
+            self.queued_stores.pop_front();
             if !self.streams.store(store_id).queue.is_empty() {
-                self.turns.push_back(store_id);
+                self.queued_stores.push_back(store_id);
             }
         }
     }
