@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{self, Context, Delivery, Sink};
+use spanfeed_core::sink::{self, Delivery, Sink};
 use spanfeed_core::{Budget, Keyspace, Result, Span, Uri};
 use spanfeed_sink_kafka::{Consumer, KafkaConfig};
 
 use crate::args::{ModeArg, parse_memory};
-use crate::sinks::Destination;
+use crate::sinks::{Destination, lone_context};
 use crate::{launch, logging, signals};
 
 #[derive(clap::Parser)]
@@ -116,17 +115,8 @@ async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
     let destination = Destination::connect(downstream, mode, KafkaConfig::default()).await?;
     let consumer = Consumer::open(&upstream, &args.tls(), mode, args.wait_topic).await?;
     warn_of_unknown(&upstream);
-    let feed_id = launch::new_feed_id();
-    let context = Context {
-        writer: None,
-        metrics: Metrics::new(&feed_id),
-        feed_id,
-        span: Span::all(),
-        keyspace: Keyspace::raw(0).in_mode(mode),
-        // Each key keeps its order, and partitions share none.
-        delivery: Delivery::Eager,
-        clock: None,
-        budget: Budget::new(args.memory / 4),
-    };
+    let (id, keyspace) = (launch::new_feed_id(), Keyspace::raw(0).in_mode(mode));
+    // Eager, because each key keeps its order, and partitions share none.
+    let context = lone_context(&id, Span::all(), keyspace, Delivery::Eager, args.memory / 4);
     Ok((consumer, destination.open(&context).await?))
 }

@@ -7,6 +7,7 @@ use spanfeed_core::{Error, Span, Ts};
 use spanfeed_engine::State;
 
 use super::{Admin, Result, Sink, request};
+use crate::sinks::Scheme;
 use crate::{gaps, launch};
 
 pub const NOT_STOPPED: &str = "can only update changefeed config when it is stopped";
@@ -53,11 +54,11 @@ impl Admin {
         let replaces = existing.as_deref() == Some("replace");
         let feed = Feed::new(new_uuid(), definition, state, replaces);
         let sink = Sink::of(&feed)?;
-        let is_tikv = sink.uri.scheme() == "tikv";
+        let scheme = Scheme::of(&sink.uri);
         match existing.as_deref() {
             None => {}
             Some(_) if !request.copy => return Err(Failure::parameter("existing needs copy")),
-            Some("replace") if !is_tikv => {
+            Some("replace") if scheme != Scheme::Tikv => {
                 return Err(Failure::parameter("existing replace needs a tikv:// sink"));
             }
             Some("keep" | "replace") => {}
@@ -67,9 +68,8 @@ impl Admin {
             return Err(taken(&id));
         }
         launch::warn_of_value_filter(&sink.selection);
-        let needs_empty_target = request.copy
-            && (is_tikv || spanfeed_sink_mysql::Server::is_named_by(&sink.uri))
-            && existing.is_none();
+        let needs_empty_target =
+            request.copy && matches!(scheme, Scheme::Tikv | Scheme::Mysql) && existing.is_none();
         Ok(Plan { id, feed, before: None, sink, needs_empty_target, unattended: false })
     }
 

@@ -11,6 +11,7 @@ use spanfeed_core::{Error, Mode, Span, Ts};
 
 use super::{Result, sink};
 use crate::config::DEPTH_MAX;
+use crate::sinks::Scheme;
 use crate::{definition, version};
 
 /// The definition of a new feed that starts at `start_ts`.
@@ -27,7 +28,7 @@ pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
         end_key: request.end_key.clone(),
         start_ts,
         target_ts: None,
-        delivery: sink::default_delivery(&sink::parse(&request.sink_uri)?, mode),
+        delivery: Scheme::of(&sink::parse(&request.sink_uri)?).default_delivery(mode),
         rate: None,
         spreads: true,
         sort_engine: "unified".into(),
@@ -46,8 +47,8 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
     }
     if !request.sink_uri.trim().is_empty() {
         let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
-        if definition.delivery == sink::default_delivery(&old, definition.mode) {
-            definition.delivery = sink::default_delivery(&new, definition.mode);
+        if definition.delivery == Scheme::of(&old).default_delivery(definition.mode) {
+            definition.delivery = Scheme::of(&new).default_delivery(definition.mode);
         }
         definition.spreads = sink::spreads(&new, definition.mode)?;
         definition.sink_uri = request.sink_uri.trim().into();

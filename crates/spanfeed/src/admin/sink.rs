@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use spanfeed_api::Failure;
 use spanfeed_cluster::Feed;
-use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{Context, Delivery};
-use spanfeed_core::{Budget, Error, Keyspace, Mode, Progress, Uri};
+use spanfeed_core::sink::Context;
+use spanfeed_core::{Error, Keyspace, Mode, Progress, Ts, Uri};
 use spanfeed_sink_kafka::Promises;
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
@@ -15,8 +14,8 @@ use spanfeed_tikv::Pd;
 use super::Result;
 use crate::args::Selection;
 use crate::launch::Source;
-use crate::sinks::Destination;
-use crate::{definition, existing, redo};
+use crate::sinks::{self, Destination, Scheme};
+use crate::{definition, existing, redo, tables};
 
 /// Leaves a node the time to answer before the API cuts the request off.
 const PROBE_PATIENCE: Duration = Duration::from_secs(8);
@@ -29,7 +28,7 @@ pub struct Sink {
     pub log: Option<spanfeed_redo::Settings>,
     context: Context,
     /// The ts that the feed would start from.
-    from: spanfeed_core::Ts,
+    from: Ts,
 }
 
 impl Sink {
@@ -39,29 +38,20 @@ impl Sink {
         selection.delivery(Some(feed.definition.delivery), feed.definition.delivery)?;
         let log = selection.file.consistent.settings(&uri, selection.mode)?;
         redo::refuse_eager(log.as_ref(), feed.definition.delivery)?;
-        let context = Context {
-            feed_id: feed.uid.clone(),
-            span: feed.span(),
-            writer: None,
-            keyspace: Keyspace::raw(0).in_mode(selection.mode),
-            delivery: feed.definition.delivery,
-            clock: None,
-            budget: Budget::new(0),
-            metrics: Metrics::new("probe"),
-        };
+        let (scheme, keyspace) = (Scheme::of(&uri), Keyspace::raw(0).in_mode(selection.mode));
+        let context =
+            sinks::lone_context(&feed.uid, feed.span(), keyspace, feed.definition.delivery, 0);
         // To a feed of keys, MySQL is as unknown as it is to TiKV-CDC.
-        if selection.mode != Mode::Table && Server::is_named_by(&uri) {
+        if selection.mode != Mode::Table && scheme == Scheme::Mysql {
             return Err(unsupported(&uri));
         }
-        crate::sinks::refuse_mode(&uri, selection.mode)
+        sinks::refuse_mode(&uri, selection.mode)
             .map_err(|error| Failure::refused("ErrSinkURIInvalid", error))?;
-        let promises = match uri.scheme() {
-            _ if Server::is_named_by(&uri) => {
-                Server::new(&uri, Default::default()).map(|_| Promises::default())
-            }
-            "blackhole" | "redo" => Ok(Promises::default()),
-            "tikv" => Target::check(&uri, selection.mode).map(|()| Promises::default()),
-            _ => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
+        let promises = match scheme {
+            Scheme::Mysql => Server::new(&uri, Default::default()).map(|_| Promises::default()),
+            Scheme::Tikv => Target::check(&uri, selection.mode).map(|()| Promises::default()),
+            Scheme::Kafka => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
+            Scheme::Blackhole | Scheme::Redo | Scheme::Unknown => Ok(Promises::default()),
         };
         Ok(Self {
             promises: promises.map_err(|error| refusal(&uri, error))?,
@@ -83,17 +73,15 @@ impl Sink {
                 log.probe().await.map_err(|error| Failure::refused("", error))?;
             }
             let sink = async {
-                let (destination, kafka) = (
-                    Destination::connect(uri.clone(), selection.mode, selection.file.kafka())
-                        .await?,
-                    selection.file.kafka(),
-                );
+                let kafka = selection.file.kafka();
+                let destination =
+                    Destination::connect(uri.clone(), selection.mode, kafka.clone()).await?;
                 destination.refuse_overlap(&source.client)?;
                 if let Some(target) = destination.tikv().filter(|_| empty) {
                     existing::refuse_any(target, &context.span, &selection.filter).await?;
                 }
-                crate::tables::check(&source, selection, &destination, self.from, empty).await?;
-                if is_kafka(uri) {
+                tables::check(&source, selection, &destination, self.from, empty).await?;
+                if Scheme::of(uri) == Scheme::Kafka {
                     spanfeed_sink_kafka::probe(uri, &kafka, context).await
                 } else {
                     Ok(None)
@@ -115,16 +103,7 @@ pub fn parse(text: &str) -> Result<Uri> {
         return Err(refuse("sink uri invalid: a changefeed needs a sink-uri".into()));
     }
     let uri: Uri = text.parse().map_err(|error| refuse(format!("sink uri invalid: {error}")))?;
-    match uri.scheme() {
-        scheme
-            if is_kafka(&uri)
-                || Server::is_named_by(&uri)
-                || ["tikv", "redo", "blackhole"].contains(&scheme) =>
-        {
-            Ok(uri)
-        }
-        _ => Err(unsupported(&uri)),
-    }
+    if Scheme::of(&uri) == Scheme::Unknown { Err(unsupported(&uri)) } else { Ok(uri) }
 }
 
 fn unsupported(uri: &Uri) -> Failure {
@@ -134,29 +113,17 @@ fn unsupported(uri: &Uri) -> Failure {
     )
 }
 
-pub fn default_delivery(uri: &Uri, mode: Mode) -> Delivery {
-    if is_kafka(uri) || !mode.is_raw() { Delivery::Ordered } else { Delivery::Eager }
-}
-
 /// A sink that keeps transactions whole needs all their keys in one span.
 pub fn spreads(uri: &Uri, mode: Mode) -> Result<bool> {
     let is_atomic = || Target::is_atomic(uri, mode).map_err(|error| refusal(uri, error));
-    Ok(uri.scheme() != "tikv" || !is_atomic()?)
-}
-
-fn is_kafka(uri: &Uri) -> bool {
-    matches!(uri.scheme(), "kafka" | "kafka+ssl")
+    Ok(Scheme::of(uri) != Scheme::Tikv || !is_atomic()?)
 }
 
 fn refusal(uri: &Uri, error: Error) -> Failure {
-    Failure::refused(
-        if is_kafka(uri) {
-            "ErrKafkaInvalidConfig"
-        } else if Server::is_named_by(uri) {
-            "ErrMySQLInvalidConfig"
-        } else {
-            "ErrTiKVInvalidConfig"
-        },
-        error,
-    )
+    let name = match Scheme::of(uri) {
+        Scheme::Kafka => "ErrKafkaInvalidConfig",
+        Scheme::Mysql => "ErrMySQLInvalidConfig",
+        _ => "ErrTiKVInvalidConfig",
+    };
+    Failure::refused(name, error)
 }

@@ -19,6 +19,7 @@ use spanfeed_tikv::{Network, Pd, Tls};
 
 pub use self::time::When;
 use crate::config::FeedFile;
+use crate::sinks::Scheme;
 
 pub const MEMORY_MIN: ByteSize = ByteSize::mib(4);
 
@@ -227,7 +228,7 @@ impl Selection {
     /// For one run of a span into `sink`. `None` unless the mode is `table`.
     pub fn tables(&self, sink: Option<&Uri>) -> Result<Option<Tables>> {
         let Some(mut config) = self.file.tables.clone() else { return Ok(None) };
-        if let Some(uri) = sink.filter(|uri| uri.scheme().starts_with("kafka")) {
+        if let Some(uri) = sink.filter(|uri| Scheme::of(uri) == Scheme::Kafka) {
             config.keeps_updates = self.file.kafka().keeps_updates(uri)?;
         }
         Ok(Some(Tables::new(spanfeed_table::Selection::new(&config)?.into())))

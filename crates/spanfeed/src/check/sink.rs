@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{Context, Delivery};
-use spanfeed_core::{Budget, Keyspace, Mode, Result, Uri};
+use spanfeed_core::sink::Delivery;
+use spanfeed_core::{Keyspace, Mode, Result, Uri};
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_storage::Storage;
@@ -13,7 +12,7 @@ use spanfeed_storage::Storage;
 use super::source::Found;
 use super::{Report, certificates, clock, tikv};
 use crate::args::Selection;
-use crate::sinks::Destination;
+use crate::sinks::{self, Destination, Scheme};
 use crate::{existing, tables};
 
 const TLS: &str = "sink TLS";
@@ -34,8 +33,8 @@ impl Plan {
     pub async fn check(&self, report: &Report) {
         let Self { uri, selection, .. } = self;
         self.check_certificates(report);
-        let next = match uri.scheme() {
-            "tikv" => tikv::REACH,
+        let next = match Scheme::of(uri) {
+            Scheme::Tikv => tikv::REACH,
             _ => {
                 "check the URI's address and login, the firewall, and whether the server needs TLS"
             }
@@ -49,7 +48,7 @@ impl Plan {
             self.check_mysql(report, server).await;
             true
         } else {
-            uri.scheme().starts_with("kafka") && self.check_kafka(report).await
+            Scheme::of(uri) == Scheme::Kafka && self.check_kafka(report).await
         };
         for name in uri.unknown().into_iter().filter(|_| has_read_parameters) {
             let found = format!("the parameter {name:?} is unknown, and would be ignored");
@@ -69,9 +68,9 @@ impl Plan {
 
     /// Kafka's can be named in the feed's file too, so they come with its survey.
     fn check_certificates(&self, report: &Report) {
-        let names = match self.uri.scheme() {
-            "tikv" => ["ca-path", "cert-path"],
-            _ if Server::is_named_by(&self.uri) => ["ssl-ca", "ssl-cert"],
+        let names = match Scheme::of(&self.uri) {
+            Scheme::Tikv => ["ca-path", "cert-path"],
+            Scheme::Mysql => ["ssl-ca", "ssl-cert"],
             _ => return,
         };
         let [ca, cert] = names.map(|name| self.uri.get(name).map(Path::new));
@@ -147,16 +146,9 @@ impl Plan {
 
     /// Returns whether it was reached.
     async fn check_kafka(&self, report: &Report) -> bool {
-        let context = Context {
-            feed_id: "check".into(),
-            span: self.selection.span.clone(),
-            writer: None,
-            keyspace: Keyspace::raw(0).in_mode(self.selection.mode),
-            delivery: self.delivery,
-            clock: None,
-            budget: Budget::new(0),
-            metrics: Metrics::new("check"),
-        };
+        let (span, keyspace) =
+            (self.selection.span.clone(), Keyspace::raw(0).in_mode(self.selection.mode));
+        let context = sinks::lone_context("check", span, keyspace, self.delivery, 0);
         let config = self.selection.file.kafka();
         let next = "correct the URI's parameters, or the brokers' settings and ACLs";
         let survey = spanfeed_sink_kafka::survey(&self.uri, &config, &context);

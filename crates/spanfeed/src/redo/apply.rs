@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Delivery};
-use spanfeed_core::{Budget, Error, ErrorKind, Filter, Keyspace, Result, Uri};
+use spanfeed_core::{Error, ErrorKind, Filter, Keyspace, Result, Uri};
 use spanfeed_redo::{Bookmark, Depth, Log, Manifest, Origin};
 use tokio::time::{Instant, sleep_until};
 
@@ -15,7 +14,7 @@ use crate::args::When;
 use crate::config::FeedFile;
 use crate::existing;
 use crate::run::DataDir;
-use crate::sinks::Destination;
+use crate::sinks::{Destination, Scheme, lone_context};
 use crate::terminal::{Meter, say};
 
 #[derive(clap::Args)]
@@ -59,9 +58,10 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&s
 
     let file = FeedFile::load(manifest.feed.mode, args.config.as_deref(), zone)?;
     let uri: Uri = args.sink_uri.parse()?;
-    let hosts = if uri.scheme() == "tikv" { String::new() } else { uri.hosts().join(",") };
+    let scheme = Scheme::of(&uri);
+    let hosts = if scheme == Scheme::Tikv { String::new() } else { uri.hosts().join(",") };
     // Nothing that a blackhole takes is worth remembering.
-    let remembers = uri.scheme() != "blackhole" || args.data_dir.is_some();
+    let remembers = scheme != Scheme::Blackhole || args.data_dir.is_some();
     let destination = Destination::connect(uri, manifest.feed.mode, file.kafka()).await?;
     let fresh = Bookmark::new(&manifest, format!("{} {hosts}", destination.identity()), origin);
     let default_path = || DataDir::default_path(&format!("redo-{}", fresh.fingerprint()));
@@ -234,20 +234,11 @@ fn context(
     let feed = &manifest.feed;
     // A copy has one ts, and is no transaction. Nobody reads a target while it is being filled.
     let fills = bookmark.origin == Origin::Empty || bookmark.through < feed.copy_ts;
-    Context {
-        feed_id: sink_id(&feed.id, bookmark.origin),
-        span: manifest.logged.span(),
-        writer: None,
-        keyspace: Keyspace::raw(feed.keyspace_id).in_mode(feed.mode),
-        delivery: if fills && destination.tikv().is_some() {
-            Delivery::Eager
-        } else {
-            Delivery::Ordered
-        },
-        clock: None,
-        budget: Budget::new(memory_bytes / 4),
-        metrics: Metrics::new(&feed.id),
-    }
+    let delivery =
+        if fills && destination.tikv().is_some() { Delivery::Eager } else { Delivery::Ordered };
+    let id = sink_id(&feed.id, bookmark.origin);
+    let keyspace = Keyspace::raw(feed.keyspace_id).in_mode(feed.mode);
+    lone_context(&id, manifest.logged.span(), keyspace, delivery, memory_bytes / 4)
 }
 
 async fn refuse_running(

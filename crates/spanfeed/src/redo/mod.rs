@@ -17,6 +17,7 @@ use spanfeed_storage::Storage;
 pub use self::attach::{open_sink, refuse_eager};
 use crate::args::{When, parse_memory};
 use crate::logging;
+use crate::sinks::Scheme;
 
 /// For how long a call to the storage is repeated before the command fails.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -78,7 +79,7 @@ pub async fn execute(args: Args) -> Result<()> {
 pub async fn run(Args { command, log: args }: Args) -> Result<()> {
     let missing = || spanfeed_core::Error::invalid("--storage must be given");
     let uri: spanfeed_core::Uri = args.storage.ok_or_else(missing)?.parse()?;
-    let inner = uri.inner().filter(|_| uri.scheme() == "redo");
+    let inner = uri.inner().filter(|_| Scheme::of(&uri) == Scheme::Redo);
     let storage = Storage::open(&inner.unwrap_or(uri))?.with_patience(PATIENCE);
     let zone = args.tz.as_deref();
     if let Some(log) = spanfeed_redo::TicdcLog::find(&storage, args.feed.as_deref()).await? {

@@ -24,7 +24,7 @@ use self::record::{Identity, Record};
 use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, When};
 use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
-use crate::sinks::Destination;
+use crate::sinks::{Destination, Scheme};
 use crate::writing::Sign;
 use crate::{gaps, logging, redo, signals, terminal};
 
@@ -84,19 +84,19 @@ pub async fn execute(args: Args) -> Result<()> {
 /// Makes every check before it stores anything. `None` if the feed has reached its target already.
 pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
+    let scheme = Scheme::of(&uri);
     // TiKV tells its cluster's id. For the others addresses must stand in, or two targets would share a
     // default directory.
-    let sink_hosts = if uri.scheme().starts_with("kafka") {
-        uri.addresses()?.to_vec()
-    } else if spanfeed_sink_mysql::Server::is_named_by(&uri) {
-        uri.hosts().to_vec()
-    } else {
-        Vec::new()
+    let sink_hosts = match scheme {
+        Scheme::Kafka => uri.addresses()?.to_vec(),
+        Scheme::Mysql => uri.hosts().to_vec(),
+        _ => Vec::new(),
     };
     let (log, tables) =
         (selection.file.consistent.settings(&uri, selection.mode)?, selection.tables(Some(&uri))?);
     let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
-    let usual = if log.is_some() { Delivery::Ordered } else { destination.default_delivery() };
+    let usual =
+        if log.is_some() { Delivery::Ordered } else { scheme.default_delivery(selection.mode) };
     let delivery = selection.delivery(args.changes.delivery(), usual)?;
     redo::refuse_eager(log.as_ref(), delivery)?;
     let archive = log.as_ref().filter(|_| destination.is_archive()).map(|log| log.storage.root());

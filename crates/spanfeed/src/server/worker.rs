@@ -17,7 +17,7 @@ use super::fenced::{self, FencedSink};
 use super::shares::Shares;
 use crate::args::Selection;
 use crate::launch::{self, Launch, Source};
-use crate::sinks::Destination;
+use crate::sinks::{Destination, Scheme};
 use crate::writing::Sign;
 use crate::{definition, existing, redo};
 
@@ -66,7 +66,7 @@ impl Worker {
             check_safe_point(&self.pd, job.slot.state.needs()).await?;
             let uri: Uri = uri.parse()?;
             let log = selection.file.consistent.settings(&uri, selection.mode)?;
-            let destination = if uri.scheme() == "tikv" {
+            let destination = if Scheme::of(&uri) == Scheme::Tikv {
                 target.get_or_try_init(|| self.reach_target(job, uri, &selection)).await?.0.clone()
             } else {
                 Destination::connect(uri, selection.mode, selection.file.kafka()).await?

@@ -3,18 +3,17 @@
 pub mod file;
 mod preflight;
 
-use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{self, Context, Delivery, Sink};
-use spanfeed_core::{Budget, Error, Keyspace, Mode, Result, Uri};
+use spanfeed_core::sink::{self, Delivery};
+use spanfeed_core::{Error, Keyspace, Mode, Result, Uri};
 use spanfeed_table::{Gatherer, Zone, keys};
 
 pub use self::preflight::check;
-use crate::sinks::Destination;
+use crate::sinks::{Destination, Scheme, lone_context};
 use crate::tap;
 
 /// A target for rows that come from elsewhere than a feed. They lack what a Kafka format would need.
 pub async fn connect(uri: Uri, zone: &Zone) -> Result<Destination> {
-    if uri.scheme().starts_with("kafka") {
+    if Scheme::of(&uri) == Scheme::Kafka {
         return Err(uri.error("these rows can go only to mysql:// or blackhole://"));
     }
     let mut config = spanfeed_sink_kafka::KafkaConfig::default();
@@ -30,17 +29,9 @@ pub async fn gather(
     memory_bytes: usize,
     work: impl AsyncFnOnce(Gatherer) -> Result<()>,
 ) -> Result<()> {
-    let context = Context {
-        metrics: Metrics::new(&id),
-        feed_id: id,
-        span: keys::all(),
-        writer: None,
-        keyspace: Keyspace::V1Txn,
-        delivery: Delivery::Ordered,
-        clock: None,
-        budget: Budget::new(memory_bytes / 4),
-    };
-    let sink: Box<dyn Sink> = destination.open(&context).await?;
+    let context =
+        lone_context(&id, keys::all(), Keyspace::V1Txn, Delivery::Ordered, memory_bytes / 4);
+    let sink = destination.open(&context).await?;
     let ((spill, _directory), (outbox, inbox)) = (tap::scratch(None)?, sink::channel(None));
     let (gatherer, sorting) = Gatherer::new(outbox, memory_bytes - memory_bytes / 4, spill);
     tokio::select! {

@@ -1,14 +1,19 @@
 //! Any sink, by its URI.
 
+mod direct;
+mod scheme;
+
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Sink};
-use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Fence, Mode, Result, Span, Ts, Uri};
+use spanfeed_core::sink::{Context, Delivery, Sink};
+use spanfeed_core::{Budget, Error, Fence, Keyspace, Mode, Result, Span, Uri};
 use spanfeed_engine::Blackhole;
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Client;
-use tokio::task::JoinSet;
+
+pub use self::direct::Direct;
+pub use self::scheme::{Scheme, refuse_mode};
 
 /// A sink's URI, understood far enough to say which destination it is.
 #[derive(Clone)]
@@ -41,17 +46,18 @@ impl Destination {
         fence: Option<Fence>,
     ) -> Result<Self> {
         refuse_mode(&uri, mode)?;
-        let kind = match uri.scheme() {
-            _ if Server::is_named_by(&uri) => {
+        let kind = match Scheme::of(&uri) {
+            Scheme::Mysql => {
                 let server = Server::new(&uri, kafka.tables.unwrap_or_default().zone)?;
                 server.reach().await?;
                 Kind::Mysql(server.into())
             }
-            "tikv" => Kind::Tikv(Target::connect(&uri, mode, fence).await?),
-            "kafka" | "kafka+ssl" => Kind::Kafka(Box::new(kafka)),
-            "blackhole" => Kind::Blackhole(Box::new(kafka)),
-            "redo" => Kind::Archive,
-            other => {
+            Scheme::Tikv => Kind::Tikv(Target::connect(&uri, mode, fence).await?),
+            Scheme::Kafka => Kind::Kafka(Box::new(kafka)),
+            Scheme::Blackhole => Kind::Blackhole(Box::new(kafka)),
+            Scheme::Redo => Kind::Archive,
+            Scheme::Unknown => {
+                let other = uri.scheme();
                 return Err(uri.error(format_args!(
                     "the sink scheme ({other}) is not supported; use tikv, kafka, mysql, redo or blackhole"
                 )));
@@ -96,10 +102,6 @@ impl Destination {
         }
     }
 
-    pub fn default_delivery(&self) -> Delivery {
-        if matches!(self.kind, Kind::Kafka(_)) { Delivery::Ordered } else { Delivery::Eager }
-    }
-
     pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
         let sink = match &self.kind {
             Kind::Tikv(target) => target.open(context).await?,
@@ -121,59 +123,22 @@ impl Destination {
     }
 }
 
-/// Rows go to MySQL and keys to TiKV, and not the other way round.
-pub fn refuse_mode(uri: &Uri, mode: Mode) -> Result<()> {
-    match mode {
-        Mode::Table if uri.scheme() == "tikv" => {
-            Err(uri
-                .error("tables cannot be written to TiKV's keys; write to its TiDB with mysql://"))
-        }
-        Mode::Raw | Mode::Txn if Server::is_named_by(uri) => Err(uri.error(format_args!(
-            "the sink scheme ({}) is not supported for keys; it needs --mode table",
-            uri.scheme()
-        ))),
-        _ => Ok(()),
-    }
-}
-
-/// Writes to a TiKV target outside any feed.
-pub struct Direct {
-    outbox: Outbox,
-    budget: Budget,
-    task: JoinSet<Result<()>>,
-    /// For how long the writes of a process that died can still land.
-    pub late_writes: std::time::Duration,
-}
-
-impl Direct {
-    pub async fn open(target: &Target, clock: Option<Clock>) -> Result<Self> {
-        let budget = Budget::new(16 << 20);
-        let context = Context {
-            writer: None,
-            feed_id: String::new(),
-            span: Span::all(),
-            keyspace: target.client.keyspace(),
-            delivery: Delivery::Eager,
-            clock,
-            budget: Budget::new(16 << 20),
-            metrics: Metrics::new("direct"),
-        };
-        let (sink, (outbox, inbox), mut task) =
-            (target.open(&context).await?, sink::channel(None), JoinSet::new());
-        let late_writes = sink.needs().late_writes.unwrap_or_default();
-        task.spawn(sink.run(inbox));
-        Ok(Self { outbox, budget, task, late_writes })
-    }
-
-    /// Returns once the batch is durable.
-    pub async fn write(&mut self, batch: &mut BatchBuilder) -> Result<()> {
-        self.outbox.send(Input::Changes(batch.finish(&self.budget)));
-        if self.outbox.barrier(Ts::ZERO, Ts::ZERO).confirmed().await {
-            return Ok(());
-        }
-        match self.task.join_next().await {
-            Some(Ok(Err(error))) => Err(error),
-            _ => Err(Error::unavailable("the sink stopped")),
-        }
+/// The context of a sink that no feed runs, and so has no place in a cluster and no source's clock.
+pub fn lone_context(
+    id: &str,
+    span: Span,
+    keyspace: Keyspace,
+    delivery: Delivery,
+    budget_bytes: usize,
+) -> Context {
+    Context {
+        feed_id: id.into(),
+        span,
+        writer: None,
+        keyspace,
+        delivery,
+        clock: None,
+        budget: Budget::new(budget_bytes),
+        metrics: Metrics::new(id),
     }
 }
