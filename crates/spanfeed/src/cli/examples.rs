@@ -81,7 +81,6 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
         "Before a switch to the target",
         "--pd source:2379 -c replica --timeout 5m",
     ),
-    ("cli changefeed explain", "Find what holds a feed back", "--pd source:2379 -c replica"),
     ("cli import", "See what would be imported", "--pd source:2379 --dry-run"),
     ("playground", "A cluster that keeps failing", "--regions 16 --chaos"),
     ("completions", "For Bash", "bash > ~/.local/share/bash-completion/completions/spanfeed"),

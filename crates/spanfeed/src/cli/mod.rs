@@ -2,9 +2,8 @@
 
 mod environment;
 mod examples;
+mod runtime;
 mod secret_file;
-
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -14,11 +13,6 @@ use crate::{
     check, consume, control, demo, logging, playground, redo, run, server, terminal, verify,
     version, watch,
 };
-
-/// Past this many, threads cost more memory than they bring speed.
-const THREADS_MAX: usize = 8;
-/// Threads for blocking calls take turns, so under tokio's 10 s a few calls a second keep all that a burst has started.
-const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(250);
 
 /// Change data capture for TiKV.
 #[derive(Parser)]
@@ -66,30 +60,8 @@ enum Command {
 pub fn main() {
     let cli = parse();
     cli.log_format.into_iter().for_each(logging::choose_format);
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
-    #[cfg(target_env = "gnu")]
-    limit_arenas(threads + 1);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)
-        .enable_all()
-        .build();
-    let runtime = runtime.expect("the system can start a few threads");
     // Exiting from inside does not wait for a thread that is stuck writing to a full pipe.
-    runtime.block_on(async { std::process::exit(cli.execute().await) })
-}
-
-/// glibc gives new threads arenas of their own, up to eight for each core, and an arena keeps much of what was freed in
-/// it. So each backlog that another thread sorted would add to the resident memory.
-#[cfg(target_env = "gnu")]
-#[expect(unsafe_code, reason = "mallopt takes any two numbers, and only sets a variable")]
-fn limit_arenas(count: usize) {
-    use std::ffi::c_int;
-    const M_ARENA_MAX: c_int = -8;
-    unsafe extern "C" {
-        safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
-    }
-    mallopt(M_ARENA_MAX, count as c_int);
+    runtime::start().block_on(async { std::process::exit(cli.execute().await) })
 }
 
 /// Every command, with what all of them share.

@@ -1,0 +1,35 @@
+//! The program's threads, and what they may keep of the allocator's memory.
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+
+/// Past this many, threads cost more memory than they bring speed.
+const THREADS_MAX: usize = 8;
+/// Threads for blocking calls take turns, so under tokio's 10 s a few calls a second keep all that a burst has started.
+const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(250);
+
+pub fn start() -> Runtime {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
+    #[cfg(target_env = "gnu")]
+    limit_arenas(threads + 1);
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)
+        .enable_all()
+        .build();
+    runtime.expect("the system can start a few threads")
+}
+
+/// glibc gives new threads arenas of their own, up to eight for each core, and an arena keeps much of what was freed in
+/// it. So each backlog that another thread sorted would add to the resident memory.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "mallopt takes any two numbers, and only sets a variable")]
+fn limit_arenas(count: usize) {
+    use std::ffi::c_int;
+    const M_ARENA_MAX: c_int = -8;
+    unsafe extern "C" {
+        safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+    }
+    mallopt(M_ARENA_MAX, count as c_int);
+}
