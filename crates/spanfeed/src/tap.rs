@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::args::prepare_spill;
 use crate::launch::{self, Launch, Source};
+use crate::spill;
 
 /// Nothing resumes by itself, so the hold needs to outlast only an outage of PD.
 const GC_TTL: Duration = Duration::from_secs(120);
@@ -101,7 +101,7 @@ impl Tap {
 pub fn scratch(disk_bytes: Option<u64>) -> Result<(Spill, TempDir)> {
     let directory = tempfile::tempdir()
         .map_err(|error| Error::invalid(format!("cannot make a directory for sorting: {error}")))?;
-    Ok((prepare_spill(directory.path(), disk_bytes)?, directory))
+    Ok((spill::prepare(directory.path(), disk_bytes)?, directory))
 }
 
 impl Sink for Handover {

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 pub use self::backend::NodeBackend;
 pub use self::overview::{delivery_name, feed_error};
 pub use self::plan::{NOT_STOPPED, Plan, UNCHANGED};
-pub use self::request::{define, keys, keyspace, lower_names, mode, range};
+pub use self::request::{define, keys, keyspace, mode, range};
 pub use self::sink::Sink;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;

@@ -1,7 +1,7 @@
 //! From the fields of a request to a feed's definition.
 
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Map;
 use spanfeed_api::Failure;
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_cluster::Definition;
@@ -11,6 +11,7 @@ use spanfeed_core::{Error, Mode, Span, Ts};
 
 use super::{Result, sink};
 use crate::config::DEPTH_MAX;
+use crate::config::stored::{is_within, lower_names, merge};
 use crate::sinks::Scheme;
 use crate::{definition, version};
 
@@ -151,31 +152,6 @@ pub fn keyspace(name: &str) -> Option<String> {
     Some(name.trim()).filter(|name| !["", "DEFAULT"].contains(name)).map(str::to_owned)
 }
 
-/// Settings as they are stored: named in lower case, and without those that are null.
-pub fn lower_names(table: Map<String, Value>) -> Map<String, Value> {
-    let setting = |(name, value): (String, Value)| match value {
-        Value::Null => None,
-        Value::Object(inner) => {
-            let inner = Some(lower_names(inner)).filter(|inner| !inner.is_empty())?;
-            Some((name.to_ascii_lowercase(), inner.into()))
-        }
-        Value::Array(items) => {
-            let item = |item| match item {
-                Value::Object(inner) => lower_names(inner).into(),
-                other => other,
-            };
-            Some((name.to_ascii_lowercase(), items.into_iter().map(item).collect()))
-        }
-        other => Some((name.to_ascii_lowercase(), other)),
-    };
-    // `[Filter]` and `[filter]` are one table.
-    let mut lowered = Map::new();
-    for setting in table.into_iter().filter_map(setting) {
-        merge(&mut lowered, Map::from_iter([setting]));
-    }
-    lowered
-}
-
 /// A word in lower case.
 pub fn given(text: &str) -> Option<String> {
     Some(text.trim().to_ascii_lowercase()).filter(|word| !word.is_empty())
@@ -184,22 +160,4 @@ pub fn given(text: &str) -> Option<String> {
 fn choice<T: DeserializeOwned>(name: &str, text: &str, choices: &str) -> Result<Option<T>> {
     let chosen = given(text).map(|word| serde_json::from_value(word.into())).transpose();
     chosen.map_err(|_| Failure::parameter(format!("{name} must be {choices}")))
-}
-
-fn is_within(value: &Value, depth: usize) -> bool {
-    let fits = |inner| depth > 0 && is_within(inner, depth - 1);
-    match value {
-        Value::Object(table) => table.values().all(fits),
-        Value::Array(items) => items.iter().all(fits),
-        _ => true,
-    }
-}
-
-fn merge(table: &mut Map<String, Value>, layer: Map<String, Value>) {
-    for (name, value) in layer {
-        match (table.get_mut(&name), value) {
-            (Some(Value::Object(inner)), Value::Object(layer)) => merge(inner, layer),
-            (_, value) => drop(table.insert(name, value)),
-        }
-    }
 }

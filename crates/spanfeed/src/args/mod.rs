@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 pub mod request;
+mod selection;
 mod time;
 
 use std::ffi::OsString;
@@ -8,18 +9,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use spanfeed_core::Uri;
 use spanfeed_core::key::Format;
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Budget, Error, Filter, Mode, OnMismatch, Result, Span, Ts};
-use spanfeed_engine::Tables;
+use spanfeed_core::{Error, Mode, OnMismatch, Result, Span, Ts};
 use spanfeed_engine::{Spill, State};
-use spanfeed_table::keys;
 use spanfeed_tikv::{Network, Pd, Tls};
 
+pub use self::selection::Selection;
 pub use self::time::When;
 use crate::config::FeedFile;
-use crate::sinks::Scheme;
+use crate::spill;
 
 pub const MEMORY_MIN: ByteSize = ByteSize::mib(4);
 
@@ -109,17 +108,6 @@ pub struct LimitArgs {
     pub disk: Option<u64>,
 }
 
-/// The keys of a feed, checked.
-#[derive(Clone)]
-pub struct Selection {
-    pub mode: Mode,
-    pub keyspace: Option<String>,
-    /// Narrowed to the filter's prefix.
-    pub span: Span,
-    pub filter: Filter,
-    pub file: FeedFile,
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum ModeArg {
     /// RawKV on API V2
@@ -204,48 +192,6 @@ impl KeyArgs {
     }
 }
 
-impl Selection {
-    pub fn new(mode: Mode, keyspace: Option<String>, range: &Span, file: FeedFile) -> Result<Self> {
-        if mode != Mode::Table {
-            let filter = Filter::new(&file.filter)?;
-            return Ok(Self { mode, keyspace, span: filter.narrow(range)?, filter, file });
-        }
-        if *range != Span::all() || file.filter != Default::default() {
-            return Err(Error::invalid(
-                "a table feed has no key range and no key filter; choose its tables with filter.rules",
-            ));
-        }
-        let selection = Self {
-            mode,
-            keyspace,
-            span: keys::all(),
-            filter: Filter::of_keys(keys::is_record),
-            file,
-        };
-        selection.tables(None).map(|_| selection)
-    }
-
-    /// For one run of a span into `sink`. `None` unless the mode is `table`.
-    pub fn tables(&self, sink: Option<&Uri>) -> Result<Option<Tables>> {
-        let Some(mut config) = self.file.tables.clone() else { return Ok(None) };
-        if let Some(uri) = sink.filter(|uri| Scheme::of(uri) == Scheme::Kafka) {
-            config.keeps_updates = self.file.kafka().keeps_updates(uri)?;
-        }
-        Ok(Some(Tables::new(spanfeed_table::Selection::new(&config)?.into())))
-    }
-
-    /// `usual` is the sink's own default for raw keys.
-    pub fn delivery(&self, asked: Option<Delivery>, usual: Delivery) -> Result<Delivery> {
-        match (self.mode, asked) {
-            (Mode::Raw, _) => Ok(asked.unwrap_or(usual)),
-            (_, Some(Delivery::Eager)) => Err(Error::invalid(
-                "--delivery eager needs --mode raw: transactions go out whole and in commit order",
-            )),
-            _ => Ok(Delivery::Ordered),
-        }
-    }
-}
-
 impl ChangeArgs {
     pub fn delivery(&self) -> Option<Delivery> {
         self.delivery.map(|delivery| match delivery {
@@ -281,27 +227,8 @@ impl ChangeArgs {
 
 impl LimitArgs {
     pub fn spill(&self, directory: &Path) -> Result<Spill> {
-        prepare_spill(directory, self.disk)
+        spill::prepare(directory, self.disk)
     }
-}
-
-/// Makes `directory` an empty place for spill files, of half its free space by default.
-pub fn prepare_spill(directory: &Path, disk_bytes: Option<u64>) -> Result<Spill> {
-    let prepare = || {
-        std::fs::create_dir_all(directory)?;
-        for entry in std::fs::read_dir(directory)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "run") {
-                std::fs::remove_file(path)?;
-            }
-        }
-        let disk = rustix::fs::statvfs(directory)?;
-        std::io::Result::Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
-    };
-    let free_bytes = prepare()
-        .map_err(|error| Error::invalid(format!("cannot use {}: {error}", directory.display())))?;
-    let limit_bytes = usize::try_from(disk_bytes.unwrap_or(free_bytes / 2)).unwrap_or(usize::MAX);
-    Ok(Spill { directory: directory.into(), disk: Budget::new(limit_bytes) })
 }
 
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {

@@ -14,6 +14,7 @@ use spanfeed_engine::State;
 
 use super::refusal;
 use crate::admin::{self, Result, Sink};
+use crate::config::stored::lower_names;
 
 pub const PREFIX: &str = "/tikv/cdc/";
 const INFO: &str = "/tikv/cdc/changefeed/info/";
@@ -180,7 +181,7 @@ fn sink_uri(text: &str, notes: &mut Vec<String>) -> String {
 
 /// Only the filter has an effect. The protocol is in the URI by now.
 fn config(theirs: Map<String, Value>, notes: &mut Vec<String>) -> Result<Map<String, Value>> {
-    let mut config = admin::lower_names(theirs);
+    let mut config = lower_names(theirs);
     config
         .retain(|name, _| ["filter", "check-gc-safe-point", "enable-old-value"].contains(&&**name));
     for name in ["key-pattern", "value-pattern"] {

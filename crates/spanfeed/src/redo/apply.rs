@@ -12,8 +12,8 @@ use super::replay::{BOOKMARK, Replay};
 use super::{Until, resolve, route};
 use crate::args::When;
 use crate::config::FeedFile;
+use crate::data_dir::DataDir;
 use crate::existing;
-use crate::run::DataDir;
 use crate::sinks::{Destination, Scheme, lone_context};
 use crate::terminal::{Meter, say};
 

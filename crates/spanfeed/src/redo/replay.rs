@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::inspect::size;
-use crate::run::DataDir;
+use crate::data_dir::DataDir;
 use crate::terminal::Meter;
 
 pub const BOOKMARK: &str = "bookmark";

@@ -1,6 +1,6 @@
 //! `spanfeed run`: one feed, with its checkpoint in a file.
 
-mod data_dir;
+mod checkpoint;
 pub mod record;
 
 use std::path::PathBuf;
@@ -18,10 +18,10 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use self::data_dir::DataDir;
-use self::data_dir::Saver;
+use self::checkpoint::Saver;
 use self::record::{Identity, Record};
 use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, When};
+use crate::data_dir::DataDir;
 use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
 use crate::sinks::{Destination, Scheme};
@@ -119,7 +119,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
         .map_or_else(|| DataDir::default_path(&identity.fingerprint(&sink_hosts)), Ok)?;
     let data_dir = DataDir::lock(path)?;
     let listener = OptionFuture::from(args.addr.as_deref().map(listen)).await.transpose()?;
-    let stored = data_dir.load()?;
+    let stored = checkpoint::load(&data_dir)?;
     let is_new = stored.is_none();
     let mut record = match stored {
         Some(record) => check_resumable(record, &identity, &args.changes, &data_dir)?,
@@ -157,7 +157,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     let hold = Hold::new(pd.clone(), &record.id, Duration::from_secs(args.gc_ttl.into()));
     let secure = async {
         hold.renew(record.state.needs()).await?;
-        data_dir.store(&record).await
+        checkpoint::store(&data_dir, &record).await
     };
     if let Err(error) = secure.await {
         if is_new || error.kind() == ErrorKind::Lost {

@@ -1,10 +1,10 @@
 //! `spanfeed server`: one node of a cluster.
 
-mod data_dir;
 mod fenced;
 mod legacy;
 mod settings;
 mod shares;
+mod spill_dir;
 mod standing;
 mod watchers;
 mod worker;
@@ -21,15 +21,15 @@ use spanfeed_core::{ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::data_dir::SpillDir;
 pub use self::settings::Args;
 use self::settings::Settings;
 pub use self::shares::Shares;
+use self::spill_dir::SpillDir;
 use self::standing::Joined;
 pub use self::watchers::Watchers;
 pub use self::worker::Worker;
 use crate::admin::NodeBackend;
-use crate::log_file::LogFile;
+use crate::logging::LogFile;
 use crate::{logging, signals, version};
 
 /// For a PD that is starting at the same time. Once it has joined, a node outlasts any outage.

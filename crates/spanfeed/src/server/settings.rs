@@ -12,8 +12,7 @@ use spanfeed_core::{Error, Result};
 use super::legacy::{self, DebugTable, Interval, KvClient, Sorter};
 use crate::args::{self, LimitArgs, PdArgs};
 use crate::config;
-use crate::log_file::Rotation;
-use crate::logging::{Format, Level};
+use crate::logging::{Format, Level, Rotation};
 
 const LEASE_SECONDS: i64 = 10;
 /// PD's etcd grants no shorter lease.

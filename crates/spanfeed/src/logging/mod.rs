@@ -1,5 +1,8 @@
 //! Logs.
 
+mod file;
+mod json;
+
 use std::fs::File;
 use std::path::Path;
 use std::str::FromStr;
@@ -12,8 +15,8 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
-use crate::log_file::LogFile;
-use crate::log_json::JsonLines;
+pub use self::file::{LogFile, Rotation};
+use self::json::JsonLines;
 use crate::terminal;
 
 static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();

@@ -1,6 +1,8 @@
 //! TOML files, and a feed's in particular. It takes TiKV-CDC's keys, including those that have no
 //! effect there.
 
+pub mod stored;
+
 use std::io::Read;
 use std::path::Path;
 
@@ -54,8 +56,7 @@ impl FeedFile {
         if mode != Mode::Table {
             return Ok(path.map(read).transpose()?.unwrap_or_default());
         }
-        let mut settings =
-            crate::admin::lower_names(path.map(read).transpose()?.unwrap_or_default());
+        let mut settings = stored::lower_names(path.map(read).transpose()?.unwrap_or_default());
         settings.extend(zone.map(|zone| ("time-zone".into(), zone.into())));
         let in_file = |error: Error| {
             path.iter().fold(error, |error, path| {

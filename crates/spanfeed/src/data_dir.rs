@@ -1,4 +1,4 @@
-//! `--data-dir`: one feed's checkpoint, locked against a second process.
+//! The `--data-dir` of `run` and of `redo apply`, locked against a second process.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -6,13 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use futures::future::BoxFuture;
 use spanfeed_core::{Error, Result};
-use spanfeed_engine::{Checkpoints, State};
-
-use super::record::Record;
-
-const CHECKPOINT: &str = "checkpoint.json";
 
 /// The lock lasts for as long as any clone does, and never outlives the process.
 #[derive(Clone)]
@@ -23,9 +17,6 @@ struct Shared {
     /// A write whose caller has gone must still not overlap the next, hence the mutex.
     lock: Mutex<File>,
 }
-
-/// Saves each state of a feed in its record.
-pub struct Saver(pub DataDir, pub Record);
 
 impl DataDir {
     /// Where the feed with this fingerprint lives when no directory is named.
@@ -58,21 +49,6 @@ impl DataDir {
         &self.0.path
     }
 
-    pub fn load(&self) -> Result<Option<Record>> {
-        let record = self.read(CHECKPOINT)?.map(|bytes| Record::decode(&bytes)).transpose();
-        record.map_err(|what| {
-            Error::invalid(format!(
-                "the checkpoint file {} {what}; restore it, or start a new feed in an empty directory \
-                 with --copy or --start-ts",
-                self.path().join(CHECKPOINT).display()
-            ))
-        })
-    }
-
-    pub async fn store(&self, record: &Record) -> Result<()> {
-        self.write(CHECKPOINT, record.encode()).await
-    }
-
     pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         match fs::read(self.path().join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -96,13 +72,6 @@ impl DataDir {
             .await
             .unwrap_or_else(|error| Err(io::Error::other(error)));
         written.map_err(|error| unusable(self.path(), &error))
-    }
-}
-
-impl Checkpoints for Saver {
-    fn save(&mut self, state: &State) -> BoxFuture<'_, Result<()>> {
-        self.1.state = state.clone();
-        Box::pin(self.0.store(&self.1))
     }
 }
 
