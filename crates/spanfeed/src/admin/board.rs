@@ -1,14 +1,13 @@
 //! The cluster as the console shows it.
 
 use spanfeed_api::console::shapes::{Board, BoardFeed, BoardNode, BoardSpan};
-use spanfeed_api::shapes::FeedError;
-use spanfeed_cluster::{Fault, Feed, FeedState, Node, Slot, View};
+use spanfeed_cluster::{Feed, FeedState, Node, Slot, View};
 use spanfeed_core::Ts;
 use spanfeed_core::key::Readable;
 
 use super::explain::{copied, explain, lag};
 use super::history::History;
-use super::overview::describe;
+use super::overview::{describe, error_of};
 use super::{Admin, Result};
 
 impl Admin {
@@ -34,7 +33,6 @@ fn feed(view: &View, id: &str, feed: &Feed, now: Ts, history: Vec<[f64; 3]>) -> 
     let owner = view.owner().and_then(|id| view.node(id));
     let gc_ttl = owner.or_else(|| Some(view.nodes().next()?.1)).and_then(|node| node.gc_ttl);
     let left = gc_ttl.map(|ttl| ttl.saturating_sub(lag(view, feed, now).as_secs()));
-    let error = |Fault { addr, code, message }| FeedError { addr, code, message };
     BoardFeed {
         id: id.into(),
         uid: feed.uid.clone(),
@@ -42,7 +40,7 @@ fn feed(view: &View, id: &str, feed: &Feed, now: Ts, history: Vec<[f64; 3]>) -> 
         sink_uri: info.sink_uri,
         checkpoint_ms: Ts(info.checkpoint).unix_ms(),
         target_ts: feed.definition.target_ts.map(|ts| ts.to_string()),
-        error: feed.error.clone().map(error),
+        error: feed.error.clone().map(error_of),
         explanation: explain(view, id, feed, now),
         copied: copied(view, feed),
         gc_seconds_left: left.filter(|_| feed.state.holds_gc()),

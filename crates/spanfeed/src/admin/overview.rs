@@ -73,7 +73,11 @@ pub fn delivery_name(delivery: Delivery) -> &'static str {
 /// TiKV-CDC shows none while a feed is `normal`, and scripts rely on that.
 pub fn feed_error(feed: &Feed) -> Option<FeedError> {
     let fault = feed.error.clone().filter(|_| feed.state != FeedState::Normal);
-    fault.map(|Fault { addr, code, message }| FeedError { addr, code, message })
+    fault.map(error_of)
+}
+
+pub(super) fn error_of(Fault { addr, code, message }: Fault) -> FeedError {
+    FeedError { addr, code, message }
 }
 
 pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> FeedInfo {

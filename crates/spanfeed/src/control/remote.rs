@@ -36,19 +36,8 @@ pub(super) async fn execute(url: &str, credentials: &Credentials, command: Comma
             print(&node.list("processors", Value::clone).await?)
         }
         Command::Processor(ProcessorCommand::Query { feed, capture_id }) => {
-            print(
-                &node
-                    .call(
-                        "GET",
-                        &format!(
-                            "v1/processors/{}/{}",
-                            checked(&feed.changefeed_id)?,
-                            checked(&capture_id)?
-                        ),
-                        &(),
-                    )
-                    .await?,
-            );
+            let (feed, capture_id) = (checked(&feed.changefeed_id)?, checked(&capture_id)?);
+            print(&node.call("GET", &format!("v1/processors/{feed}/{capture_id}"), &()).await?);
         }
         Command::Tso(TsoCommand::Query) => say(node.now().await?),
         Command::Import(_) | Command::Unsafe(_) => return Err(needs_pd()),
@@ -124,7 +113,7 @@ impl Node<'_> {
                 let reply = self.call("GET", &path, &()).await?;
                 let (answer, next_step) = (reply["answer"].as_str())
                     .zip(reply["next_step"].as_str())
-                    .ok_or_else(|| refusal(format_args!("{} is no node", self.address)))?;
+                    .ok_or_else(|| self.no_node())?;
                 super::changefeed::say_explanation(answer, next_step);
             }
             Changefeed::Pause(feed) => {
@@ -167,26 +156,24 @@ impl Node<'_> {
         let parts = tso["timestamp"].as_u64().zip(tso["logic_time"].as_u64());
         parts
             .map(|(unix_ms, logical)| Ts::from_parts(unix_ms, logical))
-            .ok_or_else(|| refusal(format_args!("{} is no node", self.address)))
+            .ok_or_else(|| self.no_node())
     }
 
     async fn list(&self, path: &str, shown: impl Fn(&Value) -> Value) -> Result<Vec<Value>> {
         let list = self.call("GET", &format!("v2/{path}"), &()).await?;
-        Ok(list["items"]
-            .as_array()
-            .ok_or_else(|| refusal(format_args!("{} is no node", self.address)))?
-            .iter()
-            .map(shown)
-            .collect())
+        Ok(list["items"].as_array().ok_or_else(|| self.no_node())?.iter().map(shown).collect())
     }
 
     async fn on_feed(&self, method: &str, id: &str, rest: &str) -> Result<Value> {
         let answer = self
             .call(method, &format!("v2/changefeeds/{}{rest}", checked(id)?), &json!({}))
             .await?;
-        Some(answer)
-            .filter(Value::is_object)
-            .ok_or_else(|| refusal(format_args!("{} is no node", self.address)))
+        Some(answer).filter(Value::is_object).ok_or_else(|| self.no_node())
+    }
+
+    /// For an answer of another shape than a node gives.
+    fn no_node(&self) -> Failure {
+        refusal(format_args!("{} is no node", self.address))
     }
 
     async fn call(&self, method: &str, path: &str, body: &impl serde::Serialize) -> Result<Value> {

@@ -1,5 +1,5 @@
-//! TiKV-CDC's server settings that have no effect here. What it refuses is refused all the same,
-//! so that a file which works here still works on the way back.
+//! TiKV-CDC's server settings that have no effect on a feed of keys. What it refuses is refused all
+//! the same, so that a file which works here still works on the way back.
 
 use std::time::Duration;
 
@@ -90,7 +90,6 @@ impl TryFrom<toml::Value> for Interval {
 }
 
 impl Args {
-    /// Returns a warning for each setting from which an operator expects a limit that is not kept.
     /// The zone of the table feeds that name none.
     pub fn zone(&self, in_file: String) -> Result<String> {
         let name = self.tz.clone().unwrap_or(in_file);
@@ -98,6 +97,7 @@ impl Args {
         spanfeed_table::Zone::named(&name).map_err(unknown).map(|_| name)
     }
 
+    /// Returns a warning for each setting from which an operator expects a limit that is not kept.
     pub fn check(
         self,
         quota_bytes: u64,
