@@ -124,10 +124,10 @@ pub(crate) async fn guard(
 
 impl Guard {
     fn admit(&self, request: &Request) -> Result<(), Refusal> {
-        let headers = request.headers();
+        let (path, headers) = (request.uri().path(), request.headers());
         let forbidden = |why| Err(Refusal(StatusCode::FORBIDDEN, "ErrForbidden", why));
         // A link on any page may lead to the console, which then asks for the token.
-        let is_console = crate::console::has_file(request.uri().path());
+        let is_console = crate::console::has_file(path);
         if is_from_another_origin(headers) && !is_console {
             return forbidden("a browser sent this request from another origin");
         }
@@ -137,21 +137,19 @@ impl Guard {
                  address, or give it TLS or a token",
             );
         }
-        if self.is_exposed && request.uri().path() == crate::watch::PATH {
+        if self.is_exposed && path == crate::watch::PATH {
             return forbidden(
                 "this route reveals data, so off loopback the node needs --token-file or \
                  --cert-allowed-cn",
             );
         }
-        match &self.token {
-            _ if is_console => Ok(()),
-            Some(_) if crate::probes::PATHS.contains(&request.uri().path()) => Ok(()),
-            Some(token) if !OPEN_PATHS.contains(&request.uri().path()) && !token.is_in(headers) => {
-                let why = "the bearer token is missing or wrong; the CLI takes --token-file";
-                Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why))
-            }
-            _ => Ok(()),
+        let is_open =
+            is_console || OPEN_PATHS.contains(&path) || crate::probes::PATHS.contains(&path);
+        if !is_open && self.token.as_ref().is_some_and(|token| !token.is_in(headers)) {
+            let why = "the bearer token is missing or wrong; the CLI takes --token-file";
+            return Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why));
         }
+        Ok(())
     }
 }
 

@@ -1,15 +1,16 @@
 //! Fuzz targets: the bodies of requests, and the subjects of certificates.
 
+use crate::request::read;
 use crate::shapes::FeedRequest;
 use crate::v2::shapes::ChangefeedConfig;
-use crate::{json, tls, v1};
+use crate::{json, tls};
 
 spanfeed_fuzzkit::targets!(body: 1000, subject: 1000);
 
 fn body(input: &[u8]) -> Option<()> {
-    let _ = v1::read(input).and_then(ChangefeedConfig::into_request);
-    let request: FeedRequest = v1::read(input).ok()?;
-    let again: FeedRequest = v1::read(json::text(0, &request).as_bytes()).ok()?;
+    let _ = read(input).and_then(ChangefeedConfig::into_request);
+    let request: FeedRequest = read(input).ok()?;
+    let again: FeedRequest = read(json::text(0, &request).as_bytes()).ok()?;
     assert_eq!((again.sink_uri, again.opts), (request.sink_uri, request.opts));
     Some(())
 }

@@ -18,6 +18,7 @@ mod older;
 mod openapi;
 mod probes;
 mod reload;
+mod request;
 mod routes;
 pub mod shapes;
 mod site;

@@ -11,7 +11,8 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use serde::Serialize;
 
-use crate::{Api, Command, Failure, FeedInfo, json, v1};
+use crate::request::check_id;
+use crate::{Api, Command, Failure, FeedInfo, json};
 
 type Reply = Result<Response, Text>;
 
@@ -116,7 +117,7 @@ impl Form {
     }
 
     fn id(&self, name: &str) -> Result<String, Failure> {
-        v1::check_id(name, self.get(name)).map(|()| self.get(name).to_owned())
+        check_id(name, self.get(name)).map(|()| self.get(name).to_owned())
     }
 }
 

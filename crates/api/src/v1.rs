@@ -2,18 +2,16 @@
 
 use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{FromRequestParts, Path, Query, RawQuery, State};
+use axum::extract::{Path, Query, RawQuery, State};
 use axum::http::StatusCode;
-use axum::http::request::Parts;
 use axum::response::Response;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::console::shapes::{Board, BoardRequest, Explanation};
+use crate::request::{FeedId, check_id, parameter, read};
 use crate::shapes::*;
-use crate::{Api, Command, Failure, is_valid_id, json};
+use crate::{Api, Command, Failure, json};
 
 type Reply = Result<Response, Failure>;
 type Accepted = Result<StatusCode, Failure>;
@@ -117,9 +115,7 @@ async fn board(
     responses((status = 200, body = [FeedListing]))
 )]
 async fn list_feeds(State(api): State<Api>, RawQuery(query): RawQuery) -> Reply {
-    let query = query.unwrap_or_default();
-    let asked = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "state");
-    let asked = asked.map(|(_, state)| state.to_ascii_lowercase()).unwrap_or_default();
+    let asked = parameter(query.as_deref(), "state").to_ascii_lowercase();
     if !["", "all"].iter().chain(&STATES).any(|known| *known == asked) {
         return Err(Failure::parameter(format!(
             "state must be all or one of {}",
@@ -226,45 +222,6 @@ async fn get_processor(State(api): State<Api>, Path(ids): Path<(String, String)>
     Ok(json::reply(4, &api.backend.overview().await?.processor(&ids.0, &ids.1)?))
 }
 
-/// A well-formed id from the path.
-pub(crate) struct FeedId(pub String);
-
-impl FromRequestParts<Api> for FeedId {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Failure> {
-        let path = Path::<String>::from_request_parts(parts, api).await;
-        let Path(id) = path.map_err(|_| Failure::parameter("invalid changefeed_id"))?;
-        check_id("changefeed_id", &id).map(|()| Self(id))
-    }
-}
-
-pub(crate) fn check_id(name: &str, id: &str) -> Result<(), Failure> {
-    if is_valid_id(id) { Ok(()) } else { Err(Failure::parameter(format!("invalid {name}: {id}"))) }
-}
-
 async fn accept(api: Api, command: Command) -> Accepted {
     api.execute(command).await.map(|()| StatusCode::ACCEPTED)
-}
-
-/// As Go reads an object: whatever the content type and the case of the names, with null as absent.
-pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
-    let Value::Object(fields) = serde_json::from_slice(&spanfeed_core::saved::text(body))
-        .map_err(|error| refuse(error.to_string()))?
-    else {
-        return Err(refuse("the body must be a JSON object".into()));
-    };
-    let fields = fields.into_iter().filter(|(_, value)| !value.is_null());
-    let fields: Map<_, _> = fields.map(|(name, value)| (name.to_lowercase(), value)).collect();
-    serde_json::from_value(fields.clone().into()).map_err(|error| {
-        // The library does not name the field, and would repeat its value.
-        let is_bad = |(name, value): &(String, Value)| {
-            serde_json::from_value::<T>(serde_json::json!({ name: value })).is_err()
-        };
-        let (name, _) = fields.into_iter().find(is_bad).unwrap_or_default();
-        let text = error.to_string();
-        let expected = text.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
-        refuse(format!("bad field {name:?}: expected {expected}"))
-    })
 }

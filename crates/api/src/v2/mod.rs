@@ -14,9 +14,9 @@ use self::shapes::{
     Changefeed, ChangefeedConfig, ChangefeedListing, ChangefeedStatus, ClusterCapture,
     ClusterProcessor, DEFAULT, List, ResumeConfig, ServerStatus, Tso, check_namespace,
 };
+use crate::request::{FeedId, check_id, parameter, read};
 use crate::routes::Api;
 use crate::shapes::{LogRequest, ProcessorListing, Status};
-use crate::v1::{FeedId, check_id, read};
 use crate::{Command, Failure, json};
 
 type Reply = Result<Response, Failure>;
@@ -188,11 +188,6 @@ async fn resign_owner(State(api): State<Api>) -> Reply {
 async fn in_default_namespace(request: Request, next: Next) -> Reply {
     check_namespace(&parameter(request.uri().query(), "namespace"))?;
     Ok(next.run(request).await)
-}
-
-fn parameter(query: Option<&str>, name: &str) -> String {
-    let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
-    pairs.find(|(known, _)| known == name).map(|(_, value)| value.into()).unwrap_or_default()
 }
 
 fn reply(value: &impl serde::Serialize) -> Reply {
