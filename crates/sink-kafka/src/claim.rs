@@ -31,3 +31,7 @@ pub async fn claimed(store: Option<&Store>, location: &str) -> Result<Bytes> {
         || Error::invalid("it is a claim check: add claim-check-storage-uri to the upstream URI");
     store.ok_or_else(missing)?.get(location).await
 }
+
+pub fn not_alone() -> Error {
+    Error::invalid("a claim check must be alone in its message, and lead to no other")
+}

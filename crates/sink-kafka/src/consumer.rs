@@ -74,11 +74,11 @@ impl Found {
 impl Consumer {
     pub async fn open(
         uri: &Uri,
-        settings: &KafkaConfig,
+        config: &KafkaConfig,
         mode: Mode,
         wait_topic: Duration,
     ) -> Result<Self> {
-        let config = settings.merged(uri)?;
+        let config = config.merged(uri)?;
         let protocol = settings::protocol(&config)?;
         let Found { cluster, topic, group, store, .. } =
             Found::reach(uri, &config, wait_topic).await?;

@@ -22,7 +22,7 @@ use spanfeed_core::{BatchBuilder, Budget, Error, Mode, Result, Span, Ts};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::claim::{Store, claimed};
+use crate::claim::{Store, claimed, not_alone};
 use crate::connection::Listener;
 use crate::ffi;
 
@@ -164,9 +164,7 @@ impl Member {
             )));
         }
         if !claims.is_empty() {
-            return Err(Error::invalid(
-                "a claim check must be alone in its message, and lead to no other",
-            ));
+            return Err(not_alone());
         }
         state.read.insert(record.partition(), record.offset() + 1);
         Ok(())

@@ -35,8 +35,8 @@ pub(crate) struct Reached {
 }
 
 /// Checks the settings, and reaches nothing.
-pub fn check(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Promises> {
-    let config = settings.merged(uri)?;
+pub fn check(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Promises> {
+    let config = config.merged(uri)?;
     let settings = Settings::read(uri, &config, context)?;
     Connection::parse(uri, &config, "spanfeed")?;
     let exactly_once = settings.transactions.is_some();
@@ -49,30 +49,26 @@ pub fn check(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Pro
 
 /// Finds or creates the topics, and reads an exactly-once feed's position. It fences nobody, so a
 /// live writer may take the position further.
-pub async fn probe(
-    uri: &Uri,
-    settings: &KafkaConfig,
-    context: &Context,
-) -> Result<Option<Progress>> {
-    let Reached { settings, cluster, place, .. } = reach(uri, settings, context).await?;
+pub async fn probe(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Option<Progress>> {
+    let Reached { settings, cluster, place, .. } = reach(uri, config, context).await?;
     match settings.transactions.zip(place) {
         Some((transactions, place)) => place.read(&cluster, &transactions.id, &context.span).await,
         None => Ok(None),
     }
 }
 
-pub(crate) async fn reach(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Reached> {
-    reach_as(uri, settings, context, false).await
+pub(crate) async fn reach(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Reached> {
+    reach_as(uri, config, context, false).await
 }
 
 /// A rehearsal makes no topic and stores no object.
 pub(crate) async fn reach_as(
     uri: &Uri,
-    settings: &KafkaConfig,
+    config: &KafkaConfig,
     context: &Context,
     is_rehearsal: bool,
 ) -> Result<Reached> {
-    let config = settings.merged(uri)?;
+    let config = config.merged(uri)?;
     let settings = Settings::read(uri, &config, context)?;
     let connection = Connection::read(uri, &config, &format!("spanfeed-{}", context.feed_id))?;
     let mut claim_check = None;

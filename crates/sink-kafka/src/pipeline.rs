@@ -177,10 +177,10 @@ impl<C: Cargo> Pipeline<C> {
         if self.count == 0 {
             return;
         }
-        let Shared { budget, metrics, spare_lease, .. } = &*self.shared;
+        let Shared { budget, metrics, .. } = &*self.shared;
         metrics.batch_size.observe(self.count as f64);
         metrics.batch_duration.observe(self.since.elapsed().as_secs_f64());
-        budget.below(budget.limit().saturating_sub(self.cost).max(spare_lease.bytes()) + 1).await;
+        self.shared.room_for(self.cost).await;
         let share = self.cost.div_ceil(self.encoders).max(JOB_COST_MIN);
         let (mut job, mut cost) = (Vec::new(), 0);
         let mut groups = self.groups.drain().peekable();
@@ -204,13 +204,12 @@ impl<C: Cargo> Pipeline<C> {
         self.submit().await;
         let runs: Vec<_> = to.map(|destination| (destination, 0..messages.len())).collect();
         let cost = runs.len() * (messages.capacity_bytes() * COPIES + MESSAGE_OVERHEAD_BYTES);
-        let Shared { budget, spare_lease, .. } = &*self.shared;
-        budget.below(budget.limit().saturating_sub(cost).max(spare_lease.bytes()) + 1).await;
+        self.shared.room_for(cost).await;
         let _ = self.steps.send(Step::Encoded(Encoded {
             messages,
             items: 0,
             runs,
-            lease: budget.lease(cost),
+            lease: self.shared.budget.lease(cost),
         }));
     }
 
@@ -235,6 +234,12 @@ impl<C: Cargo> Pipeline<C> {
 }
 
 impl<C: Cargo> Shared<C> {
+    /// A cost that can never fit waits until only the spare buffers are left.
+    async fn room_for(&self, cost: usize) {
+        let most = self.budget.limit().saturating_sub(cost).max(self.spare_lease.bytes());
+        self.budget.below(most + 1).await;
+    }
+
     async fn encode(
         self: Arc<Self>,
         job: Vec<(Destination, Vec<C::Item>)>,

@@ -37,10 +37,10 @@ struct KafkaSink {
 }
 
 /// Reaches the cluster, finds or creates the topic, and for exactly-once takes over from the
-/// feed's last process. The URI's parameters win over `settings`.
-pub async fn open(uri: &Uri, settings: &KafkaConfig, context: &Context) -> Result<Box<dyn Sink>> {
+/// feed's last process. The URI's parameters win over `config`.
+pub async fn open(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Box<dyn Sink>> {
     let Reached { settings, cluster, topic, partitions, claim_check, place } =
-        reach(uri, settings, context).await?;
+        reach(uri, config, context).await?;
     let fence = context.writer.as_ref().map(|writer| &writer.fence);
     let new_producer =
         |writer| Producer::new(&cluster.connection, &settings, writer, fence, topic.bytes_max());

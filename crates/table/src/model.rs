@@ -98,6 +98,16 @@ pub struct Ddl {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Action(pub u8);
 
+impl Ddl {
+    /// Its database and its table before it, which is what filters and dispatchers go by.
+    pub fn names_before(&self) -> (&str, &str) {
+        match &self.other {
+            Some((db, table)) if self.action == Action::RENAME_TABLE => (db, table),
+            _ => (&self.db, &self.table),
+        }
+    }
+}
+
 impl Action {
     pub const CREATE_DATABASE: Self = Self(1);
     pub const DROP_DATABASE: Self = Self(2);

@@ -154,8 +154,7 @@ impl Selection {
     }
 
     pub(crate) fn ignores_ddl(&self, ddl: &Ddl, start_ts: Ts) -> bool {
-        let old_name = ddl.other.as_ref().filter(|_| ddl.action == Action::RENAME_TABLE);
-        let (db, table) = old_name.map_or((&ddl.db, &ddl.table), |(db, table)| (db, table));
+        let (db, table) = ddl.names_before();
         let applies = |tables: &Rules| {
             if table.is_empty() {
                 tables.matches_database(db)

@@ -20,7 +20,8 @@ use spanfeed_core::sink::Receipt;
 use spanfeed_core::{Error, Result, Ts, Uri};
 use spanfeed_table::{Gatherer, Zone};
 
-use crate::cluster::{Cluster, Shared};
+use crate::claim::{claimed, not_alone};
+use crate::cluster::{Shared, serve_events};
 use crate::config::{KafkaConfig, within, word};
 use crate::connection::Listener;
 use crate::consumer::{Found, READING};
@@ -56,12 +57,12 @@ impl RowConsumer {
     /// `zone` is that of the feed that wrote the topic.
     pub async fn open(
         uri: &Uri,
-        settings: &KafkaConfig,
+        config: &KafkaConfig,
         zone: Zone,
         wait_topic: Duration,
     ) -> Result<Self> {
         let config =
-            KafkaConfig { tables: Some(Default::default()), ..settings.clone() }.merged(uri)?;
+            KafkaConfig { tables: Some(Default::default()), ..config.clone() }.merged(uri)?;
         if word(&config.protocol)
             .is_some_and(|name| !["canal-json", "open-protocol", "default"].contains(&&*name))
         {
@@ -113,9 +114,9 @@ impl RowConsumer {
         let Found { cluster, topic, .. } = &self.found;
         let (mut list, timeout) = (TopicPartitionList::new(), cluster.connection.request_timeout);
         list.add_partition_range(topic, 0, self.partitions.len() as i32 - 1);
-        let failed = |error| Cluster::failed(cluster, "read the group's offsets", &error);
+        let failed = |error| cluster.failed("read the group's offsets", &error);
         let committed = consumer.call(move |consumer| {
-            crate::cluster::serve_events(consumer);
+            serve_events(consumer);
             consumer.committed_offsets(list, 3 * timeout)
         });
         let (committed, mut starts) = (committed.await.map_err(failed)?, TopicPartitionList::new());
@@ -138,20 +139,17 @@ impl RowConsumer {
     }
 
     async fn take(&mut self, record: &OwnedMessage, gatherer: &mut Gatherer) -> Result<()> {
-        let decode =
-            |key, value| rows::decode(&Message { key, value, headers: Vec::new() }, &self.zone);
-        let (mut events, object, parts) = (
-            decode(record.key(), record.payload())?,
-            &mut bytes::Bytes::new(),
-            &mut <[_; 3]>::default(),
-        );
+        let decode = |key: Option<&[u8]>, value: Option<&[u8]>| {
+            rows::decode(&Message { key, value, headers: Vec::new() }, &self.zone)
+        };
+        let mut events = decode(record.key(), record.payload())?;
         if let [RowEvent::Claim(location)] = &events[..] {
-            *object = crate::claim::claimed(self.found.store.as_ref(), location).await?;
+            let object = claimed(self.found.store.as_ref(), location).await?;
             events = match Layout::of(location) {
-                Layout::ValueOnly => decode(record.key(), Some(object))?,
+                Layout::ValueOnly => decode(record.key(), Some(&object))?,
                 Layout::Wrapped => {
-                    *parts = claim::unwrap(object)?;
-                    decode(parts[0].as_deref(), parts[1].as_deref())?
+                    let [key, value, _] = claim::unwrap(&object)?;
+                    decode(key.as_deref(), value.as_deref())?
                 }
             };
         }
@@ -175,11 +173,7 @@ impl RowConsumer {
                     partition.marks.pop_back_if(|(_, newest)| *newest == partition.newest);
                     partition.marks.push_back((record.offset() + 1, partition.newest));
                 }
-                RowEvent::Claim(_) => {
-                    return Err(Error::invalid(
-                        "a claim check must be alone in its message, and lead to no other",
-                    ));
-                }
+                RowEvent::Claim(_) => return Err(not_alone()),
             }
         }
         Ok(())

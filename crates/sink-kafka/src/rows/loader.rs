@@ -9,7 +9,7 @@ use spanfeed_codec::rows::{Form, Format};
 use spanfeed_core::sink::{Barrier, Roster};
 use spanfeed_core::{Change, Error, Result, Ts};
 use spanfeed_table::stream::{Entry, Row, no_heading};
-use spanfeed_table::{Action, Ddl, Route, Router, Table};
+use spanfeed_table::{Ddl, Route, Router, Table};
 use tokio::time::Instant;
 
 use super::cargo::{Lane, Parcel, Rows};
@@ -81,8 +81,7 @@ impl RowLoader {
         let Some(size) = messages.iter().next().map(|message| message.size()) else {
             return Ok(());
         };
-        let old_name = ddl.other.as_ref().filter(|_| ddl.action == Action::RENAME_TABLE);
-        let (db, table) = old_name.map_or((&ddl.db, &ddl.table), |(db, table)| (db, table));
+        let (db, table) = ddl.names_before();
         let topic = self.topics.get(self.router.topic(db, table)).await?;
         if size > topic.message_bytes_max {
             return Err(Error::invalid(format!(

@@ -23,7 +23,8 @@ pub struct Topics {
     cluster: Option<Cluster>,
     new: Option<Shape>,
     own: Topic,
-    others: HashMap<String, Topic>,
+    /// By name, the sink's own among them.
+    known: HashMap<String, Topic>,
     names: Names,
 }
 
@@ -47,7 +48,7 @@ impl Topics {
             cluster,
             new: settings.create_topic.then_some(Shape { partitions, replicas: settings.replicas }),
             own,
-            others: HashMap::from_iter([(settings.topic.clone(), own)]),
+            known: HashMap::from_iter([(settings.topic.clone(), own)]),
             names: Arc::new(Mutex::new(vec![(settings.topic.as_str().into(), None)])),
         }
     }
@@ -57,13 +58,13 @@ impl Topics {
     }
 
     pub fn all(&self) -> impl Iterator<Item = Topic> {
-        self.others.values().copied()
+        self.known.values().copied()
     }
 
     /// `None` is the sink's own.
     pub async fn get(&mut self, name: Option<String>) -> Result<Topic> {
         let Some((name, cluster)) = name.zip(self.cluster.as_ref()) else { return Ok(self.own) };
-        while !self.others.contains_key(&name) {
+        while !self.known.contains_key(&name) {
             match async { cluster.admin().await?.topic(&name, self.new, &[]).await }.await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     tracing::warn!(%error, "trying again");
@@ -77,7 +78,7 @@ impl Topics {
                         .bytes_max()
                         .saturating_sub(BATCH_FRAMING_BYTES)
                         .min(self.own.message_bytes_max);
-                    self.others.insert(
+                    self.known.insert(
                         name.clone(),
                         Topic {
                             number: names.len() as u32,
@@ -91,7 +92,7 @@ impl Topics {
                 }
             }
         }
-        Ok(self.others[&name])
+        Ok(self.known[&name])
     }
 }
 
