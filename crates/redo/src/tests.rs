@@ -80,7 +80,8 @@ impl Feed {
             from: Progress::new(span.clone(), Ts(from)),
             target_ts: Ts::MAX,
             rate: None.into(),
-            budgets: [Budget::new(1 << 20), Budget::new(1 << 18)],
+            file_budget: Budget::new(1 << 20),
+            read_back_budget: Budget::new(1 << 18),
             host: Box::new(checkpoint.clone()),
         };
         let context = Context {

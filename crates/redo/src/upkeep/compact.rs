@@ -46,7 +46,7 @@ pub(super) fn is_due(manifest: &Manifest, floor: Ts, retention: Duration) -> boo
 
 /// Writes the base for `floor`, which must be a true cut.
 pub(super) async fn compact(shared: &Shared, manifest: &Manifest, floor: Ts) -> Result<Run> {
-    let (budget, log) = (&shared.plan.budgets[0], &shared.pen.log);
+    let (budget, log) = (&shared.plan.file_budget, &shared.pen.log);
     let memory_bytes = (budget.limit() / PER_BUDGET).max(MEMORY_BYTES_MIN);
     let (_lease, compaction) =
         (budget.lease(memory_bytes), Compaction { shared, floor, memory_bytes });

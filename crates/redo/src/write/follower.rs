@@ -130,7 +130,7 @@ impl Follower {
             return self.open_file(lane, place, manifest).await;
         };
         let (budget, gate, end) =
-            (&self.shared.plan.budgets[1], manifest.gate(), place.sent + count);
+            (&self.shared.plan.read_back_budget, manifest.gate(), place.sent + count);
         let mut has_more = true;
         while has_more && place.sent < end && reader.ts() <= gate && self.batch.cost() < BATCH_BYTES
         {

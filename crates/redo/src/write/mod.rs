@@ -43,8 +43,10 @@ pub struct Plan {
     pub target_ts: Ts,
     /// It applies to the wrapped sink, if there is one, so that it does not hold the log back.
     pub rate: Limit,
-    /// For the log's files, and for the changes that it gives the wrapped sink.
-    pub budgets: [Budget; 2],
+    /// For the log's files.
+    pub file_budget: Budget,
+    /// For the changes that it gives the wrapped sink.
+    pub read_back_budget: Budget,
     pub host: Box<dyn Host>,
 }
 
@@ -127,7 +129,7 @@ impl RedoSink {
                 (outbox, spawn(sink.run(inbox)))
             })
             .unzip();
-        let (pool, settled) = (Pool::new(plan.budgets[0].clone()), watch::Sender::new(0));
+        let (pool, settled) = (Pool::new(plan.file_budget.clone()), watch::Sender::new(0));
         let shared = Arc::new(Shared { pen, settings, plan, context, metrics, pool, settled });
         let (steps, to_assemble) = mpsc::channel(shared.settings.encoders);
         let (assembled, to_commit) = mpsc::unbounded_channel();

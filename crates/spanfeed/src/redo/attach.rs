@@ -36,6 +36,7 @@ pub async fn open_sink(
     let Some(settings) = log else { return open().await };
     settings.probe().await?;
     let sink = if destination.is_archive() { None } else { Some(open().await?) };
+    let [file_budget, read_back_budget] = memory.share_with_log();
     let plan = Plan {
         name: name.into(),
         feed: Identity {
@@ -51,7 +52,8 @@ pub async fn open_sink(
         from: state.progress.clone(),
         target_ts: spec.target_ts,
         rate: spec.rate.clone(),
-        budgets: memory.share_with_log(),
+        file_budget,
+        read_back_budget,
         host: Box::new(Shown(status.clone())),
     };
     Ok(spanfeed_redo::open(settings, plan, context, sink))
