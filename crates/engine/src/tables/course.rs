@@ -1,9 +1,8 @@
 //! What DDL means for one pass: which keys it wants, where it must pause, and how far it may go.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
-use foldhash::HashSet;
 use spanfeed_core::sink::{self, Outbox, Roster};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Error, Result, Span, Ts};
@@ -30,7 +29,7 @@ pub(crate) struct Course {
     /// Where barriers must fall for DDL.
     pauses: VecDeque<Ts>,
     /// The tables that must lie in one span.
-    indivisible: HashSet<i64>,
+    indivisible: BTreeSet<i64>,
     /// The span shares such a table from here on, and waits to be joined with its neighbour.
     torn_at: Ts,
     /// A job that cannot be followed, and the ts just before it.
@@ -61,7 +60,7 @@ impl Course {
             steps,
             ahead: VecDeque::new(),
             pauses: VecDeque::new(),
-            indivisible: HashSet::default(),
+            indivisible: BTreeSet::new(),
             torn_at: Ts::MAX,
             failure: None,
             roster: feed.needs.roster.clone().filter(|_| leads(&span)),
