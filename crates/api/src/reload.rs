@@ -1,12 +1,9 @@
 //! A value that follows the files it is made from.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use spanfeed_core::{Error, Result, saved};
-
-const FILE_BYTES_MAX: u64 = 4 << 20;
 
 type Make<T> = Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>;
 
@@ -60,15 +57,8 @@ impl File {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
-        let file = Self { path: path.into(), text: saved::credentials(&bytes) };
-        if bytes.len() as u64 > FILE_BYTES_MAX {
-            return Err(file.error("is larger than 4 MiB"));
-        }
-        Ok(file)
+        let bytes = saved::read(path.display(), std::fs::File::open(path))?;
+        Ok(Self { path: path.into(), text: saved::credentials(&bytes) })
     }
 }
 

@@ -41,14 +41,5 @@ pub use survey::{Survey, survey};
 /// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting
 /// down waits for it.
 async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    joined(tokio::task::spawn_blocking(call)).await
-}
-
-async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels a task that we still wait for.
-        Err(Err(_)) => std::future::pending().await,
-    }
+    spanfeed_core::task::joined(tokio::task::spawn_blocking(call)).await
 }

@@ -14,11 +14,11 @@ use foldhash::HashMap;
 use spanfeed_codec::Messages;
 use spanfeed_core::metrics::Sent;
 use spanfeed_core::sink::Barrier;
+use spanfeed_core::task::joined;
 use spanfeed_core::{Budget, Lease, Result};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::joined;
 use crate::metrics::PipelineMetrics;
 use crate::producer::{Flight, Producer};
 

@@ -2,6 +2,7 @@
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Sink};
+use spanfeed_core::task::joined;
 use spanfeed_core::{Clock, OnMismatch, Result};
 use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
 use spanfeed_tikv::{Client, Pd};
@@ -121,7 +122,5 @@ pub fn new_feed_id() -> String {
 /// Runs a feed on the runtime's workers, where it can hand work to its sink and its connections
 /// without waking another thread.
 pub async fn spawn(feed: Feed, stop: CancellationToken) -> Result<Ending> {
-    tokio::spawn(feed.run(stop))
-        .await
-        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    joined(tokio::spawn(feed.run(stop))).await
 }

@@ -6,6 +6,7 @@ use futures::future::{self, BoxFuture, FutureExt};
 use futures::stream::{self, BoxStream, StreamExt};
 use spanfeed_api::Sighting;
 use spanfeed_core::sink::{Barrier, Inbox, Input, Needs, Sink};
+use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_engine::{Checkpoints, Ending, Hold, Spec, Spill, State};
 use tempfile::TempDir;
@@ -93,7 +94,7 @@ impl Tap {
     pub async fn close(self) -> Result<Ending> {
         let Self { inputs, unconfirmed, feed, stop } = self;
         drop((stop, inputs, unconfirmed));
-        feed.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        joined(feed).await
     }
 }
 
