@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code, reason = "only a symbol of the same name reaches into the standard library")]
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -15,11 +16,21 @@ static SEIZED: AtomicBool = AtomicBool::new(false);
 static ENTROPY: AtomicU64 = AtomicU64::new(0);
 static NOW_MS: AtomicU64 = AtomicU64::new(0);
 
+thread_local! {
+    static IS_IMPATIENT: Cell<bool> = const { Cell::new(false) };
+}
+
 /// From here on, time stands still between calls of [`advance`], and `seed` decides all chance.
 pub fn seize(seed: u64) {
     ENTROPY.store(seed, Relaxed);
     SEIZED.store(true, Relaxed);
     fastrand::seed(seed);
+}
+
+/// A timed wait gives the kernel a deadline, which it holds against its own clock. This puts the
+/// calling thread's deadlines in the past.
+pub fn end_waits_at_once() {
+    IS_IMPATIENT.set(true);
 }
 
 /// Since the trial began.
@@ -37,7 +48,10 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
         // SAFETY: the system call has this function's contract.
         return unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as c_int;
     }
-    let (secs, nanos) = (EPOCH_SECS + now_ms() / 1000, now_ms() % 1000 * 1_000_000);
+    let (secs, nanos) = match clock {
+        libc::CLOCK_MONOTONIC if IS_IMPATIENT.get() => (0, 0),
+        _ => (EPOCH_SECS + now_ms() / 1000, now_ms() % 1000 * 1_000_000),
+    };
     // SAFETY: the caller gives a place to write to.
     unsafe { time.write(timespec { tv_sec: secs as _, tv_nsec: nanos as _ }) };
     0

@@ -74,11 +74,13 @@ impl Fault {
     };
 }
 
+type Cure = fn(&Trial);
+
 /// The faults that wait for their time, or for their end.
 #[derive(Default)]
 pub struct Storm {
     next_ms: u64,
-    cures: Vec<(u64, fn(&Trial))>,
+    cures: Vec<(u64, Cure)>,
     clock_ms: i64,
     /// Whether a collector has ignored the feed's hold.
     pub was_careless: bool,

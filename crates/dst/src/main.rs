@@ -97,7 +97,7 @@ fn replay(seed: u64, quiet: bool) -> Result<(), String> {
             process::SERVERS => write!(line, "{:6} ms       ", ambient::now_ms()),
             host => write!(line, "{:6} ms host {host}", ambient::now_ms()),
         };
-        tracing_subscriber::fmt().with_timer(stamp).with_target(false).init();
+        tracing_subscriber::fmt().with_timer(stamp).with_target(false).with_ansi(false).init();
     }
     // A new thread has drawn no seeds for its hash tables yet.
     let trial = || {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::ambient::now_ms;
+use crate::ambient::{end_waits_at_once, now_ms};
 
 /// Numbers a machine. The servers, which no fault here can cut off from one another, have none.
 pub type Host = usize;
@@ -53,7 +53,10 @@ impl Process {
                 named.has_thread.store(true, SeqCst);
                 "blocking".into()
             })
-            .on_thread_start(move || _ = started.meeting.wait())
+            .on_thread_start(move || {
+                end_waits_at_once();
+                started.meeting.wait();
+            })
             .on_thread_stop(move || _ = stopped.meeting.wait())
             .on_thread_park(move || parked.drain())
             .build()
