@@ -125,6 +125,12 @@ pub const BUGS: &[Bug] = &[
         mistake: "true",
     },
     Bug {
+        name: "log-drops-the-sinks-refusal",
+        file: "redo/src/write/follower.rs",
+        site: "«receipt.was_refused()»",
+        mistake: "false",
+    },
+    Bug {
         name: "log-cuts-inside-a-scan",
         file: "redo/src/write/committer.rs",
         site: "«manifest.add_scans(&pen.span, &flush.scans)»",

@@ -14,7 +14,7 @@ use spanfeed_testkit::{
 use tempfile::TempDir;
 
 use crate::common::*;
-use crate::runbook::page;
+use crate::runbook::{found, page};
 use crate::server_settings::Alone;
 
 fn deployed(name: &str) -> String {
@@ -32,10 +32,6 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
-}
-
-fn found(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|it| it[1].to_owned()).collect()
 }
 
 async fn output(command: &mut Command) -> String {

@@ -19,6 +19,7 @@ use spanfeed_testkit::{
 use tempfile::TempDir;
 
 use crate::common::{BINARY, cluster, testdata, ts_in, wait_for_value};
+use crate::runbook::found;
 
 /// How the commands that are left out begin, and why they are.
 const NOT_RUN: [(&str, &str); 8] = [
@@ -322,9 +323,4 @@ fn anchors(page: &Path) -> BTreeSet<String> {
         words.to_lowercase().replace(' ', "-")
     };
     headings.iter().map(anchor).collect()
-}
-
-/// The first group of each match.
-fn found(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|it| it[1].to_owned()).collect()
 }

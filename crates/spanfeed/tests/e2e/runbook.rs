@@ -42,3 +42,8 @@ impl Runbook {
         self.unused.remove(heading);
     }
 }
+
+/// The first group of each match.
+pub fn found(pattern: &str, text: &str) -> Vec<String> {
+    regex::Regex::new(pattern).unwrap().captures_iter(text).map(|it| it[1].to_owned()).collect()
+}
