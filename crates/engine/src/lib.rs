@@ -8,6 +8,7 @@
 
 mod blackhole;
 mod copy;
+mod delivered;
 mod feed;
 mod hold;
 mod keeper;

@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::delivered::Delivered;
 use crate::feed::Running;
 use crate::obstacle::USUAL_LAG;
 use crate::tables::Course;
@@ -36,6 +37,7 @@ pub(crate) struct Pass<'a> {
     /// No barrier goes further.
     last_ts: Ts,
     source: Source,
+    delivered: Delivered,
     /// The way into the sorter, in ordered delivery.
     jobs: Option<UnboundedSender<Job>>,
     stage: JoinSet<Result<(), SortError>>,
@@ -119,6 +121,7 @@ impl<'a> Pass<'a> {
             span,
             mode,
             source,
+            delivered: Delivered::new(mode, &from),
             jobs,
             stage,
             marked: from.min(),
@@ -227,8 +230,9 @@ impl<'a> Pass<'a> {
         let mut batches = 0;
         while let Some(event) = self.source.next_event() {
             match event {
-                Event::Changes(changes) => {
+                Event::Changes(mut changes) => {
                     batches += 1;
+                    self.delivered.drop_from(&mut changes, |change| change);
                     self.send(changes);
                 }
                 Event::Scanned { from, newest } => {
@@ -236,7 +240,12 @@ impl<'a> Pass<'a> {
                     self.scans
                         .extend((self.jobs.is_some() && newest > from).then_some((from, newest)));
                 }
-                Event::Shelf(job) => drop(self.jobs.as_ref().map(|jobs| jobs.send(job))),
+                Event::Shelf(mut job) => {
+                    if let Job::Unshelve(commits) = &mut job {
+                        self.delivered.drop_from(commits, |(commit, _)| commit);
+                    }
+                    drop(self.jobs.as_ref().map(|jobs| jobs.send(job)));
+                }
                 Event::Locked(lock) => self.feed.status.set_lock(lock),
                 Event::Rewound { span, to } => self.rewind(span, to)?,
             }
@@ -271,6 +280,7 @@ impl<'a> Pass<'a> {
     fn rewind(&mut self, span: Span, to: Ts) -> Result<()> {
         tracing::warn!(%span, %to, "a store sent a change below its own resolved ts; scanning again");
         self.feed.marks.rewind(span.clone(), to);
+        self.delivered.rewind(span.clone(), to);
         if self.jobs.is_some() && to < self.marked {
             return Err(Error::invalid(format!(
                 "the source sent a change in {span} at ts {}, after everything up to {} had gone out in \
