@@ -59,6 +59,12 @@ pub const BUGS: &[Bug] = &[
         mistake: "through",
     },
     Bug {
+        name: "repeat-takes-a-key-back",
+        file: "engine/src/delivered.rs",
+        site: "«change.ts() > checkpoint»",
+        mistake: "true",
+    },
+    Bug {
         name: "spill-file-is-trusted",
         file: "order/src/sorter/disk.rs",
         site: "«checksum(records) != header.checksum»",

@@ -9,6 +9,7 @@ use spanfeed_sim::{Refusal, WriteFault};
 use crate::ambient::now_ms;
 use crate::bucket;
 use crate::net::{self, Harm, Service, Trouble};
+use crate::node::Node;
 use crate::operator::Command;
 use crate::plan::{FEED, pick};
 use crate::trial::Trial;
@@ -35,7 +36,9 @@ pub enum Fault {
     TargetFull,
     TargetSlow,
     LateWrites,
+    CrashAmidLateWrites,
     SlowScans,
+    StalledScans,
     CarelessGc,
     Pause,
     Move,
@@ -44,7 +47,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 23] = {
+    pub const ALL: [Self; 25] = {
         use Fault::*;
         [
             Crash,
@@ -64,7 +67,9 @@ impl Fault {
             TargetFull,
             TargetSlow,
             LateWrites,
+            CrashAmidLateWrites,
             SlowScans,
+            StalledScans,
             CarelessGc,
             Pause,
             Move,
@@ -74,7 +79,7 @@ impl Fault {
     };
 }
 
-type Cure = fn(&Trial);
+type Cure = fn(&mut Trial);
 
 /// The faults that wait for their time, or for their end.
 #[derive(Default)]
@@ -146,7 +151,8 @@ impl Trial {
                     let file = std::fs::File::options().write(true).open(path);
                     let damaged = file.and_then(|file| match rng.bool() {
                         true => file.set_len(rng.u64(..length)),
-                        false => file.write_all_at(&[rng.u8(..)], rng.u64(..length)),
+                        false => (0..rng.u8(1..20))
+                            .try_for_each(|_| file.write_all_at(&[rng.u8(..)], rng.u64(..length))),
                     });
                     damaged.expect("the scratch folder can be written");
                 }
@@ -175,6 +181,19 @@ impl Trial {
                     [WriteFault::ApplyLate, WriteFault::ApplyLate, WriteFault::NeverReply],
                 );
                 target.fail_next_writes(rng.usize(1..4), fault);
+            }
+            Fault::CrashAmidLateWrites => {
+                target.fail_next_writes(30, WriteFault::ApplyLate);
+                storm.cures.push((now_ms() + rng.u64(..2000), |trial| {
+                    trial.target.spare_next_writes();
+                    trial.nodes.iter_mut().for_each(Node::crash);
+                }));
+            }
+            Fault::StalledScans => {
+                source.pause_scans(true);
+                source.regions().iter().for_each(|region| source.fail_subscriptions(region.id));
+                let until_ms = now_ms() + length_ms / 4;
+                storm.cures.push((until_ms, |trial| trial.source.pause_scans(false)));
             }
             Fault::SlowScans => {
                 source.slow_scans(Some(rng.u64(2000..50_000)));

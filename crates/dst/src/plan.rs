@@ -32,6 +32,8 @@ pub struct Plan {
     pub nodes: usize,
     pub memory_bytes: usize,
     pub lease_secs: u64,
+    /// Over a lease, a dead node's write can land after its successor's.
+    pub write_timeout_secs: u64,
     pub version: Version,
     /// How far the target's clock is ahead of the source's.
     pub skew_secs: i64,
@@ -79,8 +81,10 @@ impl Plan {
             Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
             _ => true,
         };
-        let odds =
-            |fault: &Fault| if matches!(fault, Fault::Resync | Fault::CarelessGc) { 6 } else { 2 };
+        let odds = |fault: &Fault| match fault {
+            Fault::Resync | Fault::CarelessGc | Fault::CrashAmidLateWrites => 6,
+            _ => 2,
+        };
         Self {
             delivery,
             copies: rng.bool(),
@@ -93,6 +97,7 @@ impl Plan {
             nodes: rng.usize(1..=3),
             memory_bytes: pick(rng, [128 << 10, 512 << 10, 64 << 20]),
             lease_secs: pick(rng, [5, 5, 10]),
+            write_timeout_secs: if log.is_some() { 5 } else { pick(rng, [5, 12]) },
             version: pick(rng, Version::ALL),
             skew_secs: pick(rng, [0, -600, 3600]),
             chaos: [rng.u8(..4) > 0, rng.bool()],
@@ -101,8 +106,8 @@ impl Plan {
                 .filter(fits)
                 .filter(|it| rng.u8(..odds(it)) == 0)
                 .collect(),
-            fault_gap_ms: pick(rng, [2000, 5000, 9000]),
-            storm_ms: rng.u64(15_000..45_000),
+            fault_gap_ms: pick(rng, [1500, 4000, 7000]),
+            storm_ms: rng.u64(10_000..30_000),
         }
     }
 
@@ -129,8 +134,9 @@ impl Plan {
     pub fn sink_uri(&self, keyspace: &str) -> String {
         let atomicity = if self.delivery == Delivery::Transactions { "all" } else { "none" };
         format!(
-            "tikv://{}?keyspace={keyspace}&transaction-atomicity={atomicity}",
-            Service::Target.addr()
+            "tikv://{}?keyspace={keyspace}&transaction-atomicity={atomicity}&write-timeout={}s",
+            Service::Target.addr(),
+            self.write_timeout_secs
         )
     }
 

@@ -72,12 +72,13 @@ fn build(root: &Path) -> io::Result<PathBuf> {
         mirror(root, &copy, Path::new(name))?;
     }
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--offline", "--release", "--bin", "spanfeed-dst"]);
+    // The tests' profile and features, since most bugs fall to fewer seeds than optimising would pay for.
+    cargo.args(["build", "--offline", "--workspace", "--test", "dst"]);
     if !cargo.current_dir(&copy).env("CARGO_TARGET_DIR", &target).status()?.success() {
         return Err(io::Error::other("it does not compile"));
     }
     let program = copy.join("spanfeed-dst");
-    fs::rename(target.join("release/spanfeed-dst"), &program).map(|()| program)
+    fs::rename(target.join("debug/spanfeed-dst"), &program).map(|()| program)
 }
 
 /// Leaves files alone that are right already, so that Cargo builds only what has changed.

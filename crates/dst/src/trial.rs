@@ -138,6 +138,7 @@ impl Trial {
         if self.checker.manifest.as_ref().and_then(Manifest::cut).is_none() {
             return self.pass(10_000);
         }
+        self.checker.is_replaying = true;
         for (keyspace, restores) in [(DEFAULT, false), (SPARE, true)] {
             if restores && !(self.plan.copies && self.plan.log.is_some_and(|log| log.retains)) {
                 continue;

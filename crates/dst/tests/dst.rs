@@ -14,7 +14,7 @@ fn the_first_seeds_pass_and_between_them_meet_every_fault() {
     let report = dst(&["seeds", "48"]);
     let faults = "Crash Signal Freeze Partition NoReplies Delay Reset DiskFull DiskDamage ClockStep \
                   EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow LateWrites \
-                  SlowScans CarelessGc Pause Move Resign Resync";
+                  CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync";
     let paths = "spilled spread compacted overtaken mended restored";
     for what in faults.split(' ').chain(paths.split(' ')) {
         assert!(report.contains(&format!(" {what}=")), "no seed met {what}: {report}");

@@ -212,6 +212,11 @@ impl Cluster {
         self.world.lock().writes.next.push_back((count, fault));
     }
 
+    /// Forgets the faults that still wait for a write.
+    pub fn spare_next_writes(&self) {
+        self.world.lock().writes.next.clear();
+    }
+
     /// Refuses every write until it is set to `None`.
     pub fn refuse_writes(&self, refusal: Option<Refusal>) {
         self.world.lock().writes.refusal = refusal;

@@ -29,6 +29,8 @@ pub struct Checker {
     pub manifest: Option<Manifest>,
     /// The source's moment that a transactional target was last seen at.
     target_ts: u64,
+    /// `redo apply` takes every key from the log's one checkpoint, whatever its own was.
+    pub is_replaying: bool,
     /// How many checkpoints have been judged.
     pub judged: u64,
 }
@@ -51,6 +53,7 @@ impl Checker {
             bucket_writes: 0,
             manifest: None,
             target_ts: 0,
+            is_replaying: false,
             judged: 0,
         }
     }
@@ -114,8 +117,10 @@ impl Checker {
     fn check_target(&mut self, scene: &Scene) -> Verdict {
         let contents = Contents::of(scene, DEFAULT);
         let applied = |number| self.manifest.as_ref().and_then(|it| it.applied.at(&key(number)));
-        let floor =
-            |number: usize| self.checkpoints[number].max(applied(number).unwrap_or_default().0);
+        let floor = |number: usize| match &self.manifest {
+            Some(manifest) if self.is_replaying => manifest.checkpoint().0,
+            _ => self.checkpoints[number].max(applied(number).unwrap_or_default().0),
+        };
         // A snapshot is a part of every cut.
         let snapshot = |it: &Manifest| if scene.plan.is_raw() { Ts::ZERO } else { it.feed.copy_ts };
         let gate = self.manifest.as_ref().map_or(Ts::ZERO, |it| it.cut().unwrap_or(snapshot(it)));

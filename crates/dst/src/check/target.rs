@@ -11,9 +11,10 @@ use crate::faults::CLOCK_STEP_MS_MAX;
 use crate::history::{Shown, Version};
 use crate::plan::key;
 
-/// A TTL is whole seconds, and counts from when its write lands: that can be 8 s after it left.
+/// A TTL is whole seconds, and counts from when its write lands.
 const EXPIRY_EARLY_SECS: i64 = 3 + CLOCK_STEP_MS_MAX / 1000;
-const EXPIRY_LATE_SECS: i64 = 8 + EXPIRY_EARLY_SECS;
+/// On top of the write timeout.
+const EXPIRY_LATE_SECS: i64 = 3 + EXPIRY_EARLY_SECS;
 
 pub struct Contents(BTreeMap<Bytes, Stored>);
 
@@ -47,7 +48,7 @@ impl Contents {
                 (Some(found), _) if version.value.as_ref() != Some(&found.value) => false,
                 (Some(found), None) => found.expires_at.is_none(),
                 (Some(found), Some(end)) => found.expires_at.is_some_and(|at| {
-                    (-EXPIRY_EARLY_SECS..=EXPIRY_LATE_SECS)
+                    (-EXPIRY_EARLY_SECS..=EXPIRY_LATE_SECS + plan.write_timeout_secs as i64)
                         .contains(&(at as i64 - plan.skew_secs - end))
                 }),
             };

@@ -26,6 +26,8 @@ pub struct Txn {
     /// Its `primary` is empty until the first write.
     template: Lock,
     keys: Vec<Bytes>,
+    /// Its client remembers this, even once the primary's version has been collected.
+    commit_ts: Option<u64>,
 }
 
 /// One committed change, with its user key.
@@ -50,6 +52,7 @@ impl Cluster {
             prefix: world.keyspace_bounds(keys::TRANSACTIONAL, keyspace).0,
             template: Lock { start_ts, ttl_ms, ..Default::default() },
             keys: Vec::new(),
+            commit_ts: None,
         }
     }
 
@@ -192,6 +195,10 @@ impl Txn {
 
     /// Decides the transaction, and leaves the other locks in place. Returns the commit ts.
     pub fn commit_primary(&mut self) -> u64 {
+        *self.commit_ts.insert(self.commit_ts.unwrap_or_else(|| self.decide()))
+    }
+
+    fn decide(&self) -> u64 {
         let mut world = self.world.lock();
         let Lock { primary, start_ts, .. } = &self.template;
         if let Some(Outcome::Committed(commit_ts)) = world.mvcc.outcome(primary, *start_ts) {
