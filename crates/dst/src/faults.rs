@@ -108,6 +108,7 @@ impl Trial {
     pub fn calm(&mut self) {
         std::mem::take(&mut self.storm.cures).into_iter().for_each(|(_, cure)| cure(self));
         [&self.source, &self.target].into_iter().for_each(|cluster| cluster.set_chaos(false));
+        self.target.spare_next_writes();
         net::heal();
         [&bucket::FLAKY_UNTIL_MS, &bucket::FULL_UNTIL_MS]
             .iter()

@@ -206,7 +206,7 @@ async fn a_mistyped_key_gets_a_suggestion() {
 fn product_code(dir: &Path) -> String {
     let is_beside = |path: &Path| {
         let name = path.file_stem().unwrap().to_str().unwrap();
-        ["test", "sim", "bench"].iter().any(|word| name.starts_with(word))
+        ["test", "sim", "bench", "dst", "fuzz"].iter().any(|word| name.starts_with(word))
     };
     let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
         path if is_beside(&path) => String::new(),
