@@ -85,7 +85,7 @@ impl Subscription {
         }
     }
 
-    pub(super) fn covers(&self, key: &[u8]) -> bool {
+    pub fn covers(&self, key: &[u8]) -> bool {
         let holds = |range: &std::ops::Range<Bytes>| *range.start <= *key && *key < *range.end;
         self.covers_region || self.range.as_ref().is_none_or(holds)
     }

@@ -48,12 +48,16 @@ impl World {
         if region.subscriptions.is_empty() {
             return self.publish_txn_rows(id, &[]);
         }
-        let resolved = region.subscriptions.iter().map(|held| held.resolved_ts()).max();
+        // From 8.5 on, a lock holds back only the subscriptions whose range it lies in.
+        let by_range = self.config.version.tracks_locks_by_range();
+        let resolved = |key: &[u8]| {
+            let held = region.subscriptions.iter().filter(|held| !by_range || held.covers(key));
+            held.map(|held| held.resolved_ts()).max().unwrap_or(0)
+        };
         let (misread, sound): (Vec<_>, Vec<_>) =
             effects.iter().partition(|effect| self.passes_for_raw(effect.key()));
         let mut rows: Vec<Row> = sound.into_iter().filter_map(|effect| self.row(effect)).collect();
-        if let Some(row) =
-            rows.iter().find(|row| (1..=resolved.unwrap_or(0)).contains(&row.commit_ts))
+        if let Some(row) = rows.iter().find(|row| (1..=resolved(&row.key)).contains(&row.commit_ts))
         {
             self.seen.violation(format!(
                 "transaction {} committed below the resolved ts of region {id}, which crashes a store",
