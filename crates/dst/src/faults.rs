@@ -108,6 +108,11 @@ impl Trial {
     pub fn calm(&mut self) {
         std::mem::take(&mut self.storm.cures).into_iter().for_each(|(_, cure)| cure(self));
         [&self.source, &self.target].into_iter().for_each(|cluster| cluster.set_chaos(false));
+        // Chaos ends a fault by putting back what it found, which may be one of ours.
+        self.source.pause_scans(false);
+        self.source.slow_scans(None);
+        self.target.refuse_writes(None);
+        self.target.slow_writes(Duration::ZERO, None);
         self.target.spare_next_writes();
         net::heal();
         [&bucket::FLAKY_UNTIL_MS, &bucket::FULL_UNTIL_MS]
