@@ -40,7 +40,7 @@ fn families(text: &str) -> BTreeMap<String, Family> {
         } else if !line.starts_with('#')
             && let Some(labels) = line.split(['{', '}']).nth(1)
         {
-            for (name, value) in labels.split(',').map(|pair| pair.split_once('=').unwrap()) {
+            for (name, value) in labels.split("\",").map(|pair| pair.split_once('=').unwrap()) {
                 let known = families.get_mut(current).unwrap().labels.entry(name.into());
                 known.or_default().insert(value.trim_matches('"').into());
             }

@@ -29,7 +29,7 @@ async fn mutual_tls_on_both_sides_with_different_authorities() {
         Feed::new(BINARY, &source, &format!("tikv://{}/?{}", target.addrs(), ours.query()));
     let exits = tokio::join!(wrong_authority.run(&[]), no_tls.run(&[]), wrong_for_target.run(&[]));
     exits.0.assert_refused(&["certificate"]);
-    exits.1.assert_refused(&[&source.addrs()]);
+    exits.1.assert_refused(&Vec::from_iter(source.addrs().split(',')));
     exits.2.assert_refused(&["certificate", &target.addrs()]);
 }
 

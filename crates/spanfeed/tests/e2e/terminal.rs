@@ -189,7 +189,7 @@ async fn a_mistyped_key_gets_a_suggestion() {
     assert!(exit.assert_code(1).stderr.contains(words), "{exit:?}");
 
     let (source, dir) = (cluster().await, TempDir::new().unwrap());
-    let bucket = format!("s3://bucket?endpoint=http://{}", source.addrs());
+    let bucket = format!("s3://bucket?endpoint=http://{}", source.pd().leader().await);
     let storage = format!("--sink-uri=redo://{bucket}&access-key=a&secret-access-key=b&regoin=c");
     for (toml, flag, meant) in [
         ("[filter]\nkey-prefx = 'a'", "--mode=raw", "filter.key-prefix"),
