@@ -36,7 +36,7 @@ pub async fn first_key(target: &Target, span: &Span, filter: &Filter) -> Result<
 }
 
 /// Deletes the keys that a copy would not write. Those that the source loses later, the copy sees go.
-/// A transactional `source` must read the copy's own snapshot.
+/// A transactional `source` must read the snapshot that the feed goes on from.
 ///
 /// `interrupted` says that a process may have died writing here. Its puts must not land after these
 /// deletes, nor its deletes on what the copy writes, so they are waited out.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use futures::future::BoxFuture;
 use spanfeed_api::metrics::{NodeMetrics, Tally};
 use spanfeed_cluster::{Job, Runner};
-use spanfeed_core::sink::Writer;
-use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_core::sink::{Sink, Writer};
+use spanfeed_core::{Mode, Progress, Result, Ts, Uri};
 use spanfeed_engine::{Company, Feed, Spec, check_safe_point};
 use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
@@ -121,9 +121,14 @@ impl Worker {
         let sink = FencedSink { sink, fence: job.fence.clone() };
         reporter.writing(&slot.state);
         if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {
-            self.pd.reach(slot.state.copy_ts).await?;
+            // A predecessor may have pruned, copied and gone on without being able to say so. What the
+            // target's own record covers is never sent again, so it must not be deleted.
+            let position = sink.needs().position;
+            let applied = position.iter().flat_map(Progress::ranges).map(|(_, ts)| *ts);
+            let snapshot_ts = applied.fold(slot.state.copy_ts, Ts::max);
+            self.pd.reach(snapshot_ts).await?;
             existing::delete_extra(
-                &source.client.at(slot.state.copy_ts),
+                &source.client.at(snapshot_ts),
                 target,
                 span,
                 &selection.filter,
