@@ -65,6 +65,12 @@ pub const BUGS: &[Bug] = &[
         mistake: "true",
     },
     Bug {
+        name: "second-prune-deletes-what-was-applied",
+        file: "spanfeed/src/server/worker.rs",
+        site: "«applied.fold(slot.state.copy_ts, Ts::max)»",
+        mistake: "slot.state.copy_ts",
+    },
+    Bug {
         name: "spill-file-is-trusted",
         file: "order/src/sorter/disk.rs",
         site: "«checksum(records) != header.checksum»",

@@ -207,7 +207,7 @@ impl Trial {
             }
             Fault::CarelessGc => {
                 source.collect_garbage_carelessly();
-                storm.was_careless = true;
+                (storm.was_careless, self.checker.may_have_gaps) = (true, true);
             }
             Fault::Pause => {
                 self.operator.give(Command::Pause(Duration::from_millis(length_ms / 2)))

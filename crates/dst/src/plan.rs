@@ -85,7 +85,7 @@ impl Plan {
             Fault::Resync | Fault::CarelessGc | Fault::CrashAmidLateWrites => 6,
             _ => 2,
         };
-        Self {
+        let mut plan = Self {
             delivery,
             copies: rng.bool(),
             log,
@@ -108,7 +108,12 @@ impl Plan {
                 .collect(),
             fault_gap_ms: pick(rng, [1500, 4000, 7000]),
             storm_ms: rng.u64(10_000..30_000),
+        };
+        // With the source gone, only the target's clock can say how long a key has left.
+        if plan.disaster && plan.is_raw() {
+            plan.skew_secs = 0;
         }
+        plan
     }
 
     pub fn is_raw(&self) -> bool {

@@ -31,6 +31,8 @@ pub struct Checker {
     target_ts: u64,
     /// `redo apply` takes every key from the log's one checkpoint, whatever its own was.
     pub is_replaying: bool,
+    /// A collector has ignored the hold, so until a resync a scan may leave gaps in transactions.
+    pub may_have_gaps: bool,
     /// How many checkpoints have been judged.
     pub judged: u64,
 }
@@ -54,6 +56,7 @@ impl Checker {
             manifest: None,
             target_ts: 0,
             is_replaying: false,
+            may_have_gaps: false,
             judged: 0,
         }
     }
@@ -93,6 +96,10 @@ impl Checker {
             .map_err(|why| format!("the recovery of {keyspace} is not the source at {cut}: {why}"))
     }
 
+    fn needs(&self) -> u64 {
+        self.view.feed(FEED).map_or(0, |feed| self.view.needs(feed).0)
+    }
+
     fn note_checkpoints(&mut self, scene: &Scene) -> Verdict {
         let Some(feed) = self.view.feed(FEED) else { return Ok(()) };
         let states: Vec<_> = feed.slots.iter().map(|slot| self.view.state(feed, slot)).collect();
@@ -128,7 +135,9 @@ impl Checker {
         contents.lie_between(scene, floor, ceiling.0)?;
         if scene.plan.delivery == Delivery::Transactions {
             let is_copying = self.checkpoints[scene.plan.range.clone()].contains(&0);
-            self.target_ts = if is_copying { 0 } else { contents.moment(scene, self.target_ts)? };
+            self.may_have_gaps &= !is_copying || scene.source.gc_safepoint() >= self.needs();
+            let is_whole = !is_copying && !self.may_have_gaps;
+            self.target_ts = if is_whole { contents.moment(scene, self.target_ts)? } else { 0 };
         }
         Ok(())
     }
