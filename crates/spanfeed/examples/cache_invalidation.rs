@@ -15,7 +15,7 @@ use spanfeed::{Error, ErrorKind, Event, Mode, Watch};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [pd, prefix] = <[String; 2]>::try_from(Vec::from_iter(std::env::args().skip(1)))
         .map_err(|_| "usage: cache_invalidation PD PREFIX")?;
-    let (watch, mut mark) = (Watch::new([pd]).mode(Mode::Txn).prefix(prefix), None);
+    let (watch, mut mark) = (Watch::new(pd.split(',')).mode(Mode::Txn).prefix(prefix), None);
     loop {
         let resumed = mark.map_or(watch.clone(), |ts| watch.clone().after(ts));
         match invalidate(resumed, &mut mark).await {
