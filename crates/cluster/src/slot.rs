@@ -133,7 +133,8 @@ impl Step {
 }
 
 impl Resync {
-    /// The keys beside ours go on needing what they did.
+    /// The keys beside ours go on needing what they did. No key needs more than before, since the
+    /// GC hold may have passed `copy_ts` while the command was on its way.
     pub fn apply(&self, state: &mut State) {
         let whole = state.progress.span();
         if whole.intersect(&self.span).is_none() {
@@ -141,7 +142,7 @@ impl Resync {
         }
         let beside = [whole.before(&self.span), whole.after(&self.span)];
         let needs = beside.iter().flatten().filter_map(|span| state.progress.clip(span));
-        state.copy_ts = needs.map(|rest| rest.min().max(state.copy_ts)).fold(self.copy_ts, Ts::min);
+        state.copy_ts = needs.map(|rest| rest.min()).fold(self.copy_ts, Ts::min).max(state.needs());
         state.start_ts = Ts::ZERO;
         state.progress.merge(&Progress::new(self.span.clone(), Ts::ZERO), Ts::min);
     }
@@ -154,4 +155,21 @@ pub(crate) fn is_copying(state: &State) -> bool {
 /// The least span that holds both.
 pub(crate) fn hull(a: Span, b: Span) -> Span {
     Span { start: a.start.min(b.start), end: a.end.zip(b.end).map(|(a, b)| a.max(b)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resync_never_needs_what_the_hold_has_let_go() {
+        let needs = |span, copy_ts| {
+            let mut state = State::starting(Span::new("a", "z"), Ts(50));
+            Resync { span, copy_ts: Ts(copy_ts) }.apply(&mut state);
+            assert_eq!(state.progress.min(), Ts::ZERO);
+            state.needs().0
+        };
+        assert_eq!([needs(Span::all(), 40), needs(Span::all(), 60)], [50, 60]);
+        assert_eq!([needs(Span::new("a", "m"), 40), needs(Span::new("a", "m"), 60)], [50, 50]);
+    }
 }
