@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek};
-use std::ops::Range;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -24,7 +23,7 @@ pub struct Tally {
 /// `program` makes the command for this program. No seed is begun after `failures_max` have failed.
 pub fn run(
     program: impl Fn() -> Command + Sync,
-    seeds: Range<u64>,
+    seeds: impl Iterator<Item = u64> + Send,
     jobs: usize,
     failures_max: usize,
 ) -> Tally {

@@ -17,7 +17,7 @@ use crate::trial::Trial;
 /// The source's clock stays within this of the true time.
 pub const CLOCK_STEP_MS_MAX: i64 = 2000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fault {
     Crash,
     Signal,
@@ -26,6 +26,8 @@ pub enum Fault {
     NoReplies,
     Delay,
     Reset,
+    /// A node loses everyone, and finds the target again long before it hears that its lease is over.
+    Zombie,
     DiskFull,
     DiskDamage,
     ClockStep,
@@ -35,6 +37,7 @@ pub enum Fault {
     BucketFull,
     TargetFull,
     TargetSlow,
+    TargetRollsBack,
     LateWrites,
     CrashAmidLateWrites,
     SlowScans,
@@ -46,56 +49,42 @@ pub enum Fault {
     Resync,
 }
 
-impl Fault {
-    pub const ALL: [Self; 25] = {
-        use Fault::*;
-        [
-            Crash,
-            Signal,
-            Freeze,
-            Partition,
-            NoReplies,
-            Delay,
-            Reset,
-            DiskFull,
-            DiskDamage,
-            ClockStep,
-            EtcdElection,
-            EtcdCompaction,
-            BucketFlaky,
-            BucketFull,
-            TargetFull,
-            TargetSlow,
-            LateWrites,
-            CrashAmidLateWrites,
-            SlowScans,
-            StalledScans,
-            CarelessGc,
-            Pause,
-            Move,
-            Resign,
-            Resync,
-        ]
-    };
-}
-
-type Cure = fn(&mut Trial);
+type Deed = Box<dyn FnOnce(&mut Trial)>;
 
 /// The faults that wait for their time, or for their end.
 #[derive(Default)]
 pub struct Storm {
     next_ms: u64,
-    cures: Vec<(u64, Cure)>,
+    /// What is still to be done, and when.
+    deeds: Vec<(u64, Deed)>,
     clock_ms: i64,
+    /// The first spill files to exist before then are damaged.
+    damage_until_ms: u64,
+    rollbacks_until_ms: u64,
+    had_zombie: bool,
+    /// A fault that takes its time keeps the storm going.
+    pub ends_ms: u64,
     /// Whether a collector has ignored the feed's hold.
     pub was_careless: bool,
+}
+
+impl Storm {
+    fn at(&mut self, due_ms: u64, deed: impl FnOnce(&mut Trial) + 'static) {
+        self.deeds.push((due_ms, Box::new(deed)));
+    }
 }
 
 impl Trial {
     pub fn rage(&mut self) {
         let now = now_ms();
-        let cures: Vec<_> = self.storm.cures.extract_if(.., |(due, _)| *due <= now).collect();
-        cures.into_iter().for_each(|(_, cure)| cure(self));
+        let deeds: Vec<_> = self.storm.deeds.extract_if(.., |(due, _)| *due <= now).collect();
+        deeds.into_iter().for_each(|(_, deed)| deed(self));
+        if now < self.storm.damage_until_ms && self.damage_spill_files() {
+            self.storm.damage_until_ms = 0;
+        }
+        if now < self.storm.rollbacks_until_ms {
+            self.target.roll_back_primaries();
+        }
         if self.storm.next_ms <= now {
             self.storm.next_ms = now + self.rng.u64(..self.plan.fault_gap_ms);
             if let Some(&fault) = self.rng.choice(&self.plan.faults) {
@@ -106,9 +95,8 @@ impl Trial {
 
     /// Ends every fault. Dead nodes are left to whoever wants them back.
     pub fn calm(&mut self) {
-        std::mem::take(&mut self.storm.cures).into_iter().for_each(|(_, cure)| cure(self));
         [&self.source, &self.target].into_iter().for_each(|cluster| cluster.set_chaos(false));
-        // Chaos ends a fault by putting back what it found, which may be one of ours.
+        // After chaos, which ends a fault by putting back what it found, and that may be one of ours.
         self.source.pause_scans(false);
         self.source.slow_scans(None);
         self.target.refuse_writes(None);
@@ -123,8 +111,24 @@ impl Trial {
         }
     }
 
+    /// Returns whether there were any.
+    fn damage_spill_files(&mut self) -> bool {
+        let files = self.nodes.iter().flat_map(Node::spill_files);
+        let (files, rng) = (Vec::from_iter(files.filter(|file| file.1 > 0)), &mut self.rng);
+        for (path, length) in &files {
+            let file = std::fs::File::options().write(true).open(path);
+            let damaged = file.and_then(|file| match rng.bool() {
+                true => file.set_len(rng.u64(..*length)),
+                false => (0..rng.u8(1..20))
+                    .try_for_each(|_| file.write_all_at(&[rng.u8(..)], rng.u64(..*length))),
+            });
+            damaged.expect("the scratch folder can be written");
+        }
+        !files.is_empty()
+    }
+
     fn strike(&mut self, fault: Fault) {
-        let Self { rng, nodes, storm, source, target, .. } = self;
+        let Self { plan, rng, nodes, storm, source, target, .. } = self;
         // From a blink to longer than a lease and the wait for late writes together.
         let most_ms = pick(rng, [1000, 8000, 8000, 30_000]);
         let (host, length_ms) = (rng.usize(..nodes.len()), rng.u64(..most_ms));
@@ -151,18 +155,24 @@ impl Trial {
             Fault::NoReplies => trouble(Harm::NoReplies),
             Fault::Delay => trouble(Harm::Delay(1 + length_ms % 2500)),
             Fault::Reset => trouble(Harm::Reset),
-            Fault::DiskFull => node.fill_disk(pick(rng, [0, 100 << 10, 300 << 10]), until_ms),
-            Fault::DiskDamage => {
-                for (path, length) in node.spill_files().into_iter().filter(|file| file.1 > 0) {
-                    let file = std::fs::File::options().write(true).open(path);
-                    let damaged = file.and_then(|file| match rng.bool() {
-                        true => file.set_len(rng.u64(..length)),
-                        false => (0..rng.u8(1..20))
-                            .try_for_each(|_| file.write_all_at(&[rng.u8(..)], rng.u64(..length))),
-                    });
-                    damaged.expect("the scratch folder can be written");
-                }
+            // One is enough, or the storm might never end.
+            Fault::Zombie if std::mem::replace(&mut storm.had_zombie, true) => {}
+            Fault::Zombie => {
+                let cut = move |service, until_ms| {
+                    let (service, harm) = (Some(service), Harm::Partition);
+                    net::cause(Trouble { host, service, port: None, harm, until_ms });
+                };
+                // By then a successor has waited out late writes.
+                let back_ms = now_ms() + 1000 * (plan.lease_secs + plan.write_timeout_secs + 10);
+                cut(Service::Target, back_ms);
+                storm.at(now_ms() + 2000, move |_| {
+                    cut(Service::Source, back_ms + 4000);
+                    cut(Service::Etcd, back_ms + 4000);
+                });
+                storm.ends_ms = storm.ends_ms.max(back_ms + 4000);
             }
+            Fault::DiskFull => node.fill_disk(pick(rng, [0, 100 << 10, 300 << 10]), until_ms),
+            Fault::DiskDamage => storm.damage_until_ms = until_ms,
             Fault::ClockStep => {
                 let to_ms = rng.i64(0..=CLOCK_STEP_MS_MAX);
                 source.step_clock(to_ms - std::mem::replace(&mut storm.clock_ms, to_ms));
@@ -173,37 +183,36 @@ impl Trial {
             Fault::BucketFull => bucket::FULL_UNTIL_MS.store(until_ms, Relaxed),
             Fault::TargetFull => {
                 target.refuse_writes(Some(Refusal::DiskFull));
-                storm.cures.push((until_ms, |trial| trial.target.refuse_writes(None)));
+                storm.at(until_ms, |trial| trial.target.refuse_writes(None));
             }
             Fault::TargetSlow => {
                 target.slow_writes(Duration::from_millis(rng.u64(..2000)), Some(20_000));
-                storm
-                    .cures
-                    .push((until_ms, |trial| trial.target.slow_writes(Duration::ZERO, None)));
+                storm.at(until_ms, |trial| trial.target.slow_writes(Duration::ZERO, None));
             }
+            Fault::TargetRollsBack => storm.rollbacks_until_ms = now_ms() + length_ms / 4,
             Fault::LateWrites => {
                 let fault = pick(
                     rng,
                     [WriteFault::ApplyLate, WriteFault::ApplyLate, WriteFault::NeverReply],
                 );
-                target.fail_next_writes(rng.usize(1..4), fault);
+                target.fail_next_writes(rng.usize(1..12), fault);
             }
             Fault::CrashAmidLateWrites => {
                 target.fail_next_writes(30, WriteFault::ApplyLate);
-                storm.cures.push((now_ms() + rng.u64(..2000), |trial| {
+                storm.at(now_ms() + rng.u64(..2000), |trial| {
                     trial.target.spare_next_writes();
                     trial.nodes.iter_mut().for_each(Node::crash);
-                }));
+                });
             }
             Fault::StalledScans => {
                 source.pause_scans(true);
                 source.regions().iter().for_each(|region| source.fail_subscriptions(region.id));
                 let until_ms = now_ms() + length_ms / 4;
-                storm.cures.push((until_ms, |trial| trial.source.pause_scans(false)));
+                storm.at(until_ms, |trial| trial.source.pause_scans(false));
             }
             Fault::SlowScans => {
                 source.slow_scans(Some(rng.u64(2000..50_000)));
-                storm.cures.push((until_ms, |trial| trial.source.slow_scans(None)));
+                storm.at(until_ms, |trial| trial.source.slow_scans(None));
             }
             Fault::CarelessGc => {
                 source.collect_garbage_carelessly();

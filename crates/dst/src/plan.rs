@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
+use clap::ValueEnum;
 use fastrand::Rng;
 use serde_json::json;
 use spanfeed_api::shapes::FeedRequest;
@@ -79,10 +80,11 @@ impl Plan {
         let fits = |fault: &Fault| match fault {
             Fault::Resync | Fault::CarelessGc => log.is_none(),
             Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
+            Fault::TargetRollsBack => matches!(delivery, Versions | Transactions),
             _ => true,
         };
         let odds = |fault: &Fault| match fault {
-            Fault::Resync | Fault::CarelessGc | Fault::CrashAmidLateWrites => 6,
+            Fault::Resync | Fault::CarelessGc | Fault::CrashAmidLateWrites | Fault::Zombie => 6,
             _ => 2,
         };
         let mut plan = Self {
@@ -101,8 +103,9 @@ impl Plan {
             version: pick(rng, Version::ALL),
             skew_secs: pick(rng, [0, -600, 3600]),
             chaos: [rng.u8(..4) > 0, rng.bool()],
-            faults: Fault::ALL
-                .into_iter()
+            faults: Fault::value_variants()
+                .iter()
+                .copied()
                 .filter(fits)
                 .filter(|it| rng.u8(..odds(it)) == 0)
                 .collect(),
@@ -118,6 +121,15 @@ impl Plan {
 
     pub fn is_raw(&self) -> bool {
         matches!(self.delivery, Delivery::Eager | Delivery::Ordered)
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    /// Whether a second's changes outgrow the memory.
+    pub fn is_cramped(&self) -> bool {
+        self.memory_bytes < 256 << 10 && self.value_bytes_max > 1000
     }
 
     pub fn cluster(&self, service: Service, rng: &mut Rng) -> Config {

@@ -6,8 +6,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use fastrand::Rng;
+
 use crate::batch;
 use crate::bugs::{BUGS, Bug};
+use crate::plan::Plan;
 
 const SWITCH: &str = "SPANFEED_BUG";
 /// Seeds that must pass with every switch off, or a failure would prove nothing.
@@ -18,8 +21,8 @@ pub struct Args {
     /// The bugs to plant [default: all]
     names: Vec<String>,
     /// How many seeds may be tried on each
-    #[arg(long, default_value_t = 3000)]
-    seeds: u64,
+    #[arg(long, default_value_t = 1000)]
+    seeds: usize,
     /// Only check that each bug still fits the code
     #[arg(long)]
     dry_run: bool,
@@ -41,21 +44,23 @@ pub fn run(args: &Args, jobs: usize) -> Result<(), String> {
         });
     }
     let program = build(&root).map_err(|error| format!("to build the copy: {error}"))?;
-    let first_failure = |name: &str, seeds| {
+    let first_failure = |name: &str, seeds: Vec<u64>| {
         let with_bug = || {
             let mut command = Command::new(&program);
             command.env(SWITCH, name);
             command
         };
-        batch::run(with_bug, seeds, jobs, 1).failed.pop_first()
+        batch::run(with_bug, seeds.into_iter(), jobs, 1).failed.pop_first()
     };
-    if let Some((seed, why)) = first_failure("", 0..CONTROL_SEEDS) {
+    if let Some((seed, why)) = first_failure("", (0..CONTROL_SEEDS).collect()) {
         return Err(format!("with no bug: seed {seed} {why}"));
     }
     let mut missed = Vec::new();
     for bug in chosen {
-        let caught = first_failure(bug.name, 0..args.seeds);
-        match caught.filter(|(seed, _)| first_failure("", *seed..seed + 1).is_none()) {
+        let suited =
+            (0..u64::MAX).filter(|&seed| (bug.suits)(&Plan::new(&mut Rng::with_seed(seed))));
+        let caught = first_failure(bug.name, suited.take(args.seeds).collect());
+        match caught.filter(|(seed, _)| first_failure("", vec![*seed]).is_none()) {
             Some((seed, why)) => println!("{}: seed {seed} {why}", bug.name),
             None => missed.push(bug.name),
         }
@@ -72,18 +77,25 @@ fn build(root: &Path) -> io::Result<PathBuf> {
         mirror(root, &copy, Path::new(name))?;
     }
     let mut cargo = Command::new("cargo");
-    // The tests' profile and features, since most bugs fall to fewer seeds than optimising would pay for.
-    cargo.args(["build", "--offline", "--workspace", "--test", "dst"]);
+    cargo.args(["build", "--offline", "--release", "--workspace", "--bin", "spanfeed-dst"]);
+    for folder in fs::read_dir(copy.join("crates"))? {
+        // Most bugs fall to fewer seeds than optimising would pay for.
+        let name = format!("spanfeed-{}", folder?.file_name().display()).replace("-spanfeed", "");
+        cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
+    }
     if !cargo.current_dir(&copy).env("CARGO_TARGET_DIR", &target).status()?.success() {
         return Err(io::Error::other("it does not compile"));
     }
     let program = copy.join("spanfeed-dst");
-    fs::rename(target.join("debug/spanfeed-dst"), &program).map(|()| program)
+    fs::rename(target.join("release/spanfeed-dst"), &program).map(|()| program)
 }
 
 /// Leaves files alone that are right already, so that Cargo builds only what has changed.
 fn mirror(root: &Path, copy: &Path, path: &Path) -> io::Result<()> {
     let (from, to) = (root.join(path), copy.join(path));
+    if path.ends_with("node_modules") {
+        return Ok(());
+    }
     if from.is_dir() {
         return fs::read_dir(from)?
             .try_for_each(|it| mirror(root, copy, &path.join(it?.file_name())));
@@ -107,7 +119,7 @@ fn mirror(root: &Path, copy: &Path, path: &Path) -> io::Result<()> {
 
 impl Bug {
     fn plant(&self, code: &str) -> io::Result<String> {
-        let Self { name, file, site, mistake } = self;
+        let Self { name, file, site, mistake, .. } = self;
         let sound = site.replace(['«', '»'], "");
         if code.matches(&sound).count() != 1 {
             return Err(io::Error::other(format!(

@@ -97,7 +97,10 @@ impl Trial {
         (self.is_raging, self.collects) = (true, true);
         self.source.set_chaos(self.plan.chaos[0]);
         self.target.set_chaos(self.plan.chaos[1]);
-        self.pass(self.plan.storm_ms)?;
+        self.storm.ends_ms = now_ms() + self.plan.storm_ms;
+        while now_ms() < self.storm.ends_ms {
+            self.tick()?;
+        }
         self.is_raging = false;
         self.calm();
         tracing::warn!("the faults have stopped");

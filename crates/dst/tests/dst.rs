@@ -12,8 +12,8 @@ fn dst(args: &[&str]) -> String {
 #[test]
 fn the_first_seeds_pass_and_between_them_meet_every_fault() {
     let report = dst(&["seeds", "48"]);
-    let faults = "Crash Signal Freeze Partition NoReplies Delay Reset DiskFull DiskDamage ClockStep \
-                  EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow LateWrites \
+    let faults = "Crash Signal Freeze Partition NoReplies Delay Reset Zombie DiskFull DiskDamage ClockStep \
+                  EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow TargetRollsBack LateWrites \
                   CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync";
     let paths = "spilled spread compacted overtaken mended restored";
     for what in faults.split(' ').chain(paths.split(' ')) {

@@ -99,6 +99,15 @@ impl Cluster {
     pub fn locks(&self) -> Vec<LockInfo> {
         self.world.lock().mvcc.locks.range(b"", b"").map(Lock::info).collect()
     }
+
+    /// Rolls back the primary of every undecided transaction, as a reader does that takes its writer for dead.
+    pub fn roll_back_primaries(&self) {
+        let mut world = self.world.lock();
+        let locks = world.mvcc.locks.range(b"", b"");
+        let primaries = locks.filter(|lock| lock.key == lock.primary && !lock.is_async());
+        let effects = primaries.map(Lock::rollback).collect();
+        world.apply_directly(effects);
+    }
 }
 
 /// Settings, which hold for the writes that follow.
