@@ -87,11 +87,6 @@ impl Change {
         &self.data[self.head.value_range().end..]
     }
 
-    /// The value, sharing the batch's buffer.
-    pub fn shared_value(&self) -> Bytes {
-        self.data.slice(self.head.value_range())
-    }
-
     #[inline]
     pub fn ts(&self) -> Ts {
         self.head.ts

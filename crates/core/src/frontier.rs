@@ -20,25 +20,29 @@ impl Frontier {
     }
 
     pub fn remove(&mut self, ts: Ts) {
-        let Entry::Occupied(mut holders) = self.holders.entry(ts) else {
-            panic!("{ts} was never added to the frontier");
-        };
-        *holders.get_mut() -= 1;
-        if *holders.get() == 0 {
-            holders.remove();
-        }
+        self.remove_many(ts, 1);
     }
 
-    /// Moves one holder.
-    pub fn replace(&mut self, holder: &mut Ts, ts: Ts) {
-        if *holder != ts {
-            self.remove(std::mem::replace(holder, ts));
-            self.add(ts);
+    /// Moves so many holders.
+    pub fn shift(&mut self, from: Ts, to: Ts, count: usize) {
+        if from != to {
+            self.remove_many(from, count);
+            *self.holders.entry(to).or_default() += count;
         }
     }
 
     pub fn min(&self) -> Option<Ts> {
         self.holders.keys().next().copied()
+    }
+
+    fn remove_many(&mut self, ts: Ts, count: usize) {
+        let Entry::Occupied(mut holders) = self.holders.entry(ts) else {
+            panic!("{ts} was never added to the frontier");
+        };
+        *holders.get_mut() -= count;
+        if *holders.get() == 0 {
+            holders.remove();
+        }
     }
 }
 
@@ -49,11 +53,10 @@ mod tests {
     #[test]
     fn the_last_of_a_million_holders_decides_and_costs_one_entry() {
         let mut frontier = Frontier::default();
-        let mut holders = vec![Ts(10); 1_000_000];
-        holders.iter().for_each(|&ts| frontier.add(ts));
-        holders[1..].iter_mut().for_each(|holder| frontier.replace(holder, Ts(30)));
+        (0..1_000_000).for_each(|_| frontier.add(Ts(10)));
+        frontier.shift(Ts(10), Ts(30), 999_999);
         assert_eq!((frontier.min(), frontier.holders.len()), (Some(Ts(10)), 2));
-        frontier.replace(&mut holders[0], Ts(20));
+        frontier.shift(Ts(10), Ts(20), 1);
         assert_eq!(frontier.min(), Some(Ts(20)));
     }
 }

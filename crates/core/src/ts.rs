@@ -36,6 +36,7 @@ impl Ts {
     }
 
     #[must_use]
+    #[inline]
     pub fn minus(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(Self::span_of(duration)))
     }

@@ -313,11 +313,10 @@ impl<'a> Pass<'a> {
 
     /// Notes what the resolved ts waits for, if the feed is behind.
     fn look_at_source(&mut self) {
-        let now = Instant::now();
-        if self.feed.spec.company.is_none() || now < self.next_look {
+        if self.feed.spec.company.is_none() || Instant::now() < self.next_look {
             return;
         }
-        self.next_look = now + LOOK_GAP;
+        self.next_look = Instant::now() + LOOK_GAP;
         let is_behind = self.feed.clock.now().since(self.feed.marks.durable.min()) > USUAL_LAG;
         let source = is_behind.then(|| Obstacle::of(self.source.laggard()));
         self.feed.status.note(|clues| clues.source = source);

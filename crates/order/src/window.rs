@@ -103,6 +103,7 @@ impl Window {
 
     /// Forgets the keys last sent at or below `through`. During a scan it does nothing, for the
     /// scan's older row of a key can come at any time.
+    #[inline]
     pub fn forget(&mut self, through: Ts) {
         if self.scan.is_none() {
             self.floor = self.floor.max(through);

@@ -8,7 +8,7 @@ use futures::{FutureExt, StreamExt};
 use spanfeed_core::key::Readable;
 use spanfeed_core::sink::{Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
-use spanfeed_tikv::{Refusal, Region, Write};
+use spanfeed_tikv::{Deletes, Puts, Refusal, Region, Write};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Target;
@@ -20,8 +20,8 @@ use crate::pending::{KeyId, Pending};
 /// write, and for its time on the network.
 const LATE_WRITE_MARGIN: Duration = spanfeed_tikv::DELIVERY_TIMEOUT;
 const REGIONS_PER_LOOKUP: u16 = 256;
-/// A pair's place in a request that waits to be encoded.
-const REQUEST_BYTES_PER_KEY: usize = 160;
+/// What a pair takes in a request beyond its key and value, and in the list of its keys.
+const REQUEST_BYTES_PER_KEY: usize = 56;
 /// A lane's failures are logged once they outlast an ordinary election, and then now and again.
 const FAILURES_PER_WARNING: u32 = 16;
 /// A busy or full store is asked far less often.
@@ -44,6 +44,7 @@ enum Answer {
 }
 
 /// The puts, or the deletes, of one batch. They share no key, so they can travel side by side.
+#[derive(Default)]
 struct Part {
     keys: Vec<KeyId>,
     bytes: usize,
@@ -143,22 +144,27 @@ impl Writer {
     }
 
     fn start_write(&mut self, lane: LaneId, region: Region, keys: Vec<KeyId>, started: Instant) {
-        keys.iter().for_each(|&key| self.pending.sent(key, started));
-        let (pending, client, options) =
-            (&self.pending, self.target.client.clone(), self.target.options);
+        let (client, options) = (self.target.client.clone(), self.target.options);
         // TTLs are relative, so they are worked out anew for each attempt.
         let now_secs = self.clock.now().unix_secs();
-        let (puts, deletes): (Vec<_>, Vec<_>) =
-            keys.iter().partition(|&&key| ttl(pending.change(key), now_secs).is_some());
-        let with_ttl = |change| (change, ttl(change, now_secs).unwrap_or_default());
-        let put = client.puts(puts.iter().map(|&key| with_ttl(pending.change(key))));
-        let delete = client.deletes(deletes.iter().map(|&key| pending.change(key)));
-        let [puts, deletes] = [puts, deletes].map(|keys| {
-            let changes = keys.iter().map(|&key| pending.change(key));
-            let (bytes, weight) =
-                (changes.clone().map(Change::size).sum(), changes.map(weight).sum());
-            Part { keys, bytes, weight, refusal: None }
-        });
+        let mut puts = Part { keys: Vec::with_capacity(keys.len()), ..Part::default() };
+        let mut deletes = Part::default();
+        for &key in &keys {
+            self.pending.sent(key, started);
+            let change = self.pending.change(key);
+            let part = if ttl(change, now_secs).is_some() { &mut puts } else { &mut deletes };
+            part.keys.push(key);
+            (part.bytes, part.weight) = (part.bytes + change.size(), part.weight + weight(change));
+        }
+        let mut put = Puts::new(client.keyspace(), puts.keys.len(), puts.bytes);
+        let mut delete = Deletes::new(client.keyspace(), deletes.keys.len(), deletes.bytes);
+        for change in keys.iter().map(|&key| self.pending.change(key)) {
+            match ttl(change, now_secs) {
+                Some(ttl) => put.push(change.key(), change.value(), ttl),
+                None => delete.push(change.key()),
+            }
+        }
+        let (put, delete) = (Write::Puts(put), Write::Deletes(delete));
         let _lease =
             self.budget.lease(puts.bytes + deletes.bytes + keys.len() * REQUEST_BYTES_PER_KEY);
         self.calls.push(Box::pin(async move {

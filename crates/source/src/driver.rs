@@ -12,8 +12,8 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
-use spanfeed_proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
-use spanfeed_tikv::{Client, EventStream, Lock, Region, RequestSender, Store};
+use spanfeed_proto::cdcpb::ChangeDataRequest;
+use spanfeed_tikv::{Client, EventStream, Events, Lock, Region, RequestSender, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
@@ -101,10 +101,12 @@ impl Source {
     pub async fn step(&mut self) -> Result<()> {
         let Self { tracker, links, .. } = self;
         tokio::select! {
-            (stream, message) = poll_fn(|cx| links.poll(cx, tracker)) => match message {
-                Ok(message) => self.tracker.handle_message(stream, message, now(&self.clock))?,
-                Err(error) => self.fail(stream, &error),
-            },
+            (stream, message) = poll_fn(|cx| links.poll(cx, tracker)) => {
+                match message.and_then(|it| self.tracker.handle_message(stream, it, now(&self.clock))) {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => self.fail(stream, &error),
+                    handled => handled?,
+                }
+            }
             Some(answer) = self.calls.next() => self.handle_answer(answer)?,
             Some(lock) = next_joined(&mut self.clearing) => {
                 self.tracker.events.push_back(Event::Locked(lock));
@@ -283,13 +285,13 @@ impl Links {
         &mut self,
         cx: &mut Context<'_>,
         tracker: &Tracker,
-    ) -> Poll<(StreamId, Result<ChangeDataEvent>)> {
+    ) -> Poll<(StreamId, Result<Events>)> {
         let first = StreamId(self.last_read.map_or(0, |last| last.0 + 1));
         for range in [first..StreamId(u64::MAX), StreamId(0)..first] {
             for (&stream, (_, link)) in self.by_id.range_mut(range) {
                 if let Link::Open(_, events) = link
                     && tracker.may_read(stream)
-                    && let Poll::Ready(Some(message)) = events.poll_next_unpin(cx)
+                    && let Poll::Ready(message) = events.poll_next(cx)
                 {
                     self.last_read = Some(stream);
                     if message.is_ok() {

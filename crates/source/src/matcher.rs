@@ -6,11 +6,11 @@
 
 use std::hash::BuildHasher;
 
-use bytes::Bytes;
 use hashbrown::HashTable;
 use spanfeed_core::{Budget, ChangeRef, KeyHasher, Lease, Op, Ts};
 use spanfeed_order::{Shelf, Slot};
 use spanfeed_proto::cdcpb;
+use spanfeed_tikv::Row;
 
 /// A longer value is left out of a commit, and out of a lock that a heartbeat writes again.
 const SHORT_VALUE_BYTES: usize = 255;
@@ -113,21 +113,19 @@ impl Matcher {
     }
 
     /// Keeps a commit or a rollback until the scan ends. Returns whether there was room.
-    pub fn defer(&mut self, row: &cdcpb::Row) -> bool {
+    pub fn defer(&mut self, row: &Row<'_>) -> bool {
         if self.used() + deferred_bytes(row) > self.budget.limit() {
             self.overflow();
         }
         if !self.overflowed {
             self.heap_bytes += deferred_bytes(row);
-            // A slice would keep the row's whole message alive.
-            let [key, value] = [&row.key, &row.value].map(|part| Bytes::copy_from_slice(part));
-            self.early.push(cdcpb::Row { key, value, old_value: Bytes::new(), ..*row });
+            self.early.push(Row { old_value: &[], ..*row }.to_owned());
         }
         !self.overflowed
     }
 
     pub fn take_deferred(&mut self) -> Vec<cdcpb::Row> {
-        self.heap_bytes -= self.early.iter().map(deferred_bytes).sum::<usize>();
+        self.heap_bytes -= self.early_bytes();
         std::mem::take(&mut self.early)
     }
 
@@ -182,7 +180,11 @@ impl Matcher {
     /// Deferred rows stay, so that each of those commits is still found to be unmatched.
     fn overflow(&mut self) {
         (self.held, self.shelved, self.overflowed) = (HashTable::new(), HashTable::new(), true);
-        self.heap_bytes = self.early.iter().map(deferred_bytes).sum();
+        self.heap_bytes = self.early_bytes();
+    }
+
+    fn early_bytes(&self) -> usize {
+        self.early.iter().map(|row| deferred_bytes(&row.into())).sum()
     }
 
     fn bytes(&self) -> usize {
@@ -242,6 +244,6 @@ fn is_valueless(row: &ChangeRef<'_>) -> bool {
 }
 
 /// Its place in a vector that may have just doubled, and its two buffers.
-fn deferred_bytes(row: &cdcpb::Row) -> usize {
+fn deferred_bytes(row: &Row<'_>) -> usize {
     2 * (size_of::<cdcpb::Row>() + ALLOCATION_OVERHEAD_BYTES) + row.key.len() + row.value.len()
 }

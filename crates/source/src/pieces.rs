@@ -65,7 +65,28 @@ impl Pieces {
 
     #[inline]
     pub fn set_resolved(&mut self, id: PieceId, ts: Ts) {
-        self.frontier.replace(&mut self.slab[id].resolved, ts);
+        self.frontier.shift(std::mem::replace(&mut self.slab[id].resolved, ts), ts, 1);
+    }
+
+    /// Gives each piece the resolved ts that `resolve` returns. Most move from the same ts to the
+    /// same ts, and the frontier hears of those together.
+    pub fn resolve_each(
+        &mut self,
+        ids: &[PieceId],
+        mut resolve: impl FnMut(PieceId, &mut Piece) -> Ts,
+    ) {
+        let (mut step, mut count) = ((Ts::ZERO, Ts::ZERO), 0);
+        for &id in ids {
+            let piece = &mut self.slab[id];
+            let ts = resolve(id, piece);
+            let next = (std::mem::replace(&mut piece.resolved, ts), ts);
+            if next != step {
+                self.frontier.shift(step.0, step.1, count);
+                (step, count) = (next, 0);
+            }
+            count += 1;
+        }
+        self.frontier.shift(step.0, step.1, count);
     }
 
     /// Returns the state that the piece was in.

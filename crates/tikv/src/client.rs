@@ -167,7 +167,7 @@ impl Client {
         &self,
         region: &Region,
         limit: Duration,
-        send: impl FnOnce(TikvClient<Channel>, kvrpcpb::Context) -> F,
+        send: impl FnOnce(Store, kvrpcpb::Context) -> F,
     ) -> Result<T, Refusal>
     where
         F: Future<Output = Result<Reply<T>, tonic::Status>>,
@@ -176,8 +176,7 @@ impl Client {
             region.leader.ok_or_else(|| Refusal::Stale("the region has no leader".into()))?;
         let store =
             self.store(leader.store_id).await.map_err(|error| Refusal::Stale(error.to_string()))?;
-        let client = TikvClient::new(store.channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
-        let call = send(client, self.context(region, leader, limit));
+        let call = send(store, self.context(region, leader, limit));
         let refusal = match tokio::time::timeout(limit + limit / 2, call).await {
             Ok(Ok((None, message, value))) if message.is_empty() => return Ok(value),
             Ok(Ok((None, message, _))) => return Err(Refusal::from_message(message)),
@@ -212,6 +211,12 @@ impl Client {
 
     fn stores(&self) -> std::sync::MutexGuard<'_, HashMap<u64, Known>> {
         self.stores.lock().expect("no panic under this lock")
+    }
+}
+
+impl Store {
+    pub(crate) fn client(self) -> TikvClient<Channel> {
+        TikvClient::new(self.channel).max_decoding_message_size(RESPONSE_BYTES_MAX)
     }
 }
 

@@ -31,6 +31,9 @@ pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a peer may send on one stream before we read it.
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 
+/// Each frame costs a read and a wake-up. A connection keeps a buffer of the largest that it has had.
+const FRAME_BYTES_MAX: u32 = 128 << 10;
+
 /// Stands in for TCP, if it is set.
 static WIRES: OnceLock<Dial> = OnceLock::new();
 
@@ -124,6 +127,7 @@ impl Connector for Network {
             .origin(origin.parse::<Uri>().map_err(|error| invalid(&error))?)
             .http2_keep_alive_interval(ping_interval)
             .keep_alive_timeout(PING_TIMEOUT)
+            .max_frame_size(FRAME_BYTES_MAX)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             // Far above any one stream's window, so that a paused stream holds up no other.
             .initial_connection_window_size(STREAM_WINDOW_BYTES * 512);

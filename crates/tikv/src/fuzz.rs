@@ -1,11 +1,14 @@
-//! Fuzz target: the bounds of regions, which can be any bytes.
+//! Fuzz targets: the bounds of regions, which can be any bytes, and the rows of events.
 
+use prost::Message;
 use spanfeed_core::Keyspace;
 use spanfeed_fuzzkit::parts;
+use spanfeed_proto::cdcpb::Entries;
 
 use crate::keys::{encode, encoded_bounds, encoded_length, prefixed, user_span};
+use crate::{Row, Rows};
 
-spanfeed_fuzzkit::targets!(bounds: 2000);
+spanfeed_fuzzkit::targets!(bounds: 2000, rows: 20000);
 
 /// A region's start, its end, and a user key.
 fn bounds(input: &[u8]) -> Option<()> {
@@ -25,4 +28,15 @@ fn bounds(input: &[u8]) -> Option<()> {
         }
     }
     outcome
+}
+
+/// Whatever we read, prost reads the same.
+fn rows(input: &[u8]) -> Option<()> {
+    let mut rows = Rows::new(input);
+    let read = Vec::from_iter(&mut rows);
+    (!rows.is_damaged()).then(|| {
+        let theirs = Entries::decode(input).expect("prost refuses it").entries;
+        assert_eq!(read, Vec::from_iter(theirs.iter().map(Row::from)));
+        read.iter().for_each(|row| assert_eq!(Row::from(&Row::to_owned(*row)), *row));
+    })
 }

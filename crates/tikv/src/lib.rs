@@ -5,6 +5,7 @@
 //!
 //! Callers deal in user keys. The keyspace prefix and the memcomparable form stay in here.
 
+mod call;
 mod capture;
 mod client;
 mod connect;
@@ -18,6 +19,7 @@ mod read;
 mod refusal;
 mod region;
 mod route;
+mod rows;
 mod survey;
 mod tls;
 mod txn;
@@ -25,13 +27,14 @@ mod write;
 
 pub use client::{Client, Store};
 pub use connect::{Connector, DELIVERY_TIMEOUT, Network, Server, Wire};
-pub use event_feed::{EventStream, RequestSender};
+pub use event_feed::{EventStream, Events, RegionEvent, RequestSender};
 pub use keys::encoded_bounds;
 pub use pd::{Minimum, Pd, check_address};
 pub use read::{Checksum, Page};
 pub use refusal::{Refusal, describe};
 pub use region::{Leader, Region};
+pub use rows::{Row, Rows};
 pub use survey::ListedStore;
 pub use tls::Tls;
 pub use txn::{Lock, Mutation, RESERVED_PREFIX, Scanned, Transaction, is_reserved};
-pub use write::{Write, WriteOptions};
+pub use write::{Deletes, Puts, Write, WriteOptions};

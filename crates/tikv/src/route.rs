@@ -46,7 +46,7 @@ impl Client {
         let send = &send;
         self.retry(key, |region| async move {
             let value = self
-                .call(&region, limit, |store, context| send(store, context, &region.span))
+                .call(&region, limit, |store, context| send(store.client(), context, &region.span))
                 .await?;
             Ok((region.span, value))
         })

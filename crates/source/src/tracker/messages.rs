@@ -2,8 +2,8 @@
 
 use spanfeed_core::key::Readable;
 use spanfeed_core::{ChangeRef, Error, Result, Ts};
-use spanfeed_proto::cdcpb::{self, OpType, RowType, event};
-use spanfeed_tikv::Leader;
+use spanfeed_proto::cdcpb::{self, OpType, RowType};
+use spanfeed_tikv::{Events, Leader, RegionEvent, Row, Rows};
 
 use super::{Now, Tracker};
 use crate::piece::{Phase, Place};
@@ -15,42 +15,49 @@ use crate::{Event, TS_AGE};
 const BATCH_BYTES: usize = 128 << 10;
 
 impl Tracker {
-    pub fn handle_message(
-        &mut self,
-        stream: StreamId,
-        message: cdcpb::ChangeDataEvent,
-        now: Now,
-    ) -> Result<()> {
+    /// After an `Unavailable` error the stream must be ended.
+    pub fn handle_message(&mut self, stream: StreamId, message: Events, now: Now) -> Result<()> {
         let Some(open) = self.streams.get_mut(stream) else { return Ok(()) };
         open.quiet_sweeps = 0;
         let store_id = open.store_id;
         self.streams.store(store_id).is_lost = false;
         // Judged once for the message, so that its own scan rows do not crowd out its live ones.
         let full = self.config.changes.is_full();
-        for event in message.events {
-            let (region_id, request_id) = (event.region_id, event.request_id);
-            // Events of a registration that has ended can still be on their way.
-            let hold = self.streams.get(stream).and_then(|open| open.hold(region_id));
-            let Some(hold) = hold.filter(|hold| hold.request_id == request_id) else { continue };
-            match event.event {
-                Some(event::Event::Entries(rows)) => {
-                    self.handle_rows(stream, region_id, hold, &rows.entries, full, now)?
-                }
-                Some(event::Event::Error(error)) => {
-                    self.handle_error(stream, region_id, hold, &error, now)?
-                }
-                Some(event::Event::ResolvedTs(ts)) => {
-                    self.handle_marks(stream, &[region_id], Ts(ts), now)
-                }
-                None => {}
-            }
-        }
+        let handled =
+            message.events.iter().try_for_each(|event| self.handle_event(stream, event, full, now));
         self.finish_batch();
         self.finish_shelving();
+        handled?;
         if let Some(marks) = message.resolved_ts {
             self.handle_marks(stream, &marks.regions, Ts(marks.ts), now);
         }
         Ok(())
+    }
+
+    fn handle_event(
+        &mut self,
+        stream: StreamId,
+        event: &RegionEvent,
+        full: bool,
+        now: Now,
+    ) -> Result<()> {
+        let region_id = event.region_id;
+        // Events of a registration that has ended can still be on their way.
+        let hold = self.streams.get(stream).and_then(|open| open.hold(region_id));
+        let Some(hold) = hold.filter(|hold| hold.request_id == event.request_id) else {
+            return Ok(());
+        };
+        if let Some(error) = &event.error {
+            self.handle_error(stream, region_id, hold, error, now)
+        } else if let Some(rows) = &event.rows {
+            self.handle_rows(stream, region_id, hold, Rows::new(rows), full, now)
+        } else {
+            event
+                .resolved_ts
+                .into_iter()
+                .for_each(|ts| self.handle_marks(stream, &[region_id], Ts(ts), now));
+            Ok(())
+        }
     }
 
     fn handle_rows(
@@ -58,7 +65,7 @@ impl Tracker {
         stream: StreamId,
         region_id: u64,
         hold: Hold,
-        rows: &[cdcpb::Row],
+        mut rows: Rows<'_>,
         full: bool,
         now: Now,
     ) -> Result<()> {
@@ -73,11 +80,11 @@ impl Tracker {
         let overdue = if held_up { self.horizon(store_id, now) } else { Ts::ZERO };
         self.events_seen += 1;
         let (mut seen, mut kept, raw) = (0, 0, self.config.transactions.is_none());
-        for row in rows {
-            match (row.r#type(), hold.piece) {
+        for row in &mut rows {
+            match (row.kind, hold.piece) {
                 (RowType::Committed, Some(id)) if raw => {
                     seen += 1;
-                    let Some(row) = self.read_row(row)? else { continue };
+                    let Some(row) = self.read_row(&row)? else { continue };
                     let shed = full || row.ts < overdue;
                     if let Some(change) =
                         self.pieces[id].admit(row, self.events_seen, shed, &self.config)
@@ -91,7 +98,7 @@ impl Tracker {
                     Some(id),
                 ) if !raw => {
                     seen += 1;
-                    kept += u64::from(self.handle_txn_row(id, row, full)?);
+                    kept += u64::from(self.handle_txn_row(id, &row, full)?);
                 }
                 (RowType::Initialized, piece) if hold.scanning => {
                     self.streams.replace_hold(
@@ -111,31 +118,36 @@ impl Tracker {
         self.config.metrics.rows.inc_by(seen);
         self.config.metrics.rows_dropped.inc_by(seen - kept);
         if let Some(id) = hold.piece {
-            self.pieces[id].load = self.pieces[id].load.saturating_add(rows.len() as u32);
+            self.pieces[id].load = self.pieces[id].load.saturating_add(seen as u32);
             self.pieces[id].refusal = None;
             if let Some(matcher) = self.pieces[id].matcher() {
                 matcher.settle();
             }
             self.settle_dropped_rows(id);
         }
+        if rows.is_damaged() {
+            return Err(Error::unavailable(format!(
+                "a row of region {region_id} cannot be decoded"
+            )));
+        }
         Ok(())
     }
 
     /// `None` for a row of another keyspace, which a scan gives too.
     #[inline]
-    pub(super) fn read_row<'a>(&self, row: &'a cdcpb::Row) -> Result<Option<ChangeRef<'a>>> {
+    pub(super) fn read_row<'a>(&self, row: &Row<'a>) -> Result<Option<ChangeRef<'a>>> {
         let Some(key) = row.key.strip_prefix(self.keyspace.prefix()) else { return Ok(None) };
         let ts = Ts(row.commit_ts);
-        match row.op_type() {
+        match row.op() {
             OpType::Put => Ok(Some(ChangeRef {
-                expires_at: row.expire_ts_unix_secs,
-                ..ChangeRef::put(key, &row.value, ts)
+                expires_at: row.expires_at,
+                ..ChangeRef::put(key, row.value, ts)
             })),
             OpType::Delete => Ok(Some(ChangeRef::delete(key, ts))),
             OpType::Unknown => Err(Error::invalid(format!(
                 "the source sent a change of unknown kind {} for key \"{}\" at ts {ts}; \
                  this TiKV may need a newer spanfeed",
-                row.op_type,
+                row.op,
                 Readable(key),
             ))),
         }
@@ -186,23 +198,25 @@ impl Tracker {
         let Some(open) = self.streams.get(stream) else { return };
         self.config.metrics.marked_regions.observe(regions.len() as f64);
         let (store_id, mut spent, mut surprised) = (open.store_id, Vec::new(), false);
-        for id in regions.iter().filter_map(|&region_id| open.hold(region_id)?.piece) {
-            let resolved = self.pieces[id].mark(ts);
-            self.pieces.set_resolved(id, resolved);
-            if let Some(subscription) = self.pieces[id].subscription().filter(|one| one.is_spent())
-            {
+        let mut ids = Vec::with_capacity(regions.len());
+        ids.extend(regions.iter().filter_map(|&region_id| open.hold(region_id)?.piece));
+        // The time goes to fetching pieces from memory, which is quickest in the order that they lie.
+        ids.sort_unstable();
+        ids.dedup();
+        self.pieces.resolve_each(&ids, |id, piece| {
+            let resolved = piece.mark(ts);
+            if let Some(subscription) = piece.subscription().filter(|one| one.is_spent()) {
                 surprised |= subscription.incomplete;
                 spent.push(id);
             }
-        }
+            resolved
+        });
         // A store with a deeper timestamp cache sends live rows below the horizon, and would spoil
         // every scan of a busy region if the horizon did not follow.
         let (store, age) =
             (self.streams.store(store_id), now.ts.since(ts).clamp(TS_AGE, TS_AGE * 20));
         store.ts_age =
             if surprised && !self.sweeper.paused_lately() { age } else { age.min(store.ts_age) };
-        spent.sort_unstable();
-        spent.dedup();
         spent.into_iter().for_each(|id| self.release(id));
     }
 

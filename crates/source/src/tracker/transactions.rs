@@ -2,8 +2,8 @@
 
 use spanfeed_core::{BatchBuilder, ChangeRef, Op, Result, Ts};
 use spanfeed_order::{Job, Shelf, Slot};
-use spanfeed_proto::cdcpb::{Row, RowType};
-use spanfeed_tikv::is_reserved;
+use spanfeed_proto::cdcpb::RowType;
+use spanfeed_tikv::{Row, is_reserved};
 
 use super::Tracker;
 use crate::matcher::Match;
@@ -32,7 +32,12 @@ impl Shelving {
 
 impl Tracker {
     /// Returns whether the row was of use. With `shed`, a live commit is left for a later scan.
-    pub(super) fn handle_txn_row(&mut self, id: PieceId, row: &Row, shed: bool) -> Result<bool> {
+    pub(super) fn handle_txn_row(
+        &mut self,
+        id: PieceId,
+        row: &Row<'_>,
+        shed: bool,
+    ) -> Result<bool> {
         let Some(key) = row.key.strip_prefix(self.keyspace.prefix()) else { return Ok(false) };
         let piece = &mut self.pieces[id];
         if !piece.span.contains(key)
@@ -45,7 +50,7 @@ impl Tracker {
             return Ok(false);
         };
         let scanning = *phase == Phase::Scanning;
-        match row.r#type() {
+        match row.kind {
             RowType::Commit | RowType::Rollback if scanning && matcher.defer(row) => Ok(true),
             RowType::Commit | RowType::Rollback => self.end_prewrite(id, row, shed, false),
             RowType::Prewrite => {
@@ -75,7 +80,7 @@ impl Tracker {
         deferred
             .iter()
             .flatten()
-            .try_for_each(|row| self.end_prewrite(id, row, false, true).map(drop))
+            .try_for_each(|row| self.end_prewrite(id, &row.into(), false, true).map(drop))
     }
 
     /// Hands the stage what there is to write to the shelf, and to read from it.
@@ -92,11 +97,17 @@ impl Tracker {
         }
     }
 
-    fn end_prewrite(&mut self, id: PieceId, row: &Row, shed: bool, deferred: bool) -> Result<bool> {
+    fn end_prewrite(
+        &mut self,
+        id: PieceId,
+        row: &Row<'_>,
+        shed: bool,
+        deferred: bool,
+    ) -> Result<bool> {
         let key = &row.key[self.keyspace.prefix().len()..];
         let Some(matcher) = self.pieces[id].matcher() else { return Ok(false) };
         let found = matcher.take(Ts(row.start_ts), key);
-        if row.r#type() == RowType::Rollback {
+        if row.kind == RowType::Rollback {
             return Ok(true);
         }
         let Some(commit) = self.read_txn_row(row)? else { return Ok(false) };
@@ -128,9 +139,9 @@ impl Tracker {
     }
 
     #[inline]
-    fn read_txn_row<'a>(&self, row: &'a Row) -> Result<Option<ChangeRef<'a>>> {
+    fn read_txn_row<'a>(&self, row: &Row<'a>) -> Result<Option<ChangeRef<'a>>> {
         let wanted = self.config.transactions.as_ref().is_some_and(|one| one.old_values);
-        let old_value = if wanted { &row.old_value[..] } else { &[] };
+        let old_value = if wanted { row.old_value } else { &[] };
         Ok(self.read_row(row)?.map(|change| ChangeRef {
             value: if change.op == Op::Put { change.value } else { &[] },
             start_ts: Ts(row.start_ts),

@@ -5,12 +5,13 @@ mod transactions;
 
 use std::time::Duration;
 
+use prost::Message;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{Change, Filter};
 use spanfeed_order::Job;
 use spanfeed_proto::cdcpb::{OpType, RowType, event};
 use spanfeed_proto::metapb::RegionEpoch;
-use spanfeed_tikv::Leader;
+use spanfeed_tikv::{Events, Leader};
 
 use super::*;
 use crate::{SourceMetrics, Transactions};
@@ -157,30 +158,20 @@ impl Rig {
     }
 
     fn send(&mut self, region_id: u64, event: event::Event) -> &mut Self {
-        let (stream, request_id) = self.registered[&region_id];
-        let events = vec![cdcpb::Event { region_id, request_id, index: 0, event: Some(event) }];
-        self.tracker
-            .handle_message(stream, cdcpb::ChangeDataEvent { events, resolved_ts: None }, self.now)
-            .unwrap();
+        let (stream, message) = self.message(region_id, event);
+        self.tracker.handle_message(stream, message, self.now).unwrap();
         self.settle()
     }
 
-    /// One event of `key@seconds` rows and `init`.
+    fn message(&self, region_id: u64, event: event::Event) -> (StreamId, Events) {
+        let (stream, request_id) = self.registered[&region_id];
+        let events = vec![cdcpb::Event { region_id, request_id, index: 0, event: Some(event) }];
+        let wire = cdcpb::ChangeDataEvent { events, resolved_ts: None }.encode_to_vec();
+        (stream, Events::decode(&wire[..]).unwrap())
+    }
+
     fn rows(&mut self, region_id: u64, rows: &str) -> &mut Self {
-        let row = |text: &str| match text.split_once('@') {
-            None => cdcpb::Row { r#type: RowType::Initialized.into(), ..Default::default() },
-            Some((key, seconds)) => cdcpb::Row {
-                r#type: RowType::Committed.into(),
-                op_type: OpType::Put.into(),
-                key: key.to_owned().into(),
-                commit_ts: secs(seconds.parse().unwrap()).0,
-                ..Default::default()
-            },
-        };
-        self.send(
-            region_id,
-            event::Event::Entries(cdcpb::Entries { entries: rows.split(' ').map(row).collect() }),
-        )
+        self.send(region_id, entries(rows))
     }
 
     fn mark(&mut self, region_id: u64, seconds: u64) -> &mut Self {
@@ -189,7 +180,7 @@ impl Rig {
             ts: secs(seconds).0,
             request_id: 0,
         });
-        let message = cdcpb::ChangeDataEvent { events: vec![], resolved_ts };
+        let message = Events { events: vec![], resolved_ts };
         self.tracker.handle_message(self.registered[&region_id].0, message, self.now).unwrap();
         self.settle()
     }
@@ -217,6 +208,21 @@ impl Rig {
     }
 }
 
+/// One event of `key@seconds` rows and `init`.
+fn entries(rows: &str) -> event::Event {
+    let row = |text: &str| match text.split_once('@') {
+        None => cdcpb::Row { r#type: RowType::Initialized.into(), ..Default::default() },
+        Some((key, seconds)) => cdcpb::Row {
+            r#type: RowType::Committed.into(),
+            op_type: OpType::Put.into(),
+            key: key.to_owned().into(),
+            commit_ts: secs(seconds.parse().unwrap()).0,
+            ..Default::default()
+        },
+    };
+    event::Event::Entries(cdcpb::Entries { entries: rows.split(' ').map(row).collect() })
+}
+
 #[test]
 fn marks_count_only_after_the_scan_and_never_fall_back() {
     let mut rig = Rig::new(regions(1, &[(1, "", "", 1)]), true, 1 << 20);
@@ -227,6 +233,19 @@ fn marks_count_only_after_the_scan_and_never_fall_back() {
 #[test]
 fn rows_outside_the_piece_or_before_the_start_are_dropped() {
     assert_eq!(Rig::flowing(true, 1 << 20).rows(1, "a@98 z@98 b@10").take(), "a@98");
+}
+
+#[test]
+fn a_damaged_row_ends_the_stream_and_no_mark_passes_it() {
+    let mut rig = Rig::flowing(true, 1 << 20);
+    let (stream, mut message) = rig.message(1, entries("a@98 b@98"));
+    let rows = message.events[0].rows.as_mut().unwrap();
+    rows.truncate(rows.len() - 1);
+    message.resolved_ts =
+        Some(cdcpb::ResolvedTs { regions: vec![1, 2], ts: secs(200).0, request_id: 0 });
+    let error = rig.tracker.handle_message(stream, message, rig.now).unwrap_err();
+    assert_eq!(error.kind(), spanfeed_core::ErrorKind::Unavailable);
+    assert_eq!((rig.settle().take(), rig.resolved()), ("a@98".into(), 94));
 }
 
 #[test]

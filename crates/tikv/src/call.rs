@@ -1,0 +1,245 @@
+//! A call to a store whose messages are bytes.
+//!
+//! The gRPC framing is done here and not by tonic, which copies every message on its way out, and
+//! keeps a buffer as large as the largest that came in for as long as a stream lives. Over a
+//! hundred stores that alone would break the memory budget. Here an idle stream holds nothing.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use futures::future::{BoxFuture, poll_fn};
+use http_body::Body as _;
+use tonic::body::Body;
+use tonic::codegen::{Service, http};
+use tonic::{Code, Status};
+
+use crate::Store;
+
+/// A live event is never cut, and holds a whole Raft entry, whose limit an operator can raise.
+const MESSAGE_BYTES_MAX: usize = 256 << 20;
+const HEADER_BYTES: usize = 5;
+
+/// The messages that a store answers with.
+pub(crate) struct Answers {
+    state: State,
+    /// Received and not yet taken into `partial`.
+    unread: Bytes,
+    /// The header, then the body, of the message being received.
+    partial: Vec<u8>,
+}
+
+enum State {
+    /// A store sends no response headers until it has a message.
+    Opening(BoxFuture<'static, Result<Body, Status>>),
+    Open(Body),
+    Ended,
+}
+
+/// A message being written, behind the room for its header.
+#[derive(Debug)]
+pub(crate) struct Outgoing(pub Vec<u8>);
+
+impl Store {
+    /// The call begins when its answers are first polled.
+    pub(crate) fn call(&self, path: &'static str, requests: Body) -> Answers {
+        let request = http::Request::post(http::Uri::from_static(path))
+            .version(http::Version::HTTP_2)
+            .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
+            .header(http::header::TE, http::HeaderValue::from_static("trailers"))
+            .body(requests)
+            .expect("the request's parts are constants");
+        let mut channel = self.channel.clone();
+        let opening = async move {
+            let failed = |error| Status::from_error(Box::new(error));
+            poll_fn(|cx| channel.poll_ready(cx)).await.map_err(failed)?;
+            let response = channel.call(request).await.map_err(failed)?;
+            match Status::from_header_map(response.headers()) {
+                Some(status) => Err(status),
+                None => Ok(response.into_body()),
+            }
+        };
+        Answers::new(State::Opening(opening.boxed()))
+    }
+}
+
+impl Outgoing {
+    pub fn with_capacity(bytes: usize) -> Self {
+        let mut out = Vec::with_capacity(HEADER_BYTES + bytes);
+        out.extend_from_slice(&[0; HEADER_BYTES]);
+        Self(out)
+    }
+
+    /// Appends the message's fields, and fills in the header.
+    pub fn finish(mut self, message: &impl prost::Message) -> Bytes {
+        message.encode(&mut self.0).expect("a vector grows as needed");
+        let length = (self.0.len() - HEADER_BYTES) as u32;
+        self.0[1..HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+        self.0.into()
+    }
+}
+
+impl Answers {
+    fn new(state: State) -> Self {
+        Self { state, unread: Bytes::new(), partial: Vec::new() }
+    }
+
+    /// They never just end: after the last comes a status, which may be `Ok`.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Status>> {
+        loop {
+            if let Some(message) = self.take_message()? {
+                return Poll::Ready(Ok(message));
+            }
+            self.unread = ready!(self.poll_chunk(cx))?;
+        }
+    }
+
+    /// The answer to a call that has just one.
+    pub async fn only<M: prost::Message + Default>(mut self) -> Result<M, Status> {
+        let message = poll_fn(|cx| self.poll_next(cx)).await?;
+        let status = self.drain().await;
+        if status.code() != Code::Ok {
+            return Err(status);
+        }
+        M::decode(message).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    /// Reads on to the end.
+    pub async fn drain(mut self) -> Status {
+        loop {
+            if let Err(status) = poll_fn(|cx| self.poll_chunk(cx)).await {
+                return status;
+            }
+        }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Status>> {
+        let ended = || Status::unknown("the store ended the stream");
+        let status = loop {
+            match &mut self.state {
+                State::Opening(opening) => match ready!(opening.poll_unpin(cx)) {
+                    Ok(body) => self.state = State::Open(body),
+                    Err(status) => break status,
+                },
+                State::Open(body) => match ready!(Pin::new(body).poll_frame(cx)) {
+                    Some(Ok(frame)) => match frame.into_data() {
+                        Ok(chunk) => return Poll::Ready(Ok(chunk)),
+                        Err(other) => {
+                            break other
+                                .trailers_ref()
+                                .and_then(Status::from_header_map)
+                                .unwrap_or_else(ended);
+                        }
+                    },
+                    Some(Err(status)) => break status,
+                    None => break ended(),
+                },
+                State::Ended => break ended(),
+            }
+        };
+        self.state = State::Ended;
+        Poll::Ready(Err(status))
+    }
+
+    /// Moves what is unread into the current message, and returns that once it is whole.
+    fn take_message(&mut self) -> Result<Option<Bytes>, Status> {
+        if self.partial.is_empty()
+            && let Some(header) = self.unread.first_chunk()
+            && let length = framed_length(header)?
+            && length <= self.unread.len()
+        {
+            self.unread.advance(HEADER_BYTES);
+            return Ok(Some(self.unread.split_to(length - HEADER_BYTES)));
+        }
+        self.fill(HEADER_BYTES);
+        let Some(length) = self.partial.first_chunk().map(framed_length).transpose()? else {
+            return Ok(None);
+        };
+        self.fill(length);
+        let is_whole = self.partial.len() == length;
+        Ok(is_whole.then(|| Bytes::from(std::mem::take(&mut self.partial)).slice(HEADER_BYTES..)))
+    }
+
+    fn fill(&mut self, length: usize) {
+        if self.unread.is_empty() {
+            // Even an empty slice would keep the connection's buffer from being used again.
+            self.unread = Bytes::new();
+            return;
+        }
+        let missing = length.saturating_sub(self.partial.len());
+        self.partial.reserve_exact(missing);
+        self.partial.extend_from_slice(&self.unread.split_to(missing.min(self.unread.len())));
+    }
+}
+
+/// Of the header and its message.
+fn framed_length(&[compressed, length @ ..]: &[u8; HEADER_BYTES]) -> Result<usize, Status> {
+    let length = u32::from_be_bytes(length) as usize;
+    if compressed != 0 || length > MESSAGE_BYTES_MAX {
+        return Err(Status::internal(format!(
+            "a message is compressed or too large ({length} bytes)"
+        )));
+    }
+    Ok(HEADER_BYTES + length)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    fn answers(wire: &[u8], chunk_bytes: usize, status: Option<Status>) -> Answers {
+        let chunks =
+            wire.chunks(chunk_bytes).map(|chunk| Frame::data(Bytes::copy_from_slice(chunk)));
+        let trailers =
+            status.map(|status| Frame::trailers(status.into_http::<()>().headers().clone()));
+        let frames = Vec::from_iter(chunks.chain(trailers).map(Ok::<_, Infallible>));
+        Answers::new(State::Open(Body::new(StreamBody::new(futures::stream::iter(frames)))))
+    }
+
+    fn read_all(wire: &[u8], chunk_bytes: usize) -> (Vec<Bytes>, String) {
+        let (mut answers, mut messages) = (answers(wire, chunk_bytes, None), Vec::new());
+        loop {
+            match poll_fn(|cx| answers.poll_next(cx)).now_or_never().unwrap() {
+                Ok(message) => messages.push(message),
+                Err(status) => return (messages, status.message().into()),
+            }
+        }
+    }
+
+    #[test]
+    fn messages_survive_being_cut_anywhere() {
+        let wire = [7u32, 0, 300].map(|number| Outgoing::with_capacity(0).finish(&number)).concat();
+        let sent = [&b"\x08\x07"[..], b"", b"\x08\xac\x02"].map(Bytes::from_static).to_vec();
+        for chunk_bytes in 1..=wire.len() {
+            assert_eq!(
+                read_all(&wire, chunk_bytes),
+                (sent.clone(), "the store ended the stream".into())
+            );
+        }
+    }
+
+    #[test]
+    fn an_absurd_length_is_refused_before_it_is_allocated() {
+        for chunk_bytes in [1, 5] {
+            assert!(read_all(b"\0\xff\xff\xff\xff", chunk_bytes).1.contains("too large"));
+        }
+    }
+
+    #[test]
+    fn a_single_answer_counts_only_if_a_good_status_follows() {
+        let only =
+            |wire, status| answers(wire, 3, status).only::<u32>().now_or_never().unwrap().ok();
+        let (wire, good) = (&Outgoing::with_capacity(0).finish(&7u32)[..], Some(Status::ok("")));
+        assert_eq!(only(wire, good.clone()), Some(7));
+        assert_eq!(
+            [only(wire, None), only(wire, Some(Status::aborted(""))), only(b"", good)],
+            [None; 3]
+        );
+    }
+}
