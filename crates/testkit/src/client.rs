@@ -117,14 +117,29 @@ impl Client {
     }
 
     pub async fn delete(&self, key: impl AsRef<[u8]>) -> Ack {
-        let key = key.as_ref();
-        let delete = |mut store: TikvClient<Channel>, context, _: &Region| async move {
-            let keys = vec![self.full(key).into()];
-            let request = kvrpcpb::RawBatchDeleteRequest { context, keys, ..Default::default() };
-            let answer = store.raw_batch_delete(request).await?.into_inner();
-            Ok((answer.region_error, answer.error, ()))
-        };
-        self.call(key, delete).await.1
+        self.delete_all(&[key.as_ref()]).await
+    }
+
+    /// Neighbours in one region share a request, however many they are.
+    pub async fn delete_all(&self, mut keys: &[impl AsRef<[u8]>]) -> Ack {
+        let mut worst = Ack::Clean;
+        while let Some(first) = keys.first() {
+            let delete = |mut store: TikvClient<Channel>, context, region: &Region| {
+                let held =
+                    keys.iter().take_while(|key| holds(region, &self.region_key(key.as_ref())));
+                let keys = Vec::from_iter(held.map(|key| self.full(key.as_ref()).into()));
+                async move {
+                    let count = keys.len();
+                    let request =
+                        kvrpcpb::RawBatchDeleteRequest { context, keys, ..Default::default() };
+                    let answer = store.raw_batch_delete(request).await?.into_inner();
+                    Ok((answer.region_error, answer.error, count))
+                }
+            };
+            let (count, ack) = self.call(first.as_ref(), delete).await;
+            (keys, worst) = (&keys[count..], worst.max(ack));
+        }
+        worst
     }
 
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {

@@ -251,15 +251,17 @@ impl Cluster {
         .await;
     }
 
-    /// Moves the leader of the region of `key` to its next peer.
+    /// Moves the leader of the region of `key` to its next peer, or to a later one if PD refuses that.
     pub async fn move_leader(&self, key: impl AsRef<[u8]>) {
         let key = self.region_key(key.as_ref());
         let (region, old) = self.pd.region(&key).await;
-        let mut stores = region.peers.iter().map(|peer| peer.store_id).cycle();
-        let next = stores.by_ref().skip_while(|&store| store != old.store_id).nth(1).unwrap();
-        assert_ne!(next, old.store_id, "a leader needs a second store to move to");
+        assert!(region.peers.len() > 1, "a leader needs a second store to move to");
+        let stores = region.peers.iter().map(|peer| peer.store_id).cycle();
+        let others = stores.skip_while(|&it| it != old.store_id).filter(|&it| it != old.store_id);
+        let others = Mutex::new(others);
         self.operate("a leader to move", || async {
             let (region, leader) = self.pd.region(&key).await;
+            let next = others.lock().unwrap().next();
             let transfer =
                 json!({"name": "transfer-leader", "region_id": region.id, "to_store_id": next});
             (leader.store_id == old.store_id).then_some(transfer)

@@ -6,6 +6,7 @@
 //! It uses none of the product's code but the protocol, so that it shares no mistake with it. Nothing here
 //! returns an error: a call retries until [`DEADLINE`], and then panics with the cause.
 
+mod capture;
 mod certs;
 mod client;
 mod cluster;
@@ -28,6 +29,7 @@ pub mod txn;
 mod wait;
 pub mod workload;
 
+pub use capture::Capture;
 pub use certs::{Authority, Certs};
 pub use client::{Ack, Client, Put};
 pub use cluster::{Cluster, Options};

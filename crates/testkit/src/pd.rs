@@ -68,6 +68,10 @@ impl Pd {
         }
     }
 
+    pub async fn cluster_id(&self) -> u64 {
+        eventually("PD's leader", || self.find_leader()).await.1
+    }
+
     pub async fn stores(&self) -> Vec<Store> {
         self.call("the stores", |channel, header| async move {
             let request = pdpb::GetAllStoresRequest { header, exclude_tombstone_stores: true };
@@ -132,7 +136,7 @@ impl Pd {
     }
 
     /// A connection to any server of the cluster.
-    pub(crate) fn channel(&self, addr: &str) -> Channel {
+    pub fn channel(&self, addr: &str) -> Channel {
         let connect = || {
             let endpoint = match &self.0.tls {
                 None => Endpoint::new(format!("http://{addr}")),

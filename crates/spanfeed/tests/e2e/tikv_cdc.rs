@@ -3,82 +3,33 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::Value;
 use spanfeed_testkit::kafka::Broker;
 use spanfeed_testkit::workload::{key, pairs};
 use spanfeed_testkit::{
-    Api, Client, Contents, Etcd, Feed, Nodes, Options, Pd, Process, Put, Signal, Workload,
-    eventually, free_addr, http, ts_of_ms, until,
+    Api, Capture, Client, Contents, Etcd, Feed, Nodes, Options, Pd, Process, Put, Signal, Workload,
+    ts_of_ms, until,
 };
 use tempfile::TempDir;
 
 use crate::common::*;
 use crate::playground::Playground;
 
-/// One of the peer's programs, working in `dir`.
-fn program(name: &str, dir: &TempDir) -> Command {
+/// One of the peer's programs.
+fn program(name: &str) -> PathBuf {
     let folder = std::env::var_os("SPANFEED_PEER_BIN");
-    let folder = folder.expect("SPANFEED_PEER_BIN must name the folder of TiKV-CDC's programs");
-    let mut command = Command::new(PathBuf::from(folder).join(name));
-    command.current_dir(dir.path());
-    command
+    PathBuf::from(folder.expect("SPANFEED_PEER_BIN must name the folder of TiKV-CDC's programs"))
+        .join(name)
 }
 
-/// A `tikv-cdc server`.
-struct Capture {
-    process: Process,
-    addr: String,
-    source: Pd,
-    pd_flag: String,
-    dir: TempDir,
-}
-
-impl Capture {
-    /// Returns once it is the owner.
-    async fn start(source: Pd) -> Self {
-        let (dir, addr) = (TempDir::new().unwrap(), free_addr().to_string());
-        let pd_flag = format!("--pd=http://{}", source.leader().await);
-        let mut command = program("tikv-cdc", &dir);
-        command.args(["server", &pd_flag, "--addr", &addr, "--data-dir"]).arg(dir.path());
-        let capture = Self { process: Process::spawn(&mut command), addr, source, pd_flag, dir };
-        capture.wait_for("status", |status| status["is_owner"] == true).await;
-        capture
-    }
-
-    async fn changefeed(&self, verb: &str, feed: &str, extra: &[&str]) {
-        let mut command = program("tikv-cdc", &self.dir);
-        command.args(["cli", "changefeed", verb, "-c", feed, &self.pd_flag]).args(extra);
-        run(&mut command).await.assert_code(0);
-    }
-
-    /// Left to choose its start, TiKV-CDC misses the writes of the next seconds.
-    async fn create(&self, feed: &str, sink_uri: &str) {
-        let start_ts = (self.source.now().await - ts_of_ms(30_000)).to_string();
-        self.changefeed("create", feed, &["--sink-uri", sink_uri, "--start-ts", &start_ts]).await;
-    }
-
-    async fn catch_up(&self, feed: &str) {
-        let now = self.source.now().await;
-        let reached = |detail: &Value| detail["checkpoint_tso"].as_u64() >= Some(now);
-        self.wait_for(&format!("changefeeds/{feed}"), reached).await;
-    }
-
-    async fn wait_for(&self, path: &str, holds: impl Fn(&Value) -> bool) {
-        let url = format!("http://{}/api/v1/{path}", self.addr);
-        eventually(&url, || async {
-            self.process.assert_running();
-            let answer = async { http().get(&url).send().await?.json::<Value>().await }.await;
-            if answer.as_ref().is_ok_and(&holds) { Ok(()) } else { Err(answer) }
-        })
-        .await;
-    }
+async fn a_while_ago(source: &Pd) -> u64 {
+    source.now().await - ts_of_ms(30_000)
 }
 
 #[tokio::test]
 #[ignore = "needs TiKV-CDC's programs in SPANFEED_PEER_BIN"]
 async fn its_consumer_applies_our_records_with_and_without_resolved_messages() {
     let dir = TempDir::new().unwrap();
-    let consumers = [(); 2].map(|()| program("cdc_kafka_consumer", &dir));
+    let consumers = [(); 2].map(|()| Command::new(program("cdc_kafka_consumer")));
     let (broker, (source, plain), marked) = tokio::join!(Broker::shared(), pair(), cluster());
     let mut legs = Vec::new();
     let cases = [(&plain, "false"), (&marked, "true")];
@@ -88,7 +39,7 @@ async fn its_consumer_applies_our_records_with_and_without_resolved_messages() {
         let feed = started(Feed::new(BINARY, &source, &broker.uri(&topic, &query))).await;
         consumer.args(["--upstream-uri", &broker.uri(&topic, "max-batch-size=16")]);
         consumer.args(["--downstream-uri", &target.uri(), "--log-file", ""]);
-        legs.push((feed, Process::spawn(&mut consumer), target));
+        legs.push((feed, Process::spawn(consumer.current_dir(dir.path())), target));
     }
     let client = source.client();
     let workload = Workload::start(client, 1);
@@ -117,10 +68,10 @@ async fn import_takes_over_its_feeds_under_load_after_a_pause_and_after_its_deat
     let (mut nodes, paused, orphaned) =
         tokio::join!(Nodes::new(BINARY, Options::default()), cluster(), cluster());
     let feeds = [("paused", &paused), ("orphaned", &orphaned)];
-    let capture = Capture::start(nodes.source.pd().clone()).await;
+    let capture = Capture::start(&program("tikv-cdc"), nodes.source.pd()).await;
     nodes.start(1).await;
     for (feed, target) in feeds {
-        capture.create(feed, &target.uri()).await;
+        capture.create(feed, &target.uri(), a_while_ago(nodes.source.pd()).await, &[]).await;
     }
     let source = nodes.source.client();
     source.put("early", "theirs").await;
@@ -171,8 +122,9 @@ async fn it_replicates_between_two_playgrounds() {
         pairs(1, 100, 100).map(|put| Put { key: [b"scanned", &*put.key].concat(), ..put }),
     )
     .await;
-    let capture = Capture::start(source.pd()).await;
-    capture.create("theirs", &format!("tikv://{}", target.addr)).await;
+    let capture = Capture::start(&program("tikv-cdc"), &source.pd()).await;
+    let start_ts = a_while_ago(&source.pd()).await;
+    capture.create("theirs", &format!("tikv://{}", target.addr), start_ts, &[]).await;
     let workload = Workload::start(&from, 3);
     capture.catch_up("theirs").await;
     capture.changefeed("pause", "theirs", &[]).await;
