@@ -13,9 +13,8 @@ use futures::future::{BoxFuture, poll_fn};
 use http_body::Body as _;
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
+use tonic::transport::Channel;
 use tonic::{Code, Status};
-
-use crate::Store;
 
 /// A live event is never cut, and holds a whole Raft entry, whose limit an operator can raise.
 const MESSAGE_BYTES_MAX: usize = 256 << 20;
@@ -41,27 +40,24 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct Outgoing(pub Vec<u8>);
 
-impl Store {
-    /// The call begins when its answers are first polled.
-    pub(crate) fn call(&self, path: &'static str, requests: Body) -> Answers {
-        let request = http::Request::post(http::Uri::from_static(path))
-            .version(http::Version::HTTP_2)
-            .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
-            .header(http::header::TE, http::HeaderValue::from_static("trailers"))
-            .body(requests)
-            .expect("the request's parts are constants");
-        let mut channel = self.channel.clone();
-        let opening = async move {
-            let failed = |error| Status::from_error(Box::new(error));
-            poll_fn(|cx| channel.poll_ready(cx)).await.map_err(failed)?;
-            let response = channel.call(request).await.map_err(failed)?;
-            match Status::from_header_map(response.headers()) {
-                Some(status) => Err(status),
-                None => Ok(response.into_body()),
-            }
-        };
-        Answers::new(State::Opening(opening.boxed()))
-    }
+/// The call begins when its answers are first polled.
+pub(crate) fn call(mut channel: Channel, path: &'static str, requests: Body) -> Answers {
+    let request = http::Request::post(http::Uri::from_static(path))
+        .version(http::Version::HTTP_2)
+        .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
+        .header(http::header::TE, http::HeaderValue::from_static("trailers"))
+        .body(requests)
+        .expect("the request's parts are constants");
+    let opening = async move {
+        let failed = |error| Status::from_error(Box::new(error));
+        poll_fn(|cx| channel.poll_ready(cx)).await.map_err(failed)?;
+        let response = channel.call(request).await.map_err(failed)?;
+        match Status::from_header_map(response.headers()) {
+            Some(status) => Err(status),
+            None => Ok(response.into_body()),
+        }
+    };
+    Answers::new(State::Opening(opening.boxed()))
 }
 
 impl Outgoing {

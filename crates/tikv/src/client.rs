@@ -38,6 +38,7 @@ pub struct Store {
     /// Major and minor.
     pub version: (u32, u32),
     pub(crate) channel: Channel,
+    pub(crate) events: Channel,
 }
 
 struct Known {
@@ -147,11 +148,13 @@ impl Client {
             known => known.map(|known| known.store.clone()),
         };
         let meta = self.pd.store(id).await?;
-        let channel = match earlier {
-            Some(earlier) if earlier.address == meta.address => earlier.channel,
-            _ => self.pd.connector().channel(&meta.address, Server::Store)?,
+        let connect = |server| self.pd.connector().channel(&meta.address, server);
+        let (channel, events) = match earlier {
+            Some(earlier) if earlier.address == meta.address => (earlier.channel, earlier.events),
+            _ => (connect(Server::Store)?, connect(Server::Events)?),
         };
-        let store = Store { version: parse_version(&meta.version), address: meta.address, channel };
+        let version = parse_version(&meta.version);
+        let store = Store { version, address: meta.address, channel, events };
         self.stores().insert(id, Known { store: store.clone(), doubted: false });
         Ok(store)
     }

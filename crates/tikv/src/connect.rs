@@ -22,6 +22,7 @@ use tonic::codegen::{Service, StdError};
 use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::Tls;
+use crate::gather::Gather;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,6 +57,8 @@ pub trait Connector: Send + Sync {
 pub enum Server {
     Pd,
     Store,
+    /// A store, for its streams of changes alone.
+    Events,
 }
 
 /// Real sockets.
@@ -74,6 +77,7 @@ struct Route(Network, Server);
 pub struct Socket {
     wire: Box<dyn Wire>,
     fence: Option<Fence>,
+    gather: Option<Gather>,
 }
 
 type Stream = TokioIo<Either<Socket, tokio_rustls::client::TlsStream<Socket>>>;
@@ -95,12 +99,13 @@ impl Network {
 
     async fn connect(self, uri: Uri, server: Server) -> Result<Stream, StdError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let delivery = matches!(server, Server::Store).then_some(DELIVERY_TIMEOUT);
+        let delivery = matches!(server, Server::Store | Server::Events).then_some(DELIVERY_TIMEOUT);
         let wire = match WIRES.get().zip(uri.authority()) {
             Some((dial, address)) => dial(address.as_str(), delivery).await?,
             None => Box::new(tcp(uri, &host, delivery).await?),
         };
-        let socket = Socket { wire, fence: self.fence };
+        let gather = matches!(server, Server::Events).then(Gather::new);
+        let socket = Socket { wire, fence: self.fence, gather };
         let Some(tls) = self.tls else { return Ok(TokioIo::new(Either::Left(socket))) };
         let mut config = tls.client_config();
         config.alpn_protocols = vec![b"h2".to_vec()];
@@ -118,7 +123,7 @@ impl Connector for Network {
         // Pings are the only way to notice a frozen server. PD hangs up on frequent ones.
         let ping_interval = Duration::from_secs(match server {
             Server::Pd => 10,
-            Server::Store => 2,
+            Server::Store | Server::Events => 2,
         });
         let origin = format!("{}://{address}", scheme(self.tls()));
         // Plain to tonic, since the handshake is ours.
@@ -155,7 +160,10 @@ impl Service<Uri> for Route {
 }
 
 impl Socket {
-    fn writer(&mut self) -> io::Result<Pin<&mut Box<dyn Wire>>> {
+    fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Box<dyn Wire>>> {
+        if let Some(gather) = &mut self.gather {
+            gather.wrote(cx);
+        }
         match &self.fence {
             Some(fence) if !fence.is_open() => {
                 Err(io::Error::other("the node's lease has run out"))
@@ -171,7 +179,13 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.wire).poll_read(cx, buffer)
+        let Self { wire, gather, .. } = &mut *self;
+        let Some(gather) = gather else { return Pin::new(wire).poll_read(cx, buffer) };
+        let before = buffer.filled().len();
+        let read = |cx: &mut Context<'_>| {
+            Pin::new(wire).poll_read(cx, buffer).map_ok(|()| buffer.filled().len() - before)
+        };
+        gather.poll_read(cx, read).map_ok(drop)
     }
 }
 
@@ -181,7 +195,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.writer()?.poll_write(cx, bytes)
+        self.writer(cx)?.poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -189,7 +203,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.writer()?.poll_write_vectored(cx, slices)
+        self.writer(cx)?.poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -254,7 +268,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let fence = Fence::until(Instant::now() + Duration::from_secs(3600));
         let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Socket { wire: Box::new(tcp), fence: Some(fence.clone()) };
+        let mut socket = Socket { wire: Box::new(tcp), fence: Some(fence.clone()), gather: None };
         socket.write_all(b"in time").await.unwrap();
         fence.set(Instant::now());
         assert!(socket.write_all(b", too late").await.is_err());

@@ -16,7 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::body::Body;
 
 use crate::Store;
-use crate::call::{Answers, Outgoing};
+use crate::call::{Answers, Outgoing, call};
 use crate::refusal::describe;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,7 +65,11 @@ impl Store {
                 Outgoing::with_capacity(request.encoded_len()).finish(&request),
             ))
         });
-        let answers = self.call("/cdcpb.ChangeData/EventFeed", Body::new(StreamBody::new(frames)));
+        let answers = call(
+            self.events.clone(),
+            "/cdcpb.ChangeData/EventFeed",
+            Body::new(StreamBody::new(frames)),
+        );
         (RequestSender(sender), EventStream { answers, last_message_bytes: 0 })
     }
 }

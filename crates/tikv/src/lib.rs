@@ -12,6 +12,7 @@ mod connect;
 mod event_feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gather;
 mod http;
 mod keys;
 mod pd;

@@ -12,7 +12,7 @@ use spanfeed_proto::kvrpcpb::{
 };
 use tonic::body::Body;
 
-use crate::call::Outgoing;
+use crate::call::{Outgoing, call};
 use crate::{Client, Refusal, Region};
 
 /// The tags of fields 2 and 3 with a length. A request's pairs or keys are its field 2, and so is
@@ -65,7 +65,7 @@ impl Client {
             let (path, message) = write.finish(context, options.for_cas);
             // The answer to deletes has the same fields.
             let answer: RawBatchPutResponse =
-                store.call(path, Body::new(Full::new(message))).only().await?;
+                call(store.channel, path, Body::new(Full::new(message))).only().await?;
             Ok((answer.region_error, answer.error, ()))
         })
         .await
