@@ -131,6 +131,20 @@ impl Process {
         Some(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024)
     }
 
+    /// How often the threads whose names start with `name` have gone to sleep. Linux only.
+    pub fn sleeps(&self, name: &str) -> u64 {
+        let sleeps = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status")).ok()?;
+            let mut lines = status.strip_prefix("Name:\t")?.strip_prefix(name)?.lines();
+            lines.find_map(|it| it.strip_prefix("voluntary_ctxt_switches:\t"))?.parse::<u64>().ok()
+        };
+        fs::read_dir(format!("/proc/{}/task", self.pid()))
+            .unwrap()
+            .flatten()
+            .filter_map(sleeps)
+            .sum()
+    }
+
     pub(crate) fn status(&self) -> Option<ExitStatus> {
         let mut children = self.child.lock().unwrap();
         let status = children.program.try_wait().unwrap()?;

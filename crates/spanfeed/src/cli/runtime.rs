@@ -24,12 +24,8 @@ pub fn start() -> Runtime {
 /// glibc gives new threads arenas of their own, up to eight for each core, and an arena keeps much of what was freed in
 /// it. So each backlog that another thread sorted would add to the resident memory.
 #[cfg(target_env = "gnu")]
-#[expect(unsafe_code, reason = "mallopt takes any two numbers, and only sets a variable")]
+#[expect(unsafe_code, reason = "the standard library has no way to tune the allocator")]
 fn limit_arenas(count: usize) {
-    use std::ffi::c_int;
-    const M_ARENA_MAX: c_int = -8;
-    unsafe extern "C" {
-        safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
-    }
-    mallopt(M_ARENA_MAX, count as c_int);
+    // SAFETY: it takes any two numbers, and only sets a variable.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, count as libc::c_int) };
 }

@@ -146,6 +146,31 @@ async fn hazard_lost_requests_and_lost_acknowledgements_hold_the_checkpoint_and_
 }
 
 #[tokio::test]
+async fn a_producer_that_waits_for_acknowledgements_sleeps() {
+    let (broker, source) = tokio::join!(Broker::shared(), Cluster::simulated(quick()));
+    let (proxy, topic) = (Proxy::start(broker).await, broker.topic("asleep"));
+    let mut feed =
+        feed(&source, &format!("kafka://{}/{topic}?protocol=json&partition-num=1", proxy.addr));
+    feed.start_with(&["--delivery", "eager"]).await;
+    source.sim().put(sim::DEFAULT, "first", "");
+    feed.catch_up(&source).await;
+    proxy.lose(Loss::Answers);
+    for n in 0..5 {
+        source.sim().put(sim::DEFAULT, format!("in flight {n}"), "");
+    }
+    until("five to be in flight", || async { broker.read(&topic).await.len() > 5 }).await;
+    source.sim().put(sim::DEFAULT, "queued", "");
+    // librdkafka by itself would now never sleep.
+    let sleeps = || feed.process().sleeps("rdk:broker");
+    let before = sleeps();
+    until("its thread to keep sleeping", || async { sleeps() > before + 1000 }).await;
+    proxy.lose(Loss::Nothing);
+    feed.catch_up(&source).await;
+    feed.stop().await;
+    judge(broker, &topic, "json", &source, Promise::ExactlyOnce).await;
+}
+
+#[tokio::test]
 async fn exactly_once_continues_from_kafka_and_fences_its_predecessor() {
     let (broker, source) = tokio::join!(Broker::shared(), small_source());
     let topic = broker.topic("fenced");
