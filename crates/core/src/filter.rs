@@ -72,7 +72,8 @@ impl Filter {
 
     #[inline]
     pub fn keeps_key(&self, key: &[u8]) -> bool {
-        key.starts_with(&self.key_prefix)
+        // See `Span::contains` for why the empty case is apart.
+        (self.key_prefix.is_empty() || key.starts_with(&self.key_prefix))
             && self.key_shape.is_none_or(|test| test(key))
             && self.key_pattern.as_ref().is_none_or(|pattern| pattern.is_match(key))
     }

@@ -37,7 +37,8 @@ impl Span {
 
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
-        key >= &self.start[..] && self.ends_after(key)
+        // An empty slice points nowhere, and a `memcmp` with masked loads is very slow on that.
+        (self.start.is_empty() || key >= &self.start[..]) && self.ends_after(key)
     }
 
     #[inline]

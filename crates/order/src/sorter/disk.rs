@@ -14,6 +14,8 @@ use super::SortError;
 use super::record::{Record, field};
 
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
+/// The kernel finds pages for a large write many at a time.
+const WRITE_BYTES: usize = 256 << 10;
 /// Length, first ts, checksum of the records, and checksum of those three.
 const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
 
@@ -55,7 +57,7 @@ impl RunWriter {
     pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
         let file = SpillFile { path, lease: disk.lease(0) };
         let out = BufWriter::with_capacity(
-            2 * BLOCK_BYTES,
+            WRITE_BYTES,
             file.create().map_err(|error| file.unwritable(&error))?,
         );
         Ok(Self { file, out, disk, bytes: 0, first: None, block: Vec::with_capacity(BLOCK_BYTES) })

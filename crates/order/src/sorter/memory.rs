@@ -6,6 +6,9 @@ use super::record::{self, Record};
 
 /// Chunks of one size never move as the run grows, and are easy for an allocator to reuse.
 const CHUNK_BYTES: usize = 64 << 10;
+/// How many records are fetched from memory together, and which of the bytes of each.
+const FETCHED_TOGETHER: usize = 32;
+const FETCHED_OFFSETS: [usize; 3] = [0, 64, 128];
 
 /// Records in arrival order, and an index that [`MemoryRun::sort`] puts in ts order.
 #[derive(Default)]
@@ -68,11 +71,23 @@ impl MemoryRun {
     #[inline]
     pub fn pop(&mut self) -> Record<'_> {
         self.next += 1;
-        self.record(self.index[self.next - 1])
+        self.record_in_turn(self.next - 1)
     }
 
     pub fn remaining(&self) -> impl Iterator<Item = Record<'_>> {
-        self.index[self.next..].iter().map(|&entry| self.record(entry))
+        (self.next..self.index.len()).map(|position| self.record_in_turn(position))
+    }
+
+    /// Records in ts order lie all over memory. Read one by one, each would wait for its own cache misses.
+    #[inline]
+    fn record_in_turn(&self, position: usize) -> Record<'_> {
+        if position.is_multiple_of(FETCHED_TOGETHER) {
+            for &(_, chunk, offset) in self.index[position..].iter().take(FETCHED_TOGETHER) {
+                let bytes = &self.chunks[chunk as usize][offset as usize..];
+                std::hint::black_box(FETCHED_OFFSETS.map(|at| bytes.get(at).copied()));
+            }
+        }
+        self.record(self.index[position])
     }
 
     #[inline]

@@ -33,6 +33,8 @@ pub use self::spool::Spool;
 /// Keeps the pause for sorting one run short.
 const RUN_BYTES_MAX: usize = 64 << 20;
 const BATCH_BYTES: usize = 256 << 10;
+/// A start ts and a usual key.
+const RANK_BYTES: usize = 64;
 
 /// Where sorters may put files, and how many bytes of them in all.
 #[derive(Clone, Debug, Default)]
@@ -271,7 +273,9 @@ fn merge(
 ) -> Result<(), SortError> {
     // A rank stays empty until its ts is due. It then sorts first, so all that tie are read first.
     let heads = runs.iter().enumerate();
-    let heads = heads.filter_map(|(index, run)| Some(Reverse((run.next_ts()?, Vec::new(), index))));
+    // With no buffer, an empty rank would point nowhere, and be very slow to compare.
+    let rank = || Vec::with_capacity(RANK_BYTES);
+    let heads = heads.filter_map(|(index, run)| Some(Reverse((run.next_ts()?, rank(), index))));
     let mut heads: BinaryHeap<_> = heads.collect();
     while let Some(mut head) = heads.peek_mut()
         && go_on(head.0.0).is_continue()

@@ -35,7 +35,7 @@ use crate::{Config, Event, MARGIN};
 const CLIENT_VERSION: &str = "7.5.0";
 const BACKOFF: Backoff = Backoff::from_millis(5, 800);
 /// Scan rows wait in the store for free, so there is no use in holding more than keeps a sink busy.
-const SCAN_BACKLOG_BYTES_MAX: usize = 32 << 20;
+const SCAN_BACKLOG_BYTES_MAX: usize = 16 << 20;
 /// What a paused stream can hold: its receive window and one message.
 const PAUSED_STREAM_BYTES: usize = 8 << 20;
 const SCANNING_STORES_MIN: usize = 3;
