@@ -79,6 +79,14 @@ impl Regions {
         self.by_start.values().map(|id| &self.by_id[id])
     }
 
+    /// Those that `store` leads, by id. For very many, this is far quicker than going by key.
+    pub fn led_by(&self, store: u64) -> impl Iterator<Item = &Region> {
+        let led = self.by_id.iter().filter(|(_, region)| region.leader == store);
+        let mut led = Vec::from_iter(led.map(|(id, region)| (*id, region)));
+        led.sort_unstable_by_key(|(id, _)| *id);
+        led.into_iter().map(|(_, region)| region)
+    }
+
     /// In no order.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Region> {
         self.by_id.values_mut()

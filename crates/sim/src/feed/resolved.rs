@@ -31,12 +31,10 @@ impl World {
     /// Sends a store's resolved timestamp for the regions that it leads, and returns it.
     pub fn resolve(&mut self, store: u64) -> u64 {
         let ts = self.resolved_ts(store);
-        let served = self
-            .regions
-            .iter()
-            .filter(|region| region.leader == store && !region.subscriptions.is_empty());
-        let mut regions: Vec<_> =
-            served.flat_map(|region| self.resolve_region(region, ts)).collect();
+        let served = self.regions.led_by(store).filter(|region| !region.subscriptions.is_empty());
+        let (mut regions, any_locks) =
+            (Vec::new(), self.mvcc.locks.range(b"", b"").next().is_some());
+        served.for_each(|region| self.resolve_region(region, ts, any_locks, &mut regions));
         regions.sort_by_key(|(ts, _)| *ts);
         let (mut rest, mut size) = (regions.as_slice(), FIRST_GROUP);
         while !rest.is_empty() {
@@ -69,15 +67,24 @@ impl World {
     }
 
     /// The oldest lock holds back all of a region's subscriptions, or from 8.5 on those whose range it lies in.
-    fn resolve_region<'a>(&self, region: &'a Region, ts: u64) -> Vec<Report<'a>> {
+    fn resolve_region<'a>(
+        &self,
+        region: &'a Region,
+        ts: u64,
+        any_locks: bool,
+        out: &mut Vec<Report<'a>>,
+    ) {
         let limit = match region.resolved {
             Resolved::Current => u64::MAX,
             Resolved::AtMost(limit) => limit,
-            Resolved::Nothing => return Vec::new(),
+            Resolved::Nothing => return,
         };
         let locks = || {
-            let locks = self.mvcc.locks.range(&region.start, &region.end);
-            locks.filter(|lock| lock.is_change() && !self.passes_for_raw(&lock.key))
+            let locks = any_locks.then(|| self.mvcc.locks.range(&region.start, &region.end));
+            locks
+                .into_iter()
+                .flatten()
+                .filter(|lock| lock.is_change() && !self.passes_for_raw(&lock.key))
         };
         let by_range = self.config.version.tracks_locks_by_range() && locks().next().is_some();
         let report = |held: &'a [Arc<Subscription>]| {
@@ -88,7 +95,7 @@ impl World {
             live.for_each(|one| one.state.resolved_ts.store(ts, Relaxed));
             (ts.min(limit), held)
         };
-        region.subscriptions.chunks(if by_range { 1 } else { usize::MAX }).map(report).collect()
+        out.extend(region.subscriptions.chunks(if by_range { 1 } else { usize::MAX }).map(report));
     }
 
     fn resolved_ts(&mut self, store: u64) -> u64 {
