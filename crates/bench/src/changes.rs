@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use spanfeed_testkit::sim::{self, DEFAULT};
-use spanfeed_testkit::{Cluster, Put, workload};
+use spanfeed_testkit::{Client, Cluster, Put, workload};
 use tokio::task::block_in_place;
 
 const KEY_BYTES: usize = 24;
 const DELETES_PERCENT: u64 = 15;
+const CHANGES_PER_ROUND: usize = 2048;
 
 /// Change `n` follows from `n` alone, so that millions can be checked without keeping them.
 #[derive(Clone, Copy)]
@@ -72,6 +73,18 @@ impl Changes {
             (key, None) => source.delete(DEFAULT, key),
         };
         block_in_place(|| which.map(write).max().unwrap_or(0))
+    }
+
+    /// Writes them as a client would. Those of one round and one region share a request, and so a timestamp.
+    pub async fn send(self, source: &Client) {
+        for first in self.all().step_by(CHANGES_PER_ROUND) {
+            let round = first..self.count.min(first + CHANGES_PER_ROUND);
+            let mut round = Vec::from_iter(round.map(|n| self.nth(n)));
+            round.sort_unstable();
+            let deletes = Vec::from_iter(round.iter().filter(|it| it.1.is_none()).map(|it| it.0));
+            let puts = round.into_iter().filter_map(|(key, value)| Some(Put::new(key, value?)));
+            tokio::join!(source.put_all(puts), source.delete_all(&deletes));
+        }
     }
 
     /// Gives the target every key that will be deleted, so that a lost delete shows.

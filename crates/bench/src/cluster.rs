@@ -28,6 +28,15 @@ pub enum Fault {
     RollingRestart,
 }
 
+/// One node, and feeds over a key range each, to which nobody writes.
+pub struct ManyFeeds {
+    pub nodes: Nodes,
+    _target: Cluster,
+    count: usize,
+    /// From the first one's creation until every checkpoint had passed the last one's.
+    pub seconds: f64,
+}
+
 /// The longest that a write to any region took to reach a TiKV target, around the fault.
 pub async fn interruption(binary: PathBuf, fault: Fault) -> Vec<Figure> {
     let (nodes, target) =
@@ -70,30 +79,9 @@ pub async fn interruption(binary: PathBuf, fault: Fault) -> Vec<Figure> {
     vec![Figure::new("longest wait for a write, s", longest.as_secs_f64(), 2).at_most(bound)]
 }
 
-/// One node, and feeds over a key range each, to which nobody writes.
 pub async fn idle(binary: PathBuf, kind: Kind) -> Vec<Figure> {
-    let (mut nodes, target) =
-        tokio::join!(Nodes::new(binary, Options::default()), Cluster::start(Options::default()));
-    let uri = if kind == Kind::Kafka { Topic::create().await.uri() } else { target.uri() };
-    nodes.start(1).await;
-    let feeds = Vec::from_iter((0..IDLE_FEEDS).map(|index| format!("idle-{index}")));
-    for (index, feed) in feeds.iter().enumerate() {
-        let (start, end) = (key(index), key(index + 1));
-        nodes
-            .create(feed, &uri, &["--format", "raw", "--start-key", &start, "--end-key", &end])
-            .await;
-    }
-    let all_pass = async |ts| {
-        eventually("every checkpoint", || async {
-            let listed = nodes.api("changefeeds").await;
-            let passed = listed.as_array().unwrap().iter();
-            let count = passed.filter(|feed| feed["checkpoint_tso"].as_u64() >= Some(ts)).count();
-            if count == IDLE_FEEDS { Ok(()) } else { Err(count) }
-        })
-        .await;
-    };
-    all_pass(nodes.source.now().await).await;
-
+    let feeds = ManyFeeds::start(binary, kind, IDLE_FEEDS).await;
+    let nodes = &feeds.nodes;
     let process = nodes[0].process();
     let (cpu, writes) = (cpu_seconds(process), nodes.etcd.writes("/spanfeed/").await);
     sleep(IDLE_TIME).await;
@@ -101,12 +89,43 @@ pub async fn idle(binary: PathBuf, kind: Kind) -> Vec<Figure> {
         (cpu_seconds(process) - cpu, nodes.etcd.writes("/spanfeed/").await - writes);
     let (seconds, peak) = (IDLE_TIME.as_secs_f64(), peak_mib(process));
     // Feeds that had stopped would cost even less.
-    all_pass(nodes.source.now().await).await;
+    feeds.catch_up().await;
     vec![
         Figure::new("% of a core", 100.0 * cpu / seconds, 1).at_most(5.0),
         Figure::new("peak MiB", peak, 0).at_most(150.0),
         Figure::new("etcd writes a second", writes as f64 / seconds, 2).at_most(10.0),
     ]
+}
+
+impl ManyFeeds {
+    pub async fn start(binary: PathBuf, kind: Kind, count: usize) -> Self {
+        let (mut nodes, _target) = tokio::join!(
+            Nodes::new(binary, Options::default()),
+            Cluster::start(Options::default())
+        );
+        let uri = if kind == Kind::Kafka { Topic::create().await.uri() } else { _target.uri() };
+        nodes.start(1).await;
+        let began = Instant::now();
+        for index in 0..count {
+            let range =
+                ["--format", "raw", "--start-key", &key(index), "--end-key", &key(index + 1)];
+            nodes.create(&format!("idle-{index}"), &uri, &range).await;
+        }
+        let feeds = Self { nodes, _target, count, seconds: 0.0 };
+        feeds.catch_up().await;
+        Self { seconds: began.elapsed().as_secs_f64(), ..feeds }
+    }
+
+    async fn catch_up(&self) {
+        let ts = self.nodes.source.now().await;
+        eventually("every checkpoint", || async {
+            let listed = self.nodes.api("changefeeds").await;
+            let passed = listed.as_array().unwrap().iter();
+            let count = passed.filter(|feed| feed["checkpoint_tso"].as_u64() >= Some(ts)).count();
+            if count == self.count { Ok(()) } else { Err(count) }
+        })
+        .await;
+    }
 }
 
 async fn wait_for_spread(nodes: &Nodes) {

@@ -2,17 +2,24 @@
 //!
 //! Internal to spanfeed: `scripts/bench` builds and runs it, and `docs/performance.md` gives the method.
 
+mod catch_up;
 mod changes;
+mod chart;
 mod cluster;
+mod contest;
 mod lag;
 mod redo;
+mod regions;
 mod report;
+mod scale;
 mod sink;
+mod subscriber;
 mod table;
 mod throughput;
 mod txn;
 mod usage;
 
+use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -22,11 +29,14 @@ use clap::Parser;
 use tokio::runtime::Runtime;
 
 use crate::cluster::Fault;
-use crate::report::{Figure, Report};
+use crate::contest::Contest;
+use crate::report::{Figure, Line, Report};
+use crate::scale::Work;
 use crate::sink::Kind;
 use crate::throughput::Traffic;
 
 const VALUES: [(&str, usize); 2] = [("100B", 100), ("1KiB", 1024)];
+const SINKS: [Kind; 3] = [Kind::Tikv, Kind::Kafka, Kind::Blackhole];
 const TRAFFIC: [(&str, Traffic); 2] = [("backlog", Traffic::Backlog), ("live", Traffic::Live)];
 
 /// Measures spanfeed. Exits 1 if a row's result is wrong; a missed target is only printed.
@@ -41,87 +51,145 @@ struct Args {
     /// The program to measure [default: the spanfeed beside this one]
     #[arg(long)]
     binary: Option<PathBuf>,
+    /// TiKV-CDC's program, to take turns with in the rows catch-up/ and lag/tikv/
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+    /// How many times each program runs in those rows
+    #[arg(long, default_value = "3")]
+    runs: NonZero<usize>,
+    /// Prints the chart of the tables in this file as SVG, and runs nothing
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 /// A row panics if its result is wrong.
-type Row = (String, Pin<Box<dyn Future<Output = Vec<Figure>>>>);
+type Row<'a> = (String, Pin<Box<dyn Future<Output = Vec<Line>> + 'a>>);
 
-fn rows(binary: PathBuf) -> Vec<Row> {
-    let mut rows: Vec<Row> = Vec::new();
-    for (how, traffic) in TRAFFIC {
-        for (size, bytes) in VALUES {
-            for kind in [Kind::Tikv, Kind::Kafka, Kind::Blackhole] {
-                let row = throughput::speed(binary.clone(), traffic, kind, bytes);
-                rows.push((format!("speed/{how}/{}/{size}", kind.name()), Box::pin(row)));
-            }
+#[derive(Default)]
+struct Rows<'a>(Vec<Row<'a>>);
+
+impl<'a> Rows<'a> {
+    fn add(&mut self, name: impl Into<String>, row: impl Future<Output = Vec<Figure>> + 'a) {
+        self.add_lines(name, async { vec![Line { label: "", figures: row.await }] });
+    }
+
+    fn add_lines(&mut self, name: impl Into<String>, row: impl Future<Output = Vec<Line>> + 'a) {
+        self.0.push((name.into(), Box::pin(row)));
+    }
+}
+
+fn rows(contest: &Contest) -> Vec<Row<'_>> {
+    let (mut rows, binary) = (Rows::default(), || contest.ours.clone());
+    for (size, bytes) in VALUES {
+        for kind in SINKS {
+            rows.add_lines(
+                format!("catch-up/{}/{size}", kind.name()),
+                catch_up::row(contest, kind, bytes),
+            );
         }
     }
     for (size, bytes) in VALUES {
-        rows.push((format!("lag/tikv/{size}"), Box::pin(lag::tikv(binary.clone(), bytes))));
-        rows.push((format!("lag/kafka/{size}"), Box::pin(lag::kafka(binary.clone(), bytes))));
+        rows.add_lines(format!("lag/tikv/{size}"), lag::tikv(contest, bytes));
+    }
+    for (size, bytes) in VALUES {
+        rows.add(format!("lag/kafka/{size}"), lag::kafka(binary(), bytes));
+    }
+    rows.add("lag/ordered", lag::ordered(binary()));
+    rows.add_lines("regions/idle", regions::idle(binary()));
+    rows.add("regions/store-dies", regions::store_dies(binary()));
+    for (name, work, most) in [
+        ("backlog", Work::Backlog, 3_000_000),
+        ("regions", Work::Regions, 200_000),
+        ("feeds", Work::Feeds, 200),
+        ("tables", Work::Tables, 100_000),
+    ] {
+        rows.add(format!("scale/{name}"), scale::row(binary(), work, most));
+    }
+    for (size, bytes) in VALUES {
+        for kind in SINKS {
+            rows.add(
+                format!("flood/{}/{size}", kind.name()),
+                throughput::live(binary(), kind, bytes),
+            );
+        }
     }
     for (how, traffic) in TRAFFIC {
         for ((size, bytes), budget) in VALUES.into_iter().zip([8, 128]) {
             for kind in [Kind::Tikv, Kind::Kafka] {
-                let row = throughput::memory(binary.clone(), traffic, kind, bytes, budget);
-                let name = format!("memory/{how}/{}/{size}/{budget}MiB", kind.name());
-                rows.push((name, Box::pin(row)));
+                let row = throughput::memory(binary(), traffic, kind, bytes, budget);
+                rows.add(format!("memory/{how}/{}/{size}/{budget}MiB", kind.name()), row);
             }
         }
     }
     for (how, traffic) in TRAFFIC {
         for (size, bytes) in VALUES {
-            let row = txn::speed(binary.clone(), traffic, bytes);
-            rows.push((format!("txn/{how}/{size}"), Box::pin(row)));
+            rows.add(format!("txn/{how}/{size}"), txn::speed(binary(), traffic, bytes));
         }
     }
-    rows.push(("txn/2GiB".into(), Box::pin(txn::giant(binary.clone()))));
+    rows.add("txn/2GiB", txn::giant(binary()));
     for (how, traffic) in TRAFFIC {
-        rows.push((format!("redo/{how}/1KiB"), Box::pin(redo::speed(binary.clone(), traffic))));
+        rows.add(format!("redo/{how}/1KiB"), redo::speed(binary(), traffic));
     }
-    rows.push(("redo/recovery-point".into(), Box::pin(redo::recovery_point(binary.clone()))));
+    rows.add("redo/recovery-point", redo::recovery_point(binary()));
     for (sink, to_kafka) in [("blackhole", false), ("kafka", true)] {
-        rows.push((
-            format!("table/canal-json/{sink}"),
-            Box::pin(table::speed(binary.clone(), to_kafka)),
-        ));
+        rows.add(format!("table/canal-json/{sink}"), table::speed(binary(), to_kafka));
     }
-    rows.push(("table/idle".into(), Box::pin(table::idle(binary.clone()))));
+    rows.add("table/idle", table::idle(binary()));
     for (name, fault) in [
         ("kill/worker", Fault::KillWorker),
         ("kill/owner", Fault::KillOwner),
         ("rolling-restart", Fault::RollingRestart),
     ] {
-        let row = cluster::interruption(binary.clone(), fault);
-        rows.push((format!("cluster/{name}"), Box::pin(row)));
+        rows.add(format!("cluster/{name}"), cluster::interruption(binary(), fault));
     }
     for kind in [Kind::Tikv, Kind::Kafka] {
-        let row = cluster::idle(binary.clone(), kind);
-        rows.push((format!("cluster/idle/{}", kind.name()), Box::pin(row)));
+        rows.add(format!("cluster/idle/{}", kind.name()), cluster::idle(binary(), kind));
     }
-    rows
+    rows.0
 }
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    run(Args::parse()).unwrap_or_else(|why| {
+        eprintln!("error: {why}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(args: Args) -> Result<ExitCode, String> {
+    if let Some(path) = args.chart {
+        let text = std::fs::read_to_string(&path).map_err(|error| error.to_string());
+        let svg = text.and_then(|text| Ok(chart::draw(&text.replace('\r', ""))?));
+        print!("{}", svg.map_err(|why| format!("cannot draw {}: {why}", path.display()))?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(peer) = args.peer.as_ref().filter(|peer| !peer.is_file()) {
+        return Err(format!(
+            "--peer must name the program tikv-cdc, and {} is no file",
+            peer.display()
+        ));
+    }
     let beside = || std::env::current_exe().expect("Linux tells").with_file_name("spanfeed");
-    let mut rows = rows(args.binary.unwrap_or_else(beside));
+    let contest = Contest {
+        ours: args.binary.unwrap_or_else(beside),
+        peer: args.peer,
+        runs: args.runs.get(),
+    };
+    let mut rows = rows(&contest);
     let unknown = |part: &&String| !rows.iter().any(|(name, _)| name.contains(*part));
     if let Some(part) = args.rows.iter().find(unknown) {
-        eprintln!("error: no row's name contains {part:?}; --list shows them");
-        return ExitCode::from(2);
+        return Err(format!("no row's name contains {part:?}; --list shows them"));
     }
     rows.retain(|(name, _)| args.rows.is_empty() || args.rows.iter().any(|it| name.contains(it)));
     if args.list {
         rows.iter().for_each(|(name, _)| println!("{name}"));
-        return ExitCode::SUCCESS;
+        return Ok(ExitCode::SUCCESS);
     }
     let (mut report, mut failed, count) = (Report::default(), 0, rows.len());
     for (name, row) in rows {
         // With a runtime of its own, nothing of one row runs on into the next.
         let runtime = Runtime::new().expect("the system can start a few threads");
         match catch_unwind(AssertUnwindSafe(|| runtime.block_on(row))) {
-            Ok(figures) => report.print(&name, &figures),
+            Ok(lines) => lines.iter().for_each(|line| report.print(&name, line)),
             Err(_) => {
                 eprintln!("error: the row {name} failed");
                 failed += 1;
@@ -129,5 +197,5 @@ fn main() -> ExitCode {
         }
     }
     println!("\nRows: {count}. Failed: {failed}. Targets missed: {}.", report.missed);
-    ExitCode::from(u8::from(failed > 0))
+    Ok(ExitCode::from(u8::from(failed > 0)))
 }

@@ -6,9 +6,18 @@ pub const MIB: usize = 1 << 20;
 
 pub struct Figure {
     heading: &'static str,
-    value: f64,
+    /// Not a number if there is nothing to show.
+    pub value: f64,
+    /// The least and the most of several runs.
+    spread: Option<(f64, f64)>,
     decimals: usize,
     target: Option<Target>,
+}
+
+/// One line of a table. A row with several labels them.
+pub struct Line {
+    pub label: &'static str,
+    pub figures: Vec<Figure>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,7 +35,17 @@ pub struct Report {
 
 impl Figure {
     pub fn new(heading: &'static str, value: f64, decimals: usize) -> Self {
-        Self { heading, value, decimals, target: None }
+        Self { heading, value, spread: None, decimals, target: None }
+    }
+
+    pub fn median(heading: &'static str, mut runs: Vec<f64>, decimals: usize) -> Self {
+        runs.sort_by(f64::total_cmp);
+        let last = runs.len() - 1;
+        let median = (runs[last / 2] + runs[runs.len() / 2]) / 2.0;
+        Self {
+            spread: (last > 0).then(|| (runs[0], runs[last])),
+            ..Self::new(heading, median, decimals)
+        }
     }
 
     pub fn at_least(self, bound: impl Into<Option<f64>>) -> Self {
@@ -46,21 +65,29 @@ impl Figure {
 }
 
 impl Report {
-    pub fn print(&mut self, row: &str, figures: &[Figure]) {
+    pub fn print(&mut self, row: &str, Line { label, figures }: &Line) {
         let headings = Vec::from_iter(figures.iter().map(|figure| figure.heading));
         if headings != self.headings {
             println!("\n| row | {} |\n|---|{}", headings.join(" | "), "---|".repeat(figures.len()));
             self.headings = headings;
         }
         let cells = Vec::from_iter(figures.iter().map(Figure::to_string));
-        println!("| `{row}` | {} |", cells.join(" | "));
+        let gap = if label.is_empty() { "" } else { " " };
+        println!("| `{row}`{gap}{label} | {} |", cells.join(" | "));
         self.missed += figures.iter().filter(|figure| !figure.is_met()).count();
     }
 }
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&with_commas(&format!("{:.*}", self.decimals, self.value)))?;
+        if self.value.is_nan() {
+            return Ok(());
+        }
+        let shown = |value: f64| with_commas(&format!("{value:.*}", self.decimals));
+        f.write_str(&shown(self.value))?;
+        if let Some((least, most)) = self.spread {
+            write!(f, " [{}–{}]", shown(least), shown(most))?;
+        }
         let (sign, bound) = match self.target {
             Some(Target::AtLeast(bound)) => ('≥', bound),
             Some(Target::AtMost(bound)) => ('≤', bound),

@@ -1,9 +1,9 @@
-//! Where a row's feed writes, and the check of what it wrote.
+//! Where a row's feed reads and writes, and the check of what it wrote.
 
 use std::time::Duration;
 
 use spanfeed_testkit::kafka::{Broker, Reader};
-use spanfeed_testkit::{Cluster, DEADLINE, Feed, sim};
+use spanfeed_testkit::{Cluster, DEADLINE, Etcd, Feed, Options, sim};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
@@ -28,6 +28,12 @@ pub enum Sink {
     Archive(String),
 }
 
+/// A cluster of one store, real or simulated, that can hold a server's metadata.
+pub struct Source {
+    pub cluster: Cluster,
+    _etcd: Etcd,
+}
+
 pub struct Topic {
     broker: &'static Broker,
     name: String,
@@ -36,6 +42,15 @@ pub struct Topic {
 /// Three simulated stores, with random keys spread evenly over [`REGIONS`] regions.
 pub async fn simulated(transactional: bool) -> Cluster {
     Cluster::simulated(sim::Config { regions: REGIONS, transactional, ..Default::default() }).await
+}
+
+impl Source {
+    pub async fn start() -> Self {
+        let etcd = Etcd::start().await;
+        let cluster =
+            Cluster::start(Options { etcd: Some(etcd.url()), ..Options::default() }).await;
+        Self { cluster, _etcd: etcd }
+    }
 }
 
 impl Kind {

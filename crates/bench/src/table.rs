@@ -8,7 +8,7 @@ use spanfeed_testkit::sim::tidb::{self, Datum, id_of};
 use spanfeed_testkit::sim::{self, DEFAULT};
 use spanfeed_testkit::{Api, Cluster, Feed};
 use tokio::task::block_in_place;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::report::Figure;
 use crate::throughput::thousands;
@@ -21,6 +21,14 @@ const REGIONS: i64 = 64;
 const TABLES: usize = 100_000;
 const IDLE: Duration = Duration::from_secs(30);
 const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
+
+/// A feed of tables that have a region each, as TiDB makes them.
+pub struct ManyTables {
+    pub feed: Feed,
+    source: Cluster,
+    /// From the start of the process until every region had been scanned.
+    pub seconds: f64,
+}
 
 async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
     Cluster::simulated(sim::Config {
@@ -92,25 +100,8 @@ pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
     ]
 }
 
-/// Each table has a region of its own, as TiDB makes them.
 pub async fn idle(binary: PathBuf) -> Vec<Figure> {
-    let db = tidb::database("bench");
-    let (mut bounds, mut definitions) = (Vec::new(), vec![tidb::put_database(&db)]);
-    for table in (0..TABLES).map(|number| tidb::table(&format!("t{number}"), COLUMNS)) {
-        bounds.push(tidb::record_key(id_of(&table), 0)[..9].to_vec());
-        definitions.push(tidb::put_table(&db, &table));
-    }
-    let source = source(bounds).await;
-    block_in_place(|| {
-        definitions
-            .chunks(1000)
-            .for_each(|some| _ = source.sim().begin(DEFAULT).commit_in_one_phase(some.to_vec()))
-    });
-    let mut feed = Feed::new(binary, &source, "blackhole://").args(&["--mode=table"]);
-    feed.start().await;
-    feed.catch_up(&source).await;
-    assert!(feed.metric("regions").await >= TABLES as f64);
-
+    let ManyTables { feed, source, .. } = ManyTables::start(binary, TABLES).await;
     let before = cpu_seconds(feed.process());
     sleep(IDLE).await;
     let share = (cpu_seconds(feed.process()) - before) / IDLE.as_secs_f64();
@@ -120,4 +111,29 @@ pub async fn idle(binary: PathBuf) -> Vec<Figure> {
         Figure::new("% of a core", 100.0 * share, 1).at_most(10.0),
         Figure::new("peak MiB", peak_mib(feed.process()), 0).at_most(500.0),
     ]
+}
+
+impl ManyTables {
+    pub async fn start(binary: PathBuf, count: usize) -> Self {
+        let db = tidb::database("bench");
+        let (mut bounds, mut definitions) = (Vec::new(), vec![tidb::put_database(&db)]);
+        for table in (0..count).map(|number| tidb::table(&format!("t{number}"), COLUMNS)) {
+            bounds.push(tidb::record_key(id_of(&table), 0)[..9].to_vec());
+            definitions.push(tidb::put_table(&db, &table));
+        }
+        let source = source(bounds).await;
+        block_in_place(|| {
+            definitions
+                .chunks(1000)
+                .for_each(|some| _ = source.sim().begin(DEFAULT).commit_in_one_phase(some.to_vec()))
+        });
+        let mut feed = Feed::new(binary, &source, "blackhole://").args(&["--mode=table"]);
+        let began = Instant::now();
+        feed.start().await;
+        feed.wait_for_metric("scans_total", count as f64).await;
+        let seconds = began.elapsed().as_secs_f64();
+        feed.catch_up(&source).await;
+        assert!(feed.metric("regions").await >= count as f64);
+        Self { feed, source, seconds }
+    }
 }

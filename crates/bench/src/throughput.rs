@@ -15,7 +15,7 @@ pub const DEFAULT_BUDGET_MIB: usize = 512;
 const ALLOWANCE_MIB: usize = 64;
 const BUDGETS_PER_BACKLOG: usize = 20;
 /// The source's timestamp cache, its tick, and the feed's margin: younger changes wait in an ordered feed.
-const SETTLED_MS: u64 = 7000;
+pub const SETTLED_MS: u64 = 7000;
 const POLL: Duration = Duration::from_millis(50);
 
 /// A slow target takes this many bytes a second for [`CRAWL`], or until live writes end, which fills
@@ -46,20 +46,13 @@ pub fn enough(value_bytes: usize) -> Changes {
     Changes::new(if value_bytes <= 100 { 2_000_000 } else { 500_000 }, value_bytes)
 }
 
-pub async fn speed(
-    binary: PathBuf,
-    traffic: Traffic,
-    kind: Kind,
-    value_bytes: usize,
-) -> Vec<Figure> {
+pub async fn live(binary: PathBuf, kind: Kind, value_bytes: usize) -> Vec<Figure> {
     let changes = enough(value_bytes);
-    let run = Run::begin(binary, traffic, Sink::new(kind, changes).await, changes, &[]).await;
+    let run = Run::begin(binary, Traffic::Live, Sink::new(kind, changes).await, changes, &[]).await;
     let (seconds, cpu, peak) = run.finish().await;
-    let targeted = traffic == Traffic::Backlog && kind != Kind::Blackhole && value_bytes == 100;
     vec![
         Figure::new("changes a second", thousands(changes.count as f64 / seconds), 0),
-        Figure::new("changes a CPU-second", thousands(changes.count as f64 / cpu), 0)
-            .at_least(targeted.then_some(400_000.0)),
+        Figure::new("changes a CPU-second", thousands(changes.count as f64 / cpu), 0),
         within_budget(peak, DEFAULT_BUDGET_MIB),
     ]
 }

@@ -11,9 +11,17 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 /// User and system time of all its threads, ended ones included.
 pub fn cpu_seconds(process: &Process) -> f64 {
-    let stat = stat(process);
-    let times = stat.split(' ').skip(11).take(2);
-    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+    seconds(&stat(process.pid()), 11)
+}
+
+/// The same of the calling thread.
+pub fn thread_cpu_seconds() -> f64 {
+    seconds(&stat("thread-self"), 11)
+}
+
+/// How long the machine's cores have been idle or waiting for a disk, added up.
+pub fn idle_seconds() -> f64 {
+    seconds(&fs::read_to_string("/proc/stat").unwrap(), 4)
 }
 
 pub fn peak_mib(process: &Process) -> f64 {
@@ -24,7 +32,7 @@ pub fn peak_mib(process: &Process) -> f64 {
 pub async fn usage_to_exit(process: &Process) -> (f64, f64) {
     let mut peak_bytes = 0;
     // A program that has ended shows its times until it is waited for, but not its memory.
-    while !stat(process).starts_with('Z') {
+    while !stat(process.pid()).starts_with('Z') {
         peak_bytes = process.try_peak_memory().unwrap_or(peak_bytes);
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
@@ -34,7 +42,13 @@ pub async fn usage_to_exit(process: &Process) -> (f64, f64) {
 }
 
 /// The fields after the program's name, which may hold spaces.
-fn stat(process: &Process) -> String {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
+fn stat(task: impl std::fmt::Display) -> String {
+    let stat = fs::read_to_string(format!("/proc/{task}/stat")).unwrap();
     stat.rsplit_once(") ").unwrap().1.to_owned()
+}
+
+/// The sum of the two times from field `first` on.
+fn seconds(fields: &str, first: usize) -> f64 {
+    let times = fields.split_whitespace().skip(first).take(2);
+    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
