@@ -126,7 +126,13 @@ pub const BUGS: &[Bug] = &[
         file: "sink-tikv/src/txn/mod.rs",
         site: "«self.position.at(key).is_some_and(|applied| ts <= applied)»",
         mistake: "false",
-        suits: |plan| plan.delivery == Transactions,
+        // A span starts from the target's record, so only a second pass repeats anything.
+        suits: |plan| {
+            plan.delivery == Transactions
+                && plan.is_cramped()
+                && plan.writes_per_sec > 10
+                && plan.has(DiskDamage)
+        },
     },
     Bug {
         name: "abandoned-lock-is-never-resolved",

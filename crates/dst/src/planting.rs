@@ -44,23 +44,23 @@ pub fn run(args: &Args, jobs: usize) -> Result<(), String> {
         });
     }
     let program = build(&root).map_err(|error| format!("to build the copy: {error}"))?;
-    let first_failure = |name: &str, seeds: Vec<u64>| {
+    let first_failure = |name: &str, seeds: &mut (dyn Iterator<Item = u64> + Send)| {
         let with_bug = || {
             let mut command = Command::new(&program);
             command.env(SWITCH, name);
             command
         };
-        batch::run(with_bug, seeds.into_iter(), jobs, 1).failed.pop_first()
+        batch::run(with_bug, seeds, jobs, 1).failed.pop_first()
     };
-    if let Some((seed, why)) = first_failure("", (0..CONTROL_SEEDS).collect()) {
+    if let Some((seed, why)) = first_failure("", &mut (0..CONTROL_SEEDS)) {
         return Err(format!("with no bug: seed {seed} {why}"));
     }
     let mut missed = Vec::new();
     for bug in chosen {
         let suited =
             (0..u64::MAX).filter(|&seed| (bug.suits)(&Plan::new(&mut Rng::with_seed(seed))));
-        let caught = first_failure(bug.name, suited.take(args.seeds).collect());
-        match caught.filter(|(seed, _)| first_failure("", vec![*seed]).is_none()) {
+        let caught = first_failure(bug.name, &mut suited.take(args.seeds));
+        match caught.filter(|(seed, _)| first_failure("", &mut (*seed..=*seed)).is_none()) {
             Some((seed, why)) => println!("{}: seed {seed} {why}", bug.name),
             None => missed.push(bug.name),
         }

@@ -42,7 +42,7 @@ fn every_bug_that_can_be_planted_still_fits_the_code() {
 /// In this seed a node is cut off from etcd while it resyncs, and its successor starts over.
 #[test]
 fn a_resync_that_prunes_twice_deletes_nothing_that_the_target_has_applied_since() {
-    let replay = dst(&["replay", "1421"]);
+    let replay = dst(&["replay", "1293"]);
     let (before, after) = replay.rsplit_once("span starting").unwrap();
     assert!(before.contains("fault: Resync") && before.contains("the lease is lost"), "{replay}");
     assert!(after.contains("deleted the target's extra keys"), "{replay}");
