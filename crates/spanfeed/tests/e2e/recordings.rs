@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::process::Command;
 
+use futures::future::join_all;
 use serde_json::Value;
 use spanfeed_testkit::{Contents, Entry, Feed, Player, Recording, Served, eventually};
 
@@ -37,8 +38,8 @@ async fn play(recording: Recording, delivery: &str) -> (Vec<String>, Served) {
     (expected.differences(&replica), player.served())
 }
 
-async fn check(name: &str, delivery: &str) -> Served {
-    let (differences, served) = play(load(name), delivery).await;
+async fn check(recording: Recording, delivery: &str) -> Served {
+    let (differences, served) = play(recording, delivery).await;
     assert_eq!(differences, [""; 0]);
     assert!(
         served.live_rows > 20 * served.live_rows_unheard,
@@ -49,27 +50,25 @@ async fn check(name: &str, delivery: &str) -> Served {
 
 #[tokio::test]
 async fn raw_basic() {
-    check("raw-basic", "eager").await;
+    check(load("raw-basic"), "eager").await;
 }
 
 #[tokio::test]
 async fn raw_contended() {
-    assert_eq!(check("raw-contended", "eager").await.live_rows, 6400);
+    assert_eq!(check(load("raw-contended"), "eager").await.live_rows, 6400);
 }
 
 #[tokio::test]
 async fn raw_chaos() {
-    let served = check("raw-chaos", "eager").await;
+    let served = check(load("raw-chaos"), "eager").await;
     assert!(served.errors >= 40, "{served:?}");
 }
 
 #[tokio::test]
 async fn each_of_them_in_order() {
-    tokio::join!(
-        check("raw-basic", "ordered"),
-        check("raw-contended", "ordered"),
-        check("raw-chaos", "ordered")
-    );
+    // Loading blocks the thread that the simulated targets answer on, so it comes first.
+    let recordings = ["raw-basic", "raw-contended", "raw-chaos"].map(load);
+    join_all(recordings.map(|recording| check(recording, "ordered"))).await;
 }
 
 /// Shows that the tests above can fail. With timestamps that rise in order of arrival, the feed does
