@@ -91,6 +91,8 @@ pub async fn kafka(binary: PathBuf, value_bytes: usize) -> Vec<Figure> {
 /// change that it sets free.
 pub async fn ordered(binary: PathBuf) -> Vec<Figure> {
     let (rig, target) = Rig::into_tikv(&binary, 100, &["--delivery", "ordered"]).await;
+    // A new cluster splits off its keyspaces in its first seconds, and our subscriber follows no split.
+    rig.capture.catch_up(FEED).await;
     let start_ts = rig.source.cluster.now().await - ts_of_ms(SETTLED_MS);
     let mut stream = Subscriber::new(&rig.source.cluster, start_ts).await.open().await;
     let observe = async {
