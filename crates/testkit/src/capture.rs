@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Pd, Process, Signal, eventually, free_addr, http};
+use crate::{Pd, Process, Signal, eventually, free_addr, http, metrics};
 
 /// The only node of its cluster.
 pub struct Capture {
@@ -70,8 +70,7 @@ impl Capture {
     pub async fn metric(&self, series: &str) -> f64 {
         let url = format!("http://{}/metrics", self.addr);
         let text = eventually(&url, || async { http().get(&url).send().await?.text().await }).await;
-        let samples = text.lines().filter(|line| line.starts_with(&format!("{series}{{")));
-        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        metrics::sum(&text, series, metrics::LABELLED).unwrap_or_default()
     }
 
     /// Removes the feed and stops, so that the next server on this source starts afresh.

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Cluster, Exit, Process, Signal, eventually, free_addr, http};
+use crate::{Cluster, Exit, Process, Signal, eventually, free_addr, http, metrics};
 
 /// One feed with its data directory, through any number of runs.
 pub struct Feed {
@@ -105,10 +105,9 @@ impl Feed {
 
     /// The sum of the series `spanfeed_<name>` over its labels.
     pub async fn metric(&self, name: &str) -> f64 {
-        let (text, series) = (self.get("/metrics").await.1, format!("spanfeed_{name}{{"));
-        let lines: Vec<_> = text.lines().filter(|line| line.starts_with(&series)).collect();
-        assert!(!lines.is_empty(), "no series {name} in:\n{text}");
-        lines.iter().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        let text = self.get("/metrics").await.1;
+        metrics::sum(&text, &format!("spanfeed_{name}"), metrics::LABELLED)
+            .unwrap_or_else(|| panic!("no series {name} in:\n{text}"))
     }
 
     /// Waits until a series has reached `least`.

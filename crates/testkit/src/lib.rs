@@ -14,6 +14,7 @@ mod contents;
 mod etcd;
 mod feed;
 pub mod kafka;
+mod metrics;
 pub mod mysql;
 mod net;
 mod newer_etcd;

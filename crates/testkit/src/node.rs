@@ -9,7 +9,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Exit, Process, Signal, eventually};
+use crate::{Exit, Process, Signal, eventually, metrics};
 
 /// One address and one data directory, through any number of runs.
 pub struct Node {
@@ -132,13 +132,7 @@ impl Node {
 
     /// The sum of the samples of `series` whose labels hold every one of `labels`, such as `feed="a"`.
     pub async fn metric(&self, series: &str, labels: &[&str]) -> Option<f64> {
-        let sample = |line: &str| {
-            let (names, value) = line.strip_prefix(series)?.rsplit_once(' ')?;
-            let ours = names.is_empty() || names.starts_with('{');
-            (ours && labels.iter().all(|label| names.contains(label)))
-                .then(|| value.parse::<f64>().unwrap())
-        };
-        self.get("/metrics").await.body.lines().filter_map(sample).reduce(|sum, next| sum + next)
+        metrics::sum(&self.get("/metrics").await.body, series, labels)
     }
 }
 
