@@ -8,6 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    wants_restart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,25 +23,34 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Unavailable, message: message.into() }
+        Self { kind: ErrorKind::Unavailable, message: message.into(), wants_restart: false }
+    }
+
+    /// A library has given up on something that may well pass, and only a new start retries it.
+    pub fn restart(message: impl Into<String>) -> Self {
+        Self { wants_restart: true, ..Self::unavailable(message) }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Invalid, message: message.into() }
+        Self { kind: ErrorKind::Invalid, message: message.into(), wants_restart: false }
     }
 
     pub fn lost(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Lost, message: message.into() }
+        Self { kind: ErrorKind::Lost, message: message.into(), wants_restart: false }
     }
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
+    pub fn wants_restart(&self) -> bool {
+        self.wants_restart
+    }
+
     /// Puts what was being done in front of the message.
     #[must_use]
     pub fn context(self, what: impl std::fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{what}: {}", self.message) }
+        Self { message: format!("{what}: {}", self.message), ..self }
     }
 }
 

@@ -134,14 +134,10 @@ impl Cluster {
         }
     }
 
-    pub async fn admin(&self) -> Result<Admin<'_>> {
+    pub fn admin(&self) -> Result<Admin<'_>> {
         let client: AdminClient<_> =
             self.connection.client(&[], self.connection.listener(false))?;
-        let client = Shared::new(client);
-        if let Some(tokens) = &self.connection.tokens {
-            ffi::set_token(client.inner(), tokens.get().await?)?;
-        }
-        Ok(Admin { cluster: self, client, is_rehearsal: false })
+        Ok(Admin { cluster: self, client: Shared::new(client), is_rehearsal: false })
     }
 
     /// Sorts an error of librdkafka's by whether waiting can mend it.
@@ -157,6 +153,8 @@ impl Cluster {
             (Some(OperationTimedOut | BrokerTransportFailure | AllBrokersDown), Some(last)) => {
                 Error::unavailable(format!("{text}; {last}"))
             }
+            // These credentials have been accepted, so a token has expired or a connection broken.
+            (Some(Authentication), _) => Error::unavailable(text),
             (Some(code), _) if is_passing(code) => Error::unavailable(text),
             _ => Error::invalid(text),
         }
@@ -240,7 +238,7 @@ impl Admin<'_> {
         let what = format!(
             "create topic {name} with partition-num={partitions} and replication-factor={replicas}"
         );
-        let options = self.options().validate_only(self.is_rehearsal);
+        let options = self.prepare_request().await?.validate_only(self.is_rehearsal);
         let results = self.client.create_topics([&topic], &options).await;
         match results.map_err(|error| cluster.failed(&what, &error))?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
@@ -259,15 +257,21 @@ impl Admin<'_> {
     }
 
     async fn configs(&self, of: ResourceSpecifier<'_>) -> Result<HashMap<String, String>> {
-        let resources = self.client.describe_configs([&of], &self.options()).await;
+        let options = self.prepare_request().await?;
+        let resources = self.client.describe_configs([&of], &options).await;
         let resources = resources.map_err(|error| self.cluster.failed("read settings", &error))?;
         let entries = resources.into_iter().flatten().flat_map(|resource| resource.entries);
         Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
     }
 
-    fn options(&self) -> AdminOptions {
-        let timeout = Some(self.cluster.connection.request_timeout);
-        AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
+    /// An admin client never asks for a token, so it gets one before each request.
+    async fn prepare_request(&self) -> Result<AdminOptions> {
+        let connection = &self.cluster.connection;
+        if let Some(tokens) = &connection.tokens {
+            ffi::set_token(self.client.inner(), tokens.get().await?)?;
+        }
+        let timeout = Some(connection.request_timeout);
+        Ok(AdminOptions::new().request_timeout(timeout).operation_timeout(timeout))
     }
 }
 

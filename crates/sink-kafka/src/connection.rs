@@ -163,6 +163,9 @@ impl ClientContext for Listener {
         let mut trouble = self.trouble.lock().expect("no panic under this lock");
         match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::AllBrokersDown) => return trouble.all_brokers_down = true,
+            // librdkafka also blames the login for a connection that breaks during it.
+            Some(RDKafkaErrorCode::Authentication)
+                if reason.contains("Broker transport failure") => {}
             Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
                 trouble.refusal = Some(reason.to_owned());
             }

@@ -84,7 +84,7 @@ pub(crate) async fn reach_as(
     }
     let (name, create) = (&settings.topic, settings.create_topic);
     let cluster = Cluster::reach(connection, name).await?;
-    let mut admin = cluster.admin().await?;
+    let mut admin = cluster.admin()?;
     admin.is_rehearsal = is_rehearsal;
     let new = Shape {
         partitions: settings.partitions.unwrap_or(NEW_PARTITIONS),

@@ -337,6 +337,11 @@ fn failure(code: Option<RDKafkaErrorCode>, reason: &str) -> Error {
         _ if fenced => Error::invalid(format!(
             "Kafka fenced this feed: another process runs it, or a transaction outlived transaction-timeout ({reason})"
         )),
+        // librdkafka drops the requests that wait behind a login that fails, even for a token that
+        // has only just expired. If the credentials are wrong, the next start says so.
+        _ if code == Some(Authentication) || reason.contains("Local: Authentication failure") => {
+            Error::restart(format!("Kafka: {reason}"))
+        }
         Some(MessageTimedOut | OperationTimedOut | RequestTimedOut) | None => {
             Error::unavailable(format!("Kafka: {reason}"))
         }

@@ -65,7 +65,7 @@ impl Topics {
     pub async fn get(&mut self, name: Option<String>) -> Result<Topic> {
         let Some((name, cluster)) = name.zip(self.cluster.as_ref()) else { return Ok(self.own) };
         while !self.known.contains_key(&name) {
-            match async { cluster.admin().await?.topic(&name, self.new, &[]).await }.await {
+            match async { cluster.admin()?.topic(&name, self.new, &[]).await }.await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     tracing::warn!(%error, "trying again");
                     tokio::time::sleep(RETRY_PAUSE).await;

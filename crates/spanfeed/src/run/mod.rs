@@ -28,6 +28,8 @@ use crate::sinks::{Destination, Scheme};
 use crate::writing::Sign;
 use crate::{gaps, logging, redo, signals, terminal};
 
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
 #[derive(clap::Parser)]
 pub struct Args {
     /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, redo://STORAGE or blackhole://
@@ -72,17 +74,32 @@ pub struct Ready {
     data_dir: DataDir,
 }
 
-pub async fn execute(args: Args) -> Result<()> {
+pub async fn execute(mut args: Args) -> Result<()> {
     logging::start(args.log_level);
-    let stop = signals::stop_token();
-    match stop.run_until_cancelled(prepare(args)).await.transpose()?.flatten() {
-        Some(ready) => ready.run(stop).await,
-        None => Ok(()),
+    let (stop, mut is_restart) = (signals::stop_token(), false);
+    loop {
+        let error = match stop.run_until_cancelled(prepare(&args)).await {
+            None | Some(Ok(None)) => return Ok(()),
+            Some(Ok(Some(ready))) => {
+                // An offset such as +10m must not count from each restart.
+                let target_ts = ready.feed.spec.target_ts;
+                args.changes.target_ts = (target_ts < Ts::MAX).then_some(When::At(target_ts));
+                match ready.run(stop.clone()).await {
+                    Err(error) if error.wants_restart() => error,
+                    ended => return ended,
+                }
+            }
+            Some(Err(error)) if is_restart && error.kind() == ErrorKind::Unavailable => error,
+            Some(Err(error)) => return Err(error),
+        };
+        tracing::warn!("{error}; starting again from the checkpoint");
+        is_restart = true;
+        stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await;
     }
 }
 
 /// Makes every check before it stores anything. `None` if the feed has reached its target already.
-pub async fn prepare(args: Args) -> Result<Option<Ready>> {
+async fn prepare(args: &Args) -> Result<Option<Ready>> {
     let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
     let scheme = Scheme::of(&uri);
     // TiKV tells its cluster's id. For the others addresses must stand in, or two targets would share a
@@ -123,7 +140,7 @@ pub async fn prepare(args: Args) -> Result<Option<Ready>> {
     let is_new = stored.is_none();
     let mut record = match stored {
         Some(record) => check_resumable(record, &identity, &args.changes, &data_dir)?,
-        None => new_record(&args, identity, &selection, &destination, now).await?,
+        None => new_record(args, identity, &selection, &destination, now).await?,
     };
     let target_ts = args.changes.target(&record.state, now)?;
     if record.state.progress.min() >= target_ts {

@@ -34,8 +34,10 @@ pub struct Broker {
     /// The same over TLS, without a client certificate.
     pub sasl_tls: SocketAddr,
     pub certs: Certs,
-    /// Where clients of the last listener are told to go, and where it really is.
+    /// Where clients of a proxy's listener are told to go, and where it really is.
     pub(super) proxied: (SocketAddr, SocketAddr),
+    /// The same with a PLAIN login.
+    pub(super) proxied_sasl: (SocketAddr, SocketAddr),
     process: Option<Process>,
     dir: PathBuf,
     /// Removes `dir` when its input closes. The shared broker is never dropped.
@@ -177,7 +179,9 @@ impl Broker {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let [addr, tls, sasl, sasl_tls, front, back, controller] = [(); 7].map(|()| free_addr());
+        let [addr, tls, sasl, sasl_tls, controller] = [(); 5].map(|()| free_addr());
+        let [proxied, proxied_sasl] = [(); 2].map(|()| (free_addr(), free_addr()));
+        let ((front, back), (sasl_front, sasl_back)) = (proxied, proxied_sasl);
         let (certs, home) = (Certs::generate(), dir.display());
         let [ca, cert, key] = certs.pems();
         fs::write(dir.join("keystore.pem"), [key, cert].concat()).unwrap();
@@ -189,10 +193,10 @@ impl Broker {
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
-            listeners={listeners},PROXIED://{back},CONTROLLER://{controller}
-            advertised.listeners={listeners},PROXIED://{front}
+            listeners={listeners},PROXIED://{back},GUARDED://{sasl_back},CONTROLLER://{controller}
+            advertised.listeners={listeners},PROXIED://{front},GUARDED://{sasl_front}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,\
-                SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
+                SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,GUARDED:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
             log.dirs={home}/data
             ssl.keystore.type=PEM
             ssl.keystore.location={home}/keystore.pem
@@ -216,7 +220,7 @@ impl Broker {
             num.io.threads=2
             "
         );
-        for listener in ["sasl_plaintext", "sasl_ssl"] {
+        for listener in ["sasl_plaintext", "sasl_ssl", "guarded"] {
             for (mechanism, module) in [
                 ("plain", &*format!("plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\"")),
                 ("scram-sha-256", "scram.ScramLoginModule required"),
@@ -253,7 +257,7 @@ impl Broker {
         let output = format.output().expect("the Kafka tests need java");
         assert!(output.status.success(), "cannot format Kafka's storage: {output:?}");
         let process = Some(serve(&dir, addr));
-        Self { addr, tls, sasl, sasl_tls, certs, proxied: (front, back), process, dir, janitor }
+        Self { addr, tls, sasl, sasl_tls, certs, proxied, proxied_sasl, process, dir, janitor }
     }
 }
 

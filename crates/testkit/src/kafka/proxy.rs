@@ -4,16 +4,19 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::JoinSet;
 
-use super::Broker;
+use super::{Broker, PASSWORD};
 use crate::net::accept_each;
 
+const SASL_HANDSHAKE: [u8; 2] = [0, 17];
 const CREATE_TOPICS: [u8; 2] = [0, 19];
+const END_TRANSACTION: [u8; 2] = [0, 26];
 const NOT_CONTROLLER: [u8; 2] = [0, 41];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,24 +38,34 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(broker: &Broker) -> Self {
-        Self::carrying(broker, carry).await
+        Self::carrying(broker.proxied, carry).await
     }
 
     /// Loses nothing, and answers the first `count` requests to create a topic as a broker does that
     /// has just ceased to be the controller.
     pub async fn without_controller(broker: &Broker, count: usize) -> Self {
         let left = Arc::new(AtomicUsize::new(count));
-        Self::carrying(broker, move |client, back, _| refuse_topics(client, back, left.clone()))
-            .await
+        Self::carrying(broker.proxied, move |client, back, _| {
+            refuse_topics(client, back, left.clone())
+        })
+        .await
     }
 
-    /// A broker has one listener for this, so tests take turns.
+    /// Asks for a PLAIN login, and breaks the connection during the first. Later it breaks the
+    /// connection at the first commit, and has the broker refuse the login that follows.
+    pub async fn with_failing_logins(broker: &Broker) -> Self {
+        let done = Arc::default();
+        let carry = move |client, back, _| fail_logins(client, back, Arc::clone(&done));
+        Self::carrying(broker.proxied_sasl, carry).await
+    }
+
+    /// A broker has one listener of each kind for this, so tests take turns.
     async fn carrying<F: Future<Output: Send + 'static> + Send + 'static>(
-        broker: &Broker,
+        (addr, back): (SocketAddr, SocketAddr),
         carry: impl Fn(TcpStream, SocketAddr, watch::Receiver<(Loss, u32)>) -> F + Send + 'static,
     ) -> Self {
         static TURN: Mutex<()> = Mutex::const_new(());
-        let (_turn, (addr, back)) = (TURN.lock().await, broker.proxied);
+        let _turn = TURN.lock().await;
         let listener = crate::eventually("the proxy's port", || TcpListener::bind(addr)).await;
         let (state, watched) = watch::channel((Loss::Nothing, 0));
         let _tasks = accept_each(listener, move |client| carry(client, back, watched.clone()));
@@ -107,6 +120,32 @@ async fn refuse_topics(
             read_frame(&mut broker).await?
         };
         write_frame(&mut client, &answer).await?;
+    }
+}
+
+/// `done` counts the three faults.
+async fn fail_logins(
+    mut client: TcpStream,
+    back: SocketAddr,
+    done: Arc<AtomicUsize>,
+) -> io::Result<()> {
+    let mut broker = TcpStream::connect(back).await?;
+    let is_due = |fault| done.compare_exchange(fault, fault + 1, SeqCst, SeqCst).is_ok();
+    loop {
+        let mut request = read_frame(&mut client).await?;
+        if (request.starts_with(&SASL_HANDSHAKE) && is_due(0))
+            || (request.starts_with(&END_TRANSACTION) && is_due(1))
+        {
+            return Ok(());
+        }
+        let password = request.windows(PASSWORD.len()).position(|it| it == PASSWORD.as_bytes());
+        if let Some(at) = password.filter(|_| is_due(2)) {
+            request[at] ^= 1;
+            // Long enough for the commit to be tried again, and to wait behind the login.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        write_frame(&mut broker, &request).await?;
+        write_frame(&mut client, &read_frame(&mut broker).await?).await?;
     }
 }
 

@@ -1,7 +1,7 @@
 //! TLS and SASL.
 
 use futures::future::join_all;
-use spanfeed_testkit::kafka::{PASSWORD, TokenServer, USER};
+use spanfeed_testkit::kafka::{PASSWORD, Proxy, TokenServer, USER};
 use spanfeed_testkit::{Certs, Workload, until};
 
 use super::*;
@@ -55,7 +55,7 @@ async fn feeds_and_consumers_work_over_tls_plain_and_scram() {
 #[tokio::test]
 async fn oauth_tokens_are_fetched_and_renewed() {
     let (broker, source, server) =
-        tokio::join!(Broker::shared(), small_source(), TokenServer::start(5));
+        tokio::join!(Broker::shared(), small_source(), TokenServer::start(10));
     let (topic, scopes) =
         (broker.topic("oauth"), "sasl-oauth-scopes=read,write&sasl-oauth-audience=kafka");
     let uri = format!(
@@ -78,6 +78,23 @@ async fn oauth_tokens_are_fetched_and_renewed() {
         "grant_type=client_credentials&scope=read+write&audience=kafka"
     );
     assert_consumes_to(&source, &uri, &[]).await;
+}
+
+#[tokio::test]
+async fn a_login_that_breaks_off_or_is_refused_once_stops_no_feed() {
+    let (broker, source) = tokio::join!(Broker::shared(), small_source());
+    let (proxy, topic) = (Proxy::with_failing_logins(broker).await, broker.topic("login"));
+    let query = format!("protocol=json&{EXACTLY_ONCE}&{}", login("plain", PASSWORD));
+    let mut feed = feed(&source, &format!("kafka://{}/{topic}?{query}", proxy.addr));
+    feed.start_with(&["--target-ts", "+1h"]).await;
+    let writes = Workload::start(source.client(), 2);
+    feed.process().wait_for_output("starting again from the checkpoint").await;
+    let first = feed.saved();
+    writes.stop().await;
+    feed.catch_up(&source).await;
+    feed.stop().await;
+    judge(broker, &topic, "json", &source, Promise::ExactlyOnce).await;
+    assert_eq!(feed.saved()["feed"]["target_ts"].as_str().unwrap(), first["feed"]["target_ts"]);
 }
 
 #[cfg(feature = "kerberos")]
