@@ -14,9 +14,14 @@ async fn victim(rig: &Rig, owner: bool) -> usize {
     if owner {
         return rig.nodes.owner().await;
     }
-    rig.wait_for_spread().await;
+    // Evening out the load may put two of a feed's spans on one node.
+    let is_cut = |spans: &[Placed]| tile(spans) && spans.len() >= 3 && nodes_of(spans).len() > 1;
+    let cuts = rig.feeds.iter().map(|feed| rig.nodes.wait_for_spans(feed, "be cut", is_cut));
+    let places = Vec::from_iter(join_all(cuts).await.iter().map(|spans| nodes_of(spans)));
+    let exact = &places[rig.feeds.iter().position(|&feed| feed == EXACT).unwrap()];
     let owner = rig.nodes.owner().await;
-    rig.nodes.awake().into_iter().find(|&node| node != owner).unwrap()
+    let feeds_on = |node: &&usize| places.iter().filter(|nodes| nodes.contains(node)).count();
+    *exact.iter().filter(|&&node| node != owner).max_by_key(feeds_on).unwrap()
 }
 
 async fn three_nodes_under_load(seed: u64) -> (Rig, Workload) {
