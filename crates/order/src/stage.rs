@@ -62,6 +62,12 @@ impl Stage {
             if !releases.is_empty() && self.released.is_full() {
                 waiting_since.get_or_insert_with(Instant::now);
             }
+            if sorter.has_backlog_run() {
+                let spilled;
+                (sorter, spilled) = off_thread(sorter, Sorter::spill_backlog).await;
+                spilled.inspect(|&changes| self.metrics.spilled.observe(changes as f64));
+                continue;
+            }
             if sorter.is_over_budget() && !disk_full {
                 let spilled;
                 (sorter, spilled) = off_thread(sorter, Sorter::spill).await;

@@ -7,17 +7,28 @@ use std::path::{Path as FilePath, PathBuf};
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{Error, Result};
+use spanfeed_uncached::Writer;
 
 use crate::Listing;
+
+/// Writes past the page cache, since the bytes must reach the disk in any case.
+pub(crate) async fn upload(path: &Path, content: Vec<Bytes>) -> Result<()> {
+    blocking(absolute(path), move |path| {
+        staged(path, |file, staged| {
+            let mut writer = Writer::new(file.try_clone()?);
+            content.iter().try_for_each(|piece| writer.write_all(piece))?;
+            writer.flush()?;
+            file.sync_all()?;
+            fs::rename(staged, path)
+        })
+    })
+    .await
+}
 
 /// Replaces a file if it holds `old`. A lock file beside it makes that one step, on NFS too.
 pub(crate) async fn swap(path: &Path, old: Option<Bytes>, new: Bytes) -> Result<bool> {
     blocking(absolute(path), move |path| {
-        let folder = path.parent().expect("an object lies in a folder");
-        create_folder(folder)?;
-        let staged = suffixed(path, &format!("#{}", fastrand::u64(..)));
-        let replace = || {
-            let mut file = File::create_new(&staged)?;
+        staged(path, |mut file, staged| {
             file.write_all(&new)?;
             file.sync_all()?;
             let lock = File::options().create(true).append(true).open(suffixed(path, ".lock"))?;
@@ -25,14 +36,9 @@ pub(crate) async fn swap(path: &Path, old: Option<Bytes>, new: Bytes) -> Result<
             if present(fs::read(path))?.as_deref() != old.as_deref() {
                 return Ok(false);
             }
-            fs::rename(&staged, path)?;
-            io::Result::Ok(true)
-        };
-        let replaced = replace();
-        let _ = fs::remove_file(&staged);
-        // Also after a refusal: the caller goes on to read what another has only just put there.
-        File::open(folder)?.sync_all()?;
-        replaced
+            fs::rename(staged, path)?;
+            Ok(true)
+        })
     })
     .await
 }
@@ -58,6 +64,21 @@ pub(crate) async fn delete(folder: &Path, name: &str) -> Result<()> {
         present(fs::remove_file(suffixed(path, ".lock"))).map(drop)
     })
     .await
+}
+
+/// Gives `fill` a new file beside `path`, which is removed unless `fill` renames it.
+fn staged<T>(
+    path: &FilePath,
+    fill: impl FnOnce(File, &FilePath) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = path.parent().expect("an object lies in a folder");
+    create_folder(folder)?;
+    let staged = suffixed(path, &format!("#{}", fastrand::u64(..)));
+    let outcome = fill(File::create_new(&staged)?, &staged);
+    let _ = fs::remove_file(&staged);
+    // Also after a refused swap: the caller goes on to read what another has only just put there.
+    File::open(folder)?.sync_all()?;
+    outcome
 }
 
 fn create_folder(folder: &FilePath) -> io::Result<()> {

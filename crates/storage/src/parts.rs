@@ -8,9 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, PutMultipartOptions, PutPayload};
 use spanfeed_core::{Error, Result};
 
-use crate::Storage;
 use crate::backend::Parts;
 use crate::storage::found;
+use crate::{Storage, local};
 
 /// An object larger than this goes to a bucket in parts of this size.
 const PART_BYTES: usize = 8 << 20;
@@ -26,9 +26,13 @@ impl Storage {
     /// Like [`Storage::put`], with up to `in_flight` parts on their way. The name must be new.
     pub async fn upload(&self, name: &str, content: Vec<Bytes>, in_flight: usize) -> Result<()> {
         let size: usize = content.iter().map(Bytes::len).sum();
-        let Some(service) = self.backend.parts.as_ref().filter(|_| size > PART_BYTES) else {
-            return self.put(name, content).await;
+        let Some(service) = &self.backend.parts else {
+            let path = self.path(name);
+            return self.retry("write", name, || local::upload(&path, content.clone())).await;
         };
+        if size <= PART_BYTES {
+            return self.put(name, content).await;
+        }
         let (note, parts) = (format!("{name}{NOTE_SUFFIX}"), cut(content));
         while !self.send_parts(service, name, &note, &parts, in_flight).await? {
             tracing::warn!("the upload of {} was aborted; starting again", self.location(name));

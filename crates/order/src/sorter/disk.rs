@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use spanfeed_core::{Budget, Lease, Ts};
+use spanfeed_uncached::{Reader, Writer};
 
 use super::SortError;
 use super::record::{Record, field};
@@ -19,9 +20,20 @@ const WRITE_BYTES: usize = 256 << 10;
 /// Length, first ts, checksum of the records, and checksum of those three.
 const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
 
+/// How a run gets to the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    /// A run that is read back within seconds need never reach it.
+    Cached,
+    Uncached,
+}
+
 pub(super) struct DiskRun {
     file: SpillFile,
     pub bytes: u64,
+    pub route: Route,
+    /// Without one, each block is read through the cache.
+    ahead: Option<Reader>,
     /// Where the records of `upcoming` start.
     offset: u64,
     upcoming: Option<Header>,
@@ -32,7 +44,8 @@ pub(super) struct DiskRun {
 
 pub(super) struct RunWriter {
     file: SpillFile,
-    out: BufWriter<File>,
+    route: Route,
+    out: Box<dyn Write + Send + Sync>,
     disk: Budget,
     bytes: u64,
     first: Option<Header>,
@@ -54,13 +67,15 @@ pub(super) struct SpillFile {
 }
 
 impl RunWriter {
-    pub fn create(path: PathBuf, disk: Budget) -> Result<Self, SortError> {
+    pub fn create(path: PathBuf, disk: Budget, route: Route) -> Result<Self, SortError> {
         let file = SpillFile { path, lease: disk.lease(0) };
-        let out = BufWriter::with_capacity(
-            WRITE_BYTES,
-            file.create().map_err(|error| file.unwritable(&error))?,
-        );
-        Ok(Self { file, out, disk, bytes: 0, first: None, block: Vec::with_capacity(BLOCK_BYTES) })
+        let open = file.create().map_err(|error| file.unwritable(&error))?;
+        let out: Box<dyn Write + Send + Sync> = match route {
+            Route::Cached => Box::new(BufWriter::with_capacity(WRITE_BYTES, open)),
+            Route::Uncached => Box::new(Writer::new(open)),
+        };
+        let block = Vec::with_capacity(BLOCK_BYTES);
+        Ok(Self { file, route, out, disk, bytes: 0, first: None, block })
     }
 
     #[inline]
@@ -76,10 +91,12 @@ impl RunWriter {
     pub fn finish(mut self) -> Result<DiskRun, SortError> {
         self.write_block()?;
         self.out.flush().map_err(|error| self.file.unwritable(&error))?;
-        let Self { file, bytes, first, .. } = self;
+        let Self { file, route, bytes, first, .. } = self;
         Ok(DiskRun {
             file,
             bytes,
+            route,
+            ahead: None,
             offset: HEADER_BYTES as u64,
             upcoming: first,
             block: Vec::new(),
@@ -107,6 +124,17 @@ impl RunWriter {
 }
 
 impl DiskRun {
+    pub fn ahead_bytes(&self) -> usize {
+        self.ahead.as_ref().map_or(0, Reader::step_bytes)
+    }
+
+    /// From now on it is read past the cache in steps of this size, or with `None` through it.
+    pub fn read_ahead(&mut self, step_bytes: Option<usize>) {
+        if self.ahead.as_ref().map(Reader::step_bytes) != step_bytes {
+            self.ahead = step_bytes.map(Reader::new);
+        }
+    }
+
     #[inline]
     pub fn next_ts(&self) -> Option<Ts> {
         match &self.block[self.position..] {
@@ -157,10 +185,12 @@ impl DiskRun {
         let followed = self.offset + (header.length as u64) < self.bytes;
         let mut block = std::mem::take(&mut self.block);
         self.position = 0;
-        block.clear();
-        block.reserve_exact(header.length + HEADER_BYTES);
+        block.reserve_exact((header.length + HEADER_BYTES).saturating_sub(block.len()));
         block.resize(header.length + if followed { HEADER_BYTES } else { 0 }, 0);
-        File::open(&self.file.path)?.read_exact_at(&mut block, self.offset)?;
+        match &mut self.ahead {
+            Some(ahead) => ahead.read_exact_at(&self.file.path, &mut block, self.offset)?,
+            None => File::open(&self.file.path)?.read_exact_at(&mut block, self.offset)?,
+        }
         let (records, next) = block.split_at(header.length);
         self.upcoming = Header::decode(next);
         if checksum(records) != header.checksum || self.upcoming.is_some() != followed {

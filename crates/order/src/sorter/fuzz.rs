@@ -5,7 +5,7 @@ use spanfeed_core::{Budget, ChangeRef, Op, Ts};
 use spanfeed_fuzzkit::{file_of, parts};
 
 use super::SortError;
-use super::disk::RunWriter;
+use super::disk::{Route, RunWriter};
 use super::record::{self, Record};
 
 spanfeed_fuzzkit::targets!(spill: 200);
@@ -25,13 +25,15 @@ fn spill(input: &[u8]) -> Option<()> {
         }
     });
     let (changes, file) = (Vec::from_iter(changes), file_of(b""));
-    let mut writer = RunWriter::create(file.path().into(), Budget::new(usize::MAX)).unwrap();
+    let mut writer =
+        RunWriter::create(file.path().into(), Budget::new(usize::MAX), Route::Cached).unwrap();
     for change in &changes {
         let mut bytes = Vec::new();
         record::append(&mut bytes, change);
         writer.push(Record(&bytes)).unwrap();
     }
     let (mut run, sound) = (writer.finish().unwrap(), std::fs::read(&file).unwrap());
+    run.read_ahead(offset.is_multiple_of(2).then_some(8192));
     let rest = sound.get(offset.saturating_add(damage.len())..).filter(|_| !damage.is_empty());
     let spoiled =
         [sound.get(..offset).unwrap_or(&sound), damage, rest.unwrap_or_default()].concat();

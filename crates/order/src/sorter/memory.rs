@@ -15,6 +15,8 @@ const FETCHED_OFFSETS: [usize; 3] = [0, 64, 128];
 pub(super) struct MemoryRun {
     chunks: Vec<Vec<u8>>,
     chunk_bytes: usize,
+    /// Empty chunks of an earlier run.
+    spare: Vec<Vec<u8>>,
     /// Ts, chunk and offset. The last two keep arrival order on a tie.
     index: Vec<(Ts, u32, u32)>,
     /// The first entry of `index` that has not been taken.
@@ -29,7 +31,8 @@ impl MemoryRun {
         if self.chunks.last().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {
             // A large record gets a chunk of its own size, so that no chunk is left mostly empty.
             let capacity = if size > CHUNK_BYTES / 4 { size } else { CHUNK_BYTES };
-            self.chunks.push(Vec::with_capacity(capacity));
+            let spare = self.spare.pop_if(|chunk| chunk.capacity() == capacity);
+            self.chunks.push(spare.unwrap_or_else(|| Vec::with_capacity(capacity)));
             self.chunk_bytes += capacity;
         }
         let number = self.chunks.len() - 1;
@@ -44,7 +47,30 @@ impl MemoryRun {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.chunk_bytes + self.index.capacity() * size_of::<(Ts, u32, u32)>()
+        let index_bytes = self.index.capacity() * size_of::<(Ts, u32, u32)>();
+        self.chunk_bytes + self.spare.len() * CHUNK_BYTES + index_bytes
+    }
+
+    /// About what it would take on disk.
+    pub fn record_bytes(&self) -> usize {
+        self.chunk_bytes
+    }
+
+    /// Empties it and keeps its memory, which the system would have to find and clear again.
+    pub fn reuse(&mut self) {
+        let Self { chunks, mut spare, mut index, .. } = std::mem::take(self);
+        spare.extend(chunks.into_iter().filter(|chunk| chunk.capacity() == CHUNK_BYTES));
+        spare.iter_mut().for_each(Vec::clear);
+        index.clear();
+        *self = Self { spare, index, ..Self::default() };
+    }
+
+    /// Gives back what [`MemoryRun::reuse`] kept and nothing has used.
+    pub fn shrink(&mut self) {
+        self.spare = Vec::new();
+        if self.index.len() < self.index.capacity() / 2 {
+            self.index.shrink_to_fit();
+        }
     }
 
     pub fn sort(&mut self, mode: Mode) {

@@ -9,32 +9,33 @@ pub mod fuzz;
 mod memory;
 pub(crate) mod record;
 mod repeats;
+mod run;
 mod shelf;
 mod spool;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use spanfeed_core::{BatchBuilder, Budget, Change, Lease, Mode, Ts};
 
-use self::disk::{BLOCK_BYTES, DiskRun, RunWriter};
+use self::disk::{BLOCK_BYTES, DiskRun, Route, RunWriter};
 use self::memory::MemoryRun;
-use self::record::Record;
 use self::repeats::Repeats;
+use self::run::{Run, merge};
 pub use self::shelf::{Segment, Shelf, Slot};
 pub use self::spool::Spool;
 
 /// Keeps the pause for sorting one run short.
 const RUN_BYTES_MAX: usize = 64 << 20;
+/// Within these sizes, a backlog's run is an eighth of what is on disk.
+const BACKLOG_RUN_BYTES_MIN: usize = 16 << 20;
+const BACKLOG_RUN_BYTES_MAX: usize = 48 << 20;
+/// Reading a run in smaller steps is better left to the cache, and larger ones gain nothing.
+const AHEAD_BYTES: RangeInclusive<usize> = 128 << 10..=512 << 10;
 const BATCH_BYTES: usize = 256 << 10;
-/// A start ts and a usual key.
-const RANK_BYTES: usize = 64;
 
 /// Where sorters may put files, and how many bytes of them in all.
 #[derive(Clone, Debug, Default)]
@@ -61,6 +62,10 @@ pub(crate) struct Sorter {
     mode: Mode,
     /// The last batch ended in the middle of a ts.
     pub parted: bool,
+    /// Nothing has been released yet, so what it holds comes from scans, and may have no end.
+    is_backlog: bool,
+    /// Writing a backlog out early has failed.
+    keeps_backlog: bool,
     /// Takes what arrives, and is newer than every other run.
     open: MemoryRun,
     /// Sorted, and oldest first, which is what keeps arrival order on a tie.
@@ -71,16 +76,15 @@ pub(crate) struct Sorter {
     lease: Lease,
 }
 
-enum Run {
-    Memory(MemoryRun),
-    Disk(DiskRun),
-}
-
 impl Spill {
     fn new_path(&self) -> PathBuf {
         // Sorters can share a directory, and one can outlive the start of its successor.
         static FILES_MADE: AtomicU64 = AtomicU64::new(0);
         self.directory.join(format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    fn new_writer(&self, route: Route) -> Result<RunWriter, SortError> {
+        RunWriter::create(self.new_path(), self.disk.clone(), route)
     }
 }
 
@@ -112,6 +116,8 @@ impl Sorter {
         Self {
             mode,
             parted: false,
+            is_backlog: true,
+            keeps_backlog: false,
             open: MemoryRun::default(),
             runs: Vec::new(),
             repeats: Repeats::default(),
@@ -135,14 +141,40 @@ impl Sorter {
     }
 
     fn pushed(&mut self) {
-        if self.open.memory_bytes() >= RUN_BYTES_MAX {
+        if self.open.memory_bytes() >= RUN_BYTES_MAX && !self.has_backlog_run() {
             self.seal();
         }
         self.account();
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.memory_bytes() > self.budget.limit().saturating_sub(self.disk_runs_max() * BLOCK_BYTES)
+        let buffer_bytes = self.disk_runs_max() * BLOCK_BYTES + self.ahead_bytes();
+        self.memory_bytes() > self.budget.limit().saturating_sub(buffer_bytes)
+    }
+
+    /// Whether to call [`Sorter::spill_backlog`]. Filling a little memory again and again costs
+    /// less CPU than filling the budget once. It is done only while the disk has room to spare.
+    pub fn has_backlog_run(&self) -> bool {
+        let (disk, bytes) = (&self.spill.disk, self.open.record_bytes());
+        self.is_backlog
+            && !self.keeps_backlog
+            && bytes >= BACKLOG_RUN_BYTES_MIN
+            && bytes >= BACKLOG_RUN_BYTES_MAX.min(self.disk_bytes() as usize / 8)
+            && disk.used() + bytes <= disk.limit() / 8
+            && self.disk_runs() < self.disk_runs_max() / 2
+    }
+
+    /// Moves the open run to disk, and returns how many changes that was. If it cannot, they and
+    /// the rest of the backlog stay in memory for as long as they fit.
+    pub fn spill_backlog(&mut self) -> Option<usize> {
+        self.open.sort(self.mode);
+        let written = self.write(&self.open).ok();
+        self.keeps_backlog = written.is_none();
+        let (run, changes) = written?;
+        self.runs.push(Run::Disk(run));
+        self.open.reuse();
+        self.account();
+        Some(changes)
     }
 
     /// Their blocks take a quarter of the budget, and records the rest.
@@ -166,21 +198,37 @@ impl Sorter {
         }
         self.seal();
         let largest = (0..self.runs.len()).max_by_key(|&index| self.runs[index].memory_bytes());
-        let mut writer = self.new_writer()?;
         let mut changes = 0;
         if let Some(index) = largest
             && let Run::Memory(run) = &self.runs[index]
         {
-            run.remaining().inspect(|_| changes += 1).try_for_each(|record| writer.push(record))?;
-            self.runs[index] = Run::Disk(writer.finish()?);
+            let written;
+            (written, changes) = self.write(run)?;
+            self.runs[index] = Run::Disk(written);
         }
         self.account();
         Ok(changes)
     }
 
+    fn write(&self, run: &MemoryRun) -> Result<(DiskRun, usize), SortError> {
+        let mut writer = self.spill.new_writer(self.route(run.record_bytes() as u64))?;
+        let mut changes = 0;
+        run.remaining().inspect(|_| changes += 1).try_for_each(|record| writer.push(record))?;
+        Ok((writer.finish()?, changes))
+    }
+
+    fn route(&self, run_bytes: u64) -> Route {
+        let is_large = run_bytes >= BACKLOG_RUN_BYTES_MIN as u64;
+        if self.is_backlog && is_large { Route::Uncached } else { Route::Cached }
+    }
+
     /// Adds a batch of the changes up to `through` to `out`, parting those of one ts only in a
     /// large transaction. Returns whether there are more.
     pub fn release(&mut self, through: Ts, out: &mut BatchBuilder) -> Result<bool, SortError> {
+        if std::mem::take(&mut self.is_backlog) {
+            self.open.shrink();
+            self.share_ahead();
+        }
         if self.open.lowest().is_some_and(|lowest| lowest <= through) {
             self.seal();
         }
@@ -209,7 +257,21 @@ impl Sorter {
         Ok(more)
     }
 
+    /// Shares out what memory is free, up to an eighth of the budget, for reading uncached runs.
+    fn share_ahead(&mut self) {
+        let (limit, block_bytes) = (self.budget.limit(), self.disk_runs_max() * BLOCK_BYTES);
+        let free_bytes = limit.saturating_sub(self.memory_bytes() + block_bytes).min(limit / 8);
+        let runs = Vec::from_iter(self.runs.iter_mut().filter_map(|run| match run {
+            Run::Disk(run) if run.route == Route::Uncached => Some(run),
+            _ => None,
+        }));
+        let share = free_bytes.checked_div(runs.len()).filter(|it| it >= AHEAD_BYTES.start());
+        let step_bytes = share.map(|share| (1 << share.ilog2()).min(*AHEAD_BYTES.end()));
+        runs.into_iter().for_each(|run| run.read_ahead(step_bytes));
+    }
+
     fn seal(&mut self) {
+        self.open.shrink();
         if self.open.lowest().is_some() {
             self.open.sort(self.mode);
             self.runs.push(Run::Memory(std::mem::take(&mut self.open)));
@@ -234,7 +296,7 @@ impl Sorter {
         if self.spill.disk.used() as u64 + needed + needed / 64 > self.spill.disk.limit() as u64 {
             return Err(SortError::full());
         }
-        let mut writer = self.new_writer()?;
+        let mut writer = self.spill.new_writer(self.route(needed))?;
         let merged = merge(
             self.mode,
             &mut self.runs[stretch.clone()],
@@ -251,8 +313,8 @@ impl Sorter {
         Ok(())
     }
 
-    fn new_writer(&self) -> Result<RunWriter, SortError> {
-        RunWriter::create(self.spill.new_path(), self.spill.disk.clone())
+    fn ahead_bytes(&self) -> usize {
+        self.runs.iter().map(Run::ahead_bytes).sum()
     }
 
     fn disk_runs(&self) -> usize {
@@ -260,71 +322,7 @@ impl Sorter {
     }
 
     fn account(&mut self) {
-        self.lease.resize(self.memory_bytes() + self.disk_runs() * BLOCK_BYTES);
-    }
-}
-
-/// Gives `take` the records of `runs` by ts, then by rank or by run, while `go_on` allows the next ts.
-fn merge(
-    mode: Mode,
-    runs: &mut [Run],
-    mut go_on: impl FnMut(Ts) -> ControlFlow<()>,
-    mut take: impl FnMut(Record<'_>) -> Result<(), SortError>,
-) -> Result<(), SortError> {
-    // A rank stays empty until its ts is due. It then sorts first, so all that tie are read first.
-    let heads = runs.iter().enumerate();
-    // With no buffer, an empty rank would point nowhere, and be very slow to compare.
-    let rank = || Vec::with_capacity(RANK_BYTES);
-    let heads = heads.filter_map(|(index, run)| Some(Reverse((run.next_ts()?, rank(), index))));
-    let mut heads: BinaryHeap<_> = heads.collect();
-    while let Some(mut head) = heads.peek_mut()
-        && go_on(head.0.0).is_continue()
-    {
-        let Reverse((ts, rank, index)) = &mut *head;
-        let run = &mut runs[*index];
-        if mode == Mode::Txn && rank.is_empty() {
-            run.write_next_rank(rank)?;
-            continue;
-        }
-        match run {
-            Run::Memory(run) => take(run.pop())?,
-            Run::Disk(run) => run.pop(&mut take)??,
-        }
-        match run.next_ts() {
-            Some(next) if next == *ts && mode == Mode::Txn => run.write_next_rank(rank)?,
-            Some(next) => {
-                *ts = next;
-                rank.clear();
-            }
-            None => drop(PeekMut::pop(head)),
-        }
-    }
-    Ok(())
-}
-
-impl Run {
-    #[inline]
-    fn next_ts(&self) -> Option<Ts> {
-        match self {
-            Self::Memory(run) => run.next_ts(),
-            Self::Disk(run) => run.next_ts(),
-        }
-    }
-
-    #[inline]
-    fn write_next_rank(&mut self, out: &mut Vec<u8>) -> Result<(), SortError> {
-        match self {
-            Self::Memory(run) => run.peek().write_rank(out),
-            Self::Disk(run) => run.peek(|record| record.write_rank(out))?,
-        }
-        Ok(())
-    }
-
-    fn memory_bytes(&self) -> usize {
-        if let Self::Memory(run) = self { run.memory_bytes() } else { 0 }
-    }
-
-    fn disk_bytes(&self) -> u64 {
-        if let Self::Disk(run) = self { run.bytes } else { 0 }
+        self.lease
+            .resize(self.memory_bytes() + self.disk_runs() * BLOCK_BYTES + self.ahead_bytes());
     }
 }

@@ -2,7 +2,7 @@
 
 use spanfeed_core::{BatchBuilder, ChangeRef};
 
-use super::disk::{DiskRun, RunWriter};
+use super::disk::{DiskRun, Route, RunWriter};
 use super::record::{self, Record};
 use super::{SortError, Spill};
 
@@ -31,7 +31,7 @@ impl Spool {
         }
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(RunWriter::create(self.spill.new_path(), self.spill.disk.clone())?),
+            none => none.insert(self.spill.new_writer(Route::Cached)?),
         };
         let mut rest = &self.records[..];
         while !rest.is_empty() {

@@ -130,6 +130,46 @@ fn a_large_transaction_leaves_in_small_batches_by_start_ts_and_key_without_repea
     assert!(released == batch((200..400).chain(0..200).map(change)));
 }
 
+/// Pushes 40 MB in falling ts order, and spills as the stage does.
+fn push_backlog(sorter: &mut Sorter, values: &[Vec<u8>], above: u64) {
+    for (value, ts) in values.iter().zip((above + 1..=above + values.len() as u64).rev()) {
+        sorter.push(&batch([ChangeRef::put(b"k", value, Ts(ts))]));
+        if sorter.has_backlog_run() {
+            sorter.spill_backlog();
+        }
+        assert!(!sorter.is_over_budget());
+    }
+}
+
+#[test]
+fn a_backlog_leaves_memory_early_if_the_disk_has_room_to_spare_and_later_changes_do_not() {
+    let value = |index: usize| vec![index as u8; if index % 100 == 7 { 70_000 } else { 9000 }];
+    let values = Vec::from_iter((0..4200).map(value));
+    for (disk_bytes, is_writable, runs) in
+        [(1 << 30, true, 2), (200 << 20, true, 1), (100 << 20, true, 0), (1 << 30, false, 0)]
+    {
+        let (mut sorter, directory) = sorter(256 << 20, disk_bytes);
+        if !is_writable {
+            sorter.spill.directory.push("absent");
+        }
+        for (above, runs) in [(0, runs), (5000, 0)] {
+            push_backlog(&mut sorter, &values, above);
+            assert_eq!(files(&directory).len(), runs);
+            assert!(runs < 2 || sorter.memory_bytes() < 18 << 20);
+            let (mut expected, mut more) = (values.iter().rev(), true);
+            while more {
+                let mut out = BatchBuilder::default();
+                more = sorter.release(Ts(above + 5000), &mut out).unwrap();
+                let released = out.finish(&Budget::new(1));
+                assert!(released.iter().all(|change| change.value() == expected.next().unwrap()));
+                assert!(runs == 0 || sorter.disk_runs() == 0 || sorter.ahead_bytes() > 0);
+            }
+            assert!(expected.next().is_none());
+            assert!(files(&directory).is_empty() && sorter.lease.bytes() == 0);
+        }
+    }
+}
+
 #[test]
 fn shelved_prewrites_come_back_whole_or_as_damage_and_leave_no_file() {
     let (mut sorter, directory) = sorter(1 << 20, 1 << 20);

@@ -46,6 +46,13 @@ fn spilled(feed: &Feed) -> usize {
     files(&feed.data_dir().join("spill")).iter().map(|&(_, size)| size as usize).sum()
 }
 
+fn damage(feed: &Feed) {
+    for (path, size) in files(&feed.data_dir().join("spill")) {
+        let file = fs::OpenOptions::new().write(true).open(path).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, b"damage", size / 2).unwrap();
+    }
+}
+
 #[tokio::test]
 async fn hazard_a_backlog_spills_and_ties_keep_their_order_on_disk() {
     let (source, target, feed) = stuck(cut(KEYS, 4)).await;
@@ -71,14 +78,28 @@ async fn a_damaged_run_is_read_again_from_the_source() {
     fill(&source, 1, KEYS, VALUE).await;
     feed.wait_for_metric("changes_received_total", KEYS as f64).await;
     until("a spill", || async { spilled(&feed) > KEYS * VALUE / 3 }).await;
-    for (path, size) in files(&feed.data_dir().join("spill")) {
-        let file = fs::OpenOptions::new().write(true).open(path).unwrap();
-        std::os::unix::fs::FileExt::write_all_at(&file, b"damage", size / 2).unwrap();
-    }
+    damage(&feed);
     set_fault(&source, None);
     feed.catch_up(&source).await;
     assert_same_values(&source, &target);
     assert!(source.sim().stats().scan_rows_sent > 0);
+}
+
+#[tokio::test]
+async fn a_backlog_that_would_fit_in_memory_goes_through_the_disk_and_a_damaged_run_is_read_again()
+{
+    let (source, target) = pair(Config::default()).await;
+    set_fault(&source, Some(ResolvedFault::Stuck));
+    fill(&source, 1, KEYS, VALUE).await;
+    let args = ["--delivery", "ordered", "--disk", "1GiB", "--start-ts", "-1m"];
+    let feed = started(feed(&source, &target).args(&args)).await;
+    feed.wait_for_metric("spill_bytes", (KEYS * VALUE / 2) as f64).await;
+    damage(&feed);
+    set_fault(&source, None);
+    feed.catch_up(&source).await;
+    assert_same_values(&source, &target);
+    assert!(source.sim().stats().scan_rows_sent > KEYS as u64);
+    until("the spill to be removed", || async { spilled(&feed) == 0 }).await;
 }
 
 #[tokio::test]
