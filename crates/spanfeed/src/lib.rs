@@ -23,6 +23,7 @@
 //! It needs a Tokio runtime with I/O and time enabled.
 
 mod admin;
+mod allocator;
 mod args;
 mod check;
 mod cli;

@@ -1,4 +1,4 @@
-//! The program's threads, and what they may keep of the allocator's memory.
+//! The program's threads.
 
 use std::time::Duration;
 
@@ -11,21 +11,11 @@ const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(250);
 
 pub fn start() -> Runtime {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
-    #[cfg(target_env = "gnu")]
-    limit_arenas(threads + 1);
+    crate::allocator::limit_arenas(threads + 1);
     let runtime = Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)
         .enable_all()
         .build();
     runtime.expect("the system can start a few threads")
-}
-
-/// glibc gives new threads arenas of their own, up to eight for each core, and an arena keeps much of what was freed in
-/// it. So each backlog that another thread sorted would add to the resident memory.
-#[cfg(target_env = "gnu")]
-#[expect(unsafe_code, reason = "the standard library has no way to tune the allocator")]
-fn limit_arenas(count: usize) {
-    // SAFETY: it takes any two numbers, and only sets a variable.
-    unsafe { libc::mallopt(libc::M_ARENA_MAX, count as libc::c_int) };
 }

@@ -26,7 +26,7 @@ use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
 use crate::sinks::{Destination, Scheme};
 use crate::writing::Sign;
-use crate::{gaps, logging, redo, signals, terminal};
+use crate::{allocator, gaps, logging, redo, signals, terminal};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
@@ -76,6 +76,7 @@ pub struct Ready {
 
 pub async fn execute(mut args: Args) -> Result<()> {
     logging::start(args.log_level);
+    allocator::keep_freed(args.limits.memory);
     let (stop, mut is_restart) = (signals::stop_token(), false);
     loop {
         let error = match stop.run_until_cancelled(prepare(&args)).await {

@@ -91,6 +91,7 @@ async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     let pd = metadata.etcd().pd().clone();
     let clock = pd.clock().await?;
     let joined = Joined { member: member.clone(), clock: clock.clone() };
+    crate::allocator::keep_freed(settings.limits.memory);
     let shares = Shares::new(settings.limits.memory, spill);
     let backend = Arc::new(NodeBackend::new(metadata, member.clone(), Watchers(shares.clone())));
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
