@@ -1,7 +1,7 @@
 //! `--delivery ordered`.
 
 use spanfeed_testkit::workload::{key, pairs};
-use spanfeed_testkit::{Feed, Process, Put, Workload};
+use spanfeed_testkit::{Feed, Process, Put, Workload, until};
 
 use crate::common::*;
 
@@ -51,8 +51,14 @@ async fn hazard_watch_sorts_across_regions_and_keeps_ties_in_arrival_order() {
     workload.advance(40).await;
     source.client().put_all(["z", "a", "m"].map(|value| Put::new("tie", value))).await;
     let acknowledged = workload.stop().await;
-    source.client().put("last", "the end").await;
-    watch.wait_for_output("the end").await;
+    // Each store has its own cache of timestamps, so the last write need not have the highest.
+    let end = source.now().await;
+    until("a mark past every write", || async {
+        let printed = watch.stdout();
+        let lines = json_lines(printed.rsplit_once('\n').unwrap().0);
+        lines.iter().any(|line| line["op"] == "resolved" && ts_in(&line["ts"]) >= end)
+    })
+    .await;
     watch.signal(spanfeed_testkit::Signal::TERM);
 
     let lines = json_lines(&watch.exit().await.assert_code(0).stdout);
