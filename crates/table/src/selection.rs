@@ -70,6 +70,8 @@ pub struct SelectionConfig {
     pub rules: Vec<String>,
     pub event_filters: Vec<EventFilter>,
     pub ignore_txn_start_ts: Vec<u64>,
+    /// The timestamps of the DDL that the user has told the feed to go on without.
+    pub skip_ddl_ts: Vec<u64>,
     pub case_sensitive: bool,
     pub force_replicate: bool,
     /// Leave an update whole although it changes a unique key.
@@ -95,6 +97,7 @@ pub struct Selection {
     rules: Rules,
     filters: Vec<Ignored>,
     ignored_start_ts: BTreeSet<u64>,
+    skipped_ddl_ts: BTreeSet<u64>,
     force_replicate: bool,
     pub(crate) keeps_updates: bool,
     pub zone: Zone,
@@ -119,10 +122,16 @@ impl Selection {
             rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
             filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
             ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
+            skipped_ddl_ts: config.skip_ddl_ts.iter().copied().collect(),
             force_replicate: config.force_replicate,
             keeps_updates: config.keeps_updates,
             zone: config.zone.clone(),
         })
+    }
+
+    /// Whether the sink is to go without the DDL at `ts`.
+    pub fn skips_ddl(&self, ts: Ts) -> bool {
+        self.skipped_ddl_ts.contains(&ts.0)
     }
 
     pub(crate) fn chooses_database(&self, db: &str) -> bool {

@@ -151,6 +151,7 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
         rules: filter.rules.clone(),
         event_filters: filter.event_filters.clone(),
         ignore_txn_start_ts: filter.ignore_txn_start_ts.clone(),
+        skip_ddl_ts: Vec::new(),
         case_sensitive: *case_sensitive,
         force_replicate: *force_replicate,
         keeps_updates: false,
