@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use futures::future::join_all;
 use reqwest::{Method, RequestBuilder};
@@ -26,6 +27,8 @@ pub struct Options {
     pub tls: Option<Certs>,
     /// The etcd that a simulated PD forwards to. A real PD has its own.
     pub etcd: Option<String>,
+    /// The time between resolved timestamps, in place of the stores' default.
+    pub resolved_interval: Option<Duration>,
 }
 
 /// Dropping it stops the servers, and fails the test if the simulator saw anything that would harm a real store.
@@ -55,6 +58,7 @@ impl Default for Options {
             keyspaces: Vec::new(),
             tls: None,
             etcd: None,
+            resolved_interval: None,
         }
     }
 }
@@ -63,6 +67,7 @@ impl Cluster {
     /// Returns once the cluster serves, with every region on all of its (up to three) stores.
     pub async fn start(options: Options) -> Self {
         let Some(programs) = std::env::var_os("SPANFEED_TEST_BIN") else {
+            let defaults = sim::Config::default();
             let config = sim::Config {
                 pd_members: options.pd_members,
                 stores: options.stores,
@@ -75,7 +80,8 @@ impl Cluster {
                     key,
                 }),
                 etcd: options.etcd,
-                ..Default::default()
+                resolved_interval: options.resolved_interval.unwrap_or(defaults.resolved_interval),
+                ..defaults
             };
             return Self::simulate(config, options.tls).await;
         };

@@ -24,6 +24,7 @@ mod pd;
 mod player;
 mod process;
 mod real;
+pub mod sql;
 pub mod storage;
 mod terminal;
 pub mod txn;

@@ -1,16 +1,20 @@
-//! A real MariaDB, read and written through its own client.
+//! A real MySQL or MariaDB, read and written through its own client.
 
 mod cutter;
+mod flavor;
 mod tripwire;
 
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 pub use self::cutter::Cutter;
+pub use self::flavor::{Flavor, MariadbFlavor, MysqlFlavor};
 pub use self::tripwire::Tripwire;
 use crate::{Certs, Process, eventually, free_addr};
 
@@ -18,18 +22,22 @@ pub const PASSWORD: &str = "p@ss/w?rd";
 const OWN_DATABASES: &str =
     "'mysql', 'sys', 'information_schema', 'performance_schema', 'tidb_cdc'";
 const SMALL: [&str; 4] = [
-    "--innodb-log-file-size=4M",
+    "--skip-name-resolve",
     "--innodb-buffer-pool-size=32M",
     "--innodb-flush-log-at-trx-commit=2",
     "--innodb-flush-method=nosync",
 ];
 
+pub type Mariadb = Server<MariadbFlavor>;
+pub type Mysql = Server<MysqlFlavor>;
+
 /// Dropping it stops the server.
-pub struct Mariadb {
+pub struct Server<F> {
     pub addr: SocketAddr,
     process: Process,
     command: Command,
     dir: TempDir,
+    flavor: PhantomData<F>,
 }
 
 /// A table's column types, and its rows in order. Bytes and bits are `0x…`.
@@ -39,7 +47,7 @@ pub struct Rows {
     pub rows: Vec<Vec<Option<String>>>,
 }
 
-impl Mariadb {
+impl<F: Flavor> Server<F> {
     pub async fn start() -> Self {
         Self::start_with(None).await
     }
@@ -47,26 +55,18 @@ impl Mariadb {
     /// With `tls` it takes only clients that have a certificate.
     pub async fn start_with(tls: Option<&Certs>) -> Self {
         let (addr, dir) = (free_addr(), TempDir::new().unwrap());
-        let program = |name: &str| {
-            let mut command = Command::new(name);
-            command
-                .env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin")
-                .arg("--no-defaults")
-                .args(SMALL);
-            command.args(
-                ["datadir", "tmpdir"].map(|what| format!("--{what}={}", dir.path().display())),
-            );
+        let configure = |mut command: Command| {
+            command.args(SMALL);
+            command.arg(format!("--datadir={}", dir.path().join("data").display()));
+            command.arg(format!("--tmpdir={}", dir.path().display()));
             command.args(rustix::process::geteuid().is_root().then_some("--user=root"));
             command
         };
-        let install =
-            ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"];
-        Process::spawn(program("mariadb-install-db").args(install)).exit().await.assert_code(0);
-        let mut command = program("mariadbd");
+        Process::spawn(&mut configure(F::installer())).exit().await.assert_code(0);
+        let mut command = configure(F::server());
         command.args([
             "--bind-address=127.0.0.1",
-            "--socket=socket",
-            "--skip-name-resolve",
+            &format!("--socket={}", dir.path().join("socket").display()),
             &format!("--port={}", addr.port()),
         ]);
         command.args(tls.iter().flat_map(|it| {
@@ -76,7 +76,8 @@ impl Mariadb {
                 format!("--ssl-key={}", it.key),
             ]
         }));
-        let server = Self { addr, process: Process::spawn(&mut command), command, dir };
+        let process = Process::spawn(&mut command);
+        let server = Self { addr, process, command, dir, flavor: PhantomData };
         server.wait().await;
         let needs = if tls.is_some() { "X509" } else { "NONE" };
         server.sql(&format!(
@@ -106,7 +107,7 @@ impl Mariadb {
     pub fn tables(&self) -> BTreeMap<String, Rows> {
         let listing = self.sql(&format!(
             "SELECT table_schema, table_name, column_name, data_type FROM information_schema.columns \
-             WHERE table_schema NOT IN ({OWN_DATABASES}) ORDER BY BINARY table_schema, BINARY table_name, ordinal_position"
+             WHERE table_schema NOT IN ({OWN_DATABASES}) ORDER BY CAST(table_schema AS BINARY), CAST(table_name AS BINARY), ordinal_position"
         ));
         let columns = Vec::from_iter(listing.lines().map(|line| Vec::from_iter(line.split('\t'))));
         let name = |name: &str| format!("`{}`", name.replace('`', "``"));
@@ -139,8 +140,12 @@ impl Mariadb {
         columns.chunk_by(|a, b| a[..2] == b[..2]).map(read).collect()
     }
 
+    pub(crate) fn dirs(&self) -> [&Path; 2] {
+        [self.dir.path(), self.process.output_dir()]
+    }
+
     async fn wait(&self) {
-        eventually("MariaDB to serve", || async {
+        eventually(&format!("{} to serve", F::NAME), || async {
             self.process.assert_running();
             self.try_sql("DO 0")
         })
@@ -155,9 +160,8 @@ impl Mariadb {
         )
         .unwrap();
         std::io::Seek::rewind(&mut script).unwrap();
-        let mut client = Command::new("mariadb");
+        let mut client = F::client();
         client.args([
-            "--no-defaults",
             "--user=root",
             "--batch",
             "--skip-column-names",
@@ -182,4 +186,18 @@ async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Vec
     packet.resize(4 + (head & 0xff_ffff) as usize, 0);
     from.read_exact(&mut packet[4..]).await?;
     Ok(packet)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn mysql_is_8_4_and_keeps_its_rows_through_a_kill() {
+        let mut server = Mysql::start().await;
+        assert!(server.sql("SELECT VERSION()").starts_with("8.4."));
+        server.sql("CREATE DATABASE d; CREATE TABLE d.t (b BLOB); INSERT INTO d.t VALUES ('a')");
+        server.restart().await;
+        assert_eq!(server.tables()["d.t"].rows, [[Some("0x61".to_owned())]]);
+    }
 }

@@ -145,11 +145,16 @@ impl Process {
             .sum()
     }
 
-    pub(crate) fn status(&self) -> Option<ExitStatus> {
+    /// `None` while the program runs.
+    pub fn status(&self) -> Option<ExitStatus> {
         let mut children = self.child.lock().unwrap();
         let status = children.program.try_wait().unwrap()?;
         children.dismiss_reaper();
         Some(status)
+    }
+
+    pub(crate) fn output_dir(&self) -> &Path {
+        self.output.path()
     }
 
     fn read(&self, stream: &str) -> String {

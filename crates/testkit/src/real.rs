@@ -18,7 +18,7 @@ use crate::{Api, Options, Pd, Process, Signal, free_addr};
 pub(crate) struct Servers {
     pub members: Vec<Server>,
     pub stores: Vec<Server>,
-    _dir: TempDir,
+    pub dir: TempDir,
     _turn: Arc<SemaphorePermit<'static>>,
 }
 
@@ -68,7 +68,7 @@ impl Servers {
                 )
             })
             .collect();
-        Self { members, stores, _dir: dir, _turn: turn }
+        Self { members, stores, dir, _turn: turn }
     }
 }
 
@@ -203,7 +203,10 @@ enable = false
 enabled = false
 [resolved-ts]
 enable = false
-{security}"#,
+{cdc}{security}"#,
+        cdc = options.resolved_interval.map_or(String::new(), |interval| {
+            format!("[cdc]\nmin-ts-interval = \"{}ms\"\n", interval.as_millis())
+        }),
         status = free_addr(),
         api_version = if options.api == Api::V2 { 2 } else { 1 },
         ttl = options.api != Api::V1,

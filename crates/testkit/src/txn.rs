@@ -4,6 +4,7 @@
 mod answers;
 mod bank;
 mod commit;
+mod history;
 mod read;
 mod rpc;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use self::bank::Bank;
 pub use self::commit::{CommitMode, Orphan, Txn};
+pub use self::history::Version;
 use crate::{Api, Client, Pd};
 
 #[derive(Clone)]

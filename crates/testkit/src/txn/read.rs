@@ -37,15 +37,25 @@ impl TxnClient {
 
     /// Every pair at a timestamp, which must not lie ahead of PD.
     pub async fn snapshot(&self, version: u64) -> BTreeMap<Vec<u8>, Vec<u8>> {
-        let (mut pairs, mut cursor, prefix) =
-            (BTreeMap::new(), self.full(b""), self.full(b"").len());
-        while cursor != self.end() {
+        self.read(self.full(b""), self.end(), version).await
+    }
+
+    /// The same for the keys from `start` to just before `end`.
+    pub async fn range(&self, start: &[u8], end: &[u8], ts: u64) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        self.read(self.full(start), self.full(end), ts).await
+    }
+
+    async fn read(&self, start: Bytes, limit: Bytes, version: u64) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        let prefix = self.full(b"").len();
+        let mut pairs = BTreeMap::new();
+        let mut cursor = start;
+        while cursor != limit {
             let (page, end) = eventually("a range to be unlocked", || async {
                 let (answer, end) = self
                     .ask_region(&cursor, |region| {
-                        let (start_key, end_key) = (cursor.clone(), self.end_in(region));
+                        let end_key = self.end_in(region).min(limit.clone());
                         let request = ScanRequest {
-                            start_key,
+                            start_key: cursor.clone(),
                             end_key: end_key.clone(),
                             limit: PAGE,
                             version,

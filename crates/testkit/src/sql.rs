@@ -1,0 +1,8 @@
+//! SQL servers that all tests of a process share, and sessions on them.
+
+mod session;
+mod shared;
+mod tidb;
+
+pub use self::session::{Endpoint, Refusal, Row, Session, quoted};
+pub use self::shared::{LiveSource, has_live_tidb, live_source, mysql_target, tidb_target};
