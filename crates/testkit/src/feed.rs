@@ -123,6 +123,12 @@ impl Feed {
         self.health().await["checkpoint"].as_str().unwrap().parse().unwrap()
     }
 
+    /// `None` while the feed does not answer.
+    pub async fn try_checkpoint(&self) -> Option<u64> {
+        let answer = http().get(format!("http://{}/health", self.addr)).send().await.ok()?;
+        answer.json::<Value>().await.ok()?["checkpoint"].as_str()?.parse().ok()
+    }
+
     pub async fn wait_for_checkpoint(&self, ts: u64) {
         eventually(&format!("the checkpoint to reach {ts}"), || async {
             if self.checkpoint().await >= ts {

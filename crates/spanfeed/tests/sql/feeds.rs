@@ -1,0 +1,269 @@
+//! The `spanfeed` processes of one run, on each of its routes to a target.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use spanfeed_testkit::{DEADLINE, Feed, Process};
+use tempfile::TempDir;
+
+use crate::fault::{Fault, FaultKind, Outcome};
+use crate::judge::{Snapshot, Target, differences, drop_databases};
+use crate::script::Script;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
+/// No session and no server is in this zone, and no result may depend on it.
+const ZONE: &str = "--tz=Asia/Tokyo";
+const POLL: Duration = Duration::from_millis(100);
+const LOG_LINES_SHOWN: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Path {
+    /// A feed runs beside the source's clients.
+    Direct,
+    /// A feed writes an archive beside them, and `redo apply` restores it afterwards.
+    Redo,
+    /// Afterwards, a feed stops in each held state of each DDL and starts again from there.
+    Resumed,
+}
+
+pub type Route = (Path, Target);
+
+#[derive(Clone)]
+pub struct Plan {
+    pub databases: BTreeSet<String>,
+    pub is_copy: bool,
+    pub target_setup: Vec<String>,
+    pub routes: Vec<Route>,
+}
+
+/// What happens to the feeds between two writes of the source.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Start,
+    /// A held DDL is about to take its next step.
+    StateEnds,
+    Kill,
+    CatchUp,
+    Compare(Snapshot),
+}
+
+pub struct Feeds {
+    pub plan: Plan,
+    pd: String,
+    start_ts: u64,
+    /// Each with its target, or `None` if it writes the archive.
+    running: Vec<(Option<Target>, Feed)>,
+    /// Where the later routes stop, and what the source held there if that is known.
+    stops: Vec<(u64, Option<Snapshot>)>,
+    dir: TempDir,
+    _locks: Vec<File>,
+}
+
+impl Plan {
+    pub fn of(script: &Script, mut routes: Vec<Route>) -> Self {
+        // A copy is always of the present.
+        routes.retain(|(path, _)| !(script.is_copy && *path == Path::Resumed));
+        let target_setup = script.target_setup();
+        Self { databases: script.databases(), is_copy: script.is_copy, target_setup, routes }
+    }
+
+    fn targets(&self, path: Path) -> Vec<Target> {
+        self.routes.iter().filter(|route| route.0 == path).map(|route| route.1).collect()
+    }
+}
+
+impl Feeds {
+    /// Waits until no other run, in any process, uses the plan's databases.
+    pub async fn new(plan: Plan, pd: String) -> Self {
+        let mut locks = Vec::new();
+        for database in &plan.databases {
+            let folder = std::env::temp_dir().join("spanfeed-test-databases");
+            std::fs::create_dir_all(&folder).unwrap();
+            let file = File::create(folder.join(database)).unwrap();
+            let lock = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
+            locks.push(lock.await.unwrap().unwrap());
+        }
+        let dir = TempDir::new().unwrap();
+        Self { plan, pd, start_ts: 0, running: Vec::new(), stops: Vec::new(), dir, _locks: locks }
+    }
+
+    /// `ts` lies above every write so far.
+    pub async fn handle(&mut self, ts: u64, event: Event) -> Outcome {
+        match event {
+            Event::Start => self.start(ts).await?,
+            Event::StateEnds if self.start_ts > 0 => self.stops.push((ts, None)),
+            Event::StateEnds => {}
+            Event::Kill => {
+                for (target, feed) in &mut self.running {
+                    check_running(feed.process(), &name(*target))?;
+                    feed.kill();
+                    feed.spawn(&[]);
+                }
+            }
+            Event::CatchUp => self.catch_up(ts).await?,
+            Event::Compare(expected) => {
+                self.catch_up(ts).await?;
+                for target in self.plan.targets(Path::Direct) {
+                    self.compare((Path::Direct, target), &expected).await?;
+                }
+                self.stops.push((ts, Some(expected)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the running feeds, and takes the other routes.
+    pub async fn finish(&mut self) -> Outcome {
+        self.running.clear();
+        for target in self.plan.targets(Path::Redo) {
+            self.restore(target).await?;
+        }
+        for target in self.plan.targets(Path::Resumed) {
+            self.stop_and_resume(target).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn clean_up(mut self) {
+        self.running.clear();
+        for target in [Target::Mysql, Target::Tidb] {
+            if self.plan.routes.iter().any(|route| route.1 == target) {
+                drop_databases(&mut target.session().await, &self.plan.databases).await;
+            }
+        }
+    }
+
+    async fn start(&mut self, ts: u64) -> Outcome {
+        self.start_ts = ts;
+        for target in self.plan.targets(Path::Direct) {
+            self.prepare(target).await;
+            let feed = self.feed(&target.endpoint().await.uri(), "");
+            self.running.push((Some(target), feed));
+        }
+        if !self.plan.targets(Path::Redo).is_empty() {
+            let uri = format!("redo://{}", self.archive());
+            self.running.push((None, self.feed(&uri, "[consistent]\nflush-interval = 100")));
+        }
+        for (_, feed) in &mut self.running {
+            feed.spawn(&[]);
+        }
+        for (target, feed) in &self.running {
+            let has_started = async || feed.process().stderr().contains("feed started");
+            wait(feed.process(), &name(*target), has_started).await?;
+        }
+        Ok(())
+    }
+
+    async fn catch_up(&self, ts: u64) -> Outcome {
+        for (target, feed) in &self.running {
+            let has_caught_up = async || feed.try_checkpoint().await >= Some(ts);
+            wait(feed.process(), &name(*target), has_caught_up).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore(&self, target: Target) -> Outcome {
+        self.prepare(target).await;
+        let bookmark = TempDir::new().unwrap();
+        for (ts, expected) in &self.stops {
+            let Some(expected) = expected else { continue };
+            let mut apply = Command::new(BINARY);
+            apply.args(["redo", "apply", ZONE, "--storage", &self.archive()]);
+            apply.args(["--sink-uri", &target.endpoint().await.uri()]);
+            apply.arg(format!("--until={ts}")).arg("--data-dir").arg(bookmark.path());
+            if !self.plan.is_copy {
+                apply.arg(format!("--start-ts={}", self.start_ts));
+            }
+            wait_for_success(&Process::spawn(&mut apply), &format!("redo apply into {target:?}")).await?;
+            self.compare((Path::Redo, target), expected).await?;
+        }
+        Ok(())
+    }
+
+    async fn stop_and_resume(&self, target: Target) -> Outcome {
+        self.prepare(target).await;
+        let mut feed = self.feed(&target.endpoint().await.uri(), "");
+        for (number, (ts, expected)) in (1..).zip(&self.stops) {
+            let process = feed.spawn(&[&format!("--target-ts={ts}")]);
+            wait_for_success(process, &format!("run {number} of the resumed feed into {target:?}")).await?;
+            if let Some(expected) = expected {
+                self.compare((Path::Resumed, target), expected).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn prepare(&self, target: Target) {
+        let mut session = target.session().await;
+        drop_databases(&mut session, &self.plan.databases).await;
+        for sql in &self.plan.target_setup {
+            session.query(sql).await;
+        }
+    }
+
+    async fn compare(&self, route: Route, expected: &Snapshot) -> Outcome {
+        let found = differences(expected, route.1, &self.plan.databases).await;
+        if found.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::new(FaultKind::Differs, format!("{route:?}\n{}", found.join("\n"))))
+    }
+
+    fn feed(&self, sink_uri: &str, more_settings: &str) -> Feed {
+        let rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
+        let start =
+            if self.plan.is_copy { "--copy".into() } else { format!("--start-ts={}", self.start_ts) };
+        let feed = Feed::with_source(BINARY, vec!["--pd".into(), self.pd.clone()], sink_uri);
+        let file = self.dir.path().join(feed.data_dir().file_name().unwrap());
+        std::fs::write(&file, format!("[filter]\nrules = {rules:?}\n{more_settings}")).unwrap();
+        // A killed feed's hold must not outlast the tests on a server that does.
+        feed.args(&["--mode=table", ZONE, "--gc-ttl=600", &start, "--config", file.to_str().unwrap()])
+    }
+
+    fn archive(&self) -> String {
+        format!("file://{}/archive", self.dir.path().display())
+    }
+}
+
+fn name(target: Option<Target>) -> String {
+    target.map_or("the feed into the archive".into(), |target| format!("the feed into {target:?}"))
+}
+
+/// Waits for a state of a process that must keep running.
+async fn wait(process: &Process, name: &str, is_reached: impl AsyncFn() -> bool) -> Outcome {
+    let start = Instant::now();
+    while !is_reached().await {
+        check_running(process, name)?;
+        if start.elapsed() > DEADLINE {
+            return Err(fault(FaultKind::Stalled, process, name));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+async fn wait_for_success(process: &Process, name: &str) -> Outcome {
+    let has_succeeded = async || process.status().is_some_and(|status| status.success());
+    match wait(process, name, &has_succeeded).await {
+        // It may end between the two questions.
+        Err(_) if has_succeeded().await => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn check_running(process: &Process, name: &str) -> Outcome {
+    match process.status() {
+        Some(_) => Err(fault(FaultKind::Stopped, process, name)),
+        None => Ok(()),
+    }
+}
+
+fn fault(kind: FaultKind, process: &Process, name: &str) -> Fault {
+    let log = process.stderr();
+    let skipped = log.lines().count().saturating_sub(LOG_LINES_SHOWN);
+    let lines = log.lines().skip(skipped).map(|line| format!("\n{line:.1500}"));
+    Fault::new(kind, format!("{name}{}", String::from_iter(lines)))
+}

@@ -1,0 +1,16 @@
+//! Feeds of tables from TiDB into MySQL 8.4 and into TiDB. The source is the judge: a target's definitions
+//! and rows must equal its own.
+//!
+//! With a live TiDB, scripts run on it. Without one, the simulator replays what it wrote when they were
+//! recorded. `docs/testing.md` has the commands and the scripts' format.
+
+mod differential;
+mod fault;
+mod feeds;
+mod judge;
+mod load;
+mod recording;
+mod run;
+mod script;
+mod scripts;
+mod source;

@@ -1,0 +1,97 @@
+//! The scripts of `testdata/tidb`.
+
+use std::path::{Path as FilePath, PathBuf};
+
+use futures::{StreamExt, stream};
+use spanfeed_testkit::sql::has_live_tidb;
+
+use crate::fault::{Outcome, caught};
+use crate::feeds::{Path, Plan, Route};
+use crate::judge::Target;
+use crate::recording::{record, replay};
+use crate::run::Run;
+use crate::script::Script;
+
+const SCRIPTS_AT_ONCE: usize = 3;
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a live TiDB"]
+async fn each_case_ends_equal() {
+    run_folder("cases").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a live TiDB"]
+async fn writes_in_every_state_of_each_ddl_end_equal() {
+    run_folder("states").await;
+}
+
+/// Those that `SPANFEED_ROUTES` names, like `direct-mysql,redo-tidb`, or else `default`.
+pub fn chosen_routes(default: Vec<Route>) -> Vec<Route> {
+    let Ok(names) = std::env::var("SPANFEED_ROUTES") else { return default };
+    let route = |name: &str| {
+        let found = all_routes().into_iter().find(|route| route_name(*route) == name);
+        found.unwrap_or_else(|| panic!("there is no route {name} here"))
+    };
+    names.split_terminator(',').map(route).collect()
+}
+
+pub fn route_name((path, target): Route) -> String {
+    format!("{path:?}-{target:?}").to_lowercase()
+}
+
+pub fn all_routes() -> Vec<Route> {
+    let mut routes = Vec::new();
+    for path in [Path::Direct, Path::Redo, Path::Resumed] {
+        routes.push((path, Target::Mysql));
+        if has_live_tidb() {
+            routes.push((path, Target::Tidb));
+        }
+    }
+    routes
+}
+
+/// `SPANFEED_SCRIPT` keeps the scripts with that text in their names.
+async fn run_folder(folder: &str) {
+    let folder = FilePath::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/tidb").join(folder);
+    let wanted = std::env::var("SPANFEED_SCRIPT").unwrap_or_default();
+    let mut files = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    files.retain(|file| file.extension().is_some_and(|it| it == "sql") && name(file).contains(&wanted));
+    files.sort();
+    assert!(!files.is_empty(), "no script in {} has {wanted:?} in its name", folder.display());
+
+    let run = async |file: PathBuf| {
+        let outcome = caught(run_file(&file)).await;
+        match &outcome {
+            Ok(()) => println!("ok {}", name(&file)),
+            Err(fault) => println!("FAILED {}: {fault}\n", name(&file)),
+        }
+        outcome.err().map(|_| name(&file))
+    };
+    let outcomes: Vec<_> = stream::iter(files).map(run).buffer_unordered(SCRIPTS_AT_ONCE).collect().await;
+    let failed = Vec::from_iter(outcomes.into_iter().flatten());
+    assert!(failed.is_empty(), "these scripts failed: {failed:?}");
+}
+
+async fn run_file(file: &FilePath) -> Outcome {
+    let script = Script::parse(&std::fs::read_to_string(file).unwrap());
+    let plan = Plan::of(&script, chosen_routes(all_routes()));
+    let recording = file.with_extension("jsonl.gz");
+    let is_recording = std::env::var_os("SPANFEED_RECORD").is_some();
+    if !has_live_tidb() && !is_recording {
+        return replay(&script, &recording, plan).await;
+    }
+    // What the source writes does not depend on the feeds, so a script that fails can be recorded too.
+    let plan = if is_recording { Plan { routes: Vec::new(), ..plan } } else { plan };
+    let mut run = Run::begin(plan, script.is_lenient).await;
+    run.play(&script).await?;
+    if is_recording {
+        record(&mut run, &script, &recording).await;
+    }
+    run.clean_up().await;
+    Ok(())
+}
+
+fn name(file: &FilePath) -> String {
+    file.file_stem().unwrap().display().to_string()
+}
