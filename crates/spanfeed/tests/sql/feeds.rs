@@ -1,7 +1,6 @@
 //! The `spanfeed` processes of one run, on each of its routes to a target.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::fault::{Fault, FaultKind, Outcome};
 use crate::judge::{Snapshot, Target, differences, drop_databases};
+use crate::locks::Lock;
 use crate::script::Script;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
@@ -35,6 +35,8 @@ pub type Route = (Path, Target);
 pub struct Plan {
     pub databases: BTreeSet<String>,
     pub is_copy: bool,
+    /// No other run may use the source meanwhile.
+    pub sets_globals: bool,
     pub target_setup: Vec<String>,
     pub routes: Vec<Route>,
 }
@@ -59,15 +61,20 @@ pub struct Feeds {
     /// Where the later routes stop, and what the source held there if that is known.
     stops: Vec<(u64, Option<Snapshot>)>,
     dir: TempDir,
-    _locks: Vec<File>,
+    _locks: Vec<Lock>,
 }
 
 impl Plan {
     pub fn of(script: &Script, mut routes: Vec<Route>) -> Self {
         // A copy is always of the present.
         routes.retain(|(path, _)| !(script.is_copy && *path == Path::Resumed));
-        let target_setup = script.target_setup();
-        Self { databases: script.databases(), is_copy: script.is_copy, target_setup, routes }
+        Self {
+            databases: script.databases(),
+            is_copy: script.is_copy,
+            sets_globals: script.sets_globals(),
+            target_setup: script.target_setup(),
+            routes,
+        }
     }
 
     fn targets(&self, path: Path) -> Vec<Target> {
@@ -80,11 +87,7 @@ impl Feeds {
     pub async fn new(plan: Plan, pd: String) -> Self {
         let mut locks = Vec::new();
         for database in &plan.databases {
-            let folder = std::env::temp_dir().join("spanfeed-test-databases");
-            std::fs::create_dir_all(&folder).unwrap();
-            let file = File::create(folder.join(database)).unwrap();
-            let lock = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
-            locks.push(lock.await.unwrap().unwrap());
+            locks.push(Lock::database(database).await);
         }
         let dir = TempDir::new().unwrap();
         Self { plan, pd, start_ts: 0, running: Vec::new(), stops: Vec::new(), dir, _locks: locks }
@@ -177,7 +180,8 @@ impl Feeds {
             if !self.plan.is_copy {
                 apply.arg(format!("--start-ts={}", self.start_ts));
             }
-            wait_for_success(&Process::spawn(&mut apply), &format!("redo apply into {target:?}")).await?;
+            wait_for_success(&Process::spawn(&mut apply), &format!("redo apply into {target:?}"))
+                .await?;
             self.compare((Path::Redo, target), expected).await?;
         }
         Ok(())
@@ -188,7 +192,8 @@ impl Feeds {
         let mut feed = self.feed(&target.endpoint().await.uri(), "");
         for (number, (ts, expected)) in (1..).zip(&self.stops) {
             let process = feed.spawn(&[&format!("--target-ts={ts}")]);
-            wait_for_success(process, &format!("run {number} of the resumed feed into {target:?}")).await?;
+            wait_for_success(process, &format!("run {number} of the resumed feed into {target:?}"))
+                .await?;
             if let Some(expected) = expected {
                 self.compare((Path::Resumed, target), expected).await?;
             }
@@ -214,13 +219,23 @@ impl Feeds {
 
     fn feed(&self, sink_uri: &str, more_settings: &str) -> Feed {
         let rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
-        let start =
-            if self.plan.is_copy { "--copy".into() } else { format!("--start-ts={}", self.start_ts) };
+        let start = if self.plan.is_copy {
+            "--copy".into()
+        } else {
+            format!("--start-ts={}", self.start_ts)
+        };
         let feed = Feed::with_source(BINARY, vec!["--pd".into(), self.pd.clone()], sink_uri);
         let file = self.dir.path().join(feed.data_dir().file_name().unwrap());
         std::fs::write(&file, format!("[filter]\nrules = {rules:?}\n{more_settings}")).unwrap();
         // A killed feed's hold must not outlast the tests on a server that does.
-        feed.args(&["--mode=table", ZONE, "--gc-ttl=600", &start, "--config", file.to_str().unwrap()])
+        feed.args(&[
+            "--mode=table",
+            ZONE,
+            "--gc-ttl=600",
+            &start,
+            "--config",
+            file.to_str().unwrap(),
+        ])
     }
 
     fn archive(&self) -> String {

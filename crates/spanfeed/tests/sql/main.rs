@@ -9,6 +9,7 @@ mod fault;
 mod feeds;
 mod judge;
 mod load;
+mod locks;
 mod recording;
 mod run;
 mod script;

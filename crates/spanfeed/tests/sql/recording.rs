@@ -29,8 +29,14 @@ const LOSSY_DDL_SOURCE: u64 = 1 << 8;
 #[derive(Serialize, Deserialize)]
 enum Entry {
     /// The first line: the steps that were recorded, and the version of TiDB.
-    About { script: String, tidb: String },
-    Transaction { is_hidden: bool, writes: Vec<(Bytes, Option<Bytes>)> },
+    About {
+        script: String,
+        tidb: String,
+    },
+    Transaction {
+        is_hidden: bool,
+        writes: Vec<(Bytes, Option<Bytes>)>,
+    },
     Event(Event),
 }
 
@@ -64,7 +70,8 @@ pub async fn record(run: &mut Run, script: &Script, file: &Path) {
     for (is_hidden, versions) in [(false, visible), (true, hidden)] {
         for ((commit_ts, _), writes) in transactions(versions) {
             let has_meta = writes.iter().any(|(key, _)| key.0.starts_with('m'));
-            timeline.push(((commit_ts, u8::from(has_meta)), Entry::Transaction { is_hidden, writes }));
+            timeline
+                .push(((commit_ts, u8::from(has_meta)), Entry::Transaction { is_hidden, writes }));
         }
     }
     timeline.extend(run.events.iter().map(|(ts, event)| ((*ts, 2), Entry::Event(event.clone()))));
@@ -170,7 +177,8 @@ impl Reader {
         }
         let mut hidden = Vec::new();
         for (key, known) in known {
-            hidden.extend(self.client.other_versions(key, &known, self.start_ts, self.end_ts).await);
+            hidden
+                .extend(self.client.other_versions(key, &known, self.start_ts, self.end_ts).await);
         }
         hidden
     }

@@ -7,6 +7,7 @@ use spanfeed_testkit::sql::{LiveSource, Session, live_source};
 use crate::fault::Outcome;
 use crate::feeds::{Event, Feeds, Plan};
 use crate::judge::{Snapshot, drop_databases};
+use crate::locks::Lock;
 use crate::script::{Script, Statement, Step, TableName};
 use crate::source::values::Values;
 use crate::source::writer::Writer;
@@ -27,6 +28,7 @@ pub struct Run {
     clients: Clients,
     pd: Pd,
     random: Rng,
+    _globals: Lock,
 }
 
 impl Run {
@@ -36,18 +38,32 @@ impl Run {
         let pd = Pd::new(vec![source.pd.to_string()], None);
         let transcript = Script { is_copy: plan.is_copy, is_lenient, steps: Vec::new() };
         let feeds = Feeds::new(plan, source.pd.to_string()).await;
+        let _globals = Lock::globals(feeds.plan.sets_globals).await;
         let mut clients = Clients::connect(source.tidb).await;
+        clients.inspector.query("SET GLOBAL tidb_enable_check_constraint = ON").await;
         drop_databases(&mut clients.inspector, &feeds.plan.databases).await;
         let start_ts = pd.now().await;
         let random = Rng::with_seed(1);
-        Self { transcript, events: Vec::new(), source, start_ts, feeds, clients, pd, random }
+        Self {
+            transcript,
+            events: Vec::new(),
+            source,
+            start_ts,
+            feeds,
+            clients,
+            pd,
+            random,
+            _globals,
+        }
     }
 
     pub async fn play(&mut self, script: &Script) -> Outcome {
         for step in &script.steps {
             match step {
                 Step::Write(tables) => self.write(tables).await,
-                Step::WriteInEachState(tables, ddl) => self.write_in_each_state(tables, ddl).await?,
+                Step::WriteInEachState(tables, ddl) => {
+                    self.write_in_each_state(tables, ddl).await?
+                }
                 _ => self.step(step.clone()).await?,
             }
         }
@@ -58,7 +74,7 @@ impl Run {
     pub async fn step(&mut self, step: Step) -> Outcome {
         if let Step::Sql(statement) = step {
             let answer = self.execute(statement.clone()).await;
-            self.check(&statement, answer);
+            self.check(&statement, &answer);
             return Ok(());
         }
         self.transcript.steps.push(step.clone());
@@ -120,6 +136,13 @@ impl Run {
         answer
     }
 
+    /// Lets a held DDL finish, and says whether the source took it.
+    pub async fn release(&mut self) -> bool {
+        let Some((ddl, answer)) = self.clients.release().await else { return false };
+        self.check(&ddl, &answer);
+        answer.is_ok()
+    }
+
     async fn write_in_each_state(&mut self, tables: &[TableName], ddl: &Statement) -> Outcome {
         self.step(Step::Hold(tables.to_vec(), ddl.clone())).await?;
         let was_held = self.is_holding();
@@ -148,15 +171,10 @@ impl Run {
         }
     }
 
-    async fn release(&mut self) {
-        if let Some((ddl, answer)) = self.clients.release().await {
-            self.check(&ddl, answer);
-        }
-    }
-
     async fn compare(&mut self) -> Outcome {
         self.release().await;
-        let expected = Snapshot::read(&mut self.clients.inspector, &self.feeds.plan.databases).await;
+        let expected =
+            Snapshot::read(&mut self.clients.inspector, &self.feeds.plan.databases).await;
         self.announce(Event::Compare(expected)).await
     }
 
@@ -166,7 +184,7 @@ impl Run {
         self.feeds.handle(ts, event).await
     }
 
-    fn check(&self, statement: &Statement, answer: Answer) {
+    fn check(&self, statement: &Statement, answer: &Answer) {
         let is_expected = answer.is_err() == statement.must_be_refused;
         assert!(self.transcript.is_lenient || is_expected, "{statement} gave {answer:?}");
     }

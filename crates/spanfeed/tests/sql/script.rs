@@ -69,6 +69,20 @@ impl Script {
         plain_sql(&self.steps).filter_map(name).collect()
     }
 
+    pub fn sets_globals(&self) -> bool {
+        plain_sql(&self.steps).any(|sql| sql.starts_with("SET GLOBAL"))
+    }
+
+    /// Takes out a DDL that came after so many steps, and that the source refused before it began a job.
+    pub fn forget_ddl_since(&mut self, step_count: usize) {
+        let mut later = self.steps.split_off(step_count);
+        later.retain(|step| match step {
+            Step::Sql(statement) => !statement.is_ddl(),
+            _ => !matches!(step, Step::Hold(..) | Step::Release),
+        });
+        self.steps.extend(later);
+    }
+
     /// What the target must have run before the feed starts.
     pub fn target_setup(&self) -> Vec<String> {
         if self.is_copy {
@@ -144,7 +158,10 @@ impl Parser {
                 "kill" => steps.push(Step::Kill),
                 "catch up" => steps.push(Step::CatchUp),
                 "compare" => steps.push(Step::Compare),
-                _ => assert!(comment.ends_with(['.', ',']), "no directive, and no sentence: {comment}"),
+                _ => assert!(
+                    comment.ends_with(['.', ',']),
+                    "no directive, and no sentence: {comment}"
+                ),
             },
         }
     }
@@ -202,9 +219,8 @@ impl fmt::Display for Script {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |tables: &[TableName]| {
-            Vec::from_iter(tables.iter().map(ToString::to_string)).join(" ")
-        };
+        let list =
+            |tables: &[TableName]| Vec::from_iter(tables.iter().map(ToString::to_string)).join(" ");
         match self {
             Self::Sql(statement) => write!(f, "{statement}"),
             Self::Hold(tables, ddl) => write!(f, "-- hold: {}\n{ddl}", list(tables)),

@@ -51,13 +51,18 @@ pub fn all_routes() -> Vec<Route> {
     routes
 }
 
-/// `SPANFEED_SCRIPT` keeps the scripts with that text in their names.
+/// `SPANFEED_SCRIPT` keeps the scripts with that text in their names, or is the path of another script.
 async fn run_folder(folder: &str) {
     let folder = FilePath::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/tidb").join(folder);
     let wanted = std::env::var("SPANFEED_SCRIPT").unwrap_or_default();
     let mut files = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-    files.retain(|file| file.extension().is_some_and(|it| it == "sql") && name(file).contains(&wanted));
+    files.retain(|file| {
+        file.extension().is_some_and(|it| it == "sql") && name(file).contains(&wanted)
+    });
     files.sort();
+    if wanted.starts_with('/') {
+        files = vec![PathBuf::from(&wanted)];
+    }
     assert!(!files.is_empty(), "no script in {} has {wanted:?} in its name", folder.display());
 
     let run = async |file: PathBuf| {
@@ -68,7 +73,8 @@ async fn run_folder(folder: &str) {
         }
         outcome.err().map(|_| name(&file))
     };
-    let outcomes: Vec<_> = stream::iter(files).map(run).buffer_unordered(SCRIPTS_AT_ONCE).collect().await;
+    let outcomes: Vec<_> =
+        stream::iter(files).map(run).buffer_unordered(SCRIPTS_AT_ONCE).collect().await;
     let failed = Vec::from_iter(outcomes.into_iter().flatten());
     assert!(failed.is_empty(), "these scripts failed: {failed:?}");
 }

@@ -74,9 +74,8 @@ impl Session {
 
     /// NULL comes back as empty text.
     pub async fn try_text(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Refusal> {
-        let text = |cell: Option<Vec<u8>>| {
-            String::from_utf8_lossy(&cell.unwrap_or_default()).into_owned()
-        };
+        let text =
+            |cell: Option<Vec<u8>>| String::from_utf8_lossy(&cell.unwrap_or_default()).into_owned();
         let rows = self.try_query(sql).await?;
         Ok(rows.into_iter().map(|row| row.into_iter().map(text).collect()).collect())
     }

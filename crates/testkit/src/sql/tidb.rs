@@ -58,6 +58,7 @@ impl Tidb {
         // Statistics only cost time here, and the distributed framework adds seconds to each index.
         session.query("SET GLOBAL tidb_enable_auto_analyze = OFF").await;
         session.query("SET GLOBAL tidb_enable_dist_task = OFF").await;
+        session.query("SET GLOBAL tidb_enable_check_constraint = ON").await;
         Self { endpoint, process, dir }
     }
 }

@@ -24,7 +24,13 @@ pub struct Version {
 
 impl TxnClient {
     /// What a change feed of `start..end` gets after `from_ts` and up to `to_ts`, in commit order. API V1 only.
-    pub async fn changes(&self, start: &[u8], end: &[u8], from_ts: u64, to_ts: u64) -> Vec<Version> {
+    pub async fn changes(
+        &self,
+        start: &[u8],
+        end: &[u8],
+        from_ts: u64,
+        to_ts: u64,
+    ) -> Vec<Version> {
         // A read settles the locks of transactions that have committed by then.
         self.range(start, end, to_ts).await;
         let limit = self.region_key(end);
@@ -115,7 +121,8 @@ impl TxnClient {
 
     async fn writes(&self, key: &[u8]) -> Result<Vec<MvccWrite>, String> {
         let (_, context, store) = self.leader(&self.region_key(key)).await;
-        let request = tonic::Request::new(MvccRequest { context: Some(context), key: key.to_vec() });
+        let request =
+            tonic::Request::new(MvccRequest { context: Some(context), key: key.to_vec() });
         let path = "/tikvpb.Tikv/MvccGetByKey".parse().unwrap();
         let mut store = tonic::client::Grpc::new(store);
         store.ready().await.map_err(|error| error.to_string())?;

@@ -50,7 +50,8 @@ impl Parts {
 pub(super) fn lines(object: &Object, source: &Object) -> Vec<String> {
     let numbered = (1..).zip(&object.columns);
     let mut lines = Vec::from_iter(
-        numbered.map(|(number, (name, collation))| format!("column {number} is {name} {collation}")),
+        numbered
+            .map(|(number, (name, collation))| format!("column {number} is {name} {collation}")),
     );
     if object.kind != Kind::Table {
         lines.push(object.create.clone());

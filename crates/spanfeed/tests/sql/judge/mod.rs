@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 
 use spanfeed_testkit::sql::{Endpoint, Session, mysql_target, quoted, tidb_target};
 
-use self::snapshot::{Kind, Object};
 pub use self::snapshot::Snapshot;
+use self::snapshot::{Kind, Object};
 
 const LINES_SHOWN: usize = 4;
 
@@ -44,7 +44,11 @@ pub async fn drop_databases(session: &mut Session, databases: &BTreeSet<String>)
 }
 
 /// How the target differs from what it should hold, if the source holds `source`.
-pub async fn differences(source: &Snapshot, target: Target, databases: &BTreeSet<String>) -> Vec<String> {
+pub async fn differences(
+    source: &Snapshot,
+    target: Target,
+    databases: &BTreeSet<String>,
+) -> Vec<String> {
     let mut session = target.session().await;
     let mut actual = Snapshot::read(&mut session, databases).await;
     let mut expected = source.clone();
@@ -113,7 +117,12 @@ fn report(found: &mut Vec<String>, subject: &str, expected: &[String], actual: &
     if missing.is_empty() && extra.is_empty() {
         return;
     }
-    found.push(format!("{subject}: {} of {} missing, {} extra", missing.len(), expected.len(), extra.len()));
+    found.push(format!(
+        "{subject}: {} of {} missing, {} extra",
+        missing.len(),
+        expected.len(),
+        extra.len()
+    ));
     found.extend(missing.iter().take(LINES_SHOWN).map(|line| format!("  source: {line:.500}")));
     found.extend(extra.iter().take(LINES_SHOWN).map(|line| format!("  target: {line:.500}")));
 }

@@ -51,7 +51,8 @@ impl Snapshot {
             );
             let collation = session.query(&query).await[0][0].replace("utf8mb3", "utf8");
             snapshot.databases.push(format!("{database} {collation}"));
-            for row in session.query(&format!("SHOW FULL TABLES FROM {}", quoted(&database))).await {
+            for row in session.query(&format!("SHOW FULL TABLES FROM {}", quoted(&database))).await
+            {
                 let kind = match row[1].as_str() {
                     "VIEW" => Kind::View,
                     "SEQUENCE" => Kind::Sequence,
@@ -144,7 +145,9 @@ fn cell_text(column: &Column, bytes: &[u8]) -> String {
 /// The servers order an object's keys differently, and only one prints 2.0 as `2`.
 fn json_text(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(json_text)).join(",")),
+        Value::Array(items) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(json_text)).join(","))
+        }
         Value::Object(fields) => {
             let fields = fields.iter().map(|(key, value)| format!("{key:?}:{}", json_text(value)));
             format!("{{{}}}", Vec::from_iter(BTreeSet::from_iter(fields)).join(","))

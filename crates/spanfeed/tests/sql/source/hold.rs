@@ -33,7 +33,12 @@ pub struct HeldDdl {
 }
 
 impl HeldDdl {
-    pub async fn start(tidb: Endpoint, tables: &[TableName], mut client: Session, sql: String) -> Self {
+    pub async fn start(
+        tidb: Endpoint,
+        tables: &[TableName],
+        mut client: Session,
+        sql: String,
+    ) -> Self {
         let mut holder = tidb.session().await;
         let mut spare = tidb.session().await;
         let version_query = version_query(&mut spare, tables).await;
@@ -98,7 +103,8 @@ async fn begin_and_read(session: &mut Session, tables: &[TableName]) {
 }
 
 async fn version_query(session: &mut Session, tables: &[TableName]) -> String {
-    let mut query = "SELECT IFNULL(MAX(version), 0) FROM mysql.tidb_mdl_info WHERE FALSE".to_owned();
+    let mut query =
+        "SELECT IFNULL(MAX(version), 0) FROM mysql.tidb_mdl_info WHERE FALSE".to_owned();
     for TableName { database, table } in tables {
         let lookup = format!(
             "SELECT tidb_table_id FROM information_schema.tables \

@@ -43,7 +43,9 @@ impl Values {
         let is_odd = self == Self::Wild && one_in(random, 5);
         match column.base_type() {
             "bigint" if self == Self::Tame => random.u32(..1_000_000_000).to_string(),
-            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" if is_odd => limit(random, column),
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" if is_odd => {
+                limit(random, column)
+            }
             // Low numbers are so common that foreign keys find their parents.
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => {
                 let end = if self == Self::Wild && random.bool() { 10 } else { 100 };
@@ -123,7 +125,8 @@ fn odd_time(random: &mut Rng, column: &Column) -> &'static str {
 }
 
 fn vector(random: &mut Rng, column: &Column) -> String {
-    let numbers = (0..column.size(0).unwrap_or(2)).map(|_| pick(random, &["0", "1.5", "-2", "0.1"]));
+    let numbers =
+        (0..column.size(0).unwrap_or(2)).map(|_| pick(random, &["0", "1.5", "-2", "0.1"]));
     format!("'[{}]'", Vec::from_iter(numbers).join(","))
 }
 

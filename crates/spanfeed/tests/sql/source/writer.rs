@@ -115,7 +115,11 @@ impl<'a> Writer<'a> {
         let mut cells = Vec::new();
         for column in self.columns.clone() {
             let is_counted = column.name == key.name || column.key == "UNI";
-            cells.push(if is_counted { "n".into() } else { Values::Tame.literal(self.random, &column) });
+            cells.push(if is_counted {
+                "n".into()
+            } else {
+                Values::Tame.literal(self.random, &column)
+            });
         }
         format!(
             "INSERT IGNORE INTO {} ({}) WITH RECURSIVE up (n) AS \
