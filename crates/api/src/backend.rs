@@ -9,7 +9,7 @@ use spanfeed_core::{Change, Ts};
 use crate::Failure;
 use crate::console::shapes::{Board, Explanation};
 use crate::shapes::{
-    FeedError, FeedOptions, FeedRequest, Lock, ResyncRequest, Status, WatchRequest,
+    FeedError, FeedOptions, FeedRequest, Lock, ResumeRequest, ResyncRequest, Status, WatchRequest,
 };
 
 pub trait Backend: Send + Sync {
@@ -60,7 +60,7 @@ pub enum Command {
     Validate(Box<FeedRequest>),
     ValidateUpdate(String, Box<FeedRequest>),
     Pause(String),
-    Resume(String),
+    Resume(String, ResumeRequest),
     Remove(String),
     Resync(String, ResyncRequest),
     Move {

@@ -54,7 +54,7 @@ async fn admin(State(api): State<Api>, form: Form) -> Reply {
     let id = form.id("cf-id")?;
     let command = match form.get("admin-job") {
         "1" => Command::Pause(id),
-        "2" => Command::Resume(id),
+        "2" => Command::Resume(id, Default::default()),
         "3" => Command::Remove(id),
         other => return Err(Failure::parameter(format!("invalid admin job type: {other}")).into()),
     };

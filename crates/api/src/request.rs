@@ -30,6 +30,11 @@ pub(crate) fn parameter(query: Option<&str>, name: &str) -> String {
     pairs.find(|(known, _)| known == name).map(|(_, value)| value.into()).unwrap_or_default()
 }
 
+/// An empty body is the default.
+pub(crate) fn read_optional<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, Failure> {
+    if body.trim_ascii().is_empty() { Ok(T::default()) } else { read(body) }
+}
+
 /// As Go reads an object: whatever the content type and the case of the names, with null as absent.
 pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));

@@ -72,6 +72,13 @@ pub struct FilterRequest {
     pub on_mismatch: Option<String>,
 }
 
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct ResumeRequest {
+    /// The ts of each DDL that a feed of tables is to go on without.
+    pub skip_ddl: Vec<u64>,
+}
+
 /// The keys to copy again; by default, all of the feed's.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -9,7 +9,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::console::shapes::{Board, BoardRequest, Explanation};
-use crate::request::{FeedId, check_id, parameter, read};
+use crate::request::{FeedId, check_id, parameter, read, read_optional};
 use crate::shapes::*;
 use crate::{Api, Command, Failure, json};
 
@@ -167,16 +167,15 @@ async fn pause_feed(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
 }
 
 /// Resumes a feed from its checkpoint.
-#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/resume", params(("id" = String, Path)), responses((status = 202)))]
-async fn resume_feed(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
-    accept(api, Command::Resume(id)).await
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/resume", params(("id" = String, Path)), request_body = Option<ResumeRequest>, responses((status = 202)))]
+async fn resume_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
+    accept(api, Command::Resume(id, read_optional(&body)?)).await
 }
 
 /// Copies a feed's keys again, and removes from a TiKV target those that the source lacks.
 #[utoipa::path(post, path = "/api/v1/changefeeds/{id}/resync", params(("id" = String, Path)), request_body = Option<ResyncRequest>, responses((status = 202)))]
 async fn resync_feed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Accepted {
-    let request = if body.trim_ascii().is_empty() { Default::default() } else { read(&body)? };
-    accept(api, Command::Resync(id, request)).await
+    accept(api, Command::Resync(id, read_optional(&body)?)).await
 }
 
 /// Lets the owner balance the spans that were moved by hand, as it does all others.

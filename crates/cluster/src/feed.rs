@@ -23,6 +23,9 @@ pub struct Feed {
     /// When the latest errors came, in Unix milliseconds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<u64>,
+    /// The DDL that the user has told it to go on without, by commit ts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_ddl_ts: Vec<u64>,
     /// They tile the feed's range, in key order.
     pub slots: Vec<Slot>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -95,6 +98,7 @@ impl Feed {
             state: FeedState::Normal,
             error: None,
             history: Vec::new(),
+            skip_ddl_ts: Vec::new(),
             slots: vec![slot],
             step: None,
             resync: None,
@@ -123,6 +127,14 @@ impl Feed {
         (self.state, self.error) = (FeedState::Normal, None);
         self.history.clear();
         self.slots.iter_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, Ts::ZERO));
+    }
+
+    /// A span reads this when it starts, so those that run are made to start again.
+    pub fn skip_ddl(&mut self, ts: Ts) {
+        if !self.skip_ddl_ts.contains(&ts.0) {
+            self.skip_ddl_ts.push(ts.0);
+            self.slots.iter_mut().for_each(Slot::stop);
+        }
     }
 
     /// Copies the feed's keys in `span` again, and removes extra ones. A paused feed stays paused.

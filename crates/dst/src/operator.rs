@@ -91,7 +91,8 @@ impl Command {
             Self::Pause(length) => {
                 insist(|| admin.pause(FEED)).await;
                 sleep(*length).await;
-                insist(|| admin.resume(FEED)).await;
+                let request = Default::default();
+                insist(|| admin.resume(FEED, &request)).await;
             }
             Self::Move { span, node } => insist(|| admin.move_span(FEED, *span, node)).await,
             Self::Rebalance => insist(|| admin.rebalance(FEED)).await,

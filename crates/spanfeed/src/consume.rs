@@ -7,7 +7,7 @@ use spanfeed_core::sink::{self, Delivery, Sink};
 use spanfeed_core::{Budget, Keyspace, Result, Span, Uri};
 use spanfeed_sink_kafka::{Consumer, KafkaConfig};
 
-use crate::args::{ModeArg, parse_memory};
+use crate::args::{ModeArg, SkipDdlArgs, parse_memory};
 use crate::sinks::{Destination, lone_context};
 use crate::{launch, logging, signals};
 
@@ -22,6 +22,8 @@ pub struct Args {
     /// The mode of the feed that wrote the topic, and so of a TiKV target
     #[arg(long, value_enum, ignore_case = true, default_value = "raw")]
     mode: ModeArg,
+    #[command(flatten)]
+    skip_ddl: SkipDdlArgs,
     /// The authority that signed Kafka's certificates; turns TLS on
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
@@ -53,6 +55,7 @@ pub async fn execute(args: Args) -> Result<()> {
         Some(path) => logging::start_in_file(args.log_level, path)?,
         None => logging::start(args.log_level),
     }
+    args.skip_ddl.check(args.mode.into())?;
     let stop = signals::stop_token();
     if matches!(args.mode, ModeArg::Table) {
         return stop.run_until_cancelled(apply_rows(&args)).await.unwrap_or(Ok(()));
@@ -90,7 +93,7 @@ async fn apply_rows(args: &Args) -> Result<()> {
         "consume-{:016x}",
         crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes())
     );
-    crate::tables::gather(&destination, id, args.memory, async |gatherer| {
+    crate::tables::gather(&destination, id, &args.skip_ddl.ts, args.memory, async |gatherer| {
         consumer.run(gatherer).await
     })
     .await

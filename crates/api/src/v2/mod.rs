@@ -14,9 +14,9 @@ use self::shapes::{
     Changefeed, ChangefeedConfig, ChangefeedListing, ChangefeedStatus, ClusterCapture,
     ClusterProcessor, DEFAULT, List, ResumeConfig, ServerStatus, Tso, check_namespace,
 };
-use crate::request::{FeedId, check_id, parameter, read};
+use crate::request::{FeedId, check_id, parameter, read, read_optional};
 use crate::routes::Api;
-use crate::shapes::{LogRequest, ProcessorListing, Status};
+use crate::shapes::{LogRequest, ProcessorListing, ResumeRequest, Status};
 use crate::{Command, Failure, json};
 
 type Reply = Result<Response, Failure>;
@@ -148,12 +148,13 @@ async fn pause_changefeed(State(api): State<Api>, FeedId(id): FeedId) -> Reply {
 /// Resumes a feed from its checkpoint.
 #[utoipa::path(post, path = "/api/v2/changefeeds/{id}/resume", params(("id" = String, Path)), request_body = Option<ResumeConfig>, responses((status = 200)))]
 async fn resume_changefeed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Reply {
-    if !body.trim_ascii().is_empty() && read::<ResumeConfig>(&body)?.overwrite_checkpoint_ts != 0 {
+    let ResumeConfig { overwrite_checkpoint_ts, skip_ddl } = read_optional(&body)?;
+    if overwrite_checkpoint_ts != 0 {
         return Err(Failure::parameter(
             "overwrite_checkpoint_ts is not supported: a feed never skips changes; create a new one with that start_ts",
         ));
     }
-    api.execute(Command::Resume(id)).await.and_then(|()| done())
+    api.execute(Command::Resume(id, ResumeRequest { skip_ddl })).await.and_then(|()| done())
 }
 
 /// Lists nodes.

@@ -36,6 +36,8 @@ pub struct ChangefeedConfig {
 pub struct ResumeConfig {
     /// Refused, since it would skip changes.
     pub overwrite_checkpoint_ts: u64,
+    /// The ts of each DDL that the feed is to go on without.
+    pub skip_ddl: Vec<u64>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -53,7 +53,7 @@ impl NodeBackend {
                 admin.plan_update(&id, &request).await.map(drop)
             }
             Command::Pause(id) => admin.pause(&id).await,
-            Command::Resume(id) => admin.resume(&id).await,
+            Command::Resume(id, request) => admin.resume(&id, &request).await,
             Command::Remove(id) => admin.remove(&id).await,
             Command::Resync(id, request) => admin.resync(&id, &request).await,
             Command::Move { feed, span, node } => admin.move_span(&feed, span, &node).await,

@@ -8,6 +8,7 @@ mod history;
 mod overview;
 mod plan;
 mod request;
+mod resume;
 pub mod secrets;
 mod sink;
 
@@ -43,10 +44,6 @@ impl Admin {
 
     pub async fn pause(&self, id: &str) -> Result<()> {
         self.apply(id, Feed::pause).await
-    }
-
-    pub async fn resume(&self, id: &str) -> Result<()> {
-        self.apply(id, Feed::resume).await
     }
 
     pub async fn rebalance(&self, id: &str) -> Result<()> {

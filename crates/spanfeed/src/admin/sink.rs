@@ -33,7 +33,8 @@ pub struct Sink {
 
 impl Sink {
     pub fn of(feed: &Feed) -> Result<Self> {
-        let selection = definition::selection(&feed.definition, &feed.span())?;
+        let mut selection = definition::selection(&feed.definition, &feed.span())?;
+        selection.skip_ddl(&feed.skip_ddl_ts);
         let uri = parse(&definition::sink_uri(&feed.definition)?)?;
         selection.delivery(Some(feed.definition.delivery), feed.definition.delivery)?;
         let log = selection.file.consistent.settings(&uri, selection.mode)?;

@@ -2,6 +2,7 @@
 
 pub mod request;
 mod selection;
+mod skip_ddl;
 mod time;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use spanfeed_engine::{Spill, State};
 use spanfeed_tikv::{Network, Pd, Tls};
 
 pub use self::selection::Selection;
+pub use self::skip_ddl::SkipDdlArgs;
 pub use self::time::When;
 use crate::config::FeedFile;
 use crate::spill;

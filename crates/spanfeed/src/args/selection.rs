@@ -49,6 +49,17 @@ impl Selection {
         Ok(Some(Tables::new(spanfeed_table::Selection::new(&config)?.into())))
     }
 
+    /// Makes a feed of tables go on without the DDL at each of `ts`.
+    pub fn skip_ddl(&mut self, ts: &[u64]) {
+        if let Some(tables) = &mut self.file.tables {
+            tables.skip_ddl_ts.extend(ts);
+        }
+    }
+
+    pub fn skipped_ddl_ts(&self) -> &[u64] {
+        self.file.tables.as_ref().map_or(&[], |tables| &tables.skip_ddl_ts)
+    }
+
     /// `usual` is the sink's own default for raw keys.
     pub fn delivery(&self, asked: Option<Delivery>, usual: Delivery) -> Result<Delivery> {
         match (self.mode, asked) {

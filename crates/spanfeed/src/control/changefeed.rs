@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 
 use serde::Serialize;
-use spanfeed_api::shapes::{Lock, ResyncRequest, Summary};
+use spanfeed_api::shapes::{Lock, ResumeRequest, ResyncRequest, Summary};
 use spanfeed_api::{Failure, FeedInfo, json};
 
 use super::info::{self, Info};
 use super::listing::{self, Output, Row};
 use super::{Cluster, TaskStatus, define, print, progress};
 use crate::admin::Result;
+use crate::args::SkipDdlArgs;
 use crate::args::request::spell;
 use crate::terminal;
 
@@ -44,6 +45,8 @@ pub enum Command {
     Resume {
         #[command(flatten)]
         feed: Id,
+        #[command(flatten)]
+        skip_ddl: SkipDdlArgs,
         /// Ask no questions
         #[arg(long)]
         no_confirm: bool,
@@ -109,12 +112,13 @@ impl Command {
                 Ok(())
             }
             Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
-            Self::Resume { feed: Id { changefeed_id: id }, no_confirm } => {
+            Self::Resume { feed: Id { changefeed_id: id }, skip_ddl, no_confirm } => {
                 let view = admin.metadata.view().await?;
                 if let Some(feed) = view.feed(&id).filter(|_| !no_confirm) {
                     define::confirm_lag(view.needs(feed), admin.pd().now().await?)?;
                 }
-                unless_unknown(admin.resume(&id).await)
+                let request = ResumeRequest { skip_ddl: skip_ddl.ts };
+                unless_unknown(admin.resume(&id, &request).await)
             }
             Self::Remove { feed, .. } => unless_unknown(admin.remove(&feed.changefeed_id).await),
             Self::Statistics(args) => progress::statistics(cluster, args).await,

@@ -119,8 +119,9 @@ impl Node<'_> {
             Changefeed::Pause(feed) => {
                 drop(self.on_feed("POST", &feed.changefeed_id, "/pause").await?)
             }
-            Changefeed::Resume { feed, .. } => {
-                drop(self.on_feed("POST", &feed.changefeed_id, "/resume").await?)
+            Changefeed::Resume { feed, skip_ddl, .. } => {
+                let body = json!({"skip_ddl": skip_ddl.ts});
+                self.send_to_feed("POST", &feed.changefeed_id, "/resume", &body).await?;
             }
             Changefeed::Remove { feed, .. } => {
                 match (&feed.changefeed_id, self.on_feed("GET", &feed.changefeed_id, "").await) {
@@ -165,9 +166,18 @@ impl Node<'_> {
     }
 
     async fn on_feed(&self, method: &str, id: &str, rest: &str) -> Result<Value> {
-        let answer = self
-            .call(method, &format!("v2/changefeeds/{}{rest}", checked(id)?), &json!({}))
-            .await?;
+        self.send_to_feed(method, id, rest, &json!({})).await
+    }
+
+    async fn send_to_feed(
+        &self,
+        method: &str,
+        id: &str,
+        rest: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        let path = format!("v2/changefeeds/{}{rest}", checked(id)?);
+        let answer = self.call(method, &path, body).await?;
         Some(answer).filter(Value::is_object).ok_or_else(|| self.no_node())
     }
 

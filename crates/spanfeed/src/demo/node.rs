@@ -63,7 +63,7 @@ impl Node {
 
     /// Someone may have paused the feed in the console, so this resumes it first.
     pub async fn catch_up(&self, id: &str, ts: Ts) -> Result<()> {
-        self.admin.resume(id).await.map_err(as_error)?;
+        self.admin.resume(id, &Default::default()).await.map_err(as_error)?;
         let passed = |view: &View| (view.checkpoint(view.feed(id)?) >= ts).then_some(());
         wait(&self.admin, "the feed did not catch up", passed).await
     }

@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep_until};
 use super::inspect::size;
 use super::replay::{BOOKMARK, Replay};
 use super::{Until, resolve, route};
-use crate::args::When;
+use crate::args::{SkipDdlArgs, When};
 use crate::config::FeedFile;
 use crate::data_dir::DataDir;
 use crate::existing;
-use crate::sinks::{Destination, Scheme, lone_context};
+use crate::sinks::{Destination, Scheme, lone_context, skip_ddl};
 use crate::terminal::{Meter, say};
 
 #[derive(clap::Args)]
@@ -36,6 +36,8 @@ pub struct Args {
     /// Restore although the target has keys in the range [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "until")]
     existing: Option<Existing>,
+    #[command(flatten)]
+    skip_ddl: SkipDdlArgs,
     /// Holds how far it has got [default: one per log and target under ~/.local/state/spanfeed]
     #[arg(long, value_name = "DIRECTORY")]
     data_dir: Option<PathBuf>,
@@ -52,6 +54,7 @@ enum Existing {
 
 pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&str>) -> Result<()> {
     let (began, manifest) = (Instant::now(), log.manifest().await?);
+    args.skip_ddl.check(manifest.feed.mode)?;
     let origin = route::origin(&manifest, args.until.is_some(), args.start_ts.and_then(resolve))?;
     let asked = args.until.and_then(Until::ts);
     let goal = route::goal(log, &manifest, origin, asked, args.inexact).await?;
@@ -103,7 +106,7 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&s
     }
 
     let context = context(&manifest, &bookmark, &destination, memory_bytes);
-    let sink = destination.open(&context).await?;
+    let sink = skip_ddl(destination.open(&context).await?, &args.skip_ddl.ts);
     let needs = sink.needs();
     if let Some(position) = needs.position.map(|it| it.min()).filter(|&position| position > goal) {
         return Err(Error::invalid(format!(
@@ -208,15 +211,21 @@ pub async fn execute_ticdc(
     let zone = spanfeed_table::Zone::named(zone.unwrap_or_default())?;
     let destination = crate::tables::connect(args.sink_uri.parse()?, &zone).await?;
     let id = format!("ticdc-{}-{}", log.feed, log.checkpoint);
-    crate::tables::gather(&destination, id, memory_bytes, async |mut gatherer| {
-        log.read(&zone, &mut gatherer).await?;
-        gatherer
-            .release(log.resolved)
-            .confirmed()
-            .await
-            .then_some(())
-            .ok_or_else(|| Error::unavailable("the sink gave up"))
-    })
+    crate::tables::gather(
+        &destination,
+        id,
+        &args.skip_ddl.ts,
+        memory_bytes,
+        async |mut gatherer| {
+            log.read(&zone, &mut gatherer).await?;
+            gatherer
+                .release(log.resolved)
+                .confirmed()
+                .await
+                .then_some(())
+                .ok_or_else(|| Error::unavailable("the sink gave up"))
+        },
+    )
     .await?;
     say(format_args!(
         "Apply redo log successfully; the target is at ts {}",

@@ -7,7 +7,7 @@ use spanfeed_redo::{Host, Identity, Plan, Settings};
 
 use crate::args::Selection;
 use crate::launch::Launch;
-use crate::sinks::Destination;
+use crate::sinks::{Destination, skip_ddl};
 
 struct Shown(Status);
 
@@ -31,7 +31,8 @@ pub async fn open_sink(
 ) -> Result<Box<dyn Sink>> {
     let Launch { context, status, source, spec, state, memory } = launch;
     let open = async || {
-        destination.open(context).await.map(|sink| spec.in_turn(sink, &state.progress, status))
+        let sink = skip_ddl(destination.open(context).await?, selection.skipped_ddl_ts());
+        Ok::<_, Error>(spec.in_turn(sink, &state.progress, status))
     };
     let Some(settings) = log else { return open().await };
     settings.probe().await?;

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::checkpoint::Saver;
 use self::record::{Identity, Record};
-use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, When};
+use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, SkipDdlArgs, When};
 use crate::data_dir::DataDir;
 use crate::existing::{self, Existing};
 use crate::launch::{self, Launch, Source};
@@ -41,6 +41,8 @@ pub struct Args {
     /// What a copy does with the keys or rows that a TiKV or MySQL target already has [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "copy")]
     existing: Option<Existing>,
+    #[command(flatten)]
+    skip_ddl: SkipDdlArgs,
     /// Changes a second, such as 5000, or bytes a second, such as 10MiB
     #[arg(long, value_name = "RATE")]
     rate_limit: Option<Rate>,
@@ -101,7 +103,10 @@ pub async fn execute(mut args: Args) -> Result<()> {
 
 /// Makes every check before it stores anything. `None` if the feed has reached its target already.
 async fn prepare(args: &Args) -> Result<Option<Ready>> {
-    let (selection, uri) = (args.keys.select()?, args.sink_uri.parse::<Uri>()?);
+    let mut selection = args.keys.select()?;
+    args.skip_ddl.check(selection.mode)?;
+    selection.skip_ddl(&args.skip_ddl.ts);
+    let uri: Uri = args.sink_uri.parse()?;
     let scheme = Scheme::of(&uri);
     // TiKV tells its cluster's id. For the others addresses must stand in, or two targets would share a
     // default directory.

@@ -54,7 +54,8 @@ impl Worker {
 
     async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
         let definition = &job.feed.definition;
-        let selection = definition::selection_in(definition, &job.slot.span(), &self.zone)?;
+        let mut selection = definition::selection_in(definition, &job.slot.span(), &self.zone)?;
+        selection.skip_ddl(&job.feed.skip_ddl_ts);
         let uri = definition::sink_uri(definition)?;
         let source = self.sources.get((definition.mode, definition.keyspace.clone()));
         let target = self.targets.get((job.node.clone(), definition.mode, uri.clone()));

@@ -2,6 +2,7 @@
 
 mod direct;
 mod scheme;
+mod skip_ddl;
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Delivery, Sink};
@@ -14,6 +15,7 @@ use spanfeed_tikv::Client;
 
 pub use self::direct::Direct;
 pub use self::scheme::{Scheme, refuse_mode};
+pub use self::skip_ddl::skip_ddl;
 
 /// A sink's URI, understood far enough to say which destination it is.
 #[derive(Clone)]

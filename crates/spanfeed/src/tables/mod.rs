@@ -8,7 +8,7 @@ use spanfeed_core::{Error, Keyspace, Mode, Result, Uri};
 use spanfeed_table::{Gatherer, Zone, keys};
 
 pub use self::preflight::check;
-use crate::sinks::{Destination, Scheme, lone_context};
+use crate::sinks::{Destination, Scheme, lone_context, skip_ddl};
 use crate::tap;
 
 /// A target for rows that come from elsewhere than a feed. They lack what a Kafka format would need.
@@ -26,12 +26,13 @@ pub async fn connect(uri: Uri, zone: &Zone) -> Result<Destination> {
 pub async fn gather(
     destination: &Destination,
     id: String,
+    skipped_ddl_ts: &[u64],
     memory_bytes: usize,
     work: impl AsyncFnOnce(Gatherer) -> Result<()>,
 ) -> Result<()> {
     let context =
         lone_context(&id, keys::all(), Keyspace::V1Txn, Delivery::Ordered, memory_bytes / 4);
-    let sink = destination.open(&context).await?;
+    let sink = skip_ddl(destination.open(&context).await?, skipped_ddl_ts);
     let ((spill, _directory), (outbox, inbox)) = (tap::scratch(None)?, sink::channel(None));
     let (gatherer, sorting) = Gatherer::new(outbox, memory_bytes - memory_bytes / 4, spill);
     tokio::select! {

@@ -9,6 +9,7 @@ mod mysql;
 mod recorded;
 mod recovery;
 mod selection;
+mod skip_ddl;
 mod traps;
 
 use std::path::PathBuf;

@@ -1,0 +1,45 @@
+//! Resuming a feed, perhaps past a DDL that has stopped it.
+
+use spanfeed_api::Failure;
+use spanfeed_api::shapes::ResumeRequest;
+use spanfeed_cluster::{Feed, View};
+use spanfeed_core::{Mode, Ts};
+
+use super::{Admin, Result};
+
+impl Admin {
+    pub async fn resume(&self, id: &str, request: &ResumeRequest) -> Result<()> {
+        let view = self.metadata.view().await?;
+        if let Some(feed) = view.feed(id) {
+            for &ts in &request.skip_ddl {
+                check_skip(&view, feed, Ts(ts), self.pd().now().await?)?;
+            }
+        }
+        let resume = |feed: &mut Feed| {
+            for &ts in &request.skip_ddl {
+                feed.skip_ddl(Ts(ts));
+            }
+            feed.resume();
+            Ok(())
+        };
+        self.change(id, resume).await
+    }
+}
+
+/// Refuses a ts that cannot be that of a DDL ahead of the feed. The same command may be given twice.
+fn check_skip(view: &View, feed: &Feed, ts: Ts, now: Ts) -> Result<()> {
+    if feed.skip_ddl_ts.contains(&ts.0) {
+        return Ok(());
+    }
+    let checkpoint = view.checkpoint(feed);
+    let why = if feed.definition.mode != Mode::Table {
+        "a feed of keys has no DDL".to_owned()
+    } else if ts <= checkpoint {
+        format!("the feed has passed it, and is at {checkpoint}; give the ts that the error names")
+    } else if ts > now {
+        "it lies in the future; give the ts that the error names".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Failure::parameter(format!("cannot skip the DDL at ts {ts}: {why}")))
+}
