@@ -7,13 +7,13 @@ use spanfeed_core::{Mode, Ts};
 
 use super::{Admin, Result};
 
+/// The list is part of the feed's record, which etcd limits in size.
+const SKIPS_MAX: usize = 1024;
+
 impl Admin {
     pub async fn resume(&self, id: &str, request: &ResumeRequest) -> Result<()> {
-        let view = self.metadata.view().await?;
-        if let Some(feed) = view.feed(id) {
-            for &ts in &request.skip_ddl {
-                check_skip(&view, feed, Ts(ts), self.pd().now().await?)?;
-            }
+        if !request.skip_ddl.is_empty() {
+            self.check_skips(id, &request.skip_ddl).await?;
         }
         let resume = |feed: &mut Feed| {
             for &ts in &request.skip_ddl {
@@ -23,6 +23,19 @@ impl Admin {
             Ok(())
         };
         self.change(id, resume).await
+    }
+
+    async fn check_skips(&self, id: &str, skips: &[u64]) -> Result<()> {
+        let view = self.metadata.view().await?;
+        let feed = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+        let added = skips.iter().filter(|ts| !feed.skip_ddl_ts.contains(ts)).count();
+        if feed.skip_ddl_ts.len() + added > SKIPS_MAX {
+            return Err(Failure::parameter(format!(
+                "a feed can skip the DDL of at most {SKIPS_MAX} timestamps; leave them out with an event filter"
+            )));
+        }
+        let now = self.pd().now().await?;
+        skips.iter().try_for_each(|&ts| check_skip(&view, feed, Ts(ts), now))
     }
 }
 

@@ -145,6 +145,10 @@ async fn resume_goes_on_without_the_ddl_by_every_route() {
         assert!(exit.assert_code(1).stderr.contains(why), "{exit:?}");
     }
 
+    let many = vec![&*scene.drop_ts; 1025].join(",");
+    let exit = nodes.try_cli(&["changefeed", "resume", "-c", "pd", "--skip-ddl", &many]).await;
+    assert!(exit.assert_code(1).stderr.contains("at most 1024"), "{exit:?}");
+
     let skip = ["--skip-ddl", &scene.drop_ts];
     nodes.changefeed("resume", "pd", &skip).await;
     let mut cli = Command::new(BINARY);
