@@ -82,6 +82,10 @@ impl Etcd {
         })))
     }
 
+    pub(crate) fn inside(pd: &Pd) -> Self {
+        Self::new(pd, &[], None).expect("only an address can be refused")
+    }
+
     pub fn pd(&self) -> &Pd {
         &self.0.pd
     }
@@ -113,6 +117,21 @@ impl Etcd {
                 None => return Ok((request.revision, pairs)),
             }
         }
+    }
+
+    /// The few keys under `prefix`. `None` if the server has no etcd, as a simulated PD may not.
+    pub(crate) async fn list_if_served(&self, prefix: &str) -> Result<Option<Vec<pb::KeyValue>>> {
+        let (key, range_end) = bounds(prefix);
+        let request = pb::RangeRequest { key, range_end, ..Default::default() };
+        let send = |channel| async {
+            let mut client = KvClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
+            match client.range(led(request.clone())).await {
+                Ok(response) => Ok(Some(response.into_inner().kvs)),
+                Err(status) if status.code() == Code::Unimplemented => Ok(None),
+                Err(status) => Err(status),
+            }
+        };
+        self.call("Get", 0, send).await
     }
 
     pub(crate) async fn get(&self, key: &str) -> Result<Option<pb::KeyValue>> {

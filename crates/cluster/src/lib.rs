@@ -24,6 +24,7 @@ mod scheduler;
 #[cfg(test)]
 mod simulation;
 mod slot;
+pub mod tidb;
 mod txn;
 mod view;
 

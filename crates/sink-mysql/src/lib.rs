@@ -8,6 +8,7 @@
 //! ```
 
 mod definitions;
+mod identity;
 mod ledger;
 mod pool;
 mod server;
@@ -18,5 +19,6 @@ mod survey;
 mod tls;
 mod window;
 
+pub use identity::TidbIdentity;
 pub use server::Server;
 pub use survey::Survey;

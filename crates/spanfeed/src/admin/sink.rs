@@ -77,7 +77,7 @@ impl Sink {
                 let kafka = selection.file.kafka();
                 let destination =
                     Destination::connect(uri.clone(), selection.mode, kafka.clone()).await?;
-                destination.refuse_overlap(&source.client)?;
+                destination.refuse_overlap(&source.client).await?;
                 if let Some(target) = destination.tikv().filter(|_| empty) {
                     existing::refuse_any(target, &context.span, &selection.filter).await?;
                 }

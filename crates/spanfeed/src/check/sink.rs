@@ -46,6 +46,7 @@ impl Plan {
             true
         } else if let Some(server) = destination.mysql() {
             self.check_mysql(report, server).await;
+            self.check_identity(report, &destination).await;
             true
         } else {
             Scheme::of(uri) == Scheme::Kafka && self.check_kafka(report).await
@@ -81,9 +82,10 @@ impl Plan {
     async fn check_tikv(&self, report: &Report, target: &Target, destination: &Destination) {
         let Selection { mode, span, filter, .. } = &self.selection;
         let write_limit = tikv::check(report, "sink", target.client.pd()).await;
-        let overlap = self.source.as_ref().map(|it| destination.refuse_overlap(&it.source.client));
         let api = tikv::describe_api(&target.client, *mode);
-        if let Some(Err(error)) = overlap {
+        if let Some(Found { source, .. }) = &self.source
+            && let Err(error) = destination.refuse_overlap(&source.client).await
+        {
             report.fail("sink API", error, "name another cluster, or add keyspace=NAME to the URI");
         } else if mode.is_raw() && !target.client.has_ttl() {
             let found =
@@ -142,6 +144,15 @@ impl Plan {
         }
         // Bytes travel in hex.
         self.check_size(report, ByteSize(survey.packet_bytes_max), 2, "raise max_allowed_packet");
+    }
+
+    async fn check_identity(&self, report: &Report, destination: &Destination) {
+        const NAME: &str = "sink identity";
+        let Some(Found { source, .. }) = &self.source else { return };
+        let next = "check which server the URI's address leads to";
+        if report.attempt(NAME, next, destination.refuse_overlap(&source.client)).await.is_some() {
+            report.pass(NAME, "no sign that it is the source's TiDB");
+        }
     }
 
     /// Returns whether it was reached.

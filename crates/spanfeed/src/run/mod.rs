@@ -124,7 +124,7 @@ async fn prepare(args: &Args) -> Result<Option<Ready>> {
     redo::refuse_eager(log.as_ref(), delivery)?;
     let archive = log.as_ref().filter(|_| destination.is_archive()).map(|log| log.storage.root());
     let source = Source::of(args.pd.connect().await?, &selection).await?;
-    destination.refuse_overlap(&source.client)?;
+    destination.refuse_overlap(&source.client).await?;
     let (pd, now) = (source.client.pd().clone(), source.clock.last_reading());
 
     let identity = Identity {

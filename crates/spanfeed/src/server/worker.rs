@@ -72,7 +72,7 @@ impl Worker {
             } else {
                 Destination::connect(uri, selection.mode, selection.file.kafka()).await?
             };
-            destination.refuse_overlap(&source.client)?;
+            destination.refuse_overlap(&source.client).await?;
             self.prepare(job, tally, &selection, source, &destination, log.as_ref()).await
         };
         let Some(feed) = job.stop.run_until_cancelled(prepare).await else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! Any sink, by its URI.
 
 mod direct;
+mod own_tidb;
 mod scheme;
 mod skip_ddl;
 
@@ -80,7 +81,11 @@ impl Destination {
         matches!(self.kind, Kind::Archive)
     }
 
-    pub fn refuse_overlap(&self, source: &Client) -> Result<()> {
+    /// Refuses a destination that is the source itself.
+    pub async fn refuse_overlap(&self, source: &Client) -> Result<()> {
+        if let Some(server) = self.mysql() {
+            return own_tidb::refuse(server, source).await;
+        }
         if self.tikv().is_some_and(|target| target.overlaps(source)) {
             return Err(Error::invalid(
                 "the target overlaps the source: it is the same keyspace of the same cluster",

@@ -82,7 +82,7 @@ pub async fn execute(args: Args) -> Result<i32> {
     let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
     let target = destination.tikv().ok_or_else(|| Error::invalid("verify needs a tikv:// sink"))?;
     let source = Source::of(args.pd.connect().await?, &selection).await?;
-    destination.refuse_overlap(&source.client)?;
+    destination.refuse_overlap(&source.client).await?;
     let mut writer = None;
     if args.repair {
         writing::refuse_if_up(source.client.pd(), target).await?;

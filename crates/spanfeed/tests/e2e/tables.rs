@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod formats;
 mod mysql;
+mod own_tidb;
 mod recorded;
 mod recovery;
 mod selection;
