@@ -10,11 +10,13 @@
 mod agent;
 mod etcd;
 mod feed;
+mod feed_hold;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gc;
 mod host;
 mod job;
+mod markers;
 mod member;
 mod metadata;
 mod owner;
@@ -30,6 +32,7 @@ mod view;
 
 pub use etcd::{Etcd, Observer, Request};
 pub use feed::{Definition, Fault, Feed, FeedState};
+pub use feed_hold::FeedHold;
 pub use job::{Job, Reporter, Runner};
 pub use member::{Config, Member, new_uuid};
 pub use metadata::Metadata;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::record::{decode, encode};
 use crate::txn::Txn;
 use crate::view::{FEED, NODE, OWNER};
-use crate::{Etcd, Feed, FeedState, View, gc};
+use crate::{Etcd, Feed, FeedState, View, gc, tidb};
 
 /// Leaves room for its spans within etcd's limit on a request.
 const DEFINITION_BYTES_MAX: usize = 128 << 10;
@@ -58,15 +58,19 @@ impl Metadata {
         if !feed.state.holds_gc() {
             return self.insert(id, &Feed { held_apart: false, ..feed.clone() }).await;
         }
-        let hold = gc::creation_hold(self.etcd.pd(), feed);
-        let needs = View::default().needs(feed);
-        let created = match hold.renew(needs).await {
+        let pd = self.etcd.pd();
+        let mut hold = gc::creation_hold(pd, id, feed);
+        let secure = async {
+            hold.place(View::default().needs(feed)).await?;
+            tidb::refuse_import(pd, feed.definition.mode).await
+        };
+        let created = match secure.await {
             // If the answer is lost, the feed may be there and needs its hold.
             Ok(()) => Ok(self.insert(id, feed).await?),
             Err(error) => Err(error),
         };
         if created != Ok(true) {
-            gc::release(&hold).await;
+            gc::release(hold).await;
         }
         created
     }
@@ -105,7 +109,7 @@ impl Metadata {
         };
         let Some(feed) = self.update(id, halt).await? else { return Ok(false) };
         if feed.held_apart {
-            gc::release(&gc::creation_hold(self.etcd.pd(), &feed)).await;
+            gc::release(gc::creation_hold(self.etcd.pd(), id, &feed)).await;
         }
         Ok(true)
     }
@@ -201,7 +205,7 @@ impl Metadata {
             match revision {
                 Some(revision) if self.replace(id, revision, feed).await? => return Ok(true),
                 None if Instant::now() >= deadline => {
-                    gc::release(&gc::creation_hold(self.etcd.pd(), feed)).await;
+                    gc::release(gc::creation_hold(self.etcd.pd(), id, feed)).await;
                     return Err(Error::unavailable(format!(
                         "the feed {id} that was removed is still stopping; try again in a few seconds"
                     )));

@@ -97,12 +97,17 @@ impl Term<'_> {
                 .collect()
         };
         let interval = HOLD_INTERVAL.min(*gc_ttl / 3);
+        let pd = self.session.metadata.etcd().pd();
+        let mut markers = None;
         loop {
             let (view, began) =
                 (self.session.view_where(|view| view.meta.is_some()).await, Instant::now());
+            // Only a reset renames the hold, and that ends the term.
+            let meta = &view.meta.as_ref().expect("it was waited for").value;
+            let markers = markers.get_or_insert_with(|| gc::cluster_markers(pd, meta, *gc_ttl));
             let renew = async {
-                let (pd, now) = (self.session.metadata.etcd().pd(), self.session.clock.now());
-                let changes = gc::renew(pd, &view, *gc_ttl, now, address).await?;
+                let now = self.session.clock.now();
+                let changes = gc::renew(pd, &view, markers, *gc_ttl, now, address).await?;
                 self.commit(&Txn::in_term(self.revision).change(&view, &changes)).await?;
                 Ok::<_, Error>(changes.is_empty())
             };

@@ -1,11 +1,13 @@
 //! What TiDB and its tools announce in the etcd of the source's PD, whatever `--etcd` names.
 
-use spanfeed_core::{Keyspace, Result};
+use spanfeed_core::{Error, Keyspace, Mode, Result};
 use spanfeed_tikv::Pd;
 
 use crate::Etcd;
 
 const SERVERS: &str = "/tidb/server/info/";
+/// Below it are `import-into/<task>`, `lightning/<task>` and `restore/<task>`, each on a lease.
+const IMPORTS: &str = "/tidb/brie/import/";
 
 /// The ids of the TiDB servers that run on `keyspace`. `None` if PD serves no etcd.
 pub async fn server_ids(pd: &Pd, keyspace: Keyspace) -> Result<Option<Vec<String>>> {
@@ -14,6 +16,22 @@ pub async fn server_ids(pd: &Pd, keyspace: Keyspace) -> Result<Option<Vec<String
         Keyspace::V2(_) => format!("/keyspaces/tidb/{}{SERVERS}", keyspace.id()),
     };
     names_under(pd, &prefix).await
+}
+
+/// Fails for a feed of tables while a physical import or a restore runs.
+///
+/// An import can begin until the feed has its marker, so only a call after that is the last word.
+pub async fn refuse_import(pd: &Pd, mode: Mode) -> Result<()> {
+    if mode != Mode::Table {
+        return Ok(());
+    }
+    match names_under(pd, IMPORTS).await?.unwrap_or_default().first() {
+        None => Ok(()),
+        Some(task) => Err(Error::invalid(format!(
+            "the source is running a physical import or a restore ({task}), whose rows no feed \
+             sees; start the feed once that has ended, with --copy if the sink needs those rows"
+        ))),
+    }
 }
 
 async fn names_under(pd: &Pd, prefix: &str) -> Result<Option<Vec<String>>> {

@@ -10,7 +10,7 @@ use crate::view::{FEED, META, Meta, NODE, OWNER, Owner, REPORT};
 use crate::{Feed, Node, Policy, View};
 
 /// etcd takes 128 operations and 1.5 MiB at once.
-const WRITES_MAX: usize = 64;
+pub(crate) const WRITES_MAX: usize = 64;
 const BYTES_MAX: usize = 512 << 10;
 
 /// Writes that happen together, and only if every condition holds. Keys lack the cluster's prefix.

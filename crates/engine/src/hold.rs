@@ -19,6 +19,10 @@ impl Hold {
         Self { pd, service_id: format!("spanfeed-{feed_id}"), ttl }
     }
 
+    pub fn service_id(&self) -> &str {
+        &self.service_id
+    }
+
     /// Makes sure that everything above `needs` is there now and stays for the TTL.
     pub async fn renew(&self, needs: Ts) -> Result<()> {
         let lost_through = self.place(needs).await?;

@@ -105,12 +105,10 @@ pub fn warn_of_overshoot(ending: Ending) {
     }
 }
 
-/// Ends a hold that nothing needs any more. If PD does not answer, the TTL ends it.
-pub async fn release(hold: &Hold) {
-    if !matches!(
-        tokio::time::timeout(std::time::Duration::from_secs(5), hold.release()).await,
-        Ok(Ok(()))
-    ) {
+/// Gives the `release` of a hold a few seconds. If PD does not answer, the TTL ends the hold.
+pub async fn end_hold(release: impl Future<Output = Result<()>>) {
+    if !matches!(tokio::time::timeout(std::time::Duration::from_secs(5), release).await, Ok(Ok(())))
+    {
         tracing::warn!("cannot end the GC hold now; it ends with its TTL");
     }
 }

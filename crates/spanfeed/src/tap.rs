@@ -45,7 +45,7 @@ impl Tap {
         let (id, stop) = (format!("watch-{}", launch::new_feed_id()), CancellationToken::new());
         let hold = Hold::new(source.client.pd().clone(), &id, GC_TTL);
         if let Err(error) = hold.renew(state.needs()).await {
-            launch::release(&hold).await;
+            launch::end_hold(hold.release()).await;
             return Err(error);
         }
         let (handover, inputs) = mpsc::channel(1);
@@ -54,7 +54,7 @@ impl Tap {
             .run(stop.clone());
         let feed = tokio::spawn(async move {
             let ending = feed.await;
-            launch::release(&hold).await;
+            launch::end_hold(hold.release()).await;
             drop(resources);
             ending
         });

@@ -2,7 +2,7 @@
 
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_api::{Failure, is_valid_id};
-use spanfeed_cluster::{Definition, Feed, new_uuid};
+use spanfeed_cluster::{Definition, Feed, new_uuid, tidb};
 use spanfeed_core::{Error, Span, Ts};
 use spanfeed_engine::State;
 
@@ -67,6 +67,7 @@ impl Admin {
         if self.metadata.view().await?.feed(&id).is_some() {
             return Err(taken(&id));
         }
+        tidb::refuse_import(self.pd(), mode).await?;
         launch::warn_of_value_filter(&sink.selection);
         let needs_empty_target =
             request.copy && matches!(scheme, Scheme::Tikv | Scheme::Mysql) && existing.is_none();

@@ -2,7 +2,7 @@
 
 use spanfeed_api::Failure;
 use spanfeed_api::shapes::ResumeRequest;
-use spanfeed_cluster::{Feed, View};
+use spanfeed_cluster::{Feed, View, tidb};
 use spanfeed_core::{Mode, Ts};
 
 use super::{Admin, Result};
@@ -12,8 +12,13 @@ const SKIPS_MAX: usize = 1024;
 
 impl Admin {
     pub async fn resume(&self, id: &str, request: &ResumeRequest) -> Result<()> {
-        if !request.skip_ddl.is_empty() {
-            self.check_skips(id, &request.skip_ddl).await?;
+        // If there is no such feed, the change below says why.
+        let view = self.metadata.view().await?;
+        if let Some(feed) = view.feed(id) {
+            self.check_skips(&view, feed, &request.skip_ddl).await?;
+            if !feed.state.runs() {
+                tidb::refuse_import(self.pd(), feed.definition.mode).await?;
+            }
         }
         let resume = |feed: &mut Feed| {
             for &ts in &request.skip_ddl {
@@ -25,9 +30,10 @@ impl Admin {
         self.change(id, resume).await
     }
 
-    async fn check_skips(&self, id: &str, skips: &[u64]) -> Result<()> {
-        let view = self.metadata.view().await?;
-        let feed = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+    async fn check_skips(&self, view: &View, feed: &Feed, skips: &[u64]) -> Result<()> {
+        if skips.is_empty() {
+            return Ok(());
+        }
         let added = skips.iter().filter(|ts| !feed.skip_ddl_ts.contains(ts)).count();
         if feed.skip_ddl_ts.len() + added > SKIPS_MAX {
             return Err(Failure::parameter(format!(
@@ -35,7 +41,7 @@ impl Admin {
             )));
         }
         let now = self.pd().now().await?;
-        skips.iter().try_for_each(|&ts| check_skip(&view, feed, Ts(ts), now))
+        skips.iter().try_for_each(|&ts| check_skip(view, feed, Ts(ts), now))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use spanfeed_core::Ts;
+use spanfeed_cluster::tidb;
+use spanfeed_core::{Mode, Ts};
 use spanfeed_tikv::Pd;
 
 use super::{Report, certificates, tikv};
@@ -44,7 +45,18 @@ pub async fn check(
         report.fail("source range", error, "give a later --target-ts");
     }
     check_gc(report, &pd, state.needs(), now).await;
+    if selection.mode == Mode::Table {
+        check_imports(report, &pd).await;
+    }
     Some(Found { source, from: state.needs(), write_limit })
+}
+
+async fn check_imports(report: &Report, pd: &Pd) {
+    const NAME: &str = "source imports";
+    let next = "wait for it, or cancel it";
+    if report.attempt(NAME, next, tidb::refuse_import(pd, Mode::Table)).await.is_some() {
+        report.pass(NAME, "no physical import or restore is running");
+    }
 }
 
 async fn check_gc(report: &Report, pd: &Pd, needs: Ts, now: Ts) {

@@ -9,11 +9,12 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use spanfeed_api::monitor::{self, Health};
 use spanfeed_api::shapes::Lock;
+use spanfeed_cluster::{FeedHold, tidb};
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
-use spanfeed_engine::{Ending, Feed, Hold, Snapshot, Spec, Status};
+use spanfeed_engine::{Ending, Feed, Snapshot, Spec, Status};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -70,7 +71,7 @@ pub struct Ready {
     feed: Feed,
     pub status: Status,
     pub metrics: Metrics,
-    hold: Hold,
+    hold: FeedHold,
     sign: Option<Sign>,
     listener: Option<TcpListener>,
     data_dir: DataDir,
@@ -81,7 +82,7 @@ pub async fn execute(mut args: Args) -> Result<()> {
     allocator::keep_freed(args.limits.memory);
     let (stop, mut is_restart) = (signals::stop_token(), false);
     loop {
-        let error = match stop.run_until_cancelled(prepare(&args)).await {
+        let error = match stop.run_until_cancelled(prepare(&args, is_restart)).await {
             None | Some(Ok(None)) => return Ok(()),
             Some(Ok(Some(ready))) => {
                 // An offset such as +10m must not count from each restart.
@@ -102,7 +103,7 @@ pub async fn execute(mut args: Args) -> Result<()> {
 }
 
 /// Makes every check before it stores anything. `None` if the feed has reached its target already.
-async fn prepare(args: &Args) -> Result<Option<Ready>> {
+async fn prepare(args: &Args, is_restart: bool) -> Result<Option<Ready>> {
     let mut selection = args.keys.select()?;
     args.skip_ddl.check(selection.mode)?;
     selection.skip_ddl(&args.skip_ddl.ts);
@@ -154,6 +155,11 @@ async fn prepare(args: &Args) -> Result<Option<Ready>> {
         return Ok(None);
     }
 
+    // An import that was forced past the marker does not stop a feed that runs, nor its restart.
+    let refuse_import = async || {
+        if is_restart { Ok(()) } else { tidb::refuse_import(&pd, selection.mode).await }
+    };
+    refuse_import().await?;
     if is_new {
         let needs_empty = args.changes.copy && args.existing.is_none();
         crate::tables::check(&source, &selection, &destination, record.state.needs(), needs_empty)
@@ -177,14 +183,16 @@ async fn prepare(args: &Args) -> Result<Option<Ready>> {
     gaps::refuse_later_target(record.target_ts, target_ts, position.as_ref())?;
     gaps::refuse_later_start(record.state.start_ts, position.as_ref())?;
     record.target_ts = Some(target_ts).filter(|&ts| ts < Ts::MAX);
-    let hold = Hold::new(pd.clone(), &record.id, Duration::from_secs(args.gc_ttl.into()));
+    let gc_ttl = Duration::from_secs(args.gc_ttl.into());
+    let mut hold = FeedHold::new(&pd, &record.id, &record.id, selection.mode, gc_ttl);
     let secure = async {
-        hold.renew(record.state.needs()).await?;
+        hold.place(record.state.needs()).await?;
+        refuse_import().await?;
         checkpoint::store(&data_dir, &record).await
     };
     if let Err(error) = secure.await {
         if is_new || error.kind() == ErrorKind::Lost {
-            launch::release(&hold).await;
+            launch::end_hold(hold.release()).await;
         }
         return Err(error);
     }
@@ -203,13 +211,14 @@ async fn prepare(args: &Args) -> Result<Option<Ready>> {
             .await
             .transpose()?;
     let (status, metrics) = (launch.status.clone(), launch.context.metrics.clone());
-    let feed = launch.feed(sink, Box::new(Saver(data_dir.clone(), record)), Some(hold.clone()));
+    let feed =
+        launch.feed(sink, Box::new(Saver(data_dir.clone(), record)), Some(hold.gc().clone()));
     Ok(Some(Ready { feed, status, metrics, hold, sign, listener, data_dir }))
 }
 
 impl Ready {
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
-        let Self { feed, status, metrics, hold, sign, listener, data_dir: _locked } = self;
+        let Self { feed, status, metrics, mut hold, sign, listener, data_dir: _locked } = self;
         let mut beside = JoinSet::new();
         beside.spawn(terminal::show_status(status.clone(), metrics.sent().clone()));
         if let Some(listener) = listener {
@@ -227,6 +236,7 @@ impl Ready {
         let ending = tokio::select! {
             ending = launch::spawn(feed, stop) => ending,
             Some(never) = OptionFuture::from(sign.as_ref().map(Sign::keep_up)) => match never {},
+            never = hold.keep_marked() => match never {},
         };
         beside.shutdown().await;
         OptionFuture::from(sign.map(Sign::take_down)).await;
@@ -234,7 +244,7 @@ impl Ready {
             |error| error.kind() == ErrorKind::Lost,
             |ending| *ending != Ending::Stopped,
         ) {
-            launch::release(&hold).await;
+            launch::end_hold(hold.release()).await;
         }
         let (ending, checkpoint) = (ending?, status.snapshot().checkpoint);
         launch::warn_of_overshoot(ending);

@@ -104,7 +104,7 @@ impl Snapshots {
 
     async fn release(&self) {
         for (hold, ..) in &self.holds {
-            launch::release(hold).await;
+            launch::end_hold(hold.release()).await;
         }
     }
 }

@@ -5,6 +5,7 @@ mod api;
 mod check;
 mod cluster;
 mod formats;
+mod imports;
 mod mysql;
 mod own_tidb;
 mod recorded;
