@@ -102,7 +102,7 @@ async fn a_cluster_marks_its_feeds_of_tables_in_pd_although_it_has_an_etcd_of_it
     for id in ["a", "b", "gone"] {
         create(&nodes, id, &["--mode=table"]).await;
     }
-    create(&nodes, "keys", &["--mode=txn"]).await;
+    create(&nodes, "keys", &["--mode=txn", "--key-prefix=a"]).await;
     cli(&nodes, &["remove", "-c", "gone"]).await;
     let mut ids = Vec::from_iter(markers(&nodes.etcd).await.into_iter().map(|(_, id)| id));
     ids.sort();
@@ -153,8 +153,8 @@ async fn run_and_check_refuse_tables_during_an_import() {
     assert!(!feed.checkpoint_file().exists());
     assert!(!nodes.source.gc_holds().await.keys().any(|id| is_hold(id)));
 
-    let mut keys = Feed::new(BINARY, &nodes.source, "blackhole://").args(&["--mode=txn"]);
-    keys.start().await;
+    let mut keys = Feed::new(BINARY, &nodes.source, "blackhole://");
+    keys.start_with(&["--mode=txn", "--key-prefix=a"]).await;
     assert_eq!(markers(&nodes.etcd).await, []);
 
     nodes.etcd.delete(IMPORT).await;

@@ -185,6 +185,7 @@ async fn a_tidb_on_another_keyspace_of_the_same_pd_is_another_tidb() {
     let options = Options { txn: true, keyspaces: vec!["a"], ..Options::default() };
     let (nodes, target) = source_and_target(options).await;
     let id = nodes.source.pd().keyspace_id("a").await;
+    Tidb::on(&TxnClient::new(nodes.source.pd().clone(), Api::V2, id)).await;
     nodes.etcd.put(&format!("/keyspaces/tidb/{id}/tidb/server/info/{OTHER_SERVER}"), "{}").await;
     let args = ["--mode=table", "--keyspace=a", "--sink-uri", &target.uri];
 

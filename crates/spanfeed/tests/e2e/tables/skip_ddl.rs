@@ -69,11 +69,21 @@ async fn run_goes_on_as_the_same_feed_and_its_redo_log_keeps_the_ddl() {
     let scene = Scene::on(&source).await;
     let storage = TempDir::new().unwrap();
     let file = config(&format!(
-        "[consistent]\nlevel = 'eventual'\nretention = '1h'\nstorage = 'file://{}'",
+        "[consistent]\nlevel = 'eventual'\nstorage = 'file://{}'",
         storage.path().display()
     ));
     let feed = feed_until_now(&source, &scene.uri, scene.start_ts).await;
     let mut feed = feed.args(&["--config", path(&file)]);
+
+    // A read-only target is tried for ever, so the log runs ahead and keeps its files.
+    scene.server.sql("SET GLOBAL read_only = 1");
+    feed.start_with(&["--skip-ddl", &scene.drop_ts]).await;
+    until("the log to have the DDL", || async {
+        run(&mut redo("dump", &storage, &[])).await.stdout.contains("DROP TABLE")
+    })
+    .await;
+    feed.kill();
+    scene.server.sql("SET GLOBAL read_only = 0");
 
     feed.run(&[]).await.assert_refused(&["DROP TABLE", &scene.drop_ts]);
     let id = feed.saved()["feed"]["id"].clone();
@@ -83,8 +93,6 @@ async fn run_goes_on_as_the_same_feed_and_its_redo_log_keeps_the_ddl() {
     let exit = feed.run(&["--skip-ddl", &format!("1,{}", scene.drop_ts)]).await;
     scene.assert_skipped(&exit.assert_code(0).stderr);
     assert_eq!(feed.saved()["feed"]["id"], id);
-    let dump = run(&mut redo("dump", &storage, &[])).await;
-    assert!(dump.assert_code(0).stdout.contains("DROP TABLE"), "{dump:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -159,7 +167,7 @@ async fn resume_goes_on_without_the_ddl_by_every_route() {
     for feed in feeds {
         nodes.catch_up(feed).await;
     }
-    scene.assert_skipped(&nodes[0].process().stderr());
+    scene.assert_skipped(&nodes[0].log());
     // A script that gives the command again, now that the feed has passed the DDL, does not fail.
     nodes.changefeed("resume", "pd", &skip).await;
 }
@@ -181,7 +189,7 @@ async fn a_span_that_runs_hears_of_the_ddl_to_skip() {
     nodes.wait_for_spans("f", "start again", is_new).await;
     scene.server.sql("SET GLOBAL read_only = 0");
     nodes.catch_up("f").await;
-    scene.assert_skipped(&nodes[0].process().stderr());
+    scene.assert_skipped(&nodes[0].log());
 }
 
 #[tokio::test]
