@@ -59,7 +59,7 @@ async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result
 #[cfg(test)]
 mod tests {
     use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Ts};
-    use spanfeed_table::keys;
+    use spanfeed_sim::tidb::record_key;
 
     use super::*;
 
@@ -67,7 +67,7 @@ mod tests {
     async fn every_ddl_of_the_ts_is_skipped_and_its_rows_are_not() {
         let ddl = Ddl::default().encode();
         let mut batch = BatchBuilder::default();
-        batch.push(ChangeRef::put(&keys::record(1, 1), b"row", Ts(7)));
+        batch.push(ChangeRef::put(&record_key(1, 1), b"row", Ts(7)));
         batch.push(ChangeRef::put(&Ddl::key(0), &ddl, Ts(7)));
         batch.push(ChangeRef::put(&Ddl::key(1), &ddl, Ts(7)));
         batch.push(ChangeRef::put(&Ddl::key(0), &ddl, Ts(8)));
