@@ -11,4 +11,4 @@ ALTER TABLE t RENAME COLUMN v TO x;
 ALTER TABLE t CHANGE w v INT;
 -- compare
 -- write in each state: rename_column.t
-ALTER TABLE t RENAME COLUMN id TO ID;
+ALTER TABLE t CHANGE id ID INT NOT NULL;

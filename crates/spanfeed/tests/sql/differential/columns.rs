@@ -148,6 +148,8 @@ pub fn default(random: &mut Rng, column: &Column) -> Option<String> {
         "varchar" if column.size(0) >= Some(36) && one_in(random, 4) => "(UUID())".into(),
         "json" if one_in(random, 3) => "(JSON_ARRAY(1, 'a'))".into(),
         "decimal" if one_in(random, 3) => "1.256".into(),
+        // TiDB keeps a default as JSON text, which spoils bytes that are not UTF-8.
+        "binary" | "varbinary" => pick(random, &["x'00275c'", "'a'", "''"]).into(),
         _ if is_large(column) => return None,
         _ => Values::Wild.literal(random, column),
     })

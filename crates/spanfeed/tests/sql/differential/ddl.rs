@@ -34,7 +34,7 @@ pub const KINDS: [Kind; 39] = [
     kind("add key", 3, |it| it.alter(Maker::add_key)),
     kind("table option", 3, |it| it.alter(Maker::table_option)),
     kind("character set", 2, |it| it.alter(Maker::character_set)),
-    kind("time to live", 3, |it| it.alter(Maker::time_to_live)),
+    kind("time to live", 6, |it| it.alter(Maker::time_to_live)),
     kind("add check", 2, |it| it.alter(Maker::add_check)),
     kind("change check", 8, |it| it.alter(Maker::change_check)),
     kind("add foreign key", 3, |it| it.alter(Maker::add_foreign_key)),
@@ -57,11 +57,11 @@ pub const KINDS: [Kind; 39] = [
     kind("swap tables", 2, |it| it.swap_tables()),
     kind("create view", 3, |it| it.create_view()),
     kind("change view", 5, |it| it.change_view()),
-    kind("create sequence", 2, |it| {
+    kind("create sequence", 3, |it| {
         Some(format!("CREATE SEQUENCE {} START 5", it.new_table_name("s")))
     }),
-    kind("change sequence", 6, |it| it.change_sequence()),
-    kind("use sequence", 6, |it| it.alter(Maker::use_sequence)),
+    kind("change sequence", 10, |it| it.change_sequence()),
+    kind("use sequence", 10, |it| it.alter(Maker::use_sequence)),
     kind("alter database", 1, |it| it.alter_database()),
     kind("drop database", 1, |it| {
         Some(format!("DROP DATABASE {}", it.databases[1].to_uppercase()))
@@ -292,7 +292,7 @@ impl Maker<'_> {
         let column =
             self.column(|it| ["date", "datetime", "timestamp"].contains(&it.base_type()))?;
         // So long that the source deletes no row while it is being compared.
-        Some(format!("TTL = {} + INTERVAL 3000 YEAR", self.column_name(column)))
+        Some(format!("TTL = {} + INTERVAL 2000 YEAR", self.column_name(column)))
     }
 
     fn add_check(&mut self) -> Option<String> {

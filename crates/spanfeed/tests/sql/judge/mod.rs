@@ -12,6 +12,8 @@ use spanfeed_testkit::sql::{Endpoint, Session, mysql_target, quoted, tidb_target
 pub use self::snapshot::Snapshot;
 use self::snapshot::{Kind, Object};
 
+/// With these, a session takes zero dates, and drops a parent table before its child.
+pub const JUDGE_SETTINGS: &str = "SET foreign_key_checks = OFF, sql_mode = 'ALLOW_INVALID_DATES'";
 const LINES_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,10 +30,9 @@ impl Target {
         }
     }
 
-    /// It takes zero dates, and drops a parent table before its child.
     pub async fn session(self) -> Session {
         let mut session = self.endpoint().await.session().await;
-        session.query("SET foreign_key_checks = OFF, sql_mode = 'ALLOW_INVALID_DATES'").await;
+        session.query(JUDGE_SETTINGS).await;
         session
     }
 }

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use spanfeed_testkit::sql::{Endpoint, Refusal, Session};
 
 use self::hold::HeldDdl;
+use crate::judge::JUDGE_SETTINGS;
 use crate::script::{Statement, TableName};
 
 /// Sessions by name, which take turns.
@@ -27,7 +28,7 @@ pub type Answer = Result<u64, Refusal>;
 impl Clients {
     pub async fn connect(tidb: Endpoint) -> Self {
         let mut inspector = tidb.session().await;
-        inspector.query("SET foreign_key_checks = OFF").await;
+        inspector.query(JUDGE_SETTINGS).await;
         let sessions = BTreeMap::new();
         Self { inspector, tidb, sessions, in_transaction: BTreeSet::new(), held: None }
     }

@@ -76,7 +76,8 @@ impl<'a> Writer<'a> {
     ) -> Option<Self> {
         let mut columns = Column::all_of(session, table).await?;
         columns.retain(|column| !column.is_generated);
-        Some(Self { table: table.quoted(), columns, values, random })
+        // A sequence has no columns.
+        (!columns.is_empty()).then(|| Self { table: table.quoted(), columns, values, random })
     }
 
     /// One statement of each kind. Each changes few rows, so that it seldom hides an earlier mistake.
