@@ -4,19 +4,22 @@
 //!
 //! ```text
 //! rows ─▶ window ─▶ sets that share no unique value ─▶ one transaction on each connection
-//! DDL  ─▶ ledger, on a connection that ends with it
+//! DDL  ─▶ ledger ─▶ statements built from its definitions, on a connection that ends with it
 //! ```
 
-mod definitions;
+mod compare;
+mod ddl;
 mod identity;
-mod ledger;
+mod own_columns;
 mod pool;
 mod server;
 mod shape;
 mod sink;
 mod statements;
 mod survey;
+mod target;
 mod tls;
+mod types;
 mod window;
 
 pub use identity::TidbIdentity;

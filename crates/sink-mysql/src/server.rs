@@ -17,10 +17,15 @@ const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const ACCESS_DENIED: u16 = 1045;
 /// Too many connections, a shutdown, lock waits, deadlocks, a read-only, killed or timed-out
 /// session, and TiDB's conflicts and outages.
-const PASSING: [u16; 24] = [
+const PASSING: [u16; 26] = [
     1040, 1053, 1159, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836, 1927, 4031, 8002, 8022, 8027,
-    8028, 9001, 9002, 9003, 9004, 9005, 9007, 9010,
+    8028, 9001, 9002, 9003, 9004, 9005, 9007, 9008, 9010, 9011,
 ];
+/// TiDB's code for all that has none of its own. Some of that passes, so it gets a few more tries.
+const UNSPECIFIED: &str = "error 1105:";
+const UNSPECIFIED_TRIES_MAX: u32 = 10;
+/// The server lacks a setting, or keeps it from this user or from sessions.
+pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
 pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 /// TiCDC's parameters that we lack, with the values that change nothing.
 const LACKING: [(&str, &str); 6] = [
@@ -49,7 +54,7 @@ pub struct Server {
     is_pessimistic: bool,
     pub(crate) workers: usize,
     pub(crate) rows_per_worker: usize,
-    /// For the literals of DDL. Rows travel in UTC.
+    /// For a DDL that does not say its own. Rows travel in UTC.
     pub(crate) zone: Zone,
 }
 
@@ -160,6 +165,9 @@ impl Server {
                         "SET allow_auto_random_explicit_insert = 1, tidb_txn_mode = '{mode}'"
                     ))
                     .await?;
+                // A standby may have it on for its readers, and it refuses all writes.
+                let own_reads = connection.query_drop("SET tidb_enable_external_ts_read = OFF");
+                unless(&NO_SUCH_VARIABLE, own_reads.await)?;
             } else {
                 // Gap locks would make writers of different rows wait for one another.
                 connection
@@ -209,7 +217,8 @@ impl Server {
 
 /// Waits before the next try, or gives the error back if no try would do better.
 pub(crate) async fn back_off(error: Error, failures: &mut u32) -> Result<()> {
-    if error.kind() != ErrorKind::Unavailable {
+    let may_pass = *failures < UNSPECIFIED_TRIES_MAX && error.to_string().contains(UNSPECIFIED);
+    if error.kind() != ErrorKind::Unavailable && !may_pass {
         return Err(error);
     }
     tracing::warn!(%error, "trying again");

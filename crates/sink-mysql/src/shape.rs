@@ -1,18 +1,13 @@
 //! How a table's rows fit the target's own table, whose keys are the ones that can conflict.
 
-use std::collections::BTreeMap;
-
 use mysql_async::Conn;
-use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result};
-use spanfeed_table::{Flags, Table, sql};
+use spanfeed_table::definition::{Index, IndexPart};
+use spanfeed_table::stream::Cell;
+use spanfeed_table::{Column, Flags, Kind, Table, sql};
 
-use crate::Server;
-
-const COLUMNS: &str = "SELECT column_name, data_type, COALESCE(collation_name, ''), is_nullable = 'YES', \
-    COALESCE(generation_expression, '') <> '' FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
-const KEYS: &str = "SELECT index_name, COALESCE(column_name, ''), sub_part IS NOT NULL \
-    FROM information_schema.statistics WHERE table_schema = ? AND table_name = ? AND non_unique = 0";
+use crate::target::TargetTable;
+use crate::{Server, compare};
 
 pub(crate) struct Shape {
     pub table: Table,
@@ -27,6 +22,10 @@ pub(crate) struct Shape {
     pub identity: Vec<usize>,
     /// Of each unique key, the columns that can tell two rows apart.
     pub keys: Vec<Vec<(usize, Equality)>>,
+    /// The columns that only the target has, and whose values must outlast a row's update.
+    pub own: Vec<Column>,
+    /// Where the source's types are not known, the fraction digits that the target's columns keep.
+    digits_kept: Vec<(usize, usize)>,
 }
 
 /// When the target takes two values for the same.
@@ -39,88 +38,81 @@ pub(crate) enum Equality {
     Folded,
 }
 
-struct Found {
-    equality: Equality,
-    is_json: bool,
-    is_nullable: bool,
-    is_generated: bool,
-}
-
 impl Shape {
+    /// Fails unless the target's table can hold the rows as they are.
     pub async fn read(server: &Server, connection: &mut Conn, table: &Table) -> Result<Self> {
-        let ask = async {
-            let columns: Vec<(String, String, String, bool, bool)> =
-                connection.exec(COLUMNS, (&table.db, &table.name)).await?;
-            let keys: Vec<(String, String, bool)> =
-                connection.exec(KEYS, (&table.db, &table.name)).await?;
-            Ok((columns, keys))
-        };
-        let (columns, key_parts) = server.within(server.call_timeout, ask).await?;
-        if columns.is_empty() {
+        let read = TargetTable::read(connection, &table.db, &table.name);
+        let Some(target) = server.within(server.call_timeout, read).await? else {
             return Err(Error::invalid(format!(
-                "MySQL at {} has no table {table}, or hides it from this user; create it, or start a new feed with --copy",
+                "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
                 server.address
             )));
-        }
-        let found = |(name, kind, collation, is_nullable, is_generated): (
-            String,
-            String,
-            String,
-            bool,
-            bool,
-        )| {
-            let equality = match &*collation {
-                "" => Equality::Exact,
-                collation if collation.ends_with("_bin") => Equality::Padded,
-                _ => Equality::Folded,
-            };
-            Some((
-                table.column_named(&name)?,
-                Found { equality, is_json: kind == "json", is_nullable, is_generated },
-            ))
         };
-        let found: BTreeMap<_, _> = columns.into_iter().filter_map(found).collect();
-        let mut keys = BTreeMap::<_, Vec<_>>::new();
-        for (index, column, is_prefix) in key_parts {
-            let at = table.column_named(&column).filter(|at| found.contains_key(at));
-            keys.entry((index != "PRIMARY", index)).or_default().push((at, is_prefix));
-        }
-        let firm = |parts: &Vec<(Option<usize>, bool)>| {
-            parts.iter().map(|(at, _)| at.filter(|at| !found[at].is_nullable)).collect()
-        };
-        let telling = |parts: &Vec<(Option<usize>, bool)>| {
-            parts
-                .iter()
-                .filter_map(|&(at, is_prefix)| at.filter(|_| !is_prefix))
-                .map(|at| (at, found[&at].equality))
-                .collect()
-        };
-        let is_written = |at: &usize| {
-            found.get(at).map_or(!table.columns[*at].has(Flags::GENERATED), |it| !it.is_generated)
-        };
-        let shape = Self {
-            name: table.to_string(),
-            names: table.columns.iter().map(|column| sql::name(&column.name)).collect(),
-            written: (0..table.columns.len()).filter(is_written).collect(),
-            json: found.iter().filter(|(_, it)| it.is_json).map(|(at, _)| *at).collect(),
-            identity: keys.values().find_map(firm).unwrap_or_default(),
-            keys: keys.values().map(telling).collect(),
-            table: table.clone(),
-        };
-        shape.warn_of_merging();
-        Ok(shape)
+        compare::check(table, &target)?;
+        Ok(Self::new(table, &target))
     }
 
-    fn warn_of_merging(&self) {
-        let merges = |(at, equality): &&(usize, Equality)| {
-            *equality == Equality::Folded && self.table.columns[*at].collation.ends_with("_bin")
+    fn new(table: &Table, target: &TargetTable) -> Self {
+        let there = |at: usize| target.column(&table.columns[at].name).map(|it| &it.column);
+        let shared = || (0..table.columns.len()).filter_map(|at| Some((at, there(at)?)));
+        let telling = |index: &Index| {
+            let whole = index.parts.iter().filter_map(|part| match part {
+                IndexPart::Column { name, prefix: None } => table.column_named(name),
+                _ => None,
+            });
+            whole.filter_map(|at| Some((at, Equality::of(there(at)?)))).collect()
         };
-        if let Some((at, _)) = self.keys.iter().flatten().find(merges) {
-            tracing::warn!(
-                "the key column {} of table {} ignores case in the target and not in the source, so rows can replace one another",
-                self.names[*at],
-                self.name
-            );
+        let identity = compare::identity(table, target);
+        let own = target.columns.iter().filter(|it| {
+            let is_computed = it.updates_to_now || it.column.has(Flags::GENERATED);
+            !is_computed && !identity.is_empty() && table.column_named(&it.column.name).is_none()
+        });
+        let digits_kept = shared().filter_map(|(at, column)| match column.kind {
+            _ if compare::is_exact(table) => None,
+            Kind::Decimal | Kind::Datetime | Kind::Timestamp | Kind::Time => {
+                Some((at, column.scale.max(0) as usize))
+            }
+            kind => kind.is_integer().then_some((at, 0)),
+        });
+        Self {
+            name: table.to_string(),
+            names: table.columns.iter().map(|column| sql::name(&column.name)).collect(),
+            written: shared()
+                .filter(|(_, it)| !it.has(Flags::GENERATED))
+                .map(|(at, _)| at)
+                .collect(),
+            json: shared().filter(|(_, it)| it.kind == Kind::Json).map(|(at, _)| at).collect(),
+            keys: target.indexes.iter().filter(|index| index.is_unique()).map(telling).collect(),
+            own: own.map(|it| it.column.clone()).collect(),
+            digits_kept: digits_kept.collect(),
+            identity,
+            table: table.clone(),
+        }
+    }
+
+    /// A server rounds a fraction that is too long without an error, even in a strict session.
+    pub fn check_fractions(&self, cells: &[Cell<'_>]) -> Result<()> {
+        for &(at, kept) in &self.digits_kept {
+            let cell = cells.get(at).copied().flatten().unwrap_or_default();
+            let fraction = cell.splitn(2, |byte| *byte == b'.').nth(1).unwrap_or_default();
+            if fraction.iter().skip(kept).any(|digit| *digit != b'0') {
+                return Err(Error::invalid(format!(
+                    "column {} of the target's table {} keeps {kept} fraction digits, and a row has \
+                     more. Alter it to match the source's, and start again",
+                    self.names[at], self.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Equality {
+    fn of(column: &Column) -> Self {
+        match &column.collation {
+            _ if !column.has_charset() => Self::Exact,
+            collation if collation.ends_with("_bin") => Self::Padded,
+            _ => Self::Folded,
         }
     }
 }

@@ -11,13 +11,13 @@ use spanfeed_table::stream::{Entry, no_heading};
 use spanfeed_table::{Ddl, Table};
 use tokio::time::Instant;
 
-use crate::Server;
-use crate::ledger::Ledger;
+use crate::ddl::Ledger;
 use crate::pool::Pool;
 use crate::server::back_off;
 use crate::shape::Shape;
-use crate::statements::statements;
-use crate::window::Window;
+use crate::statements::{arrange, statements};
+use crate::window::{Window, Write};
+use crate::{Server, own_columns};
 
 /// A row is held as a change, as SQL that may be hex, and in the connection's buffer.
 const COPIES: usize = 5;
@@ -105,17 +105,29 @@ impl MysqlSink {
             Entry::Row(_) if Some(change.ts()) <= self.floor => {}
             Entry::Row(id) => {
                 let shape = self.shape(id).await?;
+                if self.is_window_full(&change) {
+                    self.flush().await?;
+                }
                 self.window.bytes += change.size();
+                self.window.keeps_own_values |=
+                    !shape.own.is_empty() && !change.view().old_value.is_empty();
                 self.window.changes.push((shape, change));
-                let server = &self.pool.server;
-                if self.window.changes.len() >= server.workers * server.rows_per_worker
-                    || COPIES * self.window.bytes >= self.context.budget.limit()
-                {
+                if COPIES * self.window.bytes >= self.context.budget.limit() {
                     self.flush().await?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// An update of a unique value comes as a delete and an insert. The target's own columns outlast
+    /// that only if both are in one window.
+    fn is_window_full(&self, next: &Change) -> bool {
+        let (window, server) = (&self.window, &self.pool.server);
+        let is_within_transaction =
+            window.changes.last().is_some_and(|(_, last)| last.ts() == next.ts());
+        window.changes.len() >= server.workers * server.rows_per_worker
+            && !(window.keeps_own_values && is_within_transaction)
     }
 
     async fn shape(&mut self, id: i64) -> Result<Arc<Shape>> {
@@ -140,11 +152,10 @@ impl MysqlSink {
     async fn flush(&mut self) -> Result<()> {
         let (window, began) = (std::mem::take(&mut self.window), Instant::now());
         let _lease = self.context.budget.lease((COPIES - 1) * window.bytes);
-        let shares =
-            Vec::from_iter(window.shares(self.pool.server.workers)?.into_iter().map(statements));
+        let shares = window.shares(self.pool.server.workers)?;
         let (pool, context) = (&self.pool, &self.context);
         let writes: Vec<_> =
-            shares.iter().map(|statements| write(pool, context, statements)).collect();
+            shares.into_iter().map(|writes| write(pool, context, arrange(writes))).collect();
         try_join_all(writes).await?;
         context.metrics.sent().add(window.changes.len(), window.bytes, began.elapsed());
         self.barriers.drain(..).for_each(Barrier::confirm);
@@ -152,12 +163,16 @@ impl MysqlSink {
     }
 }
 
-async fn write(pool: &Pool, context: &Context, statements: &[String]) -> Result<()> {
+async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Result<()> {
     let (server, mut failures) = (&pool.server, 0);
     loop {
         let attempt = async {
             let mut connection = pool.take().await?;
-            for statement in ["BEGIN"].into_iter().chain(statements.iter().map(String::as_str)) {
+            server.within(server.call_timeout, connection.query_drop("BEGIN")).await?;
+            server
+                .within(server.call_timeout, own_columns::read(&mut connection, &mut writes))
+                .await?;
+            for statement in &statements(&writes) {
                 let what = statement.split(" (").next().unwrap_or_default();
                 server
                     .within(server.call_timeout, connection.query_drop(statement))

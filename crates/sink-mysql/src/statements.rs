@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use foldhash::HashSet;
-use spanfeed_table::{Column, Kind, text};
+use spanfeed_table::{Column, Kind, sql, text};
 
 use crate::server::{LAX, STRICT};
 use crate::window::Write;
@@ -12,9 +12,9 @@ use crate::window::Write;
 const STATEMENT_BYTES: usize = 512 << 10;
 const DELETES_PER_STATEMENT: usize = 200;
 
-/// For one transaction. Of a row with an identity only the last write is kept. Those are all true
-/// at one moment of the source, so with deletes first their order does not matter.
-pub(crate) fn statements(mut writes: Vec<Write<'_>>) -> Vec<String> {
+/// The writes of one transaction, by table. Of a row with an identity only the last is kept. Those
+/// are all true at one moment of the source, so with deletes first their order does not matter.
+pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
     let mut seen = HashSet::default();
     writes.reverse();
     writes.retain(|write| {
@@ -25,7 +25,11 @@ pub(crate) fn statements(mut writes: Vec<Write<'_>>) -> Vec<String> {
     writes.sort_by_key(|write| {
         (&write.shape.name, !write.shape.identity.is_empty() && !write.is_delete)
     });
+    writes
+}
 
+/// For writes that are [`arrange`]d.
+pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
     let mut statements = Vec::new();
     let alike = |a: &Write<'_>, b: &Write<'_>| {
         std::ptr::eq(a.shape, b.shape) && (a.is_delete, needs_lax(a)) == (b.is_delete, needs_lax(b))
@@ -53,7 +57,11 @@ fn needs_lax(write: &Write<'_>) -> bool {
 
 fn replace(writes: &[Write<'_>]) -> Vec<String> {
     let shape = writes[0].shape;
-    let names = Vec::from_iter(shape.written.iter().map(|&at| &*shape.names[at]));
+    let mut names = Vec::from_iter(shape.written.iter().map(|&at| shape.names[at].clone()));
+    names.extend(shape.own.iter().map(|column| sql::name(&column.name)));
+    // To a counter, DEFAULT is 0 in this session's mode.
+    let fresh = shape.own.iter().map(|it| if it.auto_increment { ",NULL" } else { ",DEFAULT" });
+    let fresh = String::from_iter(fresh);
     let head = format!("REPLACE INTO {} ({}) VALUES ", shape.name, names.join(","));
     list(&head, ",", writes, |sql, write| {
         for (place, &at) in shape.written.iter().enumerate() {
@@ -63,6 +71,7 @@ fn replace(writes: &[Write<'_>]) -> Vec<String> {
                 None => sql.push_str("NULL"),
             }
         }
+        sql.push_str(write.own.as_ref().unwrap_or(&fresh));
     })
 }
 
@@ -70,18 +79,24 @@ fn delete(writes: &[Write<'_>]) -> Vec<String> {
     let shape = writes[0].shape;
     let columns = if shape.identity.is_empty() { &shape.written } else { &shape.identity };
     list(&format!("DELETE FROM {} WHERE ", shape.name), " OR ", writes, |sql, write| {
-        for (place, &at) in columns.iter().enumerate() {
-            sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
-            let Some(cell) = write.cells[at] else {
-                sql.push_str(" IS NULL");
-                continue;
-            };
-            let is_json = shape.json.contains(&at);
-            sql.push_str(if is_json { " = CAST(" } else { " = " });
-            push_literal(sql, &shape.table.columns[at], cell);
-            sql.push_str(if is_json { " AS JSON)" } else { "" });
-        }
+        push_match(sql, write, columns)
     })
+}
+
+/// The condition that a row has the values of `write` in `columns`.
+pub(crate) fn push_match(sql: &mut String, write: &Write<'_>, columns: &[usize]) {
+    let shape = write.shape;
+    for (place, &at) in columns.iter().enumerate() {
+        sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
+        let Some(cell) = write.cells[at] else {
+            sql.push_str(" IS NULL");
+            continue;
+        };
+        let is_json = shape.json.contains(&at);
+        sql.push_str(if is_json { " = CAST(" } else { " = " });
+        push_literal(sql, &shape.table.columns[at], cell);
+        sql.push_str(if is_json { " AS JSON)" } else { "" });
+    }
 }
 
 /// Statements of `head` and some rows, each in brackets. Only one of a single row can be too long.
@@ -108,7 +123,7 @@ fn list(
 
 /// It holds no backslash, so it means the same in every SQL mode. A cell may come from anywhere, and
 /// is written bare only if it is a number.
-fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
+pub(crate) fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
     let digits = cell.strip_prefix(b"-").unwrap_or(cell);
     let is_number = digits.first().is_some_and(u8::is_ascii_digit)
         && digits.splitn(2, |&byte| byte == b'.').flatten().all(u8::is_ascii_digit);

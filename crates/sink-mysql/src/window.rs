@@ -16,6 +16,8 @@ const SHARE_ROWS_MIN: usize = 32;
 pub(crate) struct Window {
     pub changes: Vec<(Arc<Shape>, Change)>,
     pub bytes: usize,
+    /// It changes or deletes a row of a table in which the target has columns of its own.
+    pub keeps_own_values: bool,
 }
 
 /// A row to delete, or one to write.
@@ -23,6 +25,8 @@ pub(crate) struct Write<'a> {
     pub shape: &'a Shape,
     pub is_delete: bool,
     pub cells: Vec<Cell<'a>>,
+    /// The values that the row has in [`Shape::own`], as SQL with a comma before each.
+    pub own: Option<String>,
 }
 
 impl Window {
@@ -47,11 +51,12 @@ impl Window {
         for (shape, change) in &self.changes {
             let mut row = Row::default();
             row.read(change.view(), &shape.table)?;
+            shape.check_fractions(&row.new)?;
             let is_update = row.is_update();
             for (is_delete, cells) in [(true, row.old), (false, row.new)] {
                 if !cells.is_empty() {
                     sets.0.push(writes.len() - usize::from(is_update && !is_delete));
-                    writes.push(Write { shape, is_delete, cells });
+                    writes.push(Write { shape, is_delete, cells, own: None });
                 }
             }
         }

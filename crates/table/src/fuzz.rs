@@ -25,7 +25,7 @@ fn row(input: &[u8]) -> Option<()> {
     let info: TableInfo = serde_json::from_slice(info).ok()?;
     let decoder = Decoder::new(&info, "d", &Zone::named("+08:00").unwrap()).ok()?;
     let (table, mut image) = (&decoder.table, Vec::new());
-    decoder.decode(key, value, &mut image).ok().filter(|()| !value.is_empty())?;
+    decoder.decode(key, value, Ts(1), &mut image).ok().filter(|()| !value.is_empty())?;
     let cells = Vec::from_iter(stream::cells(&image));
     assert_eq!(cells.len(), table.columns.len());
     for (((_, info), column), cell) in info.stored_columns().zip(&table.columns).zip(cells) {
@@ -43,7 +43,7 @@ fn row(input: &[u8]) -> Option<()> {
 fn job(input: &[u8]) -> Option<()> {
     let ([dbs, tables, job], mut step) = (parts(input), Step::default());
     let mut catalog = Catalog::new(Selection::new(&SelectionConfig::default()).unwrap().into());
-    let ids = dbs.split(|&byte| byte == b'\n').map(|db| catalog.add_database(b"", db).ok());
+    let ids = dbs.split(|&byte| byte == b'\n').map(|db| catalog.add_database(b"", db).ok()?);
     let db = ids.collect::<Option<Vec<_>>>()?[0];
     for table in tables.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
         catalog.add_table(db, b"", table, &mut step).ok()?;
@@ -51,13 +51,9 @@ fn job(input: &[u8]) -> Option<()> {
     // A large row of the second format, with the job in column 5.
     let row = [&[0x80, 1, 1, 0, 0, 0, 5, 0, 0, 0], &(job.len() as u32).to_le_bytes()[..], job];
     let (key, row) = (keys::record(keys::JOB_TABLE, 1), row.concat());
-    match Job::running(&key, &row).ok()? {
-        Some(job) => catalog.hold_back(&job),
-        None => {
-            let job = Job::finished_by(ChangeRef::put(&key, &row, Ts(1))).ok()??;
-            catalog.apply(job, &mut step).ok()?;
-        }
-    }
+    let job = Job::advanced_by(ChangeRef::put(&key, &row, Ts(1))).ok()??;
+    let stored = catalog.key_to_read(&job).and(tables.split(|&byte| byte == b'\n').next());
+    catalog.apply(job, stored, &mut step).ok()?;
     for ddl in step.ddls.into_iter().map(|(_, ddl)| ddl).chain(catalog.creations().flatten()) {
         assert_eq!(Ddl::decode(&ddl.encode()).as_ref(), Ok(&ddl));
         let Some(table) = ddl.result else { continue };
@@ -85,8 +81,8 @@ fn statement(input: &[u8]) -> Option<()> {
         for part in statement.split() {
             part.for_database(Some(("utf8", "utf8_bin")));
         }
-        sql::renamed_tables(query, sql_mode);
     }
+    sql::respell_tables(query, |db, table| Some((table.into(), db.into())));
     for action in [Action::RENAME_TABLE, Action::EXCHANGE_PARTITION] {
         sql::other_table(&Ddl { action, query: query.into(), ..Ddl::default() });
     }

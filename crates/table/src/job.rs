@@ -7,15 +7,21 @@ use spanfeed_core::{ChangeRef, Error, Result, Ts};
 
 use crate::decode::Stored;
 use crate::info::{DbInfo, Name, PUBLIC, TableInfo, list};
-use crate::{Action, keys, sql};
+use crate::{Action, keys};
 
+/// A job's states.
 const RUNNING: u8 = 1;
+const ROLLING_BACK: u8 = 2;
+const ROLLED_BACK: u8 = 3;
 const DONE: u8 = 4;
+const CANCELLED: u8 = 5;
 const SYNCED: u8 = 6;
 
+/// A job after one of its steps. TiDB commits a step together with the job's row.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Job {
+    pub(crate) id: i64,
     #[serde(rename = "type")]
     pub(crate) action: Action,
     pub(crate) schema_id: i64,
@@ -23,8 +29,13 @@ pub struct Job {
     pub(crate) query: String,
     pub(crate) sql_mode: u64,
     pub(crate) binlog: Option<Outcome>,
-    schema_state: u8,
     raw_args: Value,
+    reorg_meta: Option<Reorganization>,
+    #[serde(skip)]
+    now: Stage,
+    /// Before the step.
+    #[serde(skip)]
+    earlier: Stage,
     #[serde(skip)]
     pub(crate) start_ts: Ts,
     /// It may be the copy of one that the job table has shown.
@@ -44,12 +55,36 @@ pub(crate) struct Outcome {
     pub multiple_table_infos: Vec<TableInfo>,
 }
 
-#[derive(Default, Deserialize)]
+/// How far a job is.
+#[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Head {
+struct Stage {
     #[serde(rename = "type")]
     action: Action,
     state: u8,
+    schema_state: u8,
+    multi_schema_info: Option<SeveralChanges>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct SeveralChanges {
+    revertible: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Reorganization {
+    location: Option<Location>,
+}
+
+/// The time zone of the session that gave the statement.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Location {
+    name: String,
+    /// In seconds. Unless it is 0, the name means nothing.
+    offset: i32,
 }
 
 /// One step of a rename.
@@ -57,55 +92,82 @@ struct Head {
 #[serde(default)]
 pub(crate) struct Rename {
     pub table_id: i64,
-    /// True only while the job runs.
-    pub old_schema_id: i64,
     pub new_schema_id: i64,
     pub new_table_name: Name,
 }
 
 impl Job {
-    /// The job that a change in [`keys::jobs`] finishes, if it finishes one.
-    pub fn finished_by(change: ChangeRef<'_>) -> Result<Option<Self>> {
-        let Some((head, text)) = read(change.key, change.value)? else { return Ok(None) };
+    /// The job that a change in [`keys::jobs`] takes a step further, if it does.
+    pub fn advanced_by(change: ChangeRef<'_>) -> Result<Option<Self>> {
+        let Some((now, text)) = read(change.key, change.value)? else { return Ok(None) };
+        let earlier = read(change.key, change.old_value)?.map(|(stage, _)| stage);
         let is_history = keys::table_id(change.key) == Some(keys::HISTORY_TABLE);
-        let finishes = if is_history {
+        let advances = if is_history {
             // From TiDB 8.0 to 8.2, fast table creation shows nowhere else.
-            let creates = [Action::CREATE_TABLE, Action::CREATE_TABLES].contains(&head.action);
-            head.state == SYNCED && creates && change.old_value.is_empty()
+            let creates = [Action::CREATE_TABLE, Action::CREATE_TABLES].contains(&now.action);
+            now.state == SYNCED && creates && earlier.is_none()
         } else {
-            head.state == DONE
-                && read(change.key, change.old_value)?.is_none_or(|(old, _)| old.state != DONE)
+            (RUNNING..=CANCELLED).contains(&now.state)
+                && earlier.as_ref().is_none_or(|stage| stage.state != DONE)
         };
-        let job = finishes.then(|| parse(change.key, &text)).transpose()?;
-        Ok(job.map(|job| Self { start_ts: change.start_ts, is_history, ..job }))
-    }
-
-    /// The job in a row of [`keys::running_jobs`], if it has begun to change the schema.
-    pub fn running(key: &[u8], value: &[u8]) -> Result<Option<Self>> {
-        let row = read(key, value)?.filter(|(head, _)| head.state == RUNNING);
-        row.map(|(_, text)| parse(key, &text)).transpose()
+        let job = advances.then(|| parse(change.key, &text)).transpose()?;
+        let (earlier, start_ts) = (earlier.unwrap_or_default(), change.start_ts);
+        Ok(job.map(|job| Self { now, earlier, start_ts, is_history, ..job }))
     }
 
     /// The database that it brings back. Its tables are in no job, and must be read from the schema.
     pub fn revives(&self) -> Option<i64> {
         let db = self.binlog.as_ref()?.db_info.as_ref()?;
-        (self.action == Action::FLASHBACK_DATABASE).then_some(db.id)
+        (self.action == Action::FLASHBACK_DATABASE && self.is_done()).then_some(db.id)
     }
 
-    /// The steps of a rename that has changed the names and is not done yet, with the old names.
-    pub(crate) fn early_renames(&self) -> Vec<(Rename, String)> {
-        let steps = match self.action {
-            _ if self.schema_state != PUBLIC => return Vec::new(),
-            Action::RENAME_TABLES => self.renames().unwrap_or_default(),
-            Action::RENAME_TABLE => {
-                let old = self.raw_args.get(0).or(self.raw_args.get("old_schema_id"));
-                let old_schema_id = old.and_then(Value::as_i64).unwrap_or(self.schema_id);
-                vec![Rename { table_id: self.table_id, old_schema_id, ..Rename::default() }]
-            }
-            _ => return Vec::new(),
+    pub(crate) fn is_at_first_step(&self) -> bool {
+        ![RUNNING, ROLLING_BACK].contains(&self.earlier.state)
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        [DONE, SYNCED].contains(&self.now.state)
+    }
+
+    pub(crate) fn is_rolling_back(&self) -> bool {
+        [ROLLING_BACK, ROLLED_BACK, CANCELLED].contains(&self.now.state)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        (ROLLED_BACK..=SYNCED).contains(&self.now.state)
+    }
+
+    /// Whether a drop has taken its object from clients.
+    pub(crate) fn has_hidden(&self) -> bool {
+        self.now.state == RUNNING && (1..PUBLIC).contains(&self.now.schema_state)
+    }
+
+    /// Whether this is the step of a rename that changes the names. Newer releases take one more.
+    pub(crate) fn renames_now(&self) -> bool {
+        let has_renamed = |stage: &Stage| {
+            stage.state == DONE || (stage.state == RUNNING && stage.schema_state == PUBLIC)
         };
-        // By now the arguments have lost the old names.
-        steps.into_iter().zip(sql::renamed_tables(&self.query, self.sql_mode)).collect()
+        has_renamed(&self.now) && !has_renamed(&self.earlier)
+    }
+
+    /// Whether this is the step at which the changes of one statement all show at once.
+    pub(crate) fn passes_point_of_no_return(&self) -> bool {
+        let is_revertible =
+            |stage: &Stage| stage.multi_schema_info.as_ref().is_some_and(|it| it.revertible);
+        is_revertible(&self.earlier) && !is_revertible(&self.now)
+    }
+
+    /// As a session's `time_zone`. Empty if the job does not say.
+    pub(crate) fn zone(&self) -> String {
+        match self.reorg_meta.as_ref().and_then(|it| it.location.as_ref()) {
+            None => String::new(),
+            Some(Location { name, offset: 0 }) if !["", "UTC"].contains(&&**name) => name.clone(),
+            Some(Location { offset, .. }) => {
+                let (sign, minutes) =
+                    (if *offset < 0 { '-' } else { '+' }, offset.unsigned_abs() / 60);
+                format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+            }
+        }
     }
 
     /// The steps of a rename of several tables.
@@ -116,7 +178,6 @@ impl Job {
         let lists = self.raw_args.as_array()?.first_chunk::<4>()?;
         let step = |at: usize| {
             Some(Rename {
-                old_schema_id: lists[0].get(at)?.as_i64()?,
                 new_schema_id: lists[1].get(at)?.as_i64()?,
                 new_table_name: Name::deserialize(lists[2].get(at)?).ok()?,
                 table_id: lists[3].get(at)?.as_i64()?,
@@ -127,7 +188,7 @@ impl Job {
 }
 
 /// `None` for no row, and for a row of the table that lies between the two.
-fn read(key: &[u8], row: &[u8]) -> Result<Option<(Head, Vec<u8>)>> {
+fn read(key: &[u8], row: &[u8]) -> Result<Option<(Stage, Vec<u8>)>> {
     let column = match keys::table_id(key).filter(|_| !row.is_empty()) {
         Some(keys::JOB_TABLE) => 5,
         Some(keys::HISTORY_TABLE) => 2,

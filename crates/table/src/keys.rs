@@ -21,14 +21,9 @@ pub fn records(id: i64) -> Span {
     Span::with_prefix(&[&table(id)[..], b"_r"].concat())
 }
 
-/// The rows of the DDL jobs that are under way.
-pub fn running_jobs() -> Span {
-    records(JOB_TABLE)
-}
-
 /// From the history of DDL jobs to those that are under way.
 pub fn jobs() -> Span {
-    Span { end: running_jobs().end, ..records(HISTORY_TABLE) }
+    Span { end: records(JOB_TABLE).end, ..records(HISTORY_TABLE) }
 }
 
 pub fn databases() -> Span {
@@ -38,6 +33,19 @@ pub fn databases() -> Span {
 /// The definitions of one database's tables, without their counters.
 pub fn tables_of(db: i64) -> Span {
     hash(&format!("DB:{db}"), "Table:")
+}
+
+/// The key of one table's definition.
+pub fn definition(db: i64, table: i64) -> Vec<u8> {
+    let mut key = hash(&format!("DB:{db}"), "").start.to_vec();
+    push_grouped(&mut key, &format!("Table:{table}"));
+    key
+}
+
+/// Where TiDB 6.2 to 6.5 keep `tidb_enable_concurrent_ddl`. While it is off, their jobs go through
+/// a queue, and not through the job table.
+pub fn job_table_switch() -> Vec<u8> {
+    meta("concurrentDDL", b's')
 }
 
 #[inline]
@@ -85,11 +93,20 @@ fn comparable(number: i64) -> [u8; 8] {
 
 /// The fields of a hash that begin with `field`, which is shorter than a group of eight.
 fn hash(name: &str, field: &str) -> Span {
-    let (groups, rest) = name.as_bytes().as_chunks::<8>();
+    Span::with_prefix(&[&meta(name, b'h')[..], field.as_bytes()].concat())
+}
+
+fn meta(name: &str, kind: u8) -> Vec<u8> {
     let mut key = vec![b'm'];
+    push_grouped(&mut key, name);
+    key.extend(u64::from(kind).to_be_bytes());
+    key
+}
+
+/// In groups of eight bytes, each followed by a byte that says how many of them are padding.
+fn push_grouped(key: &mut Vec<u8>, text: &str) {
+    let (groups, rest) = text.as_bytes().as_chunks::<8>();
     groups.iter().for_each(|group| key.extend(group.iter().chain(&[0xff])));
     key.extend(rest.iter().chain(&[0; 8][rest.len()..]));
     key.push(0xf7 + rest.len() as u8);
-    key.extend(u64::from(b'h').to_be_bytes().iter().chain(field.as_bytes()));
-    Span::with_prefix(&key)
 }

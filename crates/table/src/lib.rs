@@ -9,6 +9,7 @@
 
 mod catalog;
 mod decode;
+pub mod definition;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gatherer;

@@ -88,8 +88,10 @@ impl Loom {
         if ignores[event] || self.selection.ignores_transaction(change.start_ts) {
             return Ok(None);
         }
-        decoder.decode(change.key, change.old_value, &mut self.old).map_err(malformed)?;
-        decoder.decode(change.key, change.value, &mut self.new).map_err(malformed)?;
+        decoder
+            .decode(change.key, change.old_value, change.ts, &mut self.old)
+            .map_err(malformed)?;
+        decoder.decode(change.key, change.value, change.ts, &mut self.new).map_err(malformed)?;
         let splits = event == 1
             && !self.selection.keeps_updates
             && decoder.table.changes_key(&self.old, &self.new);

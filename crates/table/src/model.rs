@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::definition::{Change, Index};
 use crate::stream::cells;
 
 /// A table between two DDLs.
@@ -17,6 +18,9 @@ pub struct Table {
     /// Those of a row's images, in order. Virtual ones are not among them.
     pub columns: Vec<Column>,
     pub unique_keys: Vec<UniqueKey>,
+    /// With their prefixes and expressions. `None` if whoever described the table did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unique_indexes: Option<Vec<Index>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -35,6 +39,9 @@ pub struct Column {
     pub zerofill: bool,
     pub auto_increment: bool,
     pub comment: String,
+    /// It is generated and stored, and a session in another time zone would compute another value.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub depends_on_zone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -92,6 +99,12 @@ pub struct Ddl {
     pub query: String,
     /// The table after it, where that is known.
     pub result: Option<Table>,
+    /// `None` if only its text is known, as in TiCDC's formats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+    /// It is for sinks that keep definitions. No message carries it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiet: bool,
 }
 
 /// TiDB's number for a kind of DDL.
@@ -117,15 +130,24 @@ impl Action {
     pub const DROP_INDEX: Self = Self(8);
     pub const TRUNCATE_TABLE: Self = Self(11);
     pub const RENAME_TABLE: Self = Self(14);
+    pub const DROP_PARTITION: Self = Self(20);
     pub const CREATE_VIEW: Self = Self(21);
+    pub const ALTER_CHARSET: Self = Self(22);
+    pub const TRUNCATE_PARTITION: Self = Self(23);
     pub const DROP_VIEW: Self = Self(24);
     pub const RECOVER_TABLE: Self = Self(25);
     pub const ALTER_DATABASE: Self = Self(26);
+    pub const CREATE_SEQUENCE: Self = Self(34);
+    pub const DROP_SEQUENCE: Self = Self(36);
     pub const EXCHANGE_PARTITION: Self = Self(42);
     pub const RENAME_TABLES: Self = Self(47);
     pub const CREATE_TABLES: Self = Self(60);
+    pub const SEVERAL_CHANGES: Self = Self(61);
     pub const FLASHBACK_CLUSTER: Self = Self(62);
     pub const FLASHBACK_DATABASE: Self = Self(63);
+    pub const REORGANIZE_PARTITION: Self = Self(64);
+    pub const PARTITION_BY: Self = Self(71);
+    pub const REMOVE_PARTITIONING: Self = Self(72);
 }
 
 impl Flags {
@@ -227,6 +249,17 @@ impl Column {
         self.kind.is_string() && self.has(Flags::BINARY)
     }
 
+    /// Whether its values are text in some charset.
+    pub fn has_charset(&self) -> bool {
+        (self.kind.is_string() || matches!(self.kind, Kind::Enum | Kind::Set))
+            && !self.holds_bytes()
+    }
+
+    /// Every collation's name begins with its charset's.
+    pub fn charset(&self) -> &str {
+        self.collation.split('_').next().unwrap_or_default()
+    }
+
     pub fn fraction_digits(&self) -> usize {
         self.scale.clamp(0, 6) as usize
     }
@@ -285,7 +318,7 @@ impl Table {
     }
 
     pub fn column_named(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase())
+        self.columns.iter().position(|column| crate::sql::same_name(&column.name, name))
     }
 
     /// Whether an update from the image `old` to `new` changes a unique key.

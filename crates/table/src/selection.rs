@@ -22,7 +22,7 @@ const SYSTEM_DATABASES: [&str; 10] = [
     "workload_schema",
 ];
 
-/// Each action that is replicated, whether `alter table` covers it, and its names in `ignore-event`.
+/// Each action that messages carry, whether `alter table` covers it, and its names in `ignore-event`.
 const ACTIONS: [(u8, bool, &[&str]); 37] = [
     (1, false, &["create schema", "create database"]),
     (2, false, &["drop schema", "drop database"]),
@@ -61,6 +61,22 @@ const ACTIONS: [(u8, bool, &[&str]); 37] = [
     (67, true, &["alter ttl remove"]),
     (71, true, &["alter table partitioning"]),
     (72, true, &["remove table partitioning"]),
+];
+/// The actions that only quiet DDL has, and whether `alter table` covers each: shard bits, repair,
+/// sequences, the cache and the base of ids, checks, a database's return, and vector indexes.
+const QUIET_ACTIONS: [(u8, bool); 12] = [
+    (16, true),
+    (29, false),
+    (34, false),
+    (35, false),
+    (36, false),
+    (39, true),
+    (40, true),
+    (43, true),
+    (44, true),
+    (45, true),
+    (63, false),
+    (73, true),
 ];
 const ROW_EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
@@ -140,7 +156,16 @@ impl Selection {
 
     pub(crate) fn chooses(&self, known: &Known) -> bool {
         let (db, table) = known.names();
+        self.chooses_name(db, table)
+    }
+
+    pub(crate) fn chooses_name(&self, db: &str, table: &str) -> bool {
         !is_system(db) && self.rules.matches(&[db, table])
+    }
+
+    /// Whether the feed keeps its definition. A sequence and a temporary table have no rows to carry.
+    pub(crate) fn mirrors(&self, known: &Known) -> bool {
+        self.carries(known) || (self.chooses(known) && !known.has_rows())
     }
 
     /// Whether it is both chosen and eligible.
@@ -175,8 +200,7 @@ impl Selection {
             filter.actions.contains(&ddl.action.0)
                 || filter.texts.iter().any(|text| text.is_match(&ddl.query))
         };
-        !is_replicated(ddl.action)
-            || self.ignores_transaction(start_ts)
+        self.ignores_transaction(start_ts)
             || self.filters.iter().any(|filter| applies(&filter.tables) && hits(filter))
     }
 }
@@ -205,6 +229,9 @@ impl Ignored {
                     || (*alters && event == "alter table");
                 is_named.then_some(*action)
             }));
+            actions.extend(QUIET_ACTIONS.iter().filter_map(|(action, alters)| {
+                (event == "all ddl" || (*alters && event == "alter table")).then_some(*action)
+            }));
             if actions.len() == before && of_rows == [false; 3] {
                 return Err(Error::invalid(format!(
                     "filter.event-filters.ignore-event has the unknown event {event:?}"
@@ -232,7 +259,8 @@ impl Ignored {
     }
 }
 
-pub(crate) fn is_replicated(action: Action) -> bool {
+/// Whether messages carry DDL of this action.
+pub(crate) fn is_announced(action: Action) -> bool {
     ACTIONS.iter().any(|(known, ..)| *known == action.0)
 }
 

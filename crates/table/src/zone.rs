@@ -1,7 +1,9 @@
 //! The time zone that a feed shows TIMESTAMP values in.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use spanfeed_core::{Error, Result, Ts};
@@ -47,8 +49,31 @@ impl Zone {
 
     /// Its offset at `ts`, as `+08:00`.
     pub fn offset_at(&self, ts: Ts) -> String {
+        self.clock_at(ts).strftime("%:z").to_string()
+    }
+
+    /// Its offset, if that is the same from the day before each of `dates` to the day after.
+    pub fn offset_around<'a>(&self, dates: impl Iterator<Item = &'a str>) -> Option<String> {
+        let zone = self.0.clone().unwrap_or(TimeZone::UTC);
+        let mut offsets = BTreeSet::new();
+        for date in dates.filter_map(|date| Moment::parse(date.as_bytes())?.civil()) {
+            let midnight = Offset::UTC.to_timestamp(date).ok()?;
+            for hours in [-24, 48] {
+                let instant = midnight.checked_add(SignedDuration::from_hours(hours)).ok()?;
+                offsets.insert(instant.to_zoned(zone.clone()).strftime("%:z").to_string());
+            }
+        }
+        (offsets.len() < 2).then(|| offsets.pop_first().unwrap_or_else(|| "+00:00".into()))
+    }
+
+    /// Its date at `ts`, as a cell.
+    pub(crate) fn date_at(&self, ts: Ts) -> String {
+        self.clock_at(ts).strftime("%F").to_string()
+    }
+
+    fn clock_at(&self, ts: Ts) -> jiff::Zoned {
         let instant = jiff::Timestamp::from_millisecond(ts.unix_ms() as i64).unwrap_or_default();
-        instant.to_zoned(self.0.clone().unwrap_or(TimeZone::UTC)).strftime("%:z").to_string()
+        instant.to_zoned(self.0.clone().unwrap_or(TimeZone::UTC))
     }
 
     /// The zero TIMESTAMP is the same in every zone.

@@ -28,7 +28,10 @@ impl Printer {
                     .map(|table| drop(self.tables.insert(id, table)));
             }
             Entry::Ddl(_) => {
-                let Ddl { db, table, query, .. } = Ddl::decode(change.value)?;
+                let Ddl { db, table, query, is_quiet, .. } = Ddl::decode(change.value)?;
+                if is_quiet {
+                    return Ok(());
+                }
                 ("ddl", db, table, format!(r#","query":{}"#, json!(query)), query)
             }
             Entry::Row(id) => {

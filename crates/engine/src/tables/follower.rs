@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{self, Barrier, Delivery, Inbox, Input};
-use spanfeed_core::{ChangeRef, Error, Filter, Mode, Progress, Result, Ts};
+use spanfeed_core::{ChangeRef, Error, Filter, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SorterMetrics, Stage};
 use spanfeed_source::{Config, Event, Source, SourceMetrics, Transactions};
 use spanfeed_table::{Catalog, Step, keys};
@@ -13,7 +13,7 @@ use spanfeed_tikv::Client;
 use tokio::sync::mpsc::{self, Sender, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
-use super::schema::load_tables;
+use super::schema::{check_job_table_switch, load_tables, read};
 use crate::feed::Running;
 use crate::{Memory, Status};
 
@@ -45,7 +45,7 @@ pub(super) fn follow(
     let config = Config {
         start_ts: from,
         target_ts: feed.spec.target_ts,
-        filter: Filter::of_keys(keys::is_record),
+        filter: Filter::of_keys(|key| keys::is_record(key) || key == keys::job_table_switch()),
         changes: memory.changes,
         window: None,
         turns: None,
@@ -55,7 +55,7 @@ pub(super) fn follow(
             old_values: true,
             two_way: false,
         }),
-        sparse: false,
+        sparse: catalog.has_job_queue,
         metrics: SourceMetrics::new(&metrics),
     };
     let stage = Stage {
@@ -68,12 +68,17 @@ pub(super) fn follow(
         measure: false,
         metrics: SorterMetrics::new(&metrics),
     };
-    let mut source = Source::new(
-        feed.client.clone(),
-        feed.clock.clone(),
-        &Progress::new(keys::jobs(), from),
-        config,
-    );
+    let switch = Span::with_prefix(&keys::job_table_switch());
+    let mut span = keys::jobs();
+    if catalog.has_job_queue {
+        span.start = switch.start.clone();
+    }
+    let mut source =
+        Source::new(feed.client.clone(), feed.clock.clone(), &Progress::new(span, from), config);
+    if catalog.has_job_queue {
+        source.want([switch, keys::jobs()], from);
+        source.want([], Ts::MAX);
+    }
     let reader = Reader { client: feed.client.clone(), catalog, step: Step::default(), updates };
     let (scanned, status) = (feed.scanned.clone(), feed.status.clone());
     async move {
@@ -142,12 +147,19 @@ impl Reader {
 
     async fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
         self.move_to(change.ts).await;
-        let Some(job) = spanfeed_table::Job::finished_by(change)? else { return Ok(()) };
-        let revived = job.revives();
-        self.catalog.apply(job, &mut self.step)?;
+        if !keys::is_record(change.key) {
+            return check_job_table_switch(change.value);
+        }
+        let Some(job) = spanfeed_table::Job::advanced_by(change)? else { return Ok(()) };
+        let (snapshot, revived) = (self.client.at(change.ts), job.revives());
+        let stored = match self.catalog.key_to_read(&job) {
+            Some(key) => read(&snapshot, key).await?,
+            None => None,
+        };
+        self.catalog.apply(job, stored.as_deref(), &mut self.step)?;
         if let Some(db) = revived {
             tracing::warn!(db, "a dropped database is back; only its later rows are replicated");
-            load_tables(&self.client.at(change.ts), db, &mut self.catalog, &mut self.step).await?;
+            load_tables(&snapshot, db, &mut self.catalog, &mut self.step).await?;
         }
         Ok(())
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use spanfeed_core::{ErrorKind, Result, Span, Ts};
-use spanfeed_table::{Catalog, Job, Selection, Step, keys};
+use bytes::Bytes;
+use spanfeed_core::{Error, ErrorKind, Result, Span, Ts};
+use spanfeed_table::{Catalog, Selection, Step, keys};
 use spanfeed_tikv::Client;
 
 use crate::check_safe_point;
@@ -17,14 +18,14 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     retried(|| client.pd().reach(ts)).await?;
     let (snapshot, mut catalog, mut dbs) = (client.at(ts), Catalog::new(selection), Vec::new());
     scan(&snapshot, keys::databases(), |key, value| {
-        catalog.add_database(key, value).map(|id| dbs.push(id))
+        catalog.add_database(key, value).map(|id| dbs.extend(id))
     })
     .await?;
     // A read below the GC safepoint gives no error, only too little.
     let check = || retried(|| check_safe_point(client.pd(), ts));
     if dbs.is_empty() {
         check().await?;
-        return Err(spanfeed_core::Error::invalid(format!(
+        return Err(Error::invalid(format!(
             "the source holds no TiDB schema at ts {}; check --pd, --keyspace and --start-ts",
             ts.described()
         )));
@@ -32,10 +33,15 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     for db in dbs {
         load_tables(&snapshot, db, &mut catalog, &mut Step::default()).await?;
     }
-    scan(&snapshot, keys::running_jobs(), |key, value| {
-        Job::running(key, value).map(|job| job.iter().for_each(|job| catalog.hold_back(job)))
-    })
-    .await?;
+    if catalog.lacks_job_table() {
+        return Err(Error::invalid(
+            "the source's TiDB has no table mysql.tidb_ddl_job, so its DDL cannot be followed; \
+             upgrade it to 6.5 or later",
+        ));
+    }
+    let switch = read(&snapshot, keys::job_table_switch()).await?;
+    catalog.has_job_queue = switch.is_some();
+    check_job_table_switch(&switch.unwrap_or_default())?;
     check().await?;
     Ok(catalog)
 }
@@ -47,6 +53,22 @@ pub(super) async fn load_tables(
     step: &mut Step,
 ) -> Result<()> {
     scan(snapshot, keys::tables_of(db), |key, value| catalog.add_table(db, key, value, step)).await
+}
+
+/// Takes the value of [`keys::job_table_switch`].
+pub(super) fn check_job_table_switch(value: &[u8]) -> Result<()> {
+    if matches!(value, b"" | b"1") {
+        return Ok(());
+    }
+    Err(Error::lost(
+        "tidb_enable_concurrent_ddl is off in the source, so its DDL cannot be followed; \
+         turn it on, and start a new feed with --copy",
+    ))
+}
+
+pub(super) async fn read(snapshot: &Client, key: Vec<u8>) -> Result<Option<Bytes>> {
+    let keys = [Bytes::from(key)];
+    Ok(retried(|| snapshot.get(&keys)).await?.into_values().next())
 }
 
 async fn scan(

@@ -103,7 +103,10 @@ impl Weaver {
         while let Some(step) = self.steps.pop_front_if(|step| step.ts <= through) {
             self.loom.take_step(&step);
             for (place, (start_ts, ddl)) in (0..).zip(step.ddls) {
-                tracing::info!(ts = %step.ts, "DDL: {:.200}", ddl.query.escape_debug().to_string());
+                if !ddl.is_quiet {
+                    let query = ddl.query.escape_debug().to_string();
+                    tracing::info!(ts = %step.ts, "DDL: {query:.200}");
+                }
                 self.batch.push(ChangeRef {
                     start_ts,
                     ..ChangeRef::put(&Ddl::key(place), &ddl.encode(), step.ts)

@@ -76,6 +76,9 @@ impl RowLoader {
     }
 
     async fn send_ddl(&mut self, ddl: &Ddl, ts: Ts, pipeline: &mut Pipeline<Rows>) -> Result<()> {
+        if ddl.is_quiet {
+            return Ok(());
+        }
         let mut messages = Messages::default();
         self.format.write_ddl(ddl, ts, &mut messages);
         let Some(size) = messages.iter().next().map(|message| message.size()) else {

@@ -1,15 +1,21 @@
-//! What a finished job does to the catalog, and which DDL it gives the feed.
+//! What each step of a job does to the catalog, and which DDL it gives the feed.
+//!
+//! A DDL goes out at the step that changes what clients see, which need not be the job's last. The
+//! user's text is announced once. Any other step that shows gives a quiet DDL.
+
+use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
 
-use super::{Catalog, Known, Step, database_ddl};
-use crate::info::TableInfo;
+use super::{Catalog, Known, Step};
+use crate::definition::{Change, Exchange, Occasion};
+use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::job::Outcome;
-use crate::selection::is_replicated;
-use crate::sql::{self, Statement};
-use crate::{Action, Ddl, Job};
+use crate::selection::is_announced;
+use crate::sql::{self, Statement, create};
+use crate::{Action, Ddl, Job, keys};
 
-/// One job, on its way into a step.
+/// One step of a job, on its way into a step of the feed.
 struct Applying<'a> {
     catalog: &'a mut Catalog,
     job: &'a Job,
@@ -17,71 +23,87 @@ struct Applying<'a> {
 }
 
 impl Catalog {
-    /// Adds to `step`, whose ts is the job's.
-    pub fn apply(&mut self, mut job: Job, step: &mut Step) -> Result<()> {
-        let outcome = job.binlog.take().unwrap_or_default();
-        // Such as dropping a column that is not there.
-        if outcome.schema_version == 0 && job.action != Action::FLASHBACK_CLUSTER {
-            return Ok(());
+    /// Where the definition lies that this step of the job may have changed. A job that is done
+    /// holds its own.
+    pub fn key_to_read(&self, job: &Job) -> Option<Vec<u8>> {
+        let known = self.tables.get(&job.table_id).filter(|_| !job.is_done())?;
+        if job.action == Action::RENAME_TABLE {
+            return job.renames_now().then(|| keys::definition(job.schema_id, job.table_id));
         }
-        let applied = Applying { catalog: self, job: &job, step }.apply(outcome);
+        self.selection.chooses(known).then(|| keys::definition(known.db.id, job.table_id))
+    }
+
+    /// Adds to `step`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
+    pub fn apply(&mut self, mut job: Job, stored: Option<&[u8]>, step: &mut Step) -> Result<()> {
+        if job.is_at_first_step() {
+            self.jobs.entry(job.id).or_insert(false);
+        }
+        let outcome = job.binlog.take().unwrap_or_default();
+        let mut applying = Applying { catalog: self, job: &job, step };
+        let applied =
+            if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
+        if job.has_ended() {
+            self.jobs.remove(&job.id);
+        }
         applied.map_err(|error| {
-            error.context(format_args!(
-                "the DDL {:.300} at ts {}",
-                format!("{:?}", job.query),
-                step.ts
-            ))
+            let query = format!("{:?}", job.query);
+            error.context(format_args!("the DDL {query:.300} at ts {}", step.ts))
         })
     }
 }
 
 impl Applying<'_> {
-    fn apply(&mut self, outcome: Outcome) -> Result<()> {
+    fn advance(&mut self, stored: Option<&[u8]>) -> Result<()> {
+        let stored = stored.map(serde_json::from_slice::<TableInfo>).transpose();
+        let stored = stored
+            .map_err(|why| Error::invalid(format!("cannot read its table's definition: {why}")))?;
+        match (self.job.action, stored) {
+            (Action::DROP_DATABASE, _) if self.job.has_hidden() => self.drop_database(),
+            (Action::RENAME_TABLES, _) if self.job.renames_now() => self.rename_each(),
+            (Action::RENAME_TABLE, Some(info)) => self.rename(self.job.schema_id, info),
+            (Action::RENAME_TABLES, _) | (_, None) => Ok(()),
+            (_, Some(info)) if is_visible(info.state) => self.alter(info),
+            (_, Some(_)) => self.drop_table(),
+        }
+    }
+
+    fn finish(&mut self, outcome: Outcome) -> Result<()> {
+        if self.job.action == Action::FLASHBACK_CLUSTER {
+            return Err(Error::lost(
+                "it rewinds the source, and no change says how; start a new feed with --copy",
+            ));
+        }
+        // Such as dropping a column that is not there.
+        if outcome.schema_version == 0 {
+            return Ok(());
+        }
+        let (sent, end) = (self.step.ddls.len(), self.unfollowed_end(&outcome));
+        self.take_outcome(outcome)?;
+        if let Some(ddl) = end.filter(|_| self.step.ddls.len() == sent) {
+            self.push(ddl, Change { occasion: Occasion::JobEnd, ..Change::default() });
+        }
+        Ok(())
+    }
+
+    fn take_outcome(&mut self, outcome: Outcome) -> Result<()> {
         let Job { action, table_id, schema_id, .. } = *self.job;
         let info = outcome.table_info.ok_or_else(|| Error::invalid("its job holds no table"));
+        let db = outcome.db_info.ok_or_else(|| Error::invalid("its job holds no database"));
         match action {
-            Action::FLASHBACK_CLUSTER => Err(Error::lost(
-                "it rewinds the source, and no change says how; start a new feed with --copy",
-            )),
             Action::CREATE_DATABASE | Action::ALTER_DATABASE | Action::FLASHBACK_DATABASE => {
-                let db =
-                    outcome.db_info.ok_or_else(|| Error::invalid("its job holds no database"))?;
-                let defaults =
-                    (action == Action::CREATE_DATABASE).then_some((&*db.charset, &*db.collate));
-                let query = self.statement().for_database(defaults);
-                self.send_for_database(database_ddl(action, &db, query));
-                self.catalog.dbs.insert(db.id, db.into());
-                Ok(())
+                self.put_database(db?)
             }
-            Action::DROP_DATABASE => {
-                let Some(db) = self.catalog.dbs.remove(&schema_id) else { return Ok(()) };
-                let tables = self.catalog.tables.values().filter(|known| known.db.id == db.id);
-                for id in Vec::from_iter(tables.map(|known| known.info.id)) {
-                    self.catalog.take(id, self.step);
-                }
-                self.send_for_database(database_ddl(
-                    action,
-                    &db,
-                    self.statement().for_database(None),
-                ));
-                Ok(())
-            }
-            Action::CREATE_TABLE => self.create(vec![info?]),
+            Action::DROP_DATABASE => self.drop_database(),
+            Action::CREATE_TABLE | Action::CREATE_SEQUENCE => self.create(vec![info?]),
             Action::CREATE_TABLES => self.create(outcome.multiple_table_infos),
-            Action::RECOVER_TABLE | Action::CREATE_VIEW => {
-                let known = self.in_database(schema_id, info?)?;
-                let known = self.catalog.put(known, self.step);
-                self.send(&known, action, self.statement().portable())
-            }
-            Action::DROP_TABLE | Action::DROP_VIEW => {
-                let Some(known) = self.catalog.take(table_id, self.step) else { return Ok(()) };
-                let what = if action == Action::DROP_VIEW { "VIEW" } else { "TABLE" };
-                self.send(&known, action, format!("DROP {what} {known}"))
-            }
-            Action::RENAME_TABLE => self.rename(table_id, schema_id, info?),
-            Action::RENAME_TABLES => self.rename_each(&outcome.multiple_table_infos),
+            Action::CREATE_VIEW => self.put_view(info?),
+            Action::RECOVER_TABLE => self.recover(info?),
+            Action::DROP_TABLE | Action::DROP_VIEW | Action::DROP_SEQUENCE => self.drop_table(),
+            Action::RENAME_TABLE => self.rename(schema_id, info?),
+            Action::RENAME_TABLES if self.job.renames_now() => self.rename_each(),
+            Action::RENAME_TABLES => Ok(()),
             Action::EXCHANGE_PARTITION => self.exchange(info?),
-            _ if is_replicated(action) => self.alter(info?),
+            _ if is_announced(action) => self.alter(info?),
             _ => match info {
                 Ok(info) if self.catalog.tables.contains_key(&info.id) && info.id == table_id => {
                     self.alter(info)
@@ -89,6 +111,56 @@ impl Applying<'_> {
                 _ => Ok(()),
             },
         }
+    }
+
+    /// A quiet DDL for the end of a job whose first step lies before the feed's start.
+    fn unfollowed_end(&self, outcome: &Outcome) -> Option<Ddl> {
+        let Catalog { jobs, dbs, selection, .. } = &*self.catalog;
+        if jobs.contains_key(&self.job.id) {
+            return None;
+        }
+        let db = dbs.get(&self.job.schema_id).map(|db| &**db).or(outcome.db_info.as_ref())?;
+        let table = outcome.table_info.iter().chain(&outcome.multiple_table_infos).next();
+        let (db, table) = (&db.db_name.0, table.map_or("", |info| &info.name.0));
+        let is_chosen = match table {
+            "" => selection.chooses_database(db),
+            table => selection.chooses_name(db, table),
+        };
+        is_chosen.then(|| Ddl {
+            action: self.job.action,
+            db: db.clone(),
+            table: table.into(),
+            query: self.statement().portable(),
+            is_quiet: true,
+            ..Ddl::default()
+        })
+    }
+
+    fn put_database(&mut self, db: DbInfo) -> Result<()> {
+        let is_new = self.job.action == Action::CREATE_DATABASE;
+        let query = self.statement().for_database(is_new.then_some((&db.charset, &db.collate)));
+        let mut change = Change {
+            before: self.catalog.dbs.get(&db.id).map(|old| old.define()),
+            after: Some(db.define()),
+            ..Change::default()
+        };
+        if self.job.action == Action::FLASHBACK_DATABASE {
+            change.occasion = Occasion::UnseenRows;
+        }
+        self.send_for_database(&db, query, change);
+        self.catalog.dbs.insert(db.id, db.into());
+        Ok(())
+    }
+
+    fn drop_database(&mut self) -> Result<()> {
+        let Some(db) = self.catalog.dbs.remove(&self.job.schema_id) else { return Ok(()) };
+        let tables = self.catalog.tables.values().filter(|known| known.db.id == db.id);
+        for id in Vec::from_iter(tables.map(|known| known.info.id)) {
+            self.catalog.take(id, self.step);
+        }
+        let change = Change { before: Some(db.define()), ..Change::default() };
+        self.send_for_database(&db, self.statement().for_database(None), change);
+        Ok(())
     }
 
     fn create(&mut self, infos: Vec<TableInfo>) -> Result<()> {
@@ -100,88 +172,156 @@ impl Applying<'_> {
             if self.job.is_history && self.catalog.tables.contains_key(&info.id) {
                 continue;
             }
-            let known = self.in_database(self.job.schema_id, info)?;
-            let known = self.catalog.put(known, self.step);
-            if known.is_table() && self.catalog.selection.carries(&known) {
-                let defaults = (&*known.info.charset, &*known.info.collate);
-                let own = statements.get(index).and_then(|statement| statement.for_table(defaults));
-                self.send(
-                    &known,
-                    Action::CREATE_TABLE,
-                    own.map_or_else(|| known.create_statement(), Ok)?,
-                )?;
-            } else if known.is_table() && self.catalog.selection.chooses(&known) {
-                tracing::warn!("the new table {known} has no key, so it is not replicated");
+            let known = self.put(self.job.schema_id, info)?;
+            if !self.catalog.selection.mirrors(&known) {
+                if self.catalog.selection.chooses(&known) {
+                    tracing::warn!("the new table {known} has no key, so it is not replicated");
+                }
+                continue;
             }
+            let defaults = (&*known.info.charset, &*known.info.collate);
+            let own = statements.get(index).filter(|_| known.is_table());
+            let query = match own.and_then(|statement| statement.for_table(defaults)) {
+                Some(query) => query,
+                None => create::statement(&self.catalog.define(&known)?),
+            };
+            let change = self.change(None, Some(&known))?;
+            self.send(&known, known.creation(), query, change)?;
         }
         Ok(())
+    }
+
+    /// One that replaces another has a new id.
+    fn put_view(&mut self, info: TableInfo) -> Result<()> {
+        let db = self.catalog.db(self.job.schema_id)?;
+        let old = self.catalog.find(&db.db_name.0, &info.name.0).map(|known| known.info.id);
+        let before = old.and_then(|id| self.catalog.take(id, self.step));
+        let after = self.put(db.id, info)?;
+        let change = self.change(before.as_deref(), Some(&after))?;
+        self.send(&after, self.job.action, self.statement().portable(), change)
+    }
+
+    fn recover(&mut self, info: TableInfo) -> Result<()> {
+        let known = self.put(self.job.schema_id, info)?;
+        let mut change = self.change(None, Some(&known))?;
+        if known.has_rows() {
+            change.occasion = Occasion::UnseenRows;
+        }
+        self.send(&known, self.job.action, self.statement().portable(), change)
+    }
+
+    fn drop_table(&mut self) -> Result<()> {
+        let Some(known) = self.catalog.take(self.job.table_id, self.step) else { return Ok(()) };
+        let what = match self.job.action {
+            Action::DROP_VIEW => "VIEW",
+            Action::DROP_SEQUENCE => "SEQUENCE",
+            _ => "TABLE",
+        };
+        let change = self.change(Some(&known), None)?;
+        self.send(&known, self.job.action, format!("DROP {what} {known}"), change)
     }
 
     /// The table's id changes if it is truncated, or partitioned anew.
     fn alter(&mut self, info: TableInfo) -> Result<()> {
-        let before = self.take(self.job.table_id)?;
-        let after = self.catalog.put(Known { db: before.db.clone(), info }, self.step);
-        let (selection, query) = (&self.catalog.selection, self.statement().portable());
-        match (selection.carries(&before), selection.carries(&after)) {
-            (true, false) => self.refuse(
-                &before.ddl(self.job.action, query)?,
-                format!("it leaves table {after} without a key; set force-replicate"),
-            ),
-            (was_carried, true) => {
-                if !was_carried {
-                    tracing::warn!(
-                        "table {after} has a key now; only its later rows are replicated"
-                    );
-                }
-                self.send(&after, self.job.action, query)
-            }
-            (false, false) => Ok(()),
+        let before = self.known(self.job.table_id)?;
+        let after = Known { db: before.db.clone(), info };
+        if !self.catalog.selection.chooses(&after) {
+            self.replace(&before, after, false);
+            return Ok(());
         }
+        let mut change = self.change(Some(&before), Some(&after))?;
+        let moves_rows = before.info.physical_ids() != after.info.physical_ids();
+        let shows = moves_rows || change.before != change.after;
+        let concerns_rows = shows || before.describe()? != after.describe()?;
+        let after = self.replace(&before, after, concerns_rows);
+
+        let announces = self.announces(shows, moves_rows);
+        if !shows && !announces {
+            return Ok(());
+        }
+        let ddl = after.ddl(self.job.action, self.statement().portable())?;
+        let selection = &self.catalog.selection;
+        match (selection.mirrors(&before), selection.mirrors(&after)) {
+            (false, false) => return Ok(()),
+            (true, false) => {
+                let why = format!("it leaves table {after} without a key; set force-replicate");
+                return self.refuse(&ddl, why);
+            }
+            (false, true) => {
+                tracing::warn!("table {after} has a key now; only its later rows are replicated");
+                change.occasion = Occasion::UnseenRows;
+            }
+            (true, true) => {}
+        }
+        self.push(Ddl { is_quiet: !announces || !selection.carries(&after), ..ddl }, change);
+        Ok(())
     }
 
-    fn rename_each(&mut self, infos: &[TableInfo]) -> Result<()> {
-        let unreadable = || Error::invalid("its job's arguments cannot be read");
-        for rename in self.job.renames().ok_or_else(unreadable)? {
-            // Each shows its table's last name, and one table can be renamed twice.
-            let info =
-                infos.iter().find(|info| info.id == rename.table_id).ok_or_else(unreadable)?;
-            let info = TableInfo { name: rename.new_table_name, ..info.clone() };
-            self.rename(rename.table_id, rename.new_schema_id, info)?;
+    /// Whether this is the step at which the user's statement takes effect. It is the same step
+    /// for a feed that starts in the middle of the job.
+    fn announces(&self, shows: bool, moves_rows: bool) -> bool {
+        let is_main_step = match self.job.action {
+            Action::SEVERAL_CHANGES => self.job.passes_point_of_no_return(),
+            Action::REORGANIZE_PARTITION | Action::PARTITION_BY | Action::REMOVE_PARTITIONING => {
+                moves_rows
+            }
+            _ => shows,
+        };
+        is_announced(self.job.action)
+            && !self.job.is_rolling_back()
+            && match self.catalog.jobs.get(&self.job.id) {
+                Some(was_announced) => !was_announced && (is_main_step || self.job.is_done()),
+                None => is_main_step,
+            }
+    }
+
+    fn rename_each(&mut self) -> Result<()> {
+        let renames = self.job.renames();
+        for rename in renames.ok_or_else(|| Error::invalid("its job's arguments cannot be read"))? {
+            let info = self.known(rename.table_id)?.info.clone();
+            self.rename(rename.new_schema_id, TableInfo { name: rename.new_table_name, ..info })?;
         }
         Ok(())
     }
 
-    fn rename(&mut self, id: i64, db: i64, info: TableInfo) -> Result<()> {
-        let (before, after) = (self.take(id)?, self.in_database(db, info)?);
-        let after = self.catalog.put(after, self.step);
-        let carried = [&before, &after].map(|known| self.catalog.selection.carries(known));
-        if carried == [false; 2] {
+    fn rename(&mut self, db: i64, info: TableInfo) -> Result<()> {
+        let before = self.known(info.id)?;
+        let after = Known { db: self.catalog.db(db)?, info };
+        if before.names() == after.names() {
             return Ok(());
         }
-        let query = format!("RENAME TABLE {before} TO {after}");
-        let ddl = Ddl { other: names(&before), ..after.ddl(Action::RENAME_TABLE, query)? };
-        if !carried[0] {
-            return self.refuse(
-                &ddl,
-                format!("it brings {before} into the feed, and the sink lacks that table"),
-            );
+        let after = self.replace(&before, after, true);
+        let selection = &self.catalog.selection;
+        let (was_mirrored, is_mirrored) = (selection.mirrors(&before), selection.mirrors(&after));
+        if !was_mirrored && !is_mirrored {
+            return Ok(());
         }
-        self.push(ddl);
+        let ddl = Ddl {
+            other: names(&before),
+            is_quiet: !selection.carries(&before),
+            ..after.ddl(Action::RENAME_TABLE, format!("RENAME TABLE {before} TO {after}"))?
+        };
+        if !was_mirrored && after.has_rows() {
+            let why = format!("it brings {before} into the feed, and the sink lacks that table");
+            return self.refuse(&ddl, why);
+        }
+        let change = self.change(Some(&*before).filter(|_| was_mirrored), Some(&after))?;
+        self.push(ddl, change);
         Ok(())
     }
 
     /// The job's own table is the plain one, and `info` is the partitioned one.
     fn exchange(&mut self, info: TableInfo) -> Result<()> {
-        let (plain, before) = (self.take(self.job.table_id)?, self.take(info.id)?);
-        let (kept, mut partitions) = (
-            info.physical_ids(),
-            before.info.partitioning().into_iter().flat_map(|it| &it.definitions),
-        );
+        let (plain, before) = (self.known(self.job.table_id)?, self.known(info.id)?);
+        let kept = info.physical_ids();
+        let mut partitions = before.info.partitioning().into_iter().flat_map(|it| &it.definitions);
         let left = partitions.find(|partition| !kept.contains(&partition.id));
         let left = left.ok_or_else(|| Error::invalid("its job shows no partition leaving"))?;
-        let swapped = TableInfo { id: left.id, ..plain.info.clone() };
-        self.catalog.put(Known { db: plain.db.clone(), info: swapped }, self.step);
-        let after = self.catalog.put(Known { db: before.db.clone(), info }, self.step);
+        for id in [plain.info.id, before.info.id] {
+            self.catalog.take(id, self.step);
+        }
+        self.put(plain.db.id, TableInfo { id: left.id, ..plain.info.clone() })?;
+        let after = self.put(before.db.id, info)?;
 
         let carried = [&plain, &after].map(|known| self.catalog.selection.carries(known));
         if carried == [false; 2] {
@@ -195,14 +335,18 @@ impl Applying<'_> {
         );
         let ddl = Ddl { other: names(&plain), ..after.ddl(self.job.action, query)? };
         if carried != [true; 2] {
-            return self.refuse(
-                &ddl,
-                format!(
-                    "it swaps rows between {after} and {plain}, and the feed has only one of them"
-                ),
+            let why = format!(
+                "it swaps rows between {after} and {plain}, and the feed has only one of them"
             );
+            return self.refuse(&ddl, why);
         }
-        self.push(ddl);
+        let definition = plain.info.define_table(plain.names().0, &self.catalog.selection.zone);
+        let exchange = Some(Exchange {
+            partition: left.name.0.clone(),
+            plain: definition.map_err(|why| plain.unusable(&why))?,
+        });
+        let change = Change { exchange, ..self.change(Some(&before), Some(&after))? };
+        self.push(ddl, change);
         Ok(())
     }
 
@@ -210,43 +354,65 @@ impl Applying<'_> {
         Statement::new(&self.job.query, self.job.sql_mode)
     }
 
-    fn take(&mut self, id: i64) -> Result<std::sync::Arc<Known>> {
-        self.catalog
-            .take(id, self.step)
-            .ok_or_else(|| Error::invalid(format!("there is no table with id {id}")))
+    fn known(&self, id: i64) -> Result<Arc<Known>> {
+        let known = self.catalog.tables.get(&id).cloned();
+        known.ok_or_else(|| Error::invalid(format!("there is no table with id {id}")))
     }
 
-    fn in_database(&self, db: i64, info: TableInfo) -> Result<Known> {
-        Ok(Known { db: self.catalog.db(db).map_err(Error::invalid)?, info })
+    fn put(&mut self, db: i64, info: TableInfo) -> Result<Arc<Known>> {
+        Ok(self.catalog.put(Known { db: self.catalog.db(db)?, info }, self.step))
     }
 
-    fn send_for_database(&mut self, ddl: Ddl) {
-        if self.catalog.selection.chooses_database(&ddl.db) {
-            self.push(ddl);
+    /// Unless it `concerns_rows`, those go on being read by `before`.
+    fn replace(&mut self, before: &Known, after: Known, concerns_rows: bool) -> Arc<Known> {
+        let step = if concerns_rows { &mut *self.step } else { &mut Step::default() };
+        self.catalog.take(before.info.id, step);
+        self.catalog.put(after, step)
+    }
+
+    fn change(&self, before: Option<&Known>, after: Option<&Known>) -> Result<Change> {
+        Ok(Change { zone: self.job.zone(), ..self.catalog.change(before, after, self.step.ts)? })
+    }
+
+    fn send_for_database(&mut self, db: &DbInfo, query: String, change: Change) {
+        let (action, db) = (self.job.action, db.db_name.0.clone());
+        if self.catalog.selection.chooses_database(&db) {
+            let is_quiet = !is_announced(action);
+            self.push(Ddl { action, db, query, is_quiet, ..Ddl::default() }, change);
         }
     }
 
-    fn send(&mut self, known: &Known, action: Action, query: String) -> Result<()> {
-        if self.catalog.selection.carries(known) {
-            self.push(known.ddl(action, query)?);
+    fn send(&mut self, known: &Known, action: Action, query: String, change: Change) -> Result<()> {
+        if self.catalog.selection.mirrors(known) {
+            let is_quiet = !self.catalog.selection.carries(known);
+            self.push(Ddl { is_quiet, ..known.ddl(action, query)? }, change);
         }
         Ok(())
     }
 
-    fn push(&mut self, ddl: Ddl) {
+    fn push(&mut self, ddl: Ddl, change: Change) {
+        if let Some(was_announced) = self.catalog.jobs.get_mut(&self.job.id) {
+            *was_announced |= !ddl.is_quiet;
+        }
         if !self.catalog.selection.ignores_ddl(&ddl, self.job.start_ts) {
+            let ddl = Ddl { change: Some(change.into()), ..ddl };
             self.step.ddls.push((self.job.start_ts.max(Ts(1)), ddl));
         }
     }
 
-    /// Stops the feed, unless its filters say to go on without the DDL.
+    /// Stops the feed, unless the user has said to go on without the DDL.
     fn refuse(&self, ddl: &Ddl, why: String) -> Result<()> {
-        if self.catalog.selection.ignores_ddl(ddl, self.job.start_ts) {
+        let (selection, ts, start_ts) = (&self.catalog.selection, self.step.ts, self.job.start_ts);
+        if selection.skips_ddl(ts) {
+            tracing::warn!(%ts, "skipped the DDL {:.200}", ddl.query.escape_debug().to_string());
+            return Ok(());
+        }
+        if selection.ignores_ddl(ddl, start_ts) {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "{why}. To go on without it, change filter.rules, or add {} to filter.ignore-txn-start-ts",
-            self.job.start_ts
+            "{why}. To go on without it, change filter.rules, pass --skip-ddl {ts}, or add \
+             {start_ts} to filter.ignore-txn-start-ts"
         )))
     }
 }

@@ -7,8 +7,10 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+use spanfeed_core::Ts;
+
 use self::datum::Datum;
-pub(crate) use self::defaults::literal;
+pub(crate) use self::defaults::{Fill, literal};
 pub(crate) use self::stored::Stored;
 use crate::info::TableInfo;
 use crate::stream::{push_cell, write_cell};
@@ -29,8 +31,7 @@ struct Source {
     id: i64,
     /// Its place in the record key.
     in_key: Option<usize>,
-    /// The cell of a row that lacks it.
-    fill: Decoded<Option<Vec<u8>>>,
+    fill: Decoded<Fill>,
 }
 
 impl Decoder {
@@ -40,31 +41,35 @@ impl Decoder {
             info.stored_columns().zip(&table.columns).map(|((at, info), column)| Source {
                 id: info.id,
                 in_key: key.iter().position(|&part| part == at),
-                fill: defaults::fill(info, column, zone),
+                fill: Fill::of(info, column, zone),
             });
         Ok(Self { sources: sources.collect(), table, has_int_handle: info.pk_is_handle })
     }
 
     /// Replaces `image`. An empty `value` is no row, and gives an empty image.
     #[inline]
-    pub fn decode(&self, key: &[u8], value: &[u8], image: &mut Vec<u8>) -> Result<(), String> {
+    pub fn decode(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        ts: Ts,
+        image: &mut Vec<u8>,
+    ) -> Result<(), String> {
         image.clear();
         if value.is_empty() {
             return Ok(());
         }
         let stored = Stored::read(value)?;
         for (source, column) in self.sources.iter().zip(&self.table.columns) {
-            let mut write = || {
+            let mut write = || -> Decoded<()> {
                 // A key may hold only a string's sort key or prefix, and then the value has it too.
                 let datum = match (stored.get(source.id, column)?, source.in_key) {
                     (Some(datum), _) => datum,
                     (None, Some(place)) => self.key_part(key, place)?,
                     (None, None) => {
-                        return source
-                            .fill
-                            .as_ref()
-                            .map(|it| push_cell(image, it.as_deref()))
-                            .map_err(|why| *why);
+                        let cell = source.fill.as_ref().map_err(|why| *why)?.at(ts);
+                        push_cell(image, cell.as_deref().map(str::as_bytes));
+                        return Ok(());
                     }
                 };
                 match datum {

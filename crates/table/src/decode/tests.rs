@@ -9,7 +9,7 @@ fn cell(field: serde_json::Value, value: &[u8]) -> Result<String, String> {
     let info = json!({"cols": [{"id": 2, "name": "c", "state": 5, "type": field}]});
     let decoder = Decoder::new(&serde_json::from_value(info).unwrap(), "d", &Zone::default())?;
     let mut image = Vec::new();
-    decoder.decode(&keys::record(1, 1), value, &mut image)?;
+    decoder.decode(&keys::record(1, 1), value, spanfeed_core::Ts(1), &mut image)?;
     Ok(cells(&image).flatten().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect())
 }
 

@@ -1,143 +1,267 @@
-//! `CREATE` statements made from definitions. They leave out foreign keys, checks and TTL.
+//! Definitions as SQL, for a session in UTC and in the default SQL mode. What only TiDB reads
+//! stands in its comments.
 
-use super::{name, qualified, string};
-use crate::Kind;
-use crate::info::{
-    ColumnInfo, DbInfo, IndexColumn, IndexInfo, PUBLIC, Partition, Partitioning, TableInfo, flag,
+use super::{name, names, qualified, string};
+use crate::definition::{
+    Check, ColumnDefault, ColumnDefinition, DatabaseDefinition, Definition, ForeignKey, Index,
+    IndexKind, IndexPart, Method, Partition, Partitioning, SequenceDefinition, TableDefinition,
+    TidbOptions, Ttl, ViewDefinition,
 };
+use crate::{Flags, Kind};
 
-pub(crate) fn create_database(db: &DbInfo) -> String {
+pub fn statement(definition: &Definition) -> String {
+    match definition {
+        Definition::Database(it) => database(it),
+        Definition::Table(it) => table(it),
+        Definition::View(it) => view(it),
+        Definition::Sequence(it) => sequence(it),
+    }
+}
+
+pub fn database(db: &DatabaseDefinition) -> String {
+    let defaults = charset(&db.charset, &db.collation);
+    format!("CREATE DATABASE IF NOT EXISTS {}{defaults}", name(&db.name))
+}
+
+pub fn table(table: &TableDefinition) -> String {
+    let mut parts = Vec::from_iter(table.columns.iter().map(|it| column(it, &table.collation)));
+    parts.extend(table.indexes.iter().map(index));
+    parts.extend(table.foreign_keys.iter().map(foreign_key));
+    parts.extend(table.checks.iter().map(check));
+
+    let kind = if table.is_temporary { "GLOBAL TEMPORARY TABLE" } else { "TABLE" };
+    let mut text = format!("CREATE {kind} {table} ({})", parts.join(", "));
+    text += &charset(&table.charset, &table.collation);
+    if table.auto_increment > 1 {
+        text += &format!(" AUTO_INCREMENT={}", table.auto_increment);
+    }
+    text += &comment(&table.comment);
+    text += &tidb_options(&table.tidb);
+    if let Some(layout) = &table.partitioning {
+        text += &format!(" {}", partitioning(layout));
+    }
+    if table.is_temporary {
+        text += " ON COMMIT DELETE ROWS";
+    }
+    text
+}
+
+/// It has no definer: the source's users need not exist where it is made.
+pub fn view(view: &ViewDefinition) -> String {
+    let ViewDefinition { algorithm, security, select, .. } = view;
+    let mut text = format!("CREATE OR REPLACE ALGORITHM={algorithm} SQL SECURITY {security} VIEW ");
+    text += &qualified(&view.db, &view.name);
+    if !view.columns.is_empty() {
+        text += &format!(" ({})", names(&view.columns));
+    }
+    format!("{text} AS {select}")
+}
+
+pub fn sequence(sequence: &SequenceDefinition) -> String {
     format!(
-        "CREATE DATABASE IF NOT EXISTS {}{}",
-        name(&db.db_name.0),
-        charset(&db.charset, &db.collate)
+        "CREATE SEQUENCE IF NOT EXISTS {} {}{}",
+        qualified(&sequence.db, &sequence.name),
+        sequence_options(sequence),
+        comment(&sequence.comment)
     )
 }
 
-pub(crate) fn create_table(db: &str, table: &TableInfo) -> Result<String, String> {
-    table.describe(db)?;
-    let columns = table.cols.iter().filter(|column| column.state == PUBLIC && !column.hidden);
-    let mut parts = columns.map(|it| column(it, table)).collect::<Result<Vec<_>, _>>()?;
-    for at in table.clustered_key().into_iter().filter(|_| table.pk_is_handle) {
-        parts.push(format!(
-            "PRIMARY KEY ({}) /*T![clustered_index] CLUSTERED */",
-            name(&table.cols[at].name.0)
-        ));
-    }
-    parts.extend(table.indexes().map(|it| index(it, table)));
-    Ok(format!(
-        "CREATE TABLE {} ({}){}{}{}",
-        qualified(db, &table.name.0),
-        parts.join(", "),
-        charset(&table.charset, &table.collate),
-        comment(&table.comment),
-        table.partitioning().map(partitioning).transpose()?.unwrap_or_default()
-    ))
+pub fn sequence_options(sequence: &SequenceDefinition) -> String {
+    let SequenceDefinition { start, increment, min, max, .. } = sequence;
+    let cache = match sequence.cache {
+        0 => "NOCACHE".into(),
+        size => format!("CACHE {size}"),
+    };
+    let cycle = if sequence.cycles { "CYCLE" } else { "NOCYCLE" };
+    format!(
+        "START WITH {start} INCREMENT BY {increment} MINVALUE {min} MAXVALUE {max} {cache} {cycle}"
+    )
 }
 
-fn column(info: &ColumnInfo, table: &TableInfo) -> Result<String, String> {
-    let (column, field) = (info.describe()?, &info.field);
+/// Its name and all that follows. It states its collation unless that is `inherited`.
+pub fn column(definition: &ColumnDefinition, inherited: &str) -> String {
+    let column = &definition.column;
     let mut text = format!("{} {}", name(&column.name), column.full_type());
-    let has_charset = column.kind.is_string() || matches!(column.kind, Kind::Enum | Kind::Set);
-    if has_charset && !column.holds_bytes() && field.collate != table.collate {
-        text += &charset(&field.charset, &field.collate);
+    if column.has_charset() && column.collation != inherited {
+        text += &charset(column.charset(), &column.collation);
     }
-    if !info.generated_expr_string.is_empty() {
-        let storage = if info.generated_stored { "STORED" } else { "VIRTUAL" };
-        return Ok(format!(
-            "{text} AS ({}) {storage}{}",
-            info.generated_expr_string,
-            comment(&info.comment)
-        ));
+    if let Some(generated) = &definition.generated {
+        let storage = if generated.is_stored { "STORED" } else { "VIRTUAL" };
+        text += &format!(" AS ({}) {storage}", generated.expression);
     }
-    text += if info.has(flag::NOT_NULL) { " NOT NULL" } else { " NULL" };
-    let now = format!("CURRENT_TIMESTAMP({})", column.fraction_digits());
-    if let Some(default) = info.default_text() {
-        text += " DEFAULT ";
-        text += &match column.kind {
-            Kind::Datetime | Kind::Timestamp
-                if default.eq_ignore_ascii_case("CURRENT_TIMESTAMP") =>
-            {
-                now.clone()
-            }
-            _ if info.default_is_expr
-                || default.eq_ignore_ascii_case("CURRENT_DATE") && column.kind == Kind::Date =>
-            {
-                format!("({default})")
-            }
-            Kind::Bit => default,
-            _ => string(&default),
-        };
+    if !column.has(Flags::NULLABLE) {
+        text += " NOT NULL";
+    } else if definition.generated.is_none() {
+        text += " NULL";
     }
-    if info.has(flag::ON_UPDATE_NOW) {
-        text += &format!(" ON UPDATE {now}");
+    if let Some(value) = default(definition) {
+        text += &format!(" DEFAULT {value}");
+    }
+    if definition.updates_to_now {
+        text += &format!(" ON UPDATE {}", now(definition));
     }
     if column.auto_increment {
         text += " AUTO_INCREMENT";
     }
-    if table.auto_random_bits > 0
-        && table.clustered_key().first().is_some_and(|&at| table.cols[at].id == info.id)
-    {
-        text += &format!(" /*T![auto_rand] AUTO_RANDOM({}) */", table.auto_random_bits);
-    }
-    Ok(text + &comment(&info.comment))
+    text += &match definition.auto_random {
+        None => String::new(),
+        Some((shard, 0 | 64)) => format!(" /*T![auto_rand] AUTO_RANDOM({shard}) */"),
+        Some((shard, range)) => format!(" /*T![auto_rand] AUTO_RANDOM({shard}, {range}) */"),
+    };
+    text + &comment(&column.comment)
 }
 
-fn index(index: &IndexInfo, table: &TableInfo) -> String {
-    let part = |&IndexColumn { offset, length }: &IndexColumn| match &table.cols[offset] {
-        column if column.hidden => format!("({})", column.generated_expr_string),
-        column if length > 0 => format!("{}({length})", name(&column.name.0)),
-        column => name(&column.name.0),
+/// What follows `DEFAULT`.
+pub fn default(definition: &ColumnDefinition) -> Option<String> {
+    Some(match definition.default.as_ref()? {
+        ColumnDefault::Now => now(definition),
+        ColumnDefault::Expression(expression) => format!("({expression})"),
+        ColumnDefault::Sequence(expression) => expression.clone(),
+        ColumnDefault::Literal(number) if definition.column.kind == Kind::Bit => number.clone(),
+        ColumnDefault::Literal(text) => string(text),
+    })
+}
+
+pub fn index(index: &Index) -> String {
+    let part = |part: &IndexPart| match part {
+        IndexPart::Expression(expression) => format!("({expression})"),
+        IndexPart::Column { name: column, prefix: None } => name(column),
+        IndexPart::Column { name: column, prefix: Some(length) } => {
+            format!("{}({length})", name(column))
+        }
     };
-    let parts = join(index.idx_cols.iter().map(part));
-    if index.is_primary {
-        let non = if table.is_common_handle { "" } else { "NON" };
-        return format!("PRIMARY KEY ({parts}) /*T![clustered_index] {non}CLUSTERED */");
+    let (own, parts) = (name(&index.name), join(index.parts.iter().map(part)));
+    let mut text = match index.kind {
+        IndexKind::Plain => format!("KEY {own} ({parts})"),
+        IndexKind::Unique => format!("UNIQUE KEY {own} ({parts})"),
+        IndexKind::Vector => format!("VECTOR INDEX {own} ({parts})"),
+        IndexKind::Primary => {
+            let non = if index.is_clustered { "" } else { "NON" };
+            format!("PRIMARY KEY ({parts}) /*T![clustered_index] {non}CLUSTERED */")
+        }
+    };
+    text += &comment(&index.comment);
+    if index.is_invisible {
+        text += " /*!80000 INVISIBLE */";
     }
+    if index.is_global {
+        text += " /*T![global_index] GLOBAL */";
+    }
+    if !index.condition.is_empty() {
+        text += &format!(" WHERE {}", index.condition);
+    }
+    text
+}
+
+pub fn foreign_key(key: &ForeignKey) -> String {
+    let mut text = format!(
+        "CONSTRAINT {} FOREIGN KEY ({}) REFERENCES {} ({})",
+        name(&key.name),
+        names(&key.columns),
+        qualified(&key.parent_db, &key.parent_table),
+        names(&key.parent_columns)
+    );
+    for (event, action) in [("DELETE", &key.on_delete), ("UPDATE", &key.on_update)] {
+        if !action.is_empty() {
+            text += &format!(" ON {event} {action}");
+        }
+    }
+    text
+}
+
+pub fn check(check: &Check) -> String {
+    let enforcement = if check.is_enforced { "" } else { " NOT ENFORCED" };
+    format!("CONSTRAINT {} CHECK ({}){enforcement}", name(&check.name), check.expression)
+}
+
+pub fn partitioning(layout: &Partitioning) -> String {
+    let by = match (layout.method, names(&layout.columns)) {
+        (Method::Key, columns) => format!("({columns})"),
+        (_, columns) if columns.is_empty() => format!("({})", layout.expression),
+        (_, columns) => format!("COLUMNS ({columns})"),
+    };
     format!(
-        "{}KEY {} ({parts})",
-        if index.is_unique { "UNIQUE " } else { "" },
-        name(&index.idx_name.0)
+        "PARTITION BY {} {by} {}",
+        method(layout.method),
+        partitions(layout, &layout.partitions)
     )
 }
 
-fn partitioning(partitioning: &Partitioning) -> Result<String, String> {
-    let Partitioning { kind, expr, columns, definitions, .. } = partitioning;
-    let method = ["RANGE", "HASH", "LIST", "KEY"].get(usize::from(*kind).wrapping_sub(1));
-    let method = *method.ok_or_else(|| format!("partitioning of type {kind} is unknown"))?;
-    let by = match join(columns.iter().map(|column| name(&column.0))) {
-        columns if method == "KEY" => format!("({columns})"),
-        columns if columns.is_empty() => format!("({expr})"),
-        columns => format!("COLUMNS ({columns})"),
-    };
+pub fn method(method: Method) -> &'static str {
+    match method {
+        Method::Range => "RANGE",
+        Method::Hash => "HASH",
+        Method::List => "LIST",
+        Method::Key => "KEY",
+    }
+}
+
+/// Some partitions of `layout`, in parentheses.
+pub fn partitions(layout: &Partitioning, partitions: &[Partition]) -> String {
     let tuple = |values: &Vec<String>| match &values[..] {
         [value] => value.clone(),
         values => format!("({})", values.join(", ")),
     };
-    let partition = |partition: &Partition| {
-        let values = match method {
-            "RANGE" if columns.is_empty() && partition.less_than == ["MAXVALUE"] => {
+    let partition = |it: &Partition| {
+        let values = match layout.method {
+            Method::Range if layout.columns.is_empty() && it.less_than == ["MAXVALUE"] => {
                 " VALUES LESS THAN MAXVALUE".into()
             }
-            "RANGE" => format!(" VALUES LESS THAN ({})", partition.less_than.join(", ")),
-            "LIST" if partition.in_values.is_empty() || partition.in_values == [["DEFAULT"]] => {
-                " DEFAULT".into()
+            Method::Range => format!(" VALUES LESS THAN ({})", it.less_than.join(", ")),
+            Method::List if it.values.is_empty() => " DEFAULT".into(),
+            Method::List => {
+                let rest = it.is_default.then(|| "DEFAULT".to_owned());
+                format!(" VALUES IN ({})", join(it.values.iter().map(tuple).chain(rest)))
             }
-            "LIST" => format!(" VALUES IN ({})", join(partition.in_values.iter().map(tuple))),
-            _ => String::new(),
+            Method::Hash | Method::Key => String::new(),
         };
-        format!("PARTITION {}{values}", name(&partition.name.0))
+        format!("PARTITION {}{values}{}", name(&it.name), comment(&it.comment))
     };
-    Ok(format!(" PARTITION BY {method} {by} ({})", join(definitions.iter().map(partition))))
+    format!("({})", join(partitions.iter().map(partition)))
 }
 
-fn charset(charset: &str, collation: &str) -> String {
+/// It is always off, since the source's own expiry arrives as deletes.
+pub fn ttl(ttl: &Ttl) -> String {
+    let mut text =
+        format!("TTL={} + INTERVAL {} TTL_ENABLE='OFF'", name(&ttl.column), ttl.interval);
+    if !ttl.job_interval.is_empty() {
+        text += &format!(" TTL_JOB_INTERVAL={}", string(&ttl.job_interval));
+    }
+    text
+}
+
+/// With a space before it.
+pub fn charset(charset: &str, collation: &str) -> String {
     let parts = [("CHARACTER SET", charset), ("COLLATE", collation)];
     parts
         .iter()
         .filter(|(_, value)| !value.is_empty())
         .map(|(what, value)| format!(" {what} {}", name(value)))
         .collect()
+}
+
+fn tidb_options(options: &TidbOptions) -> String {
+    let numbers = [
+        ("[auto_id_cache] AUTO_ID_CACHE", options.auto_id_cache as u64),
+        ("[auto_rand_base] AUTO_RANDOM_BASE", options.auto_random_base),
+        (" SHARD_ROW_ID_BITS", options.shard_row_id_bits),
+        (" PRE_SPLIT_REGIONS", options.pre_split_regions),
+    ];
+    let numbers = numbers.iter().filter(|(_, value)| *value > 0);
+    let mut text =
+        String::from_iter(numbers.map(|(option, value)| format!(" /*T!{option}={value} */")));
+    // A column's name could close the comment.
+    if let Some(option) = options.ttl.as_ref().map(ttl).filter(|it| !it.contains("*/")) {
+        text += &format!(" /*T![ttl] {option} */");
+    }
+    text
+}
+
+fn now(definition: &ColumnDefinition) -> String {
+    match definition.column.fraction_digits() {
+        0 => "CURRENT_TIMESTAMP".into(),
+        digits => format!("CURRENT_TIMESTAMP({digits})"),
+    }
 }
 
 fn comment(comment: &str) -> String {

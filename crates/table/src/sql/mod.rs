@@ -1,15 +1,26 @@
 //! The text of DDL. Tables' shapes come from TiDB's jobs, so statements are never parsed.
 
-mod create;
+pub mod create;
+mod references;
 mod statement;
 pub(crate) mod tokens;
 
-pub(crate) use self::create::{create_database, create_table};
-pub(crate) use self::statement::{Statement, renamed_tables};
+pub(crate) use self::references::{named_tables, respell_tables};
+pub(crate) use self::statement::Statement;
 
 /// A name in backquotes.
 pub fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+/// Names in backquotes, with commas between them.
+pub fn names<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    names.into_iter().map(|it| name(it.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+/// TiDB's names, and MySQL's of columns and indexes, are the same in any letter case.
+pub fn same_name(one: &str, other: &str) -> bool {
+    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }
 
 pub fn qualified(db: &str, table: &str) -> String {
@@ -38,7 +49,24 @@ pub fn is_exchange(query: &str) -> bool {
         .any(|[first, second]| first.is("EXCHANGE") && second.is("PARTITION"))
 }
 
+/// Whether a statement has commas outside parentheses, as an `ALTER TABLE` of several clauses has.
+pub fn has_several_clauses(query: &str) -> bool {
+    tokens::read(query, 0).iter().any(|token| token.depth == 0 && token.is(","))
+}
+
+/// Whether an `ALTER TABLE` adds a column, and has a `DEFAULT` that is the present time.
+pub fn adds_column_with_present_time(query: &str) -> bool {
+    const CLOCKS: [&str; 6] =
+        ["CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP", "CURRENT_DATE", "CURDATE"];
+    let mut tokens = tokens::read(query, 0);
+    tokens.retain(|token| !token.is("("));
+    tokens.iter().any(|token| token.is("ADD"))
+        && tokens.array_windows().any(|[first, second]| {
+            first.is("DEFAULT") && CLOCKS.iter().any(|clock| second.is(clock))
+        })
+}
+
 /// A string literal, for a session in which a backslash escapes.
-pub(crate) fn string(text: &str) -> String {
+pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
 }

@@ -151,20 +151,6 @@ impl Statement {
     }
 }
 
-/// The old name of the table of each step of `RENAME TABLE` or `ALTER TABLE ... RENAME`.
-pub(crate) fn renamed_tables(sql: &str, sql_mode: u64) -> Vec<String> {
-    let Statement(tokens) = Statement::new(sql, sql_mode);
-    let steps = tokens
-        .splitn(2, |token| token.is("TABLE") || token.is("TABLES"))
-        .nth(1)
-        .unwrap_or_default();
-    let name = |step: &[Token]| match step {
-        [_, dot, table, ..] if dot.is(".") => Some(table.name()),
-        step => step.first().map(Token::name),
-    };
-    steps.split(|token| token.is(",")).filter_map(name).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -232,11 +218,5 @@ mod tests {
             ["CREATE TABLE t (LIKE u)", "CREATE TABLE t LIKE u", ""].map(create),
             [None, None, None]
         );
-    }
-
-    #[test]
-    fn old_names_are_found_in_a_rename() {
-        assert_eq!(renamed_tables("/* x */ rename table d.`A,b` to c, E to d.f;", 0), ["A,b", "E"]);
-        assert_eq!(renamed_tables("ALTER TABLE Old RENAME TO d.new", 0), ["Old"]);
     }
 }

@@ -11,7 +11,7 @@ const COUNTERS: [(&str, &str); 2] =
     [(" AUTO_INCREMENT=", ""), (" /*T![auto_rand_base] AUTO_RANDOM_BASE=", " */")];
 
 /// Of the DDL's own table or database, and then of its other table. `None` if that is absent.
-pub(crate) struct Definitions(Vec<Option<String>>);
+pub(super) struct Definitions(Vec<Option<String>>);
 
 impl Definitions {
     pub async fn read(connection: &mut Conn, ddl: &Ddl) -> mysql_async::Result<Self> {
@@ -60,7 +60,7 @@ impl Definitions {
     }
 }
 
-pub(crate) fn digest_of(bytes: &[u8]) -> u64 {
+pub(super) fn digest_of(bytes: &[u8]) -> u64 {
     crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, bytes)
 }
 

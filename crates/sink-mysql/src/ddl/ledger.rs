@@ -1,20 +1,25 @@
 //! Runs each DDL once, although no server can commit one together with a note that it did.
 //!
 //! The table `tidb_cdc.spanfeed_ddl` has a row for each feed: the last DDL that it began, and a digest
-//! of the tables concerned from just before. If the digest has changed since, the DDL ran. This is a
-//! stored format.
+//! of the tables concerned from just before. This is a stored format.
+//!
+//! A DDL that comes with definitions is safe to repeat, but for an exchange. Any other has run if the
+//! digest has changed since.
 
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_table::{Action, Ddl, sql};
+use spanfeed_table::Ddl;
+use spanfeed_table::definition::Occasion;
 
+use super::digest::{Definitions, digest_of};
+use super::session::Session;
+use super::{carry_out, text};
 use crate::Server;
-use crate::definitions::{Definitions, digest_of};
 use crate::pool::Pool;
-use crate::server::{LAX, back_off, unless};
+use crate::server::{back_off, unless};
 
 const VERSION: u32 = 1;
 const CREATE: [&str; 2] = [
@@ -27,9 +32,8 @@ const WRITE: &str =
     "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
 /// A user who may not read the ledger has never written it.
 const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
-/// What it would create is there, or what it would drop is not: somebody has run it by hand.
-const DONE_ALREADY: [u16; 12] =
-    [1007, 1008, 1050, 1051, 1060, 1061, 1068, 1091, 1507, 1517, 1826, 4092];
+/// In place of a digest: the target refused the DDL, so no later change of its tables is the DDL's.
+const REFUSED: u64 = 0;
 const LOCK_SECONDS: u64 = 10;
 
 pub(crate) struct Ledger {
@@ -68,7 +72,10 @@ impl Ledger {
                 at.0
             ));
             back_off(error, &mut failures).await.map_err(|error| {
-                Error::invalid(format!("{error}; make the same change by hand, or leave it out with filter.event-filters"))
+                Error::invalid(format!(
+                    "{error}. To go on without this DDL, pass --skip-ddl {}",
+                    at.0
+                ))
             })?;
         }
         Ok(())
@@ -88,29 +95,58 @@ impl Ledger {
             return Err(Error::unavailable("an earlier DDL of this feed is still running"));
         }
         let last = read(server, &mut connection, feed).await?;
-        let run = async {
-            if last
-                .as_ref()
-                .is_none_or(|last| last.at < at || (last.at == at && last.digest.is_some()))
-            {
-                for statement in CREATE.iter().filter(|_| last.is_none()) {
-                    connection.query_drop(*statement).await?;
-                }
-                let found = Definitions::read(&mut connection, ddl).await?;
-                let before = last.filter(|last| last.at == at).and_then(|last| last.digest);
-                let has_run = before.is_some_and(|digest| !found.have_digest(digest));
-                let entry = |digest: Option<u64>| (feed, VERSION, at.0.0, at.1, digest);
-                if !has_run && !found.show_renamed(ddl) {
-                    connection.exec_drop(WRITE, entry(Some(found.digest()))).await?;
-                    execute(&mut connection, ddl, &server.zone.offset_at(at.0)).await?;
-                }
-                connection.exec_drop(WRITE, entry(None)).await?;
-            }
-            connection.query_drop(format!("SELECT RELEASE_LOCK({lock})")).await
-        };
-        run.await.map_err(|error| server.failure(&error))?;
+        if last.as_ref().is_none_or(|last| last.at < at || (last.at == at && last.digest.is_some()))
+        {
+            self.run_locked(server, &mut connection, ddl, at, last).await?;
+        }
+        let release = connection.query_drop(format!("SELECT RELEASE_LOCK({lock})"));
+        server.within(server.call_timeout, release).await?;
         let _ = connection.disconnect().await;
         Ok(())
+    }
+
+    async fn run_locked(
+        &self,
+        server: &Server,
+        connection: &mut Conn,
+        ddl: &Ddl,
+        at: (Ts, u32),
+        last: Option<Entry>,
+    ) -> Result<()> {
+        let failure = |error| server.failure(&error);
+        let begun = last.as_ref().filter(|last| last.at == at).and_then(|last| last.digest);
+        if ddl.change.as_ref().is_some_and(|change| change.occasion == Occasion::JobEnd) {
+            return match begun {
+                None => Ok(()),
+                Some(_) => Err(Error::invalid(
+                    "an earlier release began it here and did not finish; make sure by hand that the \
+                     target shows it, and skip it",
+                )),
+            };
+        }
+        for statement in CREATE.iter().filter(|_| last.is_none()) {
+            connection.query_drop(*statement).await.map_err(failure)?;
+        }
+        let entry = |digest: Option<u64>| (&self.feed, VERSION, at.0.0, at.1, digest);
+        let found = Definitions::read(connection, ddl).await.map_err(failure)?;
+        let is_repeatable = ddl.change.as_ref().is_some_and(|change| change.exchange.is_none());
+        let has_changed =
+            begun.is_some_and(|digest| digest != REFUSED && !found.have_digest(digest));
+        if is_repeatable || !(has_changed || found.show_renamed(ddl)) {
+            let mut session = Session::open(server, connection, begun.is_some()).await?;
+            session.note = Some((WRITE, entry(Some(found.digest())).into()));
+            let outcome = match &ddl.change {
+                Some(change) => carry_out(&mut session, ddl, change).await,
+                None => text::run(&mut session, ddl, at.0).await,
+            };
+            let was_refused = session.was_refused;
+            if was_refused && !is_repeatable {
+                connection.query_drop("ROLLBACK").await.map_err(failure)?;
+                connection.exec_drop(WRITE, entry(Some(REFUSED))).await.map_err(failure)?;
+            }
+            outcome?;
+        }
+        connection.exec_drop(WRITE, entry(None)).await.map_err(failure)
     }
 }
 
@@ -126,20 +162,4 @@ async fn read(server: &Server, connection: &mut Conn, feed: &str) -> Result<Opti
             server.address
         ))),
     }
-}
-
-async fn execute(connection: &mut Conn, ddl: &Ddl, offset: &str) -> mysql_async::Result<()> {
-    // The source has accepted it, perhaps in a lax mode.
-    connection.query_drop(format!("{LAX}, time_zone = '{offset}'")).await?;
-    if ![Action::CREATE_DATABASE, Action::DROP_DATABASE].contains(&ddl.action) {
-        connection.query_drop(format!("USE {}", sql::name(&ddl.db))).await?;
-    }
-    let harmless = if ddl.action == Action::RENAME_TABLE { &[][..] } else { &DONE_ALREADY };
-    if unless(harmless, connection.query_drop(&ddl.query).await)?.is_none() {
-        tracing::warn!(
-            "the target already shows the effect of {:.300}",
-            format!("{:?}", ddl.query)
-        );
-    }
-    Ok(())
 }

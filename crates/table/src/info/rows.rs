@@ -1,163 +1,14 @@
-//! TiDB's own JSON for databases and tables, and what it means for a feed.
+//! What a table's definition means for its rows: where they lie, their columns and their key.
 
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::{ColumnInfo, IndexColumn, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
 use crate::decode::literal;
-use crate::{Column, Flags, Kind, Table, UniqueKey};
-
-pub const PUBLIC: u8 = 5;
-
-/// The bits of [`FieldType::flag`].
-pub mod flag {
-    pub const NOT_NULL: u64 = 0x1;
-    pub const PRIMARY: u64 = 0x2;
-    pub const UNIQUE: u64 = 0x4;
-    pub const MULTIPLE: u64 = 0x8;
-    pub const UNSIGNED: u64 = 0x20;
-    pub const ZEROFILL: u64 = 0x40;
-    pub const AUTO_INCREMENT: u64 = 0x200;
-    pub const ON_UPDATE_NOW: u64 = 0x2000;
-}
-
-/// In the case that it was declared in.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Spelled")]
-pub struct Name(pub String);
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Spelled {
-    Both {
-        #[serde(rename = "O")]
-        original: String,
-    },
-    Bare(String),
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct DbInfo {
-    pub id: i64,
-    pub db_name: Name,
-    pub charset: String,
-    pub collate: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct TableInfo {
-    pub id: i64,
-    pub name: Name,
-    pub charset: String,
-    pub collate: String,
-    pub comment: String,
-    #[serde(deserialize_with = "list")]
-    pub cols: Vec<ColumnInfo>,
-    #[serde(deserialize_with = "list")]
-    pub index_info: Vec<IndexInfo>,
-    pub pk_is_handle: bool,
-    pub is_common_handle: bool,
-    pub auto_random_bits: u64,
-    pub partition: Option<Box<Partitioning>>,
-    pub view: Option<serde::de::IgnoredAny>,
-    pub sequence: Option<serde::de::IgnoredAny>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ColumnInfo {
-    pub id: i64,
-    pub name: Name,
-    #[serde(rename = "type")]
-    pub field: FieldType,
-    pub state: u8,
-    pub origin_default: Value,
-    pub origin_default_bit: Option<String>,
-    pub default: Value,
-    pub default_bit: Option<String>,
-    pub default_is_expr: bool,
-    pub generated_expr_string: String,
-    pub generated_stored: bool,
-    pub hidden: bool,
-    pub version: u64,
-    pub comment: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct FieldType {
-    pub tp: u8,
-    pub flag: u64,
-    pub flen: i64,
-    pub decimal: i64,
-    pub charset: String,
-    pub collate: String,
-    #[serde(deserialize_with = "list")]
-    pub elems: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct IndexInfo {
-    pub id: i64,
-    pub idx_name: Name,
-    #[serde(deserialize_with = "list")]
-    pub idx_cols: Vec<IndexColumn>,
-    pub state: u8,
-    pub is_unique: bool,
-    pub is_primary: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct IndexColumn {
-    /// Into [`TableInfo::cols`].
-    pub offset: usize,
-    /// -1 for the whole column.
-    pub length: i64,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Partitioning {
-    pub enable: bool,
-    #[serde(rename = "type")]
-    pub kind: u8,
-    pub expr: String,
-    #[serde(deserialize_with = "list")]
-    pub columns: Vec<Name>,
-    #[serde(deserialize_with = "list")]
-    pub definitions: Vec<Partition>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Partition {
-    pub id: i64,
-    pub name: Name,
-    #[serde(deserialize_with = "list")]
-    pub less_than: Vec<String>,
-    #[serde(deserialize_with = "list")]
-    pub in_values: Vec<Vec<String>>,
-}
-
-impl From<Spelled> for Name {
-    fn from(spelled: Spelled) -> Self {
-        let (Spelled::Both { original: name } | Spelled::Bare(name)) = spelled;
-        Self(name)
-    }
-}
-
-/// Go writes an empty list as `null`.
-pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
-    let mut items: Vec<T> = Option::deserialize(from)?.unwrap_or_default();
-    items.shrink_to_fit();
-    Ok(items)
-}
+use crate::definition::Index;
+use crate::{Column, Flags, Kind, Table, UniqueKey, Zone};
 
 impl TableInfo {
-    pub fn partitioning(&self) -> Option<&Partitioning> {
+    pub fn partitioning(&self) -> Option<&PartitionInfo> {
         self.partition.as_deref().filter(|partitioning| partitioning.enable)
     }
 
@@ -174,7 +25,8 @@ impl TableInfo {
     }
 
     pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexInfo> {
-        self.indexes().filter(|index| index.is_unique || index.is_primary)
+        let is_whole = |index: &&IndexInfo| index.partial_condition_expr_string.is_empty();
+        self.indexes().filter(|index| index.is_unique || index.is_primary).filter(is_whole)
     }
 
     /// The columns of a row's images, with their places in `cols`.
@@ -206,14 +58,20 @@ impl TableInfo {
             .unwrap_or_default()
     }
 
-    pub fn describe(&self, db: &str) -> Result<Table, String> {
+    pub(super) fn check_indexes(&self) -> Result<(), String> {
         if self.index_info.iter().flat_map(IndexInfo::offsets).any(|at| at >= self.cols.len()) {
             return Err("an index has a column that the table lacks".into());
         }
+        Ok(())
+    }
+
+    pub fn describe(&self, db: &str) -> Result<Table, String> {
+        self.check_indexes()?;
         let handle = self.handle_key();
         let column = |(at, info): (usize, &ColumnInfo)| {
             let has = |index: &IndexInfo| index.idx_cols.iter().any(|part| part.offset == at);
             let mut column = info.describe()?;
+            column.depends_on_zone = self.depends_on_zone(at);
             for (flag, is_set) in [
                 (Flags::HANDLE, handle.contains(&at)),
                 (Flags::UNIQUE, self.unique_indexes().any(has)),
@@ -233,11 +91,35 @@ impl TableInfo {
         Ok(Table {
             db: db.into(),
             name: self.name.0.clone(),
-            partitioned: self.partitioning().is_some(),
+            partitioned: self.partitioning().is_some_and(|it| it.kind != 0),
             charset: self.charset.clone(),
             columns: self.stored_columns().map(column).collect::<Result<_, String>>()?,
             unique_keys: primary.into_iter().chain(indexes).filter_map(key).collect(),
+            unique_indexes: Some(self.define_indexes().filter(Index::is_unique).collect()),
         })
+    }
+
+    /// Whether the column at `at` is generated, and stored with a value that the writer's time
+    /// zone has a part in.
+    pub(super) fn depends_on_zone(&self, at: usize) -> bool {
+        // An expression reads only plain columns, and generated ones before its own.
+        let is_timestamp = |column: &ColumnInfo| column.field.tp == Kind::Timestamp as u8;
+        let mut zoned = Vec::from_iter(self.cols.iter().filter(|it| is_timestamp(it)));
+        let column = &self.cols[at];
+        if !column.generated_stored {
+            return false;
+        }
+        for generated in &self.cols[..=at] {
+            let expression = generated.generated_expr_string.to_lowercase();
+            let reads = |other: &&ColumnInfo| {
+                let names = generated.dependences.as_ref();
+                names.is_some_and(|names| names.contains_key(&other.name.0.to_lowercase()))
+            };
+            if zoned.iter().any(reads) || expression.contains("from_unixtime(") {
+                zoned.push(generated);
+            }
+        }
+        zoned.iter().any(|it| it.id == column.id)
     }
 }
 
@@ -265,6 +147,14 @@ impl ColumnInfo {
         default_text(&self.default, self.default_bit.as_deref())
     }
 
+    /// One of its defaults. Only the oldest columns keep a TIMESTAMP's in the server's zone.
+    pub fn in_utc(&self, column: &Column, default: &str, zone: &Zone) -> String {
+        match self.version {
+            0 => String::from_utf8_lossy(&zone.read(column, default.as_bytes())).into(),
+            _ => default.into(),
+        }
+    }
+
     /// With the flags that depend on no index.
     pub fn describe(&self) -> Result<Column, String> {
         let (name, field) = (&self.name.0, &self.field);
@@ -289,6 +179,7 @@ impl ColumnInfo {
             zerofill: self.has(flag::ZEROFILL),
             auto_increment: self.has(flag::AUTO_INCREMENT),
             comment: self.comment.clone(),
+            depends_on_zone: false,
         };
         let text = self.default_text().or_else(|| self.origin_text());
         column.default =

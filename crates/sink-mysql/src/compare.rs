@@ -1,0 +1,165 @@
+//! What keeps the target's table from holding the source's rows as they are.
+//!
+//! Wider types, extra plain indexes and extra columns do not.
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::definition::{Index, IndexPart};
+use spanfeed_table::{Column, Flags, Table, sql};
+
+use crate::target::{TargetColumn, TargetTable};
+use crate::types::{holds, size, tells_apart};
+
+/// More than this would bury the first.
+const DIFFERENCES_SHOWN_MAX: usize = 5;
+
+pub(crate) fn check(source: &Table, target: &TargetTable) -> Result<()> {
+    let mut found = differences(source, target);
+    if found.is_empty() {
+        return Ok(());
+    }
+    found.truncate(DIFFERENCES_SHOWN_MAX);
+    Err(Error::invalid(format!(
+        "the target's table {source} cannot hold the source's rows: {}. Alter it to match the \
+         source's, and start again",
+        found.join("; ")
+    )))
+}
+
+/// TiCDC's formats describe a table only roughly, and give no charset.
+pub(crate) fn is_exact(table: &Table) -> bool {
+    !table.charset.is_empty()
+}
+
+/// The columns of a unique key of the target that no NULL can be in. Empty if there is none.
+pub(crate) fn identity(source: &Table, target: &TargetTable) -> Vec<usize> {
+    let firm = |part: &IndexPart| {
+        let (at, found) = (source.column_named(part.column()?)?, target.column(part.column()?)?);
+        let is_handle = source.columns[at].has(Flags::HANDLE);
+        (is_handle || !found.column.has(Flags::NULLABLE)).then_some(at)
+    };
+    let mut keys = target.indexes.iter().filter(|index| index.is_unique());
+    keys.find_map(|index| index.parts.iter().map(firm).collect()).unwrap_or_default()
+}
+
+/// `TIDB_SHARD(a)` spreads an index over stores, and says nothing that `a` does not.
+pub(crate) fn is_shard(part: &IndexPart) -> bool {
+    matches!(part, IndexPart::Expression(text) if text.starts_with("tidb_shard("))
+}
+
+fn differences(source: &Table, target: &TargetTable) -> Vec<String> {
+    if target.is_view {
+        return vec!["it is a view".into()];
+    }
+    let mut found = Vec::new();
+    if let Some(engine) = &target.unsafe_engine {
+        found.push(format!("its engine, {engine}, has no transactions"));
+    }
+    for column in &source.columns {
+        let difference = match target.column(&column.name) {
+            None => (!column.has(Flags::GENERATED)).then(|| "is missing".into()),
+            Some(there) if is_exact(source) => column_difference(column, there),
+            Some(_) => None,
+        };
+        found.extend(difference.map(|what| format!("column {} {what}", sql::name(&column.name))));
+    }
+    for own in target.columns.iter().filter(|it| source.column_named(&it.column.name).is_none()) {
+        let column = &own.column;
+        if !(own.has_default
+            || column.auto_increment
+            || column.has(Flags::NULLABLE | Flags::GENERATED))
+        {
+            let name = sql::name(&column.name);
+            found.push(format!("column {name} is not in the source, and has no default"));
+        }
+    }
+    if let Some(keys) = &source.unique_indexes {
+        let unique = target.indexes.iter().filter(|index| index.is_unique());
+        found.extend(unique.filter_map(|index| key_difference(index, keys, source, target)));
+    }
+    if source.handle().next().is_some() && identity(source, target).is_empty() {
+        let key = sql::names(source.handle().map(|at| &source.columns[at].name));
+        found.push(format!("it has no unique key on ({key})"));
+    }
+    found
+}
+
+fn column_difference(source: &Column, there: &TargetColumn) -> Option<String> {
+    let target = &there.column;
+    let charset = |column: &Column| match column.has_charset() {
+        true => format!(" in {}", column.charset()),
+        false => String::new(),
+    };
+    if there.has_foreign_type || !holds(target, source) {
+        return Some(format!(
+            "is {}{} there, and {}{} in the source",
+            there.type_text,
+            charset(target),
+            source.full_type(),
+            charset(source)
+        ));
+    }
+    let difference = match (target.has(Flags::GENERATED), source.has(Flags::GENERATED)) {
+        (true, false) => "is generated there, and not in the source",
+        (true, true) if source.depends_on_zone => {
+            "depends on the time zone of the session that writes it, so it must be a plain column there"
+        }
+        _ if source.has(Flags::NULLABLE) && !target.has(Flags::NULLABLE) => {
+            "is NOT NULL there, and not in the source"
+        }
+        _ => return None,
+    };
+    Some(difference.into())
+}
+
+/// A unique key of the target makes one row replace another, unless one of the source's `keys`
+/// keeps such rows from ever being there together.
+fn key_difference(
+    index: &Index,
+    keys: &[Index],
+    source: &Table,
+    target: &TargetTable,
+) -> Option<String> {
+    let never_repeats = |name: &str| {
+        let own = target.column(name).filter(|_| source.column_named(name).is_none());
+        own.is_some_and(|own| {
+            let is_null = own.column.has(Flags::NULLABLE) && !own.has_default;
+            own.column.auto_increment || (is_null && !own.column.has(Flags::GENERATED))
+        })
+    };
+    if index.parts.iter().filter_map(IndexPart::column).any(never_repeats) {
+        return None;
+    }
+    let pair = |name: &str| {
+        Some((&target.column(name)?.column, &source.columns[source.column_named(name)?]))
+    };
+    let is_covered = |key: &Index, part: &IndexPart| {
+        match part {
+        // Servers spell an expression in different ways, so the key's name must vouch for it.
+        IndexPart::Expression(_) => is_shard(part) || sql::same_name(&key.name, &index.name),
+        IndexPart::Column { name, prefix } => index.parts.iter().any(|there| {
+            let whole = pair(name).map_or(u64::MAX, |(_, column)| size(column) as u64);
+            matches!(there, IndexPart::Column { name: other, prefix: length }
+                if sql::same_name(name, other) && length.is_none_or(|it| it >= prefix.unwrap_or(whole)))
+        }),
+    }
+    };
+    let merging = |key: &Index| {
+        let mut pairs = key.parts.iter().filter_map(IndexPart::column).filter_map(pair);
+        pairs.find(|(target, source)| !tells_apart(target, source))
+    };
+    let covering = keys.iter().filter(|key| key.parts.iter().all(|part| is_covered(key, part)));
+    let merges = covering.map(merging).collect::<Option<Vec<_>>>()?;
+    let name = sql::name(&index.name);
+    Some(match merges.first() {
+        None => {
+            format!("its unique key {name} is not in the source, so rows could replace one another")
+        }
+        Some((target, source)) => format!(
+            "column {} of key {name} has collation {} there, and {} in the source, so rows could \
+             replace one another",
+            sql::name(&source.name),
+            target.collation,
+            source.collation
+        ),
+    })
+}

@@ -1,0 +1,275 @@
+//! Alters a table, and makes sure that the target shows all of the change.
+
+use std::collections::BTreeMap;
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::definition::{Change, ColumnDefinition, TableDefinition};
+use spanfeed_table::sql::{self, create};
+use spanfeed_table::{Action, Column, Kind, Zone};
+
+use super::constraints::{self, Constraints};
+use super::dialect::Dialect;
+use super::session::Session;
+use super::{columns, conversion, indexes, objects, partition_rows, partitions};
+use crate::statements::push_literal;
+use crate::target::TargetTable;
+use crate::types::is_same_type;
+
+const UNKNOWN_ZONE: [u16; 1] = [1298];
+
+/// The table before and after the DDL, as far as the target can have it, and as the target has it now.
+#[derive(Clone, Copy)]
+pub(super) struct Sides<'a> {
+    pub before: &'a TableDefinition,
+    pub after: &'a TableDefinition,
+    pub target: &'a TargetTable,
+    pub fills: &'a BTreeMap<i64, Option<String>>,
+    pub dialect: &'a Dialect,
+    pub is_repeat: bool,
+}
+
+/// One clause of `ALTER TABLE`.
+pub(super) struct Clause {
+    text: String,
+    is_visible: bool,
+}
+
+impl Clause {
+    /// It is due because the target does not show its effect.
+    pub fn visible(text: String) -> Self {
+        Self { text, is_visible: true }
+    }
+
+    /// Servers show its effect in different ways, and it does no harm twice.
+    pub fn unseen(text: String) -> Self {
+        Self { text, is_visible: false }
+    }
+}
+
+pub(super) async fn alter(
+    session: &mut Session<'_>,
+    action: Action,
+    source_before: &TableDefinition,
+    source_after: &TableDefinition,
+    change: &Change,
+) -> Result<()> {
+    let mut target = session.existing(source_after).await?;
+    if action == Action::TRUNCATE_TABLE {
+        return session.run(&format!("TRUNCATE TABLE {source_after}")).await;
+    }
+    if let Some(exchange) = &change.exchange {
+        return partition_rows::exchange(session, source_before, &target, exchange).await;
+    }
+    let (old, mut new) =
+        (session.project(source_before).await?, session.project(source_after).await?);
+    let (before, after, dialect) = (&old.table, &new.table, &session.dialect.clone());
+    let empty = TargetTable::default();
+    let sides = Sides {
+        before,
+        after,
+        target: &empty,
+        fills: &change.fills,
+        dialect,
+        is_repeat: session.is_repeat,
+    };
+
+    check_values(session, &Sides { target: &target, ..sides }).await?;
+    partition_rows::remove(session, action, source_before, source_after).await?;
+    partitions::unpartition(session, before, after).await?;
+    if action == Action::ALTER_CHARSET && dialect.is_tidb() && before.columns != after.columns {
+        // TiDB converts columns in this way that it refuses to modify one by one.
+        let charset = create::charset(&after.charset, &after.collation);
+        session.run(&format!("ALTER TABLE {after} CONVERT TO{charset}")).await?;
+        target = session.existing(after).await?;
+    }
+    if convert_in_zone(session, &Sides { target: &target, ..sides }, &change.zone).await? {
+        target = session.existing(after).await?;
+    }
+
+    let present = Sides { target: &target, ..sides };
+    let (changes, defaults) = clauses(session, &present).await?;
+    run(session, after, changes).await?;
+    fill_columns(session, &present).await?;
+    run(session, after, defaults).await?;
+    partitions::arrange(session, action, before, after).await?;
+
+    let altered = session.existing(after).await?;
+    let (left, _) = clauses(session, &Sides { target: &altered, ..sides }).await?;
+    if let Some(clause) = left.iter().find(|clause| clause.is_visible) {
+        return Err(Error::invalid(format!(
+            "the target's table {after} does not show the effect of {:?}; make that change by hand, \
+             and start again",
+            clause.text
+        )));
+    }
+    new.lacks.retain(|lack| !old.lacks.contains(lack));
+    objects::tell_of(source_after, &new.lacks);
+    Ok(())
+}
+
+/// Those that are due, and those that set new columns' defaults afterwards.
+async fn clauses(
+    session: &mut Session<'_>,
+    sides: &Sides<'_>,
+) -> Result<(Vec<Clause>, Vec<Clause>)> {
+    let Sides { before, after, dialect, .. } = *sides;
+    let mut constraints = match constraints::differ(before, after) {
+        true => Constraints::read(session, after).await?,
+        false => Constraints::default(),
+    };
+    let columns = columns::clauses(sides)?;
+    let mut clauses = constraints.drops(before, after, dialect);
+    clauses.extend(indexes::removals(sides));
+    clauses.extend(columns.changes);
+    clauses.extend(indexes::additions(sides)?);
+    clauses.extend(constraints.additions(before, after));
+    clauses.extend(options(before, after).into_iter().map(Clause::unseen));
+    Ok((clauses, columns.defaults))
+}
+
+fn options(before: &TableDefinition, after: &TableDefinition) -> Vec<String> {
+    let mut options = Vec::new();
+    if before.comment != after.comment {
+        options.push(format!("COMMENT = {}", sql::string(&after.comment)));
+    }
+    if before.collation != after.collation {
+        options.push(format!("DEFAULT{}", create::charset(&after.charset, &after.collation)));
+    }
+    let (old, new) = (&before.tidb, &after.tidb);
+    for (option, was, is) in [
+        ("AUTO_INCREMENT", before.auto_increment, after.auto_increment),
+        ("AUTO_RANDOM_BASE", old.auto_random_base, new.auto_random_base),
+        ("AUTO_ID_CACHE", old.auto_id_cache as u64, new.auto_id_cache as u64),
+        ("SHARD_ROW_ID_BITS", old.shard_row_id_bits, new.shard_row_id_bits),
+    ] {
+        options.extend((was != is).then(|| format!("{option} = {is}")));
+    }
+    if old.ttl != new.ttl {
+        options.push(new.ttl.as_ref().map_or("REMOVE TTL".into(), create::ttl));
+    }
+    options
+}
+
+/// MySQL rebuilds a table once for all the clauses of a statement. TiDB refuses many of them together.
+async fn run(
+    session: &mut Session<'_>,
+    table: &TableDefinition,
+    clauses: Vec<Clause>,
+) -> Result<()> {
+    let texts = Vec::from_iter(clauses.into_iter().map(|clause| clause.text));
+    for together in texts.chunks(if session.dialect.is_tidb() { 1 } else { usize::MAX }) {
+        session.run(&format!("ALTER TABLE {table} {}", together.join(", "))).await?;
+    }
+    Ok(())
+}
+
+/// Refuses, before anything is changed, what would leave a row with another value than the source's.
+async fn check_values(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
+    let table = sides.after;
+    for new in table.columns.iter().filter(|it| it.generated.is_none()) {
+        let Some(found) = columns::found(sides, new).map(|it| &it.column) else { continue };
+        let name = sql::name(&found.name);
+        let (doubt, why) = match sides.before.column_with_id(new.id) {
+            Some(old) if old == new || is_same_type(found, &new.column) => continue,
+            Some(old) => (
+                conversion::doubt(&found.name, &old.column, &new.column, sides.dialect),
+                format!(
+                    "the target may convert some values of column {name} of table {table} from {} to \
+                     {} in another way than the source did; load the table into the target as it was \
+                     at this ts, and skip the DDL",
+                    old.column.full_type(),
+                    new.column.full_type()
+                ),
+            ),
+            None if sides.is_repeat => continue,
+            None => (
+                fill_of(sides, new, found).map(|fill| format!("NOT ({name} <=> {fill})")),
+                format!(
+                    "the target's table {table} has a column {name} already, with other values than \
+                     the source's new one; drop or rename it, and start again"
+                ),
+            ),
+        };
+        let Some(doubt) = doubt else { continue };
+        if session.has_row(&format!("{table} WHERE {doubt}")).await? {
+            return Err(Error::invalid(why));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the older rows the source's value in the new columns that no default has filled.
+async fn fill_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
+    let Sides { before, after, target, .. } = *sides;
+    let added = after.columns.iter().filter(|it| before.column_with_id(it.id).is_none());
+    for new in added.filter(|it| it.generated.is_none()) {
+        let is_filled = match target.column(&new.column.name) {
+            None => {
+                columns::takes_literal_default(&new.column)
+                    || sides.fills.get(&new.id) == Some(&None)
+            }
+            Some(_) => !sides.is_repeat,
+        };
+        if is_filled {
+            continue;
+        }
+        let altered = session.existing(after).await?;
+        let found = altered.column(&new.column.name);
+        let Some(fill) = found.and_then(|it| fill_of(sides, new, &it.column)) else { continue };
+        let name = sql::name(&new.column.name);
+        // A column that is assigned does not take the present time.
+        let clocks = altered.columns.iter().filter(|it| it.updates_to_now);
+        let clocks = clocks.map(|it| sql::name(&it.column.name)).filter(|clock| *clock != name);
+        let clocks = String::from_iter(clocks.map(|clock| format!(", {clock} = {clock}")));
+        let update =
+            format!("UPDATE {after} SET {name} = {fill}{clocks} WHERE NOT ({name} <=> {fill})");
+        session.run(&update).await?;
+    }
+    Ok(())
+}
+
+/// As SQL that can be compared with the target's column.
+fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
+    let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
+    let mut literal = String::new();
+    push_literal(&mut literal, &new.column, cell.as_bytes());
+    Some(if found.kind == Kind::Json { format!("CAST({literal} AS JSON)") } else { literal })
+}
+
+/// Changes types to and from TIMESTAMP in the zone in which the source did. Returns whether there
+/// were any.
+async fn convert_in_zone(session: &mut Session<'_>, sides: &Sides<'_>, zone: &str) -> Result<bool> {
+    let (table, conversions) = (sides.after, columns::zone_conversions(sides));
+    for (column, clause) in &conversions {
+        let is_named = !["", "Local", "System"].contains(&zone);
+        let set = |zone: &str| format!("SET time_zone = {}", sql::string(zone));
+        if !is_named || !session.run_unless(&UNKNOWN_ZONE, &set(zone)).await? {
+            let zone = if is_named { Zone::named(zone)? } else { session.server.zone.clone() };
+            let offset = offset_of_values(session, table, column, &zone).await?;
+            session.run(&set(&offset)).await?;
+        }
+        session.run(&format!("ALTER TABLE {table} {clause}")).await?;
+        session.run(&set("+00:00")).await?;
+    }
+    Ok(!conversions.is_empty())
+}
+
+/// For a target that does not know `zone`: the one offset that it has at all of a column's values.
+async fn offset_of_values(
+    session: &mut Session<'_>,
+    table: &TableDefinition,
+    column: &Column,
+    zone: &Zone,
+) -> Result<String> {
+    let name = sql::name(&column.name);
+    let query = format!(
+        "SELECT DISTINCT CAST(DATE({name}) AS CHAR) FROM {table} WHERE DATE({name}) >= '1969-12-31'"
+    );
+    let days = session.rows::<String>(&query).await?;
+    zone.offset_around(days.iter().map(String::as_str)).ok_or_else(|| {
+        Error::invalid(format!(
+            "the source converted column {name} of table {table} in a time zone that the target does \
+             not know; load its time zone tables, and start again"
+        ))
+    })
+}

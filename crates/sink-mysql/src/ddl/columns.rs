@@ -1,0 +1,236 @@
+//! The clauses for columns.
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::definition::{ColumnDefault, ColumnDefinition, IndexKind, TableDefinition};
+use spanfeed_table::sql::{self, create};
+use spanfeed_table::{Column, Flags, Kind};
+
+use super::alter::{Clause, Sides};
+use super::conversion::crosses_zones;
+use super::dialect::{Dialect, Flavor};
+use crate::target::TargetColumn;
+use crate::types::{holds, is_same_type};
+
+#[derive(Default)]
+pub(super) struct ColumnClauses {
+    pub changes: Vec<Clause>,
+    /// A new column comes with the value of the old rows as its default. These set the real one.
+    pub defaults: Vec<Clause>,
+}
+
+pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
+    let Sides { before, after, target, dialect, .. } = *sides;
+    let mut clauses = ColumnClauses::default();
+    for gone in before.columns.iter().rev().filter(|it| after.column_with_id(it.id).is_none()) {
+        if target.column(&gone.column.name).is_some() {
+            let name = sql::name(&gone.column.name);
+            clauses.changes.push(Clause::visible(format!("DROP COLUMN {name}")));
+        }
+    }
+    let moved = moved(sides);
+    for (at, new) in after.columns.iter().enumerate() {
+        match (before.column_with_id(new.id), found(sides, new)) {
+            (None, None) => {
+                let first = with_fill_as_default(new, sides)?;
+                let place =
+                    if at + 1 == after.columns.len() { String::new() } else { place(sides, at) };
+                let clause = format!("ADD COLUMN {}{place}", create::column(&first, ""));
+                clauses.changes.push(Clause::visible(clause));
+                clauses.defaults.extend((first != *new).then(|| set_default(new, dialect)));
+            }
+            (None, Some(_)) if sides.is_repeat && new.generated.is_none() => {
+                clauses.defaults.push(set_default(new, dialect))
+            }
+            (None, Some(_)) => {}
+            (Some(old), _) if old == new && !moved.contains(&new.id) => {}
+            (Some(_), None) if new.generated.is_some() => {}
+            (Some(old), None) => {
+                return Err(Error::invalid(format!(
+                    "the target's table {after} has no column {}; add it with the source's values, \
+                     and start again",
+                    sql::name(&old.column.name)
+                )));
+            }
+            (Some(old), Some(found)) => {
+                let place = if moved.contains(&new.id) { place(sides, at) } else { String::new() };
+                clauses.changes.extend(change(old, new, found, &place, dialect));
+            }
+        }
+    }
+    Ok(clauses)
+}
+
+/// The target's column for `new`, under its old name if it still has that.
+pub(super) fn found<'a>(sides: &Sides<'a>, new: &ColumnDefinition) -> Option<&'a TargetColumn> {
+    let old =
+        sides.before.column_with_id(new.id).and_then(|it| sides.target.column(&it.column.name));
+    old.or_else(|| sides.target.column(&new.column.name))
+}
+
+/// Whether a server fills old rows from a default that names the value.
+pub(super) fn takes_literal_default(column: &Column) -> bool {
+    !column.kind.is_long() && !matches!(column.kind, Kind::Json | Kind::Vector)
+}
+
+fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<ColumnDefinition> {
+    if new.generated.is_some() {
+        return Ok(new.clone());
+    }
+    let Some(fill) = sides.fills.get(&new.id) else {
+        return Err(Error::invalid(format!(
+            "the value of column {} in the older rows of table {} cannot be read; load the table into \
+             the target as it was at this ts, and skip the DDL",
+            sql::name(&new.column.name),
+            sides.after
+        )));
+    };
+    let literal = |cell: &String| match new.column.kind {
+        Kind::Enum | Kind::Set => ColumnDefault::Literal(new.column.label(cell.as_bytes())),
+        Kind::Year => ColumnDefault::Literal(format!("{cell:0>4}")),
+        _ => ColumnDefault::Literal(cell.clone()),
+    };
+    let default = fill.as_ref().filter(|_| takes_literal_default(&new.column)).map(literal);
+    Ok(ColumnDefinition { default, ..new.clone() })
+}
+
+fn change(
+    old: &ColumnDefinition,
+    new: &ColumnDefinition,
+    found: &TargetColumn,
+    place: &str,
+    dialect: &Dialect,
+) -> Option<Clause> {
+    let (wanted, there) = (with_wider_type(old, new, &found.column), &found.column);
+    let (name, is_renamed) = (sql::name(&there.name), there.name != new.column.name);
+    let is_json_as_text = dialect.flavor == Flavor::Mariadb && wanted.column.kind == Kind::Json;
+    let shows_type = (is_same_type(there, &wanted.column)
+        || (is_json_as_text && there.kind == Kind::LongText))
+        && there.has(Flags::NULLABLE) == wanted.column.has(Flags::NULLABLE)
+        && there.auto_increment == wanted.column.auto_increment;
+    // What the target does not show alike is known to be due only from the two definitions.
+    let details = |it: &ColumnDefinition| {
+        let width = it.column.kind.is_integer().then_some(it.column.length);
+        let width = width.filter(|_| old.column.kind == new.column.kind);
+        (it.column.comment.clone(), width, it.updates_to_now, it.generated.clone(), it.auto_random)
+    };
+    let is_plain = shows_type && place.is_empty() && details(old) == details(new);
+    let keeps_default = old.default == new.default
+        && (new.default.is_none() || !crosses_zones(&old.column, &new.column));
+    match (is_plain, is_renamed, keeps_default) {
+        (true, false, true) => None,
+        (true, false, false) => Some(set_default(&wanted, dialect)),
+        (true, true, true) if dialect.is_tidb() => Some(Clause::visible(format!(
+            "RENAME COLUMN {name} TO {}",
+            sql::name(&new.column.name)
+        ))),
+        _ => {
+            let text = format!("CHANGE COLUMN {name} {}{place}", create::column(&wanted, ""));
+            Some(if shows_type && !is_renamed {
+                Clause::unseen(text)
+            } else {
+                Clause::visible(text)
+            })
+        }
+    }
+}
+
+/// The target's owner may have chosen a wider type. It stays while the source changes no value.
+fn with_wider_type(
+    old: &ColumnDefinition,
+    new: &ColumnDefinition,
+    there: &Column,
+) -> ColumnDefinition {
+    let mut wanted = new.clone();
+    let is_own = !is_same_type(there, &old.column) && !is_same_type(there, &new.column);
+    if is_own && holds(there, &new.column) && holds(&new.column, &old.column) {
+        let type_flags = Flags::BINARY | Flags::UNSIGNED;
+        wanted.column = Column {
+            flags: Flags(new.column.flags.0 & !type_flags | there.flags.0 & type_flags),
+            name: new.column.name.clone(),
+            comment: new.column.comment.clone(),
+            auto_increment: new.column.auto_increment,
+            ..there.clone()
+        };
+    }
+    wanted
+}
+
+/// TiDB refuses `MODIFY` of some columns whose default it lets change.
+fn set_default(new: &ColumnDefinition, dialect: &Dialect) -> Clause {
+    let name = sql::name(&new.column.name);
+    Clause::unseen(match create::default(new) {
+        _ if !dialect.is_tidb() || new.default == Some(ColumnDefault::Now) => {
+            format!("MODIFY COLUMN {}", create::column(new, ""))
+        }
+        Some(value) => format!("ALTER COLUMN {name} SET DEFAULT {value}"),
+        None if new.column.has(Flags::NULLABLE) => format!("ALTER COLUMN {name} SET DEFAULT NULL"),
+        None => format!("ALTER COLUMN {name} DROP DEFAULT"),
+    })
+}
+
+/// The columns whose type is still to change to or from TIMESTAMP, each with the clause for that
+/// alone. It runs in the source session's zone, in which no default may be read.
+pub(super) fn zone_conversions<'a>(sides: &Sides<'a>) -> Vec<(&'a Column, String)> {
+    let conversion = |new: &ColumnDefinition| {
+        let (old, there) = (sides.before.column_with_id(new.id)?, &found(sides, new)?.column);
+        let is_due = crosses_zones(&old.column, &new.column) && crosses_zones(there, &new.column);
+        let column = Column { name: there.name.clone(), ..new.column.clone() };
+        let bare = ColumnDefinition { column, default: None, ..new.clone() };
+        is_due.then(|| (there, format!("MODIFY COLUMN {}", create::column(&bare, ""))))
+    };
+    sides.after.columns.iter().filter(|it| it.generated.is_none()).filter_map(conversion).collect()
+}
+
+/// `FIRST` or `AFTER` for the column at `at`, with a space before it.
+fn place(sides: &Sides<'_>, at: usize) -> String {
+    let will_be_there = |column: &&ColumnDefinition| {
+        sides.before.column_with_id(column.id).is_none() || found(sides, column).is_some()
+    };
+    match sides.after.columns[..at].iter().rfind(will_be_there) {
+        Some(previous) => format!(" AFTER {}", sql::name(&previous.column.name)),
+        None => " FIRST".into(),
+    }
+}
+
+/// The ids of the columns to move, so that all stand in the source's new order. The others are the
+/// heaviest run that is in order already, since TiDB refuses to touch some columns at all.
+fn moved(sides: &Sides<'_>) -> Vec<i64> {
+    let Sides { before, after, target, .. } = *sides;
+    let old_place = |new: &ColumnDefinition| before.columns.iter().position(|it| it.id == new.id);
+    if after.columns.iter().filter_map(old_place).is_sorted() {
+        return Vec::new();
+    }
+    let kept = Vec::from_iter(after.columns.iter().filter_map(|new| {
+        let place = target.place(&found(sides, new)?.column.name)?;
+        let weight = match before.column_with_id(new.id)? {
+            old if old != new => 1,
+            _ if is_depended_on(after, new) => 2 * after.columns.len(),
+            _ => 2,
+        };
+        Some((new.id, place, weight))
+    }));
+    // For each column, the heaviest run that ends with it: its weight, and the column before.
+    let mut runs: Vec<(usize, Option<usize>)> = Vec::new();
+    for (at, &(_, place, weight)) in kept.iter().enumerate() {
+        let previous = (0..at).filter(|&it| kept[it].1 < place).max_by_key(|&it| runs[it].0);
+        runs.push((weight + previous.map_or(0, |it| runs[it].0), previous));
+    }
+    let last = (0..runs.len()).max_by_key(|&it| runs[it].0);
+    let staying = Vec::from_iter(std::iter::successors(last, |&it| runs[it].1));
+    (0..kept.len()).filter(|at| !staying.contains(at)).map(|at| kept[at].0).collect()
+}
+
+/// Whether it is generated, or a part of the primary key, of the partitioning or of an expression.
+fn is_depended_on(table: &TableDefinition, definition: &ColumnDefinition) -> bool {
+    let (name, quoted) =
+        (&definition.column.name, sql::name(&definition.column.name).to_lowercase());
+    let keys = table.indexes.iter().filter(|index| {
+        index.kind == IndexKind::Primary || index.parts.iter().any(|part| part.column().is_none())
+    });
+    let mut texts = (keys.map(create::index))
+        .chain(table.partitioning.iter().map(create::partitioning))
+        .chain(table.columns.iter().filter_map(|it| Some(it.generated.clone()?.expression)));
+    definition.generated.is_some()
+        || table.foreign_keys.iter().any(|key| key.columns.contains(name))
+        || texts.any(|text| text.to_lowercase().contains(&quoted))
+}

@@ -1,0 +1,189 @@
+//! Removes or swaps the rows of the source's partitions.
+//!
+//! The target's partition of the same name holds the same rows only if its layout is the same, and
+//! for HASH and KEY only in TiDB. Elsewhere the rows are found by a condition.
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::definition::{Exchange, Method, Partition, Partitioning, TableDefinition};
+use spanfeed_table::{Action, Column, Flags, Kind, sql};
+
+use super::partitions::Layout;
+use super::session::Session;
+use crate::target::TargetTable;
+
+/// MySQL exchanges only tables that it stores alike, and none with a foreign key.
+const UNLIKE_TABLES: [u16; 3] = [1731, 1736, 1740];
+
+/// Empties the partitions that the DDL drops or truncates, unless dropping them will.
+pub(super) async fn remove(
+    session: &mut Session<'_>,
+    action: Action,
+    before: &TableDefinition,
+    after: &TableDefinition,
+) -> Result<()> {
+    let (Some(old), Some(new), Action::DROP_PARTITION | Action::TRUNCATE_PARTITION) =
+        (&before.partitioning, &after.partitioning, action)
+    else {
+        return Ok(());
+    };
+    let is_kept = |partition: &&Partition| new.partitions.iter().any(|it| it.id == partition.id);
+    let emptied = Vec::from_iter(old.partitions.iter().filter(|it| !is_kept(it)));
+    if emptied.is_empty() {
+        return Ok(());
+    }
+    if !has_same_partitions(session, before, old).await? {
+        let conditions = emptied.iter().map(|it| condition(before, old, it));
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        return session
+            .run(&format!("DELETE FROM {after} WHERE {}", conditions.join(" OR ")))
+            .await;
+    }
+    if action == Action::TRUNCATE_PARTITION {
+        let names = sql::names(emptied.iter().map(|it| &it.name));
+        session.run(&format!("ALTER TABLE {after} TRUNCATE PARTITION {names}")).await?;
+    }
+    Ok(())
+}
+
+/// The ledger keeps it from running twice.
+pub(super) async fn exchange(
+    session: &mut Session<'_>,
+    table: &TableDefinition,
+    target: &TargetTable,
+    exchange: &Exchange,
+) -> Result<()> {
+    let plain = &exchange.plain;
+    let found =
+        table.partitioning.as_ref().and_then(|it| Some((it, it.partition(&exchange.partition)?)));
+    let (layout, partition) =
+        found.ok_or_else(|| Error::invalid("a DDL's description is damaged"))?;
+    let other = session.existing(plain).await?;
+    if has_same_partitions(session, table, layout).await? {
+        // The source has validated the rows, if it was asked to.
+        let unchecked = match session.dialect.has_unvalidated_exchange() {
+            true => " WITHOUT VALIDATION",
+            false => "",
+        };
+        let name = sql::name(&partition.name);
+        let statement =
+            format!("ALTER TABLE {table} EXCHANGE PARTITION {name} WITH TABLE {plain}{unchecked}");
+        if session.run_unless(&UNLIKE_TABLES, &statement).await? {
+            return Ok(());
+        }
+    }
+
+    let rows = condition(table, layout, partition)?;
+    if session.has_row(&format!("{plain} WHERE NOT {rows}")).await? {
+        return Err(Error::invalid(format!(
+            "table {plain} has rows that do not belong in that partition of {table}; load both tables \
+             into the target as they were at this ts, and skip the DDL"
+        )));
+    }
+    let shared = target
+        .columns
+        .iter()
+        .map(|it| &it.column)
+        .filter(|column| !column.has(Flags::GENERATED) && other.column(&column.name).is_some());
+    let columns = sql::names(shared.map(|column| &column.name));
+    let held = sql::qualified(&plain.db, "spanfeed_exchange");
+    let copy =
+        |from: &str, to: &str| format!("INSERT INTO {to} ({columns}) SELECT {columns} FROM {from}");
+    for statement in [
+        format!("CREATE TEMPORARY TABLE {held} LIKE {plain}"),
+        "BEGIN".into(),
+        copy(&plain.to_string(), &held),
+        format!("DELETE FROM {plain}"),
+        copy(&format!("{table} WHERE {rows}"), &plain.to_string()),
+        format!("DELETE FROM {table} WHERE {rows}"),
+        copy(&held, &table.to_string()),
+        "COMMIT".into(),
+    ] {
+        session.run(&statement).await?;
+    }
+    Ok(())
+}
+
+async fn has_same_partitions(
+    session: &mut Session<'_>,
+    table: &TableDefinition,
+    layout: &Partitioning,
+) -> Result<bool> {
+    let places_alike =
+        session.dialect.is_tidb() || matches!(layout.method, Method::Range | Method::List);
+    Ok(places_alike && Layout::read(session, table).await?.is(layout))
+}
+
+/// For the rows that TiDB puts into `partition`. It is never NULL.
+fn condition(
+    table: &TableDefinition,
+    layout: &Partitioning,
+    partition: &Partition,
+) -> Result<String> {
+    let keys = match &layout.columns[..] {
+        [] => vec![format!("({})", layout.expression)],
+        columns => columns.iter().map(|name| sql::name(name)).collect(),
+    };
+    let (count, place) = (
+        layout.partitions.len(),
+        layout.partitions.iter().take_while(|it| *it != partition).count(),
+    );
+    let condition = match layout.method {
+        Method::Range => {
+            let previous = layout.partitions[..place].last().map_or(&[][..], |it| &it.less_than);
+            format!("{} AND NOT {}", below(&keys, &partition.less_than), below(&keys, previous))
+        }
+        Method::List if partition.is_default => {
+            let others = layout.partitions.iter().filter(|it| *it != partition);
+            format!("NOT ({})", listed(&keys, others.flat_map(|it| &it.values)))
+        }
+        Method::List => listed(&keys, partition.values.iter()),
+        Method::Hash => {
+            format!("ABS(MOD(COALESCE(CAST({} AS SIGNED), 0), {count})) = {place}", keys[0])
+        }
+        Method::Key => {
+            let bytes = |name: &String| hashed_bytes(&table.column(name)?.column);
+            let bytes = layout.columns.iter().map(bytes).collect::<Option<Vec<_>>>().ok_or_else(|| {
+                Error::invalid(format!(
+                    "the target cannot tell which rows of table {table} the source had in partition {}; \
+                     load the table into the target as it was at this ts, and skip the DDL",
+                    sql::name(&partition.name)
+                ))
+            })?;
+            format!("CRC32(CONCAT({})) % {count} = {place}", bytes.join(", "))
+        }
+    };
+    Ok(format!("({condition})"))
+}
+
+/// Whether `keys` come before `bounds`, with NULL before all values. Nothing is before no bounds.
+fn below(keys: &[String], bounds: &[String]) -> String {
+    keys.iter().zip(bounds).rev().fold("FALSE".into(), |rest, (key, bound)| match &**bound {
+        "MAXVALUE" => "TRUE".into(),
+        bound => format!("({key} IS NULL OR {key} < {bound} OR ({key} = {bound} AND {rest}))"),
+    })
+}
+
+fn listed<'a>(keys: &[String], tuples: impl Iterator<Item = &'a Vec<String>>) -> String {
+    let matches = tuples.map(|values| {
+        let pairs = keys.iter().zip(values).map(|(key, value)| format!("{key} <=> {value}"));
+        format!(" OR ({})", Vec::from_iter(pairs).join(" AND "))
+    });
+    format!("FALSE{}", String::from_iter(matches))
+}
+
+/// What TiDB's KEY partitioning hashes of a value: the sort key of its text, or a zero for NULL.
+fn hashed_bytes(column: &Column) -> Option<String> {
+    let name = sql::name(&column.name);
+    let trimmed =
+        if column.collation.contains("_0900_") { name.clone() } else { format!("RTRIM({name})") };
+    let bytes = match column.kind {
+        kind if kind.is_integer() => format!("{name} + 0"),
+        Kind::Date | Kind::Datetime | Kind::Time => name,
+        _ if column.holds_bytes() => name,
+        kind if !kind.is_string() => return None,
+        _ if !["utf8mb4", "utf8", "ascii"].contains(&column.charset()) => return None,
+        _ if column.collation.ends_with("_bin") => trimmed,
+        _ => format!("WEIGHT_STRING({trimmed})"),
+    };
+    Some(format!("COALESCE(CAST({bytes} AS BINARY), x'00')"))
+}

@@ -1,0 +1,114 @@
+//! The connection on which one DDL runs. It may take hours, so nothing here has a time limit.
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, Params};
+use spanfeed_core::{Error, ErrorKind, Result};
+use spanfeed_table::definition::{IndexKind, TableDefinition};
+
+use super::dialect::Dialect;
+use super::projection::{Projection, project};
+use crate::Server;
+use crate::server::{LAX, NO_SUCH_VARIABLE, unless};
+use crate::target::TargetTable;
+
+/// They let the target take what the source took. A server may lack any of them.
+const MYSQL_SETTINGS: [&str; 3] = [
+    "default_storage_engine = 'InnoDB'",
+    "explicit_defaults_for_timestamp = 1",
+    "restrict_fk_on_non_standard_key = 0",
+];
+const TIDB_SETTINGS: [&str; 4] = [
+    "tidb_allow_remove_auto_inc = 1",
+    "tidb_enable_auto_increment_in_generated = 1",
+    "tidb_enable_global_index = 1",
+    "tidb_enable_list_partition = 1",
+];
+
+pub(super) struct Session<'a> {
+    pub server: &'a Server,
+    pub connection: &'a mut Conn,
+    pub dialect: Dialect,
+    /// An earlier try may have done a part of the work.
+    pub is_repeat: bool,
+    /// What writes to the ledger that the DDL has begun. It runs before the first statement, so a DDL
+    /// that is refused beforehand leaves no trace.
+    pub note: Option<(&'static str, Params)>,
+    /// The target has answered a statement with an error that does not pass.
+    pub was_refused: bool,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(
+        server: &'a Server,
+        connection: &'a mut Conn,
+        is_repeat: bool,
+    ) -> Result<Self> {
+        let prepare = async {
+            let dialect = Dialect::read(connection).await?;
+            // The source has accepted the DDL, perhaps in a lax mode.
+            connection.query_drop(LAX).await?;
+            for setting in if dialect.is_tidb() { &TIDB_SETTINGS[..] } else { &MYSQL_SETTINGS } {
+                unless(&NO_SUCH_VARIABLE, connection.query_drop(format!("SET {setting}")).await)?;
+            }
+            Ok(dialect)
+        };
+        let dialect = server.within(server.call_timeout, prepare).await?;
+        Ok(Self { server, connection, dialect, is_repeat, note: None, was_refused: false })
+    }
+
+    pub async fn run(&mut self, statement: &str) -> Result<()> {
+        self.run_unless(&[], statement).await.map(drop)
+    }
+
+    /// Returns whether it ran, which it has not if it failed with one of `codes`.
+    pub async fn run_unless(&mut self, codes: &[u16], statement: &str) -> Result<bool> {
+        if let Some((note, values)) = self.note.take() {
+            let noted = self.connection.exec_drop(note, values).await;
+            noted.map_err(|error| self.server.failure(&error))?;
+        }
+        tracing::debug!("running {statement:.1000}");
+        let error = match unless(codes, self.connection.query_drop(statement).await) {
+            Ok(outcome) => return Ok(outcome.is_some()),
+            Err(error) => self.server.failure(&error),
+        };
+        if error.kind() == ErrorKind::Unavailable {
+            return Err(error);
+        }
+        self.was_refused = true;
+        Err(Error::invalid(format!(
+            "{error}, for {:.600}; mend the target or make the same change by hand, and start again",
+            format!("{statement:?}")
+        )))
+    }
+
+    pub async fn rows<T: FromRow + Send + 'static>(&mut self, query: &str) -> Result<Vec<T>> {
+        self.connection.query(query).await.map_err(|error| self.server.failure(&error))
+    }
+
+    /// `from` is a table, and perhaps a condition.
+    pub async fn has_row(&mut self, from: &str) -> Result<bool> {
+        Ok(!self.rows::<u8>(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.is_empty())
+    }
+
+    pub async fn table(&mut self, db: &str, name: &str) -> Result<Option<TargetTable>> {
+        let table = TargetTable::read(self.connection, db, name).await;
+        table.map_err(|error| self.server.failure(&error))
+    }
+
+    pub async fn existing(&mut self, table: &TableDefinition) -> Result<TargetTable> {
+        self.table(&table.db, &table.name).await?.ok_or_else(|| {
+            Error::invalid(format!(
+                "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
+                self.server.address
+            ))
+        })
+    }
+
+    pub async fn project(&mut self, table: &TableDefinition) -> Result<Projection> {
+        if table.indexes.iter().any(|index| index.kind == IndexKind::Vector) {
+            let looked = self.dialect.look_for_tiflash(self.connection).await;
+            looked.map_err(|error| self.server.failure(&error))?;
+        }
+        Ok(project(table, &self.dialect))
+    }
+}

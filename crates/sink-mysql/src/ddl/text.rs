@@ -1,0 +1,34 @@
+//! Runs a DDL of which only the text is known: one from TiCDC's formats, or from a redo log that
+//! holds no definitions.
+
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_table::{Action, Ddl, sql};
+
+use super::session::Session;
+
+/// What it would create is there, or what it would drop is not: somebody has run it by hand.
+const DONE_ALREADY: [u16; 12] =
+    [1007, 1008, 1050, 1051, 1060, 1061, 1068, 1091, 1507, 1517, 1826, 4092];
+
+pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<()> {
+    if ![Action::CREATE_DATABASE, Action::DROP_DATABASE].contains(&ddl.action) {
+        session.run(&format!("USE {}", sql::name(&ddl.db))).await?;
+    }
+    let table = sql::qualified(&ddl.db, &ddl.table);
+    if sql::adds_column_with_present_time(&ddl.query) && session.has_row(&table).await? {
+        return Err(Error::invalid(format!(
+            "it would give the rows of table {table} the target's time, and its text does not say the \
+             source's; add the column by hand with the source's value, and skip the DDL"
+        )));
+    }
+    session.run(&format!("SET time_zone = '{}'", session.server.zone.offset_at(ts))).await?;
+    // An error about one clause says nothing of the others.
+    let is_whole = ddl.action != Action::RENAME_TABLE && !sql::has_several_clauses(&ddl.query);
+    if !session.run_unless(if is_whole { &DONE_ALREADY } else { &[] }, &ddl.query).await? {
+        tracing::warn!(
+            "the target already shows the effect of {:.300}",
+            format!("{:?}", ddl.query)
+        );
+    }
+    Ok(())
+}

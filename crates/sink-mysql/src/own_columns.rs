@@ -1,0 +1,72 @@
+//! Carries the values of the columns that only the target has over a `REPLACE` of their row.
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use spanfeed_table::{Column, Kind, sql};
+
+use crate::statements::{push_literal, push_match};
+use crate::window::Write;
+
+const ROWS_PER_QUERY: usize = 200;
+
+/// Sets [`Write::own`] for the rows that are there, and locks them. `writes` are sorted by table.
+pub(crate) async fn read(
+    connection: &mut Conn,
+    writes: &mut [Write<'_>],
+) -> mysql_async::Result<()> {
+    let alike =
+        |a: &Write<'_>, b: &Write<'_>| std::ptr::eq(a.shape, b.shape) && a.is_delete == b.is_delete;
+    for run in writes.chunk_by_mut(alike) {
+        let shape = run[0].shape;
+        if shape.own.is_empty() || run[0].is_delete {
+            continue;
+        }
+        for writes in run.chunks_mut(ROWS_PER_QUERY) {
+            let rows: Vec<Row> = connection.query(query(writes)).await?;
+            writes.iter_mut().for_each(|write| write.own = None);
+            for row in rows {
+                let write = row.get_opt::<usize, _>(0).and_then(|at| writes.get_mut(at.ok()?));
+                if let Some(write) = write {
+                    write.own = Some(literals(&shape.own, &row));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each row of the answer begins with the place of its write.
+fn query(writes: &[Write<'_>]) -> String {
+    let shape = writes[0].shape;
+    let matches = Vec::from_iter(writes.iter().map(|write| {
+        let mut condition = String::new();
+        push_match(&mut condition, write, &shape.identity);
+        format!("({condition})")
+    }));
+    let places = matches.iter().enumerate().map(|(at, it)| format!(" WHEN {it} THEN {at}"));
+    let cells = shape.own.iter().map(|column| match column.kind {
+        Kind::Enum | Kind::Set | Kind::Bit => format!(", {} + 0", sql::name(&column.name)),
+        // A FLOAT is shown with six digits, and has more.
+        Kind::Float => format!(", {} + 0e0", sql::name(&column.name)),
+        _ => format!(", {}", sql::name(&column.name)),
+    });
+    format!(
+        "SELECT CASE{} END{} FROM {} WHERE {} FOR UPDATE",
+        String::from_iter(places),
+        String::from_iter(cells),
+        shape.name,
+        matches.join(" OR ")
+    )
+}
+
+fn literals(columns: &[Column], row: &Row) -> String {
+    let mut sql = String::new();
+    for (at, column) in columns.iter().enumerate() {
+        sql.push(',');
+        match row.get_opt::<Vec<u8>, _>(at + 1).and_then(Result::ok) {
+            Some(cell) => push_literal(&mut sql, column, &cell),
+            None => sql.push_str("NULL"),
+        }
+    }
+    sql
+}

@@ -1,0 +1,204 @@
+//! Whether one column can take the place of another.
+
+use spanfeed_table::{Column, Flags, Kind};
+
+/// Whether `wide` stores every value of `narrow` as it is. NULL is left aside.
+pub(crate) fn holds(wide: &Column, narrow: &Column) -> bool {
+    let has_digits = wide.fraction_digits() >= narrow.fraction_digits();
+    let has_sign = !wide.has(Flags::UNSIGNED) || narrow.has(Flags::UNSIGNED);
+    match (wide.kind, narrow.kind) {
+        (to, from) if to.is_integer() && from.is_integer() => {
+            has_sign && magnitude_bits(wide) >= magnitude_bits(narrow)
+        }
+        (Kind::Decimal, from) if from.is_integer() || from == Kind::Decimal => {
+            has_sign && whole_digits(wide) >= whole_digits(narrow) && scale(wide) >= scale(narrow)
+        }
+        (Kind::Float | Kind::Double, Kind::Float) | (Kind::Double, Kind::Double) => {
+            has_sign && (rounding(wide).is_none() || is_same_type(wide, narrow))
+        }
+        (Kind::Bit, Kind::Bit) => wide.length.max(1) >= narrow.length.max(1),
+        (Kind::Year, Kind::Year) | (Kind::Date | Kind::Datetime, Kind::Date) => true,
+        (Kind::Datetime | Kind::Timestamp | Kind::Time, from) => wide.kind == from && has_digits,
+        // Their cells are numbers, so each label must keep its place.
+        (Kind::Enum | Kind::Set, from) => {
+            wide.kind == from && shown_labels(wide).starts_with(&shown_labels(narrow))
+        }
+        (Kind::Json, Kind::Json) => true,
+        (Kind::Vector, Kind::Vector) => wide.length <= 0 || wide.length == narrow.length,
+        (Kind::LongText, Kind::Json) => wide.charset() == "utf8mb4",
+        (Kind::LongText | Kind::MediumText, Kind::Vector) => true,
+        (to, from) if to.is_string() && from.is_string() => holds_strings(wide, narrow),
+        _ => false,
+    }
+}
+
+/// Whether the two differ at most in how a server shows them.
+pub(crate) fn is_same_type(one: &Column, other: &Column) -> bool {
+    let is_alike = one.kind == other.kind
+        && one.type_attributes() == other.type_attributes()
+        && (!one.has_charset() || one.collation == other.collation);
+    match one.kind {
+        Kind::Float | Kind::Double => is_alike && rounding(one) == rounding(other),
+        _ => is_alike && holds(one, other) && holds(other, one),
+    }
+}
+
+/// Whether two values that differ in `source` differ in `target` too.
+pub(crate) fn tells_apart(target: &Column, source: &Column) -> bool {
+    let (to, from) = (&*target.collation, &*source.collation);
+    let rules = |collation: &str| collation.replacen("utf8mb4_", "utf8_", 1);
+    !target.kind.is_string()
+        || target.holds_bytes()
+        || from.is_empty()
+        || rules(to) == rules(from)
+        || (to.ends_with("_bin") && (!pads(to) || pads(from)))
+}
+
+/// Whether spaces at the end of a value do not count.
+fn pads(collation: &str) -> bool {
+    !collation.contains("_0900_") && !collation.contains("_nopad_") && collation != "binary"
+}
+
+fn holds_strings(wide: &Column, narrow: &Column) -> bool {
+    if wide.holds_bytes() != narrow.holds_bytes() {
+        return false;
+    }
+    let has_characters = wide.holds_bytes()
+        || [narrow.charset(), "utf8mb4"].contains(&wide.charset())
+        || ["ascii", ""].contains(&narrow.charset());
+    has_characters
+        && match wide.kind {
+            // BINARY pads its values, and CHAR trims them.
+            Kind::Char if wide.holds_bytes() => {
+                narrow.kind == Kind::Char && size(wide) == size(narrow)
+            }
+            Kind::Char => narrow.kind == Kind::Char && size(wide) >= size(narrow),
+            Kind::Varchar => size(wide) >= size(narrow),
+            _ if narrow.kind.is_long() => size(wide) >= size(narrow),
+            _ => size(wide) >= size(narrow) * character_bytes_max(wide),
+        }
+}
+
+/// In characters for CHAR and VARCHAR, and in bytes for the rest.
+pub(crate) fn size(column: &Column) -> i64 {
+    match column.kind {
+        Kind::TinyText => (1 << 8) - 1,
+        Kind::Text => (1 << 16) - 1,
+        Kind::MediumText => (1 << 24) - 1,
+        Kind::LongText => (1 << 32) - 1,
+        _ if column.length < 0 => 1,
+        _ => column.length,
+    }
+}
+
+fn character_bytes_max(column: &Column) -> i64 {
+    match column.charset() {
+        _ if column.holds_bytes() => 1,
+        "ascii" | "latin1" => 1,
+        "gbk" => 2,
+        "utf8" => 3,
+        _ => 4,
+    }
+}
+
+fn magnitude_bits(integer: &Column) -> u32 {
+    let bits = match integer.kind {
+        Kind::Tiny => 8,
+        Kind::Small => 16,
+        Kind::Medium => 24,
+        Kind::Int => 32,
+        _ => 64,
+    };
+    bits - u32::from(!integer.has(Flags::UNSIGNED))
+}
+
+fn whole_digits(number: &Column) -> i64 {
+    match number.kind {
+        Kind::Decimal if number.length > 0 => number.length - scale(number),
+        Kind::Decimal => 10,
+        _ => i64::from((1u128 << magnitude_bits(number)).ilog10() + 1),
+    }
+}
+
+fn scale(number: &Column) -> i64 {
+    if number.kind == Kind::Decimal { number.scale.max(0) } else { 0 }
+}
+
+/// The digits of `FLOAT(m, d)`.
+pub(crate) fn rounding(float: &Column) -> Option<(i64, i64)> {
+    (float.length > 0 && float.scale >= 0).then_some((float.length, float.scale))
+}
+
+/// Without what servers show in different ways: escapes, and characters of four bytes.
+fn shown_labels(column: &Column) -> Vec<String> {
+    let show = |character: char| match character {
+        '\\' => None,
+        '\n' => Some('n'),
+        '\r' => Some('r'),
+        '\0' => Some('0'),
+        '\u{10000}'.. => Some('?'),
+        _ => Some(character),
+    };
+    column.labels.iter().map(|label| label.chars().filter_map(show).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::parse_type;
+
+    /// A type, and perhaps a slash and its collation.
+    fn column(text: &str) -> Column {
+        let (text, collation) = text.split_once('/').unwrap_or((text, "utf8mb4_bin"));
+        Column { collation: collation.into(), ..parse_type(text).unwrap() }
+    }
+
+    #[test]
+    fn a_wider_type_holds_a_narrower_one_and_never_the_reverse() {
+        for (wide, narrow) in [
+            ("bigint", "int unsigned"),
+            ("decimal(20,0)", "bigint unsigned"),
+            ("decimal(12,4)", "decimal(10,2)"),
+            ("double", "float"),
+            ("float", "float(5,2)"),
+            ("datetime(6)", "datetime(3)"),
+            ("enum('a','b','c')", "enum('a','b')"),
+            ("varchar(5)", "char(5)"),
+            ("varchar(5)", "varchar(5)/utf8_bin"),
+            ("text", "varchar(16383)"),
+            ("varbinary(4)", "binary(4)"),
+            ("longtext", "json"),
+        ] {
+            assert!(holds(&column(wide), &column(narrow)), "{wide} holds {narrow}");
+            assert!(!holds(&column(narrow), &column(wide)), "{narrow} does not hold {wide}");
+        }
+    }
+
+    #[test]
+    fn some_types_hold_neither_way() {
+        for (one, other) in [
+            ("int", "int unsigned"),
+            ("decimal(10,4)", "decimal(10,2)"),
+            ("enum('a','b')", "enum('b','a')"),
+            ("datetime", "timestamp"),
+            ("binary(4)", "binary(5)"),
+            ("blob", "text"),
+        ] {
+            assert!(!holds(&column(one), &column(other)), "{one}, {other}");
+            assert!(!holds(&column(other), &column(one)), "{other}, {one}");
+        }
+    }
+
+    #[test]
+    fn a_collation_may_be_stricter_than_the_sources_and_no_looser() {
+        let tells = |target: &str, source: &str| {
+            tells_apart(&column(&format!("text/{target}")), &column(&format!("text/{source}")))
+        };
+        assert!(tells("utf8mb4_bin", "utf8mb4_general_ci"));
+        assert!(tells("utf8mb4_0900_bin", "utf8mb4_bin"));
+        assert!(tells("utf8mb4_general_ci", "utf8_general_ci"));
+        assert!(!tells("utf8mb4_0900_ai_ci", "utf8mb4_bin"));
+        assert!(!tells("utf8mb4_bin", "utf8mb4_0900_ai_ci"));
+        assert!(!tells("utf8mb4_unicode_ci", "utf8mb4_general_ci"));
+    }
+}
