@@ -66,7 +66,8 @@ fn predecessor<'a>(new: &Index, sides: &Sides<'a>) -> Option<&'a Index> {
         (IndexPart::Column { name: was, prefix }, IndexPart::Column { name: is, prefix: now }) => {
             let (was, is) = (column_of(before, was), column_of(after, is));
             // A server shortens a prefix by itself, together with its column.
-            was.as_ref().map(|it| it.0) == is.as_ref().map(|it| it.0) && (prefix == now || was != is)
+            was.as_ref().map(|it| it.0) == is.as_ref().map(|it| it.0)
+                && (prefix == now || was != is)
         }
         _ => old == new,
     };

@@ -242,6 +242,26 @@ impl Tikv for Node {
         }))
     }
 
+    async fn kv_batch_get(
+        &self,
+        request: Request<kv::BatchGetRequest>,
+    ) -> Answer<kv::BatchGetResponse> {
+        let kv::BatchGetRequest { keys, version, .. } = request.into_inner();
+        let mut pairs = Vec::new();
+        for key in keys {
+            let just_it = key.to_vec()..[&key[..], &[0]].concat();
+            let Some(found) = self.shared.stage().read(just_it, version) else {
+                return unrecorded();
+            };
+            pairs.extend(found.into_iter().map(|(_, value)| kv::KvPair {
+                key: key.clone(),
+                value: value.into(),
+                ..Default::default()
+            }));
+        }
+        Ok(Response::new(kv::BatchGetResponse { pairs, ..Default::default() }))
+    }
+
     /// How a client learns which API the store speaks.
     async fn raw_get_key_ttl(
         &self,

@@ -132,15 +132,15 @@ async fn what_the_target_refuses_stops_the_feed_until_it_is_mended() {
     let (mut table, start) = (db.create("t", "id int, s varchar").await, source.now().await);
     db.put(&table, 1, &["long".into()]).await;
     add_column(&mut table, "n int");
-    db.ddl(5, &table, "ALTER TABLE t ADD n INT, ALGORITHM = UNHEARD").await;
+    let ts = db.ddl(5, &table, "ALTER TABLE t ADD n INT, ALGORITHM = UNHEARD").await;
     db.put(&table, 2, &["b".into(), 5.into()]).await;
     let mut feed = feed_until_now(&source, &server.uri(), start).await;
 
     feed.run(&[]).await.assert_refused(&["has no table `d`.`t`", "--copy"]);
     server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, s VARCHAR(2))");
-    feed.run(&[]).await.assert_refused(&["`d`.`t`", "too long"]);
-    server.sql("ALTER TABLE d.t MODIFY s VARCHAR(9)");
-    feed.run(&[]).await.assert_refused(&["UNHEARD", "by hand"]);
+    feed.run(&[]).await.assert_refused(&["`d`.`t`", "`s` is varchar(2)", "varchar(255)"]);
+    server.sql("ALTER TABLE d.t MODIFY s TEXT CHARSET utf8mb4; REVOKE ALTER ON *.* FROM feed");
+    feed.run(&[]).await.assert_refused(&["ADD COLUMN `n`", "by hand", &format!("--skip-ddl {ts}")]);
     server.sql("ALTER TABLE d.t ADD n INT");
     feed.run(&[]).await.assert_code(0);
     assert_eq!(server.sql("SELECT * FROM d.t ORDER BY id"), "1\tlong\tNULL\n2\tb\t5\n");
@@ -152,7 +152,7 @@ async fn sessions_that_were_cut_off_give_up_their_locks_and_what_they_began_is_d
     server.sql("CREATE DATABASE d");
     let (start, mut view) = (source.now().await, tidb::table("v", "id int"));
     db.put(&db.create("t", "id int").await, 1, &[]).await;
-    view["view"] = json!({});
+    view["view"] = json!({"view_select": "SELECT `id` FROM `d`.`t`"});
     db.ddl(21, &view, "CREATE VIEW v AS SELECT id FROM t").await;
     db.ddl(24, &view, "DROP VIEW v").await;
     let cutter = Cutter::before(server.addr, &["COMMIT", "DROP VIEW"]).await;

@@ -92,8 +92,11 @@ impl Trial {
         }
         expected.values_mut().flatten().for_each(correct_defaults);
         assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(expected.keys()));
-        for ((stream, ours), expected) in ours.iter().zip(expected.values()) {
-            ours.iter().zip(expected).for_each(|(ours, expected)| {
+        for ((stream, ours), expected) in ours.iter_mut().zip(expected.values_mut()) {
+            if stream.2 == "ddl" {
+                ours.iter_mut().zip(&mut *expected).for_each(take_ddl_times);
+            }
+            ours.iter().zip(&*expected).for_each(|(ours, expected)| {
                 assert!(
                     ours == expected,
                     "in {stream:?}:\n{:.3000}\nis not\n{:.3000}",
@@ -217,6 +220,18 @@ fn correct_defaults(event: &mut Value) {
             .filter(|value| **value == wrong && !is_text)
             .into_iter()
             .for_each(|value| *value = right.clone());
+    }
+}
+
+/// TiCDC sends a DDL at its job's last step, and we at the step that clients saw, which is no later.
+fn take_ddl_times((ours, theirs): (&mut Value, &mut Value)) {
+    for place in ["/_tidb/commitTs", "/es", "/0/ts"] {
+        let [ours, theirs] = [&mut *ours, &mut *theirs]
+            .map(|it| it.pointer_mut(place).and_then(|ts| ts.take().as_u64()));
+        assert!(
+            ours.is_some() == theirs.is_some() && ours <= theirs,
+            "{ours:?} follows {theirs:?}"
+        );
     }
 }
 

@@ -232,27 +232,28 @@ async fn trap_13_14_renames_keep_partitions_and_need_no_excluded_database() {
 }
 
 #[tokio::test]
-async fn trap_15_a_start_between_the_steps_of_a_rename_keeps_the_old_name() {
+async fn trap_15_a_rename_is_sent_once_at_the_step_that_changes_the_name() {
     let (source, db) = tidb().await;
     let (old, other) = (db.create("Old", "id int").await, tidb::database("other"));
     let new = changed(&old, "name", name("new"));
     let done = job(14, &other, &new, "ALTER TABLE Old RENAME TO other.new");
     let running = changed(&changed(&done, "state", 1), "raw_args", json!([db.db["id"]]));
-    let start = db
-        .commit([
-            tidb::put_database(&other),
-            (put_table(&db.db, &old).0, None),
-            put_table(&other, &new),
-            put_job(&running),
-        ])
+    let start = db.commit([tidb::put_database(&other)]).await;
+    db.put(&old, 0, &[]).await;
+    let renamed = db
+        .commit([(put_table(&db.db, &old).0, None), put_table(&other, &new), put_job(&running)])
         .await;
     db.put(&new, 1, &[]).await;
     db.commit([put_job(&done)]).await;
     db.put(&new, 2, &[]).await;
-    assert_eq!(
-        watch(&source, start, "").await,
-        ["d.Old -> id=1", "RENAME TABLE `d`.`Old` TO `other`.`new`", "other.new -> id=2"]
-    );
+    let expected = [
+        "d.Old -> id=0",
+        "RENAME TABLE `d`.`Old` TO `other`.`new`",
+        "other.new -> id=1",
+        "other.new -> id=2",
+    ];
+    assert_eq!(watch(&source, start, "").await, expected);
+    assert_eq!(watch(&source, renamed, "").await, expected[2..]);
 }
 
 #[tokio::test]
