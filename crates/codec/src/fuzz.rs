@@ -114,7 +114,7 @@ fn stored_row(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Each column's value, in the spelling that all formats share. JSON holds no text but UTF-8.
+/// Each column's value, in the spelling that all formats share.
 fn values<'a>(table: &'a Table, image: &[u8]) -> BTreeMap<&'a str, Option<String>> {
     let values = table.columns.iter().zip(cells(image)).map(|(column, cell)| {
         let value = cell.map(|cell| match column.kind {

@@ -145,7 +145,11 @@ fn key_difference(
     };
     let merging = |key: &Index| {
         let mut pairs = key.parts.iter().filter_map(IndexPart::column).filter_map(pair);
-        pairs.find(|(target, source)| !tells_apart(target, source))
+        pairs.find(|(there, column)| match (target.compares_bytes, source.compares_bytes) {
+            (true, _) => false,
+            (_, true) => there.kind.is_string() && there.collation.ends_with("_ci"),
+            _ => !tells_apart(there, column),
+        })
     };
     let covering = keys.iter().filter(|key| key.parts.iter().all(|part| is_covered(key, part)));
     let merges = covering.map(merging).collect::<Option<Vec<_>>>()?;
@@ -154,12 +158,12 @@ fn key_difference(
         None => {
             format!("its unique key {name} is not in the source, so rows could replace one another")
         }
-        Some((target, source)) => format!(
+        Some((there, column)) => format!(
             "column {} of key {name} has collation {} there, and {} in the source, so rows could \
              replace one another",
-            sql::name(&source.name),
-            target.collation,
-            source.collation
+            sql::name(&column.name),
+            there.collation,
+            if source.compares_bytes { "binary" } else { &column.collation }
         ),
     })
 }

@@ -8,6 +8,7 @@
 //! ```
 
 mod compare;
+mod computed;
 mod ddl;
 mod identity;
 mod own_columns;

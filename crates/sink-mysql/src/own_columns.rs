@@ -14,9 +14,7 @@ pub(crate) async fn read(
     connection: &mut Conn,
     writes: &mut [Write<'_>],
 ) -> mysql_async::Result<()> {
-    let alike =
-        |a: &Write<'_>, b: &Write<'_>| std::ptr::eq(a.shape, b.shape) && a.is_delete == b.is_delete;
-    for run in writes.chunk_by_mut(alike) {
+    for run in writes.chunk_by_mut(Write::is_like) {
         let shape = run[0].shape;
         if shape.own.is_empty() || run[0].is_delete {
             continue;

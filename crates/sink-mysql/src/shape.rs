@@ -7,6 +7,7 @@ use spanfeed_table::stream::Cell;
 use spanfeed_table::{Column, Flags, Kind, Table, sql};
 
 use crate::target::TargetTable;
+use crate::types::pads;
 use crate::{Server, compare};
 
 pub(crate) struct Shape {
@@ -24,6 +25,10 @@ pub(crate) struct Shape {
     pub keys: Vec<Vec<(usize, Equality)>>,
     /// The columns that only the target has, and whose values must outlast a row's update.
     pub own: Vec<Column>,
+    /// The generated columns that both sides compute, if a row can be found again.
+    pub computed: Vec<usize>,
+    /// The columns of unique keys in which spaces at the end count only for the source.
+    padded: Vec<usize>,
     /// Where the source's types are not known, the fraction digits that the target's columns keep.
     digits_kept: Vec<(usize, usize)>,
 }
@@ -74,7 +79,14 @@ impl Shape {
             }
             kind => kind.is_integer().then_some((at, 0)),
         });
+        let computed = shared().filter(|(_, it)| it.has(Flags::GENERATED) && !identity.is_empty());
+        let padded = shared().filter(|(at, there)| {
+            let is_in_key = table.columns[*at].has(Flags::UNIQUE | Flags::HANDLE);
+            table.compares_bytes && !target.compares_bytes && is_in_key && pads(there)
+        });
         Self {
+            computed: computed.map(|(at, _)| at).collect(),
+            padded: padded.map(|(at, _)| at).collect(),
             name: table.to_string(),
             names: table.columns.iter().map(|column| sql::name(&column.name)).collect(),
             written: shared()
@@ -90,11 +102,19 @@ impl Shape {
         }
     }
 
-    /// A server rounds a fraction that is too long without an error, even in a strict session.
-    pub fn check_fractions(&self, cells: &[Cell<'_>]) -> Result<()> {
+    /// Refuses the values that the target would spoil without an error, even in a strict session.
+    pub fn check_values(&self, cells: &[Cell<'_>]) -> Result<()> {
+        let cell = |at: usize| cells.get(at).copied().flatten().unwrap_or_default();
+        if let Some(&at) = self.padded.iter().find(|&&at| cell(at).ends_with(b" ")) {
+            return Err(Error::invalid(format!(
+                "a value of the key column {} of table {} ends in a space, which counts in the source \
+                 and not in the target. Give it a NO PAD collation there, such as utf8mb4_0900_bin, \
+                 and start again",
+                self.names[at], self.name
+            )));
+        }
         for &(at, kept) in &self.digits_kept {
-            let cell = cells.get(at).copied().flatten().unwrap_or_default();
-            let fraction = cell.splitn(2, |byte| *byte == b'.').nth(1).unwrap_or_default();
+            let fraction = cell(at).splitn(2, |byte| *byte == b'.').nth(1).unwrap_or_default();
             if fraction.iter().skip(kept).any(|digit| *digit != b'0') {
                 return Err(Error::invalid(format!(
                     "column {} of the target's table {} keeps {kept} fraction digits, and a row has \

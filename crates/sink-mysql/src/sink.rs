@@ -17,7 +17,7 @@ use crate::server::back_off;
 use crate::shape::Shape;
 use crate::statements::{arrange, statements};
 use crate::window::{Window, Write};
-use crate::{Server, own_columns};
+use crate::{Server, computed, own_columns};
 
 /// A row is held as a change, as SQL that may be hex, and in the connection's buffer.
 const COPIES: usize = 5;
@@ -179,6 +179,7 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
                     .await
                     .map_err(|error| error.context(what))?;
             }
+            computed::check(server, &mut connection, &writes).await?;
             // A statement can wait long for a lock. Only this last step makes it count.
             if context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
                 return Err(Error::invalid("the node's lease has run out"));

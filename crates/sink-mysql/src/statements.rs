@@ -31,10 +31,7 @@ pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
 /// For writes that are [`arrange`]d.
 pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
     let mut statements = Vec::new();
-    let alike = |a: &Write<'_>, b: &Write<'_>| {
-        std::ptr::eq(a.shape, b.shape) && (a.is_delete, needs_lax(a)) == (b.is_delete, needs_lax(b))
-    };
-    for run in writes.chunk_by(alike) {
+    for run in writes.chunk_by(|a, b| a.is_like(b) && needs_lax(a) == needs_lax(b)) {
         let is_lax = needs_lax(&run[0]);
         statements.extend(is_lax.then(|| LAX.into()));
         match (run[0].is_delete, run[0].shape.identity.is_empty()) {

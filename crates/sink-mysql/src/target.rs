@@ -17,6 +17,8 @@ pub(crate) struct TargetTable {
     /// Without their ids, comments and conditions.
     pub indexes: Vec<Index>,
     pub is_view: bool,
+    /// As [`spanfeed_table::Table::compares_bytes`].
+    pub compares_bytes: bool,
     /// Its engine, if that has no transactions.
     pub unsafe_engine: Option<String>,
 }
@@ -49,6 +51,7 @@ impl TargetTable {
         Ok(Some(Self {
             columns: columns.iter().map(TargetColumn::from_row).collect(),
             indexes: indexes(&parts),
+            compares_bytes: compares_bytes(connection).await?,
             is_view: kind == "VIEW",
             unsafe_engine: (has_transactions == "NO").then_some(engine),
         }))
@@ -94,6 +97,13 @@ impl TargetColumn {
             updates_to_now: extra.contains("on update"),
         }
     }
+}
+
+/// Whether it is a TiDB without the new collations.
+pub(crate) async fn compares_bytes(connection: &mut Conn) -> mysql_async::Result<bool> {
+    let folds =
+        connection.query_first("SELECT _utf8mb4'a' = _utf8mb4'A' COLLATE utf8mb4_general_ci");
+    Ok(folds.await? == Some(false))
 }
 
 /// Reads a type such as `decimal(10,2) unsigned`. `None` for one that TiDB lacks.

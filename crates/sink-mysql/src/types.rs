@@ -51,12 +51,13 @@ pub(crate) fn tells_apart(target: &Column, source: &Column) -> bool {
         || target.holds_bytes()
         || from.is_empty()
         || rules(to) == rules(from)
-        || (to.ends_with("_bin") && (!pads(to) || pads(from)))
+        || (to.ends_with("_bin") && (!pads(target) || pads(source)))
 }
 
 /// Whether spaces at the end of a value do not count.
-fn pads(collation: &str) -> bool {
-    !collation.contains("_0900_") && !collation.contains("_nopad_") && collation != "binary"
+pub(crate) fn pads(column: &Column) -> bool {
+    column.has_charset()
+        && !["_0900_", "_nopad_"].iter().any(|mark| column.collation.contains(mark))
 }
 
 fn holds_strings(wide: &Column, narrow: &Column) -> bool {

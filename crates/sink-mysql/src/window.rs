@@ -51,7 +51,7 @@ impl Window {
         for (shape, change) in &self.changes {
             let mut row = Row::default();
             row.read(change.view(), &shape.table)?;
-            shape.check_fractions(&row.new)?;
+            shape.check_values(&row.new)?;
             let is_update = row.is_update();
             for (is_delete, cells) in [(true, row.old), (false, row.new)] {
                 if !cells.is_empty() {
@@ -83,6 +83,11 @@ impl Window {
 }
 
 impl Write<'_> {
+    /// Whether both delete, or both write, rows of one table.
+    pub fn is_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self.shape, other.shape) && self.is_delete == other.is_delete
+    }
+
     /// Equal for values that the target takes for equal. `None` if that depends on a collation's tables.
     fn value_of(&self, key: &[(usize, Equality)], mut hasher: impl Hasher) -> Option<u64> {
         self.shape.name.hash(&mut hasher);

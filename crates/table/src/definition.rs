@@ -67,6 +67,8 @@ pub struct TableDefinition {
     pub name: String,
     pub charset: String,
     pub collation: String,
+    /// As [`crate::Table::compares_bytes`].
+    pub compares_bytes: bool,
     pub comment: String,
     pub columns: Vec<ColumnDefinition>,
     pub indexes: Vec<Index>,

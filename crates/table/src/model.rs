@@ -21,6 +21,9 @@ pub struct Table {
     /// With their prefixes and expressions. `None` if whoever described the table did not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unique_indexes: Option<Vec<Index>>,
+    /// Its TiDB was set up without the new collations, and compares all text byte by byte.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub compares_bytes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]

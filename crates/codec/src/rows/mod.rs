@@ -48,6 +48,8 @@ pub struct Form {
     /// The columns that messages show, and those of them that identify a row.
     shown: Vec<usize>,
     handle: Vec<usize>,
+    /// Those of them that messages show as text.
+    texts: Vec<usize>,
     /// Each column's name in quotes, with a colon.
     labels: Vec<Vec<u8>>,
     /// What these are depends on the protocol.
@@ -143,6 +145,7 @@ pub fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>> {
 impl Form {
     pub fn new(format: &Format, table: Table, id: i64, shown: Vec<usize>) -> Self {
         let label = |column: &Column| [&quoted(&column.name)[..], b":"].concat();
+        let is_text = |column: &Column| column.kind.is_string() && !column.holds_bytes();
         let mut form = Self {
             format: format.clone(),
             labels: table.columns.iter().map(label).collect(),
@@ -151,6 +154,7 @@ impl Form {
                 .copied()
                 .filter(|&at| table.columns[at].has(Flags::HANDLE))
                 .collect(),
+            texts: shown.iter().copied().filter(|&at| is_text(&table.columns[at])).collect(),
             fixed: Default::default(),
             table,
             id,
@@ -189,6 +193,13 @@ impl Form {
         now_ms: u64,
         out: &mut Messages,
     ) -> Result<usize> {
+        if let Some(column) = self.garbled_column(row) {
+            return Err(Error::invalid(format!(
+                "column {} of table {} holds text that is not UTF-8 at ts {}, and a message cannot \
+                 carry that; leave the column out with sink.column-selectors",
+                column.name, self.table, row.ts
+            )));
+        }
         let written = match self.format.protocol {
             RowProtocol::Canal => canal::write_row(self, row, extent, now_ms, out),
             RowProtocol::Open => open::push_row(self, row, extent, out),
@@ -211,7 +222,18 @@ impl Form {
     #[inline]
     pub fn extend(&self, row: &Row<'_>, size_max: usize, out: &mut Messages) -> bool {
         self.format.protocol == RowProtocol::Open
+            && self.garbled_column(row).is_none()
             && out.extend_last(size_max, |out| open::write_row(self, row, Extent::Whole, out))
+    }
+
+    /// TiDB checks no bytes of a `latin1` column, and those of others only by default.
+    #[inline]
+    fn garbled_column(&self, row: &Row<'_>) -> Option<&Column> {
+        let is_garbled = |at: &&usize| {
+            let cells = [row.old.get(**at), row.new.get(**at)].into_iter().flatten().flatten();
+            cells.into_iter().any(|cell| str::from_utf8(cell).is_err())
+        };
+        self.texts.iter().find(is_garbled).map(|&at| &self.table.columns[at])
     }
 
     #[inline]

@@ -39,6 +39,9 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
              upgrade it to 6.5 or later",
         ));
     }
+    if let Some(settings) = catalog.settings() {
+        scan(&snapshot, settings, |key, value| catalog.add_setting(key, value)).await?;
+    }
     let switch = read(&snapshot, keys::job_table_switch()).await?;
     catalog.has_job_queue = switch.is_some();
     check_job_table_switch(&switch.unwrap_or_default())?;

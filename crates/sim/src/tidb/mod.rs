@@ -132,6 +132,19 @@ pub fn put_job(job: &Value) -> Write {
     put_row(JOB_TABLE, id_of(job), &[(5, job.to_string().as_str().into())])
 }
 
+/// The definition of `mysql.tidb_ddl_job`, as far as a feed looks at it.
+pub fn job_table() -> Value {
+    let mut table = table("tidb_ddl_job", "job_id bigint");
+    table["id"] = JOB_TABLE.into();
+    table
+}
+
+/// `SET GLOBAL tidb_enable_concurrent_ddl`, in TiDB 6.2 to 6.5.
+pub fn put_concurrent_ddl(is_on: bool) -> Write {
+    let key = [&b"m"[..], &encode(b"concurrentDDL"), &u64::from(b's').to_be_bytes()].concat();
+    (key, Some(if is_on { "1" } else { "0" }.into()))
+}
+
 pub fn put_history(job: &Value) -> Write {
     put_row(HISTORY_TABLE, id_of(job), &[(2, job.to_string().as_str().into())])
 }

@@ -38,8 +38,10 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
                 clauses.changes.push(Clause::visible(clause));
                 clauses.defaults.extend((first != *new).then(|| set_default(new, dialect)));
             }
-            (None, Some(_)) if sides.is_repeat && new.generated.is_none() => {
-                clauses.defaults.push(set_default(new, dialect))
+            (None, Some(found)) if sides.is_repeat && with_fill_as_default(new, sides)? != *new => {
+                clauses
+                    .defaults
+                    .push(set_default(&as_owner_has_it(new, new, &found.column), dialect))
             }
             (None, Some(_)) => {}
             (Some(old), _) if old == new && !moved.contains(&new.id) => {}
@@ -54,6 +56,15 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
             (Some(old), Some(found)) => {
                 let place = if moved.contains(&new.id) { place(sides, at) } else { String::new() };
                 clauses.changes.extend(change(old, new, found, &place, dialect));
+                // In place, MySQL would take the new digits of a FLOAT and round no value to them.
+                let is_float = matches!(new.column.kind, Kind::Float | Kind::Double);
+                if is_float
+                    && !dialect.is_tidb()
+                    && !holds(&new.column, &found.column)
+                    && !holds(&new.column, &old.column)
+                {
+                    clauses.changes.push(Clause::unseen("ALGORITHM = COPY".into()));
+                }
             }
         }
     }
@@ -100,7 +111,7 @@ fn change(
     place: &str,
     dialect: &Dialect,
 ) -> Option<Clause> {
-    let (wanted, there) = (with_wider_type(old, new, &found.column), &found.column);
+    let (wanted, there) = (as_owner_has_it(old, new, &found.column), &found.column);
     let (name, is_renamed) = (sql::name(&there.name), there.name != new.column.name);
     let is_json_as_text = dialect.flavor == Flavor::Mariadb && wanted.column.kind == Kind::Json;
     let shows_type = (is_same_type(there, &wanted.column)
@@ -134,13 +145,17 @@ fn change(
     }
 }
 
-/// The target's owner may have chosen a wider type. It stays while the source changes no value.
-fn with_wider_type(
+/// The target's owner may have made a generated column plain, or chosen a wider type. That stays
+/// while the source changes no value.
+fn as_owner_has_it(
     old: &ColumnDefinition,
     new: &ColumnDefinition,
     there: &Column,
 ) -> ColumnDefinition {
     let mut wanted = new.clone();
+    if !there.has(Flags::GENERATED) {
+        wanted.generated = None;
+    }
     let is_own = !is_same_type(there, &old.column) && !is_same_type(there, &new.column);
     if is_own && holds(there, &new.column) && holds(&new.column, &old.column) {
         let type_flags = Flags::BINARY | Flags::UNSIGNED;

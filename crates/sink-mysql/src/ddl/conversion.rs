@@ -1,5 +1,6 @@
 //! When a column's type changes, the source converts its values and sends none of them. The target
-//! must convert its own, and this says for which values it might not come to the same.
+//! must convert its own, and this says for which values it might not come to the same. The rules for
+//! MySQL come from converting edge values between each pair of types in MySQL 8.4 and in TiDB 8.5.
 
 use spanfeed_table::{Column, Flags, Kind, sql};
 
@@ -7,9 +8,10 @@ use super::dialect::Dialect;
 use crate::types::{holds, rounding};
 
 const ANY: &str = "TRUE";
-const INTEGER: &str = "^-?[0-9]{1,18}$";
-const DECIMAL: &str = "^-?[0-9]{1,18}([.][0-9]{1,18})?$";
+const YEAR: &str = "^([0-9]{1,2}|19[0-9][1-9]|20[0-9]{2})$";
 const MOMENT: &str = "^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,6})?)?$";
+/// In JSON: members, whose order differs, and fractions and escapes, whose spelling does.
+const UNSETTLED_JSON: &str = r"[{].*,|[0-9][.eE]|[\\\\]";
 const DURATION: &str = "^-?[0-9]{2,3}:[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?$";
 
 /// Whether the values' conversion depends on the session's time zone.
@@ -38,46 +40,85 @@ pub(super) fn doubt(name: &str, from: &Column, to: &Column, dialect: &Dialect) -
 }
 
 fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
-    let is_exact = |kind: Kind| kind.is_integer() || kind == Kind::Decimal;
-    let is_float = |kind: Kind| matches!(kind, Kind::Float | Kind::Double);
-    let is_moment = |kind: Kind| matches!(kind, Kind::Date | Kind::Datetime | Kind::Timestamp);
-    let is_label = |kind: Kind| matches!(kind, Kind::Enum | Kind::Set);
-    let unlike =
-        |pattern: &str| Some(format!("CONVERT({value} USING utf8mb4) NOT REGEXP '{pattern}'"));
-    match (from.kind, to.kind) {
-        (_, to_kind) if is_float(to_kind) && rounding(to).is_some() => Some(ANY.into()),
-        (from, to) if (is_exact(from) || is_float(from)) && (is_exact(to) || is_float(to)) => None,
-        (kind, to) if is_exact(kind) && to.is_string() => from.zerofill.then(|| ANY.into()),
-        (from, to) if from.is_string() && to.is_string() => None,
-        (from, to) if from.is_string() && to.is_integer() => unlike(INTEGER),
-        (from, to) if from.is_string() && (to == Kind::Decimal || is_float(to)) => unlike(DECIMAL),
-        (from, to) if from.is_string() && is_moment(to) => unlike(MOMENT),
-        (from, Kind::Time) if from.is_string() => unlike(DURATION),
-        (from, Kind::Json) if from.is_string() => None,
-        (from, Kind::Date) if is_moment(from) => Some(format!("TIME({value}) >= '23:59:59.5'")),
-        (from, to) if is_moment(from) && (is_moment(to) || to == Kind::Time) => None,
-        (Kind::Time, Kind::Time) => None,
-        (from, to) if (is_moment(from) || from == Kind::Time) && to.is_string() => None,
-        (from, to) if is_label(from) && (to.is_string() || to.is_integer()) => None,
-        (from, kind) if (is_label(from) || from.is_string()) && is_label(kind) => {
-            unlisted(value, to)
+    use Family::*;
+    let text = format!("CONVERT({value} USING utf8mb4)");
+    let has_fraction = format!("MICROSECOND({value}) <> 0");
+    Some(match (Family::of(from), Family::of(to)) {
+        (Exact | Float, Exact) if from.kind.is_integer() || to.kind == Kind::Decimal => {
+            return None;
         }
-        (Kind::Year | Kind::Bit, to) if to.is_integer() => None,
-        (Kind::Bit, Kind::Bit) => None,
-        _ => Some(ANY.into()),
+        (Exact | Float, Exact) => format!("ABS({value}) >= 9e18"),
+        (Exact | Float | Text | Label | Year | Bit, Exact | Float) | (Bit, Bit) => return None,
+        (Exact | Float, Bit) => format!("{value} < 0"),
+        (Exact | Float | Text, Year) => format!("{text} NOT REGEXP '{YEAR}'"),
+        (Exact | Float, Text) if from.zerofill => ANY.into(),
+        (Float, Text) if rounding(from).is_some() => ANY.into(),
+        // MySQL shows six digits of a FLOAT.
+        (Float, Text) if from.kind == Kind::Float => {
+            format!("{text} LIKE '%e%' OR CAST({text} AS FLOAT) <> {value}")
+        }
+        (Float, Text) => format!("{text} LIKE '%e%'"),
+        (Year, Text) => format!("{value} = 0"),
+        (Json, Text) => format!("{text} REGEXP '{UNSETTLED_JSON}'"),
+        (Exact | Text | Label | Moment | Time, Text) | (Text, Json) | (Moment, Time) => {
+            return None;
+        }
+        (Text, Moment) => format!("{text} NOT REGEXP '{MOMENT}'"),
+        (Text, Time) => format!("{text} NOT REGEXP '{DURATION}'"),
+        // MySQL takes a number that is no label for a label's place.
+        (Text | Label, Label) => format!("{text} REGEXP '[0-9]' AND {}", unlisted(value, to)),
+        (Moment | Time, Exact | Float) => has_fraction,
+        (Moment, Moment) if to.kind == Kind::Date => format!("TIME({value}) >= '23:59:59.5'"),
+        // Rounding may take it past the end of its type.
+        (Moment, Moment) => format!(
+            "{has_fraction} AND DATE({value}) IN ('2038-01-18', '2038-01-19', '9999-12-31')"
+        ),
+        (Time, Time) => format!("{has_fraction} AND {value} < 0"),
+        _ => ANY.into(),
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Family {
+    Exact,
+    Float,
+    Bit,
+    Year,
+    Moment,
+    Time,
+    Text,
+    Label,
+    Json,
+    Vector,
+}
+
+impl Family {
+    fn of(column: &Column) -> Self {
+        match column.kind {
+            Kind::Float | Kind::Double => Self::Float,
+            Kind::Bit => Self::Bit,
+            Kind::Year => Self::Year,
+            Kind::Date | Kind::Datetime | Kind::Timestamp => Self::Moment,
+            Kind::Time => Self::Time,
+            Kind::Enum | Kind::Set => Self::Label,
+            Kind::Json => Self::Json,
+            Kind::Vector => Self::Vector,
+            kind if kind.is_string() => Self::Text,
+            _ => Self::Exact,
+        }
     }
 }
 
 /// The values that are not made of `column`'s labels, letter for letter.
-fn unlisted(value: &str, column: &Column) -> Option<String> {
+fn unlisted(value: &str, column: &Column) -> String {
     let text = format!("CAST(CONVERT({value} USING utf8mb4) AS BINARY)");
     let labels = column.labels.iter();
-    Some(if column.kind == Kind::Enum {
+    if column.kind == Kind::Enum {
         format!("{text} NOT IN ({})", Vec::from_iter(labels.map(|it| sql::string(it))).join(", "))
     } else {
         let rest = labels.fold(format!("CONCAT(',', {text}, ',')"), |rest, label| {
             format!("REPLACE({rest}, {}, ',')", sql::string(&format!(",{label},")))
         });
         format!("{text} <> '' AND {rest} <> ','")
-    })
+    }
 }

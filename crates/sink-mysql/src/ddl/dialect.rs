@@ -4,6 +4,7 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use crate::server::{NO_SUCH_VARIABLE, unless};
+use crate::target::compares_bytes;
 
 const TIFLASH_STORES: &str =
     "SELECT COUNT(*) FROM information_schema.cluster_info WHERE type = 'tiflash'";
@@ -21,6 +22,7 @@ pub(super) struct Dialect {
     version: [u32; 3],
     pub has_checks: bool,
     pub has_vector_indexes: bool,
+    pub compares_bytes: bool,
 }
 
 impl Dialect {
@@ -28,6 +30,7 @@ impl Dialect {
         let version: Option<String> = connection.query_first("SELECT VERSION()").await?;
         let mut dialect = Self::of(&version.unwrap_or_default());
         if dialect.is_tidb() {
+            dialect.compares_bytes = compares_bytes(connection).await?;
             let checks = connection.query_first("SELECT @@global.tidb_enable_check_constraint + 0");
             dialect.has_checks = unless(&NO_SUCH_VARIABLE, checks.await)?.flatten() == Some(1.0);
         }
@@ -52,7 +55,13 @@ impl Dialect {
         };
         let mut parts = number.split(['.', '-']).map_while(|part| part.parse().ok());
         let version = [(); 3].map(|()| parts.next().unwrap_or(u32::MAX));
-        let mut dialect = Self { flavor, version, has_checks: false, has_vector_indexes: false };
+        let mut dialect = Self {
+            flavor,
+            version,
+            has_checks: false,
+            has_vector_indexes: false,
+            compares_bytes: false,
+        };
         dialect.has_checks = dialect.since([8, 0, 16], Some([10, 2, 1]), [7, 2, 0]);
         dialect
     }

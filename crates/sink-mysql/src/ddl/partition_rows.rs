@@ -10,6 +10,7 @@ use spanfeed_table::{Action, Column, Flags, Kind, sql};
 use super::partitions::Layout;
 use super::session::Session;
 use crate::target::TargetTable;
+use crate::types::pads;
 
 /// MySQL exchanges only tables that it stores alike, and none with a foreign key.
 const UNLIKE_TABLES: [u16; 3] = [1731, 1736, 1740];
@@ -141,7 +142,8 @@ fn condition(
             format!("ABS(MOD(COALESCE(CAST({} AS SIGNED), 0), {count})) = {place}", keys[0])
         }
         Method::Key => {
-            let bytes = |name: &String| hashed_bytes(&table.column(name)?.column);
+            let bytes =
+                |name: &String| hashed_bytes(&table.column(name)?.column, table.compares_bytes);
             let bytes = layout.columns.iter().map(bytes).collect::<Option<Vec<_>>>().ok_or_else(|| {
                 Error::invalid(format!(
                     "the target cannot tell which rows of table {table} the source had in partition {}; \
@@ -172,14 +174,13 @@ fn listed<'a>(keys: &[String], tuples: impl Iterator<Item = &'a Vec<String>>) ->
 }
 
 /// What TiDB's KEY partitioning hashes of a value: the sort key of its text, or a zero for NULL.
-fn hashed_bytes(column: &Column) -> Option<String> {
+fn hashed_bytes(column: &Column, compares_bytes: bool) -> Option<String> {
     let name = sql::name(&column.name);
-    let trimmed =
-        if column.collation.contains("_0900_") { name.clone() } else { format!("RTRIM({name})") };
+    let trimmed = if pads(column) { format!("RTRIM({name})") } else { name.clone() };
     let bytes = match column.kind {
         kind if kind.is_integer() => format!("{name} + 0"),
         Kind::Date | Kind::Datetime | Kind::Time => name,
-        _ if column.holds_bytes() => name,
+        kind if column.holds_bytes() || (kind.is_string() && compares_bytes) => name,
         kind if !kind.is_string() => return None,
         _ if !["utf8mb4", "utf8", "ascii"].contains(&column.charset()) => return None,
         _ if column.collation.ends_with("_bin") => trimmed,

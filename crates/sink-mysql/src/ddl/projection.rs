@@ -23,6 +23,12 @@ pub(super) fn project(source: &TableDefinition, dialect: &Dialect) -> Projection
     table.collation = collation(&table.collation, dialect);
     for column in &mut table.columns {
         let name = sql::name(&column.column.name);
+        if source.compares_bytes
+            && !dialect.compares_bytes
+            && column.column.collation.ends_with("_ci")
+        {
+            column.column.collation = format!("{}_bin", column.column.charset());
+        }
         let left_out = project_column(column, dialect);
         lacks.extend(left_out.iter().map(|what| format!("{what} of column {name}")));
     }

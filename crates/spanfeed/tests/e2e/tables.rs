@@ -12,6 +12,8 @@ mod recorded;
 mod recovery;
 mod selection;
 mod skip_ddl;
+mod target_ddl;
+mod target_tables;
 mod traps;
 
 use std::path::PathBuf;

@@ -224,7 +224,7 @@ impl Applying<'_> {
     /// The table's id changes if it is truncated, or partitioned anew.
     fn alter(&mut self, info: TableInfo) -> Result<()> {
         let before = self.known(self.job.table_id)?;
-        let after = Known { db: before.db.clone(), info };
+        let after = self.catalog.in_database(before.db.id, info)?;
         if !self.catalog.selection.chooses(&after) {
             self.replace(&before, after, false);
             return Ok(());
@@ -286,7 +286,7 @@ impl Applying<'_> {
 
     fn rename(&mut self, db: i64, info: TableInfo) -> Result<()> {
         let before = self.known(info.id)?;
-        let after = Known { db: self.catalog.db(db)?, info };
+        let after = self.catalog.in_database(db, info)?;
         if before.names() == after.names() {
             return Ok(());
         }
@@ -360,7 +360,7 @@ impl Applying<'_> {
     }
 
     fn put(&mut self, db: i64, info: TableInfo) -> Result<Arc<Known>> {
-        Ok(self.catalog.put(Known { db: self.catalog.db(db)?, info }, self.step))
+        Ok(self.catalog.put(self.catalog.in_database(db, info)?, self.step))
     }
 
     /// Unless it `concerns_rows`, those go on being read by `before`.

@@ -10,10 +10,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spanfeed_core::key::Readable;
-use spanfeed_core::{Error, Result, Ts};
+use spanfeed_core::{Error, Result, Span, Ts};
 
 pub use self::known::Known;
+use crate::decode::Decoder;
 use crate::info::{DbInfo, TableInfo, is_visible};
+use crate::stream::cells;
 use crate::{Ddl, Selection, keys, sql};
 
 pub struct Catalog {
@@ -24,6 +26,7 @@ pub struct Catalog {
     jobs: BTreeMap<i64, bool>,
     /// The source is of a release that can move its jobs out of the job table.
     pub has_job_queue: bool,
+    compares_bytes: bool,
 }
 
 /// What the jobs of one ts mean for a feed.
@@ -39,7 +42,7 @@ pub struct Step {
 impl Catalog {
     pub fn new(selection: Arc<Selection>) -> Self {
         let (dbs, tables, jobs) = Default::default();
-        Self { selection, dbs, tables, jobs, has_job_queue: false }
+        Self { selection, dbs, tables, jobs, has_job_queue: false, compares_bytes: false }
     }
 
     /// Takes a pair of [`keys::databases`]. Returns the database's id, unless it is being dropped.
@@ -64,14 +67,37 @@ impl Catalog {
             ))
         })?;
         if is_visible(info.state) {
-            self.put(Known { db, info }, step);
+            self.put(self.in_database(db.id, info)?, step);
         }
         Ok(())
     }
 
     /// Whether TiDB's own tables are there, and the job table is not among them, as before 6.2.
     pub fn lacks_job_table(&self) -> bool {
-        self.find("mysql", "tidb").is_some() && !self.tables.contains_key(&keys::JOB_TABLE)
+        self.settings().is_some() && !self.tables.contains_key(&keys::JOB_TABLE)
+    }
+
+    /// The rows of `mysql.tidb`, where TiDB keeps the settings that it was set up with.
+    pub fn settings(&self) -> Option<Span> {
+        self.find("mysql", "tidb").map(|known| keys::records(known.info.id))
+    }
+
+    /// Takes a pair of [`Self::settings`].
+    pub fn add_setting(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let Some(known) = self.find("mysql", "tidb") else { return Ok(()) };
+        let mut image = Vec::new();
+        let decoder = Decoder::new(&known.info, "mysql", &self.selection.zone);
+        let decoded = decoder.and_then(|it| it.decode(key, value, Ts::ZERO, &mut image));
+        decoded.map_err(|why| known.unusable(&why))?;
+        if let [Some(b"new_collation_enabled"), Some(b"False"), ..] =
+            Vec::from_iter(cells(&image))[..]
+        {
+            self.compares_bytes = true;
+            self.tables
+                .values_mut()
+                .for_each(|known| Arc::make_mut(known).info.compares_bytes = true);
+        }
+        Ok(())
     }
 
     /// The tables whose rows the feed carries.
@@ -98,6 +124,13 @@ impl Catalog {
     fn db(&self, id: i64) -> Result<Arc<DbInfo>> {
         let db = self.dbs.get(&id).cloned();
         db.ok_or_else(|| Error::invalid(format!("there is no database with id {id}")))
+    }
+
+    fn in_database(&self, db: i64, info: TableInfo) -> Result<Known> {
+        Ok(Known {
+            db: self.db(db)?,
+            info: TableInfo { compares_bytes: self.compares_bytes, ..info },
+        })
     }
 
     /// In any letter case, as TiDB does.

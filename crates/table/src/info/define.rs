@@ -73,6 +73,7 @@ impl TableInfo {
             name: self.name.0.clone(),
             charset: self.charset.clone(),
             collation: self.collate.clone(),
+            compares_bytes: self.compares_bytes,
             comment: self.comment.clone(),
             columns: columns
                 .map(|(at, _)| self.define_column(at, zone))

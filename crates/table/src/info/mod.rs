@@ -81,6 +81,9 @@ pub struct TableInfo {
     pub partition: Option<Box<PartitionInfo>>,
     pub view: Option<Box<ViewInfo>>,
     pub sequence: Option<Box<SequenceInfo>>,
+    /// It is the whole cluster's, so the catalog sets it.
+    #[serde(skip)]
+    pub compares_bytes: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

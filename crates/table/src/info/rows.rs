@@ -95,6 +95,7 @@ impl TableInfo {
             charset: self.charset.clone(),
             columns: self.stored_columns().map(column).collect::<Result<_, String>>()?,
             unique_keys: primary.into_iter().chain(indexes).filter_map(key).collect(),
+            compares_bytes: self.compares_bytes,
             unique_indexes: Some(self.define_indexes().filter(Index::is_unique).collect()),
         })
     }

@@ -1,4 +1,4 @@
-//! The text of DDL. Tables' shapes come from TiDB's jobs, so statements are never parsed.
+//! The text of DDL. Tables' shapes come from TiDB's definitions, so statements are read only as tokens.
 
 pub mod create;
 mod references;

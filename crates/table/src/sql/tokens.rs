@@ -1,5 +1,10 @@
 //! SQL as tokens that join up to the same statement in the default SQL mode.
 
+use std::any::TypeId;
+
+use sqlparser::dialect::{Dialect, MySqlDialect};
+use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer, Whitespace};
+
 const ANSI_QUOTES: u64 = 1 << 2;
 const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 /// TiDB's comments for these are read as plain text, so that they are treated as that is.
@@ -26,80 +31,127 @@ impl Token {
     }
 }
 
-pub(crate) fn read(mut sql: &str, sql_mode: u64) -> Vec<Token> {
-    let (mut tokens, mut gap, mut depth, mut is_opened) = (Vec::new(), String::new(), 0, false);
-    while let Some(first) = sql.chars().next() {
-        let through = |end: &str| sql.find(end).map_or(sql.len(), |at| at + end.len());
-        let is_line_comment = first == '#'
-            || sql
-                .strip_prefix("--")
-                .is_some_and(|it| it.chars().next().is_none_or(char::is_whitespace));
-        let length = if let Some(opening) = FEATURES.iter().find(|it| sql.starts_with(**it)) {
-            is_opened = true;
-            gap.extend(gap.is_empty().then_some(' '));
-            opening.len()
-        } else if is_opened && sql.starts_with("*/") {
-            is_opened = false;
-            gap.extend(gap.is_empty().then_some(' '));
-            2
-        } else if is_line_comment {
-            gap.push(' ');
-            through("\n")
-        } else if first.is_whitespace() {
-            gap.push(first);
-            first.len_utf8()
-        } else {
-            let length = match first {
-                // A server may run what one of these holds, so they stay, even at the end.
-                '/' if sql.starts_with("/*") => sql[2..].find("*/").map_or(sql.len(), |at| at + 4),
-                '`' | '\'' | '"' => quoted_length(sql, is_escaping(first, sql_mode)),
-                _ => sql.find(|c: char| !is_in_word(c)).unwrap_or(sql.len()).max(first.len_utf8()),
-            };
-            let text = respell(&sql[..length], sql_mode);
-            if text.starts_with("/*") && !text.starts_with("/*!") && !text.starts_with("/*T!") {
-                gap.push_str(&text);
-            } else {
-                depth -= usize::from(first == ')' && depth > 0);
-                tokens.push(Token { gap: std::mem::take(&mut gap), text, depth });
-                depth += usize::from(first == '(');
+/// MySQL's way of writing, in one SQL mode. Comments stay comments, whatever they hold.
+#[derive(Debug)]
+struct Tidb {
+    sql_mode: u64,
+}
+
+impl Dialect for Tidb {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<MySqlDialect>()
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_ascii_alphabetic() || "_$".contains(c) || (!c.is_ascii() && !c.is_whitespace())
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        self.is_identifier_start(c) || c.is_ascii_digit()
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '`' || (c == '"' && self.sql_mode & ANSI_QUOTES != 0)
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        self.sql_mode & NO_BACKSLASH_ESCAPES == 0
+    }
+
+    fn supports_numeric_prefix(&self) -> bool {
+        true
+    }
+
+    fn requires_single_line_comment_whitespace(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    tokens: Vec<Token>,
+    gap: String,
+    depth: usize,
+}
+
+pub(crate) fn read(sql: &str, sql_mode: u64) -> Vec<Token> {
+    let mut reader = Reader::default();
+    reader.read(sql, &Tidb { sql_mode });
+    reader.tokens
+}
+
+impl Reader {
+    fn read(&mut self, sql: &str, dialect: &Tidb) {
+        let (mut lexemes, mut rest) = (Vec::new(), Rest { text: sql, at: Location::new(1, 1) });
+        let mut tokenizer = Tokenizer::new(dialect, sql).with_unescape(false);
+        let outcome = tokenizer.tokenize_with_location_into_buf(&mut lexemes);
+        for lexeme in lexemes {
+            let text = rest.take_until(lexeme.span.end);
+            match lexeme.token {
+                Lexeme::Whitespace(Whitespace::SingleLineComment { .. }) => self.gap.push(' '),
+                Lexeme::Whitespace(Whitespace::MultiLineComment(_)) => {
+                    self.take_comment(text, dialect)
+                }
+                Lexeme::Whitespace(_) => self.gap.push_str(text),
+                Lexeme::Word(word) if word.quote_style == Some('"') => {
+                    self.push(super::name(&word.value.replace("\"\"", "\"")))
+                }
+                Lexeme::SingleQuotedString(_)
+                | Lexeme::DoubleQuotedString(_)
+                | Lexeme::NationalStringLiteral(_)
+                    if !dialect.supports_string_literal_backslash_escape() =>
+                {
+                    self.push(text.replace('\\', r"\\"))
+                }
+                _ => self.push(text.into()),
             }
-            length
-        };
-        sql = &sql[length..];
-    }
-    tokens
-}
-
-fn is_in_word(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "_$".contains(c) || (!c.is_ascii() && !c.is_whitespace())
-}
-
-fn is_name(quote: char, sql_mode: u64) -> bool {
-    quote == '`' || (quote == '"' && sql_mode & ANSI_QUOTES != 0)
-}
-
-fn is_escaping(quote: char, sql_mode: u64) -> bool {
-    !is_name(quote, sql_mode) && sql_mode & NO_BACKSLASH_ESCAPES == 0
-}
-
-fn quoted_length(sql: &str, is_escaping: bool) -> usize {
-    let (bytes, mut at) = (sql.as_bytes(), 1);
-    while let Some(&byte) = bytes.get(at) {
-        if byte == bytes[0] && bytes.get(at + 1) != Some(&byte) {
-            return at + 1;
         }
-        at += if byte == bytes[0] || (byte == b'\\' && is_escaping) { 2 } else { 1 };
+        // Such as a quote that is left open. It is for a server to refuse.
+        if outcome.is_err() {
+            self.push(rest.text.into());
+        }
     }
-    sql.len()
+
+    fn take_comment(&mut self, text: &str, dialect: &Tidb) {
+        let body = FEATURES.iter().find_map(|it| text.strip_prefix(it)?.strip_suffix("*/"));
+        match body.filter(|body| !body.contains("/*")) {
+            Some(body) => {
+                self.gap.extend(self.gap.is_empty().then_some(' '));
+                self.read(body, dialect);
+                self.gap.extend(self.gap.is_empty().then_some(' '));
+            }
+            // A server may run what one of these holds, so they stay, even at the end.
+            None if text.starts_with("/*!") || text.starts_with("/*T!") => self.push(text.into()),
+            None => self.gap.push_str(text),
+        }
+    }
+
+    fn push(&mut self, text: String) {
+        self.depth -= usize::from(text == ")" && self.depth > 0);
+        let depth = self.depth;
+        self.depth += usize::from(text == "(");
+        self.tokens.push(Token { gap: std::mem::take(&mut self.gap), text, depth });
+    }
 }
 
-fn respell(text: &str, sql_mode: u64) -> String {
-    match text.chars().next() {
-        Some('"') if is_name('"', sql_mode) => {
-            let inner = text[1..].strip_suffix('"').unwrap_or(&text[1..]);
-            super::name(&inner.replace("\"\"", "\""))
+/// The text from a line and a column on.
+struct Rest<'a> {
+    text: &'a str,
+    at: Location,
+}
+
+impl<'a> Rest<'a> {
+    fn take_until(&mut self, end: Location) -> &'a str {
+        let mut characters = self.text.chars();
+        while self.at < end {
+            self.at = match characters.next() {
+                Some('\n') => Location::new(self.at.line + 1, 1),
+                Some(_) => Location::new(self.at.line, self.at.column + 1),
+                None => break,
+            };
         }
-        Some(quote @ ('\'' | '"')) if !is_escaping(quote, sql_mode) => text.replace('\\', r"\\"),
-        _ => text.into(),
+        let taken;
+        (taken, self.text) = self.text.split_at(self.text.len() - characters.as_str().len());
+        taken
     }
 }

@@ -337,3 +337,18 @@ async fn a_row_that_is_too_large_stops_the_feed_or_goes_as_its_key_or_as_a_claim
         assert_eq!(server.sql("SELECT LENGTH(body) FROM d.t ORDER BY id"), "5\n30000\n");
     }
 }
+
+#[tokio::test]
+async fn text_that_is_not_utf8_stops_the_feed_until_its_column_is_left_out() {
+    let (source, db) = tidb().await;
+    let (table, start) = (db.create("t", "id int, s varchar").await, source.now().await);
+    let latin1 = tidb::Datum::Bytes(b"caf\xe9".into());
+    db.commit([row(&table, 1, &["plain".into()]), row(&table, 2, &[latin1])]).await;
+    for query in [CANAL, "protocol=open-protocol", "protocol=debezium"] {
+        let topic = Broker::shared().await.topic("rows");
+        let exit = try_send(&source, start, &topic, query, "").await;
+        exit.assert_refused(&["column s of table `d`.`t`", "not UTF-8", "column-selectors"]);
+    }
+    let toml = "[[sink.column-selectors]]\nmatcher = ['d.t']\ncolumns = ['id']";
+    assert_eq!(rows(&send(&source, start, CANAL, toml).await).len(), 2);
+}

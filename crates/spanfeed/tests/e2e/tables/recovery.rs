@@ -12,8 +12,9 @@ use tempfile::TempDir;
 use super::{Played, config, events, path};
 use crate::common::{BINARY, run, testdata};
 
-const RECORDINGS: [(&str, usize); 4] =
-    [("table-types", 0), ("table-keys", 0), ("table-swap", 3), ("table-ddl", 33)];
+/// Each with its number of DDLs, and that of the statements which are built from their definitions.
+const RECORDINGS: [(&str, usize, usize); 4] =
+    [("table-types", 0, 0), ("table-keys", 0, 0), ("table-swap", 3, 3), ("table-ddl", 33, 36)];
 /// The recorded feeds leave it out, since it has no key.
 const KEYLESS: &str = "shop.keyless";
 
@@ -72,7 +73,7 @@ fn compare(server: &Mariadb, expected: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// Kills the program at each trip and starts it again, until `done`. Asserts that it met `ddls` DDLs.
+/// Kills the program at each trip and starts it again, until `done`. Asserts that it met `ddls` statements.
 async fn kill_around_ddl(
     wire: &mut Tripwire,
     command: &mut Command,
@@ -112,7 +113,7 @@ fn redo(verb: &str, storage: &TempDir, args: &[&str]) -> Command {
 #[tokio::test(flavor = "multi_thread")]
 async fn recordings_replicate_directly_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
-    for (name, ddls) in RECORDINGS {
+    for (name, _, ddls) in RECORDINGS {
         let (played, mut wire) = tokio::join!(Played::start(name), Tripwire::before(server.addr));
         load(&server, &played.json("before"));
         let feed = played.feed(&wire.uri);
@@ -124,7 +125,7 @@ async fn recordings_replicate_directly_with_a_kill_around_every_ddl() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_copy_creates_the_tables_and_sends_their_rows_before_the_changes() {
     let server = Mariadb::start().await;
-    for (name, _) in RECORDINGS {
+    for (name, ..) in RECORDINGS {
         let played = Played::start(name).await;
         let file = config(&played.filter());
         let copy = async || {
@@ -152,7 +153,7 @@ async fn a_copy_creates_the_tables_and_sends_their_rows_before_the_changes() {
 async fn through_kafka(query: &str) {
     let (server, broker) = tokio::join!(Mariadb::start(), Broker::shared());
     let file = config("[[sink.dispatchers]]\nmatcher = ['*.*']\npartition = 'ts'");
-    for (name, ddls) in RECORDINGS {
+    for (name, ddls, _) in RECORDINGS {
         let (played, mut wire, topic) =
             (Played::start(name).await, Tripwire::before(server.addr).await, broker.topic(name));
         played
@@ -201,7 +202,7 @@ async fn recordings_replicate_through_open_protocol_with_a_kill_around_every_ddl
 async fn an_archive_restores_each_recording_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
     // The copy creates the database, and each table with a key.
-    for ((name, ddls), created) in RECORDINGS.into_iter().zip([5, 11, 3, 2]) {
+    for ((name, _, ddls), created) in RECORDINGS.into_iter().zip([5, 11, 3, 2]) {
         let (played, mut wire, storage) = (
             Played::start(name).await,
             Tripwire::before(server.addr).await,

@@ -452,3 +452,27 @@ async fn on_api_v2_tables_are_found_with_or_without_a_keyspace() {
         assert_eq!(events[2..], [format!("d.{keyspace} -> id=1")]);
     }
 }
+
+#[tokio::test]
+async fn a_source_whose_jobs_leave_the_job_table_is_refused() {
+    let (source, db) = tidb().await;
+    let start = db.commit([tidb::put_concurrent_ddl(true)]).await;
+    let table = db.create("t", "id int").await;
+    db.put(&table, 1, &[]).await;
+    let off = db.commit([tidb::put_concurrent_ddl(false)]).await;
+    db.put(&table, 2, &[]).await;
+    let on = db.commit([tidb::put_concurrent_ddl(true)]).await;
+    db.put(&table, 3, &[]).await;
+
+    let exit = try_watch(&source, start, "").await;
+    assert!(exit.code != Some(0) && exit.stderr.contains("tidb_enable_concurrent_ddl"), "{exit:?}");
+    assert_eq!(events(&exit.stdout)[1..], ["d.t -> id=1"]);
+    let exit = try_watch(&source, off, "").await;
+    assert!(exit.code != Some(0) && exit.stderr.contains("tidb_enable_concurrent_ddl"), "{exit:?}");
+    assert_eq!(watch(&source, on, "").await, ["d.t -> id=3"]);
+
+    let system = tidb::database("mysql");
+    let settings = put_table(&system, &tidb::table("tidb", "id int"));
+    let old = db.commit([tidb::put_database(&system), settings]).await;
+    try_watch(&source, old, "").await.assert_refused(&["mysql.tidb_ddl_job", "6.5"]);
+}

@@ -1,0 +1,150 @@
+//! DDL on a target that is not quite as the source was, against a real MySQL.
+
+use std::process::Command;
+
+use serde_json::json;
+use spanfeed_testkit::kafka::Broker;
+use spanfeed_testkit::mysql::Mysql;
+use spanfeed_testkit::sim::tidb::{add_column, job, put_job, put_table};
+use spanfeed_testkit::{Process, until};
+
+use super::{feed_until_now, make_unique, tidb};
+use crate::common::{BINARY, run};
+
+const SEVERAL_CHANGES: u8 = 61;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_the_target_shows_already_cancels_nothing_else_and_its_wider_type_stays() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let mut table = tidb::table("t", "id int, u int, n tinyint");
+    make_unique(&mut table);
+    db.ddl(3, &table, "").await;
+    let start = db.put(&table, 1, &[1.into(), 1.into()]).await;
+    (table["index_info"], table["cols"][2]["type"]["Tp"]) = (json!([]), 3.into());
+    table["cols"][2]["comment"] = "wider".into();
+    for (column, default) in [("a int", "5"), ("b int", "6")] {
+        let column = add_column(&mut table, column);
+        (column["origin_default"], column["default"]) = (default.into(), default.into());
+    }
+    let query = "ALTER TABLE t DROP INDEX u, MODIFY n INT COMMENT 'wider', ADD a INT DEFAULT 5, ADD b INT DEFAULT 6";
+    db.ddl(SEVERAL_CHANGES, &table, query).await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, u INT, n BIGINT, a INT); INSERT INTO d.t VALUES (1, 1, 1, 99)");
+    for _ in 0..2 {
+        feed.run(&[]).await.assert_refused(&["`d`.`t` has a column `a` already", "--skip-ddl"]);
+        assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1\t1\t99\n");
+    }
+    server.sql("UPDATE d.t SET a = 5");
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1\t1\t5\t6\n");
+    assert_eq!(
+        server.sql("SELECT column_type, column_comment FROM information_schema.columns WHERE table_schema = 'd' AND column_name = 'n'"),
+        "bigint\twider\n"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_table_does_not_take_over_the_rows_of_an_old_one() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let start = source.now().await;
+    db.put(&db.create("t", "id int").await, 1, &[]).await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    server.sql(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY); INSERT INTO d.t VALUES (7)",
+    );
+    feed.run(&[]).await.assert_refused(&["`d`.`t`", "one of that name with rows"]);
+    server.sql("RENAME TABLE d.t TO d.old");
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t"), "1\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_comes_with_unseen_rows_stops_the_feed_until_it_is_loaded() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let (back, mut keyless) = (tidb::table("back", "id int"), tidb::table("keyless", "id int"));
+    keyless["pk_is_handle"] = false.into();
+    let start = db.ddl(3, &keyless, "").await;
+    let recovered = db.ddl(25, &back, "FLASHBACK TABLE back").await.to_string();
+    keyless["index_info"] = json!([{"idx_name": "PRIMARY", "idx_cols": [{"offset": 0, "length": -1}], "state": 5, "is_primary": true}]);
+    let keyed = db.ddl(32, &keyless, "ALTER TABLE keyless ADD PRIMARY KEY (id)").await.to_string();
+    db.put(&back, 2, &[]).await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    server.sql("CREATE DATABASE d; CREATE TABLE d.keyless (id INT NOT NULL)");
+    feed.run(&[]).await.assert_refused(&[
+        "`d`.`back`",
+        "load that",
+        &format!("--skip-ddl {recovered}"),
+    ]);
+    server.sql("CREATE TABLE d.back (id INT PRIMARY KEY); INSERT INTO d.back VALUES (1)");
+    let exit = feed.run(&["--skip-ddl", &recovered]).await;
+    exit.assert_refused(&["`d`.`keyless`", "load that", &format!("--skip-ddl {keyed}")]);
+    feed.run(&["--skip-ddl", &keyed]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.back ORDER BY id"), "1\n2\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_ddl_that_an_earlier_release_began_at_its_jobs_end_is_not_lost() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    server.sql("CREATE DATABASE d");
+    let (start, mut table) = (source.now().await, db.create("t", "id int, n int").await);
+    table["cols"][1]["state"] = 2.into();
+    let mut dropping = job(6, &db.db, &table, "ALTER TABLE t DROP n");
+    dropping["state"] = 1.into();
+    db.commit([put_table(&db.db, &table), put_job(&dropping)]).await;
+    let mut feed = spanfeed_testkit::Feed::new(BINARY, &source, &server.uri()).args(&[
+        "--mode=table",
+        "--start-ts",
+        &start.to_string(),
+    ]);
+    feed.start().await;
+    feed.catch_up(&source).await;
+    feed.stop().await.assert_code(0);
+
+    // That release had yet to drop the column at this checkpoint, and had noted the DDL as begun.
+    dropping["state"] = 4.into();
+    let end = db.commit([put_job(&dropping)]).await.to_string();
+    server.sql(&format!(
+        "ALTER TABLE d.t ADD n INT; UPDATE tidb_cdc.spanfeed_ddl SET ts = {end}, digest = 1"
+    ));
+    let last = db.put(&table, 1, &[]).await.to_string();
+    let exit = feed.run(&["--target-ts", &last]).await;
+    exit.assert_refused(&["DROP n", "an earlier release began it", &format!("--skip-ddl {end}")]);
+    server.sql("ALTER TABLE d.t DROP n");
+    feed.run(&["--target-ts", &last, "--skip-ddl", &end]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t"), "1\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_ddl_that_is_only_text_is_done_only_when_all_of_it_has_run() {
+    let ((source, db), server, broker) = tokio::join!(tidb(), Mysql::start(), Broker::shared());
+    let (mut table, start) = (db.create("t", "id int, s varchar").await, source.now().await);
+    add_column(&mut table, "n int");
+    db.ddl(SEVERAL_CHANGES, &table, "ALTER TABLE t DROP INDEX gone, ADD n INT").await;
+    db.put(&table, 1, &["1.2345".into(), 2.into()]).await;
+    add_column(&mut table, "at timestamp");
+    let clock = db.ddl(5, &table, "ALTER TABLE t ADD at TIMESTAMP DEFAULT NOW()").await;
+    let topic = broker.topic("text");
+    let sink = broker.uri(&topic, "protocol=open-protocol");
+    feed_until_now(&source, &sink, start).await.run(&[]).await.assert_code(0);
+
+    let upstream = broker.uri(&topic, &format!("consumer-group-id={topic}"));
+    let mut consume = Command::new(BINARY);
+    consume.args(["consume", "--mode=table", "--upstream-uri", &upstream]);
+    consume.args(["--downstream-uri", &server.uri()]);
+    server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, s DECIMAL(10,2))");
+    run(&mut consume).await.assert_refused(&["DROP INDEX gone", "error 1091"]);
+    server.sql("ALTER TABLE d.t COMMENT 'not the DDL'");
+    run(&mut consume).await.assert_refused(&["DROP INDEX gone", "error 1091"]);
+    server.sql("ALTER TABLE d.t ADD INDEX gone (id)");
+    run(&mut consume).await.assert_refused(&["`s`", "keeps 2 fraction digits"]);
+    server.sql("ALTER TABLE d.t MODIFY s DECIMAL(12,4)");
+    run(&mut consume).await.assert_refused(&["`d`.`t` the target's time", &clock.to_string()]);
+
+    let consumer = Process::spawn(consume.args(["--skip-ddl", &clock.to_string()]));
+    until("the DDL to be skipped", || async { consumer.stderr().contains("skipped the DDL") })
+        .await;
+    assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1.2345\t2\n");
+}
