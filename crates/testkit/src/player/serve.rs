@@ -253,7 +253,7 @@ impl Tikv for Node {
             let Some(found) = self.shared.stage().read(just_it, version) else {
                 return unrecorded();
             };
-            pairs.extend(found.into_iter().map(|(_, value)| kv::KvPair {
+            pairs.extend(found.into_values().map(|value| kv::KvPair {
                 key: key.clone(),
                 value: value.into(),
                 ..Default::default()
