@@ -204,6 +204,8 @@ impl Feeds {
     async fn prepare(&self, target: Target) {
         let mut session = target.session().await;
         drop_databases(&mut session, &self.plan.databases).await;
+        // A new database gets the collation that it gets in TiDB.
+        session.query("SET collation_server = utf8mb4_bin").await;
         for sql in &self.plan.target_setup {
             session.query(sql).await;
         }
