@@ -15,13 +15,11 @@ use crate::script::Script;
 const SCRIPTS_AT_ONCE: usize = 3;
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs a live TiDB"]
 async fn each_case_ends_equal() {
     run_folder("cases").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs a live TiDB"]
 async fn writes_in_every_state_of_each_ddl_end_equal() {
     run_folder("states").await;
 }

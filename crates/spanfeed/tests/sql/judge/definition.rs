@@ -57,7 +57,7 @@ pub(super) fn lines(object: &Object, source: &Object) -> Vec<String> {
         lines.push(object.create.clone());
         return lines;
     }
-    let table = Parts::of(&object.create);
+    let table = Parts::of(&with_named_partitions(&object.create));
     let counter = unindexed_counter(&Parts::of(&source.create));
     let items = table.items.iter().filter(|item| !is_foreign_key(item)).map(String::as_str);
     for line in items.chain(table.options.lines()).chain([table.head.as_str()]) {
@@ -118,6 +118,16 @@ pub(super) fn is_match(text: &str, pattern: &'static str) -> bool {
 
 pub(super) fn replaced(text: &str, pattern: &'static str, replacement: &str) -> String {
     compiled(pattern).replace_all(text, replacement).into_owned()
+}
+
+/// MySQL shows `PARTITIONS 2` for the partitions `p0` and `p1`, unless their names were typed.
+fn with_named_partitions(create: &str) -> String {
+    let Some(found) = compiled(r"\nPARTITIONS (\d+) \*/$").captures(create) else {
+        return create.to_owned();
+    };
+    let numbers = 0..found[1].parse::<u32>().unwrap();
+    let list = Vec::from_iter(numbers.map(|number| format!("PARTITION p{number} ENGINE = InnoDB")));
+    create.replace(&found[0], &format!("\n({}) */", list.join(",\n ")))
 }
 
 fn is_foreign_key(item: &str) -> bool {
