@@ -26,6 +26,7 @@ const UNSPECIFIED: &str = "error 1105:";
 const UNSPECIFIED_TRIES_MAX: u32 = 10;
 /// The server lacks a setting, or keeps it from this user or from sessions.
 pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
+pub(crate) const TABLE_EXISTS: [u16; 1] = [1050];
 pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 /// TiCDC's parameters that we lack, with the values that change nothing.
 const LACKING: [(&str, &str); 6] = [

@@ -9,9 +9,9 @@ use spanfeed_table::sql::{self, create};
 use super::constraints::Constraints;
 use super::projection;
 use super::session::Session;
+use crate::server::TABLE_EXISTS;
 
 const NO_SUCH_DATABASE: [u16; 1] = [1049];
-const EXISTS_ALREADY: [u16; 1] = [1050];
 
 /// Its qualified name, as SQL.
 pub(super) fn name(object: &Definition) -> String {
@@ -83,7 +83,7 @@ pub(super) async fn rename(
         (false, true, _) => Ok(()),
         // The target takes the two for one name.
         (true, true, _) if sql::same_name(&old, &new) => {
-            session.run_unless(&EXISTS_ALREADY, &statement).await.map(|_| ())
+            session.run_unless(&TABLE_EXISTS, &statement).await.map(|_| ())
         }
         // MySQL moves no view to another database.
         (true, _, Definition::View(view))

@@ -5,6 +5,7 @@ use spanfeed_core::{Error, Result, Ts};
 use spanfeed_table::{Action, Ddl, sql};
 
 use super::session::Session;
+use crate::server::TABLE_EXISTS;
 
 /// What it would create is there, or what it would drop is not: somebody has run it by hand.
 const DONE_ALREADY: [u16; 12] =
@@ -22,9 +23,14 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
         )));
     }
     session.run(&format!("SET time_zone = '{}'", session.server.zone.offset_at(ts))).await?;
-    // An error about one clause says nothing of the others.
-    let is_whole = ddl.action != Action::RENAME_TABLE && !sql::has_several_clauses(&ddl.query);
-    if !session.run_unless(if is_whole { &DONE_ALREADY } else { &[] }, &ddl.query).await? {
+    let harmless = match ddl.action {
+        Action::CREATE_TABLE => &TABLE_EXISTS[..],
+        Action::RENAME_TABLE => &[],
+        // An error about one clause says nothing of the others.
+        _ if sql::has_several_clauses(&ddl.query) => &[],
+        _ => &DONE_ALREADY,
+    };
+    if !session.run_unless(harmless, &ddl.query).await? {
         tracing::warn!(
             "the target already shows the effect of {:.300}",
             format!("{:?}", ddl.query)

@@ -180,11 +180,14 @@ pub fn partitioning(layout: &Partitioning) -> String {
         (_, columns) if columns.is_empty() => format!("({})", layout.expression),
         (_, columns) => format!("COLUMNS ({columns})"),
     };
-    format!(
-        "PARTITION BY {} {by} {}",
-        method(layout.method),
-        partitions(layout, &layout.partitions)
-    )
+    let is_plain = |(at, it): (usize, &Partition)| it.name == format!("p{at}") && it.comment.is_empty();
+    let is_counted = matches!(layout.method, Method::Hash | Method::Key)
+        && layout.partitions.iter().enumerate().all(is_plain);
+    let list = match is_counted {
+        true => format!("PARTITIONS {}", layout.partitions.len()),
+        false => partitions(layout, &layout.partitions),
+    };
+    format!("PARTITION BY {} {by} {list}", method(layout.method))
 }
 
 pub fn method(method: Method) -> &'static str {

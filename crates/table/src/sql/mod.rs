@@ -49,9 +49,13 @@ pub fn is_exchange(query: &str) -> bool {
         .any(|[first, second]| first.is("EXCHANGE") && second.is("PARTITION"))
 }
 
-/// Whether a statement has commas outside parentheses, as an `ALTER TABLE` of several clauses has.
+/// Whether a statement has several clauses, or adds a list of columns or partitions in one.
 pub fn has_several_clauses(query: &str) -> bool {
-    tokens::read(query, 0).iter().any(|token| token.depth == 0 && token.is(","))
+    let tokens = tokens::read(query, 0);
+    let adds_list = tokens.array_windows().any(|[word, next]| {
+        next.is("(") && ["ADD", "COLUMN", "PARTITION"].iter().any(|it| word.is(it))
+    });
+    tokens.iter().any(|token| token.is(",") && token.depth <= usize::from(adds_list))
 }
 
 /// Whether an `ALTER TABLE` adds a column, and has a `DEFAULT` that is the present time.
@@ -69,4 +73,23 @@ pub fn adds_column_with_present_time(query: &str) -> bool {
 /// A string literal, for a session in which a backslash escapes.
 pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_columns_is_several_clauses_and_that_of_an_index_is_one() {
+        for (query, expected) in [
+            ("ALTER TABLE t ADD a INT, DROP b", true),
+            ("ALTER TABLE t ADD (a INT, b INT)", true),
+            ("ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2))", true),
+            ("ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1, 2))", false),
+            ("ALTER TABLE t ADD a DECIMAL(5, 2) COMMENT ','", false),
+            ("CREATE INDEX i ON t (a, b)", false),
+        ] {
+            assert_eq!(has_several_clauses(query), expected, "{query}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use spanfeed_testkit::kafka::Broker;
-use spanfeed_testkit::mysql::{Mariadb, Tripwire};
+use spanfeed_testkit::mysql::{Mariadb, Mysql, Tripwire};
 use spanfeed_testkit::{Process, Signal, eventually, gzipped, until};
 use tempfile::TempDir;
 
@@ -339,4 +339,33 @@ async fn the_frozen_log_of_tables_and_the_frozen_ledger_still_apply() {
     compare(&server, &expected).unwrap();
     server.sql("UPDATE tidb_cdc.spanfeed_ddl SET version = 2");
     apply().await.assert_refused(&["needs a newer spanfeed"]);
+}
+
+/// `testdata/redo-definitions-v1` is an archive of the `source.sql` beside it, from a real TiDB.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_frozen_log_with_definitions_still_applies() {
+    let (server, bookmark) = (Mysql::start().await, TempDir::new().unwrap());
+    let folder = testdata("redo-definitions-v1").canonicalize().unwrap();
+    let mut apply = Command::new(BINARY);
+    apply.args(["redo", "apply", "--until=latest", "--sink-uri", &server.uri()]);
+    apply.arg(format!("--storage=file://{}", folder.display())).arg("--data-dir").arg(bookmark.path());
+    let exit = run(&mut apply).await;
+    assert!(exit.assert_code(0).stderr.contains("goes without the sequence `frozen`.`ticket`"));
+
+    let rows = |table: &str| server.sql(&format!("SET time_zone = '+00:00'; SELECT * FROM frozen.{table} ORDER BY id"));
+    assert_eq!(rows("pet"), "1\t1.3\t1\t2020-01-01 00:00:00\tcat\t2\n2\t30.0\t1\tNULL\tdog\t4\n");
+    assert_eq!(["owner", "visit", "past", "cats"].map(rows), ["1\tAda\n", "12\n21\n", "11\n", "1\n"]);
+    let shown = server.sql("USE frozen; SHOW CREATE TABLE owner; SHOW CREATE TABLE pet; SHOW CREATE TABLE visit");
+    for part in [
+        "`id` int NOT NULL AUTO_INCREMENT",
+        "COLLATE utf8mb4_general_ci NOT NULL COMMENT 'in full'",
+        "UNIQUE KEY `by_name` (`name`(8))",
+        "KEY `lowered` ((lower(`name`))) /*!80000 INVISIBLE */",
+        "GENERATED ALWAYS AS ((`id` * 2)) STORED",
+        "CONSTRAINT `owned` FOREIGN KEY (`keeper`) REFERENCES `owner` (`id`) ON DELETE CASCADE",
+        "CONSTRAINT `positive` CHECK ((`twice` > 0))",
+        "(PARTITION p1 VALUES LESS THAN (20)",
+    ] {
+        assert!(shown.contains(part), "{part} is not in {shown}");
+    }
 }
