@@ -130,7 +130,8 @@ fn change(
     match (is_plain, is_renamed, keeps_default) {
         (true, false, true) => None,
         (true, false, false) => Some(set_default(&wanted, dialect)),
-        (true, true, true) if dialect.is_tidb() => Some(Clause::visible(format!(
+        // It ignores a `RENAME` that changes only the letter case.
+        (true, true, true) if dialect.is_tidb() && !sql::same_name(&there.name, &new.column.name) => Some(Clause::visible(format!(
             "RENAME COLUMN {name} TO {}",
             sql::name(&new.column.name)
         ))),
