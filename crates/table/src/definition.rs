@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, sql};
+use crate::{Column, Table, sql};
 
 /// What one DDL did to one object.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -15,8 +15,9 @@ pub struct Change {
     pub after: Option<Definition>,
     /// By column id, the cell that each new column has in the rows that were there before it.
     pub fills: BTreeMap<i64, Option<String>>,
-    /// The zone in which the source converted values to or from TIMESTAMP. Empty if it is not known.
+    /// The zone in which to convert values to or from TIMESTAMP, if there are any.
     pub zone: String,
+    pub strays: Option<Strays>,
     pub exchange: Option<Exchange>,
     pub occasion: Occasion,
 }
@@ -29,10 +30,19 @@ pub enum Occasion {
     Statement,
     /// The object was there when a copy began.
     Copy,
-    /// The object joins the feed with rows that the feed has never carried.
+    /// The object has rows now that the feed has never carried.
     UnseenRows,
     /// A job ends whose change lies before the ts at which the feed began to follow.
     JobEnd,
+}
+
+/// The rows that a conversion in [`Change::zone`] would not leave as they are in the source.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Strays {
+    pub before: Table,
+    /// Each one's image before the DDL and after it, in base64.
+    pub rows: Vec<[String; 2]>,
 }
 
 /// The two sides of `EXCHANGE PARTITION`.
@@ -245,6 +255,14 @@ pub struct SequenceDefinition {
     pub cache: i64,
     pub cycles: bool,
     pub comment: String,
+}
+
+impl Strays {
+    /// `None` if one is damaged.
+    pub fn images(&self, are_old: bool) -> Option<Vec<Vec<u8>>> {
+        let texts = self.rows.iter().map(|[old, new]| if are_old { old } else { new });
+        texts.map(|text| base64_simd::STANDARD.decode_to_vec(text).ok()).collect()
+    }
 }
 
 impl Definition {

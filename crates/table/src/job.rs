@@ -7,7 +7,7 @@ use spanfeed_core::{ChangeRef, Error, Result, Ts};
 
 use crate::decode::Stored;
 use crate::info::{DbInfo, Name, PUBLIC, TableInfo, list};
-use crate::{Action, keys};
+use crate::{Action, Zone, keys};
 
 /// A job's states.
 const RUNNING: u8 = 1;
@@ -157,17 +157,17 @@ impl Job {
         is_revertible(&self.earlier) && !is_revertible(&self.now)
     }
 
-    /// As a session's `time_zone`. Empty if the job does not say.
-    pub(crate) fn zone(&self) -> String {
-        match self.reorg_meta.as_ref().and_then(|it| it.location.as_ref()) {
-            None => String::new(),
-            Some(Location { name, offset: 0 }) if !["", "UTC"].contains(&&**name) => name.clone(),
-            Some(Location { offset, .. }) => {
+    /// That of the session which gave the statement, if the job says and this machine knows it.
+    pub(crate) fn zone(&self) -> Option<Zone> {
+        let name = match self.reorg_meta.as_ref()?.location.as_ref()? {
+            Location { name, offset: 0 } if !name.is_empty() => name.clone(),
+            Location { offset, .. } => {
                 let (sign, minutes) =
                     (if *offset < 0 { '-' } else { '+' }, offset.unsigned_abs() / 60);
                 format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
             }
-        }
+        };
+        Zone::named(&name).ok()
     }
 
     /// The steps of a rename of several tables.

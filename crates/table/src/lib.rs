@@ -26,7 +26,7 @@ pub mod stream;
 pub mod text;
 mod zone;
 
-pub use catalog::{Catalog, Known, Step};
+pub use catalog::{Catalog, Known, Rezoning, Step};
 pub use gatherer::Gatherer;
 pub use job::Job;
 pub use loom::{Images, Loom};

@@ -263,6 +263,11 @@ impl Column {
         self.collation.split('_').next().unwrap_or_default()
     }
 
+    /// Whether the conversion of its values to those of `other` depends on a time zone.
+    pub fn crosses_zones_to(&self, other: &Self) -> bool {
+        (self.kind == Kind::Timestamp) != (other.kind == Kind::Timestamp)
+    }
+
     pub fn fraction_digits(&self) -> usize {
         self.scale.clamp(0, 6) as usize
     }

@@ -1,9 +1,7 @@
 //! The time zone that a feed shows TIMESTAMP values in.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use spanfeed_core::{Error, Result, Ts};
@@ -52,18 +50,9 @@ impl Zone {
         self.clock_at(ts).strftime("%:z").to_string()
     }
 
-    /// Its offset, if that is the same from the day before each of `dates` to the day after.
-    pub fn offset_around<'a>(&self, dates: impl Iterator<Item = &'a str>) -> Option<String> {
-        let zone = self.0.clone().unwrap_or(TimeZone::UTC);
-        let mut offsets = BTreeSet::new();
-        for date in dates.filter_map(|date| Moment::parse(date.as_bytes())?.civil()) {
-            let midnight = Offset::UTC.to_timestamp(date).ok()?;
-            for hours in [-24, 48] {
-                let instant = midnight.checked_add(SignedDuration::from_hours(hours)).ok()?;
-                offsets.insert(instant.to_zoned(zone.clone()).strftime("%:z").to_string());
-            }
-        }
-        (offsets.len() < 2).then(|| offsets.pop_first().unwrap_or_else(|| "+00:00".into()))
+    /// `None` for UTC, and for an offset.
+    pub(crate) fn name(&self) -> Option<String> {
+        self.0.as_ref()?.iana_name().map(String::from)
     }
 
     /// Its date at `ts`, as a cell.

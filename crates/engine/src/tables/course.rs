@@ -72,7 +72,14 @@ impl Course {
             span,
         };
         course.weaver.spawn(Weaver::new(feed, tables, to_weave).run(inbox));
-        course.follower.spawn(follow(feed, catalog, from, update, course.ended.clone()));
+        course.follower.spawn(follow(
+            feed,
+            catalog,
+            from,
+            course.leads(),
+            update,
+            course.ended.clone(),
+        ));
         course.take(Ok(first), source);
         (course, outbox)
     }

@@ -13,7 +13,7 @@ use spanfeed_tikv::Client;
 use tokio::sync::mpsc::{self, Sender, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
-use super::schema::{check_job_table_switch, load_tables, read};
+use super::schema::{check_job_table_switch, load_tables, read, scan};
 use crate::feed::Running;
 use crate::{Memory, Status};
 
@@ -28,6 +28,8 @@ struct Reader {
     catalog: Catalog,
     step: Step,
     updates: Sender<Update>,
+    /// Its span sends the DDL.
+    leads: bool,
 }
 
 /// Runs until `stop`. It fails only for the source's sake; a job that cannot be followed is an update.
@@ -35,6 +37,7 @@ pub(super) fn follow(
     feed: &Running,
     catalog: Catalog,
     from: Ts,
+    leads: bool,
     updates: Sender<Update>,
     stop: CancellationToken,
 ) -> impl Future<Output = Result<()>> + use<> {
@@ -79,7 +82,8 @@ pub(super) fn follow(
         source.want([switch, keys::jobs()], from);
         source.want([], Ts::MAX);
     }
-    let reader = Reader { client: feed.client.clone(), catalog, step: Step::default(), updates };
+    let reader =
+        Reader { client: feed.client.clone(), catalog, step: Step::default(), updates, leads };
     let (scanned, status) = (feed.scanned.clone(), feed.status.clone());
     async move {
         let outcome = tokio::select! {
@@ -156,7 +160,14 @@ impl Reader {
             Some(key) => read(&snapshot, key).await?,
             None => None,
         };
-        self.catalog.apply(job, stored.as_deref(), &mut self.step)?;
+        let rezoning = self.catalog.apply(job, stored.as_deref(), &mut self.step)?;
+        let last = self.step.ddls.last_mut().and_then(|(_, ddl)| ddl.change.as_mut());
+        if let (Some(mut rezoning), Some(change), true) = (rezoning, last, self.leads) {
+            for span in rezoning.spans() {
+                scan(&snapshot, span, |key, value| rezoning.take(key, value)).await?;
+            }
+            rezoning.finish(change);
+        }
         if let Some(db) = revived {
             tracing::warn!(db, "a dropped database is back; only its later rows are replicated");
             load_tables(&snapshot, db, &mut self.catalog, &mut self.step).await?;

@@ -74,7 +74,7 @@ pub(super) async fn read(snapshot: &Client, key: Vec<u8>) -> Result<Option<Bytes
     Ok(retried(|| snapshot.get(&keys)).await?.into_values().next())
 }
 
-async fn scan(
+pub(super) async fn scan(
     snapshot: &Client,
     span: Span,
     mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,

@@ -5,17 +5,15 @@ use std::collections::BTreeMap;
 use spanfeed_core::{Error, Result};
 use spanfeed_table::definition::{Change, ColumnDefinition, TableDefinition};
 use spanfeed_table::sql::{self, create};
-use spanfeed_table::{Action, Column, Kind, Zone};
+use spanfeed_table::{Action, Column, Kind};
 
 use super::constraints::{self, Constraints};
 use super::dialect::Dialect;
 use super::session::Session;
-use super::{columns, conversion, indexes, objects, partition_rows, partitions};
+use super::{columns, conversion, indexes, objects, partition_rows, partitions, zones};
 use crate::statements::push_literal;
 use crate::target::TargetTable;
 use crate::types::is_same_type;
-
-const UNKNOWN_ZONE: [u16; 1] = [1298];
 
 /// The table before and after the DDL, as far as the target can have it, and as the target has it now.
 #[derive(Clone, Copy)]
@@ -82,7 +80,7 @@ pub(super) async fn alter(
         session.run(&format!("ALTER TABLE {after} CONVERT TO{charset}")).await?;
         target = session.existing(after).await?;
     }
-    if convert_in_zone(session, &Sides { target: &target, ..sides }, &change.zone).await? {
+    if zones::convert(session, &Sides { target: &target, ..sides }, change).await? {
         target = session.existing(after).await?;
     }
 
@@ -234,42 +232,4 @@ fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<
     let mut literal = String::new();
     push_literal(&mut literal, &new.column, cell.as_bytes());
     Some(if found.kind == Kind::Json { format!("CAST({literal} AS JSON)") } else { literal })
-}
-
-/// Changes types to and from TIMESTAMP in the zone in which the source did. Returns whether there
-/// were any.
-async fn convert_in_zone(session: &mut Session<'_>, sides: &Sides<'_>, zone: &str) -> Result<bool> {
-    let (table, conversions) = (sides.after, columns::zone_conversions(sides));
-    for (column, clause) in &conversions {
-        let is_named = !["", "Local", "System"].contains(&zone);
-        let set = |zone: &str| format!("SET time_zone = {}", sql::string(zone));
-        if !is_named || !session.run_unless(&UNKNOWN_ZONE, &set(zone)).await? {
-            let zone = if is_named { Zone::named(zone)? } else { session.server.zone.clone() };
-            let offset = offset_of_values(session, table, column, &zone).await?;
-            session.run(&set(&offset)).await?;
-        }
-        session.run(&format!("ALTER TABLE {table} {clause}")).await?;
-        session.run(&set("+00:00")).await?;
-    }
-    Ok(!conversions.is_empty())
-}
-
-/// For a target that does not know `zone`: the one offset that it has at all of a column's values.
-async fn offset_of_values(
-    session: &mut Session<'_>,
-    table: &TableDefinition,
-    column: &Column,
-    zone: &Zone,
-) -> Result<String> {
-    let name = sql::name(&column.name);
-    let query = format!(
-        "SELECT DISTINCT CAST(DATE({name}) AS CHAR) FROM {table} WHERE DATE({name}) >= '1969-12-31'"
-    );
-    let days = session.rows::<String>(&query).await?;
-    zone.offset_around(days.iter().map(String::as_str)).ok_or_else(|| {
-        Error::invalid(format!(
-            "the source converted column {name} of table {table} in a time zone that the target does \
-             not know; load its time zone tables, and start again"
-        ))
-    })
 }

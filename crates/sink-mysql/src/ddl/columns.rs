@@ -6,7 +6,6 @@ use spanfeed_table::sql::{self, create};
 use spanfeed_table::{Column, Flags, Kind};
 
 use super::alter::{Clause, Sides};
-use super::conversion::crosses_zones;
 use super::dialect::{Dialect, Flavor};
 use crate::target::TargetColumn;
 use crate::types::{holds, is_same_type};
@@ -126,15 +125,19 @@ fn change(
     };
     let is_plain = shows_type && place.is_empty() && details(old) == details(new);
     let keeps_default = old.default == new.default
-        && (new.default.is_none() || !crosses_zones(&old.column, &new.column));
+        && (new.default.is_none() || !old.column.crosses_zones_to(&new.column));
     match (is_plain, is_renamed, keeps_default) {
         (true, false, true) => None,
         (true, false, false) => Some(set_default(&wanted, dialect)),
         // It ignores a `RENAME` that changes only the letter case.
-        (true, true, true) if dialect.is_tidb() && !sql::same_name(&there.name, &new.column.name) => Some(Clause::visible(format!(
-            "RENAME COLUMN {name} TO {}",
-            sql::name(&new.column.name)
-        ))),
+        (true, true, true)
+            if dialect.is_tidb() && !sql::same_name(&there.name, &new.column.name) =>
+        {
+            Some(Clause::visible(format!(
+                "RENAME COLUMN {name} TO {}",
+                sql::name(&new.column.name)
+            )))
+        }
         _ => {
             let text = format!("CHANGE COLUMN {name} {}{place}", create::column(&wanted, ""));
             Some(if shows_type && !is_renamed {
@@ -182,19 +185,6 @@ fn set_default(new: &ColumnDefinition, dialect: &Dialect) -> Clause {
         None if new.column.has(Flags::NULLABLE) => format!("ALTER COLUMN {name} SET DEFAULT NULL"),
         None => format!("ALTER COLUMN {name} DROP DEFAULT"),
     })
-}
-
-/// The columns whose type is still to change to or from TIMESTAMP, each with the clause for that
-/// alone. It runs in the source session's zone, in which no default may be read.
-pub(super) fn zone_conversions<'a>(sides: &Sides<'a>) -> Vec<(&'a Column, String)> {
-    let conversion = |new: &ColumnDefinition| {
-        let (old, there) = (sides.before.column_with_id(new.id)?, &found(sides, new)?.column);
-        let is_due = crosses_zones(&old.column, &new.column) && crosses_zones(there, &new.column);
-        let column = Column { name: there.name.clone(), ..new.column.clone() };
-        let bare = ColumnDefinition { column, default: None, ..new.clone() };
-        is_due.then(|| (there, format!("MODIFY COLUMN {}", create::column(&bare, ""))))
-    };
-    sides.after.columns.iter().filter(|it| it.generated.is_none()).filter_map(conversion).collect()
 }
 
 /// `FIRST` or `AFTER` for the column at `at`, with a space before it.

@@ -14,11 +14,6 @@ const MOMENT: &str = "^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2}([.
 const UNSETTLED_JSON: &str = r"[{].*,|[0-9][.eE]|[\\\\]";
 const DURATION: &str = "^-?[0-9]{2,3}:[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?$";
 
-/// Whether the values' conversion depends on the session's time zone.
-pub(super) fn crosses_zones(from: &Column, to: &Column) -> bool {
-    (from.kind == Kind::Timestamp) != (to.kind == Kind::Timestamp)
-}
-
 /// A condition for the rows whose value in column `name` the target may convert in another way.
 pub(super) fn doubt(name: &str, from: &Column, to: &Column, dialect: &Dialect) -> Option<String> {
     let value = sql::name(name);
@@ -31,9 +26,11 @@ pub(super) fn doubt(name: &str, from: &Column, to: &Column, dialect: &Dialect) -
         _ => mysql_doubt(&value, from, to),
     };
     let doubt = doubt.map(|condition| format!("({value} IS NOT NULL AND ({condition}))"));
-    // The source has put the present time in their place.
-    let loses_null =
-        from.has(Flags::NULLABLE) && !to.has(Flags::NULLABLE) && to.kind == Kind::Timestamp;
+    // The source has put the present time in their place. Where it came from another type, those
+    // rows come with the DDL.
+    let loses_null = from.has(Flags::NULLABLE)
+        && !to.has(Flags::NULLABLE)
+        && [from.kind, to.kind] == [Kind::Timestamp; 2];
     let conditions =
         Vec::from_iter(doubt.into_iter().chain(loses_null.then(|| format!("{value} IS NULL"))));
     (!conditions.is_empty()).then(|| conditions.join(" OR "))

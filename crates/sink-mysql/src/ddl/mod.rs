@@ -22,6 +22,7 @@ mod partitions;
 mod projection;
 mod session;
 mod text;
+mod zones;
 
 use spanfeed_core::{Error, Result};
 use spanfeed_table::definition::{Change, Definition, Occasion};
@@ -35,8 +36,8 @@ async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Res
     let Some(object) = change.after.as_ref().or(change.before.as_ref()) else { return Ok(()) };
     if change.occasion == Occasion::UnseenRows {
         return Err(Error::invalid(format!(
-            "it brings {} into the feed with rows that the feed has not carried; load that into the \
-             target as it was at this ts, and skip the DDL",
+            "it leaves {} with rows that the feed has not carried; load that into the target as it \
+             was at this ts, and skip the DDL",
             objects::name(object)
         )));
     }
@@ -58,7 +59,11 @@ async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Res
     }
     match (&ddl.result, object) {
         (Some(result), Definition::Table(table)) if !table.is_temporary => {
-            compare::check(result, &session.existing(table).await?)
+            compare::check(result, &session.existing(table).await?)?;
+            match &change.strays {
+                Some(strays) => zones::write(session, strays, result, false).await,
+                None => Ok(()),
+            }
         }
         _ => Ok(()),
     }

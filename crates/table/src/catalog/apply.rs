@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
 
-use super::{Catalog, Known, Step};
+use super::{Catalog, Known, Rezoning, Step};
 use crate::definition::{Change, Exchange, Occasion};
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::job::Outcome;
@@ -20,6 +20,7 @@ struct Applying<'a> {
     catalog: &'a mut Catalog,
     job: &'a Job,
     step: &'a mut Step,
+    rezoning: Option<Rezoning>,
 }
 
 impl Catalog {
@@ -34,14 +35,21 @@ impl Catalog {
     }
 
     /// Adds to `step`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
-    pub fn apply(&mut self, mut job: Job, stored: Option<&[u8]>, step: &mut Step) -> Result<()> {
+    /// What it returns must complete the step's last DDL.
+    pub fn apply(
+        &mut self,
+        mut job: Job,
+        stored: Option<&[u8]>,
+        step: &mut Step,
+    ) -> Result<Option<Rezoning>> {
         if job.is_at_first_step() {
             self.jobs.entry(job.id).or_insert(false);
         }
         let outcome = job.binlog.take().unwrap_or_default();
-        let mut applying = Applying { catalog: self, job: &job, step };
+        let mut applying = Applying { catalog: self, job: &job, step, rezoning: None };
         let applied =
             if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
+        let applied = applied.map(|()| applying.rezoning);
         if job.has_ended() {
             self.jobs.remove(&job.id);
         }
@@ -251,6 +259,11 @@ impl Applying<'_> {
                 tracing::warn!("table {after} has a key now; only its later rows are replicated");
                 change.occasion = Occasion::UnseenRows;
             }
+            (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
+                let (session, feed) = (self.job.zone(), &selection.zone);
+                let zones = [session.as_ref().unwrap_or(feed), feed];
+                self.rezoning = Rezoning::of(&before, &after, &change, self.step.ts, zones)?;
+            }
             (true, true) => {}
         }
         self.push(Ddl { is_quiet: !announces || !selection.carries(&after), ..ddl }, change);
@@ -371,7 +384,7 @@ impl Applying<'_> {
     }
 
     fn change(&self, before: Option<&Known>, after: Option<&Known>) -> Result<Change> {
-        Ok(Change { zone: self.job.zone(), ..self.catalog.change(before, after, self.step.ts)? })
+        self.catalog.change(before, after, self.step.ts)
     }
 
     fn send_for_database(&mut self, db: &DbInfo, query: String, change: Change) {

@@ -5,6 +5,7 @@ mod apply;
 mod changes;
 mod copy;
 mod known;
+mod rezoning;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
 
 pub use self::known::Known;
+pub use self::rezoning::Rezoning;
 use crate::decode::Decoder;
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::stream::cells;

@@ -180,7 +180,8 @@ pub fn partitioning(layout: &Partitioning) -> String {
         (_, columns) if columns.is_empty() => format!("({})", layout.expression),
         (_, columns) => format!("COLUMNS ({columns})"),
     };
-    let is_plain = |(at, it): (usize, &Partition)| it.name == format!("p{at}") && it.comment.is_empty();
+    let is_plain =
+        |(at, it): (usize, &Partition)| it.name == format!("p{at}") && it.comment.is_empty();
     let is_counted = matches!(layout.method, Method::Hash | Method::Key)
         && layout.partitions.iter().enumerate().all(is_plain);
     let list = match is_counted {

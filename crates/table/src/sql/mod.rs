@@ -84,7 +84,10 @@ mod tests {
         for (query, expected) in [
             ("ALTER TABLE t ADD a INT, DROP b", true),
             ("ALTER TABLE t ADD (a INT, b INT)", true),
-            ("ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2))", true),
+            (
+                "ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2))",
+                true,
+            ),
             ("ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1, 2))", false),
             ("ALTER TABLE t ADD a DECIMAL(5, 2) COMMENT ','", false),
             ("CREATE INDEX i ON t (a, b)", false),

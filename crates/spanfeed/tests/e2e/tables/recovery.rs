@@ -348,14 +348,23 @@ async fn the_frozen_log_with_definitions_still_applies() {
     let folder = testdata("redo-definitions-v1").canonicalize().unwrap();
     let mut apply = Command::new(BINARY);
     apply.args(["redo", "apply", "--until=latest", "--sink-uri", &server.uri()]);
-    apply.arg(format!("--storage=file://{}", folder.display())).arg("--data-dir").arg(bookmark.path());
+    apply
+        .arg(format!("--storage=file://{}", folder.display()))
+        .arg("--data-dir")
+        .arg(bookmark.path());
     let exit = run(&mut apply).await;
     assert!(exit.assert_code(0).stderr.contains("goes without the sequence `frozen`.`ticket`"));
 
-    let rows = |table: &str| server.sql(&format!("SET time_zone = '+00:00'; SELECT * FROM frozen.{table} ORDER BY id"));
+    let rows = |table: &str| {
+        server.sql(&format!("SET time_zone = '+00:00'; SELECT * FROM frozen.{table} ORDER BY id"))
+    };
     assert_eq!(rows("pet"), "1\t1.3\t1\t2020-01-01 00:00:00\tcat\t2\n2\t30.0\t1\tNULL\tdog\t4\n");
-    assert_eq!(["owner", "visit", "past", "cats"].map(rows), ["1\tAda\n", "12\n21\n", "11\n", "1\n"]);
-    let shown = server.sql("USE frozen; SHOW CREATE TABLE owner; SHOW CREATE TABLE pet; SHOW CREATE TABLE visit");
+    assert_eq!(
+        ["owner", "visit", "past", "cats"].map(rows),
+        ["1\tAda\n", "12\n21\n", "11\n", "1\n"]
+    );
+    let shown = server
+        .sql("USE frozen; SHOW CREATE TABLE owner; SHOW CREATE TABLE pet; SHOW CREATE TABLE visit");
     for part in [
         "`id` int NOT NULL AUTO_INCREMENT",
         "COLLATE utf8mb4_general_ci NOT NULL COMMENT 'in full'",
