@@ -11,12 +11,16 @@ use super::snapshot::{Kind, Object};
 const CONSTRAINT_NAME: &str = r"^CONSTRAINT `(``|[^`])*` ";
 
 /// What is not compared, and what takes its place.
-const IGNORED: [(&str, &str); 7] = [
+const IGNORED: [(&str, &str); 9] = [
     (CONSTRAINT_NAME, ""),
     // Collations are compared as `SHOW FULL COLUMNS` gives them.
     (r"^(`.*?) CHARACTER SET \w+", "$1"),
     (r"^(`.*?) COLLATE \w+", "$1"),
     (r"^(`.*?` \w*int)\(\d+\)", "$1"),
+    // MySQL gives a literal in an expression another character set each time it alters the table.
+    (r"\b_(utf8\w*|latin1|ascii|gbk)'", "'"),
+    // TiDB gives every such column this default, and shows it only if it was typed.
+    (r"( year(\(4\))? NOT NULL) DEFAULT '0000'", "$1"),
     (r" AUTO_INCREMENT=\d+", ""),
     (r" /\*T!\[auto_rand_base\].*?\*/", ""),
     // A policy belongs to the source's cluster.

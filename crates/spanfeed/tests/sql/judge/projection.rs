@@ -55,7 +55,7 @@ fn fit_mysql(table: &mut Parts) {
     }
     table.items.retain(|item| !item.starts_with("VECTOR INDEX"));
     for item in &mut table.items {
-        *item = replaced(item, r"^(`.*?`) vector(\(\d+\))?", "$1 longtext");
+        *item = replaced(item, r"^(`.*?`) vector(\(\d+\))?", "$1 longtext COLLATE utf8mb4_bin");
         *item = replaced(item, r"(?i) DEFAULT \(nextval\(.*?\)\)", "");
     }
 }
