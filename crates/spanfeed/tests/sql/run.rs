@@ -40,7 +40,9 @@ impl Run {
         let feeds = Feeds::new(plan, source.pd.to_string()).await;
         let _globals = Lock::globals(feeds.plan.sets_globals).await;
         let mut clients = Clients::connect(source.tidb).await;
-        clients.inspector.query("SET GLOBAL tidb_enable_check_constraint = ON").await;
+        if clients.inspector.query("SELECT @@tidb_enable_check_constraint").await[0][0] == "0" {
+            clients.inspector.query("SET GLOBAL tidb_enable_check_constraint = ON").await;
+        }
         drop_databases(&mut clients.inspector, &feeds.plan.databases).await;
         let start_ts = pd.now().await;
         let random = Rng::with_seed(1);

@@ -18,7 +18,8 @@ level = "error"
 [instance]
 tidb_enable_slow_log = false
 [performance]
-max-procs = 16
+max-procs = 20
+stats-lease = "0"
 force-init-stats = false
 [experimental]
 allow-expression-index = true
@@ -59,6 +60,8 @@ impl Tidb {
         session.query("SET GLOBAL tidb_enable_auto_analyze = OFF").await;
         session.query("SET GLOBAL tidb_enable_dist_task = OFF").await;
         session.query("SET GLOBAL tidb_enable_check_constraint = ON").await;
+        // Every schema stays in memory, and is not read from the store again.
+        session.query("SET GLOBAL tidb_schema_cache_size = 0").await;
         Self { endpoint, process, dir }
     }
 }

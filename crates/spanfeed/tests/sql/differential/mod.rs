@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use futures::{StreamExt, stream};
+use spanfeed_testkit::sql::live_source;
 
 use self::seed::Seed;
 use crate::fault::{FaultKind, caught};
@@ -46,8 +47,12 @@ struct Report {
 async fn random_sql_ends_equal() {
     let seeds = chosen_seeds();
     let count = seeds.end - seeds.start;
+    // An index that is ingested takes several times as long. The scripts in `states` cover that way.
+    let mut source = live_source().await.tidb.session().await;
+    source.query("SET GLOBAL tidb_ddl_enable_fast_reorg = OFF").await;
     let runs = stream::iter(seeds).map(|seed| run_seed(seed, count == 1));
     let reports: Vec<_> = runs.buffer_unordered(SEEDS_AT_ONCE).collect().await;
+    source.query("SET GLOBAL tidb_ddl_enable_fast_reorg = DEFAULT").await;
 
     let failed = BTreeSet::from_iter(reports.iter().filter(|it| !it.has_passed).map(|it| it.seed));
     let mut unused = BTreeSet::from_iter(ddl::KINDS.iter().map(|kind| kind.name));

@@ -110,9 +110,9 @@ impl Seed {
             self.create_table(run, "t3").await;
             catalog = Catalog::read(run.inspector(), &self.databases).await;
         }
-        match self.random.u32(..20) {
+        match self.random.u32(..30) {
             0 => self.large_transaction(run, &catalog.tables).await,
-            1..=3 => self.transactions(run, &catalog.tables).await,
+            1..=5 => self.transactions(run, &catalog.tables).await,
             _ => {
                 for _ in 0..TRIES_MAX {
                     if self.try_ddl(run, &catalog).await? {

@@ -73,15 +73,16 @@ impl HeldDdl {
     /// Returns once the job has taken a step and TiDB has loaded its schema, or once the DDL has ended.
     async fn wait_for_step(&mut self) {
         let start = Instant::now();
-        let mut version = self.version;
+        let mut loaded = 0;
         while !self.has_ended() {
-            if version == self.version {
-                let rows = self.spare.query(&self.version_query).await;
-                version = version.max(rows[0][0].parse().unwrap());
-            }
-            if version > self.version && self.loaded_version().await >= version {
-                self.version = version;
-                return;
+            // Asking about the job costs the store far more, so that waits for a new schema.
+            let earlier = std::mem::replace(&mut loaded, self.loaded_version().await);
+            if loaded > earlier.max(self.version) {
+                let version = self.spare.query(&self.version_query).await[0][0].parse().unwrap();
+                if self.version < version && version <= loaded {
+                    self.version = version;
+                    return;
+                }
             }
             assert!(start.elapsed() < DEADLINE, "the DDL on {} takes no step", self.tables[0]);
             tokio::time::sleep(POLL).await;

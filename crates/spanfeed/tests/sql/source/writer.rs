@@ -124,7 +124,7 @@ impl<'a> Writer<'a> {
         }
         format!(
             "INSERT IGNORE INTO {} ({}) WITH RECURSIVE up (n) AS \
-             (SELECT 100 UNION ALL SELECT n + 1 FROM up WHERE n < 700) SELECT {} FROM up",
+             (SELECT 100 UNION ALL SELECT n + 1 FROM up WHERE n < 380) SELECT {} FROM up",
             self.table,
             names(&self.columns),
             cells.join(", ")
