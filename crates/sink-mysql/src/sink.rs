@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
 use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
-use spanfeed_core::{Change, Error, Result, Ts};
+use spanfeed_core::{Change, Error, ErrorKind, Result, Ts};
 use spanfeed_table::stream::{Entry, no_heading};
 use spanfeed_table::{Ddl, Table};
 use tokio::time::Instant;
@@ -177,7 +177,7 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
                 server
                     .within(server.call_timeout, connection.query_drop(statement))
                     .await
-                    .map_err(|error| error.context(what))?;
+                    .map_err(|error| with_advice(error.context(what)))?;
             }
             computed::check(server, &mut connection, &writes).await?;
             // A statement can wait long for a lock. Only this last step makes it count.
@@ -191,5 +191,15 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
         let Err(error) = attempt.await else { return Ok(()) };
         context.metrics.sent().count_error();
         back_off(error, &mut failures).await?;
+    }
+}
+
+fn with_advice(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Unavailable => error,
+        _ => Error::invalid(format!(
+            "{error}. The source holds that row, so let the target's table take it too, such as by \
+             a wider charset or one check fewer, and start again"
+        )),
     }
 }

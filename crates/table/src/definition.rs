@@ -157,6 +157,8 @@ pub struct Index {
     pub is_global: bool,
     /// The `WHERE` of a partial index.
     pub condition: String,
+    /// It holds values that each writer computes in its own time zone, and that no row stores.
+    pub depends_on_zone: bool,
     pub comment: String,
 }
 
@@ -197,6 +199,8 @@ pub struct Check {
     pub name: String,
     pub expression: String,
     pub is_enforced: bool,
+    /// Each writer judges it in its own time zone.
+    pub depends_on_zone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

@@ -42,7 +42,7 @@ pub struct Column {
     pub zerofill: bool,
     pub auto_increment: bool,
     pub comment: String,
-    /// It is generated and stored, and a session in another time zone would compute another value.
+    /// It is generated, and a session in another time zone would compute another value.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub depends_on_zone: bool,
 }

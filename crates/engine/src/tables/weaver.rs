@@ -105,7 +105,7 @@ impl Weaver {
             for (place, (start_ts, ddl)) in (0..).zip(step.ddls) {
                 if !ddl.is_quiet {
                     let query = ddl.query.escape_debug().to_string();
-                    tracing::info!(ts = %step.ts, "DDL: {query:.200}");
+                    tracing::info!(ts = %step.ts, "on its way to the sink, DDL: {query:.200}");
                 }
                 self.batch.push(ChangeRef {
                     start_ts,

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Change, ColumnDefinition, TableDefinition};
+use spanfeed_table::Action;
+use spanfeed_table::definition::{Change, TableDefinition};
 use spanfeed_table::sql::{self, create};
-use spanfeed_table::{Action, Column, Kind};
 
 use super::constraints::{self, Constraints};
 use super::dialect::Dialect;
 use super::session::Session;
-use super::{columns, conversion, indexes, objects, partition_rows, partitions, zones};
-use crate::statements::push_literal;
+use super::{columns, indexes, objects, partition_rows, partitions, values, zones};
 use crate::target::TargetTable;
-use crate::types::is_same_type;
 
 /// The table before and after the DDL, as far as the target can have it, and as the target has it now.
 #[derive(Clone, Copy)]
@@ -71,8 +69,12 @@ pub(super) async fn alter(
         is_repeat: session.is_repeat,
     };
 
-    check_values(session, &Sides { target: &target, ..sides }).await?;
-    partition_rows::remove(session, action, source_before, source_after).await?;
+    values::check_new_columns(session, &Sides { target: &target, ..sides }).await?;
+    if values::ready_conversions(session, &Sides { target: &target, ..sides }).await? {
+        target = session.existing(after).await?;
+    }
+    let drops_rows =
+        partition_rows::remove(session, action, source_before, source_after, &target).await?;
     partitions::unpartition(session, before, after).await?;
     if action == Action::ALTER_CHARSET && dialect.is_tidb() && before.columns != after.columns {
         // TiDB converts columns in this way that it refuses to modify one by one.
@@ -87,9 +89,9 @@ pub(super) async fn alter(
     let present = Sides { target: &target, ..sides };
     let (changes, defaults) = clauses(session, &present).await?;
     run(session, after, changes).await?;
-    fill_columns(session, &present).await?;
+    values::fill_columns(session, &present).await?;
     run(session, after, defaults).await?;
-    partitions::arrange(session, action, before, after).await?;
+    partitions::arrange(session, action, before, after, drops_rows).await?;
 
     let altered = session.existing(after).await?;
     let (left, _) = clauses(session, &Sides { target: &altered, ..sides }).await?;
@@ -159,77 +161,4 @@ async fn run(
         session.run(&format!("ALTER TABLE {table} {}", together.join(", "))).await?;
     }
     Ok(())
-}
-
-/// Refuses, before anything is changed, what would leave a row with another value than the source's.
-async fn check_values(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
-    let table = sides.after;
-    for new in table.columns.iter().filter(|it| it.generated.is_none()) {
-        let Some(found) = columns::found(sides, new).map(|it| &it.column) else { continue };
-        let name = sql::name(&found.name);
-        let (doubt, why) = match sides.before.column_with_id(new.id) {
-            Some(old) if old == new || is_same_type(found, &new.column) => continue,
-            Some(old) => (
-                conversion::doubt(&found.name, &old.column, &new.column, sides.dialect),
-                format!(
-                    "the target may convert some values of column {name} of table {table} from {} to \
-                     {} in another way than the source did; load the table into the target as it was \
-                     at this ts, and skip the DDL",
-                    old.column.full_type(),
-                    new.column.full_type()
-                ),
-            ),
-            None if sides.is_repeat => continue,
-            None => (
-                fill_of(sides, new, found).map(|fill| format!("NOT ({name} <=> {fill})")),
-                format!(
-                    "the target's table {table} has a column {name} already, with other values than \
-                     the source's new one; drop or rename it, and start again"
-                ),
-            ),
-        };
-        let Some(doubt) = doubt else { continue };
-        if session.has_row(&format!("{table} WHERE {doubt}")).await? {
-            return Err(Error::invalid(why));
-        }
-    }
-    Ok(())
-}
-
-/// Gives the older rows the source's value in the new columns that no default has filled.
-async fn fill_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
-    let Sides { before, after, target, .. } = *sides;
-    let added = after.columns.iter().filter(|it| before.column_with_id(it.id).is_none());
-    for new in added.filter(|it| it.generated.is_none()) {
-        let is_filled = match target.column(&new.column.name) {
-            None => {
-                columns::takes_literal_default(&new.column)
-                    || sides.fills.get(&new.id) == Some(&None)
-            }
-            Some(_) => !sides.is_repeat,
-        };
-        if is_filled {
-            continue;
-        }
-        let altered = session.existing(after).await?;
-        let found = altered.column(&new.column.name);
-        let Some(fill) = found.and_then(|it| fill_of(sides, new, &it.column)) else { continue };
-        let name = sql::name(&new.column.name);
-        // A column that is assigned does not take the present time.
-        let clocks = altered.columns.iter().filter(|it| it.updates_to_now);
-        let clocks = clocks.map(|it| sql::name(&it.column.name)).filter(|clock| *clock != name);
-        let clocks = String::from_iter(clocks.map(|clock| format!(", {clock} = {clock}")));
-        let update =
-            format!("UPDATE {after} SET {name} = {fill}{clocks} WHERE NOT ({name} <=> {fill})");
-        session.run(&update).await?;
-    }
-    Ok(())
-}
-
-/// As SQL that can be compared with the target's column.
-fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
-    let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
-    let mut literal = String::new();
-    push_literal(&mut literal, &new.column, cell.as_bytes());
-    Some(if found.kind == Kind::Json { format!("CAST({literal} AS JSON)") } else { literal })
 }

@@ -22,6 +22,7 @@ mod partitions;
 mod projection;
 mod session;
 mod text;
+mod values;
 mod zones;
 
 use spanfeed_core::{Error, Result};

@@ -10,40 +10,40 @@ use spanfeed_table::{Action, Column, Flags, Kind, sql};
 use super::partitions::Layout;
 use super::session::Session;
 use crate::target::TargetTable;
-use crate::types::pads;
+use crate::types::{is_same_type, pads};
 
 /// MySQL exchanges only tables that it stores alike, and none with a foreign key.
 const UNLIKE_TABLES: [u16; 3] = [1731, 1736, 1740];
 
-/// Empties the partitions that the DDL drops or truncates, unless dropping them will.
+/// Empties the partitions that the DDL drops or truncates. Returns whether it leaves that to the drop.
 pub(super) async fn remove(
     session: &mut Session<'_>,
     action: Action,
     before: &TableDefinition,
     after: &TableDefinition,
-) -> Result<()> {
+    target: &TargetTable,
+) -> Result<bool> {
     let (Some(old), Some(new), Action::DROP_PARTITION | Action::TRUNCATE_PARTITION) =
         (&before.partitioning, &after.partitioning, action)
     else {
-        return Ok(());
+        return Ok(false);
     };
     let is_kept = |partition: &&Partition| new.partitions.iter().any(|it| it.id == partition.id);
     let emptied = Vec::from_iter(old.partitions.iter().filter(|it| !is_kept(it)));
     if emptied.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
-    if !has_same_partitions(session, before, old).await? {
-        let conditions = emptied.iter().map(|it| condition(before, old, it));
+    if !has_same_partitions(session, before, old, target).await? {
+        let conditions = emptied.iter().map(|it| condition(before, old, it, target));
         let conditions = conditions.collect::<Result<Vec<_>>>()?;
-        return session
-            .run(&format!("DELETE FROM {after} WHERE {}", conditions.join(" OR ")))
-            .await;
+        session.run(&format!("DELETE FROM {after} WHERE {}", conditions.join(" OR "))).await?;
+        return Ok(false);
     }
     if action == Action::TRUNCATE_PARTITION {
         let names = sql::names(emptied.iter().map(|it| &it.name));
         session.run(&format!("ALTER TABLE {after} TRUNCATE PARTITION {names}")).await?;
     }
-    Ok(())
+    Ok(true)
 }
 
 /// The ledger keeps it from running twice.
@@ -59,7 +59,7 @@ pub(super) async fn exchange(
     let (layout, partition) =
         found.ok_or_else(|| Error::invalid("a DDL's description is damaged"))?;
     let other = session.existing(plain).await?;
-    if has_same_partitions(session, table, layout).await? {
+    if has_same_partitions(session, table, layout, target).await? {
         // The source has validated the rows, if it was asked to.
         let unchecked = match session.dialect.has_unvalidated_exchange() {
             true => " WITHOUT VALIDATION",
@@ -73,8 +73,9 @@ pub(super) async fn exchange(
         }
     }
 
-    let rows = condition(table, layout, partition)?;
-    if session.has_row(&format!("{plain} WHERE NOT {rows}")).await? {
+    let rows = condition(table, layout, partition, target)?;
+    let belonging = condition(table, layout, partition, &other)?;
+    if session.has_row(&format!("{plain} WHERE NOT {belonging}")).await? {
         return Err(Error::invalid(format!(
             "table {plain} has rows that do not belong in that partition of {table}; load both tables \
              into the target as they were at this ts, and skip the DDL"
@@ -108,10 +109,13 @@ async fn has_same_partitions(
     session: &mut Session<'_>,
     table: &TableDefinition,
     layout: &Partitioning,
+    target: &TargetTable,
 ) -> Result<bool> {
+    let has_same_types =
+        layout.columns.iter().all(|name| as_in_source(name, table, target) == sql::name(name));
     let places_alike =
         session.dialect.is_tidb() || matches!(layout.method, Method::Range | Method::List);
-    Ok(places_alike && Layout::read(session, table).await?.is(layout))
+    Ok(has_same_types && places_alike && Layout::read(session, table).await?.is(layout))
 }
 
 /// For the rows that TiDB puts into `partition`. It is never NULL.
@@ -119,10 +123,11 @@ fn condition(
     table: &TableDefinition,
     layout: &Partitioning,
     partition: &Partition,
+    target: &TargetTable,
 ) -> Result<String> {
     let keys = match &layout.columns[..] {
         [] => vec![format!("({})", layout.expression)],
-        columns => columns.iter().map(|name| sql::name(name)).collect(),
+        columns => columns.iter().map(|name| as_in_source(name, table, target)).collect(),
     };
     let (count, place) = (
         layout.partitions.len(),
@@ -142,9 +147,10 @@ fn condition(
             format!("ABS(MOD(COALESCE(CAST({} AS SIGNED), 0), {count})) = {place}", keys[0])
         }
         Method::Key => {
-            let bytes =
-                |name: &String| hashed_bytes(&table.column(name)?.column, table.compares_bytes);
-            let bytes = layout.columns.iter().map(bytes).collect::<Option<Vec<_>>>().ok_or_else(|| {
+            let bytes = layout.columns.iter().zip(&keys).map(|(name, value)| {
+                hashed_bytes(value, &table.column(name)?.column, table.compares_bytes)
+            });
+            let bytes = bytes.collect::<Option<Vec<_>>>().ok_or_else(|| {
                 Error::invalid(format!(
                     "the target cannot tell which rows of table {table} the source had in partition {}; \
                      load the table into the target as it was at this ts, and skip the DDL",
@@ -155,6 +161,31 @@ fn condition(
         }
     };
     Ok(format!("({condition})"))
+}
+
+/// The value of the target's column, in the source's type and collation.
+fn as_in_source(name: &str, table: &TableDefinition, target: &TargetTable) -> String {
+    let value = sql::name(name);
+    let (Some(source), Some(there)) = (table.column(name), target.column(name)) else {
+        return value;
+    };
+    let (source, digits) = (&source.column, source.column.fraction_digits());
+    let compares_alike = !source.has_charset() || table.compares_bytes == target.compares_bytes;
+    match source.kind {
+        _ if is_same_type(source, &there.column) && compares_alike => value,
+        Kind::Date => format!("CAST({value} AS DATE)"),
+        Kind::Datetime => format!("CAST({value} AS DATETIME({digits}))"),
+        Kind::Time => format!("CAST({value} AS TIME({digits}))"),
+        kind if kind.is_integer() && !there.column.kind.is_integer() => {
+            format!("CAST({value} AS DECIMAL(20))")
+        }
+        _ if !source.has_charset() => value,
+        _ if table.compares_bytes => format!("CAST({value} AS BINARY)"),
+        _ => {
+            let [charset, collation] = [source.charset(), &source.collation].map(sql::name);
+            format!("(CONVERT({value} USING {charset}) COLLATE {collation})")
+        }
+    }
 }
 
 /// Whether `keys` come before `bounds`, with NULL before all values. Nothing is before no bounds.
@@ -174,13 +205,12 @@ fn listed<'a>(keys: &[String], tuples: impl Iterator<Item = &'a Vec<String>>) ->
 }
 
 /// What TiDB's KEY partitioning hashes of a value: the sort key of its text, or a zero for NULL.
-fn hashed_bytes(column: &Column, compares_bytes: bool) -> Option<String> {
-    let name = sql::name(&column.name);
-    let trimmed = if pads(column) { format!("RTRIM({name})") } else { name.clone() };
+fn hashed_bytes(value: &str, column: &Column, compares_bytes: bool) -> Option<String> {
+    let trimmed = if pads(column) { format!("RTRIM({value})") } else { value.into() };
     let bytes = match column.kind {
-        kind if kind.is_integer() => format!("{name} + 0"),
-        Kind::Date | Kind::Datetime | Kind::Time => name,
-        kind if column.holds_bytes() || (kind.is_string() && compares_bytes) => name,
+        kind if kind.is_integer() => format!("{value} + 0"),
+        Kind::Date | Kind::Datetime | Kind::Time => value.into(),
+        kind if column.holds_bytes() || (kind.is_string() && compares_bytes) => value.into(),
         kind if !kind.is_string() => return None,
         _ if !["utf8mb4", "utf8", "ascii"].contains(&column.charset()) => return None,
         _ if column.collation.ends_with("_bin") => trimmed,

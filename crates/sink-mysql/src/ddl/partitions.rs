@@ -1,4 +1,4 @@
-//! Lays a table's partitions out as the source has. It moves rows, and removes none.
+//! Lays a table's partitions out as the source has. It moves rows, and decides on none.
 //!
 //! A table that its owner has partitioned in another way, or not at all, stays so.
 
@@ -70,11 +70,13 @@ pub(super) async fn unpartition(
     Ok(())
 }
 
+/// `drops_rows` says that the partitions to drop are known to hold just the rows that are to go.
 pub(super) async fn arrange(
     session: &mut Session<'_>,
     action: Action,
     before: &TableDefinition,
     after: &TableDefinition,
+    drops_rows: bool,
 ) -> Result<()> {
     let Some(new) = &after.partitioning else { return Ok(()) };
     let old = before.partitioning.as_ref();
@@ -93,7 +95,7 @@ pub(super) async fn arrange(
             let gone = old.partitions.iter().filter(|it| new.partition(&it.name).is_none());
             let names = sql::names(gone.map(|it| &it.name));
             // The source's rows are gone. Any others show that the bounds here are not the source's.
-            if !found.is(old) && session.has_row(&format!("{after} PARTITION ({names})")).await? {
+            if !drops_rows && session.has_row(&format!("{after} PARTITION ({names})")).await? {
                 return Ok(());
             }
             format!("DROP PARTITION {names}")

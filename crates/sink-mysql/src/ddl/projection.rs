@@ -35,8 +35,11 @@ pub(super) fn project(source: &TableDefinition, dialect: &Dialect) -> Projection
     project_partitioning(&mut table, dialect, &mut lacks);
     table.indexes.retain_mut(|index| project_index(index, dialect, &mut lacks));
     table.checks.retain(|check| {
-        let is_kept =
-            dialect.has_checks && (check.is_enforced || dialect.flavor != Flavor::Mariadb);
+        let is_possible = match check.is_enforced {
+            true => !check.depends_on_zone,
+            false => dialect.flavor != Flavor::Mariadb,
+        };
+        let is_kept = dialect.has_checks && is_possible;
         lacks.extend((!is_kept).then(|| format!("the check {}", sql::name(&check.name))));
         is_kept
     });
@@ -118,6 +121,10 @@ fn project_index(index: &mut Index, dialect: &Dialect, lacks: &mut Vec<String>) 
     if !is_kept {
         lacks.push(format!("the index {name}"));
         return false;
+    }
+    if index.depends_on_zone && index.is_unique() {
+        index.kind = IndexKind::Plain;
+        lacks.push(format!("the UNIQUE of index {name}"));
     }
     if index.is_invisible && !dialect.has_invisible_indexes() {
         index.is_invisible = false;

@@ -66,6 +66,12 @@ impl TableInfo {
             name: it.constraint_name.0.clone(),
             expression: it.expr_string.clone(),
             is_enforced: it.enforced,
+            depends_on_zone: it.constraint_cols.iter().any(|name| {
+                let at = self.cols.iter().position(|it| sql::same_name(&it.name.0, &name.0));
+                at.is_some_and(|at| {
+                    self.cols[at].field.tp == Kind::Timestamp as u8 || self.is_computed_in_zone(at)
+                })
+            }),
         });
         let partitioning = self.partitioning().filter(|it| it.kind != 0);
         Ok(TableDefinition {
@@ -138,6 +144,7 @@ impl TableInfo {
             is_invisible: index.is_invisible,
             is_global: index.is_global,
             condition: index.partial_condition_expr_string.clone(),
+            depends_on_zone: index.offsets().into_iter().any(|at| self.is_computed_in_zone(at)),
             comment: index.comment.clone(),
         }
     }
@@ -190,6 +197,10 @@ impl TableInfo {
             cycles: sequence.sequence_cycle,
             comment: sequence.sequence_comment.clone(),
         }
+    }
+
+    fn is_computed_in_zone(&self, at: usize) -> bool {
+        self.cols[at].is_virtual() && self.depends_on_zone(at)
     }
 
     /// A column's name as the table spells it.

@@ -211,6 +211,8 @@ pub struct ForeignKeyInfo {
 #[serde(default)]
 pub struct CheckInfo {
     pub constraint_name: Name,
+    #[serde(deserialize_with = "list")]
+    pub constraint_cols: Vec<Name>,
     pub enforced: bool,
     pub expr_string: String,
     pub state: u8,

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::{ColumnInfo, IndexColumn, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
 use crate::decode::literal;
-use crate::definition::Index;
 use crate::{Column, Flags, Kind, Table, UniqueKey, Zone};
 
 impl TableInfo {
@@ -96,18 +95,20 @@ impl TableInfo {
             columns: self.stored_columns().map(column).collect::<Result<_, String>>()?,
             unique_keys: primary.into_iter().chain(indexes).filter_map(key).collect(),
             compares_bytes: self.compares_bytes,
-            unique_indexes: Some(self.define_indexes().filter(Index::is_unique).collect()),
+            unique_indexes: Some(
+                self.define_indexes().filter(|it| it.is_unique() && !it.depends_on_zone).collect(),
+            ),
         })
     }
 
-    /// Whether the column at `at` is generated, and stored with a value that the writer's time
-    /// zone has a part in.
+    /// Whether the column at `at` is generated, with a value that the session's time zone has a
+    /// part in.
     pub(super) fn depends_on_zone(&self, at: usize) -> bool {
         // An expression reads only plain columns, and generated ones before its own.
         let is_timestamp = |column: &ColumnInfo| column.field.tp == Kind::Timestamp as u8;
         let mut zoned = Vec::from_iter(self.cols.iter().filter(|it| is_timestamp(it)));
         let column = &self.cols[at];
-        if !column.generated_stored {
+        if column.generated_expr_string.is_empty() {
             return false;
         }
         for generated in &self.cols[..=at] {

@@ -1,8 +1,6 @@
 //! SQL as tokens that join up to the same statement in the default SQL mode.
 
-use std::any::TypeId;
-
-use sqlparser::dialect::{Dialect, MySqlDialect};
+use sqlparser::dialect::Dialect;
 use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer, Whitespace};
 
 const ANSI_QUOTES: u64 = 1 << 2;
@@ -38,10 +36,6 @@ struct Tidb {
 }
 
 impl Dialect for Tidb {
-    fn dialect(&self) -> TypeId {
-        TypeId::of::<MySqlDialect>()
-    }
-
     fn is_identifier_start(&self, c: char) -> bool {
         c.is_ascii_alphabetic() || "_$".contains(c) || (!c.is_ascii() && !c.is_whitespace())
     }
@@ -56,6 +50,10 @@ impl Dialect for Tidb {
 
     fn supports_string_literal_backslash_escape(&self) -> bool {
         self.sql_mode & NO_BACKSLASH_ESCAPES == 0
+    }
+
+    fn supports_hash_comment(&self) -> bool {
+        true
     }
 
     fn supports_numeric_prefix(&self) -> bool {
@@ -114,7 +112,9 @@ impl Reader {
 
     fn take_comment(&mut self, text: &str, dialect: &Tidb) {
         let body = FEATURES.iter().find_map(|it| text.strip_prefix(it)?.strip_suffix("*/"));
-        match body.filter(|body| !body.contains("/*")) {
+        let is_whole =
+            |body: &&str| !body.contains("/*") && Tokenizer::new(dialect, body).tokenize().is_ok();
+        match body.filter(is_whole) {
             Some(body) => {
                 self.gap.extend(self.gap.is_empty().then_some(' '));
                 self.read(body, dialect);

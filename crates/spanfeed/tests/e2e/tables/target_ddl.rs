@@ -148,3 +148,26 @@ async fn a_ddl_that_is_only_text_is_done_only_when_all_of_it_has_run() {
         .await;
     assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1.2345\t2\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn values_are_converted_and_placed_by_the_sources_types_and_not_the_targets_wider_ones() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let mut table = tidb::table("t", "id int, place varchar, n int");
+    table["cols"][1]["type"]["Collate"] = "utf8mb4_general_ci".into();
+    let partition = |name: &str| json!({"id": tidb::new_id(), "name": name, "in_values": [[format!("'{name}'")]]});
+    let (us, eu) = (partition("us"), partition("eu"));
+    table["partition"] =
+        json!({"enable": true, "type": 3, "columns": ["place"], "definitions": [us, eu]});
+    let start = db.ddl(3, &table, "").await;
+    table["partition"]["definitions"] = json!([eu]);
+    db.ddl(20, &table, "ALTER TABLE t DROP PARTITION us").await;
+    table["cols"][2]["type"] = table["cols"][1]["type"].clone();
+    db.ddl(12, &table, "ALTER TABLE t MODIFY n VARCHAR(255) COLLATE utf8mb4_general_ci").await;
+
+    server.sql(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, place VARCHAR(255) COLLATE utf8mb4_bin, n DECIMAL(20,2));
+         INSERT INTO d.t VALUES (1, 'us', 1), (2, 'US', 2), (3, 'eu', 3)",
+    );
+    feed_until_now(&source, &server.uri(), start).await.run(&[]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t"), "3\teu\t3\n");
+}

@@ -171,3 +171,22 @@ async fn tidbs_passing_errors_are_retried_and_its_unspecified_one_not_for_ever()
     feed.run(&[]).await.assert_code(0);
     assert_eq!(server.sql("SELECT * FROM d.t; SELECT COUNT(*) FROM d.errors"), "1\n0\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn constraints_that_each_writer_judges_in_its_own_zone_refuse_and_merge_no_rows() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let (start, mut table) = (source.now().await, tidb::table("t", "id int, at timestamp"));
+    let day = add_column(&mut table, "day int");
+    generate(day, "dayofmonth(`at`)", "at");
+    day["generated_stored"] = false.into();
+    table["index_info"] = json!([{"id": 1, "idx_name": "daily", "idx_cols": [{"offset": 2, "length": -1}], "state": 5, "is_unique": true}]);
+    table["constraint_info"] = json!([{"constraint_name": "late", "constraint_cols": ["at"], "enforced": true, "expr_string": "`at` >= '2024-01-01'", "state": 5}]);
+    table["cols"][1]["origin_default"] = "2023-12-31 20:00:00".into();
+    db.ddl(3, &table, "").await;
+    db.commit([row(&table, 1, &[]), row(&table, 2, &[])]).await;
+
+    let exit = feed_until_now(&source, &server.uri(), start).await.run(&[]).await;
+    let lacks = "goes without the UNIQUE of index `daily`, the check `late`";
+    assert!(exit.assert_code(0).stderr.contains(lacks), "{exit:?}");
+    assert_eq!(server.sql("SELECT id FROM d.t ORDER BY id"), "1\n2\n");
+}

@@ -1,0 +1,115 @@
+//! Sees to it that the rows which are in the target have the source's values after a DDL.
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::definition::ColumnDefinition;
+use spanfeed_table::sql::{self, create};
+use spanfeed_table::{Column, Kind};
+
+use super::alter::Sides;
+use super::session::Session;
+use super::{columns, conversion};
+use crate::statements::push_literal;
+use crate::types::{holds, is_same_type};
+
+/// Refuses a new column whose name the target's owner has used for other values.
+pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
+    let table = sides.after;
+    for new in added(sides).filter(|_| !sides.is_repeat) {
+        let Some(found) = sides.target.column(&new.column.name) else { continue };
+        let Some(fill) = fill_of(sides, new, &found.column) else { continue };
+        let name = sql::name(&new.column.name);
+        if session.has_row(&format!("{table} WHERE NOT ({name} <=> {fill})")).await? {
+            return Err(Error::invalid(format!(
+                "the target's table {table} has a column {name} already, with other values than the \
+                 source's new one; drop or rename it, and start again"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Readies the columns whose values the DDL converts, and refuses it if the target might convert one
+/// in another way. Returns whether the table has changed.
+pub(super) async fn ready_conversions(
+    session: &mut Session<'_>,
+    sides: &Sides<'_>,
+) -> Result<bool> {
+    let (table, mut has_changed) = (sides.after, false);
+    for new in table.columns.iter().filter(|it| it.generated.is_none()) {
+        let Some(old) = sides.before.column_with_id(new.id).filter(|old| *old != new) else {
+            continue;
+        };
+        let Some(found) = columns::found(sides, new).map(|it| &it.column) else { continue };
+        // A wider type would come to other values, such as 1.5000 for 1.50.
+        if !holds(&new.column, &old.column)
+            && !holds(&old.column, found)
+            && holds(found, &old.column)
+        {
+            let column = Column { name: found.name.clone(), ..old.column.clone() };
+            let narrow = create::column(&ColumnDefinition { column, ..old.clone() }, "");
+            session.run(&format!("ALTER TABLE {table} MODIFY COLUMN {narrow}")).await?;
+            has_changed = true;
+        } else if is_same_type(found, &new.column) && !is_same_type(&old.column, &new.column) {
+            continue;
+        }
+        let doubt = conversion::doubt(&found.name, &old.column, &new.column, sides.dialect);
+        let Some(doubt) = doubt else { continue };
+        if session.has_row(&format!("{table} WHERE {doubt}")).await? {
+            return Err(Error::invalid(format!(
+                "the target may convert some values of column {} of table {table} from {} to {} in \
+                 another way than the source did; load the table into the target as it was at this ts, \
+                 and skip the DDL",
+                sql::name(&found.name),
+                old.column.full_type(),
+                new.column.full_type()
+            )));
+        }
+    }
+    Ok(has_changed)
+}
+
+/// Gives the older rows the source's value in the new columns that no default has filled.
+pub(super) async fn fill_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
+    let Sides { after, target, .. } = *sides;
+    for new in added(sides) {
+        let is_filled = match target.column(&new.column.name) {
+            None => {
+                columns::takes_literal_default(&new.column)
+                    || sides.fills.get(&new.id) == Some(&None)
+            }
+            Some(_) => !sides.is_repeat,
+        };
+        if is_filled {
+            continue;
+        }
+        let altered = session.existing(after).await?;
+        let found = altered.column(&new.column.name);
+        let Some(fill) = found.and_then(|it| fill_of(sides, new, &it.column)) else { continue };
+        let name = sql::name(&new.column.name);
+        // A column that is assigned does not take the present time.
+        let clocks = altered.columns.iter().filter(|it| it.updates_to_now);
+        let clocks = clocks.map(|it| sql::name(&it.column.name)).filter(|clock| *clock != name);
+        let clocks = String::from_iter(clocks.map(|clock| format!(", {clock} = {clock}")));
+        let update =
+            format!("UPDATE {after} SET {name} = {fill}{clocks} WHERE NOT ({name} <=> {fill})");
+        session.run(&update).await?;
+    }
+    Ok(())
+}
+
+/// As SQL that can be compared with the target's column.
+fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
+    let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
+    let mut literal = String::new();
+    push_literal(&mut literal, &new.column, cell.as_bytes());
+    Some(if found.kind == Kind::Json { format!("CAST({literal} AS JSON)") } else { literal })
+}
+
+/// The new columns that rows store.
+fn added<'a>(sides: &Sides<'a>) -> impl Iterator<Item = &'a ColumnDefinition> + use<'a> {
+    let Sides { before, after, .. } = *sides;
+    after
+        .columns
+        .iter()
+        .filter(|it| before.column_with_id(it.id).is_none() && it.generated.is_none())
+}
