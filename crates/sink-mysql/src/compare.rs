@@ -72,6 +72,14 @@ fn differences(source: &Table, target: &TargetTable) -> Vec<String> {
             found.push(format!("column {name} is not in the source, and has no default"));
         }
     }
+    for (name, _) in &source.virtual_columns {
+        if target.column(name).is_some_and(|it| !it.column.has(Flags::GENERATED)) {
+            found.push(format!(
+                "column {} is virtual in the source, and not generated there",
+                sql::name(name)
+            ));
+        }
+    }
     if let Some(keys) = &source.unique_indexes {
         let unique = target.indexes.iter().filter(|index| index.is_unique());
         found.extend(unique.filter_map(|index| key_difference(index, keys, source, target)));
@@ -132,16 +140,25 @@ fn key_difference(
     let pair = |name: &str| {
         Some((&target.column(name)?.column, &source.columns[source.column_named(name)?]))
     };
-    let is_covered = |key: &Index, part: &IndexPart| {
-        match part {
-        // Servers spell an expression in different ways, so the key's name must vouch for it.
-        IndexPart::Expression(_) => is_shard(part) || sql::same_name(&key.name, &index.name),
-        IndexPart::Column { name, prefix } => index.parts.iter().any(|there| {
+    let has_same_rule = |name: &str| {
+        let rule = source.virtual_columns.iter().find(|(it, _)| sql::same_name(it, name));
+        rule.zip(target.column(name))
+            .is_none_or(|((_, rule), there)| sql::reads_all_of(&there.expression, rule))
+    };
+    let covers = |key: &Index, there: &IndexPart, part: &IndexPart| match (there, part) {
+        // Servers spell an expression in different ways, so the key's name must vouch for it too.
+        (IndexPart::Expression(there), IndexPart::Expression(rule)) => {
+            sql::same_name(&key.name, &index.name) && sql::reads_all_of(there, rule)
+        }
+        (IndexPart::Column { name: other, prefix: length }, IndexPart::Column { name, prefix }) => {
             let whole = pair(name).map_or(u64::MAX, |(_, column)| size(column) as u64);
-            matches!(there, IndexPart::Column { name: other, prefix: length }
-                if sql::same_name(name, other) && length.is_none_or(|it| it >= prefix.unwrap_or(whole)))
-        }),
-    }
+            let is_long_enough = length.is_none_or(|it| it >= prefix.unwrap_or(whole));
+            sql::same_name(name, other) && is_long_enough && has_same_rule(name)
+        }
+        _ => false,
+    };
+    let is_covered = |key: &Index, part: &IndexPart| {
+        is_shard(part) || index.parts.iter().any(|there| covers(key, there, part))
     };
     let merging = |key: &Index| {
         let mut pairs = key.parts.iter().filter_map(IndexPart::column).filter_map(pair);

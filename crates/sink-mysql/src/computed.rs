@@ -1,5 +1,6 @@
 //! Makes sure that the target's generated columns come to the values that the source stored.
-//! Servers' functions differ at the edges, such as in how they spell a float.
+//! Servers' functions differ at the edges, such as in how they spell a float. Labels that the target
+//! does not show whole are checked in the same way.
 
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
@@ -7,6 +8,7 @@ use spanfeed_core::{Error, Result};
 use spanfeed_table::sql;
 
 use crate::Server;
+use crate::shape::Shape;
 use crate::statements::push_match;
 use crate::window::Write;
 
@@ -20,23 +22,33 @@ pub(crate) async fn check(
 ) -> Result<()> {
     for run in writes.chunk_by(Write::is_like) {
         let shape = run[0].shape;
-        if shape.computed.is_empty() || run[0].is_delete {
+        if (shape.computed.is_empty() && shape.unsure_labels.is_empty()) || run[0].is_delete {
             continue;
         }
         for writes in run.chunks(ROWS_PER_QUERY) {
             let differing = connection.query_first::<u8, _>(query(writes));
             if server.within(server.call_timeout, differing).await?.is_some() {
-                let names =
-                    sql::names(shape.computed.iter().map(|&at| &shape.table.columns[at].name));
-                return Err(Error::invalid(format!(
-                    "the target's table {} computes another value than the source stored, in one of \
-                     the generated columns {names}. Make them plain columns there, and start again",
-                    shape.name
-                )));
+                return Err(difference(shape));
             }
         }
     }
     Ok(())
+}
+
+fn difference(shape: &Shape) -> Error {
+    let advice = |places: &[usize], kind: &str, remedy: &str| {
+        let names = sql::names(places.iter().map(|&at| &shape.table.columns[at].name));
+        (!places.is_empty()).then(|| format!("make the {kind} columns {names} {remedy}"))
+    };
+    let advice = [
+        advice(&shape.computed, "generated", "plain ones"),
+        advice(&shape.unsure_labels, "ENUM or SET", "list the source's labels in its order"),
+    ];
+    Error::invalid(format!(
+        "the target's table {} comes to another value than the source stored; {}, and start again",
+        shape.name,
+        Vec::from_iter(advice.into_iter().flatten()).join(", or ")
+    ))
 }
 
 fn query(writes: &[Write<'_>]) -> String {
@@ -45,8 +57,13 @@ fn query(writes: &[Write<'_>]) -> String {
     for (place, write) in writes.iter().enumerate() {
         sql.push_str(if place > 0 { " OR (" } else { "(" });
         push_match(&mut sql, write, &shape.identity);
-        sql.push_str(" AND (");
+        sql.push_str(if shape.computed.is_empty() { " AND (TRUE" } else { " AND (" });
         push_match(&mut sql, write, &shape.computed);
+        for &at in &shape.unsure_labels {
+            let Some(cell) = write.cells[at] else { continue };
+            let label = hex::encode(shape.table.columns[at].label(cell));
+            sql += &format!(" AND CAST({} AS BINARY) = x'{label}'", shape.names[at]);
+        }
         sql.push_str(") IS NOT TRUE)");
     }
     sql + " LIMIT 1"

@@ -11,6 +11,7 @@ mod compare;
 mod computed;
 mod ddl;
 mod identity;
+mod json;
 mod own_columns;
 mod pool;
 mod server;

@@ -27,6 +27,12 @@ pub(crate) struct Shape {
     pub own: Vec<Column>,
     /// The generated columns that both sides compute, if a row can be found again.
     pub computed: Vec<usize>,
+    /// The ENUM and SET columns with a label that the target does not show whole.
+    pub unsure_labels: Vec<usize>,
+    pub is_tidb: bool,
+    /// The `latin1` columns of unique keys. TiDB keeps the bytes that it is given, so it can hold one
+    /// letter in two spellings that are the same to MySQL.
+    latin1: Vec<usize>,
     /// The columns of unique keys in which spaces at the end count only for the source.
     padded: Vec<usize>,
     /// Where the source's types are not known, the fraction digits that the target's columns keep.
@@ -80,11 +86,20 @@ impl Shape {
             kind => kind.is_integer().then_some((at, 0)),
         });
         let computed = shared().filter(|(_, it)| it.has(Flags::GENERATED) && !identity.is_empty());
-        let padded = shared().filter(|(at, there)| {
-            let is_in_key = table.columns[*at].has(Flags::UNIQUE | Flags::HANDLE);
-            table.compares_bytes && !target.compares_bytes && is_in_key && pads(there)
+        let keyed =
+            || shared().filter(|(at, _)| table.columns[*at].has(Flags::UNIQUE | Flags::HANDLE));
+        let padded =
+            keyed().filter(|(_, it)| table.compares_bytes && !target.compares_bytes && pads(it));
+        let latin1 = keyed().filter(|(_, it)| !target.is_tidb && it.charset() == "latin1");
+        let unsure_labels = shared().filter(|(at, there)| {
+            let mut pairs = there.labels.iter().zip(&table.columns[*at].labels);
+            !identity.is_empty()
+                && pairs.any(|(shown, label)| shown.contains('?') && shown != label)
         });
         Self {
+            unsure_labels: unsure_labels.map(|(at, _)| at).collect(),
+            is_tidb: target.is_tidb,
+            latin1: latin1.map(|(at, _)| at).collect(),
             computed: computed.map(|(at, _)| at).collect(),
             padded: padded.map(|(at, _)| at).collect(),
             name: table.to_string(),
@@ -110,6 +125,13 @@ impl Shape {
                 "a value of the key column {} of table {} ends in a space, which counts in the source \
                  and not in the target. Give it a NO PAD collation there, such as utf8mb4_0900_bin, \
                  and start again",
+                self.names[at], self.name
+            )));
+        }
+        if let Some(&at) = self.latin1.iter().find(|&&at| str::from_utf8(cell(at)).is_err()) {
+            return Err(Error::invalid(format!(
+                "a value of the key column {} of table {} is not UTF-8, and the target could take it \
+                 for one that is. Make the column VARBINARY there, load the table again, and start again",
                 self.names[at], self.name
             )));
         }

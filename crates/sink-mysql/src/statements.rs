@@ -5,7 +5,9 @@ use std::fmt::Write as _;
 use foldhash::HashSet;
 use spanfeed_table::{Column, Kind, sql, text};
 
+use crate::json::inexact_doubles;
 use crate::server::{LAX, STRICT};
+use crate::shape::Shape;
 use crate::window::Write;
 
 /// Well within the smallest `max_allowed_packet` that servers come with.
@@ -64,7 +66,7 @@ fn replace(writes: &[Write<'_>]) -> Vec<String> {
         for (place, &at) in shape.written.iter().enumerate() {
             sql.extend((place > 0).then_some(','));
             match write.cells[at] {
-                Some(cell) => push_literal(sql, &shape.table.columns[at], cell),
+                Some(cell) => push_value(sql, shape, at, cell),
                 None => sql.push_str("NULL"),
             }
         }
@@ -91,7 +93,7 @@ pub(crate) fn push_match(sql: &mut String, write: &Write<'_>, columns: &[usize])
         };
         let is_json = shape.json.contains(&at);
         sql.push_str(if is_json { " = CAST(" } else { " = " });
-        push_literal(sql, &shape.table.columns[at], cell);
+        push_value(sql, shape, at, cell);
         sql.push_str(if is_json { " AS JSON)" } else { "" });
     }
 }
@@ -116,6 +118,24 @@ fn list(
     }
     statements.push(sql);
     statements
+}
+
+/// The value of the column at `at`, as the target will read it exactly.
+fn push_value(sql: &mut String, shape: &Shape, at: usize, cell: &[u8]) {
+    let column = &shape.table.columns[at];
+    let is_parsed_roughly = column.kind == Kind::Json && !shape.is_tidb && shape.json.contains(&at);
+    let doubles = if is_parsed_roughly { inexact_doubles(cell) } else { Vec::new() };
+    if doubles.is_empty() {
+        return push_literal(sql, column, cell);
+    }
+    sql.push_str("JSON_REPLACE(");
+    push_literal(sql, column, cell);
+    for (path, number) in doubles {
+        sql.push(',');
+        push_literal(sql, column, path.as_bytes());
+        write!(sql, ",{number:e}").expect("a string takes any write");
+    }
+    sql.push(')');
 }
 
 /// It holds no backslash, so it means the same in every SQL mode. A cell may come from anywhere, and

@@ -1,15 +1,19 @@
 //! A table as the target says it is.
 
+use std::collections::BTreeMap;
+
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, Row};
 use spanfeed_table::definition::{Index, IndexKind, IndexPart};
 use spanfeed_table::{Column, Flags, Kind, sql};
 
-use crate::server::{NO_SUCH_TABLE, unless};
+use crate::server::{NO_SUCH_TABLE, is_tidb, unless};
 
 const STORAGE: &str = "SELECT t.table_type, COALESCE(t.engine, ''), COALESCE(e.transactions, 'YES') \
     FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine \
     WHERE t.table_schema = ? AND t.table_name = ?";
+const EXPRESSIONS: &str = "SELECT column_name, COALESCE(generation_expression, '') \
+    FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
 
 #[derive(Debug, Default)]
 pub(crate) struct TargetTable {
@@ -17,6 +21,7 @@ pub(crate) struct TargetTable {
     /// Without their ids, comments and conditions.
     pub indexes: Vec<Index>,
     pub is_view: bool,
+    pub is_tidb: bool,
     /// As [`spanfeed_table::Table::compares_bytes`].
     pub compares_bytes: bool,
     /// Its engine, if that has no transactions.
@@ -32,6 +37,8 @@ pub(crate) struct TargetColumn {
     pub has_foreign_type: bool,
     pub has_default: bool,
     pub updates_to_now: bool,
+    /// Empty unless it is generated.
+    pub expression: String,
 }
 
 impl TargetTable {
@@ -48,10 +55,20 @@ impl TargetTable {
         let storage: Option<(String, String, String)> =
             connection.exec_first(STORAGE, (db, table)).await?;
         let (kind, engine, has_transactions) = storage.unwrap_or_default();
+        let mut columns = Vec::from_iter(columns.iter().map(TargetColumn::from_row));
+        if columns.iter().any(|it| it.column.has(Flags::GENERATED)) {
+            let expressions: Vec<(String, String)> =
+                connection.exec(EXPRESSIONS, (db, table)).await?;
+            let mut expressions = BTreeMap::from_iter(expressions);
+            for it in &mut columns {
+                it.expression = expressions.remove(&it.column.name).unwrap_or_default();
+            }
+        }
         Ok(Some(Self {
-            columns: columns.iter().map(TargetColumn::from_row).collect(),
+            columns,
             indexes: indexes(&parts),
             compares_bytes: compares_bytes(connection).await?,
+            is_tidb: is_tidb(connection).await?,
             is_view: kind == "VIEW",
             unsafe_engine: (has_transactions == "NO").then_some(engine),
         }))
@@ -94,6 +111,7 @@ impl TargetColumn {
             type_text,
             has_foreign_type,
             has_default: field::<Vec<u8>>(row, "Default").is_some(),
+            expression: String::new(),
             updates_to_now: extra.contains("on update"),
         }
     }

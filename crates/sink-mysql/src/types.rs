@@ -21,7 +21,10 @@ pub(crate) fn holds(wide: &Column, narrow: &Column) -> bool {
         (Kind::Datetime | Kind::Timestamp | Kind::Time, from) => wide.kind == from && has_digits,
         // Their cells are numbers, so each label must keep its place.
         (Kind::Enum | Kind::Set, from) => {
-            wide.kind == from && shown_labels(wide).starts_with(&shown_labels(narrow))
+            let mut pairs = wide.labels.iter().zip(&narrow.labels);
+            wide.kind == from
+                && wide.labels.len() >= narrow.labels.len()
+                && pairs.all(|(one, other)| may_be_same_label(one, other))
         }
         (Kind::Json, Kind::Json) => true,
         (Kind::Vector, Kind::Vector) => wide.length <= 0 || wide.length == narrow.length,
@@ -61,7 +64,9 @@ pub(crate) fn pads(column: &Column) -> bool {
 }
 
 fn holds_strings(wide: &Column, narrow: &Column) -> bool {
-    if wide.holds_bytes() != narrow.holds_bytes() {
+    // TiDB's `latin1` is bytes in all but name.
+    let keeps_bytes = wide.holds_bytes() && wide.kind != Kind::Char && narrow.charset() == "latin1";
+    if wide.holds_bytes() != narrow.holds_bytes() && !keeps_bytes {
         return false;
     }
     let has_characters = wide.holds_bytes()
@@ -130,17 +135,21 @@ pub(crate) fn rounding(float: &Column) -> Option<(i64, i64)> {
     (float.length > 0 && float.scale >= 0).then_some((float.length, float.scale))
 }
 
-/// Without what servers show in different ways: escapes, and characters of four bytes.
-fn shown_labels(column: &Column) -> Vec<String> {
-    let show = |character: char| match character {
+/// Servers show escapes in different ways, and MySQL shows `?` for a character of four bytes.
+fn may_be_same_label(one: &str, other: &str) -> bool {
+    let unescaped = |character: char| match character {
         '\\' => None,
         '\n' => Some('n'),
         '\r' => Some('r'),
         '\0' => Some('0'),
-        '\u{10000}'.. => Some('?'),
         _ => Some(character),
     };
-    column.labels.iter().map(|label| label.chars().filter_map(show).collect()).collect()
+    let [one, other] =
+        [one, other].map(|label| Vec::from_iter(label.chars().filter_map(unescaped)));
+    let may_be_same = |(one, other): (&char, &char)| {
+        one == other || (*one.min(other) == '?' && one.max(other).len_utf8() == 4)
+    };
+    one.len() == other.len() && one.iter().zip(&other).all(may_be_same)
 }
 
 #[cfg(test)]

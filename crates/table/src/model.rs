@@ -21,6 +21,9 @@ pub struct Table {
     /// With their prefixes and expressions. `None` if whoever described the table did not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unique_indexes: Option<Vec<Index>>,
+    /// The name and the expression of each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub virtual_columns: Vec<(String, String)>,
     /// Its TiDB was set up without the new collations, and compares all text byte by byte.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub compares_bytes: bool,
@@ -133,6 +136,7 @@ impl Action {
     pub const DROP_INDEX: Self = Self(8);
     pub const TRUNCATE_TABLE: Self = Self(11);
     pub const RENAME_TABLE: Self = Self(14);
+    pub const ADD_PARTITION: Self = Self(19);
     pub const DROP_PARTITION: Self = Self(20);
     pub const CREATE_VIEW: Self = Self(21);
     pub const ALTER_CHARSET: Self = Self(22);

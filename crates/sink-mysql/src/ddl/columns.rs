@@ -123,7 +123,8 @@ fn change(
         let width = width.filter(|_| old.column.kind == new.column.kind);
         (it.column.comment.clone(), width, it.updates_to_now, it.generated.clone(), it.auto_random)
     };
-    let is_plain = shows_type && place.is_empty() && details(old) == details(new);
+    let hides_labels = old.column.labels != new.column.labels && there.labels != new.column.labels;
+    let is_plain = shows_type && place.is_empty() && details(old) == details(new) && !hides_labels;
     let keeps_default = old.default == new.default
         && (new.default.is_none() || !old.column.crosses_zones_to(&new.column));
     match (is_plain, is_renamed, keeps_default) {

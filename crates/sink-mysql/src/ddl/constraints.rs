@@ -74,7 +74,7 @@ impl Constraints {
         let keys =
             missing_keys(before, after).filter_map(|it| self.find(&self.foreign_keys, &it.name));
         let keys = keys.map(|name| format!("DROP FOREIGN KEY {}", sql::name(name)));
-        let word = if dialect.flavor == Flavor::Mariadb { "CONSTRAINT" } else { "CHECK" };
+        let word = check_word(dialect);
         let checks =
             missing_checks(before, after).filter_map(|it| self.find(&self.checks, &it.name));
         let checks = checks.map(|name| format!("DROP {word} {}", sql::name(name)));
@@ -107,11 +107,7 @@ impl Constraints {
 
     /// What the target calls the constraint that the source calls `wanted`.
     fn find<'a>(&self, names: &'a [String], wanted: &str) -> Option<&'a String> {
-        let is_numbered = |name: &&String| {
-            name.rsplit_once('$').is_some_and(|(start, number)| {
-                sql::same_name(start, stem(wanted)) && number.parse::<u32>().is_ok()
-            })
-        };
+        let is_numbered = |name: &&String| sql::same_name(unnumbered(name), stem(wanted));
         let is_renamed = |name: &&String| {
             GENERATED_MARKS.iter().any(|mark| {
                 let number = wanted.rsplit_once(mark).map(|(_, number)| number);
@@ -122,6 +118,41 @@ impl Constraints {
             .or_else(|| names.iter().find(is_numbered))
             .or_else(|| names.iter().find(is_renamed))
     }
+}
+
+/// Gives new names to those of a table's constraints that could not move into `after`'s database.
+pub(super) async fn make_room(
+    session: &mut Session<'_>,
+    before: &TableDefinition,
+    after: &TableDefinition,
+) -> Result<()> {
+    if session.dialect.is_tidb() || before.db == after.db {
+        return Ok(());
+    }
+    let mut here = Constraints::read(session, before).await?;
+    let there = Constraints::read(session, after).await?.taken;
+    let is_taken = |name: &&String| there.iter().any(|it| sql::same_name(it, name));
+    let keys = here.foreign_keys.iter().filter(is_taken).map(|name| ("FOREIGN KEY", name.clone()));
+    let checks = here
+        .checks
+        .iter()
+        .filter(is_taken)
+        .map(|name| (check_word(&session.dialect), name.clone()));
+    let clashing = Vec::from_iter(keys.chain(checks));
+    here.taken.extend(there.iter().chain(&here.foreign_keys).chain(&here.checks).cloned());
+
+    let shown = session.rows::<(String, String)>(&format!("SHOW CREATE TABLE {before}")).await?;
+    for (kind, name) in clashing {
+        let start = format!("  CONSTRAINT {} ", sql::name(&name));
+        let mut lines = shown.iter().flat_map(|(_, text)| text.lines());
+        let Some(rest) = lines.find_map(|line| line.strip_prefix(&start)) else { continue };
+        let (old, new) = (sql::name(&name), sql::name(&here.claim(unnumbered(&name))));
+        let rest = rest.trim_end_matches(',');
+        session
+            .run(&format!("ALTER TABLE {before} DROP {kind} {old}, ADD CONSTRAINT {new} {rest}"))
+            .await?;
+    }
+    Ok(())
 }
 
 /// Whether the two have other constraints.
@@ -144,6 +175,16 @@ fn missing_checks<'a>(
     other: &'a TableDefinition,
 ) -> impl Iterator<Item = &'a Check> {
     table.checks.iter().filter(|check| !other.checks.iter().any(|it| it.name == check.name))
+}
+
+/// What follows `DROP` for a check.
+fn check_word(dialect: &Dialect) -> &'static str {
+    if dialect.flavor == Flavor::Mariadb { "CONSTRAINT" } else { "CHECK" }
+}
+
+fn unnumbered(name: &str) -> &str {
+    let parts = name.rsplit_once('$').filter(|(_, number)| number.parse::<u32>().is_ok());
+    parts.map_or(name, |(start, _)| start)
 }
 
 /// As much of a name as leaves room for a number.

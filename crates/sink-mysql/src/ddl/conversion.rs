@@ -63,7 +63,10 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
         (Text, Moment) => format!("{text} NOT REGEXP '{MOMENT}'"),
         (Text, Time) => format!("{text} NOT REGEXP '{DURATION}'"),
         // MySQL takes a number that is no label for a label's place.
-        (Text | Label, Label) => format!("{text} REGEXP '[0-9]' AND {}", unlisted(value, to)),
+        (Text | Label, Label) if to.kind == Kind::Enum => {
+            format!("{text} REGEXP '[0-9]' AND {}", unlisted(value, to))
+        }
+        (Text | Label, Label) => unlisted(value, to),
         (Moment | Time, Exact | Float) => has_fraction,
         (Moment, Moment) if to.kind == Kind::Date => format!("TIME({value}) >= '23:59:59.5'"),
         // Rounding may take it past the end of its type.

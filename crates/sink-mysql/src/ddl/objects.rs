@@ -6,7 +6,7 @@ use spanfeed_table::definition::{
 };
 use spanfeed_table::sql::{self, create};
 
-use super::constraints::Constraints;
+use super::constraints::{self, Constraints};
 use super::projection;
 use super::session::Session;
 use crate::server::TABLE_EXISTS;
@@ -98,6 +98,9 @@ pub(super) async fn rename(
         ))),
         (true, false, _) => {
             enter_database(session, after.names().0).await?;
+            if let (Definition::Table(before), Definition::Table(after)) = (before, after) {
+                constraints::make_room(session, before, after).await?;
+            }
             session.run(&statement).await
         }
         (false, false, Definition::Table(table)) if !table.is_temporary => {

@@ -34,6 +34,10 @@ impl Layout {
                 .all(|((name, ..), it)| sql::same_name(name, &it.name))
     }
 
+    fn has_all(&self, partitions: &[Partition]) -> bool {
+        partitions.iter().all(|it| self.0.iter().any(|(name, ..)| sql::same_name(name, &it.name)))
+    }
+
     /// Whether it is known to be `layout` in all respects.
     pub fn is(&self, layout: &Partitioning) -> bool {
         let by = if layout.columns.is_empty() {
@@ -87,7 +91,15 @@ pub(super) async fn arrange(
         return Ok(());
     }
     let found = Layout::read(session, after).await?;
-    if !old.map_or(found.0.is_empty(), |old| found.has_names_of(old)) {
+    // It has more partitions than the source where a filter has kept old ones from being dropped.
+    let is_partial =
+        action != Action::PARTITION_BY && matches!(new.method, Method::Range | Method::List);
+    let is_due = match old {
+        None => found.0.is_empty(),
+        Some(old) if is_partial => found.has_all(&old.partitions),
+        Some(old) => found.has_names_of(old),
+    };
+    if !is_due || (action == Action::ADD_PARTITION && found.has_all(&new.partitions)) {
         return Ok(());
     }
     let clause = match old {
@@ -100,12 +112,7 @@ pub(super) async fn arrange(
             }
             format!("DROP PARTITION {names}")
         }
-        Some(old)
-            if action != Action::PARTITION_BY
-                && matches!(new.method, Method::Range | Method::List) =>
-        {
-            regroup(old, new)
-        }
+        Some(old) if is_partial => regroup(old, new),
         _ if changes_scopes => {
             let scopes = after.indexes.iter().filter(|index| !index.is_clustered).map(|index| {
                 format!(

@@ -18,7 +18,7 @@ pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'
         let Some(found) = sides.target.column(&new.column.name) else { continue };
         let Some(fill) = fill_of(sides, new, &found.column) else { continue };
         let name = sql::name(&new.column.name);
-        if session.has_row(&format!("{table} WHERE NOT ({name} <=> {fill})")).await? {
+        if session.has_row(&format!("{table} WHERE {}", differs(&found.column, &fill))).await? {
             return Err(Error::invalid(format!(
                 "the target's table {table} has a column {name} already, with other values than the \
                  source's new one; drop or rename it, and start again"
@@ -83,18 +83,27 @@ pub(super) async fn fill_columns(session: &mut Session<'_>, sides: &Sides<'_>) -
             continue;
         }
         let altered = session.existing(after).await?;
-        let found = altered.column(&new.column.name);
-        let Some(fill) = found.and_then(|it| fill_of(sides, new, &it.column)) else { continue };
+        let Some(found) = altered.column(&new.column.name).map(|it| &it.column) else { continue };
+        let Some(fill) = fill_of(sides, new, found) else { continue };
         let name = sql::name(&new.column.name);
         // A column that is assigned does not take the present time.
         let clocks = altered.columns.iter().filter(|it| it.updates_to_now);
         let clocks = clocks.map(|it| sql::name(&it.column.name)).filter(|clock| *clock != name);
         let clocks = String::from_iter(clocks.map(|clock| format!(", {clock} = {clock}")));
         let update =
-            format!("UPDATE {after} SET {name} = {fill}{clocks} WHERE NOT ({name} <=> {fill})");
+            format!("UPDATE {after} SET {name} = {fill}{clocks} WHERE {}", differs(found, &fill));
         session.run(&update).await?;
     }
     Ok(())
+}
+
+/// The condition that the target's column is not `value`, letter for letter.
+fn differs(column: &Column, value: &str) -> String {
+    let name = sql::name(&column.name);
+    if column.kind.is_string() && column.has_charset() {
+        return format!("NOT (CAST(CONVERT({name} USING utf8mb4) AS BINARY) <=> {value})");
+    }
+    format!("NOT ({name} <=> {value})")
 }
 
 /// As SQL that can be compared with the target's column.

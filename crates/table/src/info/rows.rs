@@ -87,7 +87,12 @@ impl TableInfo {
         };
         let primary = self.pk_is_handle.then(|| ("PRIMARY", handle.clone()));
         let indexes = self.unique_indexes().map(|index| (&*index.idx_name.0, index.offsets()));
+        let virtual_columns =
+            self.cols.iter().filter(|it| it.state == PUBLIC && it.is_virtual() && !it.hidden);
         Ok(Table {
+            virtual_columns: virtual_columns
+                .map(|it| (it.name.0.clone(), it.generated_expr_string.clone()))
+                .collect(),
             db: db.into(),
             name: self.name.0.clone(),
             partitioned: self.partitioning().is_some_and(|it| it.kind != 0),

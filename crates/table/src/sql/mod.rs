@@ -5,6 +5,8 @@ mod references;
 mod statement;
 pub(crate) mod tokens;
 
+use std::collections::BTreeSet;
+
 pub(crate) use self::references::{named_tables, respell_tables};
 pub(crate) use self::statement::Statement;
 
@@ -68,6 +70,19 @@ pub fn adds_column_with_present_time(query: &str) -> bool {
         && tokens.array_windows().any(|[first, second]| {
             first.is("DEFAULT") && CLOCKS.iter().any(|clock| second.is(clock))
         })
+}
+
+/// Whether an expression has every column and number that `other` has. Servers rename functions and
+/// add parentheses, and leave these alone. MySQL shows a backslash before each quote.
+pub fn reads_all_of(expression: &str, other: &str) -> bool {
+    let operands = |text: &str| {
+        let texts = tokens::read(text, 0).into_iter().map(|token| token.text.to_lowercase());
+        BTreeSet::from_iter(
+            texts.filter(|text| text.starts_with('`') || text.parse::<u64>().is_ok()),
+        )
+    };
+    let wanted = operands(other);
+    [expression, &expression.replace("\\'", "'")].iter().any(|it| operands(it).is_superset(&wanted))
 }
 
 /// A string literal, for a session in which a backslash escapes.

@@ -8,7 +8,7 @@ use spanfeed_testkit::mysql::Mysql;
 use spanfeed_testkit::sim::tidb::{add_column, job, put_job, put_table};
 use spanfeed_testkit::{Process, until};
 
-use super::{feed_until_now, make_unique, tidb};
+use super::{config, feed_until_now, make_unique, path, tidb};
 use crate::common::{BINARY, run};
 
 const SEVERAL_CHANGES: u8 = 61;
@@ -170,4 +170,52 @@ async fn values_are_converted_and_placed_by_the_sources_types_and_not_the_target
     );
     feed_until_now(&source, &server.uri(), start).await.run(&[]).await.assert_code(0);
     assert_eq!(server.sql("SELECT * FROM d.t"), "3\teu\t3\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_that_keeps_its_old_partitions_gets_the_new_ones() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let (start, mut table) = (source.now().await, tidb::table("t", "id int"));
+    let [a, b, c] = [10, 20, 30].map(|end| json!({"id": tidb::new_id(), "name": format!("p{end}"), "less_than": [end.to_string()]}));
+    table["partition"] = json!({"enable": true, "type": 1, "expr": "`id`"});
+    for (action, partitions, id) in
+        [(3, [&a, &b].as_slice(), 1), (20, &[&b], 11), (19, &[&b, &c], 21)]
+    {
+        table["partition"]["definitions"] = json!(partitions);
+        db.ddl(action, &table, "").await;
+        db.commit([tidb::put_row(tidb::id_of([&a, &b, &c][id as usize / 10]), id, &[])]).await;
+    }
+
+    let file = config(
+        "[[filter.event-filters]]\nmatcher = ['*.*']\nignore-event = ['drop table partition']",
+    );
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+    feed.run(&["--config", path(&file)]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t ORDER BY id"), "1\n11\n21\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn values_that_would_end_otherwise_than_in_the_source_stop_the_ddl_before_it_runs() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let mut table = tidb::table("t", "id int, s enum");
+    (table["cols"][1]["type"]["Tp"], table["cols"][1]["type"]["Elems"]) =
+        (248.into(), json!(["a", "b", "c"]));
+    let start = db.ddl(3, &table, "").await;
+    table["cols"][1]["type"]["Elems"] = json!(["a", "c"]);
+    let ts = db.ddl(12, &table, "ALTER TABLE t MODIFY s SET('a', 'c')").await.to_string();
+    add_column(&mut table, "x varchar")["origin_default"] = "new".into();
+    db.ddl(5, &table, "ALTER TABLE t ADD x VARCHAR(255) DEFAULT 'new'").await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    server.sql(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, s SET('a', 'b', 'c'), x VARCHAR(255));
+         INSERT INTO d.t VALUES (1, 'a,b', 'NEW'), (2, 'a,c', 'new')",
+    );
+    feed.run(&[]).await.assert_refused(&["column `s` of table `d`.`t`", "load the table", &ts]);
+    assert_eq!(server.sql("SELECT s FROM d.t ORDER BY id"), "a,b\na,c\n");
+    server.sql("UPDATE d.t SET s = '' WHERE id = 1; ALTER TABLE d.t MODIFY s SET('a', 'c')");
+    feed.run(&["--skip-ddl", &ts]).await.assert_refused(&["has a column `x` already"]);
+    server.sql("ALTER TABLE d.t DROP x");
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.t ORDER BY id"), "1\t\tnew\n2\ta,c\tnew\n");
 }

@@ -190,3 +190,40 @@ async fn constraints_that_each_writer_judges_in_its_own_zone_refuse_and_merge_no
     assert!(exit.assert_code(0).stderr.contains(lacks), "{exit:?}");
     assert_eq!(server.sql("SELECT id FROM d.t ORDER BY id"), "1\n2\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_looks_like_the_sources_table_and_is_not_is_refused_too() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let mut table = tidb::table("t", "id int, k varchar, e enum, g int");
+    table["cols"][1]["type"]["Collate"] = "latin1_bin".into();
+    table["cols"][2]["type"]["Elems"] = json!(["👍", "👎"]);
+    table["cols"][3]["generated_expr_string"] = "`id` + 1".into();
+    let unique = |id: usize, name: &str| json!({"id": id, "idx_name": name, "idx_cols": [{"offset": id, "length": -1}], "state": 5, "is_unique": true});
+    table["index_info"] = json!([unique(1, "k"), unique(3, "g")]);
+    let start = db.ddl(3, &table, "").await;
+    let spellings = [(1, &b"\xc3\xa9"[..]), (2, b"\xe9")];
+    db.commit(
+        spellings.map(|(id, bytes)| row(&table, id, &[tidb::Datum::Bytes(bytes.into()), 1.into()])),
+    )
+    .await;
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    let create = "SET NAMES utf8mb4; DROP DATABASE IF EXISTS d; CREATE DATABASE d COLLATE utf8mb4_bin; USE d; \
+        CREATE TABLE t (id INT PRIMARY KEY, k VARBINARY(255) UNIQUE, e ENUM('👍', '👎'), g INT AS (id + 1) UNIQUE)";
+    for (fault, difference) in [
+        ("MODIFY k VARCHAR(255) COLLATE latin1_bin", "`k` of table `d`.`t` is not UTF-8"),
+        ("MODIFY e ENUM('👎', '👍')", "columns `e` list the source's labels"),
+        ("DROP g, ADD g INT", "`g` is virtual in the source"),
+        ("MODIFY g INT AS (LENGTH(e))", "unique key `g` is not in the source"),
+    ] {
+        server.sql(&format!("{create}; ALTER TABLE t {fault}"));
+        feed.run(&[]).await.assert_refused(&["`d`.`t`", difference, "start again"]);
+        assert_eq!(server.sql("SELECT COUNT(*) FROM d.t"), "0\n", "{fault}");
+    }
+    server.sql(create);
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(
+        server.sql("SELECT HEX(k), e + 0, g FROM d.t ORDER BY id"),
+        "C3A9\t1\t2\nE9\t1\t3\n"
+    );
+}
