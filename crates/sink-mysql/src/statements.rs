@@ -157,6 +157,10 @@ pub(crate) fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
         {
             sql.write_str(text)
         }
+        // TiDB takes a hex literal for bytes whatever stands before it, and makes no JSON of those.
+        (_, Ok(text)) if column.kind == Kind::Json && text.contains('\\') => {
+            write!(sql, "CONVERT(x'{}' USING utf8mb4)", hex::encode(cell))
+        }
         (_, Ok(text)) if !column.holds_bytes() && text.contains(['\\', '\0']) => {
             write!(sql, "_utf8mb4 x'{}'", hex::encode(cell))
         }

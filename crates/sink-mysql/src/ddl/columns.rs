@@ -37,7 +37,11 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
                 clauses.changes.push(Clause::visible(clause));
                 clauses.defaults.extend((first != *new).then(|| set_default(new, dialect)));
             }
-            (None, Some(found)) if sides.is_repeat && with_fill_as_default(new, sides)? != *new => {
+            (None, Some(found))
+                if sides.is_repeat
+                    && (found.has_default || new.default.is_some())
+                    && with_fill_as_default(new, sides)? != *new =>
+            {
                 clauses
                     .defaults
                     .push(set_default(&as_owner_has_it(new, new, &found.column), dialect))

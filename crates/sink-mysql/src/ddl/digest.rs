@@ -44,6 +44,12 @@ impl Definitions {
         self.digest_by(without_counters)
     }
 
+    /// A short one of the DDL's other table alone. For an exchange, that is of its rows.
+    pub fn digest_of_other(&self) -> u64 {
+        let answer = self.0.get(1).and_then(Option::as_deref).unwrap_or_default();
+        u64::from(digest_of(answer.as_bytes()) as u32)
+    }
+
     /// A ledger may also hold the digest of an earlier release, which covers the counters.
     pub fn have_digest(&self, stored: u64) -> bool {
         stored == self.digest() || stored == self.digest_by(str::to_owned)

@@ -11,8 +11,8 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_table::Ddl;
 use spanfeed_table::definition::Occasion;
+use spanfeed_table::{Action, Ddl};
 
 use super::digest::{Definitions, digest_of};
 use super::session::Session;
@@ -32,8 +32,9 @@ const WRITE: &str =
     "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
 /// A user who may not read the ledger has never written it.
 const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
-/// In place of a digest: the target refused the DDL, so no later change of its tables is the DDL's.
-const REFUSED: u64 = 0;
+/// A digest up to this says that the target refused the DDL, so that no later change of its tables
+/// is the DDL's own. It is then [`Definitions::digest_of_other`].
+const REFUSED_MAX: u64 = u32::MAX as u64;
 const LOCK_SECONDS: u64 = 10;
 
 pub(crate) struct Ledger {
@@ -130,8 +131,17 @@ impl Ledger {
         let entry = |digest: Option<u64>| (&self.feed, VERSION, at.0.0, at.1, digest);
         let found = Definitions::read(connection, ddl).await.map_err(failure)?;
         let is_repeatable = ddl.change.as_ref().is_some_and(|change| change.exchange.is_none());
+        let refusal = begun.filter(|digest| *digest <= REFUSED_MAX);
+        if ddl.action == Action::EXCHANGE_PARTITION
+            && refusal.is_some_and(|it| it != found.digest_of_other())
+        {
+            return Err(Error::invalid(
+                "the rows of its plain table have changed since the target refused it; make sure by hand \
+                 that the target shows it, and skip it",
+            ));
+        }
         let has_changed =
-            begun.is_some_and(|digest| digest != REFUSED && !found.have_digest(digest));
+            refusal.is_none() && begun.is_some_and(|digest| !found.have_digest(digest));
         if is_repeatable || !(has_changed || found.show_renamed(ddl)) {
             let mut session = Session::open(server, connection, begun.is_some()).await?;
             session.note = Some((WRITE, entry(Some(found.digest())).into()));
@@ -142,7 +152,10 @@ impl Ledger {
             let was_refused = session.was_refused;
             if was_refused && !is_repeatable {
                 connection.query_drop("ROLLBACK").await.map_err(failure)?;
-                connection.exec_drop(WRITE, entry(Some(REFUSED))).await.map_err(failure)?;
+                connection
+                    .exec_drop(WRITE, entry(Some(found.digest_of_other())))
+                    .await
+                    .map_err(failure)?;
             }
             outcome?;
         }

@@ -93,8 +93,8 @@ pub(super) async fn rename(
             drop(session, before).await
         }
         (true, true, _) => Err(Error::invalid(format!(
-            "the target has both {old} and {new}; drop or rename the one that is not the source's, \
-             and start again"
+            "the target has both {old} and {new}; move {new} out of the way and start again, or \
+             skip the DDL if it was made by hand"
         ))),
         (true, false, _) => {
             enter_database(session, after.names().0).await?;
@@ -172,7 +172,11 @@ pub(super) fn tell_of(table: &TableDefinition, lacks: &[String]) {
 
 async fn put_view(session: &mut Session<'_>, view: &ViewDefinition) -> Result<()> {
     enter_database(session, &view.db).await?;
-    session.run(&create::view(view)).await
+    let mut view = view.clone();
+    if !session.dialect.is_tidb() {
+        view.select = sql::for_mysql(&view.select);
+    }
+    session.run(&create::view(&view)).await
 }
 
 /// The rules may choose a table whose database was made before the feed, and never in the target.

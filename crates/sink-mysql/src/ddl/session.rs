@@ -12,7 +12,9 @@ use crate::server::{LAX, NO_SUCH_VARIABLE, unless};
 use crate::target::TargetTable;
 
 /// They let the target take what the source took. A server may lack any of them.
-const MYSQL_SETTINGS: [&str; 3] = [
+const MYSQL_SETTINGS: [&str; 4] = [
+    // TiDB compares the strings in a view by it.
+    "collation_connection = 'utf8mb4_bin'",
     "default_storage_engine = 'InnoDB'",
     "explicit_defaults_for_timestamp = 1",
     "restrict_fk_on_non_standard_key = 0",
@@ -76,7 +78,8 @@ impl<'a> Session<'a> {
         }
         self.was_refused = true;
         Err(Error::invalid(format!(
-            "{error}, for {:.600}; mend the target or make the same change by hand, and start again",
+            "{error}, for {:.600}; mend the target and start again, or make all of the source's \
+             statement by hand and skip the DDL",
             format!("{statement:?}")
         )))
     }

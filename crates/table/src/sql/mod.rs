@@ -1,12 +1,14 @@
 //! The text of DDL. Tables' shapes come from TiDB's definitions, so statements are read only as tokens.
 
 pub mod create;
+mod mysql;
 mod references;
 mod statement;
 pub(crate) mod tokens;
 
 use std::collections::BTreeSet;
 
+pub use self::mysql::for_mysql;
 pub(crate) use self::references::{named_tables, respell_tables};
 pub(crate) use self::statement::Statement;
 

@@ -219,3 +219,29 @@ async fn values_that_would_end_otherwise_than_in_the_source_stop_the_ddl_before_
     feed.run(&[]).await.assert_code(0);
     assert_eq!(server.sql("SELECT * FROM d.t ORDER BY id"), "1\t\tnew\n2\ta,c\tnew\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_exchange_that_was_then_made_by_hand_is_not_undone() {
+    let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
+    let (plain, mut parted) = (db.create("plain", "id int").await, tidb::table("parted", "id int"));
+    parted["partition"] = json!({"enable": true, "type": 2, "expr": "`id`", "definitions": [{"id": tidb::new_id(), "name": "p0"}]});
+    let start = db.ddl(3, &parted, "").await;
+    parted["partition"]["definitions"][0]["id"] = plain["id"].clone();
+    let mut exchange =
+        job(42, &db.db, &parted, "ALTER TABLE parted EXCHANGE PARTITION p0 WITH TABLE plain");
+    exchange["table_id"] = plain["id"].clone();
+    let ts = db.commit([put_job(&exchange)]).await.to_string();
+    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+
+    server.sql(
+        "CREATE DATABASE d; USE d; CREATE TABLE parted (id INT PRIMARY KEY); INSERT INTO parted VALUES (2);
+         CREATE TABLE plain (id INT PRIMARY KEY, CONSTRAINT own CHECK (id > 2)); INSERT INTO plain VALUES (4)",
+    );
+    for _ in 0..2 {
+        feed.run(&[]).await.assert_refused(&["error 3819", "by hand and skip the DDL"]);
+    }
+    server.sql("USE d; ALTER TABLE plain DROP CHECK own; UPDATE plain SET id = 2; UPDATE parted SET id = 4");
+    feed.run(&[]).await.assert_refused(&["have changed since", &format!("--skip-ddl {ts}")]);
+    feed.run(&["--skip-ddl", &ts]).await.assert_code(0);
+    assert_eq!(server.sql("SELECT * FROM d.parted, d.plain"), "4\t2\n");
+}
