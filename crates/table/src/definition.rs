@@ -244,6 +244,8 @@ pub struct ViewDefinition {
     pub algorithm: String,
     pub security: String,
     pub select: String,
+    /// It reads a sequence or a temporary table, perhaps through other views.
+    pub needs_tidb: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

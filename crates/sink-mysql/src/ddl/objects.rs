@@ -171,6 +171,11 @@ pub(super) fn tell_of(table: &TableDefinition, lacks: &[String]) {
 }
 
 async fn put_view(session: &mut Session<'_>, view: &ViewDefinition) -> Result<()> {
+    if view.needs_tidb && !session.dialect.is_tidb() {
+        let name = sql::qualified(&view.db, &view.name);
+        tracing::warn!("the target goes without the view {name}, and what it reads");
+        return session.run(&format!("DROP VIEW IF EXISTS {name}")).await;
+    }
     enter_database(session, &view.db).await?;
     let mut view = view.clone();
     if !session.dialect.is_tidb() {

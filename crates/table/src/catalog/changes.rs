@@ -1,5 +1,7 @@
 //! What changed between two definitions, in the form that sinks get.
 
+use std::collections::BTreeSet;
+
 use spanfeed_core::{Result, Ts};
 
 use super::{Catalog, Known};
@@ -45,7 +47,10 @@ impl Catalog {
             Some((db.to_owned(), table.to_owned()))
         };
         match &mut definition {
-            Definition::View(view) => view.select = sql::respell_tables(&view.select, spell),
+            Definition::View(view) => {
+                view.select = sql::respell_tables(&view.select, spell);
+                view.needs_tidb = self.needs_tidb(&view.select);
+            }
             Definition::Table(table) => {
                 for key in &mut table.foreign_keys {
                     if let Some(parent) = spell(&key.parent_db, &key.parent_table) {
@@ -56,6 +61,21 @@ impl Catalog {
             Definition::Database(_) | Definition::Sequence(_) => {}
         }
         Ok(definition)
+    }
+
+    fn needs_tidb(&self, select: &str) -> bool {
+        let (mut waiting, mut seen) = (sql::named_tables(select), BTreeSet::new());
+        while let Some((db, table)) = waiting.pop() {
+            let Some(known) = self.find(&db, &table).filter(|it| seen.insert(it.info.id)) else {
+                continue;
+            };
+            match &known.info.view {
+                Some(view) => waiting.extend(sql::named_tables(&view.view_select)),
+                None if known.has_rows() => {}
+                None => return true,
+            }
+        }
+        false
     }
 }
 

@@ -182,6 +182,7 @@ impl TableInfo {
             algorithm: algorithm.into(),
             security: if view.view_security == 1 { "INVOKER" } else { "DEFINER" }.into(),
             select: view.view_select.clone(),
+            needs_tidb: false,
         }
     }
 
@@ -212,7 +213,10 @@ impl TableInfo {
 
 impl ColumnInfo {
     fn define_default(&self, column: &Column, zone: &Zone) -> Option<ColumnDefault> {
-        let text = self.default_text().filter(|_| !column.has(Flags::GENERATED))?;
+        // TiDB keeps a BIT's default that was dropped, and takes one for a counter. It uses neither.
+        let is_used =
+            !column.has(Flags::GENERATED) && !self.has(flag::NO_DEFAULT | flag::AUTO_INCREMENT);
+        let text = self.default_text().filter(|_| is_used)?;
         let is_time = matches!(column.kind, Kind::Datetime | Kind::Timestamp);
         let is = |word: &str| text.eq_ignore_ascii_case(word);
         Some(if is_time && is("CURRENT_TIMESTAMP") {

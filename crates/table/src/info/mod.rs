@@ -21,6 +21,7 @@ pub mod flag {
     pub const UNSIGNED: u64 = 0x20;
     pub const ZEROFILL: u64 = 0x40;
     pub const AUTO_INCREMENT: u64 = 0x200;
+    pub const NO_DEFAULT: u64 = 0x1000;
     pub const ON_UPDATE_NOW: u64 = 0x2000;
 }
 

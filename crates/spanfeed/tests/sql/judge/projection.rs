@@ -8,7 +8,7 @@ use super::snapshot::{Kind, Object};
 const GENERATED: &str = r" GENERATED ALWAYS AS \(.*\) (STORED|VIRTUAL)";
 
 pub(super) fn is_carried(object: &Object, target: Target) -> bool {
-    let is_temporary = object.create.starts_with("CREATE GLOBAL TEMPORARY");
+    let is_temporary = object.is_temporary() || object.reads_temporary;
     target == Target::Tidb || !(is_temporary || object.kind == Kind::Sequence)
 }
 

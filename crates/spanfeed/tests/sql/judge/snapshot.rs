@@ -38,6 +38,9 @@ pub(super) struct Object {
     /// Each column's name, and in a table its collation.
     pub columns: Vec<(String, String)>,
     pub rows: Vec<String>,
+    /// It is a view of a temporary table.
+    #[serde(default)]
+    pub reads_temporary: bool,
 }
 
 impl Snapshot {
@@ -62,7 +65,21 @@ impl Snapshot {
                 snapshot.objects.insert(format!("{database}.{}", row[0]), object);
             }
         }
+        snapshot.mark_views_of_temporary_tables(session).await;
         snapshot
+    }
+
+    async fn mark_views_of_temporary_tables(&mut self, session: &mut Session) {
+        let quoted_name = |it: &Object| TableName::new(&it.database, &it.name).quoted();
+        let temporary = self.objects.values().filter(|it| it.is_temporary());
+        let temporary = Vec::from_iter(temporary.map(|it| quoted_name(it).to_lowercase()));
+        for view in
+            self.objects.values_mut().filter(|it| it.kind == Kind::View && !temporary.is_empty())
+        {
+            let shown = session.query(&format!("SHOW CREATE VIEW {}", quoted_name(view))).await;
+            view.reads_temporary =
+                temporary.iter().any(|name| shown[0][1].to_lowercase().contains(name));
+        }
     }
 
     pub(super) fn listing(&self) -> Vec<String> {
@@ -77,6 +94,10 @@ pub(super) async fn spellings(session: &mut Session, databases: &BTreeSet<String
 }
 
 impl Object {
+    pub fn is_temporary(&self) -> bool {
+        self.create.starts_with("CREATE GLOBAL TEMPORARY")
+    }
+
     pub async fn read(session: &mut Session, database: &str, name: &str, kind: Kind) -> Self {
         let table = TableName::new(database, name);
         let mut object = Self {
@@ -86,6 +107,7 @@ impl Object {
             create: String::new(),
             columns: Vec::new(),
             rows: Vec::new(),
+            reads_temporary: false,
         };
         if kind != Kind::View {
             let shown = session.query(&format!("SHOW CREATE TABLE {}", table.quoted())).await;
@@ -131,6 +153,8 @@ fn row_text(columns: &[Column], row: &Row) -> String {
 
 fn cell_text(column: &Column, bytes: &[u8]) -> String {
     match (column.base_type(), str::from_utf8(bytes)) {
+        // TiDB can round a value to -0 there, which equals 0 and which MySQL cannot store.
+        ("float" | "double", Ok("-0")) if column.type_name.contains(',') => format!("{:?}", 0.0),
         ("float" | "double", Ok(text)) => format!("{:?}", text.parse::<f64>().unwrap()),
         ("json", Ok(text)) => json_text(&serde_json::from_str(text).unwrap()),
         _ if bytes.len() > TEXT_BYTES_MAX => {
