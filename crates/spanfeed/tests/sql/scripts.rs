@@ -24,6 +24,11 @@ async fn writes_in_every_state_of_each_ddl_end_equal() {
     run_folder("states").await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn each_fault_that_a_seed_found_stays_mended() {
+    run_folder("found").await;
+}
+
 /// Those that `SPANFEED_ROUTES` names, like `direct-mysql,redo-tidb`, or else `default`.
 pub fn chosen_routes(default: Vec<Route>) -> Vec<Route> {
     let Ok(names) = std::env::var("SPANFEED_ROUTES") else { return default };
