@@ -36,7 +36,7 @@ pub enum Occasion {
     JobEnd,
 }
 
-/// The rows that a conversion in [`Change::zone`] would not leave as they are in the source.
+/// The rows whose values a target may not convert to those of the source.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Strays {

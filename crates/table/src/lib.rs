@@ -26,11 +26,11 @@ pub mod stream;
 pub mod text;
 mod zone;
 
-pub use catalog::{Catalog, Known, Rezoning, Step};
+pub use catalog::{Catalog, Known, Rewrite, Step};
 pub use gatherer::Gatherer;
 pub use job::Job;
 pub use loom::{Images, Loom};
-pub use model::{Action, Column, Ddl, Flags, Kind, Table, UniqueKey};
+pub use model::{Action, Column, Ddl, Family, Flags, Kind, Table, UniqueKey};
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
 pub use selection::{EventFilter, Selection, SelectionConfig};
 pub use zone::Zone;

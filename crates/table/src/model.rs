@@ -91,6 +91,21 @@ pub enum Kind {
     Char = 254,
 }
 
+/// Types that differ only in size, or in what they make of a time zone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Exact,
+    Float,
+    Bit,
+    Year,
+    Moment,
+    Time,
+    Text,
+    Label,
+    Json,
+    Vector,
+}
+
 /// One statement, on one table or database.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
@@ -201,6 +216,21 @@ impl Kind {
     pub fn named(name: &str) -> Option<(Self, bool)> {
         let found = KINDS.iter().find(|(_, text, bytes)| [text, bytes].contains(&&name));
         found.filter(|_| !name.is_empty()).map(|(kind, text, _)| (*kind, *text != name))
+    }
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::Float | Self::Double => Family::Float,
+            Self::Bit => Family::Bit,
+            Self::Year => Family::Year,
+            Self::Date | Self::Datetime | Self::Timestamp => Family::Moment,
+            Self::Time => Family::Time,
+            Self::Enum | Self::Set => Family::Label,
+            Self::Json => Family::Json,
+            Self::Vector => Family::Vector,
+            kind if kind.is_string() => Family::Text,
+            _ => Family::Exact,
+        }
     }
 
     #[inline]

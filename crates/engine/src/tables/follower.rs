@@ -13,7 +13,7 @@ use spanfeed_tikv::Client;
 use tokio::sync::mpsc::{self, Sender, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
-use super::schema::{check_job_table_switch, load_tables, read, scan};
+use super::schema::{check_job_table_switch, load_tables, read, scan_page};
 use crate::feed::Running;
 use crate::{Memory, Status};
 
@@ -160,13 +160,17 @@ impl Reader {
             Some(key) => read(&snapshot, key).await?,
             None => None,
         };
-        let rezoning = self.catalog.apply(job, stored.as_deref(), &mut self.step)?;
+        let rewrite = self.catalog.apply(job, stored.as_deref(), &mut self.step)?;
         let last = self.step.ddls.last_mut().and_then(|(_, ddl)| ddl.change.as_mut());
-        if let (Some(mut rezoning), Some(change), true) = (rezoning, last, self.leads) {
-            for span in rezoning.spans() {
-                scan(&snapshot, span, |key, value| rezoning.take(key, value)).await?;
+        if let (Some(mut rewrite), Some(change), true) = (rewrite, last, self.leads) {
+            for span in rewrite.spans() {
+                let mut rest = Some(span);
+                while let Some(span) = rest.filter(|_| rewrite.wants_more()) {
+                    rest =
+                        scan_page(&snapshot, &span, |key, value| rewrite.take(key, value)).await?;
+                }
             }
-            rezoning.finish(change);
+            rewrite.finish(change);
         }
         if let Some(db) = revived {
             tracing::warn!(db, "a dropped database is back; only its later rows are replicated");

@@ -74,18 +74,27 @@ pub(super) async fn read(snapshot: &Client, key: Vec<u8>) -> Result<Option<Bytes
     Ok(retried(|| snapshot.get(&keys)).await?.into_values().next())
 }
 
-pub(super) async fn scan(
+async fn scan(
     snapshot: &Client,
     span: Span,
     mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut rest = Some(span);
     while let Some(span) = rest {
-        let page = retried(|| snapshot.scan(&span, PAGE_KEYS, false)).await?;
-        page.pairs.iter().try_for_each(|(key, value)| each(key, value))?;
-        rest = page.rest;
+        rest = scan_page(snapshot, &span, &mut each).await?;
     }
     Ok(())
+}
+
+/// Returns the rest of `span`.
+pub(super) async fn scan_page(
+    snapshot: &Client,
+    span: &Span,
+    mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<Option<Span>> {
+    let page = retried(|| snapshot.scan(span, PAGE_KEYS, false)).await?;
+    page.pairs.iter().try_for_each(|(key, value)| each(key, value))?;
+    Ok(page.rest)
 }
 
 async fn retried<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {

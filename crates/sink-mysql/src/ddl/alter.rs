@@ -70,7 +70,14 @@ pub(super) async fn alter(
     };
 
     values::check_new_columns(session, &Sides { target: &target, ..sides }).await?;
-    if values::ready_conversions(session, &Sides { target: &target, ..sides }).await? {
+    zones::check(session, &sides, &change.zone).await?;
+    if values::ready_conversions(
+        session,
+        &Sides { target: &target, ..sides },
+        change.strays.as_ref(),
+    )
+    .await?
+    {
         target = session.existing(after).await?;
     }
     let drops_rows =
@@ -82,7 +89,7 @@ pub(super) async fn alter(
         session.run(&format!("ALTER TABLE {after} CONVERT TO{charset}")).await?;
         target = session.existing(after).await?;
     }
-    if zones::convert(session, &Sides { target: &target, ..sides }, change).await? {
+    if zones::convert(session, &Sides { target: &target, ..sides }, &change.zone).await? {
         target = session.existing(after).await?;
     }
 

@@ -1,13 +1,14 @@
-//! When a column's type changes, the source converts its values and sends none of them. The target
-//! must convert its own, and this says for which values it might not come to the same. The rules for
+//! When a column's type changes, the target converts its own values, and this says for which
+//! it might not come to the source's. The DDL carries such rows, unless they are too many. The rules for
 //! MySQL come from converting edge values between each pair of types in MySQL 8.4 and in TiDB 8.5.
 
-use spanfeed_table::{Column, Flags, Kind, sql};
+use spanfeed_table::{Column, Family, Flags, Kind, sql};
 
 use super::dialect::Dialect;
 use crate::types::{holds, rounding};
 
 const ANY: &str = "TRUE";
+const NUMBER: &str = "^-?[0-9]+([.][0-9]+)?$";
 const YEAR: &str = "^([0-9]{1,2}|19[0-9][1-9]|20[0-9]{2})$";
 const MOMENT: &str = "^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,6})?)?$";
 /// In JSON: members, whose order differs, and fractions and escapes, whose spelling does.
@@ -40,12 +41,12 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
     use Family::*;
     let text = format!("CONVERT({value} USING utf8mb4)");
     let has_fraction = format!("MICROSECOND({value}) <> 0");
-    Some(match (Family::of(from), Family::of(to)) {
-        (Exact | Float, Exact) if from.kind.is_integer() || to.kind == Kind::Decimal => {
-            return None;
+    Some(match (from.kind.family(), to.kind.family()) {
+        (Float, Exact) if to.kind.is_integer() => format!("ABS({value}) >= 9e18"),
+        (Exact | Float | Label | Year | Bit, Exact | Float) | (Bit, Bit) => return None,
+        (Text, Exact | Float) => {
+            format!("{text} NOT REGEXP '{NUMBER}' OR {text} REGEXP '[[:space:]]'")
         }
-        (Exact | Float, Exact) => format!("ABS({value}) >= 9e18"),
-        (Exact | Float | Text | Label | Year | Bit, Exact | Float) | (Bit, Bit) => return None,
         (Exact | Float, Bit) => format!("{value} < 0"),
         (Exact | Float | Text, Year) => format!("{text} NOT REGEXP '{YEAR}'"),
         (Exact | Float, Text) if from.zerofill => ANY.into(),
@@ -76,37 +77,6 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
         (Time, Time) => format!("{has_fraction} AND {value} < 0"),
         _ => ANY.into(),
     })
-}
-
-#[derive(Clone, Copy)]
-enum Family {
-    Exact,
-    Float,
-    Bit,
-    Year,
-    Moment,
-    Time,
-    Text,
-    Label,
-    Json,
-    Vector,
-}
-
-impl Family {
-    fn of(column: &Column) -> Self {
-        match column.kind {
-            Kind::Float | Kind::Double => Self::Float,
-            Kind::Bit => Self::Bit,
-            Kind::Year => Self::Year,
-            Kind::Date | Kind::Datetime | Kind::Timestamp => Self::Moment,
-            Kind::Time => Self::Time,
-            Kind::Enum | Kind::Set => Self::Label,
-            Kind::Json => Self::Json,
-            Kind::Vector => Self::Vector,
-            kind if kind.is_string() => Self::Text,
-            _ => Self::Exact,
-        }
-    }
 }
 
 /// The values that are not made of `column`'s labels, letter for letter.

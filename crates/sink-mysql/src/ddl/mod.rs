@@ -21,6 +21,7 @@ mod partition_rows;
 mod partitions;
 mod projection;
 mod session;
+mod strays;
 mod text;
 mod values;
 mod zones;
@@ -31,6 +32,7 @@ use spanfeed_table::{Action, Ddl};
 
 pub(crate) use self::ledger::Ledger;
 use self::session::Session;
+use self::strays::StrayRows;
 use crate::compare;
 
 async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Result<()> {
@@ -62,7 +64,9 @@ async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Res
         (Some(result), Definition::Table(table)) if !table.is_temporary => {
             compare::check(result, &session.existing(table).await?)?;
             match &change.strays {
-                Some(strays) => zones::write(session, strays, result, false).await,
+                Some(strays) => {
+                    StrayRows::after(session, strays, result).await?.apply(session).await
+                }
                 None => Ok(()),
             }
         }

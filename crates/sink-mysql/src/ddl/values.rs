@@ -1,12 +1,13 @@
 //! Sees to it that the rows which are in the target have the source's values after a DDL.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::ColumnDefinition;
+use spanfeed_table::definition::{ColumnDefinition, IndexPart, Strays};
 use spanfeed_table::sql::{self, create};
 use spanfeed_table::{Column, Kind};
 
 use super::alter::Sides;
 use super::session::Session;
+use super::strays::StrayRows;
 use super::{columns, conversion};
 use crate::statements::push_literal;
 use crate::types::{holds, is_same_type};
@@ -29,17 +30,21 @@ pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'
 }
 
 /// Readies the columns whose values the DDL converts, and refuses it if the target might convert one
-/// in another way. Returns whether the table has changed.
+/// in another way that is not among the `strays`. Returns whether the table has changed.
 pub(super) async fn ready_conversions(
     session: &mut Session<'_>,
     sides: &Sides<'_>,
+    strays: Option<&Strays>,
 ) -> Result<bool> {
-    let (table, mut has_changed) = (sides.after, false);
+    let (table, mut has_changed, mut due) = (sides.after, false, Vec::new());
     for new in table.columns.iter().filter(|it| it.generated.is_none()) {
         let Some(old) = sides.before.column_with_id(new.id).filter(|old| *old != new) else {
             continue;
         };
         let Some(found) = columns::found(sides, new).map(|it| &it.column) else { continue };
+        if is_same_type(found, &new.column) && !is_same_type(&old.column, &new.column) {
+            continue;
+        }
         // A wider type would come to other values, such as 1.5000 for 1.50.
         if !holds(&new.column, &old.column)
             && !holds(&old.column, found)
@@ -49,21 +54,41 @@ pub(super) async fn ready_conversions(
             let narrow = create::column(&ColumnDefinition { column, ..old.clone() }, "");
             session.run(&format!("ALTER TABLE {table} MODIFY COLUMN {narrow}")).await?;
             has_changed = true;
-        } else if is_same_type(found, &new.column) && !is_same_type(&old.column, &new.column) {
-            continue;
         }
-        let doubt = conversion::doubt(&found.name, &old.column, &new.column, sides.dialect);
-        let Some(doubt) = doubt else { continue };
-        if session.has_row(&format!("{table} WHERE {doubt}")).await? {
+        due.push((&found.name, &old.column, &new.column));
+    }
+
+    let is_untouched = sides.before.columns.iter().all(|old| {
+        let new =
+            table.column_with_id(old.id).filter(|new| !is_same_type(&old.column, &new.column));
+        sides.target.column(&old.column.name).is_some()
+            && new.is_none_or(|new| due.iter().any(|(.., it)| **it == new.column))
+    });
+    let strays = match strays.filter(|_| is_untouched) {
+        Some(strays) => Some(StrayRows::before(session, strays).await?),
+        None => None,
+    };
+    let carried = strays.as_ref().map_or("FALSE".into(), StrayRows::condition);
+    for &(name, old, new) in &due {
+        let Some(doubt) = conversion::doubt(name, old, new, sides.dialect) else { continue };
+        if session.has_row(&format!("{table} WHERE ({doubt}) AND NOT ({carried})")).await? {
             return Err(Error::invalid(format!(
                 "the target may convert some values of column {} of table {table} from {} to {} in \
                  another way than the source did; load the table into the target as it was at this ts, \
                  and skip the DDL",
-                sql::name(&found.name),
-                old.column.full_type(),
-                new.column.full_type()
+                sql::name(name),
+                old.full_type(),
+                new.full_type()
             )));
         }
+    }
+    // A stray that is converted wrong could be lost, meet another row, or be refused.
+    let keys = sides.target.indexes.iter().filter(|index| index.is_unique());
+    let keyed = Vec::from_iter(keys.flat_map(|index| &index.parts).filter_map(IndexPart::column));
+    if let Some(strays) = strays
+        && due.iter().any(|(name, _, new)| keyed.contains(&name.as_str()) || new.kind == Kind::Json)
+    {
+        strays.apply(session).await?;
     }
     Ok(has_changed)
 }

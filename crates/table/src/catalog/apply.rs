@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
 
-use super::{Catalog, Known, Rezoning, Step};
+use super::{Catalog, Known, Rewrite, Step};
 use crate::definition::{Change, Exchange, Occasion};
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::job::Outcome;
@@ -20,7 +20,7 @@ struct Applying<'a> {
     catalog: &'a mut Catalog,
     job: &'a Job,
     step: &'a mut Step,
-    rezoning: Option<Rezoning>,
+    rewrite: Option<Rewrite>,
 }
 
 impl Catalog {
@@ -41,15 +41,15 @@ impl Catalog {
         mut job: Job,
         stored: Option<&[u8]>,
         step: &mut Step,
-    ) -> Result<Option<Rezoning>> {
+    ) -> Result<Option<Rewrite>> {
         if job.is_at_first_step() {
             self.jobs.entry(job.id).or_insert(false);
         }
         let outcome = job.binlog.take().unwrap_or_default();
-        let mut applying = Applying { catalog: self, job: &job, step, rezoning: None };
+        let mut applying = Applying { catalog: self, job: &job, step, rewrite: None };
         let applied =
             if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
-        let applied = applied.map(|()| applying.rezoning);
+        let applied = applied.map(|()| applying.rewrite);
         if job.has_ended() {
             self.jobs.remove(&job.id);
         }
@@ -262,7 +262,7 @@ impl Applying<'_> {
             (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
                 let (session, feed) = (self.job.zone(), &selection.zone);
                 let zones = [session.as_ref().unwrap_or(feed), feed];
-                self.rezoning = Rezoning::of(&before, &after, &change, self.step.ts, zones)?;
+                self.rewrite = Rewrite::of(&before, &after, &change, self.step.ts, zones)?;
             }
             (true, true) => {}
         }

@@ -5,7 +5,7 @@ mod apply;
 mod changes;
 mod copy;
 mod known;
-mod rezoning;
+mod rewrite;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
 
 pub use self::known::Known;
-pub use self::rezoning::Rezoning;
+pub use self::rewrite::Rewrite;
 use crate::decode::Decoder;
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::stream::cells;

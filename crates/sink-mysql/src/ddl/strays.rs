@@ -1,0 +1,76 @@
+//! The rows that come with a change of a column's type, because the target may convert them wrong.
+
+use spanfeed_core::{Error, Result};
+use spanfeed_table::Table;
+use spanfeed_table::definition::Strays;
+use spanfeed_table::stream::cells;
+
+use super::session::Session;
+use crate::own_columns;
+use crate::shape::Shape;
+use crate::statements::{arrange, push_match, statements};
+use crate::window::Write;
+
+/// Of one side of the DDL, and fitted to the target's table as it is now.
+pub(super) struct StrayRows {
+    shape: Shape,
+    images: Vec<Vec<u8>>,
+    are_old: bool,
+}
+
+impl StrayRows {
+    pub async fn before(session: &mut Session<'_>, strays: &Strays) -> Result<Self> {
+        Self::read(session, strays, &strays.before, true).await
+    }
+
+    pub async fn after(session: &mut Session<'_>, strays: &Strays, table: &Table) -> Result<Self> {
+        Self::read(session, strays, table, false).await
+    }
+
+    /// The condition that a row is one of them.
+    pub fn condition(&self) -> String {
+        let mut sql = "FALSE".to_owned();
+        for write in self.writes() {
+            sql.push_str(" OR (");
+            push_match(&mut sql, &write, &self.shape.identity);
+            sql.push(')');
+        }
+        sql
+    }
+
+    /// Deletes the old ones, or writes the new ones.
+    pub async fn apply(&self, session: &mut Session<'_>) -> Result<()> {
+        let mut writes = arrange(self.writes().collect());
+        let kept = own_columns::read(session.connection, &mut writes).await;
+        kept.map_err(|error| session.server.failure(&error))?;
+        for statement in statements(&writes) {
+            session.run(&statement).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(
+        session: &mut Session<'_>,
+        strays: &Strays,
+        table: &Table,
+        are_old: bool,
+    ) -> Result<Self> {
+        let shape = Shape::read(session.server, session.connection, table).await?;
+        let fits = |images: &Vec<Vec<u8>>| {
+            !shape.identity.is_empty()
+                && images.iter().all(|it| cells(it).count() == table.columns.len())
+        };
+        let images = strays.images(are_old).filter(fits);
+        let images = images.ok_or_else(|| Error::invalid("a DDL's description is damaged"))?;
+        Ok(Self { shape, images, are_old })
+    }
+
+    fn writes(&self) -> impl Iterator<Item = Write<'_>> {
+        self.images.iter().map(|image| Write {
+            shape: &self.shape,
+            is_delete: self.are_old,
+            cells: cells(image).collect(),
+            own: None,
+        })
+    }
+}
