@@ -30,6 +30,8 @@ pub(crate) struct Shape {
     /// The ENUM and SET columns with a label that the target does not show whole.
     pub unsure_labels: Vec<usize>,
     pub is_tidb: bool,
+    /// The target computes columns or index entries, and its types are known to hold the source's.
+    pub has_expressions: bool,
     /// The `latin1` columns of unique keys. TiDB keeps the bytes that it is given, so it can hold one
     /// letter in two spellings that are the same to MySQL.
     latin1: Vec<usize>,
@@ -96,7 +98,11 @@ impl Shape {
             !identity.is_empty()
                 && pairs.any(|(shown, label)| shown.contains('?') && shown != label)
         });
+        let mut parts = target.indexes.iter().flat_map(|index| &index.parts);
+        let has_expressions = target.columns.iter().any(|it| it.column.has(Flags::GENERATED))
+            || parts.any(|part| part.column().is_none());
         Self {
+            has_expressions: has_expressions && compare::is_exact(table),
             unsure_labels: unsure_labels.map(|(at, _)| at).collect(),
             is_tidb: target.is_tidb,
             latin1: latin1.map(|(at, _)| at).collect(),

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use foldhash::HashSet;
+use spanfeed_table::stream::Cell;
 use spanfeed_table::{Column, Kind, sql, text};
 
 use crate::json::inexact_doubles;
@@ -48,10 +49,25 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
     statements
 }
 
-/// A lax source can hold the ENUM value 0, which a strict session refuses.
+/// A source can hold what a strict session refuses: the ENUM value 0, and rows for which an expression
+/// overflows. A lax session would also let text be cut, so it gets only text that is sure to fit.
 fn needs_lax(write: &Write<'_>) -> bool {
-    let mut cells = write.shape.table.columns.iter().zip(&write.cells);
-    !write.is_delete && cells.any(|(column, cell)| column.kind == Kind::Enum && *cell == Some(b"0"))
+    let cells = || write.shape.table.columns.iter().zip(&write.cells);
+    let has_no_label =
+        |(column, cell): (&Column, &Cell<'_>)| column.kind == Kind::Enum && *cell == Some(b"0");
+    !write.is_delete
+        && (write.shape.has_expressions || cells().any(has_no_label))
+        && cells().all(|(column, cell)| cell.is_none_or(|cell| fits_charset(column, cell)))
+}
+
+fn fits_charset(column: &Column, cell: &[u8]) -> bool {
+    match column.charset() {
+        _ if !column.has_charset() || cell.is_ascii() => true,
+        // TiCDC's formats give none.
+        "utf8mb4" | "" => str::from_utf8(cell).is_ok(),
+        "utf8" => str::from_utf8(cell).is_ok_and(|text| text.chars().all(|it| it.len_utf8() < 4)),
+        _ => false,
+    }
 }
 
 fn replace(writes: &[Write<'_>]) -> Vec<String> {
