@@ -17,6 +17,7 @@ mod digest;
 mod indexes;
 mod ledger;
 mod objects;
+mod order;
 mod partition_rows;
 mod partitions;
 mod projection;

@@ -1,6 +1,7 @@
 //! Every database and table that the source's clients see at one ts, whether or not the feed has
 //! chosen it.
 
+mod alter;
 mod apply;
 mod changes;
 mod copy;

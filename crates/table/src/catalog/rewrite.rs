@@ -140,7 +140,7 @@ impl Rewrite {
         match self.candidates.into_iter().find(|it| has_key || it.rows.is_empty()) {
             Some(Candidate { name, rows, .. }) => {
                 change.zone = if self.crosses_zones { name } else { String::new() };
-                change.strays = (!rows.is_empty()).then(|| Strays { before: old.table, rows });
+                change.strays = (!rows.is_empty()).then_some(Strays { before: old.table, rows });
             }
             None if self.crosses_zones => change.occasion = Occasion::UnseenRows,
             None => {}
