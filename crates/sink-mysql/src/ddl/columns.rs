@@ -187,6 +187,9 @@ fn set_default(new: &ColumnDefinition, dialect: &Dialect) -> Clause {
         _ if !dialect.is_tidb() || new.default == Some(ColumnDefault::Now) => {
             format!("MODIFY COLUMN {}", create::column(new, ""))
         }
+        Some(value) if matches!(new.default, Some(ColumnDefault::Sequence(_))) => {
+            format!("ALTER COLUMN {name} SET DEFAULT ({value})")
+        }
         Some(value) => format!("ALTER COLUMN {name} SET DEFAULT {value}"),
         None if new.column.has(Flags::NULLABLE) => format!("ALTER COLUMN {name} SET DEFAULT NULL"),
         None => format!("ALTER COLUMN {name} DROP DEFAULT"),

@@ -113,8 +113,11 @@ async fn has_same_partitions(
 ) -> Result<bool> {
     let has_same_types =
         layout.columns.iter().all(|name| as_in_source(name, table, target) == sql::name(name));
-    let places_alike =
-        session.dialect.is_tidb() || matches!(layout.method, Method::Range | Method::List);
+    // TiDB hashes a TIMESTAMP in the zone of the session that writes it.
+    let is_zoned =
+        |name: &String| table.column(name).is_some_and(|it| it.column.kind == Kind::Timestamp);
+    let hashes_alike = session.dialect.is_tidb() && !layout.columns.iter().any(is_zoned);
+    let places_alike = hashes_alike || matches!(layout.method, Method::Range | Method::List);
     Ok(has_same_types && places_alike && Layout::read(session, table).await?.is(layout))
 }
 

@@ -60,6 +60,8 @@ pub fn partitioning(random: &mut Rng, column: &Column) -> String {
     };
     let scheme = match column.base_type() {
         _ if columns::is_large(column) => return String::new(),
+        // TiDB hashes it in each session's zone, and so stores one primary key twice.
+        "timestamp" => return String::new(),
         _ if one_in(random, 6) => format!("KEY ({name}) PARTITIONS 3"),
         "char" | "varchar" => format!("RANGE COLUMNS ({name}) {}", ranges("'f'", "MAXVALUE")),
         "date" | "datetime" => format!("RANGE (YEAR({name})) {}", ranges("2022", "2030")),

@@ -95,6 +95,8 @@ pub(super) fn for_twin(create: &str) -> String {
     table.items.retain(|item| !is_foreign_key(item));
     for item in &mut table.items {
         *item = replaced(item, CONSTRAINT_NAME, "");
+        // TiDB shows one pair of brackets more than it was given, and would keep it.
+        *item = replaced(item, r"^CHECK \((\(.*\))\)", "CHECK $1");
     }
     table.options = without_ignored(&table.options);
     table.join()
