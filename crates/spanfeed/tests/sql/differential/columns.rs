@@ -159,7 +159,9 @@ pub fn default(random: &mut Rng, column: &Column) -> Option<String> {
 pub fn generated(random: &mut Rng, name: &str, base: &Column, may_be_stored: bool) -> String {
     let base_name = quoted(&base.name);
     let computed = match base.base_type() {
-        "timestamp" | "datetime" => format!("date AS (DATE({base_name}))"),
+        "timestamp" => format!("date AS (DATE({base_name}))"),
+        // The DATE() of a zero date depends on the writer's SQL mode, and the feed rightly stops there.
+        "datetime" => format!("char(10) AS (LEFT({base_name}, 10))"),
         "json" => format!("json AS ({base_name}->'$.a')"),
         "char" | "varchar" => format!("varchar(120) AS (CONCAT({base_name}, 'x''y'))"),
         "decimal" => format!("decimal(50,1) AS ({base_name} / 3)"),
