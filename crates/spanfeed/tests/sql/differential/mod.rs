@@ -84,7 +84,12 @@ async fn run_seed(number: u64, should_shrink: bool) -> Report {
         routes: routes.clone(),
     };
     let mut run = Run::begin(plan, true).await;
-    let outcome = caught(seed.play(&mut run)).await;
+    let mut outcome = caught(seed.play(&mut run)).await;
+    if let Err(fault) = &mut outcome
+        && fault.kind == FaultKind::Differs
+    {
+        fault.detail += &seed.damage_in_source(&mut run).await;
+    }
     let mut script = run.transcript.clone();
     let cleaning = caught(async {
         run.clean_up().await;

@@ -104,6 +104,18 @@ impl Seed {
         run.finish().await
     }
 
+    /// A line for each table whose rows and indexes disagree in the source itself.
+    pub async fn damage_in_source(&self, run: &mut Run) -> String {
+        let mut lines = String::new();
+        for table in Catalog::read(run.inspector(), &self.databases).await.tables {
+            let check = format!("ADMIN CHECK TABLE {}", table.quoted());
+            if let Err(refusal) = run.inspector().try_query(&check).await {
+                lines += &format!("\nthe source fails {check}: {refusal}");
+            }
+        }
+        lines
+    }
+
     async fn episode(&mut self, run: &mut Run) -> Outcome {
         let mut catalog = Catalog::read(run.inspector(), &self.databases).await;
         while catalog.tables.is_empty() {
