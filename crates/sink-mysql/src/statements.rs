@@ -66,6 +66,11 @@ fn fits_charset(column: &Column, cell: &[u8]) -> bool {
         // TiCDC's formats give none.
         "utf8mb4" | "" => str::from_utf8(cell).is_ok(),
         "utf8" => str::from_utf8(cell).is_ok_and(|text| text.chars().all(|it| it.len_utf8() < 4)),
+        // TiDB has checked it, and its GBK has only the euro sign beyond MySQL's.
+        "gbk" => str::from_utf8(cell).is_ok_and(|text| !text.contains('€')),
+        "latin1" => str::from_utf8(cell)
+            .ok()
+            .is_none_or(|text| text.chars().all(|it| matches!(it, '\0'..='\x7f' | '\u{a0}'..='ÿ'))),
         _ => false,
     }
 }

@@ -28,6 +28,8 @@ pub struct Rewrite {
     /// The places of each converted column in the old image and in the new.
     columns: Vec<[usize; 2]>,
     crosses_zones: bool,
+    /// The job has stored its own date in rows that had none, so any row may be a stray.
+    settles_dates: bool,
     /// In order of preference. One is given up when it leaves too many strays.
     candidates: Vec<Candidate>,
 }
@@ -64,8 +66,13 @@ impl Rewrite {
             .filter(|new| !before.info.stored_columns().any(|(_, it)| it.id == new.id));
         let pairs =
             rewritten.filter_map(|it| Some([&old.column_with_id(it.id)?.column, &it.column]));
-        let pairs = Vec::from_iter(pairs.filter(|[old, new]| !converts_alike(old, new)));
-        if pairs.is_empty() {
+        let mut pairs = Vec::from_iter(pairs);
+        let stores_anew =
+            !pairs.is_empty() || before.info.physical_ids() != after.info.physical_ids();
+        let settles_dates =
+            stores_anew && before.info.stored_columns().any(|(_, it)| it.fills_with_today());
+        pairs.retain(|[old, new]| !converts_alike(old, new));
+        if pairs.is_empty() && !settles_dates {
             return Ok(None);
         }
         let decoder = |known: &Known| {
@@ -90,6 +97,7 @@ impl Rewrite {
             columns: pairs.into_iter().filter_map(places).collect(),
             decoders,
             crosses_zones,
+            settles_dates,
             candidates: names.into_iter().flatten().map(candidate).collect::<Result<_>>()?,
         }))
     }
@@ -122,7 +130,7 @@ impl Rewrite {
                     [old, new] => old.is_none() && new.is_none(),
                 }
             };
-            if !self.columns.iter().all(is_plain) {
+            if self.settles_dates || !self.columns.iter().all(is_plain) {
                 candidate.bytes += images[0].len() + images[1].len();
                 candidate
                     .rows

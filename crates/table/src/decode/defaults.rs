@@ -20,7 +20,7 @@ pub(crate) enum Fill {
 impl Fill {
     pub fn of(info: &ColumnInfo, column: &Column, zone: &Zone) -> Decoded<Self> {
         let text = match (info.origin_text(), column.kind) {
-            (Some(text), Kind::Date) if text.eq_ignore_ascii_case("CURRENT_DATE") => {
+            _ if info.fills_with_today() => {
                 return Ok(Self::Today(zone.clone()));
             }
             (Some(text), _) => text,

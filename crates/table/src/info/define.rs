@@ -1,8 +1,8 @@
 //! What clients see of TiDB's definitions: all that is public, and nothing of a job's scaffolding.
 
 use super::{
-    ColumnInfo, DbInfo, ForeignKeyInfo, IndexColumn, IndexInfo, Name, PUBLIC, PartitionInfo,
-    SequenceInfo, TableInfo, TtlInfo, ViewInfo, flag,
+    CheckInfo, ColumnInfo, DbInfo, ForeignKeyInfo, IndexColumn, IndexInfo, Name, PUBLIC,
+    PartitionInfo, SequenceInfo, TableInfo, TtlInfo, ViewInfo, flag,
 };
 use crate::definition::{
     Check, ColumnDefault, ColumnDefinition, DatabaseDefinition, Definition, ForeignKey, Generated,
@@ -66,12 +66,7 @@ impl TableInfo {
             name: it.constraint_name.0.clone(),
             expression: it.expr_string.clone(),
             is_enforced: it.enforced,
-            depends_on_zone: it.constraint_cols.iter().any(|name| {
-                let at = self.cols.iter().position(|it| sql::same_name(&it.name.0, &name.0));
-                at.is_some_and(|at| {
-                    self.cols[at].field.tp == Kind::Timestamp as u8 || self.is_computed_in_zone(at)
-                })
-            }),
+            depends_on_zone: self.is_judged_in_zone(it),
         });
         let partitioning = self.partitioning().filter(|it| it.kind != 0);
         Ok(TableDefinition {
@@ -198,6 +193,17 @@ impl TableInfo {
             cycles: sequence.sequence_cycle,
             comment: sequence.sequence_comment.clone(),
         }
+    }
+
+    /// TIMESTAMP columns that are compared only with one another, or with NULL, need no zone.
+    fn is_judged_in_zone(&self, check: &CheckInfo) -> bool {
+        let place =
+            |name: &Name| self.cols.iter().position(|it| sql::same_name(&it.name.0, &name.0));
+        let places = Vec::from_iter(check.constraint_cols.iter().filter_map(place));
+        let is_timestamp = |at: &usize| self.cols[*at].field.tp == Kind::Timestamp as u8;
+        let needs_none =
+            places.iter().all(is_timestamp) && sql::only_compares_columns(&check.expr_string);
+        places.iter().any(|at| self.is_computed_in_zone(*at) || (is_timestamp(at) && !needs_none))
     }
 
     fn is_computed_in_zone(&self, at: usize) -> bool {

@@ -150,6 +150,12 @@ impl ColumnInfo {
         default_text(&self.origin_default, self.origin_default_bit.as_deref())
     }
 
+    /// Whether rows from before it show the day on which they are read.
+    pub fn fills_with_today(&self) -> bool {
+        self.field.tp == Kind::Date as u8
+            && self.origin_text().is_some_and(|text| text.eq_ignore_ascii_case("CURRENT_DATE"))
+    }
+
     pub fn default_text(&self) -> Option<String> {
         default_text(&self.default, self.default_bit.as_deref())
     }

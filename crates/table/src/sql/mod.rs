@@ -87,6 +87,15 @@ pub fn reads_all_of(expression: &str, other: &str) -> bool {
     [expression, &expression.replace("\\'", "'")].iter().any(|it| operands(it).is_superset(&wanted))
 }
 
+/// Whether an expression has no function and no constant but NULL.
+pub(crate) fn only_compares_columns(expression: &str) -> bool {
+    const WORDS: [&str; 15] =
+        ["(", ")", "<", "<=", "=", "<=>", "!=", "<>", ">=", ">", "IS", "NOT", "NULL", "AND", "OR"];
+    let is_plain =
+        |token: &tokens::Token| token.text.starts_with('`') || WORDS.iter().any(|it| token.is(it));
+    tokens::read(expression, 0).iter().all(is_plain)
+}
+
 /// A string literal, for a session in which a backslash escapes.
 pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
