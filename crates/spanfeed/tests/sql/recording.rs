@@ -32,6 +32,8 @@ enum Entry {
     About {
         script: String,
         tidb: String,
+        /// When it began. Some rows show the day on which they are read, so a replay runs on that day.
+        unix_ms: Option<i64>,
     },
     Transaction {
         is_hidden: bool,
@@ -77,7 +79,14 @@ pub async fn record(run: &mut Run, script: &Script, file: &Path) {
     timeline.extend(run.events.iter().map(|(ts, event)| ((*ts, 2), Entry::Event(event.clone()))));
     timeline.sort_by_key(|(place, _)| *place);
 
-    let head = [Entry::About { script: script.to_string(), tidb }, reader.bootstrap().await];
+    let head = [
+        Entry::About {
+            script: script.to_string(),
+            tidb,
+            unix_ms: Some((run.start_ts >> 18) as i64),
+        },
+        reader.bootstrap().await,
+    ];
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     for entry in head.into_iter().chain(timeline.into_iter().map(|(_, entry)| entry)) {
         writeln!(encoder, "{}", serde_json::to_string(&entry).unwrap()).unwrap();
@@ -87,7 +96,14 @@ pub async fn record(run: &mut Run, script: &Script, file: &Path) {
 
 pub async fn replay(script: &Script, file: &Path, plan: Plan) -> Outcome {
     assert!(file.exists(), "the script has no recording; docs/testing.md says how to make one");
+    let text = String::from_utf8(gzipped(file)).unwrap();
+    let entries = Vec::from_iter(text.lines().map(|line| serde_json::from_str(line).unwrap()));
+    let clock_skew_ms = match entries[0] {
+        Entry::About { unix_ms: Some(then), .. } => then - jiff::Timestamp::now().as_millisecond(),
+        _ => 0,
+    };
     let cluster = Cluster::simulated(sim::Config {
+        clock_skew_ms,
         api_version: Api::V1,
         transactional: true,
         pd_members: 1,
@@ -97,8 +113,8 @@ pub async fn replay(script: &Script, file: &Path, plan: Plan) -> Outcome {
     })
     .await;
     let mut feeds = Feeds::new(plan, cluster.addrs()).await;
-    for line in String::from_utf8(gzipped(file)).unwrap().lines() {
-        match serde_json::from_str(line).unwrap() {
+    for entry in entries {
+        match entry {
             Entry::About { script: recorded, .. } => {
                 assert!(recorded == script.to_string(), "the script has changed; record it again");
             }
