@@ -72,7 +72,7 @@ pub(super) fn lines(object: &Object, source: &Object) -> Vec<String> {
         {
             lines.push(format!("KEY ({counter})"));
         } else {
-            lines.push(without_ignored(line));
+            lines.push(with_folded_check(without_ignored(line)));
         }
     }
     lines.extend(foreign_keys(object));
@@ -134,6 +134,15 @@ fn with_named_partitions(create: &str) -> String {
     let numbers = 0..found[1].parse::<u32>().unwrap();
     let list = Vec::from_iter(numbers.map(|number| format!("PARTITION p{number} ENGINE = InnoDB")));
     create.replace(&found[0], &format!("\n({}) */", list.join(",\n ")))
+}
+
+/// A check keeps the letter case that a column had when the check was made.
+fn with_folded_check(line: String) -> String {
+    if !line.starts_with("CHECK ") {
+        return line;
+    }
+    let fold = |name: &regex::Captures<'_>| name[0].to_lowercase();
+    compiled("`[^`]*`").replace_all(&line, fold).into_owned()
 }
 
 fn is_foreign_key(item: &str) -> bool {
