@@ -112,6 +112,10 @@ impl Rewrite {
     }
 
     pub fn take(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        // Only a row that the job has rewritten tells what its value became.
+        if !self.columns.iter().all(|[_, new]| self.decoders[1].is_stored(value, *new)) {
+            return Ok(());
+        }
         let mut images = [Vec::new(), Vec::new()];
         for (decoder, image) in self.decoders.iter().zip(&mut images) {
             decoder.decode(key, value, self.ts, image).map_err(|why| self.after.unusable(&why))?;

@@ -83,6 +83,14 @@ impl Decoder {
         Ok(())
     }
 
+    /// Whether the row holds the column at `at`, if only as NULL.
+    pub fn is_stored(&self, value: &[u8], at: usize) -> bool {
+        let datum = |row: Stored<'_>| {
+            row.get(self.sources[at].id, &self.table.columns[at]).map(|it| it.is_some())
+        };
+        Stored::read(value).and_then(datum).unwrap_or(false)
+    }
+
     #[inline]
     fn key_part<'a>(&self, key: &'a [u8], place: usize) -> Decoded<Datum<'a>> {
         if self.has_int_handle {
