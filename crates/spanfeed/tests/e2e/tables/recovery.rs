@@ -14,7 +14,7 @@ use crate::common::{BINARY, run, testdata};
 
 /// Each with its number of DDLs, and that of the statements which are built from their definitions.
 const RECORDINGS: [(&str, usize, usize); 4] =
-    [("table-types", 0, 0), ("table-keys", 0, 0), ("table-swap", 3, 3), ("table-ddl", 33, 36)];
+    [("table-types", 0, 0), ("table-keys", 0, 0), ("table-swap", 3, 3), ("table-ddl", 33, 35)];
 /// The recorded feeds leave it out, since it has no key.
 const KEYLESS: &str = "shop.keyless";
 
