@@ -83,10 +83,16 @@ impl Reader {
         let (mut lexemes, mut rest) = (Vec::new(), Rest { text: sql, at: Location::new(1, 1) });
         let mut tokenizer = Tokenizer::new(dialect, sql).with_unescape(false);
         let outcome = tokenizer.tokenize_with_location_into_buf(&mut lexemes);
-        for lexeme in lexemes {
+        let mut lexemes = lexemes.into_iter().peekable();
+        while let Some(lexeme) = lexemes.next() {
             let text = rest.take_until(lexeme.span.end);
             match lexeme.token {
-                Lexeme::Whitespace(Whitespace::SingleLineComment { .. }) => self.gap.push(' '),
+                Lexeme::Whitespace(Whitespace::SingleLineComment { .. }) => {
+                    let newline =
+                        lexemes.next_if(|it| it.token == Lexeme::Whitespace(Whitespace::Newline));
+                    rest.take_until(newline.map_or(lexeme.span.end, |it| it.span.end));
+                    self.gap.push(' ');
+                }
                 Lexeme::Whitespace(Whitespace::MultiLineComment(_)) => {
                     self.take_comment(text, dialect)
                 }
