@@ -16,6 +16,7 @@ RUN apt-get update \
 COPY --from=build /source/target/release/spanfeed /usr/bin/spanfeed
 USER 65532:65532
 ENV SPANFEED_DATA_DIR=/var/lib/spanfeed
+# To be reached, a node needs `--addr 0.0.0.0:8600`, and with that a token or allowed names.
 EXPOSE 8600
 ENTRYPOINT ["spanfeed"]
 CMD ["--help"]

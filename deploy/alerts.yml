@@ -8,6 +8,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer. Other nodes take over its spans."
+      - alert: SpanfeedAbsent
+        # Pods that are gone are no longer scraped, so no `up` falls to 0. The first half is for one cluster of several.
+        expr: >-
+          (max by (job) (max_over_time(up{job=~"spanfeed.*"}[1d])) unless max by (job) (up{job=~"spanfeed.*"}))
+          or absent_over_time(up{job=~"spanfeed.*"}[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus finds no node of a spanfeed cluster, so its feeds stand still. Look at its pods, and at the scrape job."
       - alert: SpanfeedNoOwner
         expr: sum by (job) (spanfeed_is_owner) == 0 or max by (job) (up{job=~"spanfeed.*"}) == 0
         for: 2m
@@ -20,6 +29,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The feed {{ $labels.feed }} needs an operator. `spanfeed cli changefeed list -o table` shows its error."
+      - alert: SpanfeedSinkStalled
+        expr: max by (job, feed) (spanfeed_sink_stalled) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sink or the redo log of the feed {{ $labels.feed }} takes nothing. The nodes' logs say why."
       - alert: SpanfeedFeedBehind
         # Not one that is paused, or copying. A server has the first lag, and `spanfeed run` the second.
         expr: >-

@@ -1,5 +1,6 @@
 # Three nodes. Set the image and SPANFEED_PD, and make the token first:
 #   kubectl create secret generic spanfeed --from-literal=token="$(openssl rand -hex 32)"
+# The secrets that feeds name, and their lists of hosts, go into a second Secret, `spanfeed-feeds`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -39,6 +40,7 @@ spec:
             - {name: SPANFEED_ADDR, value: "0.0.0.0:8600"}
             - {name: SPANFEED_ADVERTISE_ADDR, value: "$(POD_IP):8600"}
             - {name: SPANFEED_TOKEN_FILE, value: /etc/spanfeed/token}
+            - {name: SPANFEED_SECRETS_DIR, value: /run/secrets/spanfeed}
             - {name: SPANFEED_DATA_DIR, value: /var/lib/spanfeed}
             - {name: SPANFEED_LOG_FORMAT, value: json}
             # Both stay below the limits that would end the pod.
@@ -55,7 +57,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "1", memory: 1Gi, ephemeral-storage: 10Gi}
+            requests: {cpu: "1", memory: 1Gi, ephemeral-storage: 11Gi}
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
@@ -63,13 +65,20 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /var/lib/spanfeed}
+            - {name: tmp, mountPath: /tmp}
             - {name: token, mountPath: /etc/spanfeed, readOnly: true}
+            - {name: feeds, mountPath: /run/secrets/spanfeed, readOnly: true}
       volumes:
         # It holds only spill files. Checkpoints are in PD's etcd.
         - name: data
           emptyDir: {sizeLimit: 10Gi}
+        # For Kerberos's tickets, and for commands such as `verify` under `kubectl exec`.
+        - name: tmp
+          emptyDir: {sizeLimit: 1Gi}
         - name: token
           secret: {secretName: spanfeed, defaultMode: 288} # 0440
+        - name: feeds
+          secret: {secretName: spanfeed-feeds, optional: true, defaultMode: 288}
 ---
 apiVersion: v1
 kind: Service
@@ -88,3 +97,22 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: spanfeed}
+---
+# Only the nodes themselves, and pods of this namespace that are labelled as clients, reach the port.
+# Add the namespace of a Prometheus that runs elsewhere. Sinks differ, so traffic from the nodes is not limited.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: spanfeed
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: spanfeed}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: spanfeed}
+        - podSelector:
+            matchLabels: {spanfeed-client: "true"}
+      ports:
+        - {port: http}

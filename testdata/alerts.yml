@@ -14,6 +14,26 @@ tests:
             exp_annotations: {summary: "a does not answer. Other nodes take over its spans."}
   - interval: 1m
     input_series:
+      - {series: 'up{job="spanfeed", instance="a"}', values: 1 1 1 stale}
+      - {series: 'up{job="spanfeed-well", instance="replaced"}', values: 1 1 1 stale}
+      - {series: 'up{job="spanfeed-well", instance="b"}', values: 1+0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SpanfeedAbsent
+        exp_alerts:
+          - exp_labels: {job: spanfeed, severity: critical}
+            exp_annotations: &absent {summary: "Prometheus finds no node of a spanfeed cluster, so its feeds stand still. Look at its pods, and at the scrape job."}
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="tikv", instance="c"}', values: 1+0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SpanfeedAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: *absent
+  - interval: 1m
+    input_series:
       - {series: 'spanfeed_is_owner{job="spanfeed", instance="a"}', values: 0+0x10}
       - {series: 'spanfeed_is_owner{job="spanfeed", instance="b"}', values: 1+0x10}
       - {series: 'spanfeed_is_owner{job="spanfeed-lost", instance="c"}', values: 0+0x10}
@@ -37,6 +57,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: spanfeed, feed: broken, severity: critical}
             exp_annotations: {summary: "The feed broken needs an operator. `spanfeed cli changefeed list -o table` shows its error."}
+  - interval: 1m
+    input_series:
+      - {series: 'spanfeed_sink_stalled{job="spanfeed", feed="stalled"}', values: 1+0x10}
+      - {series: 'spanfeed_sink_stalled{job="spanfeed", feed="well"}', values: 0+0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SpanfeedSinkStalled
+        exp_alerts:
+          - exp_labels: {job: spanfeed, feed: stalled, severity: warning}
+            exp_annotations: {summary: "The sink or the redo log of the feed stalled takes nothing. The nodes' logs say why."}
   - interval: 1m
     input_series:
       - {series: 'spanfeed_feed_checkpoint_lag_seconds{job="spanfeed", feed="slow"}', values: 700+0x10}

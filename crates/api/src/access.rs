@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -14,11 +14,20 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use spanfeed_core::{Error, Result};
 use subtle::ConstantTimeEq;
+use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::bodies;
 use crate::reload::Reloading;
 
 /// How long a request may take once its headers are in.
 pub const CUT_OFF: Duration = Duration::from_secs(10);
+/// How much of that it may wait for its turns. The rest is for doing what it asks.
+const WAIT_MAX: Duration = Duration::from_secs(5);
+const BUSY: Refusal = Refusal(
+    StatusCode::TOO_MANY_REQUESTS,
+    "ErrTooManyRequests",
+    "the node is busy with the bodies of other requests, and did nothing for this one; try again",
+);
 const BODY_BYTES_MAX: usize = 1 << 20;
 const TOKEN_BYTES_MAX: usize = 4096;
 /// Probes seldom carry a token, and the answer says only whether there is an owner.
@@ -31,6 +40,16 @@ pub struct Credentials {
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
+}
+
+/// Whom a port lets in.
+#[derive(Clone, Debug, Default)]
+pub struct Admission {
+    pub credentials: Credentials,
+    /// If there are any, each client must show a certificate whose chain has one of them.
+    pub allowed_names: Vec<String>,
+    /// The operator has said that a public address may go without a token and without names.
+    pub allow_unauthenticated: bool,
 }
 
 #[derive(Clone)]
@@ -56,6 +75,29 @@ pub(crate) enum Hosts {
 
 /// A status, an error code without `CDC:`, and the reason.
 pub(crate) struct Refusal(pub StatusCode, pub &'static str, pub &'static str);
+
+impl Admission {
+    pub(crate) fn authenticates(&self) -> bool {
+        self.credentials.token_file.is_some() || !self.allowed_names.is_empty()
+    }
+
+    /// Whether these settings will do for `address`, which is not a loopback address.
+    pub(crate) fn check_public(&self, address: &str) -> Result<()> {
+        if !self.authenticates() && !self.allow_unauthenticated {
+            return Err(Error::invalid(format!(
+                "{address} is not a loopback address, so anyone who can reach it could read keys \
+                 of the source; require a token with --token-file, require certificates with \
+                 --cert-allowed-cn, or accept that with --allow-unauthenticated"
+            )));
+        }
+        if !self.authenticates() {
+            tracing::warn!("{address} is open to anyone who can reach it");
+        } else if self.credentials.ca.is_none() {
+            tracing::warn!("the token reaches {address} in clear; set --ca, --cert and --key");
+        }
+        Ok(())
+    }
+}
 
 impl Credentials {
     pub(crate) fn pem_files(&self) -> Result<Vec<PathBuf>> {
@@ -108,18 +150,29 @@ pub(crate) async fn guard(
     request: Request,
     next: Next,
 ) -> Response {
+    if let Err(refusal) = guard.admit(&request) {
+        return refusal.into_response();
+    }
+    let began = Instant::now();
+    let (head, body) = request.into_parts();
+    let turn = bodies::turn_to_read(body.size_hint().exact());
+    let Ok(_reading) = timeout_at(began + WAIT_MAX, turn).await else {
+        // Closing a connection with unread bytes resets it, and the client would miss the answer.
+        let _ = timeout(WAIT_MAX, discard(body)).await;
+        return BUSY.into_response();
+    };
     let answer = async {
-        guard.admit(&request)?;
-        let (head, body) = request.into_parts();
         let body = read_body(body).await?;
-        Ok::<_, Refusal>(next.run(Request::from_parts(head, body)).await)
+        let turn = timeout_at(began + WAIT_MAX, bodies::turn_to_handle(body.len()));
+        let _handling = turn.await.map_err(|_| BUSY)?;
+        Ok::<_, Refusal>(next.run(Request::from_parts(head, body.into())).await)
     };
     let late = Refusal(
         StatusCode::GATEWAY_TIMEOUT,
         "ErrRequestTimeout",
         "the request was cut off after 10 s; a command may or may not have taken effect",
     );
-    tokio::time::timeout(CUT_OFF, answer).await.unwrap_or(Err(late)).into_response()
+    timeout_at(began + CUT_OFF, answer).await.unwrap_or(Err(late)).into_response()
 }
 
 impl Guard {
@@ -186,17 +239,22 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
         || text(headers, "origin").is_some_and(|origin| !is_ours(origin))
 }
 
-async fn read_body(body: Body) -> Result<Body, Refusal> {
+async fn read_body(body: Body) -> Result<Bytes, Refusal> {
     let invalid = |status, why| Refusal(status, "ErrAPIInvalidParam", why);
     let too_large = invalid(StatusCode::PAYLOAD_TOO_LARGE, "the request is larger than 1 MiB");
     if body.size_hint().lower() > BODY_BYTES_MAX as u64 {
         return Err(too_large);
     }
     match Limited::new(body, BODY_BYTES_MAX).collect().await {
-        Ok(body) => Ok(body.to_bytes().into()),
+        Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(too_large),
         Err(_) => Err(invalid(StatusCode::BAD_REQUEST, "the request's body broke off")),
     }
+}
+
+async fn discard(body: Body) {
+    let mut body = Limited::new(body, BODY_BYTES_MAX);
+    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// A value that is not text reads as empty, so that it is present and matches nothing.
@@ -214,5 +272,22 @@ impl IntoResponse for Refusal {
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, axum::Json(body)).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_open_to_anyone_refuses_watchers() {
+        let status = |is_exposed, path: &str| {
+            let guard = Guard { token: None, hosts: Hosts::Any, is_exposed };
+            let request = Request::get(path).body(Body::empty()).unwrap();
+            guard.admit(&request).err().map(|Refusal(status, ..)| status)
+        };
+        assert_eq!(status(true, crate::watch::PATH), Some(StatusCode::FORBIDDEN));
+        assert_eq!(status(true, "/api/v1/status"), None);
+        assert_eq!(status(false, crate::watch::PATH), None);
     }
 }

@@ -31,7 +31,11 @@ impl Failure {
     /// The client's mistake. `name` is the code without `CDC:`, or empty.
     pub fn refused(name: &str, message: impl fmt::Display) -> Self {
         let code = if name.is_empty() { String::new() } else { format!("CDC:{name}") };
-        Self { status: StatusCode::BAD_REQUEST, code, message: message.to_string() }
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            code,
+            message: spanfeed_core::shorten(message.to_string()),
+        }
     }
 
     /// The same request may succeed later.
@@ -48,6 +52,11 @@ impl Failure {
 
     pub fn parameter(message: impl fmt::Display) -> Self {
         Self::refused("ErrAPIInvalidParam", message)
+    }
+
+    #[must_use]
+    pub fn reword(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
     }
 
     pub fn no_feed(id: &str) -> Self {
@@ -92,7 +101,7 @@ impl Failure {
         ErrorReply { error_msg: self.to_string(), error_code: self.code }
     }
 
-    /// As the older routes answer.
+    /// As the unversioned routes answer.
     pub(crate) fn into_text(self) -> Response {
         (self.status, self.to_string()).into_response()
     }

@@ -4,6 +4,7 @@
 
 mod access;
 mod backend;
+mod bodies;
 mod client;
 pub mod console;
 mod failure;
@@ -14,7 +15,6 @@ pub mod json;
 mod listener;
 pub mod metrics;
 pub mod monitor;
-mod older;
 mod openapi;
 mod probes;
 mod reload;
@@ -23,11 +23,12 @@ mod routes;
 pub mod shapes;
 mod site;
 mod tls;
+mod unversioned;
 mod v1;
 mod v2;
 mod watch;
 
-pub use access::Credentials;
+pub use access::{Admission, Credentials};
 pub use backend::{
     Backend, Command, FeedInfo, NodeInfo, Overview, Sighting, Sightings, SpanInfo, is_valid_id,
 };

@@ -1,4 +1,4 @@
-//! A node's port: connections, with or without TLS, and their limits.
+//! The port of a node or of `run`: connections, with or without TLS, and their limits.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tower::Layer;
 use tower::util::MapResponse;
 
-use crate::access::{self, CUT_OFF, Credentials, Guard, Hosts, Token};
+use crate::access::{self, Admission, CUT_OFF, Guard, Hosts, Token};
 use crate::reload::Reloading;
 use crate::{Site, tls};
 
@@ -51,12 +51,9 @@ pub struct Listener {
 pub(crate) struct Hangup(pub CancellationToken);
 
 impl Listener {
-    /// With `allowed_names`, each client must show a certificate whose chain has one of them.
-    pub async fn bind(
-        address: &str,
-        credentials: &Credentials,
-        allowed_names: &[String],
-    ) -> Result<Self> {
+    /// Refuses an address that would let anyone in, before it binds anything.
+    pub async fn bind(address: &str, admission: &Admission) -> Result<Self> {
+        let Admission { credentials, allowed_names, .. } = admission;
         let (files, names) = (credentials.pem_files()?, allowed_names.to_vec());
         if files.is_empty() && !names.is_empty() {
             return Err(Error::invalid("cert-allowed-cn needs a CA, a certificate and a key"));
@@ -71,13 +68,12 @@ impl Listener {
         let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
         let found: Vec<_> =
             lookup_host(format!("{host}{address}")).await.map_err(refuse)?.collect();
-        let risk_of = |&it| risk(it, tls.is_some(), !allowed_names.is_empty(), token.is_some());
-        if let Some(risk) = found.iter().find_map(risk_of) {
-            tracing::warn!("{address} is not a loopback address, and {risk}");
+        if !found.iter().copied().all(is_loopback) {
+            admission.check_public(address)?;
         }
         let socket = TcpListener::bind(&found[..]).await.map_err(refuse)?;
         let bound = socket.local_addr().map_err(refuse)?;
-        let is_exposed = !is_loopback(bound) && token.is_none() && allowed_names.is_empty();
+        let is_exposed = !is_loopback(bound) && !admission.authenticates();
         Ok(Self { socket, address: bound, tls, token, asked: address.to_owned(), is_exposed })
     }
 
@@ -85,8 +81,17 @@ impl Listener {
         self.address
     }
 
+    pub fn url(&self) -> String {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
+    }
+
     /// Serves until dropped. `advertised` is the `host:port` under which others know this node.
     pub async fn serve(self, site: Site, advertised: String) -> Infallible {
+        self.serve_routes(site.into_router(), advertised).await
+    }
+
+    pub(crate) async fn serve_routes(self, routes: Router, advertised: String) -> Infallible {
         let names = [&self.asked, &advertised].into_iter().filter_map(|it| access::host_of(it));
         let hosts = if self.tls.is_some() || self.token.is_some() {
             Hosts::Any
@@ -96,8 +101,7 @@ impl Listener {
             Hosts::KnownForBrowsers(names.collect())
         };
         let guard = Arc::new(Guard { token: self.token, hosts, is_exposed: self.is_exposed });
-        let routes =
-            site.into_router().layer(axum::middleware::from_fn_with_state(guard, access::guard));
+        let routes = routes.layer(axum::middleware::from_fn_with_state(guard, access::guard));
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -121,19 +125,6 @@ impl Listener {
 
 fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
-}
-
-fn risk(address: SocketAddr, tls: bool, mutual_tls: bool, token: bool) -> Option<&'static str> {
-    if is_loopback(address) || mutual_tls {
-        None
-    } else if !token {
-        Some(
-            "anyone who can reach it can create a feed and so read the source; set --token-file or \
-             --cert-allowed-cn",
-        )
-    } else {
-        (!tls).then_some("the token crosses the network in clear; set --ca, --cert and --key")
-    }
 }
 
 async fn greet(socket: TcpStream, tls: Option<Arc<ServerConfig>>, routes: Router) {
@@ -198,19 +189,12 @@ mod tests {
     }
 
     #[test]
-    fn a_public_address_is_a_risk_without_a_token_or_mutual_tls() {
-        let check = |address: &str, tls, mutual_tls, token| {
-            risk(address.parse().unwrap(), tls, mutual_tls, token).unwrap_or_default()
-        };
+    fn only_a_loopback_address_is_private() {
         for address in ["0.0.0.0:8600", "[::]:8600", "192.0.2.1:8600"] {
-            assert!(check(address, false, false, false).starts_with("anyone"));
-            assert!(check(address, true, false, false).starts_with("anyone"));
-            assert!(check(address, false, false, true).contains("in clear"));
-            assert_eq!(check(address, true, false, true), "");
-            assert_eq!(check(address, true, true, false), "");
+            assert!(!is_loopback(address.parse().unwrap()), "{address}");
         }
         for address in ["127.0.0.1:8600", "[::1]:8600", "[::ffff:127.0.0.1]:8600"] {
-            assert_eq!(check(address, false, false, false), "");
+            assert!(is_loopback(address.parse().unwrap()), "{address}");
         }
     }
 }

@@ -10,8 +10,9 @@ use axum::routing::get;
 use prometheus::TextEncoder;
 use spanfeed_core::Ts;
 use spanfeed_core::metrics::Metrics;
-use tokio::net::TcpListener;
+use spanfeed_core::sink::Stall;
 
+use crate::Listener;
 use crate::shapes::Lock;
 
 /// A checkpoint further behind than this is unhealthy, unless a copy explains it.
@@ -23,6 +24,7 @@ pub struct Health {
     pub lag_seconds: f64,
     pub copied: Option<f64>,
     pub lock: Option<Lock>,
+    pub stall: Option<Stall>,
 }
 
 #[derive(Clone)]
@@ -33,7 +35,7 @@ struct Monitor {
 
 /// Serves until dropped. `health` is also called before each scrape, to freshen the gauges.
 pub async fn serve(
-    listener: TcpListener,
+    listener: Listener,
     metrics: Metrics,
     health: impl Fn() -> Health + Send + Sync + 'static,
 ) {
@@ -43,8 +45,8 @@ pub async fn serve(
     let routes =
         readiness.routes().route("/metrics", get(get_metrics)).route("/health", get(get_health));
     let monitor = Monitor { metrics, health: Arc::new(health) };
-    // It outlasts failures to accept, so it never returns.
-    let _ = axum::serve(listener, routes.with_state(monitor)).await;
+    let address = listener.address().to_string();
+    match listener.serve_routes(routes.with_state(monitor), address).await {}
 }
 
 async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
@@ -57,9 +59,11 @@ async fn get_metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
 }
 
 async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {
-    let Health { checkpoint, resolved, lag_seconds, copied, lock } = (monitor.health)();
+    let Health { checkpoint, resolved, lag_seconds, copied, lock, stall } = (monitor.health)();
     let (code, status) = match copied {
         None if lag_seconds > STALLED_SECONDS => (StatusCode::SERVICE_UNAVAILABLE, "behind"),
+        // Still 200, since a probe that restarts the process would not bring the sink back.
+        _ if stall.is_some() => (StatusCode::OK, "stalled"),
         _ => (StatusCode::OK, "ok"),
     };
     let body = serde_json::json!({
@@ -69,6 +73,7 @@ async fn get_health(State(monitor): State<Monitor>) -> impl IntoResponse {
         "lag_seconds": lag_seconds,
         "copied": copied,
         "lock": lock,
+        "error": stall.map(|stall| stall.to_string()),
     });
     (code, Json(body))
 }

@@ -1,11 +1,19 @@
 //! Reading ids, parameters and bodies, for every version of the routes.
 
+mod census;
+
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use spanfeed_core::{excerpt, saved};
 
 use crate::{Api, Failure, is_valid_id};
+
+/// The fields that hold a feed's file, in each version of the routes.
+const SETTINGS_FIELDS: [&str; 3] = ["config", "sink_config", "replica_config"];
+/// A cluster stores no more for a whole feed.
+const SETTINGS_BYTES_MAX: usize = 128 << 10;
 
 /// A well-formed id from the path.
 pub(crate) struct FeedId(pub String);
@@ -21,7 +29,11 @@ impl FromRequestParts<Api> for FeedId {
 }
 
 pub(crate) fn check_id(name: &str, id: &str) -> Result<(), Failure> {
-    if is_valid_id(id) { Ok(()) } else { Err(Failure::parameter(format!("invalid {name}: {id}"))) }
+    if is_valid_id(id) {
+        Ok(())
+    } else {
+        Err(Failure::parameter(format!("invalid {name}: {}", excerpt(id))))
+    }
 }
 
 /// Empty if the query lacks it.
@@ -38,21 +50,36 @@ pub(crate) fn read_optional<T: DeserializeOwned + Default>(body: &[u8]) -> Resul
 /// As Go reads an object: whatever the content type and the case of the names, with null as absent.
 pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
-    let Value::Object(fields) = serde_json::from_slice(&spanfeed_core::saved::text(body))
-        .map_err(|error| refuse(error.to_string()))?
-    else {
-        return Err(refuse("the body must be a JSON object".into()));
-    };
-    let fields = fields.into_iter().filter(|(_, value)| !value.is_null());
-    let fields: Map<_, _> = fields.map(|(name, value)| (name.to_lowercase(), value)).collect();
-    serde_json::from_value(fields.clone().into()).map_err(|error| {
+    let body = saved::text(body);
+    census::check(&body).map_err(|error| refuse(error.to_string()))?;
+    let fields = read_fields(&body).map_err(refuse)?;
+    check_settings_size(&fields)?;
+    T::deserialize(&fields).map_err(|error| {
         // The library does not name the field, and would repeat its value.
-        let is_bad = |(name, value): &(String, Value)| {
-            serde_json::from_value::<T>(serde_json::json!({ name: value })).is_err()
-        };
-        let (name, _) = fields.into_iter().find(is_bad).unwrap_or_default();
+        let name = fields.into_iter().find_map(|field| {
+            let alone = Map::from_iter([field]);
+            T::deserialize(&alone).err().and(alone.into_iter().next()).map(|(name, _)| name)
+        });
         let text = error.to_string();
         let expected = text.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
-        refuse(format!("bad field {name:?}: expected {expected}"))
+        refuse(format!("bad field {:?}: expected {expected}", excerpt(&name.unwrap_or_default())))
     })
+}
+
+/// Storing them would fail too, but only after their rules had been compiled several times.
+fn check_settings_size(fields: &Map<String, Value>) -> Result<(), Failure> {
+    let mut settings = SETTINGS_FIELDS.iter().filter_map(|name| fields.get(*name));
+    if settings.any(|value| value.to_string().len() > SETTINGS_BYTES_MAX) {
+        return Err(Failure::parameter("a feed's settings may take at most 128 KiB"));
+    }
+    Ok(())
+}
+
+fn read_fields(body: &[u8]) -> Result<Map<String, Value>, String> {
+    let Value::Object(fields) = serde_json::from_slice(body).map_err(|error| error.to_string())?
+    else {
+        return Err("the body must be a JSON object".into());
+    };
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_null());
+    Ok(fields.map(|(name, value)| (name.to_lowercase(), value)).collect())
 }

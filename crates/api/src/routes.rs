@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::middleware;
 use axum::routing::get;
 
-use crate::{Backend, Client, Command, Failure, forward, older, openapi, v1};
+use crate::{Backend, Client, Command, Failure, forward, openapi, unversioned, v1};
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -29,7 +29,7 @@ pub fn router(
         .route_layer(middleware::from_fn_with_state(api.clone(), forward::to_owner))
         .merge(v1::local())
         .merge(crate::v2::local())
-        .merge(older::routes())
+        .merge(unversioned::routes())
         .route(openapi::PATH, get(document))
         .with_state(api)
 }

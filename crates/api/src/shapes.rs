@@ -29,7 +29,7 @@ pub struct FeedRequest {
     pub end_key: String,
     /// `unified` or `memory`. It has no effect.
     pub sort_engine: String,
-    /// The zone that a table feed shows TIMESTAMP values in. By default, that of each node.
+    /// The zone that a table feed shows TIMESTAMP values in. By default, that of the owner when the feed is created.
     pub timezone: String,
     /// The `[sink]` table of a feed's TOML file.
     #[schema(value_type = Option<Object>)]
@@ -38,10 +38,13 @@ pub struct FeedRequest {
     pub mode: String,
     /// The name of the source's keyspace.
     pub keyspace: String,
-    /// Deliver the existing data first.
+    /// Deliver the existing data first. In an update, deliver it again.
     pub copy: bool,
     /// What a copy does with keys that a TiKV target has already: `keep` or `replace`.
     pub existing: String,
+    /// In an update, says that the target holds all that the feed would have delivered so far under its new settings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub target_has_data: bool,
     /// `eager` or `ordered`.
     pub delivery: String,
     /// Changes a second (`5000`), bytes a second (`10MiB`) or `none`.
@@ -67,7 +70,7 @@ pub struct FilterRequest {
     pub key_pattern: Option<String>,
     #[serde(alias = "value-pattern")]
     pub value_pattern: Option<String>,
-    /// What becomes of a put that fails `value_pattern`: `drop` or `delete`.
+    /// What becomes of a put that fails `value_pattern`: `delete` (the default) or `drop`.
     #[serde(alias = "on-mismatch")]
     pub on_mismatch: Option<String>,
 }
@@ -77,6 +80,8 @@ pub struct FilterRequest {
 pub struct ResumeRequest {
     /// The ts of each DDL that a feed of tables is to go on without.
     pub skip_ddl: Vec<u64>,
+    /// The target has been replaced by one that holds all that the feed has delivered.
+    pub target_has_data: bool,
 }
 
 /// The keys to copy again; by default, all of the feed's.

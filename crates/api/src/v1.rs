@@ -184,7 +184,7 @@ async fn rebalance(State(api): State<Api>, FeedId(id): FeedId) -> Accepted {
     accept(api, Command::Rebalance(id)).await
 }
 
-/// Moves a span to a node, where it gets a new id. An unknown span or node moves nothing.
+/// Moves a span to a node, where it gets a new id. An unknown span moves nothing, and an unknown node is refused.
 #[utoipa::path(post, path = "/api/v1/changefeeds/{id}/keyspans/move_keyspan", params(("id" = String, Path)), request_body = MoveRequest, responses((status = 202)))]
 async fn move_span(State(api): State<Api>, FeedId(feed): FeedId, body: Bytes) -> Accepted {
     let MoveRequest { capture_id: node, keyspan_id: span } = read(&body)?;

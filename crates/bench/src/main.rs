@@ -2,6 +2,7 @@
 //!
 //! Internal to spanfeed: `scripts/bench` builds and runs it, and `docs/performance.md` gives the method.
 
+mod bounds;
 mod catch_up;
 mod changes;
 mod chart;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::runtime::Runtime;
 
+use crate::bounds::{Destination, Grouping, Setting};
 use crate::cluster::Fault;
 use crate::contest::Contest;
 use crate::report::{Figure, Line, Report};
@@ -37,6 +39,8 @@ use crate::throughput::Traffic;
 
 const VALUES: [(&str, usize); 2] = [("100B", 100), ("1KiB", 1024)];
 const SINKS: [Kind; 3] = [Kind::Tikv, Kind::Kafka, Kind::Blackhole];
+const DESTINATIONS: [(&str, Destination); 3] =
+    [("kafka", Destination::Kafka), ("mysql", Destination::Mysql), ("redo", Destination::Redo)];
 const TRAFFIC: [(&str, Traffic); 2] = [("backlog", Traffic::Backlog), ("live", Traffic::Live)];
 
 /// Measures spanfeed. Exits 1 if a row's result is wrong; a missed target is only printed.
@@ -120,6 +124,28 @@ fn rows(contest: &Contest) -> Vec<Row<'_>> {
                 rows.add(format!("memory/{how}/{}/{size}/{budget}MiB", kind.name()), row);
             }
         }
+    }
+    for (name, setting) in [
+        ("filter", Setting::Filter),
+        ("event-filters", Setting::EventFilters),
+        ("dispatchers", Setting::Dispatchers),
+    ] {
+        for (kind, shape) in bounds::RULE_SHAPES {
+            rows.add(format!("bound/rules/{name}/{kind}"), bounds::rules(binary(), setting, shape));
+        }
+    }
+    for (name, destination) in DESTINATIONS {
+        rows.add(format!("bound/5MB-rows/{name}"), bounds::large_rows(binary(), destination));
+    }
+    for (how, grouping) in [("grouped", Grouping::Grouped), ("single", Grouping::Single)] {
+        for (name, destination) in DESTINATIONS.into_iter().chain([("apply", Destination::Archive)])
+        {
+            let row = bounds::truncations(binary(), destination, grouping);
+            rows.add(format!("bound/truncations/{how}/{name}"), row);
+        }
+    }
+    for at_once in [1, 64] {
+        rows.add(format!("bound/requests/{at_once}"), bounds::refused_requests(binary(), at_once));
     }
     for (how, traffic) in TRAFFIC {
         for (size, bytes) in VALUES {

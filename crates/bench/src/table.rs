@@ -30,7 +30,7 @@ pub struct ManyTables {
     pub seconds: f64,
 }
 
-async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
+pub async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
     Cluster::simulated(sim::Config {
         api_version: Api::V1,
         transactional: true,

@@ -133,8 +133,12 @@ impl Feed {
     pub fn skip_ddl(&mut self, ts: Ts) {
         if !self.skip_ddl_ts.contains(&ts.0) {
             self.skip_ddl_ts.push(ts.0);
-            self.slots.iter_mut().for_each(Slot::stop);
+            self.restart_spans();
         }
+    }
+
+    pub fn restart_spans(&mut self) {
+        self.slots.iter_mut().for_each(Slot::stop);
     }
 
     /// Copies the feed's keys in `span` again, and removes extra ones. A paused feed stays paused.
@@ -150,9 +154,19 @@ impl Feed {
         }
         let span = self.resync.take().into_iter().map(|earlier| earlier.span).fold(span, hull);
         self.stop_within(&span);
-        self.resync = Some(Resync { span, copy_ts: State::start_at(mode, now) });
+        self.resync =
+            Some(Resync { span, copy_ts: State::start_at(mode, now), keeps_extra: false });
         if self.state != FeedState::Stopped {
             self.resume();
+        }
+        Ok(())
+    }
+
+    /// Copies all of the feed again, as [`Self::resync`] does. Only `prune` removes extra keys.
+    pub fn copy_again(&mut self, now: Ts, prune: bool) -> Result<()> {
+        self.resync(&Span::all(), now)?;
+        if let Some(resync) = &mut self.resync {
+            resync.keeps_extra = !prune;
         }
         Ok(())
     }

@@ -16,15 +16,11 @@ use tracing::Instrument;
 
 use crate::agent::{Agent, Order, Place};
 use crate::member::Session;
-use crate::record::encode;
-use crate::report::{End, Report};
+use crate::report::{End, INTERVAL_MIN, Report};
 use crate::txn::Txn;
 use crate::view::REPORT;
 use crate::{Job, Reporter, Runner, View};
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
-/// A node with many spans reports less often, so that what it writes stays small.
-const REPORT_BYTES_PER_SECOND: usize = 4096;
 /// Spans that end within this time of one another share a report.
 const URGENT_GAP: Duration = Duration::from_millis(100);
 const ERROR_CHARS_MAX: usize = 1024;
@@ -51,7 +47,7 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
     let mut host = Host { session, runner, agent, running: BTreeMap::new(), tasks: JoinSet::new() };
     let (mut views, mut stored, mut revision) = (session.views.clone(), Report::default(), 0);
     let mut writing: Option<BoxFuture<(Report, i64)>> = None;
-    let (mut written_at, mut interval) = (Instant::now(), REPORT_INTERVAL);
+    let (mut written_at, mut interval) = (Instant::now(), INTERVAL_MIN);
     loop {
         let view = views.borrow_and_update().clone();
         host.reconcile(&view);
@@ -72,8 +68,7 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
                 written_at = Instant::now();
                 let report = host.sample();
                 if report != stored {
-                                        let seconds = encode(&report).len() as f64 / REPORT_BYTES_PER_SECOND as f64;
-                    interval = REPORT_INTERVAL.max(Duration::from_secs_f64(seconds));
+                    interval = report.interval();
                     writing = Some(store(session, report, revision).boxed());
                 }
             }
@@ -109,6 +104,7 @@ impl Host<'_> {
             others_ts: running.others_ts.clone(),
             first_ts: running.first_ts.clone(),
             reporter: running.reporter.clone(),
+            pins: self.session.metadata.pins(place.feed_id, place.feed),
         };
         let (runner, keys) = (self.runner.clone(), place.slot.span());
         let run = async move {
@@ -171,8 +167,9 @@ async fn store(
     report: Report,
     mut revision: i64,
 ) -> (Report, i64) {
+    let bounded = report.clone().bounded();
     loop {
-        let outcome = match metadata.commit(&Txn::report(identity, &report, revision)).await {
+        let outcome = match metadata.commit(&Txn::report(identity, &bounded, revision)).await {
             Ok(Some(revision)) => return (report, revision),
             // An earlier try has landed after all.
             Ok(None) => {

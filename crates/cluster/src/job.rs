@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::{Fence, Limit, Result, Span};
+use spanfeed_core::sink::Stall;
+use spanfeed_core::{Fence, Limit, Pins, Result, Span};
 use spanfeed_engine::{Checkpoints, State, Status};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -42,6 +43,7 @@ pub struct Job {
     /// And of its first span, which may be this one.
     pub first_ts: Arc<AtomicU64>,
     pub reporter: Reporter,
+    pub pins: Arc<dyn Pins>,
 }
 
 /// Gathers what goes into the node's next report. Clones speak for the same span.
@@ -92,6 +94,9 @@ impl Reporter {
 
     pub(crate) fn sample(&self) -> SpanReport {
         let Gathered { span, report, running, window, .. } = &mut *self.gathered();
+        // Until changes flow, the window is as old as the span.
+        let is_late = report.at.is_none() && window.0.elapsed() >= Stall::AFTER;
+        report.stall = is_late.then_some(Stall::Start);
         if let Some((status, sent)) = running {
             let (load, elapsed) = (status.load(), window.0.elapsed());
             if elapsed >= window.1.map_or(WARM_UP, |_| LOAD_WINDOW) {
@@ -106,6 +111,7 @@ impl Reporter {
                 (snapshot.resolved, sent.changes(), load.regions);
             report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
             report.obstacle = status.obstacle();
+            report.stall = status.stall();
             report.lock = status.blocker().map(|lock| {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
                 (Readable(shown).to_string(), lock.start_ts)

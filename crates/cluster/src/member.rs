@@ -27,6 +27,7 @@ pub struct Config {
     pub release: String,
     pub lease: Duration,
     pub gc_ttl: Duration,
+    pub zone: Option<String>,
     pub policy: Policy,
     /// Is told how long the owner takes to plan each round.
     pub schedule_seconds: Histogram,
@@ -171,6 +172,7 @@ impl Session {
             address: config.address.clone(),
             release: config.release.clone(),
             gc_ttl: Some(config.gc_ttl.as_secs()),
+            zone: config.zone.clone(),
         };
         metadata.commit(&Txn::join(&node, &record, lease)).await?;
         let ended = || Error::unavailable("the lease ended as soon as it began");

@@ -111,6 +111,7 @@ impl Metadata {
         if feed.held_apart {
             gc::release(gc::creation_hold(self.etcd.pd(), id, &feed)).await;
         }
+        self.remove_pins(&feed).await?;
         Ok(true)
     }
 
@@ -215,7 +216,7 @@ impl Metadata {
         }
     }
 
-    async fn load(&self, id: &str) -> Result<Option<(Feed, i64)>> {
+    pub(crate) async fn load(&self, id: &str) -> Result<Option<(Feed, i64)>> {
         let key = self.key(FEED, id);
         let Some(pair) = self.etcd.get(&key).await? else { return Ok(None) };
         let feed = decode(&pair.value)

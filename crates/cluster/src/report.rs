@@ -1,14 +1,28 @@
 //! What a node says of itself and of its spans.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use spanfeed_core::sink::Stall;
 use spanfeed_core::{Progress, Span, Ts};
 use spanfeed_engine::{Obstacle, State};
 
-use crate::record::is_default;
+use crate::record::{encode, is_default};
 
-/// A copy can have a range for each region, and etcd takes no request above 1.5 MiB.
+pub(crate) const INTERVAL_MIN: Duration = Duration::from_secs(1);
+/// An idle feed's lag and this together stay below what counts as behind.
+const INTERVAL_MAX: Duration = Duration::from_secs(2);
+/// etcd keeps every report until it compacts, so a large one is written less often.
+const BYTES_PER_SECOND: f64 = 4096.0;
+/// What only saves work is left out of a report above this size.
+const BYTES_PREFERRED: usize = 256 << 10;
+/// What only explains is cut short above this size. etcd takes no request above 1.5 MiB.
+const BYTES_MAX: usize = 1 << 20;
+/// Of one node. With what can never be left out, so many spans still fit in one request.
+pub const SPANS_MAX: usize = 2000;
+const SHORT_ERROR_BYTES: usize = 100;
+/// A copy can have a range for each region.
 const RANGES_BYTES_MAX: usize = 8 << 10;
 /// Of a range's ts and punctuation.
 const RANGE_BYTES: usize = 32;
@@ -18,9 +32,12 @@ const RANGE_BYTES: usize = 32;
 pub struct Node {
     pub address: String,
     pub release: String,
-    /// In seconds. Earlier releases do not tell it.
+    /// In seconds. The format lets a node leave it out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gc_ttl: Option<u64>,
+    /// What new feeds of tables get if they name no time zone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
 }
 
 /// It outlives the node, since it holds the only checkpoint of each span that runs there.
@@ -58,6 +75,8 @@ pub struct SpanReport {
     /// Only while it is behind.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<Obstacle>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
     /// The percentage of its regions that a copy has read, while one lasts.
     #[serde(skip_serializing_if = "is_default")]
     pub copied: Option<u8>,
@@ -87,6 +106,31 @@ pub(crate) struct End {
     pub lost: bool,
 }
 
+impl Report {
+    /// How long after this report the next one is due.
+    pub fn interval(&self) -> Duration {
+        let seconds = encode(self).len() as f64 / BYTES_PER_SECOND;
+        Duration::from_secs_f64(seconds).clamp(INTERVAL_MIN, INTERVAL_MAX)
+    }
+
+    /// The same checkpoints and ends, in a size that etcd takes.
+    pub fn bounded(mut self) -> Self {
+        self.shrink_to(BYTES_PREFERRED, SpanReport::drop_hints);
+        self.shrink_to(BYTES_MAX, SpanReport::shorten_error);
+        self.shrink_to(BYTES_MAX, SpanReport::drop_diagnostics);
+        self
+    }
+
+    /// Only spans that take more than an equal share of `bytes` lose anything.
+    fn shrink_to(&mut self, bytes: usize, shrink: fn(&mut SpanReport)) {
+        if encode(self).len() <= bytes {
+            return;
+        }
+        let share = bytes / self.spans.len();
+        self.spans.values_mut().filter(|span| encode(span).len() > share).for_each(shrink);
+    }
+}
+
 impl SpanReport {
     pub(crate) fn set_progress(&mut self, progress: &Progress) {
         self.at = Some(match progress.ranges() {
@@ -102,6 +146,28 @@ impl SpanReport {
             Some(Reached::All(ts)) => state.progress = Progress::new(state.progress.span(), *ts),
             Some(Reached::Ranges(progress)) => state.progress.merge(progress, |_, theirs| theirs),
         }
+    }
+
+    /// Then the span is not split, and a successor repeats its ranges from the lowest ts.
+    fn drop_hints(&mut self) {
+        self.upper_half = None;
+        if let Some(Reached::Ranges(progress)) = &self.at {
+            self.at = Some(Reached::All(progress.min()));
+        }
+    }
+
+    /// The node's log has all of it.
+    fn shorten_error(&mut self) {
+        if let Some(End { error: Some(error), .. }) = &mut self.end {
+            let start = &error[..error.floor_char_boundary(SHORT_ERROR_BYTES)];
+            // JSON takes six bytes for a control character.
+            *error = start.replace(char::is_control, " ");
+        }
+    }
+
+    fn drop_diagnostics(&mut self) {
+        self.lock = None;
+        self.obstacle = None;
     }
 }
 
@@ -121,4 +187,60 @@ fn shortened(progress: &Progress) -> Progress {
         short.merge(&Progress::new(rest, lowest), Ts::min);
     }
     short
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ETCD_REQUEST_BYTES_MAX: usize = 3 << 19;
+
+    fn report_of(count: usize, span: &SpanReport) -> Report {
+        let spans = (0..count as u64).map(|index| (u64::MAX - index, span.clone()));
+        Report { leaving: true, spans: spans.collect() }
+    }
+
+    #[test]
+    fn the_largest_report_fits_in_etcd_and_keeps_every_checkpoint_and_end() {
+        let middle = "m".repeat(200);
+        let ranges =
+            [(Span::new("a", middle.clone()), Ts::MAX), (Span::new(middle, "z"), Ts(u64::MAX - 1))];
+        let span = SpanReport {
+            at: Some(Reached::Ranges(Progress::from_ranges(ranges).unwrap())),
+            resolved: Ts::MAX,
+            count: u64::MAX,
+            load: Some(u64::MAX),
+            regions: u64::MAX,
+            upper_half: Some(Span::new("n".repeat(500), "z")),
+            torn: [true, false],
+            lock: Some(("k".repeat(1024), Ts::MAX)),
+            obstacle: Some(Obstacle::Ddl { statement: "s".repeat(480) }),
+            stall: Some(Stall::RedoLog),
+            copied: Some(100),
+            pruned: true,
+            end: Some(End { clean: false, error: Some("\"".repeat(1024)), lost: true }),
+        };
+        let report = report_of(SPANS_MAX, &span).bounded();
+        assert!(encode(&report).len() < ETCD_REQUEST_BYTES_MAX);
+        assert_eq!(report.spans.len(), SPANS_MAX);
+        for span in report.spans.values() {
+            assert_eq!(span.at, Some(Reached::All(Ts(u64::MAX - 1))));
+            assert!(span.end.as_ref().is_some_and(|end| end.lost && end.error.is_some()));
+        }
+    }
+
+    #[test]
+    fn a_report_of_500_feeds_is_whole_and_due_within_two_seconds() {
+        let span = SpanReport {
+            at: Some(Reached::All(Ts::MAX)),
+            resolved: Ts::MAX,
+            upper_half: Some(Span::new("user/5000", "user0")),
+            obstacle: Some(Obstacle::Sink { is_stalled: true }),
+            ..SpanReport::default()
+        };
+        let report = report_of(500, &span);
+        assert_eq!(report.clone().bounded(), report);
+        assert_eq!(report.interval(), Duration::from_secs(2));
+        assert_eq!(report_of(5, &span).interval(), Duration::from_secs(1));
+    }
 }

@@ -65,6 +65,9 @@ pub(crate) struct Part {
 pub(crate) struct Resync {
     pub span: Span,
     pub copy_ts: Ts,
+    /// The target's extra keys stay.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_extra: bool,
 }
 
 impl Slot {
@@ -165,7 +168,7 @@ mod tests {
     fn a_resync_never_needs_what_the_hold_has_let_go() {
         let needs = |span, copy_ts| {
             let mut state = State::starting(Span::new("a", "z"), Ts(50));
-            Resync { span, copy_ts: Ts(copy_ts) }.apply(&mut state);
+            Resync { span, copy_ts: Ts(copy_ts), keeps_extra: false }.apply(&mut state);
             assert_eq!(state.progress.min(), Ts::ZERO);
             state.needs().0
         };

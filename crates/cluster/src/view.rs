@@ -16,6 +16,7 @@ pub(crate) const OWNER: &str = "owner";
 pub(crate) const NODE: &str = "node/";
 pub(crate) const REPORT: &str = "report/";
 pub(crate) const FEED: &str = "feed/";
+pub(crate) const PIN: &str = "pin/";
 
 #[derive(Clone, Default)]
 pub struct View {
@@ -131,7 +132,7 @@ impl View {
             });
             set(&mut self.feeds, id, feed)
         } else {
-            // A later release may have more kinds.
+            // Pins are read by the spans that need them, and a later release may have more kinds.
             Ok(())
         };
         if let Err(why) = outcome {

@@ -78,7 +78,7 @@ fn stored_row(input: &[u8]) -> Option<()> {
     let (mut catalog, mut loom) = (Catalog::new(selection.clone()), Loom::new(selection));
     catalog.add_database(b"", br#"{"id":1,"db_name":"d"}"#).unwrap();
     catalog.add_table(1, b"", info, &mut step).ok()?;
-    loom.take_step(&step);
+    loom.redefine(&step.tables);
     let mut batch = BatchBuilder::default();
     let image = loom.decode(ChangeRef::put(key, value, Ts(2)), &mut batch).ok()??.new;
     let heading = batch.finish(&Budget::default()).remove(0);
@@ -96,7 +96,9 @@ fn stored_row(input: &[u8]) -> Option<()> {
         let format = Format { protocol, extension: true, ..Format::default() };
         let form = Form::new(&format, table.clone(), 1, (0..table.columns.len()).collect());
         let mut out = Messages::default();
-        form.write(&row, Extent::Whole, 0, &mut out).ok()?;
+        if form.write(&row, Extent::Whole, 0, &mut out).is_err() {
+            continue;
+        }
         match protocol {
             RowProtocol::Avro => {
                 assert!(form.avro_schemas().iter().all(|it| is_json(it.as_bytes())))

@@ -10,6 +10,10 @@ use crate::{Budget, Lease, Ts};
 /// of whoever holds it, which may have just doubled.
 const OVERHEAD_BYTES: usize = 256;
 
+/// No batch of ordinary changes is this large. A buffer that a large change has grown past it is
+/// handed over or given back, and never kept for the next: no budget counts it while it is idle.
+pub const KEPT_BUFFER_BYTES_MAX: usize = 1 << 20;
+
 /// One write to one key. It keeps its whole batch's buffer alive, and counted, until dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
@@ -148,6 +152,7 @@ impl BatchBuilder {
         let length = |part: &[u8]| u32::try_from(part.len()).expect("no transport carries 4 GiB");
         let (key_len, value_len, transactional) = (length(key), length(value), start_ts > Ts::ZERO);
         let second_time = if transactional { start_ts.0 } else { expires_at };
+        self.data.reserve(key.len() + value.len() + old_value.len());
         self.data.extend_from_slice(key);
         self.data.extend_from_slice(value);
         if !old_value.is_empty() {
@@ -169,8 +174,13 @@ impl BatchBuilder {
     /// The changes in the order pushed. The builder is left empty.
     pub fn finish(&mut self, budget: &Budget) -> Vec<Change> {
         let _lease = budget.lease(self.cost());
-        let data = Bytes::from_owner(Buffer { data: self.data[..].into(), _lease });
+        let data = if self.data.len() > KEPT_BUFFER_BYTES_MAX {
+            std::mem::take(&mut self.data).into_boxed_slice()
+        } else {
+            self.data[..].into()
+        };
         self.data.clear();
+        let data = Bytes::from_owner(Buffer { data, _lease });
         let mut start = 0;
         let cut = |(head, end)| Change {
             data: data.slice(std::mem::replace(&mut start, end)..end),
@@ -214,6 +224,15 @@ mod tests {
         let changes = builder.finish(&Budget::new(1));
         assert_eq!(changes.iter().map(Change::view).collect::<Vec<_>>(), pushed);
         assert!(size_of::<Change>() <= 64);
+    }
+
+    #[test]
+    fn a_builder_keeps_no_copy_of_a_large_change() {
+        let value = vec![7; 5 << 20];
+        let mut builder = BatchBuilder::default();
+        builder.push(ChangeRef::put(b"a", &value, Ts(1)));
+        assert_eq!(builder.finish(&Budget::default())[0].value(), value);
+        assert_eq!(builder.data.capacity(), 0);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! One error type, sorted by what happens next.
 
+use crate::shorten;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure, worded for the operator: what went wrong and, where we know, what to do.
@@ -23,7 +25,11 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Unavailable, message: message.into(), wants_restart: false }
+        Self {
+            kind: ErrorKind::Unavailable,
+            message: shorten(message.into()),
+            wants_restart: false,
+        }
     }
 
     /// A library has given up on something that may well pass, and only a new start retries it.
@@ -32,11 +38,11 @@ impl Error {
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Invalid, message: message.into(), wants_restart: false }
+        Self { kind: ErrorKind::Invalid, message: shorten(message.into()), wants_restart: false }
     }
 
     pub fn lost(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Lost, message: message.into(), wants_restart: false }
+        Self { kind: ErrorKind::Lost, message: shorten(message.into()), wants_restart: false }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -50,7 +56,7 @@ impl Error {
     /// Puts what was being done in front of the message.
     #[must_use]
     pub fn context(self, what: impl std::fmt::Display) -> Self {
-        Self { message: format!("{what}: {}", self.message), ..self }
+        Self { message: shorten(format!("{what}: {}", self.message)), ..self }
     }
 }
 

@@ -13,16 +13,17 @@ pub struct FilterConfig {
     pub key_prefix: String,
     pub key_pattern: String,
     pub value_pattern: String,
-    pub on_mismatch: OnMismatch,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_mismatch: Option<OnMismatch>,
 }
 
 /// What becomes of a put whose value fails `value-pattern`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnMismatch {
-    /// The sink keeps whatever it had for the key.
-    #[default]
+    /// The sink keeps whatever it had for the key, even a value that the source has deleted.
     Drop,
+    #[default]
     Delete,
 }
 
@@ -53,9 +54,14 @@ impl Filter {
                 .map_err(|error| error.context("invalid key-prefix"))?,
             key_pattern: compile("key-pattern", &config.key_pattern)?,
             value_pattern: compile("value-pattern", &config.value_pattern)?,
-            on_mismatch: config.on_mismatch,
+            on_mismatch: config.on_mismatch.unwrap_or_default(),
             key_shape: None,
         })
+    }
+
+    #[must_use]
+    pub fn with_on_mismatch(self, on_mismatch: OnMismatch) -> Self {
+        Self { on_mismatch, ..self }
     }
 
     /// The keys of `range` that the prefix lets through. No others need to be read.
@@ -104,7 +110,7 @@ mod tests {
             key_prefix: r"k\x00".into(),
             key_pattern: "7$".into(),
             value_pattern: "^yes".into(),
-            on_mismatch: OnMismatch::Drop,
+            on_mismatch: Some(OnMismatch::Drop),
         };
         let filter = Filter::new(&config).unwrap();
         let (yes, no) =
@@ -114,7 +120,7 @@ mod tests {
         assert_eq!(filter.apply(ChangeRef::delete(b"k\x008", Ts(1))), None);
         assert_eq!(filter.apply(ChangeRef::delete(b"k7", Ts(1))), None);
 
-        config.on_mismatch = OnMismatch::Delete;
+        config.on_mismatch = None;
         assert_eq!(Filter::new(&config).unwrap().apply(no), Some(delete));
     }
 }

@@ -127,6 +127,16 @@ impl Registry {
         self.0.gather()
     }
 
+    /// How many observations the histograms of these names have had, in all.
+    pub fn observations(&self, names: &[&str]) -> u64 {
+        let is_named = |family: &&MetricFamily| {
+            family.name().strip_prefix("spanfeed_").is_some_and(|name| names.contains(&name))
+        };
+        let families = self.gather();
+        let series = families.iter().filter(is_named).flat_map(MetricFamily::get_metric);
+        series.map(|series| series.get_histogram().get_sample_count()).sum()
+    }
+
     fn with(labels: Option<HashMap<String, String>>) -> Self {
         Self(prometheus::Registry::new_custom(Some("spanfeed".into()), labels).expect(VALID))
     }

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use regex::bytes::{Regex, RegexBuilder};
 
 pub(crate) const LENGTH_MAX: usize = 16 * 1024;
+const LARGE_CLASSES_MAX: usize = 1000;
 
 /// Compiles with one byte to a character: `.` is a byte, `\xHH` is that byte, `\d \w \s \b` are
 /// ASCII, and UTF-8 text matches itself. The error is one line.
@@ -12,10 +13,22 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
     if pattern.len() > LENGTH_MAX {
         return Err(format!("a pattern has at most {LENGTH_MAX} bytes"));
     }
+    check_pattern_classes(pattern)?;
     RegexBuilder::new(&translate(pattern)).unicode(false).build().map_err(|error| {
         let text = error.to_string();
         text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
     })
+}
+
+/// Call it before parsing. The parser spells out each of Unicode's large classes, at 6 KiB for two
+/// bytes of the pattern, before any limit on the compiled size applies.
+pub fn check_pattern_classes(pattern: &str) -> Result<(), String> {
+    let count: usize =
+        [r"\w", r"\W", r"\p", r"\P"].map(|it| pattern.matches(it).count()).iter().sum();
+    if count > LARGE_CLASSES_MAX {
+        return Err(format!(r"a pattern has at most {LARGE_CLASSES_MAX} of \w, \W, \p and \P"));
+    }
+    Ok(())
 }
 
 /// Rewrites what RE2 has and the `regex` crate lacks or reads differently.

@@ -19,18 +19,19 @@ pub fn read(name: impl Display, file: io::Result<impl Read>) -> Result<Vec<u8>> 
     }
 }
 
-/// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8. All else stays as it is.
+/// UTF-8, or UTF-16 with a byte-order mark, as UTF-8 without one. `None` if it is neither.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then_some(text)
+}
+
+/// The same as bytes, for a parser. What is not text stays as it is, for that parser to refuse.
 pub fn text(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = rest.as_chunks() else { return None };
-        String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok()
-    };
-    let decoded = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => return rest.into(),
-    };
-    decoded.map_or(bytes.into(), |text| text.into_bytes().into())
+    match decode(bytes) {
+        Some(Cow::Borrowed(text)) => text.as_bytes().into(),
+        Some(Cow::Owned(text)) => text.into_bytes().into(),
+        None => bytes.into(),
+    }
 }
 
 /// The same without indentation and carriage returns, for a token or PEM. A bundle of certificates

@@ -9,6 +9,9 @@
 //! The queue needs no bound of its own: every change in it counts against a [`Budget`], and the
 //! producer holds back when that is full.
 
+mod stall;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -16,8 +19,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use self::stall::OpenBarrier;
+pub use self::stall::{Stall, Traffic, TrafficMeter};
 use crate::metrics::Metrics;
-use crate::{Budget, Change, Clock, Fence, Keyspace, Limit, Progress, Result, Span, Throttle, Ts};
+use crate::{
+    Budget, Change, Clock, Fence, Keyspace, Limit, Pins, Progress, Result, Span, Throttle, Ts,
+};
 
 /// A destination that has been reached and checked, and is ready to write.
 pub trait Sink: Send {
@@ -46,7 +53,7 @@ pub struct Needs {
 }
 
 /// The database and the name of each table that has joined a feed since the sink last looked.
-pub type Roster = std::sync::Arc<std::sync::Mutex<Vec<(String, String)>>>;
+pub type Roster = Arc<std::sync::Mutex<Vec<(String, String)>>>;
 
 /// What a sink is told about its feed when it is opened.
 #[derive(Clone, Debug)]
@@ -64,6 +71,7 @@ pub struct Context {
     /// For the sink's own buffers, and those of its libraries.
     pub budget: Budget,
     pub metrics: Metrics,
+    pub pins: Arc<dyn Pins>,
 }
 
 /// One of several writers of a feed. Its id is never used again.
@@ -114,6 +122,8 @@ pub struct Barrier {
     /// A DDL is next. What follows waits for a checkpoint that depends on this barrier.
     pub pause: bool,
     done: oneshot::Sender<Answer>,
+    /// From the last metered inbox that gave it out.
+    open: Option<OpenBarrier>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,23 +153,34 @@ pub struct Inbox {
     throttle: Throttle,
     /// The rest of a batch that the throttle cut.
     held: std::vec::IntoIter<Change>,
+    meter: Option<TrafficMeter>,
 }
 
 pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
     let (sender, queue) = mpsc::unbounded_channel();
     let throttle = Throttle::new(limit, Instant::now());
-    (Outbox(sender), Inbox { queue, throttle, held: Default::default() })
+    (Outbox(sender), Inbox { queue, throttle, held: Default::default(), meter: None })
 }
 
 impl Barrier {
     pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
         let (done, answer) = oneshot::channel();
-        let barrier =
-            Self { through, resolved, scans: Vec::new(), last: false, pause: false, done };
+        let barrier = Self {
+            through,
+            resolved,
+            scans: Vec::new(),
+            last: false,
+            pause: false,
+            done,
+            open: None,
+        };
         (barrier, Receipt { answer, taken: None })
     }
 
     pub fn confirm(self) {
+        if let Some(open) = &self.open {
+            open.count_confirmation();
+        }
         // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
         let _ = self.done.send(Answer::Confirmed);
     }
@@ -224,6 +245,21 @@ impl Outbox {
 impl Inbox {
     /// The next input, or `None` once the producer has gone. Safe to cancel.
     pub async fn recv(&mut self) -> Option<Input> {
+        let mut input = self.recv_throttled().await?;
+        match (&self.meter, &mut input) {
+            (Some(meter), Input::Changes(_)) => meter.count_batch(),
+            (Some(meter), Input::Barrier(barrier)) => barrier.open = Some(meter.open_barrier()),
+            _ => {}
+        }
+        Some(input)
+    }
+
+    /// Counts what the sink is given from now on, and what it answers.
+    pub fn meter(&mut self) -> TrafficMeter {
+        self.meter.get_or_insert_default().clone()
+    }
+
+    async fn recv_throttled(&mut self) -> Option<Input> {
         let throttle = &mut self.throttle;
         while self.held.len() == 0 {
             match self.queue.recv().await? {

@@ -1,11 +1,15 @@
 //! Sink and storage URIs.
 
+mod parts;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use self::parts::Parts;
 use crate::{Error, Result};
 
 const LENGTH_MAX: usize = 16 * 1024;
@@ -40,6 +44,10 @@ impl Uri {
         let decode =
             |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         (decode(user), decode(password))
+    }
+
+    pub fn has_login(&self) -> bool {
+        !self.user_info.is_empty()
     }
 
     /// As written. In a storage URI, the host is a bucket.
@@ -111,10 +119,35 @@ impl Uri {
         self.get(name).map(|text| parse(text.trim()).ok_or_else(refuse)).transpose()
     }
 
+    /// Whether a secret may go without TLS to a host that is not [loopback](Self::is_loopback).
+    pub fn allows_cleartext_secrets(&self) -> Result<bool> {
+        Ok(self.flag("allow-cleartext-secrets")? == Some(true))
+    }
+
+    /// Whether what is sent to `host`, which has no port, stays on this machine.
+    pub fn is_loopback(host: &str) -> bool {
+        match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback(),
+            Err(_) => host.eq_ignore_ascii_case("localhost"),
+        }
+    }
+
     /// The parameters that nobody has asked for.
     pub fn unknown(&self) -> Vec<&str> {
         let known = self.known();
         self.params.keys().filter(|name| !known.contains(*name)).map(String::as_str).collect()
+    }
+
+    /// Fails if there is a parameter that nobody has asked for.
+    pub fn refuse_unknown(&self) -> Result<()> {
+        let Some(name) = self.unknown().into_iter().next() else { return Ok(()) };
+        let question = crate::suggest::question(self.nearest(name));
+        // The URI is not shown, since the value under a misspelt name may be a secret.
+        Err(Error::invalid(format!(
+            "invalid {}:// URI: its parameter {:.100} is unknown{question}",
+            self.scheme,
+            format!("{name:?}")
+        )))
     }
 
     /// The parameter that an unknown one is probably a slip of.
@@ -124,30 +157,28 @@ impl Uri {
 
     /// `text` as it was written, but for its secrets. Text that is no URI comes back as it is.
     pub fn mask(text: &str) -> String {
-        let Some((scheme, rest)) = split_scheme(text) else { return text.to_owned() };
-        let (rest, query) = split_query(rest);
-        let place = without_user(rest);
-        let user = if place.len() < rest.len() { format!("{MASK}@") } else { String::new() };
-        let mask = |pair: &str| match (
-            form_urlencoded::parse(pair.as_bytes()).next(),
-            pair.split_once('='),
-        ) {
-            (Some((name, value)), Some((spelled, _)))
-                if !value.is_empty() && is_secret(&name, &value) =>
-            {
-                format!("{spelled}={MASK}")
-            }
-            _ => pair.to_owned(),
-        };
-        format!(
-            "{scheme}://{user}{place}{}",
-            query.split('&').map(mask).collect::<Vec<_>>().join("&")
-        )
+        let Some(parts) = Parts::of(text) else { return text.to_owned() };
+        let mut masked = format!("{}://", parts.scheme);
+        if parts.is_ambiguous() {
+            return masked + MASK;
+        }
+        if parts.login.is_some() {
+            masked += &format!("{MASK}@");
+        }
+        masked += parts.place;
+        if let Some(query) = parts.query {
+            let pairs: Vec<_> = query.split('&').map(mask_parameter).collect();
+            masked += &format!("?{}", pairs.join("&"));
+        }
+        masked
     }
 
     /// Whether a parameter or a setting of this name holds a secret.
     pub fn names_secret(name: &str) -> bool {
         let name = name.to_ascii_lowercase().replace('_', "-");
+        if name == "allow-cleartext-secrets" {
+            return false;
+        }
         ["pass", "secret", "token", "access-key", "account-key", "encryption-key"]
             .iter()
             .any(|word| name.contains(word))
@@ -169,24 +200,36 @@ impl FromStr for Uri {
         if text.len() > LENGTH_MAX {
             return Err(Error::invalid(format!("invalid URI: longer than {LENGTH_MAX} bytes")));
         }
-        let (scheme, rest) = split_scheme(text).ok_or_else(|| {
+        let parts = Parts::of(text).ok_or_else(|| {
             Error::invalid("invalid URI: it must start with a scheme, as in tikv://")
         })?;
-        let (place, query) = split_query(rest);
-        let (rest, query) = (without_user(place), query.strip_prefix('?').unwrap_or(query));
-        let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if parts.is_ambiguous() {
+            return Err(Error::invalid(format!(
+                "invalid URI {}: it is unclear where the password ends; write a ? in a password as \
+                 %3F, and an @ in a parameter as %40",
+                Self::mask(text)
+            )));
+        }
+        let (hosts, path) =
+            parts.place.split_at(parts.place.find('/').unwrap_or(parts.place.len()));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
-        let params = form_urlencoded::parse(query.as_bytes())
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()));
-        Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
-            user_info: place[..(place.len() - rest.len()).saturating_sub(1)].into(),
+        let mut uri = Self {
+            scheme: parts.scheme.to_ascii_lowercase(),
+            user_info: parts.login.unwrap_or_default().to_owned(),
             hosts: hosts.map(str::to_owned).collect(),
             path: path.to_owned(),
-            params: params.collect(),
+            params: BTreeMap::new(),
             known: Arc::default(),
-        })
+        };
+        let pairs = form_urlencoded::parse(parts.query.unwrap_or_default().as_bytes());
+        for (name, value) in pairs.filter(|(_, value)| !value.is_empty()) {
+            let name = name.trim().to_ascii_lowercase();
+            let earlier = uri.params.insert(name.clone(), value.to_string());
+            if earlier.is_some_and(|earlier| earlier != value) {
+                return Err(uri.error(format_args!("{name} is given twice, with different values")));
+            }
+        }
+        Ok(uri)
     }
 }
 
@@ -207,25 +250,16 @@ impl fmt::Debug for Uri {
     }
 }
 
-fn split_scheme(text: &str) -> Option<(&str, &str)> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-    let parts = text.trim().split_once("://");
-    parts.filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(plain))
-}
-
-/// Cuts before the query. A question mark that an `@` follows before any `=` is part of a password.
-fn split_query(text: &str) -> (&str, &str) {
-    let Some(mark) = text.find('?') else { return (text, "") };
-    let name = text[mark..].split('=').next().unwrap_or_default();
-    let from = mark + name.rfind('@').unwrap_or(0);
-    text.split_at(text[from..].find('?').map_or(text.len(), |at| from + at))
-}
-
-/// A password may hold a slash, so user-info goes before the path is looked for.
-fn without_user(place: &str) -> &str {
-    match place.rsplit_once('@') {
-        Some((_, after)) if !place.starts_with('/') => after,
-        _ => place,
+/// `pair` is `name=value`, as it was written.
+fn mask_parameter(pair: &str) -> String {
+    let decoded = form_urlencoded::parse(pair.as_bytes()).next();
+    match (decoded, pair.split_once('=')) {
+        (Some((name, value)), Some((spelled, _)))
+            if !value.is_empty() && is_secret(&name, &value) =>
+        {
+            format!("{spelled}={MASK}")
+        }
+        _ => pair.to_owned(),
     }
 }
 
@@ -269,6 +303,57 @@ mod tests {
             "Kafka://xxxxx@b:1/t?SASL-Pass%77ord=xxxxx&z=%41&a&s=xxxxx"
         );
         assert_eq!(Uri::mask("no scheme://a@b"), "no scheme://a@b");
+    }
+
+    #[test]
+    fn an_at_sign_ends_a_login_only_where_there_can_be_one() {
+        for (text, expected) in [
+            ("s3://backups/team@prod/log", ": backups team@prod/log"),
+            ("file:///var/a@b", ":  var/a@b"),
+            ("s3://key:sec/ret@bucket/log", "key:sec/ret bucket log"),
+            ("mysql://me:p@s/s?w#d@db:1/?timeout=1s", "me:p@s/s?w#d db:1 "),
+            ("mysql://me:a%3Fb=c@db:1/?ssl-ca=/home/a@b/ca.pem", "me:a?b=c db:1 "),
+            ("kafka://a:1,[::1]:2/t?sasl-user=me@example.com", ": a:1,[::1]:2 t"),
+            ("redo://gcs://backups/team@prod", ": backups team@prod"),
+        ] {
+            let outer: Uri = text.parse().unwrap();
+            let uri = outer.inner().unwrap_or(outer);
+            let (user, password) = uri.login();
+            let found = format!("{user}:{password} {} {}", uri.hosts().join(","), uri.path());
+            assert_eq!(found, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_password_that_could_be_parameters_is_refused_and_masked_whole() {
+        for text in [
+            "mysql://me:hun?ter=2@db:1/",
+            "mysql://me:123?hun=ter@db:1/",
+            "tidb://me:x@hun/t?e=r&2=@db:1/?timeout=1s",
+            "mysql://me:hun?ssl-ca=ter@db/",
+            "kafka://me:hun?ter=2@b:1/t",
+            "redo://s3://me:hun?ter=2@bucket/log",
+        ] {
+            let masked = format!("{}://xxxxx", text.split(':').next().unwrap());
+            assert_eq!(Uri::mask(text), masked);
+            let error = text.parse::<Uri>().unwrap_err().to_string();
+            assert!(error.starts_with(&format!("invalid URI {masked}: it is unclear")), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_parameter_may_repeat_only_with_the_same_value() {
+        assert_eq!("tikv://a:1?n=1&N=1&n=".parse::<Uri>().unwrap().get("n"), Some("1"));
+        assert_eq!(
+            "tikv://a:1?token=x&Token=y".parse::<Uri>().unwrap_err().to_string(),
+            "invalid URI tikv://a:1?token=xxxxx: token is given twice, with different values"
+        );
+    }
+
+    #[test]
+    fn only_this_machines_own_names_are_loopback() {
+        assert!(["127.0.0.2", "[::1]", "LocalHost"].into_iter().all(Uri::is_loopback));
+        assert!(!["10.0.0.1", "localhost.example.com", ""].into_iter().any(Uri::is_loopback));
     }
 
     #[test]

@@ -192,7 +192,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "lost-manifest-race-counts-as-won",
         file: "redo/src/pen.rs",
-        site: "«writer.commits == turn.1»",
+        site: "«writer.commits == turn.commits»",
         mistake: "true",
         suits: |plan| plan.log.is_some() && plan.nodes > 1,
     },

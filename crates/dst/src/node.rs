@@ -125,6 +125,7 @@ async fn serve(
         release: String::new(),
         lease,
         gc_ttl: Duration::from_secs(86_400),
+        zone: None,
         policy,
         schedule_seconds: metrics.schedule_seconds.clone(),
     };

@@ -85,7 +85,7 @@ impl Command {
             return insist(|| redo(RedoArgs::from_arg_matches(&matches).expect("they matched")))
                 .await;
         }
-        let admin = &Admin { metadata: insist(node::metadata).await };
+        let admin = &Admin { metadata: insist(node::metadata).await, secrets: Default::default() };
         match &self {
             Self::Create(request) => insist(|| create(admin, request)).await,
             Self::Pause(length) => {
@@ -94,7 +94,7 @@ impl Command {
                 let request = Default::default();
                 insist(|| admin.resume(FEED, &request)).await;
             }
-            Self::Move { span, node } => insist(|| admin.move_span(FEED, *span, node)).await,
+            Self::Move { span, node } => insist(|| move_span(admin, *span, node)).await,
             Self::Rebalance => insist(|| admin.rebalance(FEED)).await,
             Self::Resign => _ = insist(|| admin.metadata.resign()).await,
             Self::Resync => {
@@ -111,6 +111,14 @@ async fn create(admin: &Admin, request: &FeedRequest) -> Result<(), Failure> {
     let plan = admin.plan_create(request).await?;
     admin.probe(&plan).await?;
     admin.store(&plan).await
+}
+
+/// The node may have died since it was chosen.
+async fn move_span(admin: &Admin, span: u64, node: &str) -> Result<(), Failure> {
+    match admin.move_span(FEED, span, node).await {
+        Err(failure) if failure.is("ErrCaptureNotExist") => Ok(()),
+        outcome => outcome,
+    }
 }
 
 async fn insist<T, E: Display, F: Future<Output = Result<T, E>>>(attempt: impl Fn() -> F) -> T {

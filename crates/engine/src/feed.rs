@@ -9,6 +9,7 @@ use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Mode, Result, Ts};
 use spanfeed_order::{SortError, Spill};
+use spanfeed_source::Sharing;
 use spanfeed_tikv::Client;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::keeper::Keeper;
 use crate::marks::Marks;
 use crate::pass::{End, Pass};
+use crate::tables::{Backlog, wait_for_snapshot};
 use crate::{Checkpoints, Hold, Memory, Obstacle, State, Status};
 
 /// How long a feed that is told to stop waits for PD.
@@ -60,8 +62,10 @@ pub struct Company {
     pub others_ts: Arc<AtomicU64>,
     /// The stored checkpoint of the feed's first span.
     pub first_ts: Arc<AtomicU64>,
-    /// The node's turns at scanning.
-    pub scan_turns: Arc<Semaphore>,
+    /// The node's scans and streams.
+    pub sharing: Sharing,
+    /// The node's turns at reading a schema, whose pages lie outside every span's budget.
+    pub schema_turns: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +80,7 @@ pub enum Ending {
 /// What the passes of a feed share.
 pub(crate) struct Running {
     pub spec: Spec,
+    /// Changes at or below it are not part of the feed.
     pub start_ts: Ts,
     /// The snapshot that a transactional feed begins with; zero for any other.
     pub copy_ts: Ts,
@@ -83,6 +88,7 @@ pub(crate) struct Running {
     pub clock: Clock,
     pub memory: Memory,
     pub status: Status,
+    pub sharing: Sharing,
     pub sink: Outbox,
     pub needs: Needs,
     pub marks: Marks,
@@ -137,11 +143,12 @@ impl Feed {
         // no longer possible, and then a second pass writes every key since then again.
         let late_until =
             needs.late_writes.filter(|_| !state.clean).map(|wait| Instant::now() + wait);
-        let ceiling = if late_until.is_some() { state.needs() } else { Ts::MAX };
+        let ceiling =
+            if late_until.is_some() { state.progress.min().max(state.copy_ts) } else { Ts::MAX };
         status.note(|clues| (clues.rate, clues.late_until) = (spec.rate.clone(), late_until));
         let (updates, queue) = mpsc::unbounded_channel();
         let marks = Marks::new(state.progress.clone(), ceiling, updates, status.flushes.clone());
-        let start_ts = state.start_ts;
+        let start_ts = state.start_ts.min(state.progress.min());
         let mut keeper = Keeper::new(pd, checkpoints, hold, status.clone(), queue, state);
         spec.tables.iter().for_each(|tables| keeper.hurry = tables.hurry.clone());
         keeper.renew().await?;
@@ -152,7 +159,12 @@ impl Feed {
         let mut sink_task = JoinSet::new();
         sink_task.spawn(sink.run(inbox));
         let sent = status.sent.clone();
+        let sharing = match &spec.company {
+            Some(company) => company.sharing.clone(),
+            None => Sharing::of_one_feed(),
+        };
         let mut running = Running {
+            sharing,
             spec,
             start_ts,
             copy_ts,
@@ -200,12 +212,21 @@ impl Feed {
 impl Running {
     async fn run_passes(&mut self, stop: &CancellationToken) -> Result<Ending> {
         let (whole, target_ts) = (self.marks.durable.span(), self.spec.target_ts);
+        let _ended = self.spec.tables.as_ref().map(|tables| tables.ended.clone().drop_guard());
         let Some(mut catalog) = stop.run_until_cancelled(self.begin()).await.transpose()? else {
             return Ok(Ending::Stopped);
         };
         let mut span = whole.clone();
+        // How far the next pass goes, while a backlog of tables is delivered in slices of time.
+        let mut slice_end = None;
         let (mut damaged, mut damaged_at) = (0, self.marks.durable.clone());
         loop {
+            if catalog.is_none() {
+                let Some(loaded) = stop.run_until_cancelled(self.load_catalog()).await else {
+                    return Ok(Ending::Stopped);
+                };
+                catalog = loaded?;
+            }
             self.parted.store(false, Ordering::SeqCst);
             let late_until = self.late_until;
             let interrupt = async {
@@ -216,21 +237,23 @@ impl Running {
             };
             // A subrange runs until it has caught up with the time when it began.
             let goal = if span == whole {
-                target_ts
+                slice_end.unwrap_or(target_ts)
             } else {
                 State::start_at(self.client.keyspace().mode(), self.clock.now()).min(target_ts)
             };
             self.clean = false;
-            self.status.note(|clues| clues.is_subrange = span != whole);
+            self.status.note(|clues| clues.is_subrange = span != whole || slice_end.is_some());
             let (end, flushed) =
-                Pass::new(self, span.clone(), catalog.take()).run(goal, interrupt).await?;
+                Pass::new(self, span.clone(), goal, catalog.take()).run(interrupt).await?;
             self.clean = flushed && self.late_until.is_none();
             match end {
                 _ if self.marks.durable.min() >= target_ts => {
                     return Ok(Ending::Finished { overshoot: self.overshoot });
                 }
                 _ if stop.is_cancelled() => return Ok(Ending::Stopped),
-                // DDL that waits for its turn would not survive a second pass.
+                End::Overflowed(backlog) => slice_end = Some(self.cut_slice(backlog)?),
+                End::Reached if slice_end.is_some() => slice_end = None,
+                // The sink may have rows that no checkpoint covers.
                 End::Sorter(error) if self.spec.tables.is_some() => return Err(error.into()),
                 End::Refused => {}
                 End::Sorter(SortError::Damaged(what)) if self.parted.load(Ordering::SeqCst) => {
@@ -271,14 +294,42 @@ impl Running {
 
     /// Makes the copy, if one is due. In table mode it returns the schema at the checkpoint.
     async fn begin(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
-        let (ts, mut catalog) = (self.marks.durable.min().max(self.copy_ts), None);
-        if let Some(tables) = &self.spec.tables {
-            self.status.note(|clues| clues.source = Some(Obstacle::Schema));
-            catalog = Some(crate::load_catalog(&self.client, tables.selection.clone(), ts).await?);
-        }
+        let catalog = self.load_catalog().await?;
         self.status.note(|clues| clues.source = Some(Obstacle::Copy));
         self.copy(catalog.as_ref()).await?;
         Ok(catalog)
+    }
+
+    /// In table mode, the schema at the checkpoint.
+    async fn load_catalog(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
+        let Some(tables) = &self.spec.tables else { return Ok(None) };
+        let ts = self.marks.durable.min().max(self.copy_ts);
+        self.status.note(|clues| clues.source = Some(Obstacle::Schema));
+        // A span whose checkpoint lies ahead must not wait for it during its turn.
+        wait_for_snapshot(&self.client, ts).await?;
+        let _turn = match &self.spec.company {
+            Some(company) => company.schema_turns.acquire().await.ok(),
+            None => None,
+        };
+        crate::load_catalog(&self.client, tables.selection.clone(), ts).await.map(Some)
+    }
+
+    /// Where the next slice of a backlog ends. If that is still too much, it is cut again.
+    fn cut_slice(&self, backlog: Backlog) -> Result<Ts> {
+        let middle = backlog.middle(self.marks.durable.min());
+        let is_parted = self.parted.load(Ordering::SeqCst);
+        match middle {
+            Some(until) if !is_parted => {
+                tracing::warn!(%until, "the backlog does not fit on disk; delivering its older part first");
+                Ok(until)
+            }
+            _ => Err(Error::invalid(format!(
+                "a transaction must be sorted as a whole, and does not fit in the {} that --disk \
+                 allows in {}; free some room and raise --disk",
+                ByteSize(self.spec.spill.disk.limit() as u64),
+                self.spec.spill.directory.display(),
+            ))),
+        }
     }
 
     fn out_of_disk(&self, backlog_bytes: u64) -> Error {

@@ -116,7 +116,7 @@ impl Keeper {
     }
 
     fn note(&mut self, progress: Progress) {
-        self.scanned_from = self.scanned_from.min(progress.min().max(self.stored.copy_ts));
+        self.scanned_from = self.scanned_from.min(self.stored.needs_at(progress.min()));
         self.unsaved = Some(progress);
     }
 }

@@ -26,6 +26,7 @@ pub use hold::{Hold, check_safe_point, overtaken};
 pub use memory::Memory;
 pub use obstacle::{Obstacle, Site};
 pub use spanfeed_order::Spill;
+pub use spanfeed_source::Sharing;
 pub use state::{Checkpoints, State};
 pub use status::{Blocker, Load, Snapshot, Status};
 pub use tables::{Tables, load_catalog};

@@ -130,6 +130,16 @@ impl Clues {
         while self.ddls.pop_front_if(|(ts, _)| *ts <= checkpoint).is_some() {}
     }
 
+    /// The statement that comes right after `checkpoint`, if one does.
+    pub fn due_ddl(&self, checkpoint: Ts) -> Option<&str> {
+        let (ts, statement) = self.ddls.front()?;
+        (checkpoint >= ts.previous()).then_some(statement)
+    }
+
+    pub fn is_reading_snapshot(&self) -> bool {
+        self.source == Some(Obstacle::Copy)
+    }
+
     /// `None` for a span that is not behind. It tells a stalled sink by comparing its calls.
     pub fn weigh(&mut self, at: &Position, instant: Instant) -> Option<Obstacle> {
         self.moved.take_if(|(sent, _)| *sent != at.sent || !at.sink_has_work);
@@ -146,10 +156,8 @@ impl Clues {
         {
             return Some(Obstacle::Redo);
         }
-        if let Some((ts, statement)) = self.ddls.front()
-            && at.checkpoint >= ts.previous()
-        {
-            return Some(Obstacle::Ddl { statement: statement.clone() });
+        if let Some(statement) = self.due_ddl(at.checkpoint) {
+            return Some(Obstacle::Ddl { statement: statement.into() });
         }
         if is_stalled {
             return Some(Obstacle::Sink { is_stalled });

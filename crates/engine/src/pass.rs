@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::delivered::Delivered;
 use crate::feed::Running;
 use crate::obstacle::USUAL_LAG;
-use crate::tables::Course;
+use crate::tables::{Backlog, Course};
 use crate::{Load, Obstacle};
 
 /// Stores resolve their regions in several messages, which one barrier can serve.
@@ -34,6 +34,8 @@ pub(crate) struct Pass<'a> {
     feed: &'a mut Running,
     span: Span,
     mode: Mode,
+    /// The pass ends once the checkpoint is here.
+    goal: Ts,
     /// No barrier goes further.
     last_ts: Ts,
     source: Source,
@@ -54,6 +56,7 @@ pub(crate) struct Pass<'a> {
     scans_told: usize,
     /// In table mode.
     course: Option<Course>,
+    backlog: Backlog,
 }
 
 pub(crate) enum End {
@@ -63,6 +66,8 @@ pub(crate) enum End {
     Interrupted,
     /// The sink has refused a barrier, and wants the changes since the checkpoint again.
     Refused,
+    /// The changes of tables have filled the disk. The sink has confirmed all that it was given.
+    Overflowed(Backlog),
     Sorter(SortError),
 }
 
@@ -71,6 +76,7 @@ impl<'a> Pass<'a> {
     pub fn new(
         feed: &'a mut Running,
         span: Span,
+        goal: Ts,
         catalog: Option<spanfeed_table::Catalog>,
     ) -> Self {
         let (spec, memory) = (&feed.spec, &feed.memory);
@@ -79,17 +85,19 @@ impl<'a> Pass<'a> {
         let transactions = (mode == Mode::Txn).then(|| Transactions {
             prewrites: memory.prewrites.clone(),
             spill: spec.spill.clone(),
-            old_values: !feed.needs.ignores_old_values,
+            // Without its old value, a deleted row cannot be decoded.
+            old_values: catalog.is_some() || !feed.needs.ignores_old_values,
             two_way: feed.needs.two_way,
         });
         let config = spanfeed_source::Config {
             transactions,
             start_ts: feed.start_ts,
-            target_ts: spec.target_ts,
+            // What lies above the goal must not take room on disk.
+            target_ts: if catalog.is_some() { goal } else { spec.target_ts },
             filter: spec.filter.clone(),
             changes: memory.changes.clone(),
             window: (spec.delivery == Delivery::Eager).then(|| memory.order.clone()),
-            turns: spec.company.as_ref().map(|company| company.scan_turns.clone()),
+            sharing: feed.sharing.clone(),
             sparse: catalog.is_some(),
             metrics: feed.status.source.clone(),
         };
@@ -102,6 +110,7 @@ impl<'a> Pass<'a> {
         let mut stage = JoinSet::new();
         let jobs = (spec.delivery == Delivery::Ordered).then(|| {
             let (jobs, queue) = mpsc::unbounded_channel();
+            let measure = feed.needs.whole_span && weaver.is_none();
             let sorter = Stage {
                 mode,
                 parted: if weaver.is_some() { Default::default() } else { feed.parted.clone() },
@@ -109,13 +118,14 @@ impl<'a> Pass<'a> {
                 sorting: memory.order.clone(),
                 released: memory.released.clone(),
                 sink: weaver.unwrap_or_else(|| feed.sink.clone()),
-                measure: feed.needs.whole_span,
+                measure,
                 metrics: feed.status.sorter.clone(),
             };
             stage.spawn(sorter.run(queue));
             jobs
         });
         Self {
+            goal,
             last_ts: spec.target_ts,
             feed,
             span,
@@ -132,29 +142,31 @@ impl<'a> Pass<'a> {
             scans: Vec::new(),
             scans_told: 0,
             course,
+            backlog: Backlog::EMPTY,
         }
     }
 
-    /// Runs until the span's checkpoint reaches `goal`, or `interrupt` completes. Returns too
+    /// Runs until the span's checkpoint reaches the goal, or `interrupt` completes. Returns too
     /// whether the sink has confirmed everything that it was given.
-    pub async fn run(
-        mut self,
-        goal: Ts,
-        interrupt: impl Future<Output = ()>,
-    ) -> Result<(End, bool)> {
+    pub async fn run(mut self, interrupt: impl Future<Output = ()>) -> Result<(End, bool)> {
         if self.mode == Mode::Txn {
             // Nothing must be on its way when the goal is reached, or it could be half a transaction.
-            self.last_ts = goal;
+            self.last_ts = self.goal;
             self.feed.marks.forget();
         }
         let end = tokio::select! {
-            end = self.pump(goal) => end,
+            end = self.pump() => end,
             () = interrupt => Ok(End::Interrupted),
         };
         if matches!(end, Ok(End::Interrupted)) && self.jobs.is_none() {
             self.mark();
         }
         let Self { feed, source, mut stage, course, .. } = self;
+        if let Some(tables) = &feed.spec.tables
+            && !matches!(end, Ok(End::Reached | End::Overflowed(_)))
+        {
+            tables.ended.cancel();
+        }
         // What the sorter still holds is above the checkpoint, and will be read again.
         stage.shutdown().await;
         let closing = OptionFuture::from(OptionFuture::from(course.map(Course::stop)).await);
@@ -173,8 +185,8 @@ impl<'a> Pass<'a> {
         Ok((end?, flushed == Ok(true)))
     }
 
-    async fn pump(&mut self, goal: Ts) -> Result<End> {
-        let (mut reached, mut shown) = (self.has_reached(goal), Ts::ZERO);
+    async fn pump(&mut self) -> Result<End> {
+        let (mut reached, mut shown) = (self.has_reached(), Ts::ZERO);
         while !reached {
             self.look_at_source();
             let (resolved, is_pause) = self.next_barrier();
@@ -200,30 +212,45 @@ impl<'a> Pass<'a> {
                     if self.feed.marks.refused {
                         return Ok(End::Refused);
                     }
-                    reached = self.has_reached(goal);
+                    reached = self.has_reached();
                 }
                 () = async { sleep_until(next_mark).await }, if wanted => {}
                 Some(update) = OptionFuture::from(self.course.as_mut().map(|it| it.next(durable))) => {
                     self.course.as_mut().expect("it has answered").take(update?, &mut self.source);
                 }
                 Some(ended) = next_joined(&mut self.stage) => {
-                    return Ok(End::Sorter(ended.expect_err("the stage runs while we hold its queue")));
+                    return self.end_after(ended.expect_err("the stage runs while we hold its queue")).await;
                 }
             }
         }
         Ok(End::Reached)
     }
 
+    /// Tables go on only from a checkpoint that covers all that the sink was given. From an earlier
+    /// one, rows would come again after a DDL that they preceded.
+    async fn end_after(&mut self, error: SortError) -> Result<End> {
+        let (Some(course), SortError::Full { .. }) = (&mut self.course, &error) else {
+            return Ok(End::Sorter(error));
+        };
+        self.source.unsubscribe();
+        while !self.feed.marks.is_empty() {
+            tokio::select! {
+                _ = self.feed.marks.next() => {}
+                failure = course.weaver_failure() => return Err(failure),
+            }
+        }
+        Ok(End::Overflowed(self.backlog))
+    }
+
     /// The ts that a barrier would have now, and whether it would be a pause for DDL.
     fn next_barrier(&self) -> (Ts, bool) {
         let resolved = self.source.resolved().min(self.last_ts);
-        self.course
-            .as_ref()
-            .map_or((resolved, false), |course| course.limit(resolved, self.last_ts))
+        let target_ts = self.feed.spec.target_ts;
+        self.course.as_ref().map_or((resolved, false), |course| course.limit(resolved, target_ts))
     }
 
-    fn has_reached(&self, goal: Ts) -> bool {
-        self.feed.marks.durable.clip(&self.span).is_some_and(|progress| progress.min() >= goal)
+    fn has_reached(&self) -> bool {
+        self.feed.marks.durable.clip(&self.span).is_some_and(|progress| progress.min() >= self.goal)
     }
 
     async fn take_events(&mut self) -> Result<()> {
@@ -233,6 +260,9 @@ impl<'a> Pass<'a> {
                 Event::Changes(mut changes) => {
                     batches += 1;
                     self.delivered.drop_from(&mut changes, |change| change);
+                    if self.course.is_some() {
+                        changes.iter().for_each(|change| self.backlog.add(change.ts()));
+                    }
                     self.send(changes);
                 }
                 Event::Scanned { from, newest } => {
@@ -243,6 +273,7 @@ impl<'a> Pass<'a> {
                 Event::Shelf(mut job) => {
                     if let Job::Unshelve(commits) = &mut job {
                         self.delivered.drop_from(commits, |(commit, _)| commit);
+                        commits.iter().for_each(|(commit, _)| self.backlog.add(commit.ts()));
                     }
                     drop(self.jobs.as_ref().map(|jobs| jobs.send(job)));
                 }

@@ -7,7 +7,7 @@ use spanfeed_source::{MARGIN, TS_AGE};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct State {
-    /// Changes at or below it are not part of the feed. Zero for a copy.
+    /// Where the feed was asked to start. Zero for a copy.
     pub start_ts: Ts,
     /// For a copy, a ts from before it began; otherwise zero. A raw copy reads from ts 0, and
     /// still must see every delete of a key that it has already sent. A transactional copy is the
@@ -34,6 +34,14 @@ impl State {
         Self { start_ts, copy_ts: Ts::ZERO, progress: Progress::new(span, start_ts), clean: true }
     }
 
+    /// For a start that a user gave, which may be a reading of PD's clock. A raw write that is
+    /// acknowledged later can be stamped below that, so the checkpoint begins below it too.
+    pub fn starting_after(mode: Mode, span: Span, start_ts: Ts) -> Self {
+        // Zero would ask for a copy.
+        let checkpoint = Self::start_at(mode, start_ts).max(Ts(1));
+        Self { start_ts, ..Self::starting(span, checkpoint) }
+    }
+
     /// Only transactional keys have a snapshot at a `target_ts` that has passed.
     pub fn copying(mode: Mode, span: Span, now: Ts, target_ts: Ts) -> Self {
         let latest = if mode.is_raw() { Ts::MAX } else { target_ts };
@@ -42,6 +50,12 @@ impl State {
 
     /// Garbage collection must not pass this.
     pub fn needs(&self) -> Ts {
-        self.progress.min().max(self.copy_ts)
+        self.needs_at(self.progress.min())
+    }
+
+    /// The same with another checkpoint. It is never below the start: a backup holds garbage
+    /// collection exactly at its ts, and a feed must be able to go on from there.
+    pub(crate) fn needs_at(&self, checkpoint: Ts) -> Ts {
+        checkpoint.max(self.copy_ts).max(self.start_ts)
     }
 }

@@ -1,11 +1,14 @@
 //! How a feed is doing, for people and for Prometheus.
 
+mod watchdog;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::{Gauge, Histogram, IntGauge, Metrics, Sent};
+use spanfeed_core::sink::Stall;
 use spanfeed_core::{Clock, Ts};
 use spanfeed_order::SorterMetrics;
 use spanfeed_source::SourceMetrics;
@@ -74,6 +77,8 @@ struct Shown {
     /// A redo log's newest true cut.
     recoverable: Option<Ts>,
     clues: Clues,
+    is_sink_stalled: bool,
+    is_log_stalled: bool,
 }
 
 struct Gauges {
@@ -82,6 +87,7 @@ struct Gauges {
     resolved_lag: Gauge,
     copied: Gauge,
     lock_age: Gauge,
+    stalled: IntGauge,
     memory: IntGauge,
 }
 
@@ -102,6 +108,10 @@ impl Status {
             lock_age: metrics.gauge(
                 "lock_age_seconds",
                 "The age of the transaction that holds the feed back, or 0.",
+            ),
+            stalled: metrics.int_gauge(
+                "sink_stalled",
+                "1 while the sink, or the redo log, has had work for 30 s and has taken none.",
             ),
             memory: metrics.int_gauge("memory_bytes", "What counts against the memory budget."),
         };
@@ -142,6 +152,7 @@ impl Status {
         self.gauges.copied.set(snapshot.copied.unwrap_or(1.0));
         let lock_age = shown.lock.as_ref().map(|lock| now.since(lock.start_ts));
         self.gauges.lock_age.set(lock_age.unwrap_or_default().as_secs_f64());
+        self.gauges.stalled.set(i64::from(shown.is_sink_stalled || shown.is_log_stalled));
         self.gauges.memory.set(self.memory.used() as i64);
         snapshot
     }
@@ -149,6 +160,16 @@ impl Status {
     pub fn blocker(&self) -> Option<Blocker> {
         let Lock { key, start_ts } = self.shown().lock.clone()?;
         Some(Blocker { key, start_ts, age: self.clock.now().since(start_ts) })
+    }
+
+    /// Known only of a sink that has come through [`Self::watch_sink`] or [`Self::watch_log`].
+    pub fn stall(&self) -> Option<Stall> {
+        let shown = self.shown();
+        if shown.is_sink_stalled {
+            let is_in_ddl = shown.clues.due_ddl(shown.checkpoint.max(shown.copy_ts)).is_some();
+            return Some(if is_in_ddl { Stall::Ddl } else { Stall::Sink });
+        }
+        shown.is_log_stalled.then_some(Stall::RedoLog)
     }
 
     /// `None` unless it is behind. To be called about once a second.
@@ -160,7 +181,7 @@ impl Status {
             resolved: shown.resolved,
             recoverable: shown.recoverable,
             sent: self.sent.changes(),
-            sink_has_work: self.memory.is_with_sink(shown.clues.source == Some(Obstacle::Copy)),
+            sink_has_work: self.memory.is_with_sink(shown.clues.is_reading_snapshot()),
         };
         shown.clues.weigh(&position, tokio::time::Instant::now())
     }

@@ -39,7 +39,7 @@ pub struct Settings {
     /// What holds the folders of all feeds.
     pub storage: Storage,
     pub(crate) file_bytes_max: usize,
-    pub(crate) flush_interval: Duration,
+    pub flush_interval: Duration,
     pub(crate) poll_interval: Duration,
     pub(crate) encoders: usize,
     pub(crate) uploads: usize,

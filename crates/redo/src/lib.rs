@@ -14,6 +14,7 @@
 //! `docs/redo.md` gives the format and the invariants.
 
 mod config;
+mod described;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -29,6 +30,7 @@ mod upkeep;
 mod write;
 
 pub use config::{Config, Settings};
+pub use described::Described;
 pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
 pub use log::{Catalog, Depth, Log};
 pub use merge::Merge;

@@ -94,6 +94,13 @@ impl Log {
         Ok(self.load().await?.ok_or_else(|| self.missing_manifest())?.0)
     }
 
+    /// Fails if the log exists, and `feed` would put other changes into it than it holds.
+    pub async fn refuse_other_history(&self, feed: &crate::Identity) -> Result<()> {
+        let Some((manifest, _)) = self.load().await? else { return Ok(()) };
+        let outcome = manifest.feed.refuse_other_history(feed);
+        outcome.map_err(|error| error.context(format_args!("the redo log {}", self.location())))
+    }
+
     /// What holds the changes after `after` and up to `through`.
     pub async fn catalog(&self, manifest: &Manifest, after: Ts, through: Ts) -> Result<Catalog> {
         let wanted = |entry: &Entry| entry.max_ts > after && entry.min_ts <= through;
@@ -191,7 +198,7 @@ impl Log {
         stream::iter(deletes).buffer_unordered(AT_ONCE).try_collect().await
     }
 
-    async fn exists(&self) -> Result<bool> {
+    pub async fn exists(&self) -> Result<bool> {
         let listing = self.own().list().await?;
         Ok(listing.objects.iter().any(|name| name == MANIFEST) || self.has_files().await?)
     }

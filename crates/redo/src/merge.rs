@@ -89,6 +89,11 @@ impl Merge {
         self.open.last().expect("advance has found a change").record().change
     }
 
+    /// The last ts of the present change's file.
+    pub fn file_end(&self) -> Ts {
+        self.open.last().expect("advance has found a change").entry.max_ts
+    }
+
     /// The size of the files that are done with.
     pub fn finished_bytes(&self) -> u64 {
         self.finished_bytes

@@ -68,6 +68,7 @@ impl Feed {
         let plan = Plan {
             name: "feed".into(),
             feed: Identity {
+                whole: None,
                 id: "feed".into(),
                 mode: Mode::Raw,
                 cluster_id: 7,
@@ -97,6 +98,7 @@ impl Feed {
             clock: None,
             budget: Budget::default(),
             metrics: Metrics::new("feed"),
+            pins: std::sync::Arc::new(spanfeed_core::MemoryPins::default()),
         };
         let recorder = Recorder { seen: self.seen.clone(), refuses: self.refuses.clone() };
         let recorder = self.has_sink.then(|| Box::new(recorder) as _);

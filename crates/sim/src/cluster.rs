@@ -11,7 +11,7 @@ use tokio::time::MissedTickBehavior;
 
 use crate::net::{self, Door, Port};
 use crate::world::{Shared, TICK, World};
-use crate::{Config, pd, store};
+use crate::{Compression, Config, pd, rpc, store};
 
 /// A running cluster. Dropping it closes its sockets.
 pub struct Cluster {
@@ -36,11 +36,17 @@ impl Cluster {
             (0..config.pd_members + config.stores).map(port).collect::<io::Result<Vec<_>>>()?;
         let stores = members.split_off(config.pd_members);
 
+        let compression = config.compression;
         let world = Arc::new(Mutex::new(World::new(config, &members, &stores)));
         let store_ids: Vec<u64> = world.lock().stores.keys().copied().collect();
         let routers = (0..members.len())
             .map(|member| pd::router(&world, member, etcd.clone()))
-            .chain(store_ids.into_iter().map(|id| store::router(&world, id)));
+            .map(|router| rpc::with_compression(router, Compression::None))
+            .chain(
+                store_ids
+                    .into_iter()
+                    .map(|id| rpc::with_compression(store::router(&world, id), compression)),
+            );
         let (mut tasks, mut doors) = (JoinSet::new(), Vec::new());
         for (port, router) in members.into_iter().chain(stores).zip(routers) {
             let door = port.door(router, tls.clone());

@@ -39,6 +39,10 @@ pub struct Config {
     pub transactional: bool,
     /// Keyspaces besides [`DEFAULT`], numbered from 1. Needs API V2.
     pub keyspaces: Vec<String>,
+    /// Further settings of keyspaces, which PD only passes on: the keyspace's name, a key and a value.
+    pub keyspace_settings: Vec<[String; 3]>,
+    /// How the stores compress their answers, whatever a client accepts. Default not at all.
+    pub compression: Compression,
     /// Starts with [`Cluster::set_chaos`](crate::Cluster::set_chaos) on.
     pub chaos: bool,
     /// How far the cluster's clock, which gives timestamps and expires keys, is ahead of this machine's.
@@ -81,6 +85,25 @@ pub enum ApiVersion {
     V2,
 }
 
+/// A store's `server.grpc-compression-type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Deflate,
+}
+
+impl Compression {
+    /// As TiKV's configuration spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Deflate => "deflate",
+        }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -95,6 +118,8 @@ impl Default for Config {
             api_version: ApiVersion::V2,
             transactional: false,
             keyspaces: Vec::new(),
+            keyspace_settings: Vec::new(),
+            compression: Compression::None,
             chaos: false,
             clock_skew_ms: 0,
             tls: None,

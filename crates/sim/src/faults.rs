@@ -230,6 +230,13 @@ impl Cluster {
         writes.pace.limit(bytes_per_sec);
     }
 
+    /// Puts a shared lock on a key for good, as TiKV has them from 8.5.6 on. Only a scan for locks meets it.
+    pub fn hold_shared_lock(&self, keyspace: &str, key: impl AsRef<[u8]>) {
+        let mut world = self.world.lock();
+        let key = world.region_key(keyspace, key.as_ref());
+        world.shared_locks.insert(key);
+    }
+
     /// The next `count` reads fail: in `error`, or in a pair where the response has no such field.
     pub fn fail_next_reads(&self, count: usize) {
         self.world.lock().failing_reads = count;

@@ -31,7 +31,7 @@ mod version;
 mod world;
 
 pub use cluster::Cluster;
-pub use config::{ApiVersion, Config, DEFAULT, Tls};
+pub use config::{ApiVersion, Compression, Config, DEFAULT, Tls};
 pub use direct::Stored;
 pub use etcd::Etcd;
 pub use faults::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};

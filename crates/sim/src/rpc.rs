@@ -3,14 +3,19 @@
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::HeaderValue;
+use axum::middleware::map_request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use prost::Message;
+use tonic::codec::CompressionEncoding;
 use tonic::server::Grpc;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
+
+use crate::Compression;
 
 pub fn unary<Q, A, F>(handle: impl Fn(Q) -> F + Clone + Send + Sync + 'static) -> MethodRouter
 where
@@ -59,6 +64,15 @@ pub fn with_health(router: Router) -> Router {
     router.route("/grpc.health.v1.Health/Check", unary(|()| async { Ok(SERVING) }))
 }
 
+/// TiKV goes by its own setting, and tonic by what the client accepts. So the client's header is replaced.
+pub fn with_compression(router: Router, compression: Compression) -> Router {
+    router.layer(map_request(move |mut request: Request| async move {
+        let accepted = HeaderValue::from_static(compression.name());
+        request.headers_mut().insert("grpc-accept-encoding", accepted);
+        request
+    }))
+}
+
 pub fn unknown(request: &Request) -> Response {
     let content_type = request.headers().get(axum::http::header::CONTENT_TYPE);
     if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
@@ -69,5 +83,8 @@ pub fn unknown(request: &Request) -> Response {
 }
 
 fn grpc<Q: Message + Default + 'static, A: Message + 'static>() -> Grpc<ProstCodec<A, Q>> {
-    Grpc::new(ProstCodec::default()).max_decoding_message_size(usize::MAX)
+    Grpc::new(ProstCodec::default())
+        .send_compressed(CompressionEncoding::Gzip)
+        .send_compressed(CompressionEncoding::Deflate)
+        .max_decoding_message_size(usize::MAX)
 }

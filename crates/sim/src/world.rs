@@ -1,6 +1,6 @@
 //! The state of the whole cluster, and what time does to it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +30,8 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub data: Data,
     pub mvcc: Mvcc,
+    /// The keys that have one.
+    pub shared_locks: BTreeSet<Bytes>,
     pub history: HashMap<Bytes, Vec<Option<Bytes>>>,
     pub regions: Regions,
     pub pd: Pd,
@@ -60,6 +62,7 @@ impl World {
             rng,
             data: Data::new(),
             mvcc: Mvcc::new(),
+            shared_locks: BTreeSet::new(),
             history: HashMap::new(),
             regions,
             pd,

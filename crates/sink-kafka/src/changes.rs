@@ -114,7 +114,7 @@ impl Loader for ChangeLoader {
             let (changes, mut messages) = (pipeline.cargo(), Messages::default());
             changes.encoder.encode_resolved(barrier.resolved, &mut messages);
             let destinations = changes.destinations();
-            pipeline.broadcast(messages, destinations).await;
+            pipeline.append(messages, destinations).await;
         }
         Ok(())
     }

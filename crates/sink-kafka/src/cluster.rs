@@ -1,20 +1,18 @@
-//! What must be learned of a cluster, or made in it, before a feed starts.
+//! Reaching a cluster, and what its metadata tells.
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use spanfeed_core::{Error, ErrorKind, Result};
+use spanfeed_core::{Error, Result};
 
+use crate::blocking;
 use crate::connection::{Connection, Listener};
-use crate::{blocking, ffi};
 
-/// How long brokers that all refuse connections are tried again.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long brokers may all refuse connections, or one may lag behind the others.
+pub const GRACE: Duration = Duration::from_secs(2);
 pub const PAUSE: Duration = Duration::from_millis(100);
 
 /// A cluster that has answered and accepted our credentials.
@@ -22,27 +20,12 @@ pub struct Cluster {
     pub connection: Connection,
     /// Unlike an admin client, it tells why a connection failed.
     pub probe: Shared<BaseConsumer<Listener>>,
-    broker_id: i32,
-}
-
-pub struct Admin<'a> {
-    cluster: &'a Cluster,
-    client: Shared<AdminClient<Listener>>,
-    /// The brokers are only asked whether they would create a topic.
-    pub is_rehearsal: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub partitions: u32,
     pub replicas: u16,
-}
-
-#[derive(Debug)]
-pub struct Topic {
-    pub shape: Shape,
-    /// Empty if we may not read them.
-    pub configs: HashMap<String, String>,
 }
 
 /// A client for blocking calls. It closes on a thread of its own, because closing blocks too.
@@ -65,11 +48,14 @@ impl Cluster {
                     serve_events(probe);
                     let metadata = probe.fetch_metadata(Some(&topic), patience.min(GRACE));
                     serve_events(probe);
-                    Some(metadata.ok()?.brokers().first()?.id())
+                    let metadata = metadata.ok()?;
+                    let hosts = metadata.brokers().iter().map(|broker| broker.host().to_owned());
+                    Some(Vec::from_iter(hosts)).filter(|hosts| !hosts.is_empty())
                 })
                 .await;
-            if let Some(broker_id) = answer {
-                return Ok(Self { connection, probe, broker_id });
+            if let Some(hosts) = answer {
+                hosts.iter().try_for_each(|host| connection.reach.admit(host))?;
+                return Ok(Self { connection, probe });
             }
             let trouble = probe.context().trouble();
             if let Some(why) = trouble.refusal {
@@ -92,6 +78,13 @@ impl Cluster {
             }
             tokio::time::sleep(PAUSE).await;
         }
+    }
+
+    /// Empty if the brokers name none, which the protocol allows.
+    pub async fn id(&self) -> String {
+        let timeout = self.connection.request_timeout;
+        let id = self.probe.call(move |probe| probe.client().fetch_cluster_id(timeout)).await;
+        id.unwrap_or_default()
     }
 
     /// `None` if there is no such topic.
@@ -134,10 +127,18 @@ impl Cluster {
         }
     }
 
-    pub fn admin(&self) -> Result<Admin<'_>> {
-        let client: AdminClient<_> =
-            self.connection.client(&[], self.connection.listener(false))?;
-        Ok(Admin { cluster: self, client: Shared::new(client), is_rehearsal: false })
+    /// The brokers that are up, of which there is at least one. `topic` need not exist.
+    pub async fn broker_ids(&self, topic: &str) -> Result<Vec<i32>> {
+        let (topic, timeout) = (topic.to_owned(), self.connection.request_timeout);
+        let fetch = move |probe: &BaseConsumer<Listener>| {
+            serve_events(probe);
+            let metadata = probe.fetch_metadata(Some(&topic), timeout)?;
+            match metadata.brokers() {
+                [] => Err(KafkaError::MetadataFetch(RDKafkaErrorCode::BrokerNotAvailable)),
+                brokers => Ok(brokers.iter().map(|broker| broker.id()).collect()),
+            }
+        };
+        self.probe.call(fetch).await.map_err(|error| self.failed("list the brokers", &error))
     }
 
     /// Sorts an error of librdkafka's by whether waiting can mend it.
@@ -158,135 +159,6 @@ impl Cluster {
             (Some(code), _) if is_passing(code) => Error::unavailable(text),
             _ => Error::invalid(text),
         }
-    }
-}
-
-impl Admin<'_> {
-    /// Finds a topic that can take writes, or creates it as `new` with `configs` if that is given.
-    /// librdkafka repeats no admin request, so this does, for as long as one request may take.
-    pub async fn topic(
-        &self,
-        name: &str,
-        new: Option<Shape>,
-        configs: &[(&str, &str)],
-    ) -> Result<Topic> {
-        let (start, patience) = (Instant::now(), self.cluster.connection.request_timeout);
-        loop {
-            match self.try_topic(name, new, configs).await {
-                Err(error)
-                    if error.kind() == ErrorKind::Unavailable && start.elapsed() < patience =>
-                {
-                    tracing::warn!(%error, "trying again");
-                    tokio::time::sleep(start.elapsed().clamp(PAUSE, GRACE)).await;
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    async fn try_topic(
-        &self,
-        name: &str,
-        new: Option<Shape>,
-        configs: &[(&str, &str)],
-    ) -> Result<Topic> {
-        let (found, cluster) = (self.cluster.shape(name).await?, self.cluster);
-        let shape = match (found, new) {
-            (Some(shape), _) => shape,
-            (None, Some(shape)) if self.is_rehearsal => {
-                self.create(name, shape, configs).await?;
-                let mut broker = self.configs(ResourceSpecifier::Broker(cluster.broker_id)).await?;
-                let limit = broker.remove("message.max.bytes");
-                let configs = limit.map(|limit| ("max.message.bytes".to_owned(), limit));
-                return Ok(Topic { shape, configs: configs.into_iter().collect() });
-            }
-            (None, Some(shape)) => self.create(name, shape, configs).await?,
-            (None, None) => {
-                return Err(Error::invalid(format!(
-                    "topic {name} does not exist, and auto-create-topic is false"
-                )));
-            }
-        };
-        let mut configs = self.configs(ResourceSpecifier::Topic(name)).await?;
-        // The broker that is asked may not have heard of a new topic yet.
-        let start = Instant::now();
-        while configs.is_empty() && found.is_none() && start.elapsed() < GRACE {
-            tokio::time::sleep(PAUSE).await;
-            configs = self.configs(ResourceSpecifier::Topic(name)).await?;
-        }
-        if configs.is_empty() {
-            let brokers = &cluster.connection.brokers;
-            tracing::warn!(
-                "Kafka at {brokers} does not show the settings of topic {name}, so its defaults are assumed"
-            );
-        }
-        check_replicas(name, shape, &configs)?;
-        Ok(Topic { shape, configs })
-    }
-
-    async fn create(&self, name: &str, shape: Shape, configs: &[(&str, &str)]) -> Result<Shape> {
-        let (cluster, Shape { partitions, replicas }) = (self.cluster, shape);
-        // Checked first, so that a refusal leaves no useless topic behind.
-        check_replicas(
-            name,
-            shape,
-            &self.configs(ResourceSpecifier::Broker(cluster.broker_id)).await?,
-        )?;
-        let mut topic =
-            NewTopic::new(name, partitions as i32, TopicReplication::Fixed(replicas.into()));
-        topic.config = configs.to_vec();
-        let what = format!(
-            "create topic {name} with partition-num={partitions} and replication-factor={replicas}"
-        );
-        let options = self.prepare_request().await?.validate_only(self.is_rehearsal);
-        let results = self.client.create_topics([&topic], &options).await;
-        match results.map_err(|error| cluster.failed(&what, &error))?.pop() {
-            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
-                return Err(cluster.failed(&what, &KafkaError::AdminOp(code)));
-            }
-            _ if self.is_rehearsal => return Ok(shape),
-            Some(Ok(_)) => {
-                tracing::info!(topic = name, partitions, replicas, "created a Kafka topic")
-            }
-            _ => {}
-        }
-        let shape = cluster.wait_for(name, cluster.connection.request_timeout).await?;
-        shape.ok_or_else(|| {
-            Error::unavailable(format!("topic {name} was created, but does not appear"))
-        })
-    }
-
-    async fn configs(&self, of: ResourceSpecifier<'_>) -> Result<HashMap<String, String>> {
-        let options = self.prepare_request().await?;
-        let resources = self.client.describe_configs([&of], &options).await;
-        let resources = resources.map_err(|error| self.cluster.failed("read settings", &error))?;
-        let entries = resources.into_iter().flatten().flat_map(|resource| resource.entries);
-        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
-    }
-
-    /// An admin client never asks for a token, so it gets one before each request.
-    async fn prepare_request(&self) -> Result<AdminOptions> {
-        let connection = &self.cluster.connection;
-        if let Some(tokens) = &connection.tokens {
-            ffi::set_token(self.client.inner(), tokens.get().await?)?;
-        }
-        let timeout = Some(connection.request_timeout);
-        Ok(AdminOptions::new().request_timeout(timeout).operation_timeout(timeout))
-    }
-}
-
-impl Topic {
-    /// The most that one batch of records may take.
-    pub fn bytes_max(&self) -> usize {
-        const KAFKAS_DEFAULT: usize = 1_048_588;
-        self.configs
-            .get("max.message.bytes")
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(KAFKAS_DEFAULT)
-    }
-
-    pub fn cleanup_policy(&self) -> Option<&str> {
-        self.configs.get("cleanup.policy").map(String::as_str)
     }
 }
 
@@ -321,7 +193,7 @@ pub fn serve_events(consumer: &BaseConsumer<Listener>) {
     while consumer.poll(Duration::from_millis(2)).is_some() {}
 }
 
-/// A broker is away or busy, or a role is moving from one to another.
+/// A broker is away, busy or behind the others, or a role is moving from one to another.
 fn is_passing(code: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::*;
     matches!(
@@ -332,6 +204,7 @@ fn is_passing(code: RDKafkaErrorCode) -> bool {
             | CoordinatorLoadInProgress
             | CoordinatorNotAvailable
             | DestroyBroker
+            | FencedLeaderEpoch
             | KafkaStorageError
             | LeaderNotAvailable
             | NetworkException
@@ -345,17 +218,10 @@ fn is_passing(code: RDKafkaErrorCode) -> bool {
             | Resolve
             | ThrottlingQuotaExceeded
             | TimedOutQueue
+            | UnknownLeaderEpoch
+            | UnknownPartition
+            | UnknownTopicOrPartition
             | UnstableOffsetCommit
             | WaitingForCoordinator
     )
-}
-
-fn check_replicas(topic: &str, shape: Shape, configs: &HashMap<String, String>) -> Result<()> {
-    match configs.get("min.insync.replicas").and_then(|text| text.parse::<u16>().ok()) {
-        Some(needed) if needed > shape.replicas => Err(Error::invalid(format!(
-            "topic {topic} could take no write: its replication-factor of {} is below min.insync.replicas, {needed}",
-            shape.replicas
-        ))),
-        _ => Ok(()),
-    }
 }

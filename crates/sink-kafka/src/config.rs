@@ -6,6 +6,16 @@ use std::time::Duration;
 use serde::Deserialize;
 use spanfeed_core::{Error, Result, Uri};
 
+/// Parameters for table rows that have no key in `[sink.kafka-config]`.
+const ROW_PARAMETERS: [&str; 6] = [
+    "schema-registry",
+    "only-output-updated-columns",
+    "content-compatible",
+    "debezium-disable-schema",
+    "transaction-atomicity",
+    "output-row-key",
+];
+
 /// Declares a table of parameters, each of which a URI can override.
 macro_rules! parameters {
     ($(#[$doc:meta])* $table:ident { $($field:ident: $type:ty = $name:literal,)* } $($rest:tt)*) => {
@@ -54,6 +64,7 @@ parameters! {
         cert: String = "cert",
         key: String = "key",
         insecure_skip_verify: bool = "insecure-skip-verify",
+        allow_cleartext_secrets: bool = "allow-cleartext-secrets",
         sasl_mechanism: String = "sasl-mechanism",
         sasl_user: String = "sasl-user",
         sasl_password: Secret = "sasl-password",
@@ -127,7 +138,8 @@ impl KafkaConfig {
         Ok(uri.flag("output-raw-change-event")?.or(self.output_raw_change_event) == Some(true))
     }
 
-    /// These settings, with the URI's parameters in place of theirs.
+    /// These settings, with the URI's parameters in place of theirs. It asks for every parameter of
+    /// a Kafka sink, so that what [`Uri::unknown`] lists afterwards is a mistake.
     pub(crate) fn merged(&self, uri: &Uri) -> Result<Self> {
         let mut merged = self.clone();
         merged.overlay(uri)?;
@@ -135,14 +147,16 @@ impl KafkaConfig {
         merged.large_message_handle.overlay(uri)?;
         let protocol = uri.get("protocol").map(str::to_owned).or(merged.protocol);
         merged.protocol = protocol.filter(|name| !name.is_empty());
-        merged.warn_of_idle_parameters(uri);
+        for name in ROW_PARAMETERS {
+            uri.get(name);
+        }
         Ok(merged)
     }
 
     /// The peers' parameters that are accepted so that their URIs work, and that change nothing.
-    fn warn_of_idle_parameters(&self, uri: &Uri) {
+    pub(crate) fn warn_of_idle_parameters(&self, uri: &Uri) {
         let codec = &self.codec_config;
-        let in_uri = |name| (name, uri.get(name).is_some());
+        let in_uri = ROW_PARAMETERS.map(|name| (name, uri.get(name).is_some()));
         let for_tables = [
             ("enable-tidb-extension", codec.enable_tidb_extension.is_some()),
             ("avro-decimal-handling-mode", codec.avro_decimal_handling_mode.is_some()),
@@ -153,15 +167,11 @@ impl KafkaConfig {
             ("avro-enable-watermark", codec.avro_enable_watermark.is_some()),
             ("encoding-format", codec.encoding_format.is_some()),
             ("output-raw-change-event", self.output_raw_change_event.is_some()),
-            in_uri("schema-registry"),
-            in_uri("only-output-updated-columns"),
-            in_uri("content-compatible"),
-            in_uri("debezium-disable-schema"),
-            in_uri("transaction-atomicity"),
         ];
-        for (name, _) in for_tables.into_iter().filter(|(_, given)| *given && self.tables.is_none())
-        {
-            tracing::warn!("{name} has no effect: it concerns only table rows");
+        for (name, is_given) in for_tables.into_iter().chain(in_uri) {
+            if is_given && self.tables.is_none() {
+                tracing::warn!("{name} has no effect: it concerns only table rows");
+            }
         }
         if self.max_retry.is_some() {
             tracing::warn!("max-retry has no effect: a record is retried until Kafka takes it");

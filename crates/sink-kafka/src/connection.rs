@@ -4,16 +4,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rdkafka::client::OAuthToken;
+use rdkafka::admin::AdminClient;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use spanfeed_core::{Error, Result, Uri};
 
 use crate::config::{KafkaConfig, Period, given, kafka_name, word};
 use crate::ffi;
 use crate::oauth::Tokens;
+use crate::relay::Relay;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const WARNING_GAP: Duration = Duration::from_secs(10);
@@ -33,9 +36,28 @@ pub struct Connection {
     pub dial_timeout: Duration,
     pub request_timeout: Duration,
     pub tokens: Option<Arc<Tokens>>,
+    pub reach: Reach,
     /// As they were named. `config` may hold their contents instead.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
+}
+
+/// Which brokers a client may connect to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Anywhere,
+    /// Its login shows a secret to the network. A broker on loopback may name others that are not.
+    Loopback,
+}
+
+/// A client's context, which is or has a [`Listener`].
+pub trait Listening: ClientContext {
+    fn listener(&self) -> &Listener;
+}
+
+/// Any kind of client.
+pub trait AnyClient<C: ClientContext>: FromClientConfigAndContext<C> {
+    fn handle(&self) -> &Client<C>;
 }
 
 /// Answers librdkafka's callbacks for one client: its log, its errors and its need of tokens.
@@ -44,6 +66,11 @@ pub struct Listener {
     /// Off while starting, when the error that is returned says it all.
     warns: bool,
     trouble: Mutex<Trouble>,
+    /// Why the last commit of offsets failed.
+    commit_error: Mutex<Option<KafkaError>>,
+    reach: Reach,
+    /// Carries the client's connections, if it is there.
+    pub relay: Option<Relay>,
 }
 
 /// What has gone wrong with a client's connections so far.
@@ -112,23 +139,42 @@ impl Connection {
             (true, true) => "sasl_ssl",
         };
         config.set("security.protocol", security);
+        let shows_secret =
+            !tls && matches!(config.get("sasl.mechanism"), Some("PLAIN" | "OAUTHBEARER"));
+        let reach = if shows_secret && settings.allow_cleartext_secrets != Some(true) {
+            Reach::Loopback
+        } else {
+            Reach::Anywhere
+        };
+        uri.addresses()?.iter().try_for_each(|address| reach.admit(host_of(address)))?;
         let [ca, cert] = [&settings.ca, &settings.cert].map(|path| given(path).map(PathBuf::from));
-        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, ca, cert })
+        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, reach, ca, cert })
     }
 
     pub fn listener(&self, warns: bool) -> Listener {
-        Listener { tokens: self.tokens.clone(), warns, trouble: Mutex::default() }
+        Listener {
+            tokens: self.tokens.clone(),
+            warns,
+            trouble: Mutex::default(),
+            commit_error: Mutex::default(),
+            reach: self.reach,
+            relay: None,
+        }
     }
 
     /// A client with `settings` on top of the shared ones.
-    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub fn client<C: Listening, T: AnyClient<C>>(
         &self,
         settings: &[(&str, &str)],
         context: C,
     ) -> Result<T> {
         let mut config = self.config.clone();
         config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-        config.create_with_context(context).map_err(|error| {
+        let connects_itself = self.reach == Reach::Anywhere && context.listener().relay.is_none();
+        if !connects_itself {
+            config.remove("bootstrap.servers");
+        }
+        let client: T = config.create_with_context(context).map_err(|error| {
             Error::invalid(match error {
                 // This error's own text holds the value, which may be a secret.
                 KafkaError::ClientConfig(_, why, name, _) => {
@@ -137,11 +183,65 @@ impl Connection {
                 KafkaError::Nul(_) => "a Kafka parameter holds a zero byte".into(),
                 other => format!("cannot make a Kafka client: {other}"),
             })
-        })
+        })?;
+        if !connects_itself {
+            ffi::connect_through_listener(client.handle(), &self.brokers)?;
+        }
+        Ok(client)
+    }
+}
+
+impl Reach {
+    pub fn admit(self, host: &str) -> Result<()> {
+        if self == Self::Anywhere || Uri::is_loopback(host) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the SASL login would send its password or token to the broker at {host} in clear. Turn TLS on \
+             with enable-tls=true or ca, or add allow-cleartext-secrets=true"
+        )))
+    }
+}
+
+impl<C: ConsumerContext> AnyClient<C> for BaseConsumer<C> {
+    fn handle(&self) -> &Client<C> {
+        self.client()
+    }
+}
+
+impl<C: ProducerContext> AnyClient<C> for BaseProducer<C> {
+    fn handle(&self) -> &Client<C> {
+        self.client()
+    }
+}
+
+impl<C: ClientContext> AnyClient<C> for AdminClient<C> {
+    fn handle(&self) -> &Client<C> {
+        self.inner()
+    }
+}
+
+impl Listening for Listener {
+    fn listener(&self) -> &Listener {
+        self
     }
 }
 
 impl Listener {
+    /// Whether the client may connect to `address`, which is `host:port`.
+    pub fn admits(&self, address: &str) -> bool {
+        let Err(error) = self.reach.admit(host_of(address)) else { return true };
+        let mut trouble = self.trouble.lock().expect("no panic under this lock");
+        if trouble.refusal.replace(error.to_string()).is_none() && self.warns {
+            tracing::warn!("Kafka: {error}");
+        }
+        false
+    }
+
+    pub fn take_commit_error(&self) -> Option<KafkaError> {
+        self.commit_error.lock().expect("no panic under this lock").take()
+    }
+
     pub fn trouble(&self) -> Trouble {
         self.trouble.lock().expect("no panic under this lock").clone()
     }
@@ -187,7 +287,18 @@ impl ClientContext for Listener {
     }
 }
 
-impl ConsumerContext for Listener {}
+impl ConsumerContext for Listener {
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        // Kafka may refuse only some of the partitions.
+        let each = || offsets.elements().iter().try_for_each(|offset| offset.error());
+        *self.commit_error.lock().expect("no panic under this lock") =
+            result.and_then(|()| each()).err();
+    }
+}
+
+fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
+}
 
 /// librdkafka asks each broker what it speaks, so the version is only checked.
 pub fn check_version(version: Option<&str>) -> Result<()> {
@@ -217,6 +328,11 @@ fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Resu
         }
     }
     if settings.insecure_skip_verify == Some(true) {
+        if !implied && settings.enable_tls.is_none() {
+            return Err(Error::invalid(
+                "insecure-skip-verify does not turn TLS on: add enable-tls=true, or leave it out",
+            ));
+        }
         config.set("enable.ssl.certificate.verification", "false");
         config.set("ssl.endpoint.identification.algorithm", "none");
     }
@@ -229,7 +345,8 @@ fn set_sasl(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<Option<
     let password =
         settings.sasl_password.as_ref().map(|secret| &secret.0).filter(|text| !text.is_empty());
     let Some(mechanism) = word(&settings.sasl_mechanism) else {
-        if user.is_some() || password.is_some() || given(&settings.oauth_client_id).is_some() {
+        let other_user = given(&settings.oauth_client_id).or(given(&settings.gssapi_user));
+        if user.is_some() || password.is_some() || other_user.is_some() {
             return Err(Error::invalid(format!(
                 "SASL credentials need sasl-mechanism: {MECHANISMS}"
             )));

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use spanfeed_core::sink::{Needs, Outbox};
-use spanfeed_core::{Budget, Error, Mode, Result, Uri};
+use spanfeed_core::{Budget, Error, Result};
 use tokio::sync::{oneshot, watch};
 
-use crate::claim::Store;
-use crate::cluster::Cluster;
-use crate::config::given;
-use crate::connection::{Connection, check_version};
-use crate::group::{self, Source};
-use crate::{KafkaConfig, settings};
+use crate::connection::Connection;
+use crate::group;
+use crate::upstream::{ConsumerOptions, Found, Group, READING, Source, Upstream};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a consumer that is asked to stop waits for its sink and for Kafka.
@@ -21,76 +18,17 @@ const STOP_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Consumer {
     connection: Connection,
     source: Source,
-    group: String,
-}
-
-/// What both kinds of consumer begin with.
-pub(crate) struct Found {
-    pub cluster: Cluster,
-    pub topic: String,
-    pub partitions: u32,
-    pub group: String,
-    pub store: Option<Store>,
-}
-
-/// Settings for reading only what is committed, and all of that.
-pub(crate) const READING: [(&str, &str); 7] = [
-    ("isolation.level", "read_committed"),
-    ("enable.auto.commit", "false"),
-    ("enable.auto.offset.store", "false"),
-    ("auto.offset.reset", "error"),
-    ("check.crcs", "true"),
-    ("receive.message.max.bytes", "1100000000"),
-    ("fetch.queue.backoff.ms", "5"),
-];
-
-impl Found {
-    /// Waits up to `wait_topic` for the topic to exist.
-    pub async fn reach(uri: &Uri, config: &KafkaConfig, wait_topic: Duration) -> Result<Self> {
-        if !matches!(uri.scheme(), "kafka" | "kafka+ssl") {
-            return Err(uri.error("it must start with kafka://"));
-        }
-        check_version(uri.get("version"))?;
-        let topic = settings::topic(uri)?;
-        let store =
-            config.large_message_handle.storage_uri.as_ref().map(Store::open).transpose()?;
-        let named = uri.get("consumer-group-id").map(str::to_owned);
-        // A group of its own, as TiKV-CDC's consumer has: two that shared a default would each
-        // give their sink half of the keys.
-        let group = given(&named)
-            .map_or_else(|| format!("spanfeed-consume-{:032x}", fastrand::u128(..)), str::to_owned);
-        let cluster =
-            Cluster::reach(Connection::read(uri, config, "spanfeed-consume")?, &topic).await?;
-        let Some(shape) = cluster.wait_for(&topic, wait_topic).await? else {
-            let waited = humantime::format_duration(wait_topic);
-            return Err(Error::invalid(format!(
-                "topic {topic} does not exist, after a wait of {waited}"
-            )));
-        };
-        Ok(Self { cluster, topic, partitions: shape.partitions, group, store })
-    }
+    group: Group,
 }
 
 impl Consumer {
-    pub async fn open(
-        uri: &Uri,
-        config: &KafkaConfig,
-        mode: Mode,
-        wait_topic: Duration,
-    ) -> Result<Self> {
-        let config = config.merged(uri)?;
-        let protocol = settings::protocol(&config)?;
-        let Found { cluster, topic, group, store, .. } =
-            Found::reach(uri, &config, wait_topic).await?;
-        Ok(Self {
-            connection: cluster.connection,
-            source: Source { topic, mode, protocol, store },
-            group,
-        })
+    pub async fn open(upstream: Upstream, options: ConsumerOptions) -> Result<Self> {
+        let Found { cluster, source, group, .. } = upstream.reach(options).await?;
+        Ok(Self { connection: cluster.connection, source, group })
     }
 
     pub fn group(&self) -> &str {
-        &self.group
+        &self.group.name
     }
 
     /// Gives each change to `outbox` until `stop` completes, and commits an offset only once a
@@ -112,7 +50,7 @@ impl Consumer {
         let _queue = budget.lease((3 * fetch_bytes).min(budget.limit() / 2));
         let (fetch_bytes, queue_kib) = (fetch_bytes.to_string(), (fetch_bytes >> 10).to_string());
         let settings = [
-            ("group.id", &*self.group),
+            ("group.id", &*self.group.name),
             ("session.timeout.ms", &session),
             ("heartbeat.interval.ms", "1000"),
             // A slow sink must not cost us our partitions while it still holds their changes.
@@ -125,6 +63,7 @@ impl Consumer {
         let (stopping, stopped) = watch::channel(false);
         let member = group::Member::new(
             self.source,
+            self.group.clone(),
             self.connection.listener(true),
             outbox,
             budget,

@@ -3,7 +3,7 @@
 //! Before it gives up a partition, it waits until the sink has all that it read. Otherwise its old
 //! writes could land on top of the next owner's newer ones.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -18,29 +18,24 @@ use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Event, Message, Protocol};
 use spanfeed_core::sink::{Input, Outbox, Receipt};
-use spanfeed_core::{BatchBuilder, Budget, Error, Mode, Result, Span, Ts};
+use spanfeed_core::{Backoff, BatchBuilder, Budget, Error, Mode, Result, Span, Ts, retry};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::claim::{Store, claimed, not_alone};
-use crate::connection::Listener;
+use crate::claim::{claimed, not_alone};
+use crate::connection::{Listener, Listening};
 use crate::ffi;
+use crate::offsets::{self, Offsets, judge_commit, refuse_gap};
+use crate::upstream::{Group, Source};
 
 const POLL: Duration = Duration::from_millis(100);
 const BARRIER_INTERVAL: Duration = Duration::from_millis(200);
+const BACKOFF: Backoff = Backoff::from_millis(500, 500);
 const BATCH_COST_MAX: usize = 512 << 10;
-
-/// What is read, and how.
-pub struct Source {
-    pub topic: String,
-    pub mode: Mode,
-    /// `None` takes each message for what it looks like.
-    pub protocol: Option<Protocol>,
-    pub store: Option<Store>,
-}
 
 pub struct Member {
     source: Source,
+    group: Group,
     listener: Listener,
     outbox: Outbox,
     budget: Budget,
@@ -50,13 +45,10 @@ pub struct Member {
     state: Mutex<State>,
 }
 
-/// The next offset of each partition.
-type Offsets = BTreeMap<i32, i64>;
-
 #[derive(Default)]
 struct State {
     batch: BatchBuilder,
-    /// What was read since the last barrier.
+    /// The next offset of each partition that was read since the last barrier.
     read: Offsets,
     barriers: VecDeque<(Receipt, Offsets)>,
     /// What the sink has, of the partitions that we own now.
@@ -83,13 +75,14 @@ pub fn read(consumer: BaseConsumer<Member>) -> Result<()> {
 impl Member {
     pub fn new(
         source: Source,
+        group: Group,
         listener: Listener,
         outbox: Outbox,
         budget: Budget,
         stopped: watch::Receiver<bool>,
     ) -> Self {
         let (runtime, state) = (Handle::current(), Mutex::default());
-        Self { source, listener, outbox, budget, runtime, stopped, state }
+        Self { source, group, listener, outbox, budget, runtime, stopped, state }
     }
 
     fn follow(&self, consumer: &BaseConsumer<Self>) -> Result<()> {
@@ -116,8 +109,13 @@ impl Member {
                 last_barrier = Instant::now();
                 self.barrier(&mut state);
                 state.collect(|receipt| receipt.confirmed().now_or_never())?;
+                if let Some(error) = self.listener.take_commit_error() {
+                    judge_commit(&self.group.name, &error)?;
+                    tracing::debug!("cannot commit offsets: {error}; trying again");
+                    state.uncommitted = true;
+                }
                 if std::mem::take(&mut state.uncommitted) {
-                    self.commit(consumer, &state.applied, CommitMode::Async);
+                    self.commit(consumer, &state.applied, CommitMode::Async)?;
                 }
             }
             if self.budget.is_full() {
@@ -192,56 +190,55 @@ impl Member {
         let result = state.collect(|receipt| Some(self.runtime.block_on(receipt.confirmed())));
         let applied = std::mem::take(&mut state.applied);
         drop(state);
-        self.commit(consumer, &applied, CommitMode::Sync);
-        result
+        let committed = self.commit(consumer, &applied, CommitMode::Sync);
+        result.and(committed)
     }
 
-    fn commit(&self, consumer: &BaseConsumer<Self>, offsets: &Offsets, mode: CommitMode) {
-        let named = |(&partition, &offset)| {
-            ((self.source.topic.clone(), partition), Offset::Offset(offset))
-        };
-        let list = TopicPartitionList::from_topic_map(&offsets.iter().map(named).collect());
-        if !offsets.is_empty()
-            && let Err(error) = list.and_then(|list| consumer.commit(&list, mode))
-        {
-            tracing::warn!("cannot commit offsets, so some changes may be applied again: {error}");
-        }
-    }
-
-    /// Starts each partition where the group got to, or else at its oldest record. A reset could
-    /// not tell that from an offset whose records Kafka has deleted.
-    fn assign(
+    fn commit(
         &self,
         consumer: &BaseConsumer<Self>,
-        partitions: &TopicPartitionList,
-    ) -> KafkaResult<()> {
-        let mut starts = TopicPartitionList::new();
-        while starts.count() < partitions.count() && !self.is_stopped() {
-            let committed = consumer.committed_offsets(partitions.clone(), 50 * POLL);
-            let checked = committed.and_then(|list| {
-                list.elements().iter().try_for_each(|each| each.error()).map(|()| list)
-            });
-            match checked {
-                Ok(committed) => {
-                    for each in committed.elements() {
-                        let offset = if each.offset() == Offset::Invalid {
-                            Offset::Beginning
-                        } else {
-                            each.offset()
-                        };
-                        starts.add_partition_offset(each.topic(), each.partition(), offset)?;
-                    }
-                }
-                Err(error) if judge(&self.source.topic, &error).is_err() => return Err(error),
-                Err(error) => {
-                    tracing::warn!("cannot read the group's offsets: {error}; trying again");
-                    std::thread::sleep(5 * POLL);
-                }
-            }
+        next: &Offsets,
+        mode: CommitMode,
+    ) -> Result<()> {
+        let each = next.iter().map(|(&partition, &offset)| (partition, Offset::Offset(offset)));
+        let list = offsets::list(&self.source.topic, each);
+        let send = |list| match mode {
+            CommitMode::Sync => consumer.commit(&list, mode),
+            CommitMode::Async => ffi::commit_later(consumer.client(), &list),
+        };
+        if !next.is_empty()
+            && let Err(error) = list.and_then(send)
+        {
+            judge_commit(&self.group.name, &error)?;
+            tracing::warn!("cannot commit offsets, so some changes may be applied again: {error}");
         }
-        let numbers = Vec::from_iter(starts.elements().iter().map(|each| each.partition()));
+        Ok(())
+    }
+
+    /// Starts each partition where the group got to, or else at its oldest record.
+    fn assign(&self, consumer: &BaseConsumer<Self>, partitions: &TopicPartitionList) -> Result<()> {
+        let topic = &self.source.topic;
+        let numbers = Vec::from_iter(partitions.elements().iter().map(|each| each.partition()));
+        let attempt = || {
+            let starts = offsets::starts(consumer, topic, &numbers, 50 * POLL);
+            std::future::ready(starts.or_else(|error| {
+                judge(topic, &error)?;
+                Err(Error::unavailable(format!("cannot read the group's offsets: {error}")))
+            }))
+        };
+        let warn = |error: &Error| tracing::warn!(%error, "trying again");
+        let starts = self.unless_stopped(retry(BACKOFF, Duration::MAX, attempt, warn));
+        let starts = starts.transpose()?.unwrap_or_default();
+        if !self.group.allows_gap {
+            refuse_gap(topic, &self.group.name, &starts)?;
+        }
+        // A partition that stays idle needs an offset too, or it would seem to have a gap later.
+        let mut state = self.state();
+        state.applied.extend(starts.iter().map(|start| (start.partition, start.offset)));
+        state.uncommitted = true;
+        drop(state);
         tracing::info!(partitions = ?numbers, "partitions assigned");
-        consumer.assign(&starts)
+        offsets::assignment(topic, &starts).and_then(|list| consumer.assign(&list)).map_err(astray)
     }
 
     fn is_stopped(&self) -> bool {
@@ -270,7 +267,7 @@ pub fn judge(topic: &str, error: &KafkaError) -> Result<()> {
     match (error, error.rdkafka_error_code()) {
         (_, Some(AutoOffsetReset)) => Err(Error::lost(format!(
             "topic {topic} no longer holds this group's next record, so changes are missing. Copy the \
-                 source again, and read that with a new consumer-group-id"
+                 source again, and read that with a new consumer-group-id and --target-has-data"
         ))),
         (KafkaError::MessageConsumptionFatal(code), _) => {
             Err(Error::invalid(format!("Kafka: {code}")))
@@ -290,6 +287,10 @@ pub fn judge(topic: &str, error: &KafkaError) -> Result<()> {
         ) => Err(Error::invalid(format!("cannot read topic {topic}: {code}"))),
         _ => Ok(()),
     }
+}
+
+fn astray(error: KafkaError) -> Error {
+    Error::invalid(format!("cannot follow the consumer group: {error}"))
 }
 
 impl State {
@@ -317,25 +318,25 @@ impl ConsumerContext for Member {
         kind: RDKafkaRespErr,
         partitions: &mut TopicPartitionList,
     ) {
-        let failed = |error| Error::invalid(format!("cannot follow the consumer group: {error}"));
         let result = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             // librdkafka waits for an answer, even after a failure.
-            self.assign(consumer, partitions)
-                .map_err(failed)
-                .inspect_err(|_| drop(consumer.unassign()))
+            self.assign(consumer, partitions).inspect_err(|_| drop(consumer.unassign()))
         } else {
-            self.settle(consumer).and(consumer.unassign().map_err(failed))
+            self.settle(consumer).and(consumer.unassign().map_err(astray))
         };
         if let Err(error) = result {
             self.state().failure.get_or_insert(error);
         }
     }
 
-    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        if let Err(error) = result {
-            tracing::debug!("cannot commit offsets: {error}; trying again");
-            self.state().uncommitted = true;
-        }
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        self.listener.commit_callback(result, offsets);
+    }
+}
+
+impl Listening for Member {
+    fn listener(&self) -> &Listener {
+        &self.listener
     }
 }
 

@@ -5,9 +5,11 @@
 //! ```text
 //! sink ─▶ pipeline ─▶ producer ─▶ Kafka ─▶ consumer
 //!  │         └ changes, rows, claim: what is carried, and how it is encoded
+//!  ├ pinned: the topics that the feed has used
 //!  └ position: what each transaction stores
 //! ```
 
+mod admin;
 mod changes;
 mod claim;
 mod cluster;
@@ -21,7 +23,9 @@ mod group;
 mod intake;
 mod metrics;
 mod oauth;
+mod offsets;
 mod opening;
+mod pinned;
 mod pipeline;
 mod position;
 mod producer;
@@ -30,13 +34,16 @@ mod rows;
 mod settings;
 mod sink;
 mod survey;
+mod upstream;
 
 pub use config::KafkaConfig;
 pub use consumer::Consumer;
-pub use opening::{Promises, check, probe};
+pub use opening::{Promises, check, check_here, cluster_id, probe};
+pub use pinned::accept_new_topics;
 pub use rows::{RowConsumer, TableConfig, check_table, open_discarding};
 pub use sink::open;
 pub use survey::{Survey, survey};
+pub use upstream::{ConsumerOptions, Upstream};
 
 /// Makes one of librdkafka's blocking calls. Each must be short, because a runtime that is shutting
 /// down waits for it.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rdkafka::client::OAuthToken;
 use serde::Deserialize;
-use spanfeed_core::{Error, Result, causes};
+use spanfeed_core::{Error, Result, Uri, causes};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
@@ -54,8 +54,18 @@ impl Tokens {
         // A URI's query turns a plus into a space.
         let secret = base64_simd::STANDARD.decode_to_vec(secret.0.replace(' ', "+")).ok();
         let secret = secret.and_then(|bytes| String::from_utf8(bytes).ok());
-        let url =
-            reqwest::Url::parse(&url.0).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = reqwest::Url::parse(&url.0)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| Error::invalid("sasl-oauth-token-url must be an http or https URL"))?;
+        let is_loopback = url.host_str().is_some_and(Uri::is_loopback);
+        if url.scheme() == "http" && !is_loopback && settings.allow_cleartext_secrets != Some(true)
+        {
+            return Err(Error::invalid(
+                "sasl-oauth-token-url would get the client's secret in clear. Use https, or add \
+                 allow-cleartext-secrets=true",
+            ));
+        }
         let grant_type = given(&settings.oauth_grant_type).unwrap_or("client_credentials");
         let mut form = vec![("grant_type", grant_type.to_owned())];
         form.extend(settings.oauth_scopes.iter().map(|scopes| ("scope", scopes.join(" "))));
@@ -64,12 +74,14 @@ impl Tokens {
         );
         form.retain(|(_, value)| !value.is_empty());
         spanfeed_storage::choose_tls_provider();
-        let http =
+        let mut http =
             reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        if is_loopback {
+            // A proxy from the environment would take the secret off this machine.
+            http = http.no_proxy();
+        }
         Ok(Self {
-            url: url.ok_or_else(|| {
-                Error::invalid("sasl-oauth-token-url must be an http or https URL")
-            })?,
+            url,
             secret: secret.ok_or_else(|| {
                 Error::invalid("sasl-oauth-client-secret must be text, written in base64")
             })?,

@@ -6,12 +6,14 @@ use spanfeed_core::sink::Context;
 use spanfeed_core::{Error, Progress, Result, Uri};
 
 use crate::KafkaConfig;
+use crate::admin::{Admin, Plan, Replicas, Topic};
 use crate::claim::Store;
-use crate::cluster::{Cluster, Shape, Topic};
+use crate::cluster::Cluster;
 use crate::config::given;
 use crate::connection::Connection;
+use crate::pinned::PinnedTopics;
 use crate::position::Place;
-use crate::settings::{Carries, Settings};
+use crate::settings::{self, Carries, Settings};
 
 const NEW_PARTITIONS: u32 = 3;
 
@@ -28,13 +30,14 @@ pub(crate) struct Reached {
     pub settings: Settings,
     pub cluster: Cluster,
     pub topic: Topic,
-    pub partitions: u32,
+    /// Nothing is pinned yet.
+    pub pinned: PinnedTopics,
     pub claim_check: Option<(Store, Layout)>,
-    /// For exactly-once.
-    pub place: Option<Place>,
+    /// For exactly-once: where the position is kept, and that topic.
+    pub place: Option<(Place, Topic)>,
 }
 
-/// Checks the settings, and reaches nothing.
+/// Checks the settings, and reaches nothing. Afterwards `uri` knows every parameter of the sink.
 pub fn check(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Promises> {
     let config = config.merged(uri)?;
     let settings = Settings::read(uri, &config, context)?;
@@ -47,12 +50,30 @@ pub fn check(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Promi
     })
 }
 
+/// The same where the feed is to run, and so has the files that its storage names.
+pub fn check_here(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<()> {
+    let settings = Settings::read(uri, &config.merged(uri)?, context)?;
+    match &settings.claim_check {
+        Some((storage, _)) => Store::open(storage).map(drop),
+        None => Ok(()),
+    }
+}
+
+/// The id that the Kafka cluster gave itself when it was formatted. This creates nothing.
+pub async fn cluster_id(uri: &Uri, config: &KafkaConfig) -> Result<String> {
+    let connection = Connection::read(uri, &config.merged(uri)?, "spanfeed")?;
+    let cluster = Cluster::reach(connection, &settings::topic(uri)?).await?;
+    Ok(cluster.id().await)
+}
+
 /// Finds or creates the topics, and reads an exactly-once feed's position. It fences nobody, so a
 /// live writer may take the position further.
 pub async fn probe(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Option<Progress>> {
     let Reached { settings, cluster, place, .. } = reach(uri, config, context).await?;
     match settings.transactions.zip(place) {
-        Some((transactions, place)) => place.read(&cluster, &transactions.id, &context.span).await,
+        Some((transactions, (place, _))) => {
+            place.read(&cluster, &transactions.id, &context.span).await
+        }
         None => Ok(None),
     }
 }
@@ -70,6 +91,7 @@ pub(crate) async fn reach_as(
 ) -> Result<Reached> {
     let config = config.merged(uri)?;
     let settings = Settings::read(uri, &config, context)?;
+    config.warn_of_idle_parameters(uri);
     let connection = Connection::read(uri, &config, &format!("spanfeed-{}", context.feed_id))?;
     let mut claim_check = None;
     if let Some((storage, layout)) = &settings.claim_check {
@@ -84,16 +106,13 @@ pub(crate) async fn reach_as(
     }
     let (name, create) = (&settings.topic, settings.create_topic);
     let cluster = Cluster::reach(connection, name).await?;
-    let mut admin = cluster.admin()?;
+    let mut admin = Admin::new(&cluster)?;
     admin.is_rehearsal = is_rehearsal;
-    let new = Shape {
-        partitions: settings.partitions.unwrap_or(NEW_PARTITIONS),
-        replicas: settings.replicas,
-    };
-    let topic = admin.topic(name, create.then_some(new), &[]).await?;
-    let partitions = settings.partitions.unwrap_or(topic.shape.partitions);
-    if partitions > topic.shape.partitions {
-        let has = topic.shape.partitions;
+    let pinned = PinnedTopics::new(context.pins.clone());
+    let plan = Plan::new(settings.partitions.unwrap_or(NEW_PARTITIONS), settings.replicas);
+    let topic = pinned.find(&admin, name, create.then_some(plan)).await?;
+    let has = topic.shape.partitions;
+    if let Some(partitions) = settings.partitions.filter(|&asked| asked > has) {
         return Err(Error::invalid(format!(
             "partition-num is {partitions}, but topic {name} has only {has}"
         )));
@@ -111,9 +130,14 @@ pub(crate) async fn reach_as(
     let mut place = None;
     if let Some(transactions) = &settings.transactions {
         let writer = context.writer.as_ref().map(|writer| writer.id);
-        let replicas = create.then_some(topic.shape.replicas);
-        place = Some(Place::prepare(&admin, transactions, writer, name, replicas).await?);
+        // The position must last as well as the changes do.
+        let replicas = match settings.replicas {
+            Replicas::Exactly(count) => Replicas::Exactly(count.max(topic.shape.replicas)),
+            Replicas::AtLeast(count) => Replicas::AtLeast(count.max(topic.shape.replicas)),
+        };
+        let replicas = create.then_some(replicas);
+        place = Some(Place::prepare(&admin, &pinned, transactions, writer, name, replicas).await?);
     }
     drop(admin);
-    Ok(Reached { settings, cluster, topic, partitions, claim_check, place })
+    Ok(Reached { settings, cluster, topic, pinned, claim_check, place })
 }

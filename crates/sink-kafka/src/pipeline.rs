@@ -199,8 +199,15 @@ impl<C: Cargo> Pipeline<C> {
         (self.count, self.cost, self.since) = (0, 0, Instant::now());
     }
 
-    /// Sends the same messages to each destination, after everything pushed so far.
+    /// Sends the same messages to each destination, once Kafka has everything pushed so far. A
+    /// consumer that reads them in one partition can then find all that came before in the others.
     pub async fn broadcast(&mut self, messages: Messages, to: impl Iterator<Item = Destination>) {
+        self.settle().await;
+        self.append(messages, to).await;
+    }
+
+    /// Sends the same messages to each destination, after everything pushed so far for it.
+    pub async fn append(&mut self, messages: Messages, to: impl Iterator<Item = Destination>) {
         self.submit().await;
         let runs: Vec<_> = to.map(|destination| (destination, 0..messages.len())).collect();
         let cost = runs.len() * (messages.capacity_bytes() * COPIES + MESSAGE_OVERHEAD_BYTES);

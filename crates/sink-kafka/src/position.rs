@@ -14,15 +14,25 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, Progress, Result, Span, Ts};
 
-use crate::cluster::{Admin, Cluster, PAUSE, Shape, Shared, serve_events};
+use crate::admin::{Admin, Plan, Replicas, Topic};
+use crate::cluster::{Cluster, PAUSE, Shared, serve_events};
 use crate::connection::Listener;
+use crate::pinned::PinnedTopics;
 use crate::pipeline::Seal;
 use crate::settings::Transactions;
 
 const VERSION: u32 = 1;
-/// Small segments, because the newest is never compacted and all are read at each start.
-const TOPIC_CONFIGS: [(&str, &str); 3] =
-    [("cleanup.policy", "compact"), ("segment.bytes", "16777216"), ("segment.ms", "3600000")];
+const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
+const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "16777216");
+const BRIEF_SEGMENTS: (&str, &str) = ("segment.ms", "3600000");
+/// The newest segment is never compacted, and all are read at each start. That only takes time, so
+/// the limits on segments are left out where a service refuses them.
+const TOPIC_CONFIGS: &[&[(&str, &str)]] = &[
+    &[COMPACT, SMALL_SEGMENTS, BRIEF_SEGMENTS],
+    &[COMPACT, BRIEF_SEGMENTS],
+    &[COMPACT, SMALL_SEGMENTS],
+    &[COMPACT],
+];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Where one feed's position is kept.
@@ -52,26 +62,27 @@ impl Place {
     /// Finds or creates the topic. `replicas` is `None` if it may not be created.
     pub async fn prepare(
         admin: &Admin<'_>,
+        pinned: &PinnedTopics,
         transactions: &Transactions,
         writer: Option<u64>,
         data_topic: &str,
-        replicas: Option<u16>,
-    ) -> Result<Self> {
-        let (name, new) = (
-            &transactions.position_topic,
-            replicas.map(|replicas| Shape { partitions: 1, replicas }),
-        );
-        let topic = admin.topic(name, new, &TOPIC_CONFIGS).await?;
+        replicas: Option<Replicas>,
+    ) -> Result<(Self, Topic)> {
+        let name = &transactions.position_topic;
+        let plan =
+            replicas.map(|replicas| Plan { partitions: 1, replicas, configs: TOPIC_CONFIGS });
+        let topic = pinned.find(admin, name, plan).await?;
         if let Some(policy) = topic.cleanup_policy().filter(|policy| *policy != "compact") {
             return Err(Error::invalid(format!(
                 "topic {name} must have cleanup.policy=compact, not {policy}, or the feed's position would expire"
             )));
         }
-        Ok(Self {
+        let place = Self {
             topic: name.as_str().into(),
             key: format!("{data_topic}/{}", transactions.id_of(writer)).into(),
             feed_key: format!("{data_topic}/{}", transactions.id).into(),
-        })
+        };
+        Ok((place, topic))
     }
 
     pub fn seal(&self, position: &Progress) -> Seal {

@@ -15,9 +15,10 @@ use spanfeed_codec::Message;
 use spanfeed_core::{Error, Fence, Lease, Result};
 use tokio::sync::{Notify, watch};
 
-use crate::connection::{Connection, Listener};
+use crate::admin::Topic;
+use crate::connection::{Connection, Listener, Listening};
 use crate::metrics::ProducerMetrics;
-use crate::relay::{Relay, Relayed};
+use crate::relay::Relay;
 use crate::settings::Settings;
 use crate::{blocking, ffi};
 
@@ -25,7 +26,9 @@ use crate::{blocking, ffi};
 const SLICE: Duration = Duration::from_secs(1);
 const REPORTS_AFTER_TRAFFIC: usize = 2;
 /// The most that records add up to in one batch, whatever the topic takes.
-pub const BATCH_BYTES_MAX: usize = 1 << 20;
+const BATCH_BYTES_MAX: usize = 1 << 20;
+/// librdkafka sends nothing larger.
+pub const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 
 /// Dropping it abandons whatever Kafka has not acknowledged.
 pub struct Producer(Arc<BaseProducer<Callbacks>>);
@@ -45,20 +48,21 @@ struct Callbacks {
     /// Reports are costly to read, so an idle producer reads only enough to show that it is idle.
     reports_due: AtomicUsize,
     closed: AtomicBool,
-    relay: Option<Relay>,
 }
 
 impl Producer {
-    /// `bytes_max` is the topic's limit on a batch of records. Nothing is sent once `fence` closes.
+    /// `topic` is that of the URI. Nothing is sent once `fence` closes.
     pub fn new(
         connection: &Connection,
         settings: &Settings,
         writer: Option<u64>,
         fence: Option<&Fence>,
-        bytes_max: usize,
+        topic: &Topic,
     ) -> Result<Self> {
-        let message_bytes = bytes_max.clamp(1000, 1_000_000_000).to_string();
-        let batch_bytes = bytes_max.clamp(1, BATCH_BYTES_MAX).to_string();
+        // librdkafka has one limit for all topics, and those of tables are not known yet.
+        let limit = if settings.routes_to_topics() { MESSAGE_BYTES_MAX } else { topic.bytes_max() };
+        let message_bytes = limit.clamp(1000, MESSAGE_BYTES_MAX).to_string();
+        let batch_bytes = batch_bytes(topic).to_string();
         let report_ms = ProducerMetrics::INTERVAL.as_millis().to_string();
         let mut config = vec![
             ("acks", "all"),
@@ -89,21 +93,19 @@ impl Producer {
             // Retry for ever, and let no record pass one that Kafka has refused.
             config.extend([("message.timeout.ms", "0"), ("enable.gapless.guarantee", "true")]);
         }
+        let mut listener = connection.listener(true);
         // With transactions, Kafka itself shuts out a producer that has been replaced.
-        let relay = fence.filter(|_| settings.transactions.is_none()).cloned().map(Relay::new);
-        config.extend(relay.iter().map(|_| ("bootstrap.servers", "")));
+        if settings.transactions.is_none() {
+            listener.relay = fence.cloned().map(Relay::new);
+        }
         let callbacks = Callbacks {
-            listener: connection.listener(true),
+            listener,
             metrics: OnceLock::new(),
             failure: watch::Sender::new(None),
             reports_due: REPORTS_AFTER_TRAFFIC.into(),
             closed: false.into(),
-            relay,
         };
         let producer = Arc::new(connection.client::<_, BaseProducer<_>>(&config, callbacks)?);
-        if producer.context().relay.is_some() {
-            ffi::connect_through_relay(producer.client(), &connection.brokers)?;
-        }
         let polled = producer.clone();
         let serve = move || {
             // Callbacks run as their events come: the time only bounds how late the thread ends.
@@ -120,6 +122,11 @@ impl Producer {
     pub async fn prepare(&self, topic: &str) {
         let (producer, topic) = (self.0.clone(), topic.to_owned());
         blocking(move || drop(producer.client().fetch_metadata(Some(&topic), SLICE))).await;
+    }
+
+    pub async fn topic_ids(&self, names: Vec<String>) -> KafkaResult<Vec<ffi::TopicId>> {
+        let producer = self.0.clone();
+        blocking(move || ffi::topic_ids(producer.client(), &names, SLICE)).await
     }
 
     pub fn report_to(&self, metrics: ProducerMetrics) {
@@ -227,7 +234,7 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.0.context().closed.store(true, Ordering::SeqCst);
         // A record sent from now on could land after a successor's.
-        self.0.context().relay.iter().for_each(Relay::cut);
+        self.0.context().listener.relay.iter().for_each(Relay::cut);
         self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }
@@ -251,9 +258,9 @@ impl Callbacks {
     }
 }
 
-impl Relayed for Callbacks {
-    fn relay(&self) -> Option<&Relay> {
-        self.relay.as_ref()
+impl Listening for Callbacks {
+    fn listener(&self) -> &Listener {
+        &self.listener
     }
 }
 
@@ -312,6 +319,11 @@ impl ClientContext for Callbacks {
     ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         self.listener.generate_oauth_token(config)
     }
+}
+
+/// The most that the producer puts in one batch, given the topic of its URI.
+pub fn batch_bytes(topic: &Topic) -> usize {
+    topic.bytes_max().clamp(1, BATCH_BYTES_MAX)
 }
 
 fn refused(topic: &str, partition: i32, error: &KafkaError) -> Error {

@@ -23,11 +23,6 @@ pub struct Relay {
     runtime: Handle,
 }
 
-/// A client's context, which may have a relay.
-pub trait Relayed {
-    fn relay(&self) -> Option<&Relay>;
-}
-
 impl Relay {
     pub fn new(fence: Fence) -> Self {
         Self { fence, cut: CancellationToken::new(), runtime: Handle::current() }

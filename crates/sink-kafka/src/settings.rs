@@ -8,6 +8,7 @@ use spanfeed_core::sink::{Context, Delivery};
 use spanfeed_core::{Error, Result, Uri};
 
 use crate::KafkaConfig;
+use crate::admin::Replicas;
 use crate::config::{LargeMessageConfig, Secret, given, kafka_name, within, word};
 use crate::rows::RowSettings;
 
@@ -29,7 +30,7 @@ pub struct Settings {
     pub topic: String,
     pub carries: Carries,
     pub partitions: Option<u32>,
-    pub replicas: u16,
+    pub replicas: Replicas,
     pub create_topic: bool,
     pub batch_bytes_max: usize,
     pub batch_changes_max: usize,
@@ -71,7 +72,17 @@ impl Transactions {
 }
 
 impl Settings {
+    /// Whether tables have topics of their own.
+    pub fn routes_to_topics(&self) -> bool {
+        matches!(&self.carries, Carries::Rows(rows) if rows.router.topics().next().is_some())
+    }
+
     pub fn read(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Self> {
+        if config.tables.is_some() && uri.flag("output-row-key")? == Some(true) {
+            return Err(Error::invalid(
+                "output-row-key is not supported: records would lack the row key. Leave it out",
+            ));
+        }
         let topic = topic(uri)?;
         let missing =
             || Error::invalid(format!("a Kafka sink needs a protocol: add protocol={PROTOCOLS}"));
@@ -105,13 +116,13 @@ impl Settings {
             topic,
             partitions: within("partition-num", config.partition_num, 1..=100_000)?,
             replicas: within("replication-factor", config.replication_factor, 1..=32_767)?
-                .unwrap_or(1),
+                .map_or(Replicas::AtLeast(1), Replicas::Exactly),
             create_topic: config.auto_create_topic.unwrap_or(true),
             batch_bytes_max: within("max-message-bytes", config.max_message_bytes, int32.clone())?
                 .unwrap_or(10 << 20),
             batch_changes_max: within("max-batch-size", config.codec_config.max_batch_size, int32)?
                 .unwrap_or(16),
-            compression: compression(config),
+            compression: compression(config)?,
             encoders: within(
                 "encoder-concurrency",
                 config
@@ -146,18 +157,25 @@ pub fn protocol(config: &KafkaConfig) -> Result<Option<Protocol>> {
     Protocol::named(&name).ok_or_else(refuse).map(Some)
 }
 
-fn compression(config: &KafkaConfig) -> String {
+fn compression(config: &KafkaConfig) -> Result<String> {
     let name = word(&config.compression).unwrap_or_else(|| "none".into());
-    if ["none", "gzip", "snappy", "lz4", "zstd"].contains(&&*name) {
-        return name;
+    if !["none", "gzip", "snappy", "lz4", "zstd"].contains(&&*name) {
+        return Err(Error::invalid("compression must be none, gzip, snappy, lz4 or zstd"));
     }
-    // Both peers go on too, and nothing is at risk.
-    tracing::warn!("compression {name:?} is none of gzip, snappy, lz4 and zstd, so none is used");
-    "none".into()
+    Ok(name)
 }
 
 fn transactions(config: &KafkaConfig, topic: &str, feed_id: &str) -> Result<Option<Transactions>> {
+    let has_settings = given(&config.transactional_id).is_some()
+        || given(&config.position_topic).is_some()
+        || config.transaction_timeout.is_some();
     match word(&config.delivery_guarantee).as_deref() {
+        None if has_settings => {
+            return Err(Error::invalid(
+                "transactional-id, position-topic and transaction-timeout do not turn transactions on: \
+                 add delivery-guarantee=exactly-once, or leave them out",
+            ));
+        }
         None | Some("at-least-once") => return Ok(None),
         Some("exactly-once") => {}
         Some(_) => {

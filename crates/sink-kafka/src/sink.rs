@@ -6,6 +6,7 @@ use spanfeed_codec::claim::Layout;
 use spanfeed_core::sink::{Context, Inbox, Needs, Roster, Sink};
 use spanfeed_core::{Progress, Result, Ts, Uri};
 
+use crate::admin::Topic;
 use crate::changes::{ChangeLoader, Changes};
 use crate::claim::Store;
 use crate::cluster::Cluster;
@@ -13,14 +14,12 @@ use crate::config::KafkaConfig;
 use crate::intake::{Intake, Loader};
 use crate::metrics::{ClaimMetrics, PipelineMetrics, ProducerMetrics};
 use crate::opening::{Reached, reach};
+use crate::pinned::{PartitionNum, PinnedTopics};
 use crate::pipeline;
 use crate::position::Place;
 use crate::producer::Producer;
 use crate::rows::{RowLoader, Rows, Topics};
 use crate::settings::{Carries, Settings};
-
-/// What a batch of records takes beyond its one message, with room to spare.
-pub const BATCH_FRAMING_BYTES: usize = 128;
 
 struct KafkaSink {
     settings: Settings,
@@ -29,8 +28,10 @@ struct KafkaSink {
     /// These two are kept only if tables have topics of their own.
     cluster: Option<Cluster>,
     roster: Option<Roster>,
+    pinned: PinnedTopics,
+    /// That of the URI, and how many of its partitions are used.
+    topic: Topic,
     partitions: u32,
-    message_bytes_max: usize,
     claim_check: Option<(Store, Layout)>,
     /// For exactly-once: where the position is kept, and what it was.
     stored: Option<(Place, Option<Progress>)>,
@@ -39,37 +40,39 @@ struct KafkaSink {
 /// Reaches the cluster, finds or creates the topic, and for exactly-once takes over from the
 /// feed's last process. The URI's parameters win over `config`.
 pub async fn open(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<Box<dyn Sink>> {
-    let Reached { settings, cluster, topic, partitions, claim_check, place } =
+    let Reached { settings, cluster, topic, pinned, claim_check, place } =
         reach(uri, config, context).await?;
     let fence = context.writer.as_ref().map(|writer| &writer.fence);
     let new_producer =
-        |writer| Producer::new(&cluster.connection, &settings, writer, fence, topic.bytes_max());
+        |writer| Producer::new(&cluster.connection, &settings, writer, fence, &topic);
     let writer = context.writer.as_ref().map(|writer| writer.id);
     let producer = new_producer(writer)?;
     let mut stored = None;
-    if let Some((transactions, place)) = settings.transactions.as_ref().zip(place) {
+    if let Some((transactions, (place, position_topic))) = settings.transactions.as_ref().zip(place)
+    {
         // A cluster's first transaction waits for the brokers to make a topic of their own.
         let patience = 3 * cluster.connection.request_timeout;
         let predecessors = context.writer.iter().flat_map(|writer| &writer.predecessors);
         let fence = async |&writer| new_producer(Some(writer))?.fence(patience).await;
         tokio::try_join!(producer.fence(patience), try_join_all(predecessors.map(fence)))?;
         let position = place.read(&cluster, &transactions.id, &context.span).await?;
+        pinned.pin(&position_topic, PartitionNum::Exactly(1)).await?;
         stored = Some((place, position));
     }
     producer.prepare(&settings.topic).await;
-    let message_bytes_max =
-        topic.bytes_max().min(1_000_000_000).saturating_sub(BATCH_FRAMING_BYTES);
+    let partition_num = settings.partitions.map_or(PartitionNum::Unset, PartitionNum::Exactly);
+    let partitions = pinned.pin(&topic, partition_num).await?;
     let context = context.clone();
-    let has_topics =
-        matches!(&settings.carries, Carries::Rows(rows) if rows.router.topics().next().is_some());
+    let has_topics = settings.routes_to_topics();
     Ok(Box::new(KafkaSink {
         cluster: has_topics.then_some(cluster),
         roster: has_topics.then(Roster::default),
         settings,
         context,
         producer,
+        pinned,
+        topic,
         partitions,
-        message_bytes_max,
         claim_check,
         stored,
     }))
@@ -93,13 +96,13 @@ impl Sink for KafkaSink {
 impl KafkaSink {
     async fn write(mut self, inbox: Inbox) -> Result<()> {
         let (settings, partitions, message_bytes_max) =
-            (&self.settings, self.partitions, self.message_bytes_max);
+            (&self.settings, self.partitions, self.topic.message_bytes_max());
         let (claim_check, metrics) =
             (self.claim_check.take(), ClaimMetrics::new(&self.context.metrics));
-        let (batch_bytes_max, batch_changes_max) =
-            (settings.batch_bytes_max.min(message_bytes_max), settings.batch_changes_max);
+        let batch_changes_max = settings.batch_changes_max;
         match &settings.carries {
             &Carries::Changes(protocol) => {
+                let batch_bytes_max = settings.batch_bytes_max.min(message_bytes_max);
                 let encoder = Encoder {
                     protocol,
                     keyspace: self.context.keyspace,
@@ -122,13 +125,14 @@ impl KafkaSink {
                 .await
             }
             Carries::Rows(rows) => {
+                let pinned = self.pinned.clone();
                 let topics =
-                    Topics::new(self.cluster.take(), settings, partitions, message_bytes_max);
+                    Topics::new(self.cluster.take(), pinned, settings, &self.topic, partitions);
                 let (names, keys_only) = (topics.names(), rows.sends_keys_only);
                 let cargo = Rows {
                     names,
                     batch_changes_max,
-                    batch_bytes_max,
+                    batch_bytes_max: settings.batch_bytes_max,
                     keys_only,
                     claim_check,
                     metrics,
@@ -141,7 +145,12 @@ impl KafkaSink {
 
     async fn carry<L: Loader>(self, cargo: L::Cargo, loader: L, mut inbox: Inbox) -> Result<()> {
         let Self {
-            settings, context: Context { span, budget, metrics, .. }, producer, stored, ..
+            settings,
+            context: Context { span, budget, metrics, .. },
+            producer,
+            pinned,
+            stored,
+            ..
         } = self;
         producer.report_to(ProducerMetrics::new(&metrics));
         let (transactional, metrics) = (stored.is_some(), PipelineMetrics::new(&metrics));
@@ -151,6 +160,7 @@ impl KafkaSink {
         let result = tokio::select! {
             result = intake.run(&mut inbox) => result,
             result = work => result,
+            error = pinned.replaced(&producer) => Err(error),
         };
         if transactional {
             producer.abort().await;

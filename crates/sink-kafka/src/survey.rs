@@ -8,7 +8,6 @@ use spanfeed_storage::Storage;
 
 use crate::KafkaConfig;
 use crate::opening::{Reached, reach_as};
-use crate::sink::BATCH_FRAMING_BYTES;
 
 pub struct Survey {
     pub brokers: String,
@@ -48,7 +47,7 @@ pub async fn survey(uri: &Uri, config: &KafkaConfig, context: &Context) -> Resul
         topic: settings.topic,
         partitions: topic.shape.partitions,
         replicas: topic.shape.replicas,
-        message_bytes_max: topic.bytes_max().saturating_sub(BATCH_FRAMING_BYTES),
+        message_bytes_max: topic.message_bytes_max(),
         takes_any_size: claim_check.is_some() || sends_keys_only,
         claim_check: claim_check.map(|(store, _)| store.0),
     })

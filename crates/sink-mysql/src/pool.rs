@@ -35,7 +35,9 @@ impl Pool {
             }
             self.idle().retain(|(_, other)| *other > used);
         }
-        server.connect().await
+        let mut connection = server.connect().await?;
+        server.refuse_other(&mut connection).await?;
+        Ok(connection)
     }
 
     /// Only for a connection that has not failed, and whose session is as it was taken.

@@ -1,13 +1,15 @@
 //! The target: its URI, its connections, and which of its errors pass.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder};
+use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
 use spanfeed_table::{Zone, sql};
 
-use crate::tls::Tls;
+use crate::tls::{Mode, Tls};
 
 const BACKOFF: Backoff = Backoff::from_millis(20, 10_000);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,14 +30,17 @@ const UNSPECIFIED_TRIES_MAX: u32 = 10;
 pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
 pub(crate) const TABLE_EXISTS: [u16; 1] = [1050];
 pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
-/// TiCDC's parameters that we lack, with the values that change nothing.
-const LACKING: [(&str, &str); 6] = [
-    ("max-multi-update-row", "40"),
-    ("max-multi-update-row-size", "1024"),
-    ("batch-dml-enable", "true"),
-    ("multi-stmt-enable", "true"),
-    ("cache-prep-stmts", "true"),
-    ("transaction-atomicity", "none"),
+/// These choose only how TiCDC builds and sends its statements, and not what the target ends up with.
+const TICDC_TUNING: [&str; 9] = [
+    "batch-dml-enable",
+    "batch-replace-enable",
+    "batch-replace-size",
+    "cache-prep-stmts",
+    "enable-ddl-ts",
+    "has-vector-type",
+    "max-multi-update-row",
+    "max-multi-update-row-size",
+    "multi-stmt-enable",
 ];
 /// Lets every value in that a source can hold, and refuses to cut one.
 pub(crate) const STRICT: &str =
@@ -47,7 +52,9 @@ pub(crate) const LAX: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALI
 pub struct Server {
     pub address: String,
     options: OptsBuilder,
-    tls: Option<Tls>,
+    tls: Tls,
+    /// Saves a broken-off handshake before each connection. MySQL blocks a host after many of those.
+    offers_no_tls: Arc<AtomicBool>,
     /// TiCDC's users write a password with odd characters in base64.
     other_password: Option<String>,
     pub(crate) connect_timeout: Duration,
@@ -57,6 +64,8 @@ pub struct Server {
     pub(crate) rows_per_worker: usize,
     /// For a DDL that does not say its own. Rows travel in UTC.
     pub(crate) zone: Zone,
+    /// The one server that its sinks may write to.
+    pub(crate) bound_id: Arc<OnceLock<String>>,
 }
 
 impl Server {
@@ -65,10 +74,11 @@ impl Server {
     }
 
     pub fn new(uri: &Uri, zone: Zone) -> Result<Self> {
-        for (name, harmless) in LACKING {
-            if uri.get(name).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
-                return Err(uri.error(format_args!("{name} is not supported; leave it out")));
-            }
+        for name in TICDC_TUNING {
+            uri.get(name);
+        }
+        if uri.get("transaction-atomicity").is_some_and(|it| !it.eq_ignore_ascii_case("none")) {
+            return Err(uri.error("transaction-atomicity is not supported; leave it out"));
         }
         if uri.get("protocol").is_some() {
             return Err(uri.error("protocol is for Kafka"));
@@ -88,11 +98,16 @@ impl Server {
         let (user, password) = uri.login();
         let other_password =
             base64_simd::STANDARD.decode_to_vec(&password).ok().filter(|it| !it.is_empty());
+        let tls = Tls::of(uri)?;
+        // Only a server that checks passwords elsewhere, by PAM or LDAP, asks for one as it is.
+        let may_send_password =
+            uri.allows_cleartext_secrets()? || Uri::is_loopback(host) || tls.mode >= Mode::VerifyCa;
         let options = OptsBuilder::default()
             .ip_or_hostname(host.trim_matches(['[', ']']))
             .tcp_port(port)
             .user(Some(if user.is_empty() { "root".into() } else { user }))
             .pass(Some(password))
+            .enable_cleartext_plugin(may_send_password)
             .prefer_socket(false)
             .tcp_keepalive(Some(KEEPALIVE_IDLE));
         let mode = |text: &str| {
@@ -102,7 +117,9 @@ impl Server {
         Ok(Self {
             address: format!("{host}:{port}"),
             options,
-            tls: Tls::of(uri)?,
+            tls,
+            offers_no_tls: Arc::default(),
+            bound_id: Arc::default(),
             other_password: other_password.and_then(|bytes| String::from_utf8(bytes).ok()),
             connect_timeout: uri.duration("timeout")?.unwrap_or(CONNECT_TIMEOUT),
             call_timeout: timeouts.into_iter().flatten().max().unwrap_or(CALL_TIMEOUT),
@@ -124,30 +141,45 @@ impl Server {
         Ok(())
     }
 
-    /// The first of `tables` that exists and has a row.
-    pub async fn first_filled(&self, tables: Vec<(&str, &str)>) -> Result<Option<String>> {
+    /// Those of `tables` that exist and have a row.
+    pub async fn filled_tables(&self, tables: Vec<(&str, &str)>) -> Result<Vec<String>> {
+        let mut filled = Vec::new();
         let mut connection = self.connect().await?;
         for (db, table) in tables {
             let name = sql::qualified(db, table);
             let row = connection.query_first::<u8, _>(format!("SELECT 1 FROM {name} LIMIT 1"));
             let row = self.within(self.call_timeout, async { unless(&NO_SUCH_TABLE, row.await) });
             if row.await?.flatten().is_some() {
-                return Ok(Some(name));
+                filled.push(name);
             }
         }
-        Ok(None)
+        Ok(filled)
+    }
+
+    /// A checksum of each table, or in TiDB its number of rows. `tables` are as [`Self::filled_tables`]
+    /// names them. A large one takes long, so there is no time limit.
+    pub async fn sum_up(&self, tables: &[String]) -> Result<Vec<Option<u64>>> {
+        let mut connection = self.connect().await?;
+        let ask = async {
+            let is_tidb = is_tidb(&mut connection).await?;
+            let mut sums = Vec::new();
+            for name in tables {
+                let query = match is_tidb {
+                    true => format!("SELECT '', COUNT(*) FROM {name}"),
+                    false => format!("CHECKSUM TABLE {name}"),
+                };
+                let row: Option<(Vec<u8>, Option<u64>)> = connection.query_first(query).await?;
+                sums.push(row.and_then(|(_, sum)| sum));
+            }
+            Ok(sums)
+        };
+        ask.await.map_err(|error| self.failure(&error))
     }
 
     pub(crate) async fn connect(&self) -> Result<Conn> {
-        let tls = self.tls.as_ref().map(Tls::options).transpose()?;
-        let options = self.options.clone().ssl_opts(tls);
+        let tls = self.tls.options()?;
         let connect = async {
-            let mut connection = match (Conn::new(options.clone()).await, &self.other_password) {
-                (Err(error), Some(other)) if code(&error) == Some(ACCESS_DENIED) => {
-                    Conn::new(options.pass(Some(other))).await?
-                }
-                (outcome, _) => outcome?,
-            };
+            let mut connection = self.negotiate(tls).await?;
             // A session whose client is frozen or cut off would keep its locks for eight hours.
             let idle = format!("SET wait_timeout = {}", self.call_timeout.as_secs() + 1);
             for statement in [
@@ -180,6 +212,31 @@ impl Server {
         self.within(self.connect_timeout, connect).await
     }
 
+    /// Goes without TLS only if that is merely preferred, and the server's greeting offers none.
+    async fn negotiate(&self, tls: Option<SslOpts>) -> mysql_async::Result<Conn> {
+        if !self.offers_no_tls.load(Ordering::Relaxed) {
+            match self.log_in(tls).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if self.tls.mode == Mode::Preferred => {}
+                outcome => return outcome,
+            }
+        }
+        let outcome = self.log_in(None).await;
+        // After a failure it may be another server, or one that has been given a certificate.
+        self.offers_no_tls.store(outcome.is_ok(), Ordering::Relaxed);
+        outcome
+    }
+
+    async fn log_in(&self, tls: Option<SslOpts>) -> mysql_async::Result<Conn> {
+        let options = self.options.clone().ssl_opts(tls);
+        match (Conn::new(options.clone()).await, &self.other_password) {
+            (Err(error), Some(other)) if code(&error) == Some(ACCESS_DENIED) => {
+                Conn::new(options.pass(Some(other))).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
     pub(crate) async fn within<T>(
         &self,
         limit: Duration,
@@ -189,6 +246,13 @@ impl Server {
             Error::unavailable(format!("no answer from MySQL at {} in {limit:?}", self.address))
         };
         tokio::time::timeout(limit, call).await.map_err(late)?.map_err(|error| self.failure(&error))
+    }
+
+    pub(crate) fn no_table(&self, table: impl std::fmt::Display) -> Error {
+        Error::invalid(format!(
+            "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
+            self.address
+        ))
     }
 
     pub(crate) fn failure(&self, error: &mysql_async::Error) -> Error {
@@ -202,10 +266,22 @@ impl Server {
                     Error::invalid(text)
                 }
             }
-            mysql_async::Error::Driver(mysql_async::DriverError::ConnectionClosed) => {
+            mysql_async::Error::Driver(DriverError::ConnectionClosed) => {
                 Error::unavailable(text("the connection was closed"))
             }
+            mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => {
+                Error::invalid(text("it offers no TLS, and the URI insists on it"))
+            }
+            mysql_async::Error::Driver(DriverError::CleartextPluginDisabled) => {
+                Error::invalid(text(
+                    "it asks for the password in clear; use ssl-mode=verify-identity, or add \
+                     allow-cleartext-secrets=true",
+                ))
+            }
             error => match causes(error) {
+                why if why.contains("invalid peer certificate") => Error::invalid(text(&format!(
+                    "its certificate is not trusted; check ssl-ca and ssl-mode: {why}"
+                ))),
                 why if why.contains("larger than max_allowed_packet") => Error::invalid(text(
                     "a statement is too large; raise the server's max_allowed_packet",
                 )),

@@ -56,10 +56,7 @@ impl Shape {
     pub async fn read(server: &Server, connection: &mut Conn, table: &Table) -> Result<Self> {
         let read = TargetTable::read(connection, &table.db, &table.name);
         let Some(target) = server.within(server.call_timeout, read).await? else {
-            return Err(Error::invalid(format!(
-                "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
-                server.address
-            )));
+            return Err(server.no_table(table));
         };
         compare::check(table, &target)?;
         Ok(Self::new(table, &target))

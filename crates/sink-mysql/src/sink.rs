@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
 use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
-use spanfeed_core::{Change, Error, ErrorKind, Result, Ts};
+use spanfeed_core::{Change, Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_table::stream::{Entry, no_heading};
 use spanfeed_table::{Ddl, Table};
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use crate::server::back_off;
 use crate::shape::Shape;
 use crate::statements::{arrange, statements};
 use crate::window::{Window, Write};
-use crate::{Server, computed, own_columns};
+use crate::{Server, computed, large_values, own_columns};
 
 /// A row is held as a change, as SQL that may be hex, and in the connection's buffer.
 const COPIES: usize = 5;
@@ -86,7 +86,10 @@ impl MysqlSink {
     async fn take(&mut self, change: Change) -> Result<()> {
         match Entry::of(change.key()) {
             Entry::Heading(id) => {
-                let table = Table::decode(change.value())?;
+                let Some(table) = Table::from_heading(change.value())? else {
+                    self.tables.remove(&id);
+                    return Ok(());
+                };
                 if self.tables.get(&id).is_none_or(|(known, _)| *known != table) {
                     self.tables.insert(id, (table, None));
                 }
@@ -172,10 +175,13 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
             server
                 .within(server.call_timeout, own_columns::read(&mut connection, &mut writes))
                 .await?;
-            for statement in &statements(&writes) {
+            large_values::send(server, &mut connection, &mut writes).await?;
+            let mut has_grown = writes.iter().any(|write| !write.sent_ahead.is_empty());
+            for statement in statements(&writes) {
+                has_grown |= statement.len() > KEPT_BUFFER_BYTES_MAX;
                 let what = statement.split(" (").next().unwrap_or_default();
                 server
-                    .within(server.call_timeout, connection.query_drop(statement))
+                    .within(server.call_timeout, connection.query_drop(&statement))
                     .await
                     .map_err(|error| with_advice(error.context(what)))?;
             }
@@ -185,7 +191,11 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
                 return Err(Error::invalid("the node's lease has run out"));
             }
             server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
-            pool.give_back(connection);
+            // A connection keeps a buffer as large as its longest statement, and its session keeps
+            // its variables.
+            if !has_grown {
+                pool.give_back(connection);
+            }
             Ok(())
         };
         let Err(error) = attempt.await else { return Ok(()) };

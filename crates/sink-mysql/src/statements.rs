@@ -1,6 +1,6 @@
 //! Writes as SQL.
 
-use std::fmt::Write as _;
+use std::fmt::{self, Write as _};
 
 use foldhash::HashSet;
 use spanfeed_table::stream::Cell;
@@ -8,7 +8,6 @@ use spanfeed_table::{Column, Kind, sql, text};
 
 use crate::json::inexact_doubles;
 use crate::server::{LAX, STRICT};
-use crate::shape::Shape;
 use crate::window::Write;
 
 /// Well within the smallest `max_allowed_packet` that servers come with.
@@ -87,7 +86,7 @@ fn replace(writes: &[Write<'_>]) -> Vec<String> {
         for (place, &at) in shape.written.iter().enumerate() {
             sql.extend((place > 0).then_some(','));
             match write.cells[at] {
-                Some(cell) => push_value(sql, shape, at, cell),
+                Some(cell) => push_value(sql, write, at, cell),
                 None => sql.push_str("NULL"),
             }
         }
@@ -114,7 +113,7 @@ pub(crate) fn push_match(sql: &mut String, write: &Write<'_>, columns: &[usize])
         };
         let is_json = shape.json.contains(&at);
         sql.push_str(if is_json { " = CAST(" } else { " = " });
-        push_value(sql, shape, at, cell);
+        push_value(sql, write, at, cell);
         sql.push_str(if is_json { " AS JSON)" } else { "" });
     }
 }
@@ -142,15 +141,21 @@ fn list(
 }
 
 /// The value of the column at `at`, as the target will read it exactly.
-fn push_value(sql: &mut String, shape: &Shape, at: usize, cell: &[u8]) {
+fn push_value(sql: &mut String, write: &Write<'_>, at: usize, cell: &[u8]) {
+    let shape = write.shape;
     let column = &shape.table.columns[at];
+    let push_cell = |sql: &mut String| match write.sent_ahead.iter().find(|(place, _)| *place == at)
+    {
+        Some((_, value)) => sql.push_str(value),
+        None => push_literal(sql, column, cell),
+    };
     let is_parsed_roughly = column.kind == Kind::Json && !shape.is_tidb && shape.json.contains(&at);
     let doubles = if is_parsed_roughly { inexact_doubles(cell) } else { Vec::new() };
     if doubles.is_empty() {
-        return push_literal(sql, column, cell);
+        return push_cell(sql);
     }
     sql.push_str("JSON_REPLACE(");
-    push_literal(sql, column, cell);
+    push_cell(sql);
     for (path, number) in doubles {
         sql.push(',');
         push_literal(sql, column, path.as_bytes());
@@ -180,13 +185,22 @@ pub(crate) fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
         }
         // TiDB takes a hex literal for bytes whatever stands before it, and makes no JSON of those.
         (_, Ok(text)) if column.kind == Kind::Json && text.contains('\\') => {
-            write!(sql, "CONVERT(x'{}' USING utf8mb4)", hex::encode(cell))
+            write!(sql, "CONVERT(x'{}' USING utf8mb4)", Hex(cell))
         }
         (_, Ok(text)) if !column.holds_bytes() && text.contains(['\\', '\0']) => {
-            write!(sql, "_utf8mb4 x'{}'", hex::encode(cell))
+            write!(sql, "_utf8mb4 x'{}'", Hex(cell))
         }
         (_, Ok(text)) if !column.holds_bytes() => write!(sql, "'{}'", text.replace('\'', "''")),
-        _ => write!(sql, "x'{}'", hex::encode(cell)),
+        _ => write!(sql, "x'{}'", Hex(cell)),
     };
     written.expect("a string takes any write");
+}
+
+/// Bytes as hex, written a little at a time, so that a large value is not held once more.
+struct Hex<'a>(&'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chunks(4096).try_for_each(|chunk| f.write_str(&hex::encode(chunk)))
+    }
 }

@@ -8,6 +8,7 @@ use crate::Server;
 pub struct Survey {
     pub version: String,
     pub is_read_only: bool,
+    pub has_tls: bool,
     pub packet_bytes_max: u64,
     /// Each privilege and what it is granted on, such as `INSERT` and `shop.*`.
     grants: Vec<(String, String)>,
@@ -22,8 +23,11 @@ impl Server {
                 .await?;
             let (version, read_only, packet_bytes_max) = facts.unwrap_or_default();
             let lines: Vec<String> = connection.query("SHOW GRANTS").await?;
+            let cipher: Option<(String, String)> =
+                connection.query_first("SHOW SESSION STATUS LIKE 'Ssl_cipher'").await?;
             let _ = connection.disconnect().await;
             Ok(Survey {
+                has_tls: cipher.is_some_and(|(_, name)| !name.is_empty()),
                 version,
                 is_read_only: !matches!(&*read_only, "0" | "OFF"),
                 packet_bytes_max,

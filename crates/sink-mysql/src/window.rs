@@ -27,6 +27,8 @@ pub(crate) struct Write<'a> {
     pub cells: Vec<Cell<'a>>,
     /// The values that the row has in [`Shape::own`], as SQL with a comma before each.
     pub own: Option<String>,
+    /// The place of each value that the session has already, and the SQL that stands for it.
+    pub sent_ahead: Vec<(usize, String)>,
 }
 
 impl Window {
@@ -56,7 +58,13 @@ impl Window {
             for (is_delete, cells) in [(true, row.old), (false, row.new)] {
                 if !cells.is_empty() {
                     sets.0.push(writes.len() - usize::from(is_update && !is_delete));
-                    writes.push(Write { shape, is_delete, cells, own: None });
+                    writes.push(Write {
+                        shape,
+                        is_delete,
+                        cells,
+                        own: None,
+                        sent_ahead: Vec::new(),
+                    });
                 }
             }
         }

@@ -46,8 +46,11 @@ impl Target {
         })
     }
 
-    /// Checks the URI's syntax alone.
+    /// Checks the URI's syntax alone. Afterwards `uri` knows every parameter of the sink.
     pub fn check(uri: &Uri, mode: Mode) -> Result<()> {
+        for name in ["keyspace", "ca-path", "cert-path", "key-path"] {
+            uri.get(name);
+        }
         read_settings(uri, mode).and(uri.addresses()).map(drop)
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,23 +11,22 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Clock, Error, ErrorKind, Progress, Result, Span, Ts};
-use spanfeed_proto::cdcpb::ChangeDataRequest;
-use spanfeed_tikv::{Client, EventStream, Events, Lock, Region, RequestSender, Store};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use spanfeed_tikv::{Client, Lock, Region, Store};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
+use crate::links::{self, Links};
+use crate::sharing::Delivery;
 use crate::streams::StreamId;
 use crate::tracker::{Action, Now, Tracker};
-use crate::{Config, Event, Laggard, SourceMetrics};
+use crate::{Config, Event, Laggard};
 
 const SCANS_PER_TURN: usize = 256;
 /// Scans wait for a slow sink, and other feeds must not wait with them.
 const TURN_LENGTH_MAX: Duration = Duration::from_secs(2);
 const LOCK_SCANS_AT_ONCE: usize = 4;
 const REGIONS_PER_LOOKUP: u16 = 1024;
-/// An older store reads a request to deregister as a registration.
-const DEREGISTER_SINCE: (u32, u32) = (7, 5);
 
 /// The changes of one span. Call [`Source::step`] in a loop, and after each step take every
 /// [`Event`] before reading [`Source::resolved`]. End with [`Source::close`].
@@ -40,24 +38,12 @@ pub struct Source {
     links: Links,
     calls: FuturesUnordered<BoxFuture<'static, Answer>>,
     turns: Option<(Arc<Semaphore>, Turn)>,
-    closing: JoinSet<()>,
+    freed_slots: watch::Receiver<BTreeMap<u64, usize>>,
     /// The one round of resolving locks that can be under way.
     clearing: JoinSet<Option<Lock>>,
     timer: Pin<Box<Sleep>>,
     /// The last failure logged for each store, so that a dead one is not reported on every try.
     complaints: BTreeMap<u64, String>,
-}
-
-struct Links {
-    by_id: BTreeMap<StreamId, (u64, Link)>,
-    last_read: Option<StreamId>,
-    metrics: SourceMetrics,
-}
-
-enum Link {
-    /// The store's address is being looked up.
-    Opening(Vec<ChangeDataRequest>),
-    Open(RequestSender, EventStream),
 }
 
 enum Turn {
@@ -76,8 +62,9 @@ impl Source {
     /// Subscribes each range of `from` from its own ts.
     pub fn new(client: Client, clock: Clock, from: &Progress, config: Config) -> Self {
         let (changes, now) = (config.changes.clone(), now(&clock));
-        let turns = config.turns.clone().map(|turns| (turns, Turn::None));
-        let metrics = config.metrics.clone();
+        let turns = config.sharing.turns.clone().map(|turns| (turns, Turn::None));
+        let freed_slots = config.sharing.slots.watch();
+        let links = Links::new(config.sharing.multiplexer.clone(), config.metrics.clone());
         config.metrics.forget_stores();
         let tracker = Tracker::new(client.pd().cluster_id(), client.keyspace(), from, config, now);
         let mut source = Self {
@@ -86,10 +73,10 @@ impl Source {
             client,
             clock,
             changes,
-            links: Links { by_id: BTreeMap::new(), last_read: None, metrics },
+            links,
             calls: FuturesUnordered::new(),
             turns,
-            closing: JoinSet::new(),
+            freed_slots,
             clearing: JoinSet::new(),
             complaints: BTreeMap::new(),
         };
@@ -101,12 +88,13 @@ impl Source {
     pub async fn step(&mut self) -> Result<()> {
         let Self { tracker, links, .. } = self;
         tokio::select! {
-            (stream, message) = poll_fn(|cx| links.poll(cx, tracker)) => {
-                match message.and_then(|it| self.tracker.handle_message(stream, it, now(&self.clock))) {
+            (stream, delivery) = poll_fn(|cx| links.poll(cx, tracker)) => {
+                match delivery.and_then(|delivery| self.handle_delivery(stream, delivery)) {
                     Err(error) if error.kind() == ErrorKind::Unavailable => self.fail(stream, &error),
                     handled => handled?,
                 }
             }
+            _ = self.freed_slots.changed(), if tracker.has_queued_scans() => {}
             Some(answer) = self.calls.next() => self.handle_answer(answer)?,
             Some(lock) = next_joined(&mut self.clearing) => {
                 self.tracker.events.push_back(Event::Locked(lock));
@@ -135,6 +123,11 @@ impl Source {
         self.advance();
     }
 
+    /// Says that a span that was given to [`Source::want`] has no wanted change after `ts`.
+    pub fn unwant(&mut self, span: Span, ts: Ts) {
+        self.tracker.unwant(span, ts);
+    }
+
     /// [`Source::resolved`] by range, and the share of regions copied. It costs a walk over all of them.
     pub fn copy_progress(&self) -> (Progress, f64) {
         self.tracker.pieces.copy_progress()
@@ -156,13 +149,33 @@ impl Source {
         self.tracker.pieces.iter_mut().for_each(|(_, piece)| piece.load /= 2);
     }
 
-    /// Ends every stream in the way that leaves nothing behind in the stores.
-    pub async fn close(mut self) {
-        let streams: Vec<_> = self.links.by_id.keys().copied().collect();
-        streams.into_iter().for_each(|stream| self.close_link(stream));
+    /// Begins what [`Source::close`] waits for. No step may follow.
+    pub fn unsubscribe(&mut self) {
+        self.links.close_all();
+        self.tracker.forget_streams();
         self.turns = None;
         self.calls.clear();
-        self.closing.join_all().await;
+    }
+
+    /// Ends every stream in the way that leaves nothing behind in the stores.
+    pub async fn close(mut self) {
+        self.unsubscribe();
+        self.links.closed().await;
+    }
+
+    fn handle_delivery(&mut self, stream: StreamId, delivery: Delivery) -> Result<()> {
+        match delivery {
+            Delivery::Events(message, _) => {
+                self.tracker.handle_message(stream, message, now(&self.clock))
+            }
+            Delivery::Moved(pace) => {
+                let store = self.links.store_of(stream);
+                tracing::info!(store, ?pace, "moving to another of the node's streams");
+                self.links.set_pace(stream, pace);
+                self.tracker.handle_moved(stream, now(&self.clock));
+                Ok(())
+            }
+        }
     }
 
     fn handle_answer(&mut self, answer: Answer) -> Result<()> {
@@ -186,14 +199,10 @@ impl Source {
             }
             Answer::Store(stream, Err(error)) => self.fail(stream, &error),
             Answer::Store(stream, Ok(store)) => {
-                if let Some((store_id, link)) = self.links.by_id.get_mut(&stream)
-                    && let Link::Opening(early) = link
-                {
-                    let (sender, events) = store.event_feed();
-                    early.drain(..).for_each(|request| sender.send(request));
-                    *link = Link::Open(sender, events);
-                    self.tracker.name_store(*store_id, &store.address);
-                    self.tracker.handle_opened(stream, store.version >= DEREGISTER_SINCE);
+                if let Some(store_id) = self.links.store_of(stream) {
+                    self.links.connect(stream, &store);
+                    self.tracker.name_store(store_id, &store.address);
+                    self.tracker.handle_opened(stream, links::can_deregister(&store));
                 }
             }
         }
@@ -201,7 +210,7 @@ impl Source {
     }
 
     fn fail(&mut self, stream: StreamId, error: &Error) {
-        let Some(&(store_id, _)) = self.links.by_id.get(&stream) else { return };
+        let Some(store_id) = self.links.store_of(stream) else { return };
         if self
             .complaints
             .insert(store_id, error.to_string())
@@ -227,18 +236,14 @@ impl Source {
                 }
                 Action::Open { stream, store_id } => {
                     let client = self.client.clone();
-                    self.links.by_id.insert(stream, (store_id, Link::Opening(Vec::new())));
-                    self.links.metrics.streams_opened.inc();
+                    self.links.add(stream, store_id);
                     self.calls.push(
                         async move { Answer::Store(stream, client.store(store_id).await) }.boxed(),
                     );
                 }
-                Action::Send { stream, request } => match self.links.by_id.get_mut(&stream) {
-                    Some((_, Link::Opening(early))) => early.push(request),
-                    Some((_, Link::Open(sender, _))) => sender.send(request),
-                    None => {}
-                },
-                Action::Close(stream) => self.close_link(stream),
+                Action::Send { stream, request } => self.links.send(stream, request),
+                Action::Silent(stream) => self.links.note_silence(stream),
+                Action::Close(stream) => self.links.close(stream),
                 Action::ClearLocks(keys) if self.clearing.is_empty() => {
                     let up_to = self.clock.last_reading();
                     self.clearing.spawn(clear_locks(self.client.clone(), keys, up_to));
@@ -246,6 +251,7 @@ impl Source {
                 Action::ClearLocks(_) => {}
             }
         }
+        self.links.note_scans(&self.tracker);
         let deadline = match &self.turns {
             Some((_, Turn::Held { until, .. })) => self.tracker.deadline().min(*until),
             _ => self.tracker.deadline(),
@@ -267,47 +273,6 @@ impl Source {
             self.calls
                 .push(permit.map(|permit| Answer::Turn(permit.expect("nobody closes it"))).boxed());
         }
-    }
-
-    fn close_link(&mut self, stream: StreamId) {
-        while self.closing.try_join_next().is_some() {}
-        let Some((_, link)) = self.links.by_id.remove(&stream) else { return };
-        self.links.metrics.streams_closed.inc();
-        if let Link::Open(sender, events) = link {
-            self.closing.spawn(events.close(sender));
-        }
-    }
-}
-
-impl Links {
-    /// The next message of any stream that may be read, taking streams in turn.
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        tracker: &Tracker,
-    ) -> Poll<(StreamId, Result<Events>)> {
-        let first = StreamId(self.last_read.map_or(0, |last| last.0 + 1));
-        for range in [first..StreamId(u64::MAX), StreamId(0)..first] {
-            for (&stream, (_, link)) in self.by_id.range_mut(range) {
-                if let Link::Open(_, events) = link
-                    && tracker.may_read(stream)
-                    && let Poll::Ready(message) = events.poll_next(cx)
-                {
-                    self.last_read = Some(stream);
-                    if message.is_ok() {
-                        self.metrics.message_bytes.observe(events.last_message_bytes() as f64);
-                    }
-                    return Poll::Ready((stream, message));
-                }
-            }
-        }
-        Poll::Pending
-    }
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        self.metrics.streams_closed.inc_by(self.by_id.len() as u64);
     }
 }
 

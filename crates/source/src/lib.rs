@@ -6,22 +6,23 @@
 //! The `tracker` decides everything and does no I/O. [`Source`] owns the streams and timers.
 
 mod driver;
+mod links;
 mod matcher;
 mod metrics;
 mod piece;
 mod pieces;
+mod sharing;
 mod streams;
 mod tracker;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use driver::Source;
 pub use metrics::SourceMetrics;
+pub use sharing::Sharing;
 use spanfeed_core::{Budget, Change, Filter, Span, Ts};
 use spanfeed_order::{Job, Spill};
 use spanfeed_tikv::Lock;
-use tokio::sync::Semaphore;
 pub use tracker::{Delay, Laggard};
 
 /// Taken off every raw resolved ts. After a leader transfer the new leader can stamp a write below the
@@ -42,9 +43,7 @@ pub struct Config {
     pub changes: Budget,
     /// For the eager window. Without it, rows come as they arrive, repeated and out of order.
     pub window: Option<Budget>,
-    /// Sources that share a process take turns to scan, since each that does can hold a message
-    /// beyond its budget, and adds to the stores' scans.
-    pub turns: Option<Arc<Semaphore>>,
+    pub sharing: Sharing,
     /// For a transactional keyspace.
     pub transactions: Option<Transactions>,
     /// Only regions with keys that [`Source::want`] has named are subscribed to.

@@ -7,11 +7,9 @@ use spanfeed_core::KeyHasher;
 
 use crate::TS_AGE;
 use crate::metrics::StoreGauges;
+use crate::piece::Place;
 use crate::pieces::PieceId;
-
-/// A store runs six scans at once for all its clients. A few more hide the round trips.
-pub(crate) const SCANS_PER_STORE: usize = 16;
-const STREAMS_PER_STORE: usize = 4;
+use crate::sharing::{STREAMS_PER_STORE, ScanSlot};
 
 /// Never reused, so that the end of an old stream cannot be taken for that of its replacement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +30,7 @@ pub(crate) struct Store {
     pub queue: VecDeque<PieceId>,
     /// How old its live rows' timestamps are seen to be.
     pub ts_age: Duration,
-    /// Times in a row that its scans went silent.
+    /// Times that its scans were given up for their silence.
     pub scan_timeouts: u32,
     /// Set once its address is known.
     pub gauges: Option<StoreGauges>,
@@ -40,6 +38,8 @@ pub(crate) struct Store {
     /// One of its streams has ended, and it has sent nothing since.
     pub is_lost: bool,
     scans: usize,
+    /// One for each scan.
+    slots: Vec<ScanSlot>,
     streams: Vec<StreamId>,
 }
 
@@ -100,6 +100,7 @@ impl Streams {
             address: String::new(),
             is_lost: false,
             scans: 0,
+            slots: Vec::new(),
             streams: Vec::new(),
         })
     }
@@ -161,12 +162,17 @@ impl Streams {
         stream.pieces()
     }
 
-    pub fn register(&mut self, id: StreamId, region_id: u64, request_id: u64, piece: PieceId) {
-        self.replace_hold(
-            id,
-            region_id,
-            Some(Hold { request_id, piece: Some(piece), scanning: true }),
-        );
+    pub fn register(
+        &mut self,
+        id: StreamId,
+        place: Place,
+        request_id: u64,
+        piece: PieceId,
+        slot: ScanSlot,
+    ) {
+        self.store(place.store_id).slots.push(slot);
+        let hold = Hold { request_id, piece: Some(piece), scanning: true };
+        self.replace_hold(id, place.region_id, Some(hold));
     }
 
     /// Sets or removes a region's hold, and keeps every count in step.
@@ -190,6 +196,7 @@ impl Streams {
         let before = store.scans;
         store.scans = before.strict_add_signed(change);
         let after = store.scans;
+        store.slots.truncate(after);
         self.scanning_stores =
             self.scanning_stores + usize::from(after > 0) - usize::from(before > 0);
     }

@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-/// Below this, glibc's own rule keeps about as much.
-const KEPT_BYTES_MIN: usize = 16 << 20;
+/// Batches of ordinary changes are under half of this, and so never get pages of their own.
+const KEPT_BYTES_MIN: usize = 2 << 20;
 const KEPT_BYTES_MAX: usize = 32 << 20;
 
 static ARENAS: OnceLock<usize> = OnceLock::new();
@@ -23,13 +23,13 @@ pub fn limit_arenas(count: usize) {
 }
 
 /// Changes come in bursts, and pages that go back after each must be found and cleared for the next. So all arenas
-/// together may keep a seventh of the budget.
+/// together may keep a seventh of the budget. Left to itself, glibc raises both limits to suit the largest block that
+/// was ever freed, and each arena then keeps several large rows' worth.
 pub fn keep_freed(memory_bytes: usize) {
-    let kept = ARENAS.get().map_or(0, |arenas| memory_bytes / 7 / arenas).min(KEPT_BYTES_MAX);
-    if kept >= KEPT_BYTES_MIN {
-        set(Setting::KeptBytes, kept);
-        set(Setting::MappedBytes, kept / 2);
-    }
+    let Some(arenas) = ARENAS.get() else { return };
+    let kept = (memory_bytes / 7 / arenas).clamp(KEPT_BYTES_MIN, KEPT_BYTES_MAX);
+    set(Setting::KeptBytes, kept);
+    set(Setting::MappedBytes, kept / 2);
 }
 
 #[cfg(target_env = "gnu")]

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use spanfeed_core::sink::{self, Delivery, Sink};
-use spanfeed_core::{Budget, Keyspace, Result, Span, Uri};
-use spanfeed_sink_kafka::{Consumer, KafkaConfig};
+use spanfeed_core::{Budget, Keyspace, Result, Span, Ts, Uri};
+use spanfeed_sink_kafka::{Consumer, ConsumerOptions, KafkaConfig, RowConsumer, Upstream};
 
 use crate::args::{ModeArg, SkipDdlArgs, parse_memory};
 use crate::sinks::{Destination, lone_context};
@@ -36,6 +36,9 @@ pub struct Args {
     /// How long the topic may take to appear
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = spanfeed_core::parse_duration)]
     wait_topic: Duration,
+    /// Where the group has no offset, start at the oldest record although Kafka has deleted earlier ones
+    #[arg(long)]
+    target_has_data: bool,
     /// Memory for changes on their way; the process needs up to 64 MiB more
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_memory)]
     memory: usize,
@@ -78,46 +81,75 @@ pub async fn execute(args: Args) -> Result<()> {
 
 async fn apply_rows(args: &Args) -> Result<()> {
     let zone = spanfeed_table::Zone::named(args.tz.as_deref().unwrap_or_default())?;
-    let (upstream, destination) = (
-        args.upstream_uri.parse()?,
-        crate::tables::connect(args.downstream_uri.parse()?, &zone).await?,
-    );
-    let consumer =
-        spanfeed_sink_kafka::RowConsumer::open(&upstream, &args.tls(), zone, args.wait_topic)
-            .await?;
-    warn_of_unknown(&upstream);
+    let upstream = args.upstream()?;
+    let downstream: Uri = args.downstream_uri.parse()?;
+    let destination = crate::tables::connect(downstream.clone(), &zone).await?;
+    let options = args.options(&upstream, &downstream, &destination);
+    let topic = upstream.topic().to_owned();
+    let consumer = RowConsumer::open(upstream, options, zone).await?;
     tracing::info!(group = consumer.group(), "consumer started");
-    // A group and a topic can each have 249 bytes, and the target keeps 255.
-    let name = format!("{}/{}", consumer.group(), upstream.path());
-    let id = format!(
-        "consume-{:016x}",
-        crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes())
-    );
+    let id = format!("consume-{}", digest(consumer.group(), &topic));
+    // Kafka may have forgotten the group's offsets. The target would then skip the DDL that it has
+    // run, and so rows from before a DROP or a TRUNCATE would come back for good.
+    let last_ddl = match destination.mysql() {
+        Some(server) => server.last_ddl(&id).await?,
+        None => None,
+    };
+    let applied = Ts(last_ddl.unwrap_or_default().0.saturating_sub(1));
     crate::tables::gather(&destination, id, &args.skip_ddl.ts, args.memory, async |gatherer| {
-        consumer.run(gatherer).await
+        consumer.run(gatherer, applied).await
     })
     .await
 }
 
 impl Args {
-    fn tls(&self) -> KafkaConfig {
-        KafkaConfig::with_tls(self.ca.clone(), self.cert.clone(), self.key.clone())
+    fn upstream(&self) -> Result<Upstream> {
+        let tls = KafkaConfig::with_tls(self.ca.clone(), self.cert.clone(), self.key.clone());
+        Upstream::read(&self.upstream_uri.parse()?, &tls, self.mode.into())
+    }
+
+    fn options(
+        &self,
+        upstream: &Upstream,
+        downstream: &Uri,
+        destination: &Destination,
+    ) -> ConsumerOptions {
+        // Two targets that shared a group would each get half of the keys.
+        let target = target_name(downstream, destination);
+        ConsumerOptions {
+            wait_topic: self.wait_topic,
+            default_group: format!("spanfeed-consume-{}", digest(&target, upstream.topic())),
+            target_has_data: self.target_has_data,
+        }
     }
 }
 
-fn warn_of_unknown(upstream: &Uri) {
-    for name in upstream.unknown() {
-        tracing::warn!("the upstream URI's parameter {name:?} is unknown, and ignored");
+/// Offsets are stored under a digest of this, so it must never change.
+fn target_name(uri: &Uri, destination: &Destination) -> String {
+    if let Some(target) = destination.tikv() {
+        let client = &target.client;
+        let keyspace = client.keyspace();
+        return format!("tikv/{}/{}/{}", client.pd().cluster_id(), keyspace.mode(), keyspace.id());
     }
+    let mut hosts = uri.hosts().to_vec();
+    hosts.sort();
+    format!("{}/{}", hosts.join(","), uri.path())
+}
+
+/// A short name for the two, which may each have 249 bytes. This is a stored format.
+fn digest(owner: &str, topic: &str) -> String {
+    let name = format!("{owner}/{topic}");
+    format!("{:016x}", crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes()))
 }
 
 async fn open(args: &Args) -> Result<(Consumer, Box<dyn Sink>)> {
-    let (upstream, downstream): (Uri, Uri) =
-        (args.upstream_uri.parse()?, args.downstream_uri.parse()?);
+    let upstream = args.upstream()?;
+    let downstream: Uri = args.downstream_uri.parse()?;
     let mode = args.mode.into();
-    let destination = Destination::connect(downstream, mode, KafkaConfig::default()).await?;
-    let consumer = Consumer::open(&upstream, &args.tls(), mode, args.wait_topic).await?;
-    warn_of_unknown(&upstream);
+    let destination =
+        Destination::connect(downstream.clone(), mode, KafkaConfig::default()).await?;
+    let options = args.options(&upstream, &downstream, &destination);
+    let consumer = Consumer::open(upstream, options).await?;
     let (id, keyspace) = (launch::new_feed_id(), Keyspace::raw(0).in_mode(mode));
     // Eager, because each key keeps its order, and partitions share none.
     let context = lone_context(&id, Span::all(), keyspace, Delivery::Eager, args.memory / 4);

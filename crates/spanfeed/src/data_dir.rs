@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -32,7 +32,7 @@ impl DataDir {
     pub fn lock(path: PathBuf) -> Result<Self> {
         let open = || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-            File::options().create(true).write(true).truncate(false).open(path.join("lock"))
+            private_file().truncate(false).open(path.join("lock"))
         };
         let file = open().map_err(|error| unusable(&path, &error))?;
         match file.try_lock() {
@@ -62,7 +62,7 @@ impl DataDir {
         let write = move || {
             let _turn = shared.lock.lock().expect("no panic under this lock");
             let draft = shared.path.join(name).with_extension("new");
-            let mut file = File::create(&draft)?;
+            let mut file = private_file().truncate(true).open(&draft)?;
             file.write_all(&bytes)?;
             file.sync_all()?;
             fs::rename(draft, shared.path.join(name))?;
@@ -73,6 +73,13 @@ impl DataDir {
             .unwrap_or_else(|error| Err(io::Error::other(error)));
         written.map_err(|error| unusable(self.path(), &error))
     }
+}
+
+/// A directory that the user has made may be open to all, and a checkpoint holds users' keys.
+fn private_file() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.create(true).write(true).mode(0o600);
+    options
 }
 
 fn unusable(path: &Path, error: &io::Error) -> Error {

@@ -1,14 +1,19 @@
 //! From a checked selection to a feed that can run.
 
+use std::sync::Arc;
+
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Sink};
 use spanfeed_core::task::joined;
-use spanfeed_core::{Clock, OnMismatch, Result};
+use spanfeed_core::{Clock, MemoryPins, OnMismatch, Result};
 use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
 use spanfeed_tikv::{Client, Pd};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Selection;
+
+/// The feed has reached its target ts, and has delivered changes from after it too.
+const OVERSHOOT_EXIT_CODE: i32 = 3;
 
 /// A keyspace that can be captured.
 #[derive(Clone)]
@@ -70,6 +75,7 @@ impl Launch {
             clock: Some(source.clock.clone()),
             budget: memory.sink.clone(),
             metrics,
+            pins: Arc::new(MemoryPins::default()),
         };
         Self { context, status, source, spec, state, memory }
     }
@@ -87,7 +93,7 @@ impl Launch {
 
 pub fn warn_of_value_filter(selection: &Selection) {
     let filter = &selection.file.filter;
-    if !filter.value_pattern.is_empty() && filter.on_mismatch == OnMismatch::Drop {
+    if !filter.value_pattern.is_empty() && filter.on_mismatch == Some(OnMismatch::Drop) {
         tracing::warn!(
             "a put that fails value-pattern is dropped, which can leave an older or even a deleted value \
              in the sink; on-mismatch = \"delete\" removes the key instead"
@@ -102,6 +108,13 @@ pub fn warn_of_overshoot(ending: Ending) {
              delivered, up to ts {}",
             newest.described()
         );
+    }
+}
+
+pub fn exit_code(ending: Ending) -> i32 {
+    match ending {
+        Ending::Finished { overshoot: Some(_) } => OVERSHOOT_EXIT_CODE,
+        Ending::Finished { overshoot: None } | Ending::Stopped => 0,
     }
 }
 

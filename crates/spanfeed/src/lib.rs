@@ -37,6 +37,7 @@ mod existing;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gaps;
+mod identity;
 mod launch;
 mod library;
 mod logging;
@@ -45,6 +46,7 @@ mod manual;
 mod playground;
 mod redo;
 mod run;
+mod secrets;
 mod server;
 mod signals;
 mod sinks;

@@ -1,5 +1,6 @@
 //! A directory for the files that sorting spills.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use spanfeed_core::{Budget, Error, Result};
@@ -8,7 +9,7 @@ use spanfeed_engine::Spill;
 /// Makes `directory` an empty place for spill files, of half its free space by default.
 pub fn prepare(directory: &Path, disk_bytes: Option<u64>) -> Result<Spill> {
     let prepare = || {
-        std::fs::create_dir_all(directory)?;
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         for entry in std::fs::read_dir(directory)? {
             let path = entry?.path();
             if path.extension().is_some_and(|extension| extension == "run") {

@@ -93,7 +93,13 @@ impl Tap {
 
     pub async fn close(self) -> Result<Ending> {
         let Self { inputs, unconfirmed, feed, stop } = self;
-        drop((stop, inputs, unconfirmed));
+        if inputs.is_closed() {
+            // It is ending by itself. Told to stop now, it would not say how it had ended.
+            stop.disarm();
+        } else {
+            drop(stop);
+        }
+        drop((inputs, unconfirmed));
         joined(feed).await
     }
 }

@@ -7,7 +7,7 @@ use spanfeed_api::Sighting;
 use spanfeed_codec::json;
 use spanfeed_core::key::Readable;
 use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Change, Error, Op, Result, Ts};
+use spanfeed_core::{Change, Error, OnMismatch, Op, Result, Ts};
 use spanfeed_engine::Spec;
 use tokio::io::AsyncWriteExt;
 
@@ -49,9 +49,13 @@ struct Printer {
     lines: Vec<u8>,
 }
 
-pub async fn execute(args: Args) -> Result<()> {
+/// Returns the exit code.
+pub async fn execute(args: Args) -> Result<i32> {
     logging::start(args.log_level);
-    let selection = args.keys.select()?;
+    let mut selection = args.keys.select()?;
+    // A watcher has no older value to take back, and a delete that the source never made would mislead it.
+    let on_mismatch = selection.file.filter.on_mismatch.unwrap_or(OnMismatch::Drop);
+    selection.filter = selection.filter.with_on_mismatch(on_mismatch);
     let delivery = selection.delivery(args.changes.delivery(), Delivery::Eager)?;
     let source = Source::of(args.pd.connect().await?, &selection).await?;
     let now = source.clock.last_reading();
@@ -62,7 +66,7 @@ pub async fn execute(args: Args) -> Result<()> {
             args.output == Output::Json,
         )
     });
-    let state = args.changes.first_state(selection.mode, selection.span, now);
+    let state = args.changes.first_state(selection.mode, selection.span, now)?;
     let (target_ts, stop) = (args.changes.target(&state, now)?, signals::stop_token());
     let scratch = (delivery == Delivery::Ordered).then(|| tap::scratch(args.limits.disk));
     let (spill, directory) = scratch.transpose()?.unzip();
@@ -75,12 +79,13 @@ pub async fn execute(args: Args) -> Result<()> {
     let mut tap = Tap::open(source, spec, state, args.limits.memory, directory).await?;
     let mut printer = Printer { output: args.output, resolved: Ts::ZERO, rows, lines: Vec::new() };
     let printed = stop.run_until_cancelled(printer.print_all(&mut tap)).await;
-    launch::warn_of_overshoot(tap.close().await?);
+    let ending = tap.close().await?;
+    launch::warn_of_overshoot(ending);
     match printed {
         Some(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::invalid(format!("cannot write to standard output: {error}")))
         }
-        _ => Ok(()),
+        _ => Ok(launch::exit_code(ending)),
     }
 }
 

@@ -8,11 +8,11 @@ use object_store::azure::{
 };
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-    ReqwestConnector,
 };
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
+use crate::cleartext::Guard;
 use crate::options::{base, client_options, endpoint, no_retries, text};
 
 /// Adds the headers to requests that the library has already signed.
@@ -30,12 +30,13 @@ pub(crate) fn open(uri: &Uri, container: &str) -> Result<MicrosoftAzure> {
         Ok(text(uri, name)?.map(|value| HeaderValue::from_str(&value).expect("it is printable")))
     };
     let (scope, tier) = (header("encryption-scope")?, header("access-tier")?);
-    let builder = builder(uri)?.with_container_name(container);
+    let guard = Guard::of(uri)?;
+    let builder = builder(uri)?.with_container_name(container).with_http_connector(guard);
     let plain = builder.clone().build().map_err(refuse)?;
     if scope.is_none() && tier.is_none() {
         return Ok(plain);
     }
-    let client = ReqwestConnector::default().connect(&client_options()).map_err(refuse)?;
+    let client = guard.connect(&client_options()).map_err(refuse)?;
     let credentials = plain.credentials().clone();
     let builder = builder.with_credentials(credentials.clone());
     builder

@@ -1,12 +1,14 @@
 //! From a URI to a client. TiCDC's parameters win over each service's environment variables.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use object_store::local::LocalFileSystem;
 use object_store::multipart::MultipartStore;
 use object_store::{Attribute, Attributes, ClientOptions, ObjectStore};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
+use tokio::sync::OnceCell;
 
 use crate::options::{client_options, text};
 use crate::{aws, azure, gcs};
@@ -23,6 +25,16 @@ pub fn simulate(buckets: Buckets) {
 }
 
 pub(crate) struct Backend {
+    /// For a bucket of S3, these are for the region that is assumed until it has been looked up.
+    clients: Clients,
+    s3: Option<aws::Bucket>,
+    /// Holds `None` if the assumed region was right.
+    relocated: OnceCell<Option<Clients>>,
+    /// The least time between two writes to one object.
+    pub rewrite_interval: Duration,
+}
+
+pub(crate) struct Clients {
     pub objects: Arc<dyn ObjectStore>,
     /// The same with the ACL, which S3 refuses on a part and the library does not sign in a listing.
     pub creator: Arc<dyn ObjectStore>,
@@ -42,6 +54,9 @@ pub(crate) struct Parts {
 impl Backend {
     pub fn open(uri: &Uri) -> Result<Self> {
         crate::choose_tls_provider();
+        if uri.has_login() {
+            return Err(uri.error("it takes no login before the bucket; give keys as parameters"));
+        }
         let is_name = |name: &str| {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
@@ -49,24 +64,21 @@ impl Backend {
         let refuse = |error: object_store::Error| uri.error(causes(&error));
         match (uri.scheme(), uri.hosts()) {
             ("file" | "local" | "nfs", []) if !uri.path().is_empty() => {
-                let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
+                let objects = Arc::new(LocalFileSystem::new());
                 let (creator, attributes) = (objects.clone(), Attributes::new());
-                Ok(Self { objects, creator, parts: None, attributes })
+                Ok(Self::new(Clients { objects, creator, parts: None, attributes }))
             }
             ("s3", [bucket]) if let Some(buckets) = BUCKETS.get() => {
                 let ((objects, service), attributes) = (buckets(bucket), Attributes::new());
                 let parts =
                     Parts { creator: service.clone(), service, attributes: attributes.clone() };
-                Ok(Self { creator: objects.clone(), objects, parts: Some(parts), attributes })
+                let creator = objects.clone();
+                Ok(Self::new(Clients { creator, objects, parts: Some(parts), attributes }))
             }
             ("s3", [bucket]) if is_name(bucket) => {
-                let builder = aws::builder(uri, bucket)?;
-                let service = builder.clone().build().map_err(refuse)?;
-                let builder = builder.with_credentials(service.credentials().clone());
-                let creator = text(uri, "acl")?
-                    .map(|acl| builder.with_client_options(with_acl("x-amz-acl", &acl)).build());
-                let class = class(uri, "storage-class")?;
-                Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
+                let bucket = aws::Bucket::open(uri, bucket)?;
+                let clients = bucket.clients(bucket.assumed_region()).map_err(refuse)?;
+                Ok(Self { s3: Some(bucket), ..Self::new(clients) })
             }
             ("gcs" | "gs", [bucket]) if is_name(bucket) => {
                 let builder = gcs::builder(uri)?.with_bucket_name(bucket);
@@ -76,13 +88,16 @@ impl Backend {
                     let acl = gcs::hyphenated(&acl);
                     builder.with_client_options(with_acl("x-goog-acl", &acl)).build()
                 });
+                let creator = creator.transpose().map_err(refuse)?;
                 let class = class(uri, "storage-class")?;
-                Ok(Self::remote(service, creator.transpose().map_err(refuse)?, class.clone(), class))
+                let clients = Clients::remote(service, creator, class.clone(), class);
+                Ok(Self { rewrite_interval: gcs::REWRITE_INTERVAL, ..Self::new(clients) })
             }
             ("azure" | "azblob", [container]) if is_name(container) => {
                 // The library refuses to begin an upload with a tier, so the client adds that itself.
                 let service = azure::open(uri, container)?;
-                Ok(Self::remote(service, None, class(uri, "access-tier")?, Attributes::new()))
+                let tier = class(uri, "access-tier")?;
+                Ok(Self::new(Clients::remote(service, None, tier, Attributes::new())))
             }
             _ => Err(uri.error(
                 "it must be file:///folder or s3://bucket/folder, or the same with nfs, gcs or azure",
@@ -90,11 +105,27 @@ impl Backend {
         }
     }
 
-    pub fn is_local(&self) -> bool {
-        self.parts.is_none()
+    /// The first call may have to ask where the bucket is.
+    pub async fn clients(&self) -> object_store::Result<&Clients> {
+        let Some(bucket) = &self.s3 else { return Ok(&self.clients) };
+        let relocate = || async {
+            let region = bucket.other_region().await?;
+            region.map(|region| bucket.clients(&region)).transpose()
+        };
+        Ok(self.relocated.get_or_try_init(relocate).await?.as_ref().unwrap_or(&self.clients))
     }
 
-    fn remote<S: ObjectStore + MultipartStore>(
+    pub fn is_local(&self) -> bool {
+        self.clients.parts.is_none()
+    }
+
+    fn new(clients: Clients) -> Self {
+        Self { clients, s3: None, relocated: OnceCell::new(), rewrite_interval: Duration::ZERO }
+    }
+}
+
+impl Clients {
+    pub fn remote<S: ObjectStore + MultipartStore>(
         service: S,
         creator: Option<S>,
         attributes: Attributes,
@@ -111,11 +142,11 @@ impl Backend {
     }
 }
 
-fn class(uri: &Uri, parameter: &str) -> Result<Attributes> {
+pub(crate) fn class(uri: &Uri, parameter: &str) -> Result<Attributes> {
     Ok(text(uri, parameter)?.map(|class| (Attribute::StorageClass, class)).into_iter().collect())
 }
 
-fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
+pub(crate) fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
     let value = HeaderValue::from_str(acl).expect("it is printable");
     client_options()
         .with_default_headers(HeaderMap::from_iter([(HeaderName::from_static(header), value)]))

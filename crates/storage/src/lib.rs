@@ -5,6 +5,8 @@
 mod aws;
 mod azure;
 mod backend;
+mod cleartext;
+mod failure;
 mod gcs;
 mod local;
 mod options;
@@ -14,7 +16,7 @@ mod secret_file;
 mod storage;
 
 pub use backend::simulate;
-pub use secret_file::read_pem;
+pub use secret_file::{read_pem, system_roots};
 pub use storage::{Listing, Storage, Version};
 
 /// HTTP clients panic without one. A program's own earlier choice stands.

@@ -1,7 +1,8 @@
 //! What the library does not do for a local folder.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path as FilePath, PathBuf};
 
 use bytes::Bytes;
@@ -11,8 +12,12 @@ use spanfeed_uncached::Writer;
 
 use crate::Listing;
 
+/// Objects hold users' data, so other users of the machine get nothing, whatever the umask allows.
+const FILE_MODE: u32 = 0o640;
+const FOLDER_MODE: u32 = 0o750;
+
 /// Writes past the page cache, since the bytes must reach the disk in any case.
-pub(crate) async fn upload(path: &Path, content: Vec<Bytes>) -> Result<()> {
+pub(crate) async fn put(path: &Path, content: Vec<Bytes>) -> Result<()> {
     blocking(absolute(path), move |path| {
         staged(path, |file, staged| {
             let mut writer = Writer::new(file.try_clone()?);
@@ -31,7 +36,8 @@ pub(crate) async fn swap(path: &Path, old: Option<Bytes>, new: Bytes) -> Result<
         staged(path, |mut file, staged| {
             file.write_all(&new)?;
             file.sync_all()?;
-            let lock = File::options().create(true).append(true).open(suffixed(path, ".lock"))?;
+            let lock_path = suffixed(path, ".lock");
+            let lock = File::options().create(true).append(true).mode(FILE_MODE).open(lock_path)?;
             lock.lock()?;
             if present(fs::read(path))?.as_deref() != old.as_deref() {
                 return Ok(false);
@@ -74,7 +80,9 @@ fn staged<T>(
     let folder = path.parent().expect("an object lies in a folder");
     create_folder(folder)?;
     let staged = suffixed(path, &format!("#{}", fastrand::u64(..)));
-    let outcome = fill(File::create_new(&staged)?, &staged);
+    let file =
+        File::options().read(true).write(true).create_new(true).mode(FILE_MODE).open(&staged)?;
+    let outcome = fill(file, &staged);
     let _ = fs::remove_file(&staged);
     // Also after a refused swap: the caller goes on to read what another has only just put there.
     File::open(folder)?.sync_all()?;
@@ -84,7 +92,7 @@ fn staged<T>(
 fn create_folder(folder: &FilePath) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
     create_folder(parent)?;
-    fs::create_dir_all(folder)?;
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder)?;
     File::open(parent)?.sync_all()
 }
 

@@ -32,7 +32,7 @@ pub(crate) fn base(url: &reqwest::Url) -> &str {
 /// A parameter that goes into a header, where the client would panic on other text. A space can
 /// only be a `+` of base64 that was not escaped.
 pub(crate) fn text(uri: &Uri, name: &str) -> Result<Option<String>> {
-    match parameter(uri, name) {
+    match parameter(uri, name)? {
         Some(value) if !value.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) => {
             Err(uri.error(format_args!("{name} must be printable ASCII")))
         }
@@ -41,6 +41,17 @@ pub(crate) fn text(uri: &Uri, name: &str) -> Result<Option<String>> {
 }
 
 /// TiCDC takes `_` for `-`.
-pub(crate) fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
-    uri.get(name).or(uri.get(&name.replace('-', "_")))
+pub(crate) fn parameter<'a>(uri: &'a Uri, name: &str) -> Result<Option<&'a str>> {
+    match (uri.get(name), uri.get(&name.replace('-', "_"))) {
+        (Some(one), Some(other)) if one != other => {
+            Err(uri.error(format_args!("{name} is given twice, with different values")))
+        }
+        (one, other) => Ok(one.or(other)),
+    }
+}
+
+/// The same for true or false.
+pub(crate) fn flag(uri: &Uri, name: &str) -> Result<Option<bool>> {
+    parameter(uri, name)?;
+    Ok(uri.flag(name)?.or(uri.flag(&name.replace('-', "_"))?))
 }

@@ -8,9 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, PutMultipartOptions, PutPayload};
 use spanfeed_core::{Error, Result};
 
+use crate::Storage;
 use crate::backend::Parts;
 use crate::storage::found;
-use crate::{Storage, local};
 
 /// An object larger than this goes to a bucket in parts of this size.
 const PART_BYTES: usize = 8 << 20;
@@ -26,13 +26,11 @@ impl Storage {
     /// Like [`Storage::put`], with up to `in_flight` parts on their way. The name must be new.
     pub async fn upload(&self, name: &str, content: Vec<Bytes>, in_flight: usize) -> Result<()> {
         let size: usize = content.iter().map(Bytes::len).sum();
-        let Some(service) = &self.backend.parts else {
-            let path = self.path(name);
-            return self.retry("write", name, || local::upload(&path, content.clone())).await;
+        let clients = self.retry("write", name, || self.backend.clients()).await?;
+        let service = match &clients.parts {
+            Some(service) if size > PART_BYTES => service,
+            _ => return self.put(name, content).await,
         };
-        if size <= PART_BYTES {
-            return self.put(name, content).await;
-        }
         let (note, parts) = (format!("{name}{NOTE_SUFFIX}"), cut(content));
         while !self.send_parts(service, name, &note, &parts, in_flight).await? {
             tracing::warn!("the upload of {} was aborted; starting again", self.location(name));
@@ -43,8 +41,9 @@ impl Storage {
 
     /// Deletes something that a listing showed. If it is the note of an upload, that is aborted.
     pub async fn discard(&self, listed: &str) -> Result<()> {
-        if let (Some(Parts { service, .. }), Some(name)) =
-            (&self.backend.parts, listed.strip_suffix(NOTE_SUFFIX))
+        let clients = self.retry("delete", listed, || self.backend.clients()).await?;
+        if let Some(Parts { service, .. }) = &clients.parts
+            && let Some(name) = listed.strip_suffix(NOTE_SUFFIX)
             && let Some((id, _)) = self.get(listed, NOTE_BYTES_MAX).await?
         {
             let (path, id) = (self.path(name), String::from_utf8_lossy(&id).into_owned());
@@ -87,7 +86,7 @@ impl Storage {
                 return Ok(true);
             };
             // After a lost reply, S3 knows no such upload and Azure no such blocks.
-            match found(self.backend.objects.head(path).await)? {
+            match found(self.backend.clients().await?.objects.head(path).await)? {
                 Some(_) => Ok(true),
                 None if refusals.fetch_add(1, Ordering::Relaxed) >= COMPLETION_RETRIES => Ok(false),
                 None => found::<()>(Err(error)).map(|_| false),

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::LazyLock;
 
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
 use spanfeed_core::{Error, Result, saved};
 
 /// The tag of a sequence, with which every certificate and key in DER begins.
@@ -16,6 +19,17 @@ pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
         _ if bytes.first() == Some(&DER) => Ok(bytes),
         _ => Err(Error::invalid(format!("{} holds no PEM certificate or key", path.display()))),
     }
+}
+
+/// The authorities that this machine trusts, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+pub fn system_roots() -> &'static [CertificateDer<'static>] {
+    static ROOTS: LazyLock<Vec<CertificateDer<'static>>> = LazyLock::new(|| {
+        let mut roots = rustls_native_certs::load_native_certs().certs;
+        // One that is too old to be parsed would make a client refuse the whole list.
+        roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
+        roots
+    });
+    &ROOTS
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {

@@ -2,19 +2,25 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStoreExt, PutMode, PutOptions, PutPayload, UpdateVersion};
-use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
-use tokio::time::{Instant, sleep};
+use spanfeed_core::{Backoff, Error, Result, Uri};
+use tokio::time::{Instant, sleep_until};
 
 use crate::backend::Backend;
+use crate::failure::{Failure, Outlook};
 use crate::local;
 use crate::probe::PROBE_PATIENCE;
 
 const BACKOFF: Backoff = Backoff::from_millis(50, 10_000);
+/// These take about six seconds. A refusal that outlasts them is no accident.
+const REFUSAL_RETRIES: u32 = 7;
+const PROBE_REFUSAL_RETRIES: u32 = 2;
 
 /// One folder of objects. A name may hold slashes.
 ///
@@ -35,6 +41,8 @@ pub struct Version {
     tags: UpdateVersion,
     /// A local file has no tag that could not repeat.
     content: Bytes,
+    /// It was written no later than this.
+    seen_at: Instant,
 }
 
 /// The names directly inside a folder.
@@ -49,10 +57,7 @@ impl Storage {
     /// Checks the URI, and neither sends nor creates anything.
     pub fn open(uri: &Uri) -> Result<Self> {
         let backend = Backend::open(uri)?;
-        if let [name, ..] = uri.unknown()[..] {
-            let question = spanfeed_core::suggest::question(uri.nearest(name));
-            return Err(uri.error(format_args!("unknown parameter {name}{question}")));
-        }
+        uri.refuse_unknown()?;
         let folder = Path::parse(uri.path()).map_err(|error| uri.error(error))?;
         let root = format!("{}://{}/{}", uri.scheme(), uri.hosts().concat(), uri.path());
         let root = root.trim_end_matches('/').to_owned();
@@ -77,11 +82,23 @@ impl Storage {
         format!("{}/{name}", self.root)
     }
 
+    /// The least time that the service wants between two writes to one object.
+    pub fn rewrite_interval(&self) -> Duration {
+        self.backend.rewrite_interval
+    }
+
     pub async fn put(&self, name: &str, content: Vec<Bytes>) -> Result<()> {
-        let (path, payload) = (self.path(name), PutPayload::from_iter(content));
-        let options = PutOptions::from(self.backend.attributes.clone());
-        let put = || self.backend.creator.put_opts(&path, payload.clone(), options.clone());
-        self.retry("write", name, put).await.map(drop)
+        let path = self.path(name);
+        let put = || async {
+            if self.backend.is_local() {
+                return local::put(&path, content.clone()).await;
+            }
+            let clients = self.backend.clients().await?;
+            let payload = PutPayload::from_iter(content.clone());
+            let options = PutOptions::from(clients.attributes.clone());
+            clients.creator.put_opts(&path, payload, options).await.map(drop)
+        };
+        self.retry("write", name, put).await
     }
 
     /// Writes only if the object is still at `version`, or with `None` absent. Returns `None` if it
@@ -93,6 +110,12 @@ impl Storage {
         content: Bytes,
     ) -> Result<Option<Version>> {
         use object_store::Error::{AlreadyExists, Precondition};
+        // The condition lets no other write come between, so this keeps all writers to the limit.
+        if let Some(version) = version
+            && !self.rewrite_interval().is_zero()
+        {
+            sleep_until(version.seen_at + self.rewrite_interval()).await;
+        }
         let path = self.path(name);
         let swap = || async {
             if self.backend.is_local() {
@@ -101,20 +124,28 @@ impl Storage {
                 return Ok(swapped.then_some(UpdateVersion { e_tag: None, version: None }));
             }
             let mode = version.map_or(PutMode::Create, |old| PutMode::Update(old.tags.clone()));
-            match self.backend.creator.put_opts(&path, content.clone().into(), mode.into()).await {
-                Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+            let clients = self.backend.clients().await?;
+            match clients.creator.put_opts(&path, content.clone().into(), mode.into()).await {
+                Err(refusal @ (AlreadyExists { .. } | Precondition { .. })) => {
+                    // Services give these answers for other reasons too, such as a locked object.
+                    let stored = found(clients.objects.head(&path).await)?;
+                    let expected = version.map(|version| &version.tags.e_tag);
+                    let is_unchanged = stored.as_ref().map(|meta| &meta.e_tag) == expected;
+                    if is_unchanged { Err(refusal) } else { Ok(None) }
+                }
                 other => other.map(|written| Some(written.into())),
             }
         };
         let tags = self.retry("write", name, swap).await?;
-        Ok(tags.map(|tags| Version { tags, content }))
+        Ok(tags.map(|tags| Version { tags, content, seen_at: Instant::now() }))
     }
 
     /// The whole object, or `None` if there is none.
     pub async fn get(&self, name: &str, bytes_max: u64) -> Result<Option<(Bytes, Version)>> {
         let path = self.path(name);
         let get = || async {
-            let Some(object) = found(self.backend.objects.get(&path).await)? else {
+            let objects = &self.backend.clients().await?.objects;
+            let Some(object) = found(objects.get(&path).await)? else {
                 return Ok(Ok(None));
             };
             let meta = object.meta.clone();
@@ -123,7 +154,7 @@ impl Storage {
             }
             let content = object.bytes().await?;
             let tags = UpdateVersion { e_tag: meta.e_tag, version: meta.version };
-            Ok(Ok(Some((content.clone(), Version { tags, content }))))
+            Ok(Ok(Some((content.clone(), Version { tags, content, seen_at: Instant::now() }))))
         };
         self.retry("read", name, get).await?.map_err(|size| {
             let location = self.location(name);
@@ -133,8 +164,9 @@ impl Storage {
 
     /// The part of `range` that the object has, and its whole size. `None` if there is no object.
     pub async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<(Bytes, u64)>> {
-        let (path, objects) = (self.path(name), &self.backend.objects);
+        let path = self.path(name);
         let get = || async {
+            let objects = &self.backend.clients().await?.objects;
             let options = GetOptions::new().with_range(Some(range.clone()));
             match found(objects.get_opts(&path, options).await) {
                 Ok(None) => Ok(None),
@@ -157,7 +189,8 @@ impl Storage {
             if self.backend.is_local() {
                 return local::list(&self.folder).await;
             }
-            let listed = self.backend.objects.list_with_delimiter(Some(&self.folder)).await?;
+            let objects = &self.backend.clients().await?.objects;
+            let listed = objects.list_with_delimiter(Some(&self.folder)).await?;
             let name = |path: &Path| path.filename().map(str::to_owned);
             Ok(Listing {
                 objects: listed.objects.iter().filter_map(|meta| name(&meta.location)).collect(),
@@ -174,7 +207,7 @@ impl Storage {
             if self.backend.is_local() {
                 return local::delete(&self.folder, name).await;
             }
-            found(self.backend.objects.delete(&path).await).map(drop)
+            found(self.backend.clients().await?.objects.delete(&path).await).map(drop)
         };
         self.retry("delete", name, delete).await
     }
@@ -192,34 +225,33 @@ impl Storage {
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let (began, mut failures) = (Instant::now(), 0);
-        loop {
-            let error = match call().await {
-                Ok(answer) => return Ok(answer),
-                Err(error) => self.failed(verb, name, &error),
-            };
-            let delay = BACKOFF.delay(failures, fastrand::u64(..));
-            if error.kind() != ErrorKind::Unavailable || began.elapsed() + delay > self.patience {
-                return Err(error);
-            }
-            if self.patience > PROBE_PATIENCE {
+        let refusals = AtomicU32::new(0);
+        let attempt = || async {
+            call().await.map_err(|error| {
+                let Failure { outlook, reason } = Failure::of(&error);
+                let text = format!("cannot {verb} {}: {reason:.600}", self.location(name));
+                let is_retryable = match outlook {
+                    Outlook::Retryable => true,
+                    Outlook::Doubtful => refusals.fetch_add(1, Relaxed) < self.refusal_retries(),
+                    Outlook::Permanent => false,
+                };
+                if is_retryable { Error::unavailable(text) } else { Error::invalid(text) }
+            })
+        };
+        let warn = |error: &Error| {
+            if !self.is_probing() {
                 tracing::warn!("{error}; trying again");
             }
-            sleep(delay).await;
-            failures = failures.saturating_add(1);
-        }
+        };
+        spanfeed_core::retry(BACKOFF, self.patience, attempt, warn).await
     }
 
-    fn failed(&self, verb: &str, name: &str, error: &object_store::Error) -> Error {
-        let why = causes(error).replace(['\r', '\n'], " ");
-        // A request's URL can hold an Azure signature.
-        let why = why.split("sig=").next().unwrap_or_default();
-        let text = format!("cannot {verb} {}: {why:.600}", self.location(name));
-        if matches!(error, object_store::Error::Generic { .. }) {
-            Error::unavailable(text)
-        } else {
-            Error::invalid(text)
-        }
+    fn refusal_retries(&self) -> u32 {
+        if self.is_probing() { PROBE_REFUSAL_RETRIES } else { REFUSAL_RETRIES }
+    }
+
+    fn is_probing(&self) -> bool {
+        self.patience <= PROBE_PATIENCE
     }
 }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use spanfeed_core::key::Readable;
-use spanfeed_core::{BatchBuilder, ChangeRef, Error, Result};
+use spanfeed_core::{BatchBuilder, ChangeRef, Error, KEPT_BUFFER_BYTES_MAX, Result};
 
 use crate::decode::Decoder;
-use crate::{Known, Selection, Step, keys};
+use crate::{Known, Selection, keys};
 
 pub struct Loom {
     selection: Arc<Selection>,
@@ -36,12 +36,27 @@ impl Loom {
         Self { selection, tables: HashMap::default(), old: Vec::new(), new: Vec::new() }
     }
 
-    pub fn take_step(&mut self, step: &Step) {
-        for (id, known) in &step.tables {
+    /// Takes the tables of a [`crate::Step`].
+    pub fn redefine(&mut self, tables: &[(i64, Option<Arc<Known>>)]) {
+        for (id, known) in tables {
             match known {
                 Some(known) => self.tables.insert(*id, (known.clone(), None)),
                 None => self.tables.remove(id),
             };
+        }
+    }
+
+    /// Whether the feed carries rows of this physical table.
+    pub fn has_table(&self, id: i64) -> bool {
+        self.tables.contains_key(&id)
+    }
+
+    /// Gives back the memory that a large row has taken.
+    #[inline]
+    pub fn shrink(&mut self) {
+        if self.old.capacity() + self.new.capacity() > KEPT_BUFFER_BYTES_MAX {
+            self.old = Vec::new();
+            self.new = Vec::new();
         }
     }
 

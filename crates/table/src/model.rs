@@ -306,6 +306,11 @@ impl Column {
         self.scale.clamp(0, 6) as usize
     }
 
+    /// The digits after the point of a DECIMAL.
+    pub fn decimal_scale(&self) -> usize {
+        self.scale.clamp(0, 30) as usize
+    }
+
     /// Without its length or its attributes.
     pub fn type_name(&self) -> &'static str {
         let found = KINDS.iter().find(|(kind, ..)| *kind == self.kind);
@@ -357,6 +362,17 @@ impl Table {
     /// The columns that identify a row.
     pub fn handle(&self) -> impl Iterator<Item = usize> {
         (0..self.columns.len()).filter(|&index| self.columns[index].has(Flags::HANDLE))
+    }
+
+    /// The columns among `shown` that identify a row: the handle, or else a NOT NULL unique key.
+    /// `None` if `shown` has the whole of neither.
+    pub fn key_among(&self, shown: &[usize]) -> Option<Vec<usize>> {
+        if self.handle().all(|at| shown.contains(&at)) {
+            return Some(self.handle().collect());
+        }
+        let identifies = |at: &usize| shown.contains(at) && !self.columns[*at].has(Flags::NULLABLE);
+        let key = self.unique_keys.iter().find(|key| key.columns.iter().all(identifies))?;
+        Some(key.columns.clone())
     }
 
     pub fn column_named(&self, name: &str) -> Option<usize> {

@@ -4,7 +4,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use serde::Deserialize;
 use spanfeed_core::{Error, Result};
 
-use crate::rules::Rules;
+use crate::rules::{Allowance, Rules};
 use crate::stream::Row;
 use crate::{Table, Zone};
 
@@ -65,20 +65,23 @@ impl Router {
         selectors: &[ColumnSelector],
         case_sensitive: bool,
     ) -> Result<Self> {
+        let mut allowance = Allowance::default();
         let dispatcher = |rule: &Dispatcher| {
             let tables =
                 Rules::for_tables("sink.dispatchers.matcher", &rule.matcher, case_sensitive)?;
+            tables.count_against(&mut allowance, "sink.dispatchers.matcher")?;
             Ok((tables, checked_topic(rule.topic.trim())?, rule.spread()?))
         };
+        let dispatchers = dispatchers.iter().map(dispatcher).collect::<Result<_>>()?;
         let selector = |rule: &ColumnSelector| {
             let tables =
                 Rules::for_tables("sink.column-selectors.matcher", &rule.matcher, case_sensitive)?;
-            Ok((tables, Rules::for_columns("sink.column-selectors.columns", &rule.columns)?))
+            let columns = Rules::for_columns("sink.column-selectors.columns", &rule.columns)?;
+            tables.count_against(&mut allowance, "sink.column-selectors.matcher")?;
+            columns.count_against(&mut allowance, "sink.column-selectors.columns")?;
+            Ok((tables, columns))
         };
-        Ok(Self {
-            dispatchers: dispatchers.iter().map(dispatcher).collect::<Result<_>>()?,
-            selectors: selectors.iter().map(selector).collect::<Result<_>>()?,
-        })
+        Ok(Self { dispatchers, selectors: selectors.iter().map(selector).collect::<Result<_>>()? })
     }
 
     pub fn selects_columns(&self) -> bool {

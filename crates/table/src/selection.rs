@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use regex::Regex;
 use serde::Deserialize;
-use spanfeed_core::{Error, Result, Ts};
+use spanfeed_core::{Error, Result, Ts, excerpt};
 
-use crate::rules::{Rules, compile};
+use crate::rules::{Allowance, Pattern, Rules};
 use crate::{Action, Ddl, Known, Zone};
 
 const SYSTEM_DATABASES: [&str; 10] = [
@@ -125,7 +124,7 @@ struct Ignored {
     /// Inserts, updates and deletes.
     rows: [bool; 3],
     actions: Vec<u8>,
-    texts: Vec<Regex>,
+    texts: Vec<Pattern>,
 }
 
 impl Selection {
@@ -133,7 +132,9 @@ impl Selection {
         let compile =
             |rules: &[String]| Rules::for_tables("filter.rules", rules, config.case_sensitive);
         let rules = compile(&config.rules)?;
-        let filter = |filter| Ignored::new(filter, config.case_sensitive);
+        let mut allowance = Allowance::default();
+        rules.count_against(&mut allowance, "filter.rules")?;
+        let filter = |filter| Ignored::new(filter, config.case_sensitive, &mut allowance);
         Ok(Self {
             rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
             filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
@@ -206,7 +207,7 @@ impl Selection {
 }
 
 impl Ignored {
-    fn new(filter: &EventFilter, case_sensitive: bool) -> Result<Self> {
+    fn new(filter: &EventFilter, case_sensitive: bool, allowance: &mut Allowance) -> Result<Self> {
         for (name, expression) in [
             ("insert", &filter.ignore_insert_value_expr),
             ("delete", &filter.ignore_delete_value_expr),
@@ -234,28 +235,27 @@ impl Ignored {
             }));
             if actions.len() == before && of_rows == [false; 3] {
                 return Err(Error::invalid(format!(
-                    "filter.event-filters.ignore-event has the unknown event {event:?}"
+                    "filter.event-filters.ignore-event has the unknown event {:?}",
+                    excerpt(&event)
                 )));
             }
             rows = [0, 1, 2].map(|at| rows[at] || of_rows[at]);
+            actions.sort_unstable();
+            actions.dedup();
         }
-        let text = |text: &String| {
-            compile(text, false).map_err(|why| {
-                Error::invalid(format!(
-                    "invalid pattern {text:?} in filter.event-filters.ignore-sql: {why}"
-                ))
-            })
-        };
-        Ok(Self {
-            tables: Rules::for_tables(
-                "filter.event-filters.matcher",
-                &filter.matcher,
-                case_sensitive,
-            )?,
-            rows,
-            actions,
-            texts: filter.ignore_sql.iter().map(text).collect::<Result<_>>()?,
-        })
+        let setting = "filter.event-filters.matcher";
+        let tables = Rules::for_tables(setting, &filter.matcher, case_sensitive)?;
+        tables.count_against(allowance, setting)?;
+        let setting = "filter.event-filters.ignore-sql";
+        let mut texts = Vec::with_capacity(filter.ignore_sql.len());
+        for text in &filter.ignore_sql {
+            let pattern = Pattern::new(text, false).map_err(|why| {
+                Error::invalid(format!("invalid pattern {:?} in {setting}: {why}", excerpt(text)))
+            })?;
+            allowance.count(setting, &pattern)?;
+            texts.push(pattern);
+        }
+        Ok(Self { tables, rows, actions, texts })
     }
 }
 

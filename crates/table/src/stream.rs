@@ -3,16 +3,22 @@
 //! | entry | key | value | old value |
 //! |---|---|---|---|
 //! | heading | `t`, the physical table id | a [`Table`] as JSON | |
+//! | empty heading | the same | nothing | |
 //! | row | its record key | the new image | the old image |
 //! | DDL | `t`, a zero, its place among those of its ts | a [`Ddl`] as JSON | |
 //!
 //! A heading comes before the rows that it describes, and holds until the next one of its id.
 //!
+//! An empty heading says that its id is gone, as after `TRUNCATE` or `DROP`: a reader forgets all that it
+//! keeps for the id. It follows the id's last row, and may name an id that the reader has never seen.
+//! An id that comes back, as after `RECOVER TABLE`, gets a new heading first. The files of a redo log
+//! have no empty headings: whoever reads them makes its own.
+//!
 //! An image is one cell for each column: four bytes of length, little-endian, and the value as text.
 //! A length of all ones is NULL. Strings are their bytes. ENUM, SET and BIT are numbers, and a
 //! TIMESTAMP is in UTC.
 
-use spanfeed_core::{ChangeRef, Error, Op, Result, Ts};
+use spanfeed_core::{BatchBuilder, ChangeRef, Error, Op, Result, Ts};
 
 use crate::{Ddl, Table, keys};
 
@@ -36,6 +42,8 @@ pub enum Entry {
 pub struct Row<'a> {
     pub key: &'a [u8],
     pub ts: Ts,
+    /// A copy read it from a snapshot, so no transaction wrote it at `ts`.
+    pub is_copied: bool,
     pub old: Vec<Cell<'a>>,
     pub new: Vec<Cell<'a>>,
 }
@@ -55,7 +63,9 @@ impl<'a> Row<'a> {
     /// Becomes `change`, and keeps its buffers.
     #[inline]
     pub fn read(&mut self, change: ChangeRef<'a>, table: &Table) -> Result<()> {
-        (self.key, self.ts) = (change.key, change.ts);
+        self.key = change.key;
+        self.ts = change.ts;
+        self.is_copied = change.start_ts == change.ts;
         for (cells_of, image) in [(&mut self.old, change.old_value), (&mut self.new, change.value)]
         {
             cells_of.clear();
@@ -97,6 +107,14 @@ impl Table {
         serde_json::to_vec(self).expect("these are only strings and numbers")
     }
 
+    /// What a heading says of its id. `None` if the id is gone.
+    pub fn from_heading(heading: &[u8]) -> Result<Option<Self>> {
+        if heading.is_empty() {
+            return Ok(None);
+        }
+        Self::decode(heading).map(Some)
+    }
+
     pub fn decode(heading: &[u8]) -> Result<Self> {
         let fits = |table: &Self| {
             table
@@ -127,6 +145,11 @@ impl Ddl {
 /// The error for a row that came before any heading of its table.
 pub fn no_heading(id: i64) -> Error {
     Error::invalid(format!("a row of table id {id} comes without its table's description"))
+}
+
+/// Appends the empty heading that says that the physical table `id` has no rows after `ts`.
+pub fn push_gone(out: &mut BatchBuilder, id: i64, ts: Ts) {
+    out.push(ChangeRef { start_ts: ts, ..ChangeRef::delete(&keys::table(id), ts) });
 }
 
 /// A row's change. An image that it lacks is empty.

@@ -20,7 +20,7 @@ impl Zone {
     /// An IANA name, or an offset such as `+08:00`. Nothing, `system` and `local` mean the machine's.
     pub fn named(name: &str) -> Result<Self> {
         let name = name.trim();
-        let zone = if ["", "system", "local"].iter().any(|own| name.eq_ignore_ascii_case(own)) {
+        let zone = if Self::is_machines(name) {
             Ok(TimeZone::system())
         } else {
             jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name)
@@ -28,6 +28,32 @@ impl Zone {
         let zone = zone.map_err(|_| Error::invalid(format!("invalid timezone: {name}")))?;
         let is_utc = matches!(zone.iana_name(), Some("UTC" | "Etc/UTC")) || zone.is_unknown();
         Ok(Self((!is_utc).then_some(zone)))
+    }
+
+    /// Whether `name` stands for the zone of whichever machine reads it.
+    pub fn is_machines(name: &str) -> bool {
+        ["", "system", "local"].iter().any(|own| name.trim().eq_ignore_ascii_case(own))
+    }
+
+    /// A name that means this zone on every machine.
+    pub fn id(&self) -> Result<String> {
+        let Some(zone) = &self.0 else { return Ok("UTC".into()) };
+        if let Ok(name) = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(zone) {
+            return Ok(name);
+        }
+        // A copy of a zone's file, as containers have in /etc/localtime, does not hold its name.
+        let offsets = |zone: &TimeZone| {
+            let changes = zone.following(jiff::Timestamp::UNIX_EPOCH);
+            let changes = changes.take_while(|it| it.timestamp().as_second() <= i32::MAX.into());
+            let changes = Vec::from_iter(changes.map(|it| (it.timestamp(), it.offset())));
+            (zone.to_offset(jiff::Timestamp::UNIX_EPOCH), changes)
+        };
+        let wanted = offsets(zone);
+        let zones = jiff::tz::db();
+        let mut names = zones.available().map(|name| name.to_string());
+        names.find(|name| zones.get(name).is_ok_and(|it| offsets(&it) == wanted)).ok_or_else(|| {
+            Error::invalid("this machine's time zone has no name that can be stored; give --tz")
+        })
     }
 
     /// A cell as this zone shows it.

@@ -9,6 +9,7 @@ use spanfeed_proto::kvrpcpb::{self, ApiVersion, Context, KvPair};
 use spanfeed_proto::metapb::{Peer, Region};
 use spanfeed_proto::tikvpb::tikv_client::TikvClient;
 use tonic::Status;
+use tonic::codec::CompressionEncoding;
 use tonic::transport::Channel;
 
 use crate::{Api, DEADLINE, Pd};
@@ -253,8 +254,10 @@ impl Client {
                     .into(),
                 ..Default::default()
             };
-            let store =
-                TikvClient::new(self.pd.channel(&addr)).max_decoding_message_size(usize::MAX);
+            let store = TikvClient::new(self.pd.channel(&addr))
+                .accept_compressed(CompressionEncoding::Gzip)
+                .accept_compressed(CompressionEncoding::Deflate)
+                .max_decoding_message_size(usize::MAX);
             let (failure, refused) =
                 match tokio::time::timeout(TIMEOUT, call(store, Some(context), &region)).await {
                     Ok(Ok((None, error, value))) if error.is_empty() => return (value, ack),

@@ -29,6 +29,8 @@ pub struct Options {
     pub etcd: Option<String>,
     /// The time between resolved timestamps, in place of the stores' default.
     pub resolved_interval: Option<Duration>,
+    /// How the stores compress their answers.
+    pub compression: sim::Compression,
 }
 
 /// Dropping it stops the servers, and fails the test if the simulator saw anything that would harm a real store.
@@ -59,6 +61,7 @@ impl Default for Options {
             tls: None,
             etcd: None,
             resolved_interval: None,
+            compression: sim::Compression::None,
         }
     }
 }
@@ -81,6 +84,7 @@ impl Cluster {
                 }),
                 etcd: options.etcd,
                 resolved_interval: options.resolved_interval.unwrap_or(defaults.resolved_interval),
+                compression: options.compression,
                 ..defaults
             };
             return Self::simulate(config, options.tls).await;

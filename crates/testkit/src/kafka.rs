@@ -7,6 +7,7 @@ mod proxy;
 mod reader;
 mod registry;
 mod tokens;
+mod trio;
 mod validator;
 
 pub use broker::{Broker, PASSWORD, USER};
@@ -16,4 +17,5 @@ pub use proxy::{Loss, Proxy};
 pub use reader::Reader;
 pub use registry::Registry;
 pub use tokens::TokenServer;
+pub use trio::{Placement, Trio};
 pub use validator::{Promise, validate};

@@ -11,7 +11,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 pub use self::cutter::Cutter;
 pub use self::flavor::{Flavor, MariadbFlavor, MysqlFlavor};
@@ -177,6 +178,23 @@ impl<F: Flavor> Server<F> {
 
 fn uri(addr: SocketAddr) -> String {
     format!("mysql://feed:p%40ss%2Fw%3Frd@{addr}/")
+}
+
+/// Passes on the server's greeting without its offer of TLS, so that a proxy can read what follows.
+pub async fn greet_without_tls(
+    server: &mut TcpStream,
+    client: &mut TcpStream,
+) -> std::io::Result<()> {
+    const SSL_IN_SECOND_BYTE: u8 = 0x08;
+    let mut greeting = read_packet(server).await?;
+    // A refusal comes in place of a greeting, and has another first byte.
+    if greeting[4] == 10 {
+        let version_end = 4 + greeting[4..].iter().position(|&byte| byte == 0).unwrap();
+        // The connection's id, a nonce and a filler come before the capabilities.
+        let capabilities = version_end + 1 + 4 + 8 + 1;
+        greeting[capabilities + 1] &= !SSL_IN_SECOND_BYTE;
+    }
+    client.write_all(&greeting).await
 }
 
 /// With the four bytes of its head.

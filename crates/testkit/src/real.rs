@@ -176,6 +176,7 @@ endpoints = {pd:?}
 addr = "{addr}"
 status-addr = "{status}"
 grpc-concurrency = 1
+grpc-compression-type = "{compression}"
 [storage]
 api-version = {api_version}
 enable-ttl = {ttl}
@@ -208,6 +209,7 @@ enable = false
             format!("[cdc]\nmin-ts-interval = \"{}ms\"\n", interval.as_millis())
         }),
         status = free_addr(),
+        compression = options.compression.name(),
         api_version = if options.api == Api::V2 { 2 } else { 1 },
         ttl = options.api != Api::V1,
         security = security(options, "ca-path"),

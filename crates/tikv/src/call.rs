@@ -16,13 +16,17 @@ use tonic::codegen::{Service, http};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
+use crate::compression::Compression;
+
 /// A live event is never cut, and holds a whole Raft entry, whose limit an operator can raise.
+/// A compressed message is held to it both before and after it is inflated.
 const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const HEADER_BYTES: usize = 5;
 
 /// The messages that a store answers with.
 pub(crate) struct Answers {
     state: State,
+    compression: Option<Compression>,
     /// Received and not yet taken into `partial`.
     unread: Bytes,
     /// The header, then the body, of the message being received.
@@ -31,7 +35,7 @@ pub(crate) struct Answers {
 
 enum State {
     /// A store sends no response headers until it has a message.
-    Opening(BoxFuture<'static, Result<Body, Status>>),
+    Opening(BoxFuture<'static, Result<http::Response<Body>, Status>>),
     Open(Body),
     Ended,
 }
@@ -41,20 +45,27 @@ enum State {
 pub(crate) struct Outgoing(pub Vec<u8>);
 
 /// The call begins when its answers are first polled.
-pub(crate) fn call(mut channel: Channel, path: &'static str, requests: Body) -> Answers {
-    let request = http::Request::post(http::Uri::from_static(path))
+pub(crate) fn call(
+    mut channel: Channel,
+    path: &'static str,
+    headers: http::HeaderMap,
+    requests: Body,
+) -> Answers {
+    let mut request = http::Request::post(http::Uri::from_static(path))
         .version(http::Version::HTTP_2)
         .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
         .header(http::header::TE, http::HeaderValue::from_static("trailers"))
+        .header("grpc-accept-encoding", http::HeaderValue::from_static(Compression::ACCEPTED))
         .body(requests)
         .expect("the request's parts are constants");
+    request.headers_mut().extend(headers);
     let opening = async move {
         let failed = |error| Status::from_error(Box::new(error));
         poll_fn(|cx| channel.poll_ready(cx)).await.map_err(failed)?;
         let response = channel.call(request).await.map_err(failed)?;
         match Status::from_header_map(response.headers()) {
             Some(status) => Err(status),
-            None => Ok(response.into_body()),
+            None => Ok(response),
         }
     };
     Answers::new(State::Opening(opening.boxed()))
@@ -78,14 +89,14 @@ impl Outgoing {
 
 impl Answers {
     fn new(state: State) -> Self {
-        Self { state, unread: Bytes::new(), partial: Vec::new() }
+        Self { state, compression: None, unread: Bytes::new(), partial: Vec::new() }
     }
 
     /// They never just end: after the last comes a status, which may be `Ok`.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Status>> {
         loop {
-            if let Some(message) = self.take_message()? {
-                return Poll::Ready(Ok(message));
+            if let Some(framed) = self.take_message()? {
+                return Poll::Ready(self.unframe(framed));
             }
             self.unread = ready!(self.poll_chunk(cx))?;
         }
@@ -115,7 +126,10 @@ impl Answers {
         let status = loop {
             match &mut self.state {
                 State::Opening(opening) => match ready!(opening.poll_unpin(cx)) {
-                    Ok(body) => self.state = State::Open(body),
+                    Ok(response) => {
+                        self.compression = Compression::of_response(response.headers());
+                        self.state = State::Open(response.into_body());
+                    }
                     Err(status) => break status,
                 },
                 State::Open(body) => match ready!(Pin::new(body).poll_frame(cx)) {
@@ -138,15 +152,30 @@ impl Answers {
         Poll::Ready(Err(status))
     }
 
-    /// Moves what is unread into the current message, and returns that once it is whole.
+    /// A store leaves small messages uncompressed, so each has a flag of its own.
+    fn unframe(&self, mut message: Bytes) -> Result<Bytes, Status> {
+        let is_compressed = message[0] != 0;
+        message.advance(HEADER_BYTES);
+        if !is_compressed {
+            return Ok(message);
+        }
+        match self.compression {
+            Some(compression) => compression.inflate(&message, MESSAGE_BYTES_MAX),
+            None => Err(Status::internal(
+                "a message is compressed with neither gzip nor deflate; \
+                 change the store's server.grpc-compression-type",
+            )),
+        }
+    }
+
+    /// Moves what is unread into the current message. Once that is whole, returns it with its header.
     fn take_message(&mut self) -> Result<Option<Bytes>, Status> {
         if self.partial.is_empty()
             && let Some(header) = self.unread.first_chunk()
             && let length = framed_length(header)?
             && length <= self.unread.len()
         {
-            self.unread.advance(HEADER_BYTES);
-            return Ok(Some(self.unread.split_to(length - HEADER_BYTES)));
+            return Ok(Some(self.unread.split_to(length)));
         }
         self.fill(HEADER_BYTES);
         let Some(length) = self.partial.first_chunk().map(framed_length).transpose()? else {
@@ -154,7 +183,7 @@ impl Answers {
         };
         self.fill(length);
         let is_whole = self.partial.len() == length;
-        Ok(is_whole.then(|| Bytes::from(std::mem::take(&mut self.partial)).slice(HEADER_BYTES..)))
+        Ok(is_whole.then(|| Bytes::from(std::mem::take(&mut self.partial))))
     }
 
     fn fill(&mut self, length: usize) {
@@ -170,12 +199,10 @@ impl Answers {
 }
 
 /// Of the header and its message.
-fn framed_length(&[compressed, length @ ..]: &[u8; HEADER_BYTES]) -> Result<usize, Status> {
+fn framed_length(&[_, length @ ..]: &[u8; HEADER_BYTES]) -> Result<usize, Status> {
     let length = u32::from_be_bytes(length) as usize;
-    if compressed != 0 || length > MESSAGE_BYTES_MAX {
-        return Err(Status::internal(format!(
-            "a message is compressed or too large ({length} bytes)"
-        )));
+    if length > MESSAGE_BYTES_MAX {
+        return Err(Status::internal(format!("a message is too large ({length} bytes)")));
     }
     Ok(HEADER_BYTES + length)
 }
@@ -188,6 +215,7 @@ mod tests {
     use http_body_util::StreamBody;
 
     use super::*;
+    use crate::compression::tests::compress;
 
     fn answers(wire: &[u8], chunk_bytes: usize, status: Option<Status>) -> Answers {
         let chunks =
@@ -218,6 +246,21 @@ mod tests {
                 (sent.clone(), "the store ended the stream".into())
             );
         }
+    }
+
+    #[test]
+    fn compressed_and_plain_messages_mix_on_one_stream() {
+        let packed = compress(Compression::Gzip, b"packed");
+        let wire = [&[1, 0, 0, 0, packed.len() as u8], &packed[..], b"\0\0\0\0\x05plain"].concat();
+        for chunk_bytes in 1..=wire.len() {
+            let mut answers = answers(&wire, chunk_bytes, None);
+            answers.compression = Some(Compression::Gzip);
+            for expected in ["packed", "plain"] {
+                let message = poll_fn(|cx| answers.poll_next(cx)).now_or_never().unwrap();
+                assert_eq!(message.unwrap(), expected);
+            }
+        }
+        assert!(read_all(&wire, 5).1.contains("neither gzip nor deflate"));
     }
 
     #[test]

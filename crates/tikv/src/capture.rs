@@ -14,11 +14,17 @@ const REGIONS_SAMPLED: i32 = 256;
 const KEYS_SAMPLED: u32 = 16;
 const SAMPLES_AT_ONCE: usize = 8;
 const TS_BYTES: usize = 8;
+/// The settings, as PD's releases spell them, with which a keyspace has a GC safepoint of its own.
+const OWN_GC_SETTINGS: [(&str, &str); 3] = [
+    ("gc_management_type", "keyspace_level"),
+    ("gc_management_type", "keyspace_level_gc"),
+    ("safe_point_version", "v2"),
+];
 
 impl Client {
     pub async fn check_capture(&self, span: &Span) -> Result<()> {
         match self.keyspace() {
-            Keyspace::V2(_) => Ok(()),
+            Keyspace::V2(_) => self.refuse_own_gc().await,
             Keyspace::V1 => Err(Error::invalid(
                 "the source is not API V2: TiKV has a change feed of raw keys only with \
                  storage.api-version = 2",
@@ -39,6 +45,27 @@ impl Client {
                 ))),
             },
         }
+    }
+
+    /// A feed holds and reads only the cluster's safepoint, so it would lose changes unnoticed.
+    async fn refuse_own_gc(&self) -> Result<()> {
+        let name = &*self.keyspace_name;
+        let settings = match self.pd().keyspace(name).await {
+            Ok(found) => found.unwrap_or_default().config,
+            // A PD that serves no keyspaces has no settings for the default one.
+            Err(error) if error.kind() == ErrorKind::Invalid => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        for (key, value) in OWN_GC_SETTINGS {
+            if settings.get(key).is_some_and(|set| set == value) {
+                return Err(Error::invalid(format!(
+                    "the keyspace {name:?} has garbage collection of its own ({key} = {value}), which \
+                     a feed cannot hold back; only a keyspace under the cluster's garbage collection \
+                     can be a source"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Looks at the bounds and the first keys of regions. Finding none proves nothing.

@@ -8,11 +8,13 @@ use bytes::Bytes;
 use spanfeed_core::{Error, Keyspace, Mode, Result, Span, Ts};
 use spanfeed_proto::tikvpb::tikv_client::TikvClient;
 use spanfeed_proto::{kvrpcpb, metapb};
+use tonic::codec::CompressionEncoding;
 use tonic::transport::Channel;
 
 use crate::{Leader, Pd, Refusal, Region, Server, keys, region};
 
 const DEFAULT_KEYSPACE: &str = "DEFAULT";
+/// Also for a compressed response, once it is inflated.
 const RESPONSE_BYTES_MAX: usize = 1 << 30;
 
 /// Clones share connections and what they know of regions.
@@ -20,6 +22,7 @@ const RESPONSE_BYTES_MAX: usize = 1 << 30;
 pub struct Client {
     pd: Pd,
     keyspace: Keyspace,
+    pub(crate) keyspace_name: Arc<str>,
     api_version: kvrpcpb::ApiVersion,
     /// The snapshot that transactional reads see. Without one, each takes the latest.
     pub(crate) read_ts: Option<Ts>,
@@ -54,7 +57,7 @@ impl Client {
     /// Finds out the cluster's API version, and on V2 looks up the keyspace.
     pub async fn open(pd: Pd, mode: Mode, keyspace_name: Option<&str>) -> Result<Self> {
         let name = keyspace_name.filter(|&name| name != DEFAULT_KEYSPACE);
-        let probe = Self::new(pd.clone(), Keyspace::raw(0));
+        let probe = Self::new(pd.clone(), Keyspace::raw(0), name.unwrap_or(DEFAULT_KEYSPACE));
         // No PD call tells the API version, but a store refuses a request in the wrong one.
         let answer = probe.ttl(b"").await;
         let has_ttl = answer
@@ -98,10 +101,11 @@ impl Client {
         Ok(Self { api_version, has_ttl, ..probe.in_keyspace(keyspace.in_mode(mode)) })
     }
 
-    fn new(pd: Pd, keyspace: Keyspace) -> Self {
+    fn new(pd: Pd, keyspace: Keyspace, keyspace_name: &str) -> Self {
         Self {
             pd,
             keyspace,
+            keyspace_name: keyspace_name.into(),
             api_version: kvrpcpb::ApiVersion::V2,
             read_ts: None,
             has_ttl: true,
@@ -219,7 +223,10 @@ impl Client {
 
 impl Store {
     pub(crate) fn client(self) -> TikvClient<Channel> {
-        TikvClient::new(self.channel).max_decoding_message_size(RESPONSE_BYTES_MAX)
+        TikvClient::new(self.channel)
+            .accept_compressed(CompressionEncoding::Gzip)
+            .accept_compressed(CompressionEncoding::Deflate)
+            .max_decoding_message_size(RESPONSE_BYTES_MAX)
     }
 }
 

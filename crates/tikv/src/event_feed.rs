@@ -14,6 +14,7 @@ use spanfeed_proto::cdcpb::{self, ChangeDataRequest};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::body::Body;
+use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::Store;
 use crate::call::{Answers, Outgoing, call};
@@ -59,17 +60,25 @@ pub struct RegionEvent {
 impl Store {
     /// Requests may be sent at once; the stream connects when it is first polled.
     pub fn event_feed(&self) -> (RequestSender, EventStream) {
+        self.open_feed("/cdcpb.ChangeData/EventFeed", HeaderMap::new())
+    }
+
+    /// The same with resolved marks that carry their request id, so that a region can be subscribed
+    /// to more than once. It needs TiKV 7.5.
+    pub fn multiplexed_event_feed(&self) -> (RequestSender, EventStream) {
+        let mut headers = HeaderMap::new();
+        headers.insert("features", HeaderValue::from_static("stream-multiplexing"));
+        self.open_feed("/cdcpb.ChangeData/EventFeedV2", headers)
+    }
+
+    fn open_feed(&self, path: &'static str, headers: HeaderMap) -> (RequestSender, EventStream) {
         let (sender, requests) = mpsc::unbounded_channel::<ChangeDataRequest>();
         let frames = UnboundedReceiverStream::new(requests).map(|request| {
             Ok::<_, Infallible>(Frame::data(
                 Outgoing::with_capacity(request.encoded_len()).finish(&request),
             ))
         });
-        let answers = call(
-            self.events.clone(),
-            "/cdcpb.ChangeData/EventFeed",
-            Body::new(StreamBody::new(frames)),
-        );
+        let answers = call(self.events.clone(), path, headers, Body::new(StreamBody::new(frames)));
         (RequestSender(sender), EventStream { answers, last_message_bytes: 0 })
     }
 }

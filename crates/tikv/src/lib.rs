@@ -8,6 +8,7 @@
 mod call;
 mod capture;
 mod client;
+mod compression;
 mod connect;
 mod event_feed;
 #[cfg(any(test, fuzzing))]

@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use spanfeed_core::{Backoff, Clock, Error, ErrorKind, Result, Ts, causes};
+use spanfeed_core::{Backoff, Clock, Error, Result, Ts, causes};
 use spanfeed_proto::keyspacepb::keyspace_client::KeyspaceClient;
 use spanfeed_proto::pdpb::pd_client::PdClient;
 use spanfeed_proto::{keyspacepb, metapb, pdpb};
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -196,14 +196,18 @@ impl Pd {
     }
 
     pub async fn keyspace_id(&self, name: &str) -> Result<u32> {
-        let request = keyspacepb::LoadKeyspaceRequest { header: None, name: name.to_owned() };
-        match unary!(self, KeyspaceClient.load_keyspace, request.clone()).await?.keyspace {
+        match self.keyspace(name).await? {
             None => Err(Error::invalid(format!("the keyspace {name:?} does not exist"))),
             Some(keyspace) if keyspace.state == keyspacepb::KeyspaceState::Enabled as i32 => {
                 Ok(keyspace.id)
             }
             Some(_) => Err(Error::invalid(format!("the keyspace {name:?} is not enabled"))),
         }
+    }
+
+    pub(crate) async fn keyspace(&self, name: &str) -> Result<Option<keyspacepb::KeyspaceMeta>> {
+        let request = keyspacepb::LoadKeyspaceRequest { header: None, name: name.to_owned() };
+        Ok(unary!(self, KeyspaceClient.load_keyspace, request.clone()).await?.keyspace)
     }
 
     /// Regions from the one at `start_key` on. They need not be adjacent, nor current.
@@ -295,18 +299,9 @@ async fn retry<T, F: Future<Output = Result<T>>>(
     patience: Duration,
     attempt: impl Fn() -> F,
 ) -> Result<T> {
-    let deadline = Instant::now() + patience;
-    let mut failures = 0;
-    loop {
-        match attempt().await {
-            Err(error) if error.kind() == ErrorKind::Unavailable && Instant::now() < deadline => {
-                tracing::debug!(%error, "retrying a call to PD");
-            }
-            outcome => return outcome,
-        }
-        sleep(BACKOFF.delay(failures, 0)).await;
-        failures += 1;
-    }
+    let log = |error: &Error| tracing::debug!(%error, "retrying a call to PD");
+    // Boxed, or the futures of callers nest deeper than the compiler will follow.
+    Box::pin(spanfeed_core::retry(BACKOFF, patience, attempt, log)).await
 }
 
 /// Asks every address at once, and prefers the first answer that names a leader.

@@ -65,7 +65,9 @@ impl Client {
             let (path, message) = write.finish(context, options.for_cas);
             // The answer to deletes has the same fields.
             let answer: RawBatchPutResponse =
-                call(store.channel, path, Body::new(Full::new(message))).only().await?;
+                call(store.channel, path, Default::default(), Body::new(Full::new(message)))
+                    .only()
+                    .await?;
             Ok((answer.region_error, answer.error, ()))
         })
         .await

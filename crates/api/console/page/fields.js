@@ -45,6 +45,14 @@ export const GROUPS = {
       blamedBy: /SinkURI|InvalidConfig/,
       isWide: true,
     },
+    {
+      name: "target_data",
+      label: "If the target, keys or tables change",
+      choices: { refuse: "refuse to leave a gap", copy: "copy into an empty target", held: "the target holds their data" },
+      applies: ({ is_edit }) => Boolean(is_edit),
+      of: () => "refuse",
+      blamedBy: /target-has-data/,
+    },
   ],
   Changes: [
     {
@@ -52,7 +60,13 @@ export const GROUPS = {
       label: "Start",
       choices: { "": "from now", copy: "with a copy of what is there", ts: "from an earlier time" },
     },
-    { name: "start_ts", label: "Start ts", hint: TS_HINT, applies: ({ start }) => start === "ts" },
+    {
+      name: "start_ts",
+      label: "Start ts",
+      hint: TS_HINT,
+      applies: ({ start }) => start === "ts",
+      blamedBy: /start.ts/,
+    },
     {
       name: "existing",
       label: "If the target is not empty",
@@ -65,7 +79,7 @@ export const GROUPS = {
       placeholder: "none",
       hint: TS_HINT,
       of: (feed) => feed.target_ts,
-      blamedBy: /target-ts/,
+      blamedBy: /target.ts/,
     },
     {
       name: "delivery",
@@ -111,9 +125,9 @@ export const GROUPS = {
     {
       name: "on_mismatch",
       label: "A put that fails it",
-      choices: { drop: "is dropped, and leaves the older value", delete: "becomes a delete" },
+      choices: { delete: "becomes a delete", drop: "is dropped, and leaves the older value" },
       applies: (values) => hasKeys(values) && Boolean(values.value_pattern),
-      of: (feed) => feed.options.filter.on_mismatch ?? "drop",
+      of: (feed) => feed.options.filter.on_mismatch ?? "delete",
     },
     {
       name: "tables",
@@ -131,7 +145,7 @@ export const GROUPS = {
  * @param {Values} given for a new feed the fields that are filled in, and otherwise those that have changed
  * @param {Feed} [feed]
  */
-export function bodyOf({ start, start_ts, target_ts, rate_limit, tables, ...given }, feed) {
+export function bodyOf({ start, start_ts, target_ts, rate_limit, tables, target_data, ...given }, feed) {
   const entries = Object.entries(given);
   /** @type {Record<string, unknown>} */
   const body = Object.fromEntries(entries.filter(([name]) => !FILTERS.includes(name)));
@@ -142,7 +156,8 @@ export function bodyOf({ start, start_ts, target_ts, rate_limit, tables, ...give
   if (feed?.sink_uri.includes(MASK) && given.sink_uri?.includes(MASK)) {
     throw new Failure(`type the URI's secrets again, in place of ${MASK}`, 0, "sink_uri");
   }
-  if (start === "copy") body.copy = true;
+  if (start === "copy" || target_data === "copy") body.copy = true;
+  if (target_data === "held") body.target_has_data = true;
   if (start === "ts") body.start_ts = ts("start_ts", start_ts ?? "");
   if (target_ts !== undefined) body.target_ts = target_ts ? ts("target_ts", target_ts) : NEVER;
   if (rate_limit !== undefined) body.rate_limit = rate_limit || "none";

@@ -54,7 +54,7 @@ export function formPage(refresh, feed) {
 
   function showFields() {
     const values = Object.fromEntries(inputs.map(({ field, control }) => [field.name, control.value.trim()]));
-    if (feed) values.mode = feed.options.mode;
+    if (feed) Object.assign(values, { mode: feed.options.mode, is_edit: "yes" });
     for (const { field, box } of inputs) box.hidden = !(field.applies?.(values) ?? true);
   }
 

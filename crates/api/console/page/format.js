@@ -41,8 +41,11 @@ export function unixMsOf(ts) {
  */
 export function parseTs(text) {
   if (/^\d+$/.test(text)) return BigInt(text);
-  const unixMs = /^\d{4}-\d\d-\d\d[ T]\d\d:\d\d/.test(text) ? Date.parse(text.replace(" ", "T")) : NaN;
-  return unixMs > 0 ? BigInt(unixMs) << 18n : undefined;
+  const day = /^(\d{4}-\d\d-\d\d)[ T]\d\d:\d\d/.exec(text)?.[1];
+  const unixMs = Date.parse(text.replace(" ", "T"));
+  if (!day || !(unixMs > 0)) return undefined;
+  // A browser reads 31 February as a day in March.
+  return new Date(`${day}T00:00Z`).toISOString().startsWith(day) ? BigInt(unixMs) << 18n : undefined;
 }
 
 /**

@@ -82,6 +82,8 @@ const steps = {
     await assertSound();
     await field("Start key").clear();
     await field("Start").selectOption("copy");
+    await field("Target ts").fill("2127-02-31 09:30");
+    await see("Target ts: expected a ts or a time.");
     await field("Target ts").fill("9000000000000000001");
     await see("The settings are valid.");
     await button("Test the sink").click();

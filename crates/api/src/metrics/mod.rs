@@ -1,9 +1,9 @@
 //! A node's `/metrics`: its own series, those of its spans added up by feed, and TiKV-CDC's.
 
-mod aliases;
 mod ledger;
 mod series;
 mod standing;
+mod tikv_cdc;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -16,11 +16,11 @@ use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, IntGauge, Regist
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use self::aliases::Aliases;
 use self::ledger::Ledger;
 pub use self::ledger::Tally;
 use self::series::Series;
 pub use self::standing::{FeedStanding, SpanStanding, Standing};
+use self::tikv_cdc::Aliases;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Removed feeds are forgotten at each scrape, and this often if nobody scrapes.

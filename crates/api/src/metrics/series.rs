@@ -9,8 +9,8 @@ use prometheus::proto::{self, MetricFamily, MetricType};
 pub(super) type Labels = Vec<(String, String)>;
 
 /// Gauges of which a sum means nothing, by how their names end. A feed is as late as its worst span.
-const HIGHEST: [&str; 5] =
-    ["_lag_seconds", "_age_seconds", "_latency", "compression_ratio", "_per_request"];
+const HIGHEST: [&str; 6] =
+    ["_lag_seconds", "_age_seconds", "_latency", "compression_ratio", "_per_request", "_stalled"];
 const LOWEST: [&str; 2] = ["_time_seconds", "copied_ratio"];
 
 #[derive(Clone, Default)]

@@ -148,13 +148,15 @@ async fn pause_changefeed(State(api): State<Api>, FeedId(id): FeedId) -> Reply {
 /// Resumes a feed from its checkpoint.
 #[utoipa::path(post, path = "/api/v2/changefeeds/{id}/resume", params(("id" = String, Path)), request_body = Option<ResumeConfig>, responses((status = 200)))]
 async fn resume_changefeed(State(api): State<Api>, FeedId(id): FeedId, body: Bytes) -> Reply {
-    let ResumeConfig { overwrite_checkpoint_ts, skip_ddl } = read_optional(&body)?;
+    let ResumeConfig { overwrite_checkpoint_ts, skip_ddl, target_has_data } = read_optional(&body)?;
     if overwrite_checkpoint_ts != 0 {
         return Err(Failure::parameter(
             "overwrite_checkpoint_ts is not supported: a feed never skips changes; create a new one with that start_ts",
         ));
     }
-    api.execute(Command::Resume(id, ResumeRequest { skip_ddl })).await.and_then(|()| done())
+    api.execute(Command::Resume(id, ResumeRequest { skip_ddl, target_has_data }))
+        .await
+        .and_then(|()| done())
 }
 
 /// Lists nodes.

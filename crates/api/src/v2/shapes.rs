@@ -27,6 +27,8 @@ pub struct ChangefeedConfig {
     pub copy: bool,
     /// `keep` lets a copy write into tables that have rows.
     pub existing: String,
+    /// In an update, says that the target holds all that the feed would have delivered so far under its new settings.
+    pub target_has_data: bool,
     /// Refused: a cluster of nodes has one source.
     pub pd_addrs: Vec<String>,
 }
@@ -38,6 +40,8 @@ pub struct ResumeConfig {
     pub overwrite_checkpoint_ts: u64,
     /// The ts of each DDL that the feed is to go on without.
     pub skip_ddl: Vec<u64>,
+    /// The target has been replaced by one that holds all that the feed has delivered.
+    pub target_has_data: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -154,6 +158,7 @@ impl ChangefeedConfig {
             target_ts: self.target_ts,
             copy: self.copy,
             existing: self.existing,
+            target_has_data: self.target_has_data,
             config: respell(self.replica_config.into(), '_', "-").as_object().cloned(),
             ..FeedRequest::default()
         })
@@ -221,9 +226,13 @@ impl ChangefeedStatus {
     }
 }
 
-/// TiCDC has another word for a feed that is being retried.
+/// TiCDC has another word for a feed that is being retried, or whose sink has stalled.
 pub fn state(feed: &FeedInfo) -> &'static str {
-    if feed.state == "error" { "warning" } else { feed.state }
+    match feed.state {
+        "error" => "warning",
+        "normal" if feed.error.is_some() => "warning",
+        state => state,
+    }
 }
 
 pub fn check_namespace(name: &str) -> Result<(), Failure> {

@@ -82,12 +82,14 @@ fn complete(feed: &mut Feed, now: Ts) {
         feed.slots.splice(first..first, new);
     }
     if let Some(mut resync) = feed.resync.take_if(|it| is_idle(&feed.slots, it.span.clone())) {
-        if feed.definition.mode == Mode::Txn {
+        if feed.definition.mode != Mode::Raw {
             resync.copy_ts = now.plus(SNAPSHOT_LEAD);
         }
         for slot in &mut feed.slots {
             resync.apply(&mut slot.state);
-            slot.add_prune(&resync.span);
+            if !resync.keeps_extra {
+                slot.add_prune(&resync.span);
+            }
         }
     }
     let is_done =

@@ -8,7 +8,7 @@ use spanfeed_core::Span;
 
 use super::Policy;
 use crate::slot::{Part, Step, hull, is_copying};
-use crate::{Feed, Slot, View};
+use crate::{Feed, SPANS_MAX, Slot, View};
 
 /// Steps under way at once, in the whole cluster. Each interrupts its spans and scans their regions.
 pub(crate) const STEPS_MAX: usize = 4;
@@ -17,8 +17,12 @@ const SPAN_WEIGHT: u64 = 50;
 /// Of one feed.
 const SPANS_PER_NODE_MAX: usize = 4;
 
-/// The weight of each node that takes spans, counting those on their way to it.
-pub(super) struct Loads(BTreeMap<String, u64>);
+pub(super) struct Loads {
+    /// Of each node that takes spans, counting those on their way to it.
+    weights: BTreeMap<String, u64>,
+    /// The spans that each node has to report.
+    writers: BTreeMap<String, usize>,
+}
 
 /// A span that has run undisturbed for long enough to be measured.
 struct Settled<'a> {
@@ -36,8 +40,12 @@ struct Settled<'a> {
 impl Loads {
     pub fn measure(feeds: &[Feed], view: &View) -> Self {
         let staying = view.nodes.keys().filter(|node| !view.is_leaving(node));
-        let mut loads = Self(staying.map(|node| (node.clone(), 0)).collect());
+        let weights = staying.map(|node| (node.clone(), 0)).collect();
+        let mut loads = Self { weights, writers: BTreeMap::new() };
         for feed in feeds {
+            for writer in feed.slots.iter().flat_map(|slot| &slot.writer) {
+                loads.count_writer(&writer.node);
+            }
             for slot in feed.slots.iter().filter(|slot| slot.failures == 0) {
                 let Some(writer) = slot.writer.as_ref().filter(|writer| !writer.stop) else {
                     continue;
@@ -58,9 +66,11 @@ impl Loads {
     /// A span that keeps failing tries each node in turn. It weighs nothing, or its visits would
     /// drive healthy spans away.
     pub fn place(&mut self, slot: &Slot) -> Option<String> {
-        let home = slot.home.clone().filter(|home| self.0.contains_key(home));
-        let turn = (slot.failures as usize).checked_rem(self.0.len())?;
-        let node = home.unwrap_or_else(|| self.lightest_first()[turn].0.to_owned());
+        let open = self.with_room();
+        let home = slot.home.clone().filter(|home| open.iter().any(|(node, _)| node == home));
+        let turn = (slot.failures as usize).checked_rem(open.len())?;
+        let node = home.unwrap_or_else(|| open[turn].0.to_owned());
+        self.count_writer(&node);
         if slot.failures == 0 {
             self.add(&node, slot.load);
         }
@@ -68,13 +78,25 @@ impl Loads {
     }
 
     fn add(&mut self, node: &str, load: u64) {
-        if let Some(total) = self.0.get_mut(node) {
+        if let Some(total) = self.weights.get_mut(node) {
             *total = total.saturating_add(weight(load));
         }
     }
 
+    fn count_writer(&mut self, node: &str) {
+        *self.writers.entry(node.into()).or_default() += 1;
+    }
+
+    /// The nodes that can take another span, lightest first.
+    fn with_room(&self) -> Vec<(&str, u64)> {
+        let mut nodes = self.lightest_first();
+        nodes.retain(|(node, _)| self.writers.get(*node).is_none_or(|count| *count < SPANS_MAX));
+        nodes
+    }
+
     fn lightest_first(&self) -> Vec<(&str, u64)> {
-        let mut nodes: Vec<_> = self.0.iter().map(|(node, total)| (&**node, *total)).collect();
+        let mut nodes: Vec<_> =
+            self.weights.iter().map(|(node, total)| (&**node, *total)).collect();
         nodes.sort_by_key(|(_, total)| *total);
         nodes
     }
@@ -89,8 +111,10 @@ pub(super) fn improve(feeds: &mut [Feed], view: &View, loads: &mut Loads, policy
         let Some((feed, parts)) = chosen else { return };
         let step = Step { parts, pinned: false };
         for old in spans.extract_if(.., |span| span.feed == feed) {
-            if let Some(total) =
-                loads.0.get_mut(old.node).filter(|_| old.span.intersect(&step.span()).is_some())
+            if let Some(total) = loads
+                .weights
+                .get_mut(old.node)
+                .filter(|_| old.span.intersect(&step.span()).is_some())
             {
                 *total = total.saturating_sub(weight(old.load));
             }
@@ -106,8 +130,10 @@ fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>
     let at_rest = |feed: &Feed| feed.state.runs() && feed.step.is_none() && feed.resync.is_none();
     for (index, feed) in feeds.iter().enumerate().filter(|(_, feed)| at_rest(feed)) {
         let measured = |slot: &Slot| {
-            let writer =
-                slot.writer.as_ref().filter(|it| !it.stop && loads.0.contains_key(&it.node))?;
+            let writer = slot
+                .writer
+                .as_ref()
+                .filter(|it| !it.stop && loads.weights.contains_key(&it.node))?;
             let report = view
                 .report(slot)
                 .filter(|it| it.torn != [false; 2] || (!slot.pinned && slot.failures == 0))?;
@@ -138,7 +164,7 @@ fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Ch
         let cold = a.load.saturating_add(b.load) < policy.hot_load.div_ceil(4);
         let wanted = !feed.definition.spreads
             || b.needs_previous
-            || (cold && (small || feed.slots.len() > loads.0.len()));
+            || (cold && (small || feed.slots.len() > loads.weights.len()));
         a.feed == b.feed
             && a.span.end.as_ref() == Some(&b.span.start)
             && !a.copying
@@ -146,7 +172,7 @@ fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Ch
             && wanted
     });
     let [a, b] = pairs.min_by_key(|[a, b]| a.regions.saturating_add(b.regions))?;
-    let node = [a.node, b.node].into_iter().min_by_key(|node| loads.0[*node])?;
+    let node = [a.node, b.node].into_iter().min_by_key(|node| loads.weights[*node])?;
     let span = hull(a.span.clone(), b.span.clone());
     Some((a.feed, vec![Part { span, node: node.into(), load: a.load.saturating_add(b.load) }]))
 }
@@ -157,22 +183,24 @@ fn spread(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> C
         let feed = &feeds[span.feed];
         span.regions >= policy.split_regions
             && feed.definition.spreads
-            && feed.slots.len() < loads.0.len()
+            && feed.slots.len() < loads.weights.len()
     });
     let span = large
         .filter(|span| span.upper_half.is_some())
         .max_by_key(|span| (span.load, span.regions))?;
     let (node, _) =
-        loads.lightest_first().into_iter().find(|(node, _)| !runs_on(&feeds[span.feed], node))?;
+        loads.with_room().into_iter().find(|(node, _)| !runs_on(&feeds[span.feed], node))?;
     split(span, node)
 }
 
 /// Shifts load to the lightest node from one that has a third more: a whole span, or half a hot one.
 fn balance(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
     let nodes = loads.lightest_first();
-    let &(lightest, least) = nodes.first()?;
-    let uneven =
-        nodes.iter().rev().take_while(|(_, total)| total - least >= total.div_ceil(4).max(1));
+    let &(lightest, least) = loads.with_room().first()?;
+    let uneven = nodes
+        .iter()
+        .rev()
+        .take_while(|(_, total)| total.saturating_sub(least) >= total.div_ceil(4).max(1));
     uneven.into_iter().find_map(|&(node, total)| {
         let (gap, here) = (total - least, spans.iter().filter(|span| span.node == node));
         let helps = |load| weight(load) <= gap / 3 * 2;
@@ -210,4 +238,24 @@ fn runs_on(feed: &Feed, node: &str) -> bool {
 
 fn weight(load: u64) -> u64 {
     load.saturating_add(SPAN_WEIGHT)
+}
+
+#[cfg(test)]
+mod tests {
+    use spanfeed_core::Ts;
+    use spanfeed_engine::State;
+
+    use super::*;
+
+    #[test]
+    fn a_full_node_gets_no_span_even_if_it_is_the_lightest_or_the_spans_home() {
+        let mut loads = Loads {
+            weights: BTreeMap::from([("full".into(), 0), ("other".into(), 1000)]),
+            writers: BTreeMap::from([("full".into(), SPANS_MAX), ("other".into(), SPANS_MAX - 1)]),
+        };
+        let mut slot = Slot::new(State::starting(Span::all(), Ts(1)));
+        slot.home = Some("full".into());
+        assert_eq!(loads.place(&slot).as_deref(), Some("other"));
+        assert_eq!(loads.place(&slot), None);
+    }
 }

@@ -42,7 +42,8 @@ impl Process {
         let joined = etcd.view.revision + 1;
         let identity = Identity { node: joined.to_string(), lease: joined, joined };
         etcd.leases.insert(joined, tick + LEASE_TICKS);
-        let record = Node { address: String::new(), release: String::new(), gc_ttl: None };
+        let record =
+            Node { address: String::new(), release: String::new(), gc_ttl: None, zone: None };
         assert!(etcd.commit(&Txn::join(&identity.node, &record, joined)));
         let (agent, heard) = (Agent::new(identity.node.clone()), etcd.history.len() - 1);
         Self {

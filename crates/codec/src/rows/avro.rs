@@ -1,13 +1,19 @@
 //! `avro`, in Confluent's framing. Records are flat, so they are written straight from the cells.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use spanfeed_core::Ts;
 use spanfeed_table::stream::{Cell, Row};
 use spanfeed_table::text::parse;
 use spanfeed_table::{Column, Ddl, Flags, Kind};
 
-use super::{Form, Format, Written, push_json, sanitised};
+use super::exactness::{DecimalMode, Unfit, UnsignedMode, signed};
+use super::{Form, Format, Written, decimal, push_json, sanitised};
 use crate::Messages;
+
+const OP_FIELD: &str = "_tidb_op";
+const TIME_FIELDS: [&str; 2] = ["_tidb_commit_ts", "_tidb_commit_physical_time"];
 
 /// What a column is in a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,16 +28,13 @@ enum Type {
 }
 
 pub(super) fn schemas(form: &Form) -> [String; 2] {
-    let fields = |columns: &[usize]| {
-        Vec::from_iter(columns.iter().map(|&at| field(&form.format, &form.table.columns[at])))
-    };
+    let names = field_names(form);
+    let field_at = |at: &usize| field(&form.format, &form.table.columns[*at], &names[at]);
+    let fields = |columns: &[usize]| Vec::from_iter(columns.iter().map(field_at));
     let mut value = fields(&form.shown);
     if form.format.extension {
-        value.push(json!({"name": "_tidb_op", "type": "string", "default": ""}));
-        value.extend(
-            ["_tidb_commit_ts", "_tidb_commit_physical_time"]
-                .map(|name| json!({"name": name, "type": "long", "default": 0})),
-        );
+        value.push(json!({"name": OP_FIELD, "type": "string", "default": ""}));
+        value.extend(TIME_FIELDS.map(|name| json!({"name": name, "type": "long", "default": 0})));
     }
     let (name, namespace) =
         (sanitised(&form.table.name), format!("default.{}", sanitised(&form.table.db)));
@@ -46,7 +49,7 @@ pub(super) fn write_row<'a>(form: &'a Form, row: &Row<'_>, messages: &mut Messag
         out.extend_from_slice(framing);
         columns.iter().try_for_each(|&at| {
             let column = &form.table.columns[at];
-            write_field(&form.format, column, row.image()[at], out).ok_or(column)
+            write_field(&form.format, column, row.image()[at], out).map_err(|unfit| (column, unfit))
         })
     };
     record(&mut messages.keys, &form.fixed[0], &form.handle)?;
@@ -78,14 +81,53 @@ pub(super) fn write_watermark(ts: Ts, out: &mut Messages) {
     out.end(false, true);
 }
 
+/// A name of its own for each column that is shown, by its place in the table.
+///
+/// TiCDC puts an underscore for each character that Avro does not allow. Where that would give two
+/// fields one name, such characters are spelled out, as in Debezium's `avro_unicode`.
+fn field_names(form: &Form) -> BTreeMap<usize, String> {
+    let mut uses = BTreeMap::<String, usize>::new();
+    for &at in &form.shown {
+        *uses.entry(sanitised(&form.table.columns[at].name)).or_default() += 1;
+    }
+    let is_added =
+        |name: &str| form.format.extension && (name == OP_FIELD || TIME_FIELDS.contains(&name));
+    let mut names = BTreeMap::new();
+    for &at in &form.shown {
+        let own = &form.table.columns[at].name;
+        let mut name = sanitised(own);
+        if is_added(&name) || (uses[&name] > 1 && name != *own) {
+            name = spelled_out(own);
+            while uses.contains_key(&name) {
+                name.push('_');
+            }
+            uses.insert(name.clone(), 1);
+        }
+        names.insert(at, name);
+    }
+    names
+}
+
+fn spelled_out(name: &str) -> String {
+    let mut spelled = String::new();
+    for c in name.chars() {
+        if c.is_ascii_alphabetic() || (c.is_ascii_digit() && !spelled.is_empty()) {
+            spelled.push(c);
+        } else {
+            spelled += &format!("_u{:04x}", u32::from(c));
+        }
+    }
+    spelled
+}
+
 fn type_of(format: &Format, column: &Column) -> Type {
     match (column.kind, column.has(Flags::UNSIGNED)) {
-        (Kind::Big, true) if format.big_unsigned_as_strings => Type::String,
+        (Kind::Big, true) if format.unsigned_mode == Some(UnsignedMode::String) => Type::String,
         (Kind::Big, _) | (Kind::Int, true) => Type::Long,
         (Kind::Tiny | Kind::Small | Kind::Medium | Kind::Int | Kind::Year, _) => Type::Int,
         (Kind::Float, _) => Type::Float,
         (Kind::Double, _) => Type::Double,
-        (Kind::Decimal, _) if !format.decimals_as_strings => Type::Decimal,
+        (Kind::Decimal, _) if format.decimal_mode != Some(DecimalMode::String) => Type::Decimal,
         (kind, _) if kind == Kind::Bit || column.holds_bytes() => Type::Bytes,
         _ => Type::String,
     }
@@ -93,10 +135,18 @@ fn type_of(format: &Format, column: &Column) -> Type {
 
 /// A union's default must be of its first type, so this also decides where null is.
 fn default_of<'a>(format: &Format, column: &'a Column) -> Option<&'a str> {
-    column.default.as_deref().filter(|_| type_of(format, column) != Type::Decimal)
+    let default = format.stated_default(column)?;
+    match type_of(format, column) {
+        Type::Decimal => None,
+        // A reader fills it into older records, so it must be the source's.
+        Type::Long if signed(default.as_bytes(), format.unsigned_mode) == Err(Unfit::Wrapped) => {
+            None
+        }
+        _ => Some(default),
+    }
 }
 
-fn field(format: &Format, column: &Column) -> Value {
+fn field(format: &Format, column: &Column, name: &str) -> Value {
     let tidb_type = match column.kind {
         Kind::Big => {
             format!("BIGINT{}", if column.has(Flags::UNSIGNED) { " UNSIGNED" } else { "" })
@@ -119,11 +169,12 @@ fn field(format: &Format, column: &Column) -> Value {
         Kind::Bit => parameters["length"] = column.length.max(1).to_string().into(),
         _ => {}
     }
-    let name = ["int", "long", "float", "double", "bytes", "bytes", "string"][avro_type as usize];
-    let mut schema = json!({"type": name, "connect.parameters": parameters});
+    let type_name =
+        ["int", "long", "float", "double", "bytes", "bytes", "string"][avro_type as usize];
+    let mut schema = json!({"type": type_name, "connect.parameters": parameters});
     if avro_type == Type::Decimal {
         (schema["logicalType"], schema["precision"], schema["scale"]) =
-            ("decimal".into(), column.length.into(), column.scale.max(0).into());
+            ("decimal".into(), column.length.into(), column.decimal_scale().into());
     }
     let default = default_of(format, column).map(|text| match avro_type {
         Type::Int | Type::Long => json!(text.parse::<i128>().unwrap_or(0) as i64),
@@ -134,7 +185,6 @@ fn field(format: &Format, column: &Column) -> Value {
         _ if matches!(column.kind, Kind::Enum | Kind::Set) => json!(column.label(text.as_bytes())),
         _ => json!(text),
     });
-    let name = sanitised(&column.name);
     match (column.has(Flags::NULLABLE), default) {
         (true, None) => json!({"name": name, "type": ["null", schema], "default": null}),
         (true, Some(default)) => {
@@ -145,21 +195,28 @@ fn field(format: &Format, column: &Column) -> Value {
     }
 }
 
-/// `None` if the cell is not of the column's type.
-fn write_field(format: &Format, column: &Column, cell: Cell<'_>, out: &mut Vec<u8>) -> Option<()> {
+fn write_field(
+    format: &Format,
+    column: &Column,
+    cell: Cell<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), Unfit> {
     if column.has(Flags::NULLABLE) {
         write_long(out, i64::from(cell.is_some() != default_of(format, column).is_some()));
         if cell.is_none() {
-            return Some(());
+            return Ok(());
         }
     }
-    let cell = cell?;
+    let cell = cell.ok_or(Unfit::Malformed)?;
     match type_of(format, column) {
-        Type::Int | Type::Long => write_long(out, parse::<i128>(cell)? as i64),
-        Type::Float => out.extend(parse::<f32>(cell)?.to_le_bytes()),
-        Type::Double => out.extend(parse::<f64>(cell)?.to_le_bytes()),
-        Type::Decimal => write_bytes(out, &unscaled(cell, column.scale.clamp(0, 30) as usize)?),
-        Type::Bytes => write_bytes(out, &bytes_of(column, cell)?),
+        Type::Int | Type::Long => write_long(out, signed(cell, format.unsigned_mode)?),
+        Type::Float => out.extend(parse::<f32>(cell).ok_or(Unfit::Malformed)?.to_le_bytes()),
+        Type::Double => out.extend(parse::<f64>(cell).ok_or(Unfit::Malformed)?.to_le_bytes()),
+        Type::Decimal => {
+            let unscaled = decimal::unscaled(cell, column.decimal_scale());
+            write_bytes(out, &unscaled.ok_or(Unfit::Malformed)?);
+        }
+        Type::Bytes => write_bytes(out, &bytes_of(column, cell).ok_or(Unfit::Malformed)?),
         Type::String if matches!(column.kind, Kind::Enum | Kind::Set) => {
             write_bytes(out, column.label(cell).as_bytes())
         }
@@ -167,7 +224,7 @@ fn write_field(format: &Format, column: &Column, cell: Cell<'_>, out: &mut Vec<u
             write_bytes(out, String::from_utf8_lossy(&format.zone.show(column, cell)).as_bytes())
         }
     }
-    Some(())
+    Ok(())
 }
 
 fn bytes_of(column: &Column, cell: &[u8]) -> Option<Vec<u8>> {
@@ -176,25 +233,6 @@ fn bytes_of(column: &Column, cell: &[u8]) -> Option<Vec<u8>> {
     }
     let bits = parse::<u64>(cell)?;
     Some(bits.to_be_bytes()[(bits.leading_zeros() as usize / 8).min(7)..].into())
-}
-
-/// A decimal times ten to the `scale`, in the fewest bytes of two's complement.
-fn unscaled(text: &[u8], scale: usize) -> Option<Vec<u8>> {
-    let text = str::from_utf8(text).ok()?;
-    let (whole, fraction) =
-        text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
-    let (sign, mut bytes) = (if text.starts_with('-') { -1 } else { 1 }, [0u8; 48]);
-    for digit in format!("{whole}{fraction:0<scale$.scale$}").chars() {
-        let mut carry = sign * digit.to_digit(10)?.cast_signed();
-        for byte in bytes.iter_mut().rev() {
-            carry += 10 * i32::from(*byte);
-            (*byte, carry) = (carry as u8, carry >> 8);
-        }
-    }
-    let needless = bytes
-        .array_windows()
-        .take_while(|[first, next]| *first == (next.cast_signed() >> 7).cast_unsigned());
-    Some(bytes[needless.count()..].into())
 }
 
 fn write_long(out: &mut Vec<u8>, number: i64) {

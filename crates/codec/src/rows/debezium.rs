@@ -1,15 +1,15 @@
-//! `debezium`, as TiCDC writes it, but that NULL stays null in a column with a default.
+//! `debezium`, in TiCDC's envelope.
+
+mod columns;
 
 use serde_json::{Value, json};
 use spanfeed_core::Ts;
 use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::{
-    Moment, parse, parse_duration, write_float, write_integer, write_quoted,
-};
+use spanfeed_table::text::{write_integer, write_quoted};
 use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table};
 
-use super::{Form, Format, Written, canal, now_ms, push_json, quoted, sanitised};
-use crate::{Messages, write_base64};
+use super::{Extent, Form, Format, Written, canal, now_ms, push_json, quoted, sanitised};
+use crate::Messages;
 
 const CLUSTER: &str = "default";
 const CONNECTOR: &str = "io.debezium.connector.mysql";
@@ -20,7 +20,7 @@ pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
     let prefix = format!("{CLUSTER}.{}.{table}", sanitised(&form.table.db));
     let fields = |columns: &[usize]| {
         Vec::from_iter(
-            columns.iter().map(|&at| column_schema(&form.format, &form.table.columns[at])),
+            columns.iter().map(|&at| columns::schema(&form.format, &form.table.columns[at])),
         )
     };
     let image = |name| {
@@ -40,32 +40,25 @@ pub(super) fn write_row<'a>(
     now_ms: u64,
     messages: &mut Messages,
 ) -> Written<'a> {
-    let mut unfit = None;
-    let mut image = |out: &mut Vec<u8>, name: &str, columns: &[usize], cells: &[Cell<'_>]| {
-        out.extend_from_slice(name.as_bytes());
-        if cells.is_empty() {
-            return out.extend_from_slice(b"null");
-        }
-        form.write_object(out, columns.iter().copied(), |out, at| {
-            let column = &form.table.columns[at];
-            unfit = unfit.or(write_value(column, cells[at], out).is_none().then_some(column));
-        });
-    };
-    image(&mut messages.keys, r#"{"payload":"#, &form.handle, row.image());
+    messages.keys.extend_from_slice(br#"{"payload":"#);
+    write_image(form, &form.handle, row.image(), &mut messages.keys)?;
     messages.keys.extend_from_slice(&form.fixed[0]);
 
     let out = &mut messages.values;
-    write_opening(out, &form.table.db, &form.table.name, row.ts, now_ms);
+    write_opening(out, &form.table.db, &form.table.name, row.ts, now_ms, row.is_copied);
     out.extend_from_slice(br#","transaction":null,"op":"#);
-    out.extend_from_slice(row.choose([br#""c""#, br#""u""#, br#""d""#]));
+    let insert = if row.is_copied { br#""r""# } else { br#""c""# };
+    out.extend_from_slice(row.choose([insert, br#""u""#, br#""d""#]));
     if !(row.is_update() && form.format.without_old_values) {
-        image(out, r#","before":"#, form.columns_of(row, super::Extent::Whole), &row.old);
+        out.extend_from_slice(br#","before":"#);
+        write_image(form, form.columns_of(row, Extent::Whole), &row.old, out)?;
     }
-    image(out, r#","after":"#, &form.shown, &row.new);
+    out.extend_from_slice(br#","after":"#);
+    write_image(form, &form.shown, &row.new, out)?;
     out.push(b'}');
     out.extend_from_slice(&form.fixed[1]);
     messages.end(true, true);
-    unfit.map_or(Ok(()), Err)
+    Ok(())
 }
 
 pub(super) fn write_ddl(format: &Format, ddl: &Ddl, ts: Ts, messages: &mut Messages) {
@@ -97,7 +90,7 @@ pub(super) fn write_ddl(format: &Format, ddl: &Ddl, ts: Ts, messages: &mut Messa
             .concat(),
     );
     let out = &mut messages.values;
-    write_opening(out, &ddl.db, &ddl.table, ts, now_ms());
+    write_opening(out, &ddl.db, &ddl.table, ts, now_ms(), false);
     out.extend(
         [
             &br#","databaseName":"#[..],
@@ -123,7 +116,7 @@ pub(super) fn write_watermark(format: &Format, ts: Ts, messages: &mut Messages) 
         ]
         .concat(),
     );
-    write_opening(&mut messages.values, "", "", ts, now_ms());
+    write_opening(&mut messages.values, "", "", ts, now_ms(), false);
     messages.values.extend(
         [&br#","transaction":null,"op":"m"}"#[..], &ending(format, &envelope(&prefix, Vec::new()))]
             .concat(),
@@ -131,10 +124,12 @@ pub(super) fn write_watermark(format: &Format, ts: Ts, messages: &mut Messages) 
     messages.end(true, true);
 }
 
-fn write_opening(out: &mut Vec<u8>, db: &str, table: &str, ts: Ts, now_ms: u64) {
+fn write_opening(out: &mut Vec<u8>, db: &str, table: &str, ts: Ts, now_ms: u64, is_copied: bool) {
     out.extend_from_slice(br#"{"payload":{"source":{"version":"2.4.0.Final","connector":"TiCDC","name":"default","ts_ms":"#);
     write_integer(out, ts.unix_ms());
-    out.extend_from_slice(br#","snapshot":"false","db":"#);
+    out.extend_from_slice(br#","snapshot":"#);
+    write_quoted(out, if is_copied { b"true" } else { b"false" });
+    out.extend_from_slice(br#","db":"#);
     write_quoted(out, db.as_bytes());
     out.extend_from_slice(br#","table":"#);
     write_quoted(out, table.as_bytes());
@@ -144,102 +139,26 @@ fn write_opening(out: &mut Vec<u8>, db: &str, table: &str, ts: Ts, now_ms: u64) 
     write_integer(out, now_ms);
 }
 
-/// `None` if the cell is not of the column's type.
-fn write_value(column: &Column, cell: Cell<'_>, out: &mut Vec<u8>) -> Option<()> {
-    let Some(cell) = cell else {
+/// An image that a row lacks is null.
+fn write_image<'a>(
+    form: &'a Form,
+    shown: &[usize],
+    cells: &[Cell<'_>],
+    out: &mut Vec<u8>,
+) -> Written<'a> {
+    if cells.is_empty() {
         out.extend_from_slice(b"null");
-        return Some(());
-    };
-    let mut base64 = |bytes: &[u8]| {
-        out.push(b'"');
-        write_base64(out, bytes);
-        out.push(b'"');
-    };
-    match column.kind {
-        _ if column.holds_bytes() => base64(cell),
-        Kind::Bit if column.length > 1 => base64(
-            &parse::<u64>(cell)?.to_le_bytes()[..(column.length.min(64) as usize).div_ceil(8)],
-        ),
-        Kind::Bit => out.extend_from_slice(if cell == b"0" { b"false" } else { b"true" }),
-        Kind::Enum | Kind::Set => write_quoted(out, column.label(cell).as_bytes()),
-        kind if kind.is_counted() => write_integer(out, parse::<i128>(cell)? as i64),
-        Kind::Float => write_float(out, parse::<f32>(cell)?),
-        Kind::Double | Kind::Decimal => write_float(out, parse::<f64>(cell)?),
-        Kind::Time => write_integer(out, parse_duration(cell)?),
-        Kind::Timestamp => {
-            let moment = Moment::parse(cell).filter(|moment| moment.civil().is_some());
-            let text =
-                moment.map_or("1970-01-01 00:00:00".into(), |_| String::from_utf8_lossy(cell));
-            write_quoted(out, (text.replace(' ', "T") + "Z").as_bytes());
-        }
-        Kind::Date | Kind::Datetime => {
-            let mut moment = Moment::parse(cell)?;
-            moment.year += [2000, 1900, 0][[70, 100].partition_point(|&from| from <= moment.year)];
-            let unit = if column.kind == Kind::Date {
-                86_400_000_000
-            } else if column.scale <= 3 {
-                1000
-            } else {
-                1
-            };
-            match moment.unix_micros() {
-                None if column.has(Flags::NULLABLE) => out.extend_from_slice(b"null"),
-                micros => write_integer(out, micros.unwrap_or(0).div_euclid(unit)),
-            }
-        }
-        _ => write_quoted(out, cell),
+        return Ok(());
     }
-    Some(())
-}
-
-fn column_schema(format: &Format, column: &Column) -> Value {
-    let (kind, name) = match (column.kind, column.has(Flags::UNSIGNED)) {
-        (Kind::Tiny, _) | (Kind::Small, false) => ("int16", ""),
-        (Kind::Small | Kind::Medium, _) | (Kind::Int, false) => ("int32", ""),
-        (Kind::Int | Kind::Big, _) => ("int64", ""),
-        (Kind::Float, _) if column.scale < 0 => ("float", ""),
-        (Kind::Float | Kind::Double | Kind::Decimal, _) => ("double", ""),
-        (Kind::Date, _) => ("int32", "time.Date"),
-        (Kind::Datetime, _) => {
-            ("int64", if column.scale <= 3 { "time.Timestamp" } else { "time.MicroTimestamp" })
+    let mut written = Ok(());
+    form.write_object(out, shown.iter().copied(), |out, at| {
+        let Some(cell) = cells[at] else { return out.extend_from_slice(b"null") };
+        let column = &form.table.columns[at];
+        if let Err(unfit) = columns::write_value(&form.format, column, cell, out) {
+            written = written.and(Err((column, unfit)));
         }
-        (Kind::Timestamp, _) => ("string", "time.ZonedTimestamp"),
-        (Kind::Time, _) => ("int64", "time.MicroTime"),
-        (Kind::Year, _) => ("int32", "time.Year"),
-        (Kind::Enum, _) => ("string", "data.Enum"),
-        (Kind::Set, _) => ("string", "data.EnumSet"),
-        (Kind::Bit, _) if column.length > 1 => ("bytes", "data.Bits"),
-        (Kind::Bit, _) => ("boolean", ""),
-        (Kind::Json, _) => ("string", "data.Json"),
-        (Kind::Vector, _) => ("string", "data.TiDBVectorFloat32"),
-        _ => ("string", ""),
-    };
-    let default = column.default.as_deref().and_then(|text| {
-        let is_now = !column.kind.is_string() && text.eq_ignore_ascii_case("CURRENT_TIMESTAMP");
-        let mut out = Vec::new();
-        write_value(
-            column,
-            Some(if is_now { "1970-01-01 00:00:00" } else { text }.as_bytes()),
-            &mut out,
-        )?;
-        serde_json::from_slice::<Value>(&out).ok()
     });
-    let parameters = match name {
-        "data.Enum" | "data.EnumSet" => Some(json!({"allowed": column.labels.join(",")})),
-        "data.Bits" => Some(json!({"length": column.length.to_string()})),
-        _ => None,
-    };
-    let optional = json!({
-        "name": (!name.is_empty()).then(|| format!("io.debezium.{name}")),
-        "version": (!name.is_empty() && column.kind != Kind::Vector).then_some(1),
-        "parameters": parameters,
-        "default": default,
-        "tidb_type": format.extension.then(|| [column.type_name(), column.type_attributes()].concat()),
-    });
-    with(
-        json!({"type": kind, "optional": column.has(Flags::NULLABLE), "field": column.name}),
-        optional,
-    )
+    written
 }
 
 fn describe(table: &Table) -> Value {

@@ -3,6 +3,8 @@
 mod avro;
 mod canal;
 mod debezium;
+mod decimal;
+mod exactness;
 mod open;
 pub mod plain;
 mod quoting;
@@ -10,8 +12,10 @@ mod quoting;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_table::stream::{Cell, Row};
 use spanfeed_table::text::write_quoted;
-use spanfeed_table::{Column, Ddl, Flags, Table, Zone};
+use spanfeed_table::{Column, Ddl, Flags, Kind, Table, Zone};
 
+use self::exactness::Unfit;
+pub use self::exactness::{DateMode, DecimalMode, UnsignedMode};
 use crate::{Message, Messages};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,7 +27,7 @@ pub enum RowProtocol {
     Avro,
 }
 
-/// A protocol with its options. The defaults are TiCDC's.
+/// A protocol with its options.
 #[derive(Clone, Debug, Default)]
 pub struct Format {
     pub protocol: RowProtocol,
@@ -34,8 +38,15 @@ pub struct Format {
     pub deletes_only_keys: bool,
     pub without_old_values: bool,
     pub without_schema: bool,
-    pub decimals_as_strings: bool,
-    pub big_unsigned_as_strings: bool,
+    /// `None` leaves it to the protocol.
+    pub includes_ddl: Option<bool>,
+    pub decimal_mode: Option<DecimalMode>,
+    pub unsigned_mode: Option<UnsignedMode>,
+    pub date_mode: Option<DateMode>,
+    /// The years 0 to 99 are sent as 1970 to 2069.
+    pub adjusts_years: bool,
+    pub allows_ambiguous_timestamps: bool,
+    pub states_nullable_defaults: bool,
     pub avro_watermarks: bool,
 }
 
@@ -48,8 +59,9 @@ pub struct Form {
     /// The columns that messages show, and those of them that identify a row.
     shown: Vec<usize>,
     handle: Vec<usize>,
-    /// Those of them that messages show as text.
+    /// Those of them that messages show as text, and as times in the feed's zone that must be unambiguous.
     texts: Vec<usize>,
+    local_times: Vec<usize>,
     /// Each column's name in quotes, with a colon.
     labels: Vec<Vec<u8>>,
     /// What these are depends on the protocol.
@@ -98,13 +110,34 @@ impl RowProtocol {
 impl Format {
     /// Appends the message for a DDL, if the format has one.
     pub fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
+        if !self.has_ddl() {
+            return;
+        }
         match self.protocol {
             RowProtocol::Canal => canal::write_ddl(self, ddl, ts, out),
             RowProtocol::Open => open::write_ddl(ddl, ts, out),
             RowProtocol::Debezium => debezium::write_ddl(self, ddl, ts, out),
-            RowProtocol::Avro if self.avro_watermarks => avro::write_ddl(ddl, ts, out),
-            RowProtocol::Avro => {}
+            RowProtocol::Avro => avro::write_ddl(ddl, ts, out),
         }
+    }
+
+    fn has_ddl(&self) -> bool {
+        self.includes_ddl.unwrap_or(match self.protocol {
+            RowProtocol::Canal | RowProtocol::Open => true,
+            // Debezium keeps DDL in a topic of its own, so its decoders expect only rows.
+            RowProtocol::Debezium => self.extension,
+            RowProtocol::Avro => self.avro_watermarks,
+        })
+    }
+
+    /// The default that a schema states. Kafka Connect reads a null as its field's default, so a
+    /// nullable column has none unless the user asks.
+    #[inline]
+    fn stated_default<'a>(&self, column: &'a Column) -> Option<&'a str> {
+        if column.has(Flags::NULLABLE) && !self.states_nullable_defaults {
+            return None;
+        }
+        column.default.as_deref()
     }
 
     /// Otherwise DDL goes to the first.
@@ -146,14 +179,17 @@ impl Form {
     pub fn new(format: &Format, table: Table, id: i64, shown: Vec<usize>) -> Self {
         let label = |column: &Column| [&quoted(&column.name)[..], b":"].concat();
         let is_text = |column: &Column| column.kind.is_string() && !column.holds_bytes();
+        let mut local_times = Vec::new();
+        // `debezium` has every TIMESTAMP in UTC.
+        if format.protocol != RowProtocol::Debezium && !format.allows_ambiguous_timestamps {
+            local_times
+                .extend(shown.iter().filter(|&&at| table.columns[at].kind == Kind::Timestamp));
+        }
         let mut form = Self {
             format: format.clone(),
             labels: table.columns.iter().map(label).collect(),
-            handle: shown
-                .iter()
-                .copied()
-                .filter(|&at| table.columns[at].has(Flags::HANDLE))
-                .collect(),
+            handle: table.key_among(&shown).unwrap_or_default(),
+            local_times,
             texts: shown.iter().copied().filter(|&at| is_text(&table.columns[at])).collect(),
             fixed: Default::default(),
             table,
@@ -193,47 +229,52 @@ impl Form {
         now_ms: u64,
         out: &mut Messages,
     ) -> Result<usize> {
-        if let Some(column) = self.garbled_column(row) {
-            return Err(Error::invalid(format!(
-                "column {} of table {} holds text that is not UTF-8 at ts {}, and a message cannot \
-                 carry that; leave the column out with sink.column-selectors",
-                column.name, self.table, row.ts
-            )));
-        }
+        let refuse = |(column, unfit): (&Column, Unfit)| {
+            Error::invalid(format!(
+                "at ts {}, column {} of table {} holds {}",
+                row.ts,
+                column.name,
+                self.table,
+                unfit.explain(self.format.protocol)
+            ))
+        };
+        self.check_text(row).map_err(refuse)?;
         let written = match self.format.protocol {
             RowProtocol::Canal => canal::write_row(self, row, extent, now_ms, out),
             RowProtocol::Open => open::push_row(self, row, extent, out),
             RowProtocol::Debezium => debezium::write_row(self, row, now_ms, out),
             RowProtocol::Avro => avro::write_row(self, row, out),
         };
-        let refuse = |column: &Column| {
-            Error::invalid(format!(
-                "column {} of table {} holds no {} at ts {}",
-                column.name,
-                self.table,
-                column.type_name(),
-                row.ts
-            ))
-        };
-        written.map(|()| out.last_size()).map_err(refuse)
+        written.map_err(refuse)?;
+        Ok(out.last_size())
     }
 
     /// Adds a row to the last message, if the protocol allows that and it stays within `size_max`.
     #[inline]
     pub fn extend(&self, row: &Row<'_>, size_max: usize, out: &mut Messages) -> bool {
         self.format.protocol == RowProtocol::Open
-            && self.garbled_column(row).is_none()
+            && self.check_text(row).is_ok()
             && out.extend_last(size_max, |out| open::write_row(self, row, Extent::Whole, out))
     }
 
-    /// TiDB checks no bytes of a `latin1` column, and those of others only by default.
+    /// Whether the cells that every protocol shows as text can be read back from it.
     #[inline]
-    fn garbled_column(&self, row: &Row<'_>) -> Option<&Column> {
-        let is_garbled = |at: &&usize| {
-            let cells = [row.old.get(**at), row.new.get(**at)].into_iter().flatten().flatten();
-            cells.into_iter().any(|cell| str::from_utf8(cell).is_err())
-        };
-        self.texts.iter().find(is_garbled).map(|&at| &self.table.columns[at])
+    fn check_text(&self, row: &Row<'_>) -> Written<'_> {
+        let cells = |at: usize| [row.old.get(at), row.new.get(at)].into_iter().flatten().flatten();
+        // TiDB checks no bytes of a `latin1` column, and those of others only by default.
+        for &at in &self.texts {
+            if cells(at).any(|cell| str::from_utf8(cell).is_err()) {
+                return Err((&self.table.columns[at], Unfit::NotUtf8));
+            }
+        }
+        let zone = &self.format.zone;
+        for &at in &self.local_times {
+            let column = &self.table.columns[at];
+            if cells(at).any(|cell| zone.read(column, &zone.show(column, cell)) != *cell) {
+                return Err((column, Unfit::RepeatedHour));
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -274,8 +315,8 @@ impl Form {
     }
 }
 
-/// The error is the column whose cell is not of its type.
-type Written<'a> = Result<(), &'a Column>;
+/// The error has the column whose cell a message cannot carry.
+type Written<'a> = Result<(), (&'a Column, Unfit)>;
 
 pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64

@@ -24,8 +24,11 @@ impl Printer {
     pub fn print(&mut self, change: ChangeRef<'_>, out: &mut Vec<u8>) -> Result<()> {
         let (op, db, table, members, text) = match Entry::of(change.key) {
             Entry::Heading(id) => {
-                return Table::decode(change.value)
-                    .map(|table| drop(self.tables.insert(id, table)));
+                match Table::from_heading(change.value)? {
+                    Some(table) => self.tables.insert(id, table),
+                    None => self.tables.remove(&id),
+                };
+                return Ok(());
             }
             Entry::Ddl(_) => {
                 let Ddl { db, table, query, is_quiet, .. } = Ddl::decode(change.value)?;

@@ -16,7 +16,7 @@ pub(crate) struct Copying<'a> {
 impl<'a> Copying<'a> {
     pub fn new(tables: &Tables, catalog: &'a Catalog) -> Self {
         let (step, mut loom) = (catalog.first_step(Ts::ZERO), Loom::new(tables.selection.clone()));
-        loom.take_step(&step);
+        loom.redefine(&step.tables);
         Self { catalog, ids: step.tables.iter().map(|(id, _)| *id).collect(), loom }
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use spanfeed_core::sink::{self, Outbox, Roster};
 use spanfeed_core::task::next_joined;
-use spanfeed_core::{Error, Result, Span, Ts};
+use spanfeed_core::{Budget, Error, Result, Span, Ts};
 use spanfeed_source::Source;
 use spanfeed_table::{Catalog, Step, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
@@ -13,19 +13,23 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::follower::{Update, follow};
+use super::queued::QueuedStep;
 use super::weaver::Weaver;
 use super::{Tables, leads};
 use crate::feed::Running;
 use crate::{Company, Status};
 
-/// Steps that the checkpoint has yet to pass. Later ones wait with the follower.
-const STEPS_AHEAD_MAX: usize = 256;
+/// For the steps that the weaver has yet to take, beyond the span's own budget. Later jobs wait with
+/// the follower. One step can overdraw it, since the jobs of one ts cannot be parted.
+const QUEUED_BYTES: usize = 2 << 20;
 
 pub(crate) struct Course {
     span: Span,
     updates: Receiver<Update>,
-    steps: UnboundedSender<Step>,
-    ahead: VecDeque<Ts>,
+    steps: UnboundedSender<QueuedStep>,
+    /// A queued step lets the source resolve up to its ts, and the weaver takes it with the barrier
+    /// that follows. So room here never waits for a later step.
+    queued: Budget,
     /// Where barriers must fall for DDL.
     pauses: VecDeque<Ts>,
     /// The tables that must lie in one span.
@@ -39,7 +43,7 @@ pub(crate) struct Course {
     company: Option<Company>,
     weaver: JoinSet<Result<()>>,
     follower: JoinSet<Result<()>>,
-    ended: CancellationToken,
+    stop_following: CancellationToken,
 }
 
 impl Course {
@@ -58,7 +62,7 @@ impl Course {
         let mut course = Self {
             updates,
             steps,
-            ahead: VecDeque::new(),
+            queued: Budget::new(QUEUED_BYTES),
             pauses: VecDeque::new(),
             indivisible: BTreeSet::new(),
             torn_at: Ts::MAX,
@@ -68,7 +72,7 @@ impl Course {
             company: feed.spec.company.clone(),
             weaver: JoinSet::new(),
             follower: JoinSet::new(),
-            ended: tables.ended.clone(),
+            stop_following: tables.ended.child_token(),
             span,
         };
         course.weaver.spawn(Weaver::new(feed, tables, to_weave).run(inbox));
@@ -78,9 +82,11 @@ impl Course {
             from,
             course.leads(),
             update,
-            course.ended.clone(),
+            course.stop_following.clone(),
         ));
-        course.take(Ok(first), source);
+        // No barrier falls at `from`, so the first step must not fill the queue. Nor is it an extra
+        // cost: the catalog holds the same definitions.
+        course.queue(first, &Budget::default(), source);
         (course, outbox)
     }
 
@@ -93,9 +99,12 @@ impl Course {
         if let Some((_, error)) = self.failure.as_ref().filter(|(before, _)| durable >= *before) {
             return Err(error.clone());
         }
-        while self.ahead.pop_front_if(|ts| *ts <= durable).is_some() {}
+        let update = async {
+            self.queued.room().await;
+            self.updates.recv().await
+        };
         let ended = tokio::select! {
-            Some(update) = self.updates.recv(), if self.ahead.len() < STEPS_AHEAD_MAX => return Ok(update),
+            Some(update) = update => return Ok(update),
             Some(ended) = next_joined(&mut self.weaver) => ended,
             Some(ended) = next_joined(&mut self.follower) => ended,
         };
@@ -104,11 +113,23 @@ impl Course {
             .unwrap_or_else(|| Error::unavailable("the feed's tables are followed no more")))
     }
 
+    /// Waits for the weaver to fail. Safe to cancel.
+    pub async fn weaver_failure(&mut self) -> Error {
+        match next_joined(&mut self.weaver).await {
+            Some(Err(error)) => error,
+            _ => Error::unavailable("the feed's rows are decoded no more"),
+        }
+    }
+
     pub fn take(&mut self, update: Update, source: &mut Source) {
-        let mut step = update.unwrap_or_else(|(ts, error)| {
+        let step = update.unwrap_or_else(|(ts, error)| {
             self.failure = Some((ts.previous(), error));
             Step { ts: ts.previous(), ..Step::default() }
         });
+        self.queue(step, &self.queued.clone(), source);
+    }
+
+    fn queue(&mut self, mut step: Step, budget: &Budget, source: &mut Source) {
         if !step.ddls.is_empty() {
             self.pauses.push_back(if self.leads() { step.ts.previous() } else { step.ts });
         }
@@ -131,12 +152,15 @@ impl Course {
             self.torn_at = step.ts;
             self.status.set_torn(torn);
         }
+        // A table that the step only redefines is wanted again just below.
+        for (id, _) in step.tables.iter().filter(|(_, known)| known.is_none()) {
+            source.unwant(keys::records(*id), step.ts);
+        }
         let started = step.tables.iter().filter(|(_, known)| known.is_some());
         source.want(started.map(|(id, _)| keys::records(*id)), step.ts);
         if !step.tables.is_empty() || !step.ddls.is_empty() {
-            self.ahead.push_back(step.ts);
             // If the weaver has ended, `next` tells why.
-            let _ = self.steps.send(step);
+            let _ = self.steps.send(QueuedStep::new(step, budget));
         }
     }
 
@@ -170,7 +194,7 @@ impl Course {
 
     /// Afterwards the sink gets no more from it.
     pub async fn stop(mut self) -> impl Future<Output = ()> {
-        self.ended.cancel();
+        self.stop_following.cancel();
         self.weaver.shutdown().await;
         async move { drop(self.follower.join_next().await) }
     }

@@ -51,7 +51,7 @@ pub(super) fn follow(
         filter: Filter::of_keys(|key| keys::is_record(key) || key == keys::job_table_switch()),
         changes: memory.changes,
         window: None,
-        turns: None,
+        sharing: feed.sharing.without_turns(),
         transactions: Some(Transactions {
             prewrites: memory.prewrites,
             spill: spill.clone(),

@@ -8,9 +8,11 @@
 //! Every span follows all DDL by itself. The one with the feed's first key *leads*: it alone sends DDL.
 //! A checkpoint at a DDL's ts means that the DDL is in the sink.
 
+mod backlog;
 mod copying;
 mod course;
 mod follower;
+mod queued;
 mod schema;
 mod turnstile;
 mod weaver;
@@ -22,9 +24,11 @@ use spanfeed_table::{Selection, keys};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::backlog::Backlog;
 pub(crate) use self::copying::Copying;
 pub(crate) use self::course::Course;
 pub use self::schema::load_catalog;
+pub(crate) use self::schema::wait_for_snapshot;
 
 /// Clones belong to the same run of a span.
 #[derive(Clone, Debug)]

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spanfeed_core::{Error, ErrorKind, Result, Span, Ts};
+use spanfeed_core::{Backoff, Error, Result, Span, Ts, retry};
 use spanfeed_table::{Catalog, Selection, Step, keys};
 use spanfeed_tikv::Client;
 
 use crate::check_safe_point;
 
 const PAGE_KEYS: u32 = 512;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::from_millis(500, 1000);
 
 /// The schema at `ts`. It waits for PD to reach that, and for stores that are away.
 pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) -> Result<Catalog> {
-    retried(|| client.pd().reach(ts)).await?;
+    wait_for_snapshot(client, ts).await?;
     let (snapshot, mut catalog, mut dbs) = (client.at(ts), Catalog::new(selection), Vec::new());
     scan(&snapshot, keys::databases(), |key, value| {
         catalog.add_database(key, value).map(|id| dbs.extend(id))
@@ -47,6 +47,10 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     check_job_table_switch(&switch.unwrap_or_default())?;
     check().await?;
     Ok(catalog)
+}
+
+pub(crate) async fn wait_for_snapshot(client: &Client, ts: Ts) -> Result<()> {
+    retried(|| client.pd().reach(ts)).await
 }
 
 pub(super) async fn load_tables(
@@ -98,13 +102,8 @@ pub(super) async fn scan_page(
 }
 
 async fn retried<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
-    loop {
-        match call().await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                tracing::warn!(%error, "cannot read the source's schema; trying again");
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            outcome => return outcome,
-        }
-    }
+    let log =
+        |error: &Error| tracing::warn!(%error, "cannot read the source's schema; trying again");
+    // Boxed, or the futures of callers nest deeper than the compiler will follow.
+    Box::pin(retry(BACKOFF, Duration::MAX, call, log)).await
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::sink::{Inbox, Input, Outbox};
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Result, Ts};
+use spanfeed_core::{BatchBuilder, Budget, ChangeRef, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_order::Spool;
-use spanfeed_table::{Ddl, Images, Loom, Step, stream};
+use spanfeed_table::{Ddl, Images, Loom, stream};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Tables;
+use super::queued::QueuedStep;
 use crate::feed::Running;
 
 const BATCH_BYTES: usize = 128 << 10;
@@ -18,8 +19,8 @@ const BATCH_BYTES: usize = 128 << 10;
 pub(super) struct Weaver {
     loom: Loom,
     /// A step is sent before the sorter is told to release anything above its ts.
-    coming: UnboundedReceiver<Step>,
-    steps: VecDeque<Step>,
+    coming: UnboundedReceiver<QueuedStep>,
+    steps: VecDeque<QueuedStep>,
     /// The commit ts and the start ts of the present transaction.
     transaction: (Ts, Ts),
     /// Its updates and its inserts. They follow its deletes, so that no unique value is there twice.
@@ -31,7 +32,7 @@ pub(super) struct Weaver {
 }
 
 impl Weaver {
-    pub fn new(feed: &Running, tables: &Tables, coming: UnboundedReceiver<Step>) -> Self {
+    pub fn new(feed: &Running, tables: &Tables, coming: UnboundedReceiver<QueuedStep>) -> Self {
         Self {
             loom: Loom::new(tables.selection.clone()),
             coming,
@@ -57,6 +58,7 @@ impl Weaver {
                             self.transaction = (change.ts(), change.start_ts());
                         }
                         self.take(change.view())?;
+                        self.loom.shrink();
                         if self.batch.cost() >= BATCH_BYTES {
                             self.send().await;
                         }
@@ -101,15 +103,19 @@ impl Weaver {
             }
         }
         while let Some(step) = self.steps.pop_front_if(|step| step.ts <= through) {
-            self.loom.take_step(&step);
-            for (place, (start_ts, ddl)) in (0..).zip(step.ddls) {
-                if !ddl.is_quiet {
-                    let query = ddl.query.escape_debug().to_string();
-                    tracing::info!(ts = %step.ts, "on its way to the sink, DDL: {query:.200}");
+            self.loom.redefine(&step.tables);
+            for (id, _) in &step.tables {
+                if !self.loom.has_table(*id) {
+                    stream::push_gone(&mut self.batch, *id, step.ts);
+                }
+            }
+            for (place, ddl) in (0..).zip(step.ddls) {
+                if let Some(query) = ddl.for_log {
+                    tracing::info!(ts = %step.ts, "on its way to the sink, DDL: {query}");
                 }
                 self.batch.push(ChangeRef {
-                    start_ts,
-                    ..ChangeRef::put(&Ddl::key(place), &ddl.encode(), step.ts)
+                    start_ts: ddl.start_ts,
+                    ..ChangeRef::put(&Ddl::key(place), &ddl.encoded, step.ts)
                 });
             }
         }
@@ -120,7 +126,12 @@ impl Weaver {
         if !self.batch.is_empty() {
             self.budget.room().await;
             self.parted.store(true, Ordering::SeqCst);
+            let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
             self.sink.send(Input::Changes(self.batch.finish(&self.budget)));
+            // A large row overdraws the budget. Decoding the next meanwhile would double that.
+            if is_large {
+                self.budget.room().await;
+            }
         }
     }
 }

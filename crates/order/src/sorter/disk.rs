@@ -8,17 +8,18 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use spanfeed_core::{Budget, Lease, Ts};
+use spanfeed_core::{Budget, ChangeRef, Lease, Ts};
 use spanfeed_uncached::{Reader, Writer};
 
 use super::SortError;
-use super::record::{Record, field};
+use super::record::{self, Record, field};
 
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
 /// The kernel finds pages for a large write many at a time.
 const WRITE_BYTES: usize = 256 << 10;
 /// Length, first ts, checksum of the records, and checksum of those three.
 const HEADER_BYTES: usize = 4 + 8 + 4 + 4;
+const CHECKSUM: crc_fast::CrcAlgorithm = crc_fast::CrcAlgorithm::Crc32Iscsi;
 
 /// How a run gets to the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +84,18 @@ impl RunWriter {
         if self.block.len() + record.0.len() > BLOCK_BYTES {
             self.write_block()?;
         }
+        if record.0.len() > BLOCK_BYTES {
+            return self.write_parts(record.ts(), &[record.0]);
+        }
         self.block.extend_from_slice(record.0);
         Ok(())
+    }
+
+    /// Gives a change a block of its own, without a copy of it in memory.
+    pub fn push_alone(&mut self, change: &ChangeRef<'_>) -> Result<(), SortError> {
+        self.write_block()?;
+        let header = record::header(change);
+        self.write_parts(change.ts, &[&header, change.key, change.value, change.old_value])
     }
 
     /// There is no sync: after a crash the changes are read from the source again.
@@ -108,18 +119,29 @@ impl RunWriter {
         if self.block.is_empty() {
             return Ok(());
         }
-        self.bytes += (HEADER_BYTES + self.block.len()) as u64;
+        let block = std::mem::take(&mut self.block);
+        let written = self.write_parts(Record::first(&block).ts(), &[&block]);
+        self.block = block;
+        self.block.clear();
+        written
+    }
+
+    /// Writes one block, whose records are `parts` joined together.
+    fn write_parts(&mut self, first_ts: Ts, parts: &[&[u8]]) -> Result<(), SortError> {
+        let length = parts.iter().map(|part| part.len()).sum();
+        self.bytes += (HEADER_BYTES + length) as u64;
         self.file.lease.resize(self.bytes as usize);
         if self.disk.used() > self.disk.limit() {
             return Err(SortError::full());
         }
-        let first_ts = Record::first(&self.block).ts();
-        let header = Header { length: self.block.len(), first_ts, checksum: checksum(&self.block) };
+        let mut digest = crc_fast::Digest::new(CHECKSUM);
+        parts.iter().for_each(|part| digest.update(part));
+        let header = Header { length, first_ts, checksum: digest.finalize() as u32 };
         self.first.get_or_insert(header);
-        let written =
-            self.out.write_all(&header.encode()).and_then(|()| self.out.write_all(&self.block));
-        self.block.clear();
-        written.map_err(|error| self.file.unwritable(&error))
+        for bytes in [&header.encode()[..]].iter().chain(parts) {
+            self.out.write_all(bytes).map_err(|error| self.file.unwritable(&error))?;
+        }
+        Ok(())
     }
 }
 
@@ -249,5 +271,5 @@ impl Drop for SpillFile {
 }
 
 pub(super) fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, bytes) as u32
+    crc_fast::checksum(CHECKSUM, bytes) as u32
 }

@@ -19,6 +19,15 @@ pub(crate) fn size(change: &ChangeRef<'_>) -> usize {
 
 #[inline]
 pub(super) fn append(out: &mut Vec<u8>, change: &ChangeRef<'_>) {
+    out.extend_from_slice(&header(change));
+    out.extend_from_slice(change.key);
+    out.extend_from_slice(change.value);
+    out.extend_from_slice(change.old_value);
+}
+
+/// What comes before a record's key, value and old value.
+#[inline]
+pub(super) fn header(change: &ChangeRef<'_>) -> [u8; HEADER_BYTES] {
     let (kind, second_time) = match change.start_ts {
         Ts::ZERO => (0, change.expires_at),
         start_ts => (TRANSACTIONAL, start_ts.0),
@@ -30,10 +39,7 @@ pub(super) fn append(out: &mut Vec<u8>, change: &ChangeRef<'_>) {
     header[20..24].copy_from_slice(&(change.value.len() as u32).to_le_bytes());
     header[24..28].copy_from_slice(&(change.old_value.len() as u32).to_le_bytes());
     header[28] = kind | if change.op == Op::Delete { DELETE } else { 0 };
-    out.extend_from_slice(&header);
-    out.extend_from_slice(change.key);
-    out.extend_from_slice(change.value);
-    out.extend_from_slice(change.old_value);
+    header
 }
 
 impl<'a> Record<'a> {

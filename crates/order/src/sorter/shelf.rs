@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use spanfeed_core::{Budget, Change, ChangeRef, Lease};
+use spanfeed_core::{Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Lease};
 
 use super::disk::{SpillFile, checksum};
 use super::record::{self, Record};
@@ -45,9 +45,13 @@ impl Shelf {
         Self { spill, memory, open: None, full: Vec::new() }
     }
 
-    /// `None` once half of the disk is taken: the rest is for sorting.
+    /// `None` once half of the disk is taken: the rest is for sorting. Also `None` for a large
+    /// prewrite while memory is full, since those can come faster than they are written.
     pub fn put(&mut self, prewrite: &ChangeRef<'_>) -> Option<Slot> {
         let length = record::size(prewrite) + CHECKSUM_BYTES;
+        if length > KEPT_BUFFER_BYTES_MAX && self.memory.is_full() {
+            return None;
+        }
         let is_full = |segment: &mut Arc<Segment>| {
             segment
                 .unwritten()

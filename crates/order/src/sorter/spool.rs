@@ -25,8 +25,8 @@ impl Spool {
 
     #[inline]
     pub fn push(&mut self, change: &ChangeRef<'_>) -> Result<(), SortError> {
-        record::append(&mut self.records, change);
-        if self.records.len() < MEMORY_BYTES {
+        if self.records.len() + record::size(change) < MEMORY_BYTES {
+            record::append(&mut self.records, change);
             return Ok(());
         }
         let writer = match &mut self.writer {
@@ -40,8 +40,7 @@ impl Spool {
             writer.push(record)?;
         }
         self.records.clear();
-        self.records.shrink_to(2 * MEMORY_BYTES);
-        Ok(())
+        writer.push_alone(change)
     }
 
     /// Moves the oldest change to `out`. False if there is none.

@@ -16,6 +16,15 @@ pub struct Bookmark {
     /// Every change up to here is in the target, and none after `bound`.
     pub through: Ts,
     pub bound: Ts,
+    /// What the target said that it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_id: Option<String>,
+    /// Tells this restore from earlier ones, in the records of a SQL target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore_id: Option<String>,
+    /// Once a restore has ended, a checksum of its tables' rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filled_tables: Option<u64>,
 }
 
 /// What a target held before the first apply.
@@ -41,7 +50,28 @@ impl Bookmark {
         let base_ts =
             (origin == Origin::Empty && manifest.base.is_some()).then_some(manifest.floor);
         let feed_id = manifest.feed.id.clone();
-        Self { feed_id, target, origin, base_ts, base_files: 0, through, bound: Ts::ZERO }
+        Self {
+            feed_id,
+            target,
+            origin,
+            base_ts,
+            base_files: 0,
+            through,
+            bound: Ts::ZERO,
+            target_id: None,
+            restore_id: None,
+            filled_tables: None,
+        }
+    }
+
+    /// A sink that keeps a position for the feed goes on from it, but not in a restore.
+    pub fn sink_id(&self) -> String {
+        let feed = &self.feed_id;
+        match (self.origin, &self.restore_id) {
+            (Origin::Sink { .. }, _) => feed.clone(),
+            (_, None) => format!("{feed}-restore"),
+            (_, Some(id)) => format!("{feed}-restore-{id}"),
+        }
     }
 
     /// Names the log and the target together.

@@ -1,9 +1,11 @@
 //! The one object of a log that changes. What it does not list does not count.
 
 use serde::{Deserialize, Serialize};
-use spanfeed_core::{Error, FilterConfig, Mode, Progress, Result, Span, Ts};
+use spanfeed_core::{Error, FilterConfig, Mode, Progress, Result, Span, Ts, identity};
 
-use super::{Entry, Gaps};
+use super::{Checksum, Entry, Gaps};
+
+const RULES_BYTES_MAX: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Manifest {
@@ -40,6 +42,41 @@ pub struct Identity {
     pub copy_ts: Ts,
     /// False for `redo://`.
     pub has_sink: bool,
+    /// All that decides what the feed delivers, and where. A log takes it when it is next written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<identity::Identity>,
+}
+
+impl Identity {
+    /// A manifest is written every few seconds, so a long list of rules is kept as a checksum.
+    pub fn condense(mut whole: identity::Identity) -> identity::Identity {
+        if let Some(tables) = &mut whole.tables {
+            let text = tables.rules.join("\n");
+            if text.len() > RULES_BYTES_MAX {
+                let count = tables.rules.len();
+                tables.rules =
+                    vec![format!("{count} rules, checksum {:08x}", Checksum::of([text]))];
+            }
+        }
+        whole
+    }
+
+    /// Fails if `asked` would put other changes into the log than it holds.
+    pub(crate) fn refuse_other_history(&self, asked: &Self) -> Result<()> {
+        let Some(asked) = &asked.whole else { return Ok(()) };
+        let stored = self.whole.clone().unwrap_or_else(|| identity::Identity {
+            cluster_id: self.cluster_id,
+            keyspace_id: self.keyspace_id,
+            filter: self.filter.clone(),
+            ..asked.clone()
+        });
+        match stored.differences(asked).iter().find(|it| it.subject.is_content()) {
+            None => Ok(()),
+            Some(difference) => Err(Error::invalid(format!(
+                "it holds one history, and {difference}; give the feed other storage"
+            ))),
+        }
+    }
 }
 
 /// Someone who may change the manifest, until another takes over any of its keys.
@@ -138,6 +175,7 @@ impl Manifest {
         let Some(logged) = logged.filter(|_| is_ours) else {
             return Err(Error::invalid("it is the log of another feed, or of other keys"));
         };
+        self.feed.refuse_other_history(feed)?;
         if from.min() == Ts::ZERO && feed.copy_ts != self.feed.copy_ts {
             return Err(Error::invalid(
                 "a log cannot follow a second copy of its keys; start a new feed with --copy",
@@ -152,8 +190,8 @@ impl Manifest {
                 self.applied.merge(&from, Ts::max);
             } else if newest > *logged {
                 return Err(Error::invalid(format!(
-                    "it ends at ts {}, and the feed has gone on to {} without it; remove that \
-                     folder, or give the feed other storage",
+                    "it ends at ts {}, and the feed has gone on to {} without it; give the feed \
+                     other storage",
                     logged.described(),
                     newest.described()
                 )));

@@ -17,6 +17,8 @@ const FILE_BYTES_MAX: u64 = 2 << 30;
 const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4d, 0x18];
 const VERSION_2: [u8; 4] = [0xff, 0xff, 0, 2];
 const DEPTH_MAX: usize = 32;
+/// Each can swap two tables, and then succeeds just as well the second time.
+const UNSAFE_TO_REPEAT: [Action; 2] = [Action::EXCHANGE_PARTITION, Action::RENAME_TABLES];
 
 pub struct TicdcLog {
     storage: Storage,
@@ -93,7 +95,13 @@ impl TicdcLog {
     }
 
     /// Gives `gatherer` all that the target may lack. `zone` is that of the server that wrote the log.
-    pub async fn read(&self, zone: &Zone, gatherer: &mut Gatherer) -> Result<()> {
+    /// The caller leaves out the DDL at each of `skipped_ts`.
+    pub async fn read(
+        &self,
+        zone: &Zone,
+        skipped_ts: &[u64],
+        gatherer: &mut Gatherer,
+    ) -> Result<()> {
         let (mut payload, mut ddls) = (Vec::new(), Vec::new());
         for name in &self.files {
             let bytes = self.get(name).await?;
@@ -113,12 +121,16 @@ impl TicdcLog {
                     }
                     (_, Event::Row { .. }) => {}
                     (ts, Event::Ddl(_, ddl))
-                        if ts == self.checkpoint && ddl.action == Action::EXCHANGE_PARTITION =>
+                        if ts == self.checkpoint
+                            && UNSAFE_TO_REPEAT.contains(&ddl.action)
+                            && !skipped_ts.contains(&ts.0) =>
                     {
-                        tracing::warn!(
-                            "the log does not say whether this ran, and it is left out: {}",
+                        return Err(Error::invalid(format!(
+                            "TiCDC's log does not say whether the DDL at its checkpoint has run, and \
+                             a second run could undo the first. Look at the target, run the DDL by \
+                             hand if it is missing, and then add --skip-ddl {ts}. It is: {:.400}",
                             ddl.query
-                        );
+                        )));
                     }
                     (ts, Event::Ddl(place, ddl)) => ddls.push((ts, place, ddl)),
                 }

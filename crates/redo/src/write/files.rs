@@ -53,12 +53,17 @@ pub(super) async fn assemble(
                     append(shared, &mut pages, &SIGNATURE);
                 }
                 let block = joined(pack).await;
-                append(shared, &mut pages, &block.bytes);
+                // A large change has made its page grow, and is not worth copying.
+                if block.bytes.len() > PAGE_BYTES {
+                    pages.push(block);
+                } else {
+                    append(shared, &mut pages, &block.bytes);
+                }
                 continue;
             }
             Step::EndFile(draft, mut lease) => {
-                lease.resize(pages.len() * PAGE_BYTES);
-                let content = pages.drain(..).map(Page::share).collect();
+                let content = Vec::from_iter(pages.drain(..).map(Page::share));
+                lease.resize(memory_bytes(&content));
                 let (shared, turns, kept) = (shared.clone(), turns.clone(), kept.clone());
                 Job::Upload(spawn(async move {
                     let (_turn, _lease) = (turns.acquire().await, lease);
@@ -84,6 +89,10 @@ fn append(shared: &Shared, pages: &mut Vec<Page>, mut bytes: &[u8]) {
     }
 }
 
+fn memory_bytes(pages: &[Bytes]) -> usize {
+    pages.iter().map(|page| page.len().max(PAGE_BYTES)).sum()
+}
+
 async fn upload(
     shared: &Shared,
     mut draft: Draft,
@@ -96,7 +105,7 @@ async fn upload(
     shared.pen.log.files().upload(&entry.name(), content.clone(), shared.settings.parts).await?;
     timer.observe_duration();
     shared.metrics.stored_bytes.inc_by(entry.bytes);
-    let lease = kept.lease(content.len() * PAGE_BYTES);
+    let lease = kept.lease(memory_bytes(&content));
     let fits = kept.used() <= shared.pool.budget.limit() / KEPT_PER_BUDGET;
     Ok(File { draft, kept: (shared.plan.feed.has_sink && fits).then_some((content, lease)) })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spanfeed_core::sink::{Barrier, Input, Outbox, Receipt};
-use spanfeed_core::{BatchBuilder, Lease, Result, Span, Ts};
+use spanfeed_core::{BatchBuilder, KEPT_BUFFER_BYTES_MAX, Lease, Result, Span, Ts};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
 
 use super::Shared;
@@ -145,7 +145,12 @@ impl Follower {
             return Ok(false);
         }
         budget.room().await;
+        let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
         sink.send(Input::Changes(self.batch.finish(budget)));
+        // A large change overdraws the budget. Reading the next meanwhile would take two more copies.
+        if is_large {
+            budget.room().await;
+        }
         // A file in memory never makes us wait, and the sink may be waiting for this thread.
         tokio::task::yield_now().await;
         Ok(true)

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use spanfeed_core::sink::{Barrier, Inbox, Input};
-use spanfeed_core::{Budget, Change, ChangeRef, Mode, Span, Ts};
+use spanfeed_core::{
+    BatchBuilder, Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Mode, Span, Ts,
+};
 use spanfeed_table::{keys, stream};
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
@@ -14,6 +16,7 @@ use super::committer::{Flush, Settle};
 use super::files::{Draft, Step};
 use super::lane::Lane;
 use super::pool::{PAGE_BYTES, Page};
+use crate::described::SPARE_HEADING_BYTES;
 use crate::format::block::{self, BLOCK_BYTES};
 use crate::format::record::Record;
 use crate::format::{Entry, Gaps, Kind, Manifest};
@@ -38,6 +41,8 @@ pub(super) struct Intake<'a> {
     file: Option<Draft>,
     /// In table mode, each table's heading, and the number of the last file that was given it.
     headings: HashMap<i64, (Vec<u8>, Option<u64>)>,
+    /// The size of the open file's headings of ids that are gone. A reader holds them until its end.
+    gone_bytes: usize,
     uploading: Budget,
     /// What the barriers since the last flush prove.
     proved: Vec<(Span, Ts)>,
@@ -63,6 +68,7 @@ impl<'a> Intake<'a> {
             block: shared.pool.take(),
             file: None,
             headings: HashMap::new(),
+            gone_bytes: 0,
             uploading: Budget::default(),
             proved: Vec::new(),
             scans: Gaps::default(),
@@ -126,18 +132,24 @@ impl<'a> Intake<'a> {
         let file_bytes_max = (self.shared.pool.budget.limit() / FILES_PER_BUDGET)
             .clamp(PAGE_BYTES, self.shared.settings.file_bytes_max);
         let mut bytes = 0;
+        let mut gone = Vec::new();
         for change in &changes {
             let entry = (self.shared.plan.feed.mode == Mode::Table)
                 .then(|| stream::Entry::of(change.key()));
             if let Some(stream::Entry::Heading(id)) = entry {
-                self.headings.insert(id, (change.value().to_vec(), None));
+                if change.value().is_empty() {
+                    self.forget(id);
+                    gone.push((id, change.ts()));
+                } else {
+                    self.headings.insert(id, (change.value().to_vec(), None));
+                }
                 continue;
             }
             let Some(record) = self.admit(change.view()) else { continue };
             let (size, ts) = (record.size(), change.ts());
             let is_full =
                 |file: &Draft| file.bytes + size > file_bytes_max || ts < file.entry.max_ts;
-            if self.file.as_ref().is_some_and(is_full) {
+            if self.file.as_ref().is_some_and(is_full) || self.gone_bytes >= SPARE_HEADING_BYTES {
                 self.end_file().await;
             } else if self.block.bytes.len() + size > BLOCK_BYTES {
                 self.end_block().await;
@@ -165,10 +177,39 @@ impl<'a> Intake<'a> {
             file.entry.changes += u64::from(!record.repeat);
             (file.records, file.bytes) = (file.records + 1, file.bytes + size);
             (self.records, bytes) = (self.records + 1, bytes + size);
+            // Until `changes` are dropped the feed decodes no more, so its next large row does not
+            // meet the copies that packing this one takes.
+            if size > KEPT_BUFFER_BYTES_MAX.max(file_bytes_max) {
+                self.end_file().await;
+                self.room_to_upload().await;
+            }
         }
         self.is_mid_release = true;
         metrics.changes.inc_by(self.records - records);
         metrics.written_bytes.inc_by(bytes as u64);
+        self.pass_on_gone(&gone);
+    }
+
+    fn forget(&mut self, id: i64) {
+        let Some((heading, given_to)) = self.headings.remove(&id) else { return };
+        if self.file.as_ref().is_some_and(|file| given_to == Some(file.entry.number)) {
+            self.gone_bytes += heading.len();
+        }
+    }
+
+    /// Tells the sink of table ids that are gone, after the records so far. Files need not say so.
+    fn pass_on_gone(&self, gone: &[(i64, Ts)]) {
+        let mut batch = BatchBuilder::default();
+        for &(id, ts) in gone {
+            // It may have come back since.
+            if !self.headings.contains_key(&id) {
+                stream::push_gone(&mut batch, id, ts);
+            }
+        }
+        if !batch.is_empty() {
+            // No budget counts them: they wait for a flush, which a full budget would hold up.
+            self.lane.mark(self.records, Input::Changes(batch.finish(&Budget::default())));
+        }
     }
 
     /// After a restart the source sends changes again. The log keeps each once, and the sink gets
@@ -221,12 +262,15 @@ impl<'a> Intake<'a> {
     async fn end_file(&mut self) {
         self.end_block().await;
         if let Some(draft) = self.file.take() {
-            self.uploading
-                .below((self.shared.pool.budget.limit() / UPLOADS_PER_BUDGET).max(1))
-                .await;
+            self.gone_bytes = 0;
+            self.room_to_upload().await;
             let lease = self.uploading.lease(draft.bytes);
             self.send(Step::EndFile(draft, lease)).await;
         }
+    }
+
+    async fn room_to_upload(&self) {
+        self.uploading.below((self.shared.pool.budget.limit() / UPLOADS_PER_BUDGET).max(1)).await;
     }
 
     async fn end_block(&mut self) {

@@ -20,7 +20,7 @@ pub(super) struct Lane {
 
 #[derive(Default)]
 struct State {
-    /// Each `Begin` and barrier, with the number of records before it.
+    /// Each `Begin`, barrier and batch of empty headings, with the number of records before it.
     marks: VecDeque<(u64, Input)>,
     files: VecDeque<File>,
     last: Option<Barrier>,
@@ -38,7 +38,7 @@ impl Lane {
     pub fn mark(&self, records: u64, mark: Input) {
         self.change(|state| {
             state.marks.push_back((records, mark));
-            if state.marks.len() > BARRIERS_MAX {
+            if state.marks.iter().filter(|(_, mark)| is_barrier(mark)).count() > BARRIERS_MAX {
                 state.thin();
             }
         });
@@ -88,17 +88,57 @@ impl Lane {
 }
 
 impl State {
-    /// Waives every other barrier that the next one makes needless.
+    /// Waives every other barrier that the next one makes needless. Empty headings between them must
+    /// not prevent that: the log would stop, and another span may be waiting for its cut.
     fn thin(&mut self) {
-        let mut marks = std::mem::take(&mut self.marks).into_iter().enumerate().peekable();
-        while let Some((index, (records, mark))) = marks.next() {
-            let is_covered = matches!(marks.peek(), Some((_, (_, Input::Barrier(_)))));
+        let marks = std::mem::take(&mut self.marks);
+        // The oldest stays, since the cut reaches it first.
+        let oldest = marks.iter().position(|(_, mark)| is_barrier(mark));
+        let mut is_covered = false;
+        for (index, (records, mark)) in marks.into_iter().enumerate().rev() {
             match mark {
-                Input::Barrier(barrier) if is_covered && index % 2 == 1 && !barrier.pause => {
-                    barrier.waive()
+                Input::Barrier(barrier)
+                    if is_covered && !barrier.pause && Some(index) != oldest =>
+                {
+                    barrier.waive();
+                    is_covered = false;
                 }
-                mark => self.marks.push_back((records, mark)),
+                mark => {
+                    if !matches!(mark, Input::Changes(_)) {
+                        is_covered = is_barrier(&mark);
+                    }
+                    self.marks.push_front((records, mark));
+                }
             }
         }
+    }
+}
+
+fn is_barrier(mark: &Input) -> bool {
+    matches!(mark, Input::Barrier(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn barriers_are_waived_across_empty_headings_which_all_stay() {
+        let lane = Lane::default();
+        for ts in 1..=100 {
+            lane.mark(0, Input::Changes(Vec::new()));
+            lane.mark(0, Input::Barrier(Barrier::new(Ts(ts), Ts(ts)).0));
+        }
+        let mut barriers = Vec::new();
+        let mut batches = 0;
+        while let Next::Pass(mark) = lane.next(0, Ts::MAX) {
+            match mark {
+                Input::Barrier(barrier) => barriers.push(barrier.through),
+                _ => batches += 1,
+            }
+        }
+        assert!(barriers.len() <= BARRIERS_MAX);
+        assert_eq!([barriers.first(), barriers.last()], [Some(&Ts(1)), Some(&Ts(100))]);
+        assert_eq!(batches, 100);
     }
 }

@@ -119,7 +119,8 @@ impl RedoSink {
             (Log::new(&settings.storage, &plan.name), LogMetrics::new(&context.metrics));
         let (id, writes) =
             (context.writer.as_ref().map_or(0, |it| it.id), metrics.manifest_writes.clone());
-        let pen = Pen::take(log, (&plan.feed, &plan.whole), id, &plan.from, writes).await?;
+        let pins = &*context.pins;
+        let pen = Pen::take(log, (&plan.feed, &plan.whole), id, &plan.from, pins, writes).await?;
         tracing::info!(log = pen.log.location(), "writing the redo log");
 
         let (outbox, mut sink_task) = downstream

@@ -330,8 +330,13 @@ fn load_keyspace(
 ) -> Answer<LoadKeyspaceResponse> {
     let unknown = || Failure::Header(ErrorType::EntryNotFound, "keyspace does not exist".into());
     let id = world.config.keyspace_id(&name).ok_or_else(unknown)?;
+    let settings = world.config.keyspace_settings.iter();
+    let config = settings
+        .filter(|[keyspace, ..]| *keyspace == name)
+        .map(|[_, key, value]| (key.clone(), value.clone()))
+        .collect();
     Ok(LoadKeyspaceResponse {
         header: None,
-        keyspace: Some(KeyspaceMeta { id, name, ..Default::default() }),
+        keyspace: Some(KeyspaceMeta { id, name, config, ..Default::default() }),
     })
 }

@@ -154,6 +154,10 @@ impl Server {
         self,
         request: CheckTxnStatusRequest,
     ) -> Result<CheckTxnStatusResponse, Status> {
+        if request.lock_ts == 0 {
+            let what = format!("store {} was asked to settle a transaction at ts 0", self.store);
+            self.world.lock().seen.violation(what);
+        }
         let reads_at = vec![request.lock_ts, request.caller_start_ts, request.current_ts];
         let about = About { keys: vec![request.primary_key.clone()], reads_at, ..About::default() };
         let call = self.call("check_txn_status", &request.context);

@@ -92,7 +92,14 @@ impl World {
         let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
         let locks = self.mvcc.locks.range(start, end);
         let locks = locks.filter(|lock| lock.start_ts <= request.max_version);
-        let locks: Vec<_> = locks.take(limit).map(|lock| lock.info()).collect();
+        let mut locks: Vec<_> = locks.take(limit).map(|lock| lock.info()).collect();
+        for key in self.shared_locks.iter().filter(|key| ***key >= *start && before(key, end)) {
+            // It belongs to no one transaction, so it has neither a start ts nor a primary.
+            let lock_type = Op::SharedLock.into();
+            locks.push(LockInfo { key: key.clone(), lock_type, ..Default::default() });
+        }
+        locks.sort_by(|one, other| one.key.cmp(&other.key));
+        locks.truncate(limit);
         self.meet_write_in_flight(locks.iter())?;
         Ok(ScanLockResponse { locks, ..Default::default() })
     }

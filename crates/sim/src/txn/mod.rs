@@ -252,6 +252,7 @@ impl Lock {
             use_async_commit: self.is_async(),
             min_commit_ts: self.min_commit_ts,
             secondaries: self.secondaries.clone().unwrap_or_default(),
+            shared_lock_infos: Vec::new(),
         }
     }
 

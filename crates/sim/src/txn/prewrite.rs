@@ -149,7 +149,9 @@ impl Command<'_> {
         (lock.op, lock.value) = match op {
             Op::Put | Op::Insert => (Op::Put, owned(&mutation.value)),
             Op::Del | Op::Lock => (op, Bytes::new()),
-            Op::CheckNotExists | Op::Rollback | Op::PessimisticLock => return Ok(None),
+            Op::CheckNotExists | Op::Rollback | Op::PessimisticLock | Op::SharedLock => {
+                return Ok(None);
+            }
         };
         Ok(Some(Lock { key: owned(key), ..lock }))
     }

@@ -5,94 +5,103 @@
 //! offset brings some older rows again.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
-use rdkafka::error::KafkaResult;
+use futures::{FutureExt, TryFutureExt};
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::Message;
 use spanfeed_codec::claim::{self, Layout};
 use spanfeed_codec::rows::{self, RowEvent};
 use spanfeed_core::sink::Receipt;
-use spanfeed_core::{Error, Result, Ts, Uri};
+use spanfeed_core::{Backoff, Error, ErrorKind, Result, Ts, retry};
 use spanfeed_table::{Gatherer, Zone};
 
+use super::partitions::Partitions;
 use crate::claim::{claimed, not_alone};
 use crate::cluster::{Shared, serve_events};
-use crate::config::{KafkaConfig, within, word};
 use crate::connection::Listener;
-use crate::consumer::{Found, READING};
+use crate::ffi;
 use crate::group::judge;
+use crate::offsets::{self, Offsets, judge_commit, refuse_gap};
+use crate::upstream::{ConsumerOptions, Found, READING, Upstream};
 
 const POLL: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::from_millis(100, 2000);
 const BATCH_BYTES: usize = 512 << 10;
 const RELEASES_OPEN_MAX: usize = 64;
+/// This consumer is no member of its group, so only commits keep its offsets from expiring.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(60);
+const COMMIT_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const STALL_WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// Before the ts in a committed offset's metadata. This is a stored format.
 const METADATA: &str = "spanfeed/1 ";
 
 pub struct RowConsumer {
     found: Found,
     zone: Zone,
-    partitions: Vec<Partition>,
+    consumer: Shared<BaseConsumer<Listener>>,
+    partitions: Partitions,
     released: Ts,
-    /// With the offsets and the ts that each earns.
-    releases: VecDeque<(Receipt, Vec<Option<i64>>, Ts)>,
+    /// With what each earns.
+    releases: VecDeque<(Receipt, Applied)>,
+    applied: Applied,
+    next_commit: Instant,
+    next_stall_warning: Instant,
 }
 
-#[derive(Clone, Default)]
-struct Partition {
-    watermark: Ts,
-    /// The newest row or DDL read.
-    newest: Ts,
-    /// Offsets, each with the newest ts before it.
-    marks: VecDeque<(i64, Ts)>,
-    /// All before it has been released.
-    done: Option<i64>,
+/// The sink has all up to a ts, and so all before these offsets.
+#[derive(Default)]
+struct Applied {
+    offsets: Offsets,
+    through: Ts,
 }
 
 impl RowConsumer {
     /// `zone` is that of the feed that wrote the topic.
-    pub async fn open(
-        uri: &Uri,
-        config: &KafkaConfig,
-        zone: Zone,
-        wait_topic: Duration,
-    ) -> Result<Self> {
-        let config =
-            KafkaConfig { tables: Some(Default::default()), ..config.clone() }.merged(uri)?;
-        if word(&config.protocol)
-            .is_some_and(|name| !["canal-json", "open-protocol", "default"].contains(&&*name))
-        {
-            return Err(uri.error("only canal-json and open-protocol can be read back as rows"));
+    pub async fn open(upstream: Upstream, options: ConsumerOptions, zone: Zone) -> Result<Self> {
+        let found = upstream.reach(options).await?;
+        let (topic, has) = (&found.source.topic, found.partitions);
+        if let Some(count) = found.source.partition_num.filter(|&count| count > has) {
+            return Err(Error::invalid(format!(
+                "partition-num is {count}, but topic {topic} has only {has}"
+            )));
         }
-        let found = Found::reach(uri, &config, wait_topic).await?;
-        // A feed that uses only the first partitions sends no watermark to the others.
-        let count = within("partition-num", config.partition_num, 1..=found.partitions.into())?;
-        let partitions = vec![Partition::default(); count.unwrap_or(found.partitions as usize)];
-        Ok(Self { found, zone, partitions, released: Ts::ZERO, releases: VecDeque::new() })
-    }
-
-    pub fn group(&self) -> &str {
-        &self.found.group
-    }
-
-    /// Runs until it fails. Whenever it is dropped, the next run goes on where it should.
-    pub async fn run(mut self, mut gatherer: Gatherer) -> Result<()> {
-        let connection = &self.found.cluster.connection;
+        let connection = &found.cluster.connection;
         let own = [
-            ("group.id", &*self.found.group),
+            ("group.id", &*found.group.name),
             ("queued.max.messages.kbytes", "4096"),
             ("fetch.max.bytes", "4194304"),
         ];
-        let consumer = Shared::new(
-            connection.client(&[&READING[..], &own].concat(), connection.listener(true))?,
-        );
-        self.assign(&consumer).await?;
+        let settings = [&READING[..], &own].concat();
+        Ok(Self {
+            consumer: Shared::new(connection.client(&settings, connection.listener(true))?),
+            partitions: Partitions::new(found.source.partition_num),
+            found,
+            zone,
+            released: Ts::ZERO,
+            releases: VecDeque::new(),
+            applied: Applied::default(),
+            next_commit: Instant::now(),
+            next_stall_warning: Instant::now() + STALL_WARNING_INTERVAL,
+        })
+    }
+
+    pub fn group(&self) -> &str {
+        &self.found.group.name
+    }
+
+    /// Runs until it fails. Whenever it is dropped, the next run goes on where it should. The
+    /// target is known to have all up to `applied`, whatever the group's offsets say.
+    pub async fn run(mut self, mut gatherer: Gatherer, applied: Ts) -> Result<()> {
+        self.released = applied;
+        self.assign(self.found.partitions).await?;
+        self.applied.through = self.released;
         loop {
-            let (records, error) = consumer.call(read_some).await;
+            self.commit()?;
+            let (records, error) = self.consumer.call(read_some).await;
             for record in &records {
                 self.take(record, &mut gatherer).await.map_err(|error| {
                     error.context(format_args!(
@@ -104,38 +113,55 @@ impl RowConsumer {
                 })?;
                 gatherer.budget().room().await;
             }
-            error.or_else(|error| judge(&self.found.topic, &error))?;
-            self.release(&mut gatherer);
-            self.commit(&consumer).await?;
+            error.or_else(|error| judge(&self.found.source.topic, &error))?;
+            match self.release(&mut gatherer).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    tracing::warn!(%error, "trying again");
+                }
+                outcome => outcome?,
+            }
+            self.collect_receipts()?;
         }
     }
 
-    async fn assign(&mut self, consumer: &Shared<BaseConsumer<Listener>>) -> Result<()> {
-        let Found { cluster, topic, .. } = &self.found;
-        let (mut list, timeout) = (TopicPartitionList::new(), cluster.connection.request_timeout);
-        list.add_partition_range(topic, 0, self.partitions.len() as i32 - 1);
-        let failed = |error| cluster.failed("read the group's offsets", &error);
-        let committed = consumer.call(move |consumer| {
-            serve_events(consumer);
-            consumer.committed_offsets(list, 3 * timeout)
-        });
-        let (committed, mut starts) = (committed.await.map_err(failed)?, TopicPartitionList::new());
-        for each in committed.elements() {
-            each.error().map_err(failed)?;
-            let offset =
-                if each.offset() == Offset::Invalid { Offset::Beginning } else { each.offset() };
-            starts.add_partition_offset(topic, each.partition(), offset).map_err(failed)?;
-            if offset != Offset::Beginning {
-                let foreign = || {
-                    Error::invalid(
-                        "another program has committed this group's offsets; use a new consumer-group-id",
-                    )
-                };
-                self.released = self.released.max(ts_in(each.metadata()).ok_or_else(foreign)?);
-            }
+    /// Begins to read those of the first `count` partitions that are not read yet.
+    async fn assign(&mut self, count: u32) -> Result<()> {
+        let Found { cluster, source, group, .. } = &self.found;
+        let numbers = Vec::from_iter(self.partitions.count()..count as i32);
+        if numbers.is_empty() {
+            return Ok(());
         }
-        tracing::info!(partitions = starts.count(), after = %self.released, "partitions assigned");
-        consumer.assign(&starts).map_err(failed)
+        let timeout = 3 * cluster.connection.request_timeout;
+        let failed = |error| cluster.failed("read the group's offsets", &error);
+        let attempt = || {
+            let (topic, numbers) = (source.topic.clone(), numbers.clone());
+            let look_up = move |consumer: &BaseConsumer<Listener>| {
+                // Once it reads, its events are served with its records.
+                if numbers[0] == 0 {
+                    serve_events(consumer);
+                }
+                consumer.fetch_metadata(Some(&topic), timeout)?;
+                offsets::starts(consumer, &topic, &numbers, timeout)
+            };
+            self.consumer.call(look_up).map_err(failed)
+        };
+        // The leader of a new partition may not know of it yet.
+        let warn = |error: &Error| tracing::warn!(%error, "trying again");
+        let starts = retry(BACKOFF, timeout, attempt, warn).await?;
+        if !group.allows_gap {
+            refuse_gap(&source.topic, &group.name, &starts)?;
+        }
+        for metadata in starts.iter().filter_map(|start| start.metadata.as_deref()) {
+            self.released = self.released.max(ts_in(metadata).ok_or_else(foreign_group)?);
+        }
+        let assignment = offsets::assignment(&source.topic, &starts).map_err(failed)?;
+        self.consumer.incremental_assign(&assignment).map_err(failed)?;
+        for start in starts {
+            self.partitions.add(start.offset);
+            self.applied.offsets.insert(start.partition, start.offset);
+        }
+        tracing::info!(partitions = count, after = %self.released, "partitions assigned");
+        Ok(())
     }
 
     async fn take(&mut self, record: &OwnedMessage, gatherer: &mut Gatherer) -> Result<()> {
@@ -144,7 +170,7 @@ impl RowConsumer {
         };
         let mut events = decode(record.key(), record.payload())?;
         if let [RowEvent::Claim(location)] = &events[..] {
-            let object = claimed(self.found.store.as_ref(), location).await?;
+            let object = claimed(self.found.source.store.as_ref(), location).await?;
             events = match Layout::of(location) {
                 Layout::ValueOnly => decode(record.key(), Some(&object))?,
                 Layout::Wrapped => {
@@ -153,25 +179,23 @@ impl RowConsumer {
                 }
             };
         }
-        let partition = &mut self.partitions[record.partition() as usize];
+        let partition = record.partition();
         for event in events {
             match event {
                 // The feed has sent it again.
                 RowEvent::Row { ts, .. } | RowEvent::Ddl(ts, _) if ts <= self.released => {}
                 RowEvent::Row { table, ts, old, new } => {
-                    partition.newest = partition.newest.max(ts);
+                    self.partitions.note_change(partition, ts);
                     gatherer.add_row(&table, ts, &old, &new);
                 }
                 // Every format sends DDL to the first partition.
-                RowEvent::Ddl(..) if record.partition() > 0 => {}
+                RowEvent::Ddl(..) if partition > 0 => {}
                 RowEvent::Ddl(ts, ddl) => {
-                    partition.newest = partition.newest.max(ts);
+                    self.partitions.note_change(partition, ts);
                     gatherer.add_ddl(ts, ddl);
                 }
                 RowEvent::Watermark(ts) => {
-                    partition.watermark = partition.watermark.max(ts);
-                    partition.marks.pop_back_if(|(_, newest)| *newest == partition.newest);
-                    partition.marks.push_back((record.offset() + 1, partition.newest));
+                    self.partitions.note_watermark(partition, record.offset(), ts)
                 }
                 RowEvent::Claim(_) => return Err(not_alone()),
             }
@@ -179,56 +203,115 @@ impl RowConsumer {
         Ok(())
     }
 
-    fn release(&mut self, gatherer: &mut Gatherer) {
-        let through =
-            self.partitions.iter().map(|partition| partition.watermark).min().unwrap_or_default();
-        if through > self.released && self.releases.len() < RELEASES_OPEN_MAX {
-            for partition in &mut self.partitions {
-                while let Some((offset, _)) =
-                    partition.marks.pop_front_if(|(_, newest)| *newest <= through)
-                {
-                    partition.done = Some(offset);
-                }
-            }
-            self.releases.push_back((
-                gatherer.release(through),
-                self.partitions.iter().map(|it| it.done).collect(),
-                through,
-            ));
-            self.released = through;
-        }
-    }
-
-    async fn commit(&mut self, consumer: &Shared<BaseConsumer<Listener>>) -> Result<()> {
-        let mut earned = None;
-        while let Some(is_confirmed) =
-            self.releases.front_mut().and_then(|(receipt, ..)| receipt.confirmed().now_or_never())
-        {
-            earned = self.releases.pop_front().filter(|_| is_confirmed);
-            earned.as_ref().ok_or_else(|| Error::unavailable("the sink stopped"))?;
-        }
-        let Some((_, offsets, through)) =
-            earned.filter(|(_, offsets, _)| offsets.iter().any(Option::is_some))
-        else {
+    /// Gives the sink the rows that are complete.
+    async fn release(&mut self, gatherer: &mut Gatherer) -> Result<()> {
+        if self.releases.len() >= RELEASES_OPEN_MAX {
             return Ok(());
-        };
-        let topic: Arc<str> = self.found.topic.as_str().into();
-        let commit = move |consumer: &BaseConsumer<Listener>| {
-            let mut list = TopicPartitionList::new();
-            for (partition, offset) in
-                (0..).zip(offsets).filter_map(|(partition, offset)| Some((partition, offset?)))
-            {
-                let mut entry = list.add_partition(&topic, partition);
-                entry.set_metadata(format!("{METADATA}{through}"));
-                entry.set_offset(Offset::Offset(offset))?;
-            }
-            consumer.commit(&list, CommitMode::Async)
-        };
-        if let Err(error) = consumer.call(commit).await {
-            tracing::warn!("cannot commit offsets, so some rows may be applied again: {error}");
+        }
+        if self.partitions.watermark() <= self.released {
+            self.warn_of_stall();
+            return Ok(());
+        }
+        // The feed may have put rows below that watermark into partitions that we do not know of.
+        let topic = &self.found.source.topic;
+        let missing = || Error::unavailable(format!("topic {topic} does not exist any more"));
+        let shape = self.found.cluster.shape(topic).await?.ok_or_else(missing)?;
+        self.assign(shape.partitions).await?;
+        let ends = self.ends(self.partitions.behind(self.partitions.watermark())).await?;
+        let through = self.partitions.complete(&ends, &self.positions()?);
+        if through > self.released {
+            let offsets = self.partitions.release(through);
+            self.releases.push_back((gatherer.release(through), Applied { offsets, through }));
+            self.released = through;
+            self.next_stall_warning = Instant::now() + STALL_WARNING_INTERVAL;
         }
         Ok(())
     }
+
+    /// The probe counts the records of open transactions too.
+    async fn ends(&self, partitions: Vec<i32>) -> Result<Offsets> {
+        let Found { cluster, source, .. } = &self.found;
+        let (topic, timeout) = (source.topic.clone(), cluster.connection.request_timeout);
+        let look_up = move |probe: &BaseConsumer<Listener>| {
+            offsets::look_up(probe, &topic, &partitions, Offset::End, timeout)
+        };
+        let ends = cluster.probe.call(look_up).await;
+        ends.map_err(|error| cluster.failed("find the ends of the partitions", &error))
+    }
+
+    fn positions(&self) -> Result<Offsets> {
+        let failed = |error| self.found.cluster.failed("tell how far the topic is read", &error);
+        let mut positions = Offsets::new();
+        for each in self.consumer.position().map_err(failed)?.elements() {
+            if let Offset::Offset(offset) = each.offset() {
+                positions.insert(each.partition(), offset);
+            }
+        }
+        Ok(positions)
+    }
+
+    fn warn_of_stall(&mut self) {
+        if Instant::now() < self.next_stall_warning {
+            return;
+        }
+        self.next_stall_warning = Instant::now() + STALL_WARNING_INTERVAL;
+        let slowest = self.partitions.slowest();
+        if !slowest.is_empty() {
+            tracing::warn!(
+                "rows wait for a watermark in partitions {slowest:?}. If the feed no longer uses them, add \
+                 its partition-num to the upstream URI"
+            );
+        }
+    }
+
+    fn collect_receipts(&mut self) -> Result<()> {
+        while let Some((receipt, earned)) = self.releases.front_mut() {
+            match receipt.confirmed().now_or_never() {
+                None => break,
+                Some(false) => return Err(Error::unavailable("the sink stopped")),
+                Some(true) => {
+                    self.applied.offsets.append(&mut earned.offsets);
+                    self.applied.through = earned.through;
+                    self.next_commit = Instant::now();
+                    self.releases.pop_front();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// It does not wait for Kafka's answer, but judges that to the last commit.
+    fn commit(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut failure = self.consumer.context().take_commit_error();
+        if now >= self.next_commit {
+            self.next_commit = now + COMMIT_INTERVAL;
+            failure = failure.or(self.send_commit().err());
+        }
+        let Some(error) = failure else { return Ok(()) };
+        // Kafka takes commits from outside a group only while that has no member.
+        if error.rdkafka_error_code() == Some(RDKafkaErrorCode::UnknownMemberId) {
+            return Err(foreign_group());
+        }
+        judge_commit(self.group(), &error)?;
+        tracing::warn!("cannot commit offsets: {error}; trying again");
+        self.next_commit = now + COMMIT_RETRY_PAUSE;
+        Ok(())
+    }
+
+    fn send_commit(&self) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        for (&partition, &offset) in &self.applied.offsets {
+            let mut entry = list.add_partition(&self.found.source.topic, partition);
+            entry.set_metadata(format!("{METADATA}{}", self.applied.through));
+            entry.set_offset(Offset::Offset(offset))?;
+        }
+        ffi::commit_later(self.consumer.client(), &list)
+    }
+}
+
+fn foreign_group() -> Error {
+    Error::invalid("another program uses this consumer group; use a new consumer-group-id")
 }
 
 /// Waits briefly for one record, and takes those that are there with it.

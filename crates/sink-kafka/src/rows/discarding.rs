@@ -8,7 +8,7 @@ use spanfeed_codec::Messages;
 use spanfeed_codec::rows::{Extent, Form, now_ms};
 use spanfeed_core::metrics::Sent;
 use spanfeed_core::sink::{Inbox, Input, Needs, Sink};
-use spanfeed_core::{Change, Result, Uri};
+use spanfeed_core::{Change, KEPT_BUFFER_BYTES_MAX, Result, Uri};
 use spanfeed_table::Table;
 use spanfeed_table::stream::{Entry, Row, no_heading};
 
@@ -63,8 +63,11 @@ impl Discarding {
         for change in changes {
             match Entry::of(change.key()) {
                 Entry::Heading(id) => {
-                    let table = Table::decode(change.value())?;
-                    let columns = self.settings.router.route(&table)?.columns;
+                    let Some(table) = Table::from_heading(change.value())? else {
+                        self.forms.remove(&id);
+                        continue;
+                    };
+                    let columns = self.settings.route(&table)?.columns;
                     self.forms.insert(id, Form::new(&self.settings.format, table, id, columns));
                 }
                 Entry::Row(id) => {
@@ -76,6 +79,9 @@ impl Discarding {
             }
         }
         self.sent.add(self.messages.len(), self.messages.bytes(), Duration::ZERO);
+        if self.messages.capacity_bytes() > KEPT_BUFFER_BYTES_MAX {
+            self.messages = Messages::default();
+        }
         Ok(())
     }
 }

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use spanfeed_codec::Messages;
-use spanfeed_codec::rows::{Form, Format};
+use spanfeed_codec::rows::Form;
 use spanfeed_core::sink::{Barrier, Roster};
 use spanfeed_core::{Change, Error, Result, Ts};
 use spanfeed_table::stream::{Entry, Row, no_heading};
-use spanfeed_table::{Ddl, Route, Router, Table};
+use spanfeed_table::{Ddl, Route, Table};
 use tokio::time::Instant;
 
 use super::cargo::{Lane, Parcel, Rows};
-use super::registry::Registry;
+use super::registry::{shared_subject, subject_stem};
 use super::{RowSettings, Topics};
 use crate::intake::Loader;
 use crate::pipeline::{Cargo, Pipeline};
@@ -22,13 +22,13 @@ use crate::pipeline::{Cargo, Pipeline};
 const WATERMARK_GAP: Duration = Duration::from_millis(900);
 
 pub struct RowLoader {
-    format: Format,
-    router: Router,
-    registry: Option<Registry>,
+    settings: RowSettings,
     topics: Topics,
     roster: Option<Roster>,
     /// By physical table id.
     lanes: HashMap<i64, Arc<Lane>>,
+    /// For Avro: the id that last registered its schemas under each stem.
+    subjects: HashMap<String, i64>,
     /// How far the feed is, how far consumers have been told, and when they may be told more.
     resolved: Ts,
     announced: Ts,
@@ -38,12 +38,11 @@ pub struct RowLoader {
 impl RowLoader {
     pub fn new(settings: &RowSettings, topics: Topics, roster: Option<Roster>) -> Self {
         Self {
-            format: settings.format.clone(),
-            router: settings.router.clone(),
-            registry: settings.registry.clone(),
+            settings: settings.clone(),
             topics,
             roster,
             lanes: HashMap::default(),
+            subjects: HashMap::default(),
             resolved: Ts::ZERO,
             announced: Ts::ZERO,
             next_watermark: Instant::now(),
@@ -54,12 +53,19 @@ impl RowLoader {
         if self.lanes.get(&id).is_some_and(|lane| lane.form.table == table) {
             return Ok(());
         }
-        let Route { columns, partitioner } = self.router.route(&table)?;
-        let topic = self.topics.get(self.router.topic(&table.db, &table.name)).await?;
-        let mut form = Form::new(&self.format, table, id, columns);
-        if let Some(registry) = &self.registry {
-            let (stem, [key, value]) =
-                (rows.topic(topic.number).replace('.', "_"), form.avro_schemas());
+        let Route { columns, partitioner } = self.settings.route(&table)?;
+        let topic = self.topics.get(self.settings.router.topic(&table.db, &table.name)).await?;
+        let mut form = Form::new(&self.settings.format, table, id, columns);
+        self.close_lane(id, rows);
+        if let Some(registry) = &self.settings.registry {
+            let stem = subject_stem(&rows.topic(topic.number));
+            let previous = self.subjects.insert(stem.clone(), id);
+            if let Some(other) = previous.and_then(|id| self.lanes.get(&id))
+                && !is_one_table(&other.form.table, &form.table)
+            {
+                return Err(shared_subject(&stem, &other.form.table, &form.table));
+            }
+            let [key, value] = form.avro_schemas();
             let ids = async {
                 Ok([
                     registry.register(&format!("{stem}-key"), &key).await?,
@@ -75,17 +81,25 @@ impl RowLoader {
         Ok(())
     }
 
+    fn close_lane(&mut self, id: i64, rows: &Rows) {
+        let Some(lane) = self.lanes.remove(&id) else { return };
+        let stem = subject_stem(&rows.topic(lane.topic.number));
+        if self.subjects.get(&stem) == Some(&id) {
+            self.subjects.remove(&stem);
+        }
+    }
+
     async fn send_ddl(&mut self, ddl: &Ddl, ts: Ts, pipeline: &mut Pipeline<Rows>) -> Result<()> {
         if ddl.is_quiet {
             return Ok(());
         }
         let mut messages = Messages::default();
-        self.format.write_ddl(ddl, ts, &mut messages);
+        self.settings.format.write_ddl(ddl, ts, &mut messages);
         let Some(size) = messages.iter().next().map(|message| message.size()) else {
             return Ok(());
         };
         let (db, table) = ddl.names_before();
-        let topic = self.topics.get(self.router.topic(db, table)).await?;
+        let topic = self.topics.get(self.settings.router.topic(db, table)).await?;
         if size > topic.message_bytes_max {
             return Err(Error::invalid(format!(
                 "the DDL at ts {ts} takes {size} bytes, and topic {} takes {}. Raise the topic's max.message.bytes",
@@ -93,7 +107,8 @@ impl RowLoader {
                 topic.message_bytes_max
             )));
         }
-        let partitions = if self.format.sends_ddl_to_all_partitions() { usize::MAX } else { 1 };
+        let partitions =
+            if self.settings.format.sends_ddl_to_all_partitions() { usize::MAX } else { 1 };
         // Partitions share no order, so it goes alone: after all earlier rows, and before all later ones.
         pipeline.settle().await;
         pipeline.broadcast(messages, topic.destinations().take(partitions)).await;
@@ -114,12 +129,11 @@ impl Loader for RowLoader {
         let lane = match Entry::of(change.key()) {
             // Boxed, so that a row does not pay for the size of these futures.
             Entry::Heading(id) => {
-                return Box::pin(self.open_lane(
-                    id,
-                    Table::decode(change.value())?,
-                    pipeline.cargo(),
-                ))
-                .await;
+                let Some(table) = Table::from_heading(change.value())? else {
+                    self.close_lane(id, pipeline.cargo());
+                    return Ok(());
+                };
+                return Box::pin(self.open_lane(id, table, pipeline.cargo())).await;
             }
             Entry::Ddl(_) => {
                 return Box::pin(self.send_ddl(
@@ -138,7 +152,7 @@ impl Loader for RowLoader {
         let partition = lane.partitioner.partition(
             &lane.form.table,
             &row,
-            &self.format.zone,
+            &self.settings.format.zone,
             lane.topic.partitions,
         );
         if pipeline.push(Parcel { change, lane, partition }) {
@@ -153,21 +167,28 @@ impl Loader for RowLoader {
             .as_ref()
             .map(|it| std::mem::take(&mut *it.lock().expect("no panic under this lock")));
         self.resolved = self.resolved.max(barrier.resolved);
-        if !self.format.has_watermarks() {
+        if !self.settings.format.has_watermarks() {
             return Ok(());
         }
         for (db, table) in joined.unwrap_or_default() {
-            self.topics.get(self.router.topic(&db, &table)).await?;
+            self.topics.get(self.settings.router.topic(&db, &table)).await?;
         }
         if self.resolved > self.announced && (barrier.last || self.next_watermark <= Instant::now())
         {
             (self.announced, self.next_watermark) = (self.resolved, Instant::now() + WATERMARK_GAP);
             let mut messages = Messages::default();
-            self.format.write_watermark(self.resolved, &mut messages);
+            self.settings.format.write_watermark(self.resolved, &mut messages);
             let destinations =
                 Vec::from_iter(self.topics.all().flat_map(|topic| topic.destinations()));
             pipeline.broadcast(messages, destinations.into_iter()).await;
         }
         Ok(())
     }
+}
+
+/// Whether two physical tables may be parts of one. After a rename, a partition keeps the old name
+/// here until its next row.
+fn is_one_table(first: &Table, second: &Table) -> bool {
+    let has_one_name = first.db == second.db && first.name == second.name;
+    has_one_name || (first.partitioned && second.partitioned && first.columns == second.columns)
 }

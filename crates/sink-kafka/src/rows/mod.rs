@@ -4,6 +4,7 @@ mod cargo;
 mod consumer;
 mod discarding;
 mod loader;
+mod partitions;
 mod registry;
 mod settings;
 mod topics;

@@ -1,10 +1,11 @@
 //! A Confluent schema registry.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use reqwest::Url;
 use serde_json::{Value, json};
-use spanfeed_core::{Backoff, Error, ErrorKind, Result, causes};
+use spanfeed_core::{Backoff, Error, Result, Uri, causes, retry};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const BACKOFF: Backoff = Backoff::from_millis(100, 30_000);
@@ -18,17 +19,27 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(url: &str) -> Result<Self> {
+    pub fn new(url: &str, allows_cleartext: bool) -> Result<Self> {
         let url =
             Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url =
             url.ok_or_else(|| Error::invalid("schema-registry must be an http or https URL"))?;
+        let is_local = url.host_str().is_some_and(Uri::is_loopback);
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        if has_login && url.scheme() == "http" && !is_local && !allows_cleartext {
+            return Err(Error::invalid(
+                "the schema registry's password would cross the network in clear; use an https URL, \
+                 or add allow-cleartext-secrets=true to the sink URI",
+            ));
+        }
         spanfeed_storage::choose_tls_provider();
-        let http = reqwest::Client::builder()
-            .timeout(TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .build();
-        Ok(Self { url, http: http.map_err(|error| Error::invalid(causes(&error)))? })
+        let mut http =
+            reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        if is_local {
+            // A proxy from the environment would take the password off this machine.
+            http = http.no_proxy();
+        }
+        Ok(Self { url, http: http.build().map_err(|error| Error::invalid(causes(&error)))? })
     }
 
     pub async fn reach(&self) -> Result<()> {
@@ -37,30 +48,22 @@ impl Registry {
 
     /// The schema's id. It waits for a registry that is away.
     pub async fn register(&self, subject: &str, schema: &str) -> Result<u32> {
-        let (mut url, mut failures) = (self.url.clone(), 0);
+        let mut url = self.url.clone();
         url.path_segments_mut()
             .expect("an http URL has a path")
             .pop_if_empty()
             .extend(["subjects", subject, "versions"]);
-        loop {
+        let attempt = || {
             let request = self
                 .http
                 .post(url.clone())
                 .header("content-type", "application/vnd.schemaregistry.v1+json");
-            match self.ask(request.body(json!({"schema": schema}).to_string())).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!(%error, "trying again")
-                }
-                answer => {
-                    let id = answer?["id"].as_u64().and_then(|id| id.try_into().ok());
-                    return id.ok_or_else(|| {
-                        Error::invalid(format!("{self:?} gave subject {subject} no id"))
-                    });
-                }
-            }
-            tokio::time::sleep(BACKOFF.delay(failures, fastrand::u64(..))).await;
-            failures += 1;
-        }
+            self.ask(request.body(json!({"schema": schema}).to_string()))
+        };
+        let warn = |error: &Error| tracing::warn!(%error, "trying again");
+        let answer = retry(BACKOFF, Duration::MAX, attempt, warn).await?;
+        let id = answer["id"].as_u64().and_then(|id| id.try_into().ok());
+        id.ok_or_else(|| Error::invalid(format!("{self:?} gave subject {subject} no id")))
     }
 
     async fn ask(&self, request: reqwest::RequestBuilder) -> Result<Value> {
@@ -87,6 +90,19 @@ impl Registry {
             _ => Err(Error::invalid(refusal)),
         }
     }
+}
+
+/// What the subjects of a topic's keys and values begin with.
+pub fn subject_stem(topic: &str) -> String {
+    topic.replace('.', "_")
+}
+
+/// A registry takes each schema of a subject for the next version of one table.
+pub fn shared_subject(stem: &str, first: impl Display, second: impl Display) -> Error {
+    Error::invalid(format!(
+        "tables {first} and {second} would share the Avro subject {stem}-value; give each a topic of \
+         its own in sink.dispatchers, as with topic = \"{{schema}}_{{table}}\""
+    ))
 }
 
 impl std::fmt::Debug for Registry {

@@ -4,15 +4,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use spanfeed_core::{ErrorKind, Result};
+use spanfeed_core::{Backoff, Error, Result, retry};
 
-use crate::cluster::{Cluster, Shape};
+use crate::admin::{self, Admin, Plan};
+use crate::cluster::Cluster;
+use crate::pinned::{PartitionNum, PinnedTopics};
 use crate::pipeline::Destination;
-use crate::producer::BATCH_BYTES_MAX;
+use crate::producer::batch_bytes;
 use crate::settings::Settings;
-use crate::sink::BATCH_FRAMING_BYTES;
 
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff::from_millis(1000, 1000);
 
 /// Each topic's name, and its limit if that is below the producer's, by its number. The sink's own
 /// is the first.
@@ -21,14 +22,17 @@ pub type Names = Arc<Mutex<Vec<(Arc<str>, Option<usize>)>>>;
 pub struct Topics {
     /// `None` if there is no topic but the sink's own.
     cluster: Option<Cluster>,
-    new: Option<Shape>,
+    pinned: PinnedTopics,
+    plan: Option<Plan>,
+    partition_num: PartitionNum,
+    /// The most that the producer puts in one batch, for any topic.
+    batch_bytes: usize,
     own: Topic,
     /// By name, the sink's own among them.
     known: HashMap<String, Topic>,
     names: Names,
 }
 
-/// Its partitions are counted once, so that no key moves while the sink runs.
 #[derive(Clone, Copy)]
 pub struct Topic {
     pub number: u32,
@@ -37,18 +41,23 @@ pub struct Topic {
 }
 
 impl Topics {
+    /// `partitions` is the number that is in use of `own`.
     pub fn new(
         cluster: Option<Cluster>,
+        pinned: PinnedTopics,
         settings: &Settings,
+        own: &admin::Topic,
         partitions: u32,
-        message_bytes_max: usize,
     ) -> Self {
-        let own = Topic { number: 0, partitions, message_bytes_max };
+        let first = Topic { number: 0, partitions, message_bytes_max: own.message_bytes_max() };
         Self {
             cluster,
-            new: settings.create_topic.then_some(Shape { partitions, replicas: settings.replicas }),
-            own,
-            known: HashMap::from_iter([(settings.topic.clone(), own)]),
+            pinned,
+            plan: settings.create_topic.then(|| Plan::new(partitions, settings.replicas)),
+            partition_num: settings.partitions.map_or(PartitionNum::Unset, PartitionNum::UpTo),
+            batch_bytes: batch_bytes(own),
+            own: first,
+            known: HashMap::from_iter([(settings.topic.clone(), first)]),
             names: Arc::new(Mutex::new(vec![(settings.topic.as_str().into(), None)])),
         }
     }
@@ -64,35 +73,26 @@ impl Topics {
     /// `None` is the sink's own.
     pub async fn get(&mut self, name: Option<String>) -> Result<Topic> {
         let Some((name, cluster)) = name.zip(self.cluster.as_ref()) else { return Ok(self.own) };
-        while !self.known.contains_key(&name) {
-            match async { cluster.admin()?.topic(&name, self.new, &[]).await }.await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!(%error, "trying again");
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
-                found => {
-                    let (found, mut names) =
-                        (found?, self.names.lock().expect("no panic under this lock"));
-                    // The producer has one limit for all, which is that of the sink's own topic.
-                    let message_bytes_max = found
-                        .bytes_max()
-                        .saturating_sub(BATCH_FRAMING_BYTES)
-                        .min(self.own.message_bytes_max);
-                    self.known.insert(
-                        name.clone(),
-                        Topic {
-                            number: names.len() as u32,
-                            partitions: found.shape.partitions,
-                            message_bytes_max,
-                        },
-                    );
-                    let is_narrow = message_bytes_max < self.own.message_bytes_max
-                        && found.bytes_max() < BATCH_BYTES_MAX;
-                    names.push((name.as_str().into(), is_narrow.then_some(message_bytes_max)));
-                }
-            }
+        if let Some(topic) = self.known.get(&name) {
+            return Ok(*topic);
         }
-        Ok(self.known[&name])
+        let warn = |error: &Error| tracing::warn!(%error, "trying again");
+        let opened = retry(BACKOFF, Duration::MAX, || self.open(cluster, &name), warn);
+        let (found, partitions) = opened.await?;
+        let message_bytes_max = found.message_bytes_max();
+        let is_narrow = found.bytes_max() < self.batch_bytes;
+        let mut names = self.names.lock().expect("no panic under this lock");
+        let topic = Topic { number: names.len() as u32, partitions, message_bytes_max };
+        names.push((name.as_str().into(), is_narrow.then_some(message_bytes_max)));
+        self.known.insert(name, topic);
+        Ok(topic)
+    }
+
+    /// The topic, and how many of its partitions to use.
+    async fn open(&self, cluster: &Cluster, name: &str) -> Result<(admin::Topic, u32)> {
+        let topic = self.pinned.find(&Admin::new(cluster)?, name, self.plan).await?;
+        let partitions = self.pinned.pin(&topic, self.partition_num).await?;
+        Ok((topic, partitions))
     }
 }
 

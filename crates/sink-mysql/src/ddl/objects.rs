@@ -104,10 +104,7 @@ pub(super) async fn rename(
             session.run(&statement).await
         }
         (false, false, Definition::Table(table)) if !table.is_temporary => {
-            Err(Error::invalid(format!(
-                "MySQL at {} has no table {old}; create it, or start a new feed with --copy",
-                session.server.address
-            )))
+            Err(session.server.no_table(&old))
         }
         (false, false, _) => {
             put(session, after, &Change { occasion: Occasion::Copy, ..Change::default() }).await

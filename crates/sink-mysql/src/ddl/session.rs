@@ -99,12 +99,7 @@ impl<'a> Session<'a> {
     }
 
     pub async fn existing(&mut self, table: &TableDefinition) -> Result<TargetTable> {
-        self.table(&table.db, &table.name).await?.ok_or_else(|| {
-            Error::invalid(format!(
-                "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
-                self.server.address
-            ))
-        })
+        self.table(&table.db, &table.name).await?.ok_or_else(|| self.server.no_table(table))
     }
 
     pub async fn project(&mut self, table: &TableDefinition) -> Result<Projection> {

@@ -71,6 +71,7 @@ impl StrayRows {
             is_delete: self.are_old,
             cells: cells(image).collect(),
             own: None,
+            sent_ahead: Vec::new(),
         })
     }
 }

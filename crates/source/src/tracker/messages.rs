@@ -106,7 +106,6 @@ impl Tracker {
                         region_id,
                         Some(Hold { scanning: false, ..hold }),
                     );
-                    self.streams.store(store_id).scan_timeouts = 0;
                     if let Some(id) = piece {
                         self.end_txn_scan(id)?;
                         self.end_scan(id);

@@ -28,7 +28,8 @@ use self::sweep::Sweeper;
 use self::transactions::Shelving;
 use crate::piece::{Place, State, Subscription};
 use crate::pieces::{PieceId, Pieces};
-use crate::streams::{Choice, Hold, SCANS_PER_STORE, StreamId, Streams};
+use crate::sharing::ScanSlot;
+use crate::streams::{Choice, Hold, StreamId, Streams};
 use crate::{Config, Event, MARGIN};
 
 /// Stores switch features on by this, and read anything but strict semver as 0.0.0.
@@ -76,6 +77,8 @@ pub(crate) enum Action {
         stream: StreamId,
         request: cdcpb::ChangeDataRequest,
     },
+    /// Nothing at all has come on it, and it is about to be closed.
+    Silent(StreamId),
     Close(StreamId),
     /// Resolve the stale locks in the regions of these keys.
     ClearLocks(Vec<Bytes>),
@@ -101,7 +104,7 @@ impl Tracker {
             actions: Vec::new(),
             events: VecDeque::new(),
             pieces: Pieces::new(from, window_budget),
-            scan_credit: if config.turns.is_some() { 0 } else { usize::MAX },
+            scan_credit: if config.sharing.turns.is_some() { 0 } else { usize::MAX },
             streams: Streams::default(),
             shelving: Shelving::new(&config),
             wanted: config.sparse.then(Default::default),
@@ -153,8 +156,22 @@ impl Tracker {
         self.sweeper.paused_since.is_some()
     }
 
-    pub fn wants_to_scan(&self) -> bool {
+    /// Whether regions wait to be scanned, and not for memory.
+    pub fn has_queued_scans(&self) -> bool {
         !self.queued_stores.is_empty() && !self.is_paused()
+    }
+
+    /// Whether one of those could have a slot.
+    pub fn wants_to_scan(&self) -> bool {
+        let has_slot = |&store_id: &u64| {
+            let held = self.streams.known_store(store_id).map_or(0, |store| store.scans());
+            self.config.sharing.slots.is_available(store_id, held)
+        };
+        self.has_queued_scans() && self.queued_stores.iter().any(has_slot)
+    }
+
+    pub fn has_scans_on(&self, stream: StreamId) -> bool {
+        self.streams.get(stream).is_some_and(|stream| stream.is_scanning())
     }
 
     pub fn is_scanning(&self) -> bool {
@@ -162,7 +179,7 @@ impl Tracker {
     }
 
     pub fn may_read(&self, stream: StreamId) -> bool {
-        !self.is_paused() || self.streams.get(stream).is_none_or(|stream| !stream.is_scanning())
+        !self.is_paused() || !self.has_scans_on(stream)
     }
 
     /// `regions` are adjacent, and the first holds the start of `asked`. None means that PD has a
@@ -213,6 +230,16 @@ impl Tracker {
         while let Some((id, _)) = self.dequeue(store_id) {
             self.retry_later(id, now);
         }
+    }
+
+    /// The stream has ended, and its store is well.
+    pub fn handle_moved(&mut self, stream: StreamId, now: Now) {
+        self.close(stream, "moved", now);
+    }
+
+    /// Gives the scan slots back. No input may follow.
+    pub fn forget_streams(&mut self) {
+        self.streams = Streams::default();
     }
 
     /// Joins an unlocated piece with its neighbours in the same region, as after a merge.
@@ -278,11 +305,11 @@ impl Tracker {
                 // No store behind it gets a slot either, so one of them will run dry and make room.
                 return;
             }
-            while self.streams.store(store_id).scans() < SCANS_PER_STORE
-                && self.scan_credit > 0
+            while self.scan_credit > 0
+                && let Some(slot) = self.take_slot(store_id)
                 && let Some((id, place)) = self.dequeue(store_id)
             {
-                self.subscribe(id, place, now);
+                self.subscribe(id, place, slot, now);
             }
             self.queued_stores.pop_front();
             if !self.streams.store(store_id).queue.is_empty() {
@@ -291,7 +318,15 @@ impl Tracker {
         }
     }
 
-    fn subscribe(&mut self, id: PieceId, place: Place, now: Now) {
+    fn take_slot(&mut self, store_id: u64) -> Option<ScanSlot> {
+        let store = self.streams.store(store_id);
+        if store.queue.is_empty() {
+            return None;
+        }
+        self.config.sharing.slots.try_take(store_id, store.scans())
+    }
+
+    fn subscribe(&mut self, id: PieceId, place: Place, slot: ScanSlot, now: Now) {
         let stream = match self.streams.choose(place.store_id, place.region_id) {
             Choice::Use(stream) => stream,
             Choice::Open => self.open(place.store_id),
@@ -302,7 +337,7 @@ impl Tracker {
             Choice::Wait => return self.retry_later(id, now),
         };
         (self.requests, self.scan_credit) = (self.requests + 1, self.scan_credit - 1);
-        self.streams.register(stream, place.region_id, self.requests, id);
+        self.streams.register(stream, place, self.requests, id, slot);
         let subscription = Subscription::new(place, stream, self.pieces[id].from, &self.config);
         self.pieces.set_state(id, State::Subscribed(subscription));
         let horizon = self.horizon(place.store_id, now);

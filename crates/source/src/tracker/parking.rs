@@ -1,19 +1,20 @@
 //! A span of which only some keys are wanted. Regions that hold none of them are not subscribed to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use spanfeed_core::{Span, Ts};
 
 use super::Tracker;
 
-/// Ranges are only ever added.
 #[derive(Default)]
 pub(super) struct Wanted {
     /// The start and the end of each. None overlaps another, unless they are the same.
     ranges: BTreeMap<Bytes, Option<Bytes>>,
     /// No other key has a change that is wanted up to here.
     through: Ts,
+    /// By its start, each range that is wanted only up to a ts, and that ts.
+    ending: HashMap<Bytes, Ts>,
 }
 
 impl Tracker {
@@ -23,8 +24,24 @@ impl Tracker {
         wanted.through = wanted.through.max(ts);
         for span in spans {
             self.pieces.wake(&span, ts);
+            wanted.ending.remove(&span.start);
             wanted.ranges.insert(span.start, span.end);
         }
+    }
+
+    /// See [`crate::Source::unwant`].
+    pub fn unwant(&mut self, span: Span, ts: Ts) {
+        let resolved = self.resolved();
+        let Some(Wanted { ranges, ending, .. }) = &mut self.wanted else { return };
+        // Until its last change is in, a range's regions must be found again wherever they move.
+        // Looking only when the map is full keeps the cost of each call constant.
+        if ending.len() == ending.capacity() {
+            for (start, _) in ending.extract_if(|_, end| *end <= resolved) {
+                ranges.remove(&start);
+            }
+            ending.reserve(ending.len());
+        }
+        ending.insert(span.start, ts);
     }
 
     pub fn resolved(&self) -> Ts {
@@ -33,7 +50,7 @@ impl Tracker {
 
     /// Parks the unlocated pieces of a region that is not wanted, and says whether it is one.
     pub(super) fn park_unwanted(&mut self, region: &Span) -> bool {
-        let Some(Wanted { ranges, through }) = &self.wanted else { return false };
+        let Some(Wanted { ranges, through, .. }) = &self.wanted else { return false };
         let last = match &region.end {
             Some(end) => ranges.range::<Bytes, _>(..end).next_back(),
             None => ranges.last_key_value(),

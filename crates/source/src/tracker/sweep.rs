@@ -5,19 +5,30 @@
 
 use std::time::Duration;
 
+use spanfeed_core::Span;
+use spanfeed_proto::cdcpb::change_data_request::Request;
+use spanfeed_proto::cdcpb::{ChangeDataRequest, Register};
+use spanfeed_tikv::encoded_bounds;
 use tokio::time::Instant;
 
 use super::{Action, Now, Tracker};
-use crate::piece::{Phase, State};
-use crate::streams::StreamId;
+use crate::piece::{Phase, Place, State};
+use crate::streams::{Stream, StreamId};
 use crate::{MARGIN, TS_AGE};
 
 const INTERVAL: Duration = Duration::from_secs(4);
 /// Stores send a resolved mark every second.
 const SILENT_SWEEPS: u8 = 3;
-/// A scan waits in silence behind other clients' scans. The wait doubles each time that it runs
-/// out, so that a place in a long queue is not given up for ever.
-const SILENT_SCAN_SWEEPS: u32 = 6;
+/// A scan is silent while it waits behind others, or reads much and finds little. So a silent stream
+/// with a scan is asked for a sign of life after this many sweeps, and has as many to give one.
+const PROBE_SWEEPS: u32 = 5;
+/// Silent scans are logged after this many sweeps, and again whenever their wait has doubled.
+const SILENT_SCAN_LOG_SWEEPS: u32 = 8;
+/// After half an hour the store may have lost the requests. The wait doubles for good each time
+/// that it runs out, so a scan of any length comes to its end.
+const SILENT_SCAN_SWEEPS: u32 = 450;
+/// No store has this region, so it refuses the request at once.
+const PROBE_REGION_ID: u64 = u64::MAX;
 /// How long a sink may take nothing before the scans that wait for it are ended.
 const STALLED_SWEEPS: u32 = 8;
 const STUCK_REGIONS_PER_SWEEP: usize = 256;
@@ -86,13 +97,17 @@ impl Tracker {
 
     /// Whether any silence on the stream may be of our own making.
     fn is_held_up(&self, stream: StreamId) -> bool {
-        self.sweeper.paused[0] && self.streams.get(stream).is_some_and(|open| open.is_scanning())
+        self.sweeper.paused[0] && self.has_scans_on(stream)
     }
 
     /// While a stream is not read, the store queues its live rows and keeps its scan slots.
     fn relieve(&mut self, stream: StreamId, blocked: bool, now: Now) {
         let Some(open) = self.streams.get(stream) else { return };
         if self.sweeper.stalled_sweeps >= STALLED_SWEEPS {
+            tracing::warn!(
+                store = open.store_id,
+                "the sink takes nothing; ending scans until it does"
+            );
             self.close(stream, "stalled", now);
         } else if blocked && open.can_deregister {
             for id in open.pieces() {
@@ -107,15 +122,63 @@ impl Tracker {
         let Some(open) = self.streams.get_mut(stream) else { return };
         open.quiet_sweeps += 1;
         open.scan_quiet_sweeps = if open.is_scanning() { open.scan_quiet_sweeps + 1 } else { 0 };
-        let (store_id, scan_quiet_sweeps, unused) =
-            (open.store_id, open.scan_quiet_sweeps, open.subscriptions() == 0);
-        let store = self.streams.store(store_id);
-        if unused {
+        if open.subscriptions() == 0 {
             self.close(stream, "stream", now);
-        } else if scan_quiet_sweeps >= SILENT_SCAN_SWEEPS << store.scan_timeouts.min(8) {
-            store.scan_timeouts += 1;
-            self.close(stream, "silent", now);
+        } else if open.is_scanning() {
+            self.sweep_scans(stream, now);
         }
+    }
+
+    fn sweep_scans(&mut self, stream: StreamId, now: Now) {
+        let Some(&Stream { store_id, quiet_sweeps, scan_quiet_sweeps, .. }) =
+            self.streams.get(stream)
+        else {
+            return;
+        };
+        if quiet_sweeps >= 2 * PROBE_SWEEPS {
+            return self.close_silent(stream, now);
+        }
+        let seconds = (INTERVAL * scan_quiet_sweeps).as_secs();
+        let store = self.streams.store(store_id);
+        if scan_quiet_sweeps >= SILENT_SCAN_SWEEPS << store.scan_timeouts.min(8) {
+            store.scan_timeouts += 1;
+            tracing::warn!(
+                store = store_id,
+                seconds,
+                "scans have sent nothing; asking for them again"
+            );
+            return self.close(stream, "silent", now);
+        }
+        if scan_quiet_sweeps >= SILENT_SCAN_LOG_SWEEPS && scan_quiet_sweeps.is_power_of_two() {
+            tracing::warn!(
+                store = store_id,
+                seconds,
+                "still waiting for a silent scan; the store is busy, or its cdc settings throttle scans"
+            );
+        }
+        if quiet_sweeps == PROBE_SWEEPS {
+            self.probe(stream, store_id);
+        }
+    }
+
+    /// The refusal that comes back matches no subscription, and only ends the silence.
+    fn probe(&mut self, stream: StreamId, store_id: u64) {
+        let place = Place { region_id: PROBE_REGION_ID, epoch: Default::default(), store_id };
+        let (start_key, end_key) = encoded_bounds(self.keyspace, &Span::all());
+        self.requests += 1;
+        let request = self.request(place, self.requests, Request::Register(Register {}));
+        let request = ChangeDataRequest { start_key, end_key, ..request };
+        self.actions.push(Action::Send { stream, request });
+    }
+
+    fn close_silent(&mut self, stream: StreamId, now: Now) {
+        let Some(open) = self.streams.get(stream) else { return };
+        tracing::warn!(
+            store = open.store_id,
+            "a stream from the source is silent; subscribing again"
+        );
+        self.actions.push(Action::Silent(stream));
+        self.close(stream, "silent", now);
     }
 
     /// Stores go on sending marks for a region with a lock, but the marks stand still.
@@ -154,7 +217,7 @@ impl Tracker {
         for (id, stream) in silent {
             match self.streams.get(stream) {
                 Some(open) if open.quiet_sweeps >= SILENT_SWEEPS.into() => {
-                    self.close(stream, "silent", now)
+                    self.close_silent(stream, now)
                 }
                 Some(_) => {
                     self.config.metrics.interruptions.with_label_values(&["silent"]).inc();

@@ -13,6 +13,7 @@ use spanfeed_core::Clock;
 
 use super::history::History;
 use super::{Admin, Plan, Result, UNCHANGED};
+use crate::secrets::Secrets;
 use crate::server::Watchers;
 use crate::version;
 
@@ -24,8 +25,13 @@ pub struct NodeBackend {
 }
 
 impl NodeBackend {
-    pub fn new(metadata: Metadata, member: Arc<Member>, watchers: Watchers) -> Self {
-        Self { admin: Admin { metadata }, member, watchers, history: History::default() }
+    pub fn new(
+        metadata: Metadata,
+        member: Arc<Member>,
+        watchers: Watchers,
+        secrets: Secrets,
+    ) -> Self {
+        Self { admin: Admin { metadata, secrets }, member, watchers, history: History::default() }
     }
 
     pub async fn keep_history(&self, clock: Clock) -> Infallible {
@@ -50,7 +56,8 @@ impl NodeBackend {
             },
             Command::Validate(request) => admin.plan_create(&request).await.map(drop),
             Command::ValidateUpdate(id, request) => {
-                admin.plan_update(&id, &request).await.map(drop)
+                let plan = admin.plan_update(&id, &request).await?;
+                plan.map_or(Ok(()), |plan| plan.refuse_gap())
             }
             Command::Pause(id) => admin.pause(&id).await,
             Command::Resume(id, request) => admin.resume(&id, &request).await,

@@ -40,7 +40,7 @@ fn feed(view: &View, id: &str, feed: &Feed, now: Ts, history: Vec<[f64; 3]>) -> 
         sink_uri: info.sink_uri,
         checkpoint_ms: Ts(info.checkpoint).unix_ms(),
         target_ts: feed.definition.target_ts.map(|ts| ts.to_string()),
-        error: feed.error.clone().map(error_of),
+        error: feed.error.clone().map(error_of).or(info.error),
         explanation: explain(view, id, feed, now),
         copied: copied(view, feed),
         gc_seconds_left: left.filter(|_| feed.state.holds_gc()),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spanfeed_api::Failure;
 use spanfeed_api::console::shapes::{Cause, Explanation};
-use spanfeed_cluster::{Feed, FeedState, Slot, View};
+use spanfeed_cluster::{Feed, FeedState, SPANS_MAX, Slot, View};
 use spanfeed_core::Ts;
 use spanfeed_engine::{Obstacle, Site};
 
@@ -132,7 +132,10 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
             finding(
                 Cause::Node,
                 "one of its spans is on no node",
-                "Wait for the owner to place it. If this lasts, read the owner's log.",
+                format!(
+                    "Wait for the owner to place it. If this lasts, read the owner's log, or add a \
+                     node if each has its {SPANS_MAX} spans."
+                ),
             )
         });
     };

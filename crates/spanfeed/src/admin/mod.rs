@@ -3,6 +3,7 @@
 
 mod backend;
 mod board;
+mod continuity;
 mod explain;
 mod history;
 mod overview;
@@ -11,6 +12,7 @@ mod request;
 mod resume;
 pub mod secrets;
 mod sink;
+mod update;
 
 use std::time::Duration;
 
@@ -22,10 +24,13 @@ use spanfeed_tikv::Pd;
 use tokio::time::{Instant, sleep};
 
 pub use self::backend::NodeBackend;
-pub use self::overview::{delivery_name, feed_error};
-pub use self::plan::{NOT_STOPPED, Plan, UNCHANGED};
+pub use self::continuity::refuse_gap;
+pub use self::overview::{delivery_name, stored_error};
+pub use self::plan::{Plan, UNCHANGED};
 pub use self::request::{define, keys, keyspace, mode, range};
 pub use self::sink::Sink;
+pub use self::update::NOT_STOPPED;
+use crate::secrets::Secrets;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -35,6 +40,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Admin {
     pub metadata: Metadata,
+    /// For reaching a feed's sink from this process.
+    pub secrets: Secrets,
 }
 
 impl Admin {
@@ -58,19 +65,33 @@ impl Admin {
         let span = request::range(&request.format, &request.start_key, &request.end_key)?;
         let now = self.pd().now().await?;
         let resync = |feed: &mut Feed| {
-            refuse_resync(feed, now)?;
-            Ok(feed.resync(&span, now)?)
+            if feed.definition.mode == spanfeed_core::Mode::Table {
+                let why = "this feed cannot be resynced: its tables are in the sink already; empty them, \
+                           and say --copy to `changefeed update`";
+                return Err(Error::invalid(why).into());
+            }
+            refuse_second_copy(feed, now)?;
+            feed.resync(&span, now)?;
+            Ok(feed.clone())
         };
-        self.change(id, resync).await
+        let feed = self.change(id, resync).await?;
+        // A copy of all its keys fills any target.
+        if span.intersect(&feed.span()) == Some(feed.span()) {
+            self.adopt_target(id, &feed).await?;
+        }
+        Ok(())
     }
 
-    /// As in TiKV-CDC, an id that names nothing is no error: a span's changes whenever it moves.
+    /// As in TiKV-CDC, a span id that names nothing is no error: it changes whenever the span moves.
     pub async fn move_span(&self, id: &str, span: u64, node: &str) -> Result<()> {
         let is_node = self.metadata.view().await?.node(node).is_some();
         let begin = |feed: &mut Feed| {
-            let begun = is_node.then(|| feed.move_span(span, node)).flatten();
+            if !is_node {
+                return Err(Failure::no_node(node));
+            }
+            let begun = feed.move_span(span, node);
             if begun.is_none() {
-                tracing::warn!(feed = id, span, node, "nothing moves: no such span or node");
+                tracing::warn!(feed = id, span, node, "nothing moves: no such span");
             }
             Ok(begun != Some(false))
         };
@@ -108,12 +129,10 @@ impl Admin {
     }
 }
 
-/// A resync sends old changes again.
-fn refuse_resync(feed: &Feed, now: Ts) -> Result<()> {
+/// A second copy sends old changes again.
+fn refuse_second_copy(feed: &Feed, now: Ts) -> Result<()> {
     let Sink { promises, log, .. } = Sink::of(feed)?;
-    let why = if feed.definition.mode == spanfeed_core::Mode::Table {
-        "its tables are in the sink already; create a new feed with --copy"
-    } else if promises.exactly_once {
+    let why = if promises.exactly_once {
         "an exactly-once sink skips every change that it has had; create a new feed with --copy"
     } else if promises.resolved_messages {
         "consumers drop what comes behind a resolved message; create a new feed with --copy, into a new topic"

@@ -70,10 +70,25 @@ pub fn delivery_name(delivery: Delivery) -> &'static str {
     }
 }
 
-/// TiKV-CDC shows none while a feed is `normal`, and scripts rely on that.
-pub fn feed_error(feed: &Feed) -> Option<FeedError> {
+/// As in TiKV-CDC, a `normal` feed does not show an error that a retry may get past.
+pub fn stored_error(feed: &Feed) -> Option<FeedError> {
     let fault = feed.error.clone().filter(|_| feed.state != FeedState::Normal);
     fault.map(error_of)
+}
+
+fn stall_error(view: &View, feed: &Feed) -> Option<FeedError> {
+    if !feed.state.runs() {
+        return None;
+    }
+    feed.slots.iter().find_map(|slot| {
+        let stall = view.report(slot)?.stall?;
+        let node = view.node(&slot.writer.as_ref()?.node)?;
+        Some(FeedError {
+            addr: node.address.clone(),
+            code: "CDC:ErrSinkStalled".into(),
+            message: stall.to_string(),
+        })
+    })
 }
 
 pub(super) fn error_of(Fault { addr, code, message }: Fault) -> FeedError {
@@ -94,7 +109,7 @@ pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> 
         resolved: view.resolved(feed).0,
         sort_engine: definition.sort_engine.clone(),
         state: feed.state.name(),
-        error: feed_error(feed),
+        error: stored_error(feed).or_else(|| stall_error(view, feed)),
         error_history: feed.history.clone(),
         lock: None,
         config: secrets::mask(definition.config.clone().into()),

@@ -2,15 +2,16 @@
 
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_api::{Failure, is_valid_id};
-use spanfeed_cluster::{Definition, Feed, new_uuid, tidb};
-use spanfeed_core::{Error, Span, Ts};
+use spanfeed_cluster::{Definition, Feed, View, new_uuid, tidb};
+use spanfeed_core::identity::Identity;
+use spanfeed_core::{Mode, Ts};
 use spanfeed_engine::State;
 
-use super::{Admin, Result, Sink, request};
+use super::{Admin, Result, Sink, continuity, request};
+use crate::secrets::redact;
 use crate::sinks::Scheme;
-use crate::{gaps, launch};
+use crate::{definition, gaps, launch};
 
-pub const NOT_STOPPED: &str = "can only update changefeed config when it is stopped";
 pub const UNCHANGED: &str = "changefeed config is the same with the old one, do nothing";
 
 /// A request that has passed every check that needs no sink.
@@ -20,11 +21,35 @@ pub struct Plan {
     pub feed: Feed,
     /// For an update, the feed as it was read.
     pub before: Option<Feed>,
-    sink: Sink,
-    /// It copies into TiKV or MySQL, and has not been told what to do with what is there.
-    needs_empty_target: bool,
+    pub(super) sink: Sink,
+    pub(super) copy: Option<CopyMode>,
+    /// For an update that must leave no gap, the feed's identity so far and from now on.
+    pub(super) identities: Option<[Identity; 2]>,
+    pub(super) target_has_data: bool,
     /// No node was there to run it.
-    unattended: bool,
+    pub(super) unattended: bool,
+}
+
+/// What a copy does with the keys or rows that its target has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CopyMode {
+    Refuse,
+    Keep,
+    Replace,
+}
+
+impl CopyMode {
+    pub(super) fn asked_by(request: &FeedRequest, definition: &Definition) -> Result<Option<Self>> {
+        let is_tikv = Scheme::of(&definition.sink_uri.parse()?) == Scheme::Tikv;
+        match request::given(&request.existing).as_deref() {
+            None => Ok(request.copy.then_some(Self::Refuse)),
+            Some(_) if !request.copy => Err(Failure::parameter("existing needs copy")),
+            Some("keep") => Ok(Some(Self::Keep)),
+            Some("replace") if is_tikv => Ok(Some(Self::Replace)),
+            Some("replace") => Err(Failure::parameter("existing replace needs a tikv:// sink")),
+            Some(_) => Err(Failure::parameter("existing must be keep or replace")),
+        }
+    }
 }
 
 impl Admin {
@@ -36,84 +61,63 @@ impl Admin {
         }
         let now = self.pd().now().await?;
         let mode = request::mode(&request.mode)?.unwrap_or_default();
-        let start_ts = match (request.copy, Ts(request.start_ts)) {
+        let asked_ts = Ts::from_user(request.start_ts)
+            .map_err(|why| Failure::parameter(why.context("start_ts")))?;
+        asked_ts.refuse_future_start(now).map_err(Failure::parameter)?;
+        let start_ts = match (request.copy, asked_ts) {
             (true, Ts::ZERO) => Ts::ZERO,
             (true, _) => return Err(Failure::parameter("a copy has no start_ts")),
             (false, Ts::ZERO) => State::start_at(mode, now),
             (false, ts) => ts,
         };
-        let definition = request::define(request, start_ts)?;
+        let mut definition = request::define(request, start_ts)?;
+        request::refuse_no_keys(&definition)?;
         let span = request::keys(&definition)?;
         let target_ts = definition.target_ts.unwrap_or(Ts::MAX);
         let state = if request.copy {
             State::copying(mode, span, now, target_ts)
-        } else {
+        } else if request.start_ts == 0 {
             State::starting(span, start_ts)
+        } else {
+            State::starting_after(mode, span, start_ts)
         };
-        let existing = request::given(&request.existing);
-        let replaces = existing.as_deref() == Some("replace");
-        let feed = Feed::new(new_uuid(), definition, state, replaces);
-        let sink = Sink::of(&feed)?;
-        let scheme = Scheme::of(&sink.uri);
-        match existing.as_deref() {
-            None => {}
-            Some(_) if !request.copy => return Err(Failure::parameter("existing needs copy")),
-            Some("replace") if scheme != Scheme::Tikv => {
-                return Err(Failure::parameter("existing replace needs a tikv:// sink"));
-            }
-            Some("keep" | "replace") => {}
-            Some(_) => return Err(Failure::parameter("existing must be keep or replace")),
+        let copy = CopyMode::asked_by(request, &definition)?;
+        let view = self.metadata.view().await?;
+        if mode == Mode::Table && !definition::names_zone(&definition) {
+            definition.config.extend(zone_of(&view).map(|zone| ("time-zone".into(), zone.into())));
         }
-        if self.metadata.view().await?.feed(&id).is_some() {
+        let feed = Feed::new(new_uuid(), definition, state, copy == Some(CopyMode::Replace));
+        let sink = Sink::of(&feed)?;
+        if view.feed(&id).is_some() {
             return Err(taken(&id));
         }
         tidb::refuse_import(self.pd(), mode).await?;
         launch::warn_of_value_filter(&sink.selection);
-        let needs_empty_target =
-            request.copy && matches!(scheme, Scheme::Tikv | Scheme::Mysql) && existing.is_none();
-        Ok(Plan { id, feed, before: None, sink, needs_empty_target, unattended: false })
-    }
-
-    /// `None` if the request changes nothing.
-    pub async fn plan_update(&self, id: &str, request: &FeedRequest) -> Result<Option<Plan>> {
-        let view = self.metadata.view().await?;
-        let before = view.feed(id).ok_or_else(|| Failure::no_feed(id))?.clone();
-        if !request.start_key.is_empty() || !request.end_key.is_empty() {
-            let why = "update start-key and end-key is not supported";
-            return Err(Failure::refused("ErrChangefeedUpdateRefused", why));
-        }
-        let plan = || {
-            let mut feed = before.clone();
-            refuse_fixed(&feed.definition, request)?;
-            request::overlay(&mut feed.definition, request)?;
-            if feed.definition == before.definition {
-                return Ok(None);
-            }
-            let checkpoint = view.checkpoint(&before);
-            if feed.target_ts() != before.target_ts() && feed.target_ts() < checkpoint {
-                let why = format!(
-                    "the checkpoint {checkpoint} has passed target-ts {}",
-                    feed.target_ts()
-                );
-                return Err(Error::invalid(why).into());
-            }
-            let (sink, unattended) = (Sink::of(&feed)?, view.nodes().next().is_none());
-            if sink.log.is_some() && request::keys(&feed.definition)? != before.span() {
-                return Err(
-                    Error::invalid("the keys of a feed with a redo log cannot change").into()
-                );
-            }
-            let before = Some(before.clone());
-            let plan =
-                Plan { id: id.into(), feed, before, sink, needs_empty_target: false, unattended };
-            plan.before.iter().try_for_each(|before| plan.require_still(before))?;
-            Ok(Some(plan))
-        };
-        plan().map_err(Failure::of_update)
+        Ok(Plan {
+            id,
+            feed,
+            before: None,
+            sink,
+            copy,
+            identities: None,
+            target_has_data: false,
+            unattended: false,
+        })
     }
 
     pub async fn probe(&self, plan: &Plan) -> Result<()> {
-        let position = plan.sink.probe(self.pd(), plan.needs_empty_target).await?;
+        let feed = self.secrets.reveal(&plan.feed)?;
+        let probe = async {
+            let mut sink = Sink::of(&feed)?;
+            if plan.copy.is_some() && plan.before.is_some() {
+                sink.from = self.pd().now().await?;
+            }
+            if plan.identities.is_some() {
+                sink.context.pins = self.metadata.pins(&plan.id, &feed);
+            }
+            sink.probe(self.pd(), plan.needs_empty_target(), plan.identities.as_ref()).await
+        };
+        let position = probe.await.map_err(|failure| failure.reword(redact))?;
         let old_target = plan.before.as_ref().and_then(|before| before.definition.target_ts);
         gaps::refuse_later_target(old_target, plan.feed.target_ts(), position.as_ref())?;
         Ok(gaps::refuse_later_start(plan.feed.definition.start_ts, position.as_ref())?)
@@ -125,11 +129,15 @@ impl Admin {
             let created = self.metadata.create(&plan.id, &plan.feed).await?;
             return created.then_some(()).ok_or_else(|| taken(&plan.id));
         };
+        plan.refuse_gap()?;
         let keys = request::keys(&plan.feed.definition)?;
-        self.persist(&plan.id, "its spans are still stopping", |feed| {
-            plan.update(feed, before, &keys)
-        })
-        .await
+        let now = self.pd().now().await?;
+        let update = |feed: &mut Feed| plan.update(feed, before, &keys, now);
+        self.persist(&plan.id, "its spans are still stopping", update).await?;
+        if plan.copy.is_some() || plan.target_has_data {
+            self.adopt_target(&plan.id, &plan.feed).await?;
+        }
+        Ok(())
     }
 }
 
@@ -139,9 +147,15 @@ impl Plan {
         let promises = self.sink.promises;
         let goes_further =
             self.before.as_ref().is_some_and(|it| it.target_ts() < self.feed.target_ts());
-        self.needs_empty_target
+        self.needs_empty_target()
             || (promises.exactly_once && goes_further)
             || (promises.inherits_position && self.wants_probe())
+    }
+
+    /// Refuses a gap that the settings alone show. A probe names a sink's own faults first.
+    pub fn refuse_gap(&self) -> Result<()> {
+        let Some([past, next]) = &self.identities else { return Ok(()) };
+        continuity::refuse_gap(past, next).map_err(|error| Failure::from(error).of_update())
     }
 
     /// Whether anything is new that the sink could refuse.
@@ -152,47 +166,17 @@ impl Plan {
         })
     }
 
-    /// False while writers are in the way.
-    fn update(&self, feed: &mut Feed, before: &Feed, keys: &Span) -> Result<bool> {
-        if (&feed.uid, &feed.definition) != (&before.uid, &before.definition) {
-            let why = "someone else has changed the feed meanwhile; look at it, and try again";
-            return Err(Failure::refused("", why).of_update());
-        }
-        self.require_still(feed).map_err(Failure::of_update)?;
-        let reshapes =
-            *keys != feed.span() || (!self.feed.definition.spreads && feed.slots.len() > 1);
-        if reshapes && !feed.reshape(keys) {
-            return Ok(false);
-        }
-        feed.definition = self.feed.definition.clone();
-        Ok(true)
-    }
-
-    /// A span that runs hears only of a new rate.
-    fn require_still(&self, feed: &Feed) -> Result<()> {
-        let new = &self.feed.definition;
-        let only_rate = *new == Definition { rate: new.rate, ..feed.definition.clone() };
-        if only_rate || !feed.state.runs() || (self.unattended && feed.slots == self.feed.slots) {
-            return Ok(());
-        }
-        Err(Failure::refused("", NOT_STOPPED))
+    /// It copies into TiKV or MySQL, and has not been told what to do with what is there.
+    fn needs_empty_target(&self) -> bool {
+        self.copy == Some(CopyMode::Refuse)
+            && matches!(Scheme::of(&self.sink.uri), Scheme::Tikv | Scheme::Mysql)
     }
 }
 
-/// What a feed reads, and where it began, are for life.
-fn refuse_fixed(definition: &Definition, request: &FeedRequest) -> Result<()> {
-    let other_keyspace =
-        !request.keyspace.is_empty() && request::keyspace(&request.keyspace) != definition.keyspace;
-    let why = if request::mode(&request.mode)?.is_some_and(|mode| mode != definition.mode)
-        || other_keyspace
-    {
-        "a feed's mode and keyspace cannot change"
-    } else if request.copy && definition.start_ts != Ts::ZERO {
-        "only a new feed begins with a copy; resync copies again"
-    } else {
-        return Ok(());
-    };
-    Err(Failure::refused("", why))
+/// With no node, the first one to run the feed gives it its zone.
+fn zone_of(view: &View) -> Option<String> {
+    let owner = view.owner().and_then(|id| view.node(id));
+    owner.into_iter().chain(view.nodes().map(|(_, node)| node)).find_map(|node| node.zone.clone())
 }
 
 fn taken(id: &str) -> Failure {

@@ -43,9 +43,6 @@ pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
 /// Changes the settings that `request` gives, and no others.
 pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()> {
     spanfeed_table::Zone::named(&request.timezone).map_err(Failure::parameter)?;
-    if definition.mode == Mode::Table && !request.timezone.trim().is_empty() {
-        definition.config.insert("time-zone".into(), request.timezone.trim().into());
-    }
     if !request.sink_uri.trim().is_empty() {
         let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
         if definition.delivery == Scheme::of(&old).default_delivery(definition.mode) {
@@ -57,7 +54,9 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
     if let Some(delivery) = choice("delivery", &request.delivery, "eager or ordered")? {
         definition.delivery = delivery;
     }
-    match Ts(request.target_ts) {
+    match Ts::from_user(request.target_ts)
+        .map_err(|why| Failure::parameter(why.context("target_ts")))?
+    {
         Ts::ZERO => {}
         Ts::MAX => definition.target_ts = None,
         ts if ts > definition.start_ts => definition.target_ts = Some(ts),
@@ -92,8 +91,18 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
         "on-mismatch": filter.on_mismatch.as_deref().and_then(given),
     });
     let tables = [("sink".into(), request.sink_config.clone().into()), ("filter".into(), filter)];
+    let zone = definition.config.get("time-zone").cloned();
     for layer in [request.config.clone().unwrap_or_default(), Map::from_iter(tables)] {
         merge(&mut definition.config, lower_names(layer));
+    }
+    if definition.mode == Mode::Table {
+        if !spanfeed_table::Zone::is_machines(&request.timezone) {
+            definition.config.insert("time-zone".into(), request.timezone.trim().into());
+        }
+        if !definition::names_zone(definition) {
+            definition.config.remove("time-zone");
+            definition.config.extend(zone.map(|zone| ("time-zone".into(), zone)));
+        }
     }
     if !definition.config.values().all(|value| is_within(value, DEPTH_MAX)) {
         return Err(Failure::parameter(format!("config is nested more than {DEPTH_MAX} deep")));
@@ -114,12 +123,15 @@ pub fn keys(definition: &Definition) -> Result<Span> {
         let file = definition::selection(definition, &range)?.file;
         return Ok(crate::args::Selection::new(Mode::Table, None, &range, file)?.span);
     }
-    let narrowed = definition::selection(definition, &range)?.filter.narrow(&range);
-    // TiKV-CDC runs such a feed, so scripts may create it.
-    let warn = |_: &Error| {
-        tracing::warn!("no key in the range starts with key-prefix, so the feed delivers nothing")
-    };
-    Ok(narrowed.inspect_err(warn).unwrap_or(range))
+    // TiKV-CDC runs a feed whose prefix rules out all of its range, so one may have been imported.
+    Ok(definition::selection(definition, &range)?.filter.narrow(&range).unwrap_or(range))
+}
+
+/// Refuses a prefix that rules out all of the range. The feed would look healthy, and deliver nothing.
+pub fn refuse_no_keys(definition: &Definition) -> Result<()> {
+    let range = range(&definition.format, &definition.start_key, &definition.end_key)?;
+    definition::selection(definition, &range)?.filter.narrow(&range)?;
+    Ok(())
 }
 
 /// The refusals begin as TiKV-CDC's do.

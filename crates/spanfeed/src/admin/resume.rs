@@ -2,7 +2,7 @@
 
 use spanfeed_api::Failure;
 use spanfeed_api::shapes::ResumeRequest;
-use spanfeed_cluster::{Feed, View, tidb};
+use spanfeed_cluster::{Feed, FeedState, View, tidb};
 use spanfeed_core::{Mode, Ts};
 
 use super::{Admin, Result};
@@ -19,10 +19,18 @@ impl Admin {
             if !feed.state.runs() {
                 tidb::refuse_import(self.pd(), feed.definition.mode).await?;
             }
+            if request.target_has_data {
+                self.adopt_target(id, feed).await?;
+            } else if feed.state != FeedState::Normal {
+                self.refuse_replaced_target(id, feed).await?;
+            }
         }
         let resume = |feed: &mut Feed| {
             for &ts in &request.skip_ddl {
                 feed.skip_ddl(Ts(ts));
+            }
+            if request.target_has_data {
+                feed.restart_spans();
             }
             feed.resume();
             Ok(())

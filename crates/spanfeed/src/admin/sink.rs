@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use spanfeed_api::Failure;
 use spanfeed_cluster::Feed;
+use spanfeed_core::identity::Identity;
 use spanfeed_core::sink::Context;
 use spanfeed_core::{Error, Keyspace, Mode, Progress, Ts, Uri};
 use spanfeed_sink_kafka::Promises;
-use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Pd;
 
@@ -26,9 +26,9 @@ pub struct Sink {
     pub selection: Selection,
     pub promises: Promises,
     pub log: Option<spanfeed_redo::Settings>,
-    context: Context,
+    pub context: Context,
     /// The ts that the feed would start from.
-    from: Ts,
+    pub from: Ts,
 }
 
 impl Sink {
@@ -49,13 +49,14 @@ impl Sink {
         sinks::refuse_mode(&uri, selection.mode)
             .map_err(|error| Failure::refused("ErrSinkURIInvalid", error))?;
         let promises = match scheme {
-            Scheme::Mysql => Server::new(&uri, Default::default()).map(|_| Promises::default()),
-            Scheme::Tikv => Target::check(&uri, selection.mode).map(|()| Promises::default()),
             Scheme::Kafka => spanfeed_sink_kafka::check(&uri, &selection.file.kafka(), &context),
-            Scheme::Blackhole | Scheme::Redo | Scheme::Unknown => Ok(Promises::default()),
+            _ => Ok(Promises::default()),
         };
+        let promises = promises.map_err(|error| refusal(&uri, error))?;
+        sinks::check_uri(&uri, selection.mode, &selection.file.kafka())
+            .map_err(|error| refusal(&uri, error))?;
         Ok(Self {
-            promises: promises.map_err(|error| refusal(&uri, error))?,
+            promises,
             log,
             uri,
             selection,
@@ -65,8 +66,14 @@ impl Sink {
     }
 
     /// Reaches the source and the sink, and disturbs no writer. Returns the position that the sink
-    /// keeps, if it keeps one. `empty` requires that a TiKV target has none of the feed's keys.
-    pub async fn probe(&self, pd: &Pd, empty: bool) -> Result<Option<Progress>> {
+    /// keeps, if it keeps one. `empty` requires that a TiKV target has none of the feed's keys. `identities`
+    /// are those before and after an update that must leave no gap.
+    pub async fn probe(
+        &self,
+        pd: &Pd,
+        empty: bool,
+        identities: Option<&[Identity; 2]>,
+    ) -> Result<Option<Progress>> {
         let Self { uri, selection, context, .. } = self;
         let reach = async {
             let source = Source::of(pd.clone(), selection).await?;
@@ -78,6 +85,11 @@ impl Sink {
                 let destination =
                     Destination::connect(uri.clone(), selection.mode, kafka.clone()).await?;
                 destination.refuse_overlap(&source.client).await?;
+                if let Some([past, next]) = identities {
+                    let mut next = next.clone();
+                    next.target.id = destination.id().await?;
+                    super::refuse_gap(past, &next)?;
+                }
                 if let Some(target) = destination.tikv().filter(|_| empty) {
                     existing::refuse_any(target, &context.span, &selection.filter).await?;
                 }

@@ -70,7 +70,7 @@ pub struct KeyArgs {
     /// Only puts in whose value this regular expression matches
     #[arg(long, value_name = "PATTERN")]
     value_pattern: Option<String>,
-    /// What becomes of a put that fails --value-pattern [default: drop]
+    /// What becomes of a put that fails --value-pattern [default: delete, and for `watch` drop]
     #[arg(long, value_enum, ignore_case = true)]
     on_mismatch: Option<Mismatch>,
     /// A feed's TOML file; flags win over it
@@ -170,7 +170,12 @@ impl KeyArgs {
     }
 
     pub fn select(&self) -> Result<Selection> {
-        let mut file = FeedFile::load(self.mode(), self.config.as_deref(), self.tz.as_deref())?;
+        self.select_in(self.tz.as_deref())
+    }
+
+    /// With `zone` in place of `--tz`.
+    pub fn select_in(&self, zone: Option<&str>) -> Result<Selection> {
+        let mut file = FeedFile::load(self.mode(), self.config.as_deref(), zone)?;
         let filter = &mut file.filter;
         for (setting, flag) in [
             (&mut filter.key_prefix, &self.key_prefix),
@@ -181,8 +186,8 @@ impl KeyArgs {
         }
         filter.on_mismatch = match self.on_mismatch {
             None => filter.on_mismatch,
-            Some(Mismatch::Drop) => OnMismatch::Drop,
-            Some(Mismatch::Delete) => OnMismatch::Delete,
+            Some(Mismatch::Drop) => Some(OnMismatch::Drop),
+            Some(Mismatch::Delete) => Some(OnMismatch::Delete),
         };
         let format = match self.format {
             KeyFormat::Hex => Format::Hex,
@@ -203,17 +208,16 @@ impl ChangeArgs {
     }
 
     /// Where a new feed starts. `now` is a ts that PD has given.
-    pub fn first_state(&self, mode: Mode, span: Span, now: Ts) -> State {
-        let start_ts = self.start_ts.and_then(|when| when.resolve(now));
-        if start_ts.is_some_and(|start_ts| start_ts > now) {
-            tracing::warn!("--start-ts is in the future; nothing is delivered until then");
-        }
+    pub fn first_state(&self, mode: Mode, span: Span, now: Ts) -> Result<State> {
         if self.copy {
             let target_ts = self.target_ts.and_then(|when| when.resolve(now));
-            State::copying(mode, span, now, target_ts.unwrap_or(Ts::MAX))
-        } else {
-            State::starting(span, start_ts.unwrap_or(State::start_at(mode, now)))
+            return Ok(State::copying(mode, span, now, target_ts.unwrap_or(Ts::MAX)));
         }
+        let Some(start_ts) = self.start_ts.and_then(|when| when.resolve(now)) else {
+            return Ok(State::starting(span, State::start_at(mode, now)));
+        };
+        start_ts.refuse_future_start(now)?;
+        Ok(State::starting_after(mode, span, start_ts))
     }
 
     pub fn target(&self, state: &State, now: Ts) -> Result<Ts> {

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use spanfeed_core::Ts;
+use spanfeed_core::{Error, Ts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -28,21 +28,21 @@ impl When {
 }
 
 impl FromStr for When {
-    type Err = &'static str;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
         let duration = |sign| spanfeed_core::parse_duration(text.strip_prefix(sign)?).ok();
         let when = match text.parse() {
             Ok(0) => Some(Self::Unset),
-            Ok(ts) if !text.starts_with('+') => Some(Self::At(Ts(ts))),
+            Ok(ts) if !text.starts_with('+') => Some(Self::At(Ts::from_user(ts)?)),
             _ if text.eq_ignore_ascii_case("now") => Some(Self::Ago(Duration::ZERO)),
             _ => duration('-')
                 .map(Self::Ago)
                 .or(duration('+').map(Self::In))
                 .or_else(|| date(text).map(Self::At)),
         };
-        when.ok_or("expected a ts, a date and time such as \"2026-03-01 14:30:00\" or 2026-03-01T14:30:00Z, or an offset such as -10m")
+        when.ok_or_else(|| Error::invalid("expected a ts, a date and time such as \"2026-03-01 14:30:00\" or 2026-03-01T14:30:00Z, or an offset such as -10m"))
     }
 }
 
@@ -75,6 +75,8 @@ mod tests {
             "-10",
             "+10",
             "yesterday",
+            "1798169465",
+            "2027-02-31 10:00",
             "01/02/2026",
             "1960-01-01T00:00:00Z",
             "99999999999999999999",

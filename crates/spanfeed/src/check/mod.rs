@@ -39,10 +39,11 @@ pub async fn execute(args: Args) -> Result<i32> {
     logging::start(args.log_level);
     let selection = args.keys.select()?;
     let uri: Uri = args.sink_uri.as_deref().unwrap_or("blackhole://").parse()?;
-    sinks::refuse_mode(&uri, selection.mode)?;
+    sinks::check_uri(&uri, selection.mode, &selection.file.kafka())?;
     let log = selection.file.consistent.settings(&uri, selection.mode)?;
     let delivery = selection.delivery(args.changes.delivery(), Delivery::Ordered)?;
     redo::refuse_eager(log.as_ref(), delivery)?;
+    crate::launch::warn_of_value_filter(&selection);
     let needs_empty = args.changes.copy && args.existing.is_none();
 
     let report = Report::default();

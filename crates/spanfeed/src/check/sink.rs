@@ -41,20 +41,13 @@ impl Plan {
         };
         let connect = Destination::connect(uri.clone(), selection.mode, selection.file.kafka());
         let Some(destination) = report.attempt(CONNECTION, next, connect).await else { return };
-        let has_read_parameters = if let Some(target) = destination.tikv() {
+        if let Some(target) = destination.tikv() {
             self.check_tikv(report, target, &destination).await;
-            true
         } else if let Some(server) = destination.mysql() {
             self.check_mysql(report, server).await;
             self.check_identity(report, &destination).await;
-            true
-        } else {
-            Scheme::of(uri) == Scheme::Kafka && self.check_kafka(report).await
-        };
-        for name in uri.unknown().into_iter().filter(|_| has_read_parameters) {
-            let found = format!("the parameter {name:?} is unknown, and would be ignored");
-            let next = uri.nearest(name).map_or("remove it".into(), |it| format!("write {it}"));
-            report.warn("sink URI", found, &next);
+        } else if Scheme::of(uri) == Scheme::Kafka {
+            self.check_kafka(report).await;
         }
 
         let Some(Found { source, from, .. }) = &self.source else { return };
@@ -75,8 +68,11 @@ impl Plan {
             _ => return,
         };
         let [ca, cert] = names.map(|name| self.uri.get(name).map(Path::new));
-        let is_on = ca.or(cert).is_some() || self.uri.scheme().ends_with("+ssl");
-        certificates::check(report, TLS, is_on, ca, cert);
+        let has_files = ca.or(cert).is_some();
+        // Without files, only MySQL's answer tells.
+        if has_files || Scheme::of(&self.uri) == Scheme::Tikv {
+            certificates::check(report, TLS, has_files, ca, cert);
+        }
     }
 
     async fn check_tikv(&self, report: &Report, target: &Target, destination: &Destination) {
@@ -117,6 +113,9 @@ impl Plan {
         let next = "look at the server's log";
         let Some(survey) = report.attempt(CONNECTION, next, server.survey()).await else { return };
         report.pass(CONNECTION, format_args!("{} takes the login", server.address));
+        if self.uri.get("ssl-ca").or(self.uri.get("ssl-cert")).is_none() {
+            certificates::check(report, TLS, survey.has_tls, None, None);
+        }
         clock::check(report, "sink clock", server.unix_ms()).await;
         report.pass("sink version", &survey.version);
 
@@ -155,15 +154,14 @@ impl Plan {
         }
     }
 
-    /// Returns whether it was reached.
-    async fn check_kafka(&self, report: &Report) -> bool {
+    async fn check_kafka(&self, report: &Report) {
         let (span, keyspace) =
             (self.selection.span.clone(), Keyspace::raw(0).in_mode(self.selection.mode));
         let context = sinks::lone_context("check", span, keyspace, self.delivery, 0);
         let config = self.selection.file.kafka();
         let next = "correct the URI's parameters, or the brokers' settings and ACLs";
         let survey = spanfeed_sink_kafka::survey(&self.uri, &config, &context);
-        let Some(kafka) = report.attempt(CONNECTION, next, survey).await else { return false };
+        let Some(kafka) = report.attempt(CONNECTION, next, survey).await else { return };
         if kafka.has_tls && !kafka.verifies {
             let next = "give ca in place of insecure-skip-verify";
             report.warn(TLS, "on, but any broker's certificate is accepted", next);
@@ -196,7 +194,6 @@ impl Plan {
         if let Some(storage) = &kafka.claim_check {
             check_storage(report, "claim storage", storage, storage.probe()).await;
         }
-        true
     }
 
     /// A change takes up to `growth` times its size on its way.

@@ -41,6 +41,8 @@ pub async fn check(
 
     let now = source.clock.last_reading();
     let state = changes.first_state(selection.mode, selection.span.clone(), now);
+    let state =
+        report.attempt("source range", "give an earlier --start-ts", async { state }).await?;
     if let Err(error) = changes.target(&state, now) {
         report.fail("source range", error, "give a later --target-ts");
     }

@@ -6,9 +6,10 @@ use clap::Command;
 const PLACE: [&str; 8] =
     ["pd", "etcd", "ca", "cert", "key", "token-file", "log-level", "log-format"];
 /// Never for `cli`, where one that was left in a shell would change a stored feed unseen.
-const PROCESS: [&str; 17] = [
+const PROCESS: [&str; 19] = [
     "addr",
     "advertise-addr",
+    "allow-unauthenticated",
     "cert-allowed-cn",
     "config",
     "data-dir",
@@ -21,6 +22,7 @@ const PROCESS: [&str; 17] = [
     "memory",
     "mode",
     "rate-limit",
+    "secrets-dir",
     "sink-uri",
     "storage",
     "upstream-uri",

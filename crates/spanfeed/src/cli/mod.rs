@@ -117,8 +117,19 @@ pub fn refuse_as_peer(error: &clap::Error) -> i32 {
     terminal::fail_as_peer(words.collect::<Vec<_>>().join(" "))
 }
 
+/// Without secrets, and with only a part of a long value.
 fn mask(message: &str) -> String {
-    message.split('\'').map(Uri::mask).collect::<Vec<_>>().join("'")
+    let mut masked = message.to_owned();
+    for word in std::env::args_os().filter_map(|word| word.into_string().ok()) {
+        let flag_and_value = word.split_once('=').filter(|_| word.starts_with('-'));
+        let value = flag_and_value.map_or(&*word, |(_, value)| value);
+        if value.contains("://") {
+            masked = masked.replace(value, &Uri::mask(value));
+        }
+    }
+    // A value can also come from a variable, or from a line of `cli -i`.
+    let masked = masked.split('\'').map(Uri::mask).collect::<Vec<_>>().join("'");
+    spanfeed_core::shorten(masked)
 }
 
 impl Cli {
@@ -126,8 +137,8 @@ impl Cli {
         let (outcome, failure_code) = match self.command {
             Command::Demo(args) => (demo::execute(args).await, 1),
             Command::Check(args) => (check::execute(args).await, 2),
-            Command::Run(args) => (run::execute(args).await.map(|()| 0), 1),
-            Command::Watch(args) => (watch::execute(args).await.map(|()| 0), 1),
+            Command::Run(args) => (run::execute(args).await, 1),
+            Command::Watch(args) => (watch::execute(args).await, 1),
             Command::Verify(args) => (verify::execute(args).await, 2),
             Command::Consume(args) => (consume::execute(args).await.map(|()| 0), 1),
             Command::Redo(args) => (redo::execute(args).await.map(|()| 0), 1),

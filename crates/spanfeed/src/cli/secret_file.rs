@@ -27,9 +27,13 @@ fn read(value: &str) -> Result<String, String> {
     std::fs::File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {path}: {error}"))?;
-    let text = saved::text(&bytes);
-    let uri = str::from_utf8(&text).map_err(|error| format!("cannot read {path}: {error}"))?.trim();
-    if bytes.len() as u64 > FILE_BYTES_MAX || uri.lines().count() != 1 {
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(format!("{path} is larger than 64 KiB; it must hold one line, the URI"));
+    }
+    let text = saved::decode(&bytes)
+        .ok_or_else(|| format!("{path} is neither UTF-8 nor UTF-16 with a byte-order mark"))?;
+    let uri = text.trim();
+    if uri.lines().count() != 1 {
         return Err(format!("{path} must hold one line, the URI"));
     }
     Ok(uri.to_owned())

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use spanfeed_core::identity::TableChoice;
 use spanfeed_core::{Error, FilterConfig, Mode, Result, saved, suggest};
 use spanfeed_sink_kafka::KafkaConfig;
 use toml::Spanned;
@@ -30,6 +31,13 @@ pub struct FeedFile {
     pub tables: Option<spanfeed_table::SelectionConfig>,
     #[serde(skip)]
     pub refuses_ineligible: bool,
+    #[serde(skip)]
+    pub names_zone: bool,
+    /// These two are for the feed's identity.
+    #[serde(skip)]
+    pub table_choice: Option<TableChoice>,
+    #[serde(skip)]
+    pub dispatchers: Vec<String>,
     /// The check is always made: a feed that has lost changes must not go on.
     #[serde(rename = "check-gc-safe-point")]
     _check_gc_safe_point: bool,
@@ -95,8 +103,8 @@ pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> 
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(refuse("it is larger than 1 MiB".into()));
     }
-    let text = saved::text(&bytes);
-    let text = str::from_utf8(&text).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+    // UTF-16 without its mark can pass for UTF-8 that is full of zeros.
+    let text = saved::decode(&bytes).filter(|text| !text.contains('\0')).ok_or_else(|| {
         refuse("it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8".into())
     })?;
     let at_line = |error: toml::de::Error| {
@@ -107,10 +115,15 @@ pub fn read_for<T: DeserializeOwned>(component: &str, path: &Path) -> Result<T> 
             error.message().replace('\n', "; ")
         ))
     };
-    let root = DeTable::parse(text).map_err(at_line)?;
+    let root = DeTable::parse(&text).map_err(at_line)?;
     if !root.get_ref().values().all(|value| is_within(value.get_ref(), DEPTH_MAX)) {
         return Err(refuse(format!("it is nested more than {DEPTH_MAX} deep")));
     }
+    // A tree is many times its text, so only a file that needs more tries has its tree copied.
+    if let Ok(value) = T::deserialize(Deserializer::from(root)) {
+        return Ok(value);
+    }
+    let root = DeTable::parse(&text).map_err(at_line)?;
     parse(root).map_err(at_line)?.map_err(|unknown| {
         Error::invalid(format!(
             "component TiKV-CDC {component}'s config file {} contained unknown configuration options: {unknown}",

@@ -47,6 +47,9 @@ pub enum Command {
         feed: Id,
         #[command(flatten)]
         skip_ddl: SkipDdlArgs,
+        /// Go on although the target has been replaced, since the new one holds all that was delivered
+        #[arg(long)]
+        target_has_data: bool,
         /// Ask no questions
         #[arg(long)]
         no_confirm: bool,
@@ -112,12 +115,17 @@ impl Command {
                 Ok(())
             }
             Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
-            Self::Resume { feed: Id { changefeed_id: id }, skip_ddl, no_confirm } => {
+            Self::Resume {
+                feed: Id { changefeed_id: id },
+                skip_ddl,
+                target_has_data,
+                no_confirm,
+            } => {
                 let view = admin.metadata.view().await?;
                 if let Some(feed) = view.feed(&id).filter(|_| !no_confirm) {
                     define::confirm_lag(view.needs(feed), admin.pd().now().await?)?;
                 }
-                let request = ResumeRequest { skip_ddl: skip_ddl.ts };
+                let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };
                 unless_unknown(admin.resume(&id, &request).await)
             }
             Self::Remove { feed, .. } => unless_unknown(admin.remove(&feed.changefeed_id).await),
@@ -202,7 +210,7 @@ async fn query(cluster: &Cluster, id: &str) -> Result<()> {
         Task { capture_id, status: TaskStatus { keyspans, operation, admin_job_type } }
     };
     print(&Reply {
-        info: Info::of(stored),
+        info: Info::of(stored, feed.error.clone()),
         status: Status {
             resolved_ts: feed.resolved,
             checkpoint_ts: feed.checkpoint,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::{FutureExt, select_ok};
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_api::{Client, Failure, json};
-use spanfeed_cluster::new_uuid;
+use spanfeed_cluster::{Definition, new_uuid};
 use spanfeed_core::{Span, Ts};
 
 use super::changefeed::Id;
@@ -36,6 +36,9 @@ pub struct CreateArgs {
 pub struct UpdateArgs {
     #[command(flatten)]
     feed: Id,
+    /// Go on with another target, or with more keys or tables, since the target holds their data so far
+    #[arg(long, conflicts_with = "copy")]
+    target_has_data: bool,
     #[command(flatten)]
     settings: Settings,
 }
@@ -45,7 +48,7 @@ struct Settings {
     /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: Option<String>,
-    /// What a copy does with the keys or rows that a TiKV or MySQL target already has [default: refuse]
+    /// What a copy does with the keys or rows that a TiKV or MySQL target already has; only TiKV's can be replaced [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "copy")]
     existing: Option<Existing>,
     /// Changes a second, such as 5000, bytes a second, such as 10MiB, or none
@@ -120,8 +123,9 @@ impl CreateArgs {
                 .get_or_insert_default()
                 .insert("check-gc-safe-point".into(), false.into());
         }
-        let state = changes.first_state(self.settings.keys.mode(), Span::all(), now);
-        (request.start_ts, request.target_ts) = (state.start_ts.0, changes.target(&state, now)?.0);
+        let state = changes.first_state(self.settings.keys.mode(), Span::all(), now)?;
+        request.start_ts = changes.start_ts.and_then(|when| when.resolve(now)).map_or(0, |ts| ts.0);
+        request.target_ts = changes.target(&state, now)?.0;
 
         Ok((request, state.needs()))
     }
@@ -131,11 +135,8 @@ impl UpdateArgs {
     /// For a node to carry out. `None` if the user thinks better of it.
     pub fn confirmed_request(self, now: Ts) -> Result<Option<FeedRequest>> {
         let mut request = self.settings.request(true)?;
-        request.target_ts = self
-            .settings
-            .changes
-            .target_ts
-            .map_or(0, |when| when.resolve(now).unwrap_or(Ts::MAX).0);
+        self.settings.fill_times(&mut request, now);
+        request.target_has_data = self.target_has_data;
         request.changefeed_id = self.feed.changefeed_id;
         let agrees = self.settings.no_confirm
             || confirm(format_args!(
@@ -148,18 +149,14 @@ impl UpdateArgs {
 
 pub(super) async fn update(
     cluster: &Cluster,
-    UpdateArgs { feed, settings }: UpdateArgs,
+    UpdateArgs { feed, target_has_data, settings }: UpdateArgs,
 ) -> Result<()> {
     let (admin, id, mut request) = (&cluster.admin, &feed.changefeed_id, settings.request(true)?);
-    // Scripts pass `update` the flags that they passed `create`.
-    admin::range(&request.format, &request.start_key, &request.end_key)?;
-    let keys = [&mut request.start_key, &mut request.end_key].map(std::mem::take);
-    if keys.iter().any(|key| !key.is_empty()) || settings.changes.start_ts.is_some() {
-        tracing::warn!("--start-key, --end-key and --start-ts are ignored: they cannot be updated");
+    request.target_has_data = target_has_data;
+    if let Some(feed) = admin.metadata.view().await?.feed(id) {
+        drop_repeated_range(&mut request, &feed.definition)?;
     }
-    if let Some(when) = settings.changes.target_ts {
-        request.target_ts = when.resolve(admin.pd().now().await?).unwrap_or(Ts::MAX).0;
-    }
+    settings.fill_times(&mut request, admin.pd().now().await?);
     let plan = match admin.plan_update(id, &request).await {
         Err(failure) if failure.to_string().ends_with(admin::NOT_STOPPED) => {
             let summary = cluster.overview().await?.feed(id)?.summary();
@@ -176,6 +173,7 @@ pub(super) async fn update(
         return Ok(());
     };
     probe(cluster, plan, &request).await?;
+    plan.refuse_gap()?;
     terminal::say("Diff of changefeed config:");
     info::differences(&before.definition, &plan.feed.definition).iter().for_each(terminal::say);
     if !settings.no_confirm && !confirm("Could you agree to apply changes above to changefeed")? {
@@ -184,6 +182,19 @@ pub(super) async fn update(
     }
     admin.store(plan).await?;
     announce("Update changefeed config successfully! ", plan);
+    Ok(())
+}
+
+/// Scripts pass `update` the flags that they passed `create`. Any other bound stays, to be refused.
+fn drop_repeated_range(request: &mut FeedRequest, stored: &Definition) -> Result<()> {
+    let asked = admin::range(&request.format, &request.start_key, &request.end_key)?;
+    let range = admin::range(&stored.format, &stored.start_key, &stored.end_key)?;
+    if asked.start == range.start {
+        request.start_key.clear();
+    }
+    if asked.end == range.end {
+        request.end_key.clear();
+    }
     Ok(())
 }
 
@@ -204,6 +215,16 @@ pub fn confirm_lag(from: Ts, now: Ts) -> Result<()> {
 }
 
 impl Settings {
+    /// For an update.
+    fn fill_times(&self, request: &mut FeedRequest, now: Ts) {
+        if let Some(when) = self.changes.start_ts {
+            request.start_ts = when.resolve(now).unwrap_or(Ts::ZERO).0;
+        }
+        if let Some(when) = self.changes.target_ts {
+            request.target_ts = when.resolve(now).unwrap_or(Ts::MAX).0;
+        }
+    }
+
     fn request(&self, is_update: bool) -> Result<FeedRequest> {
         let option = |pair: &String| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -273,6 +294,6 @@ fn announce(headline: &str, plan: &Plan) {
     terminal::say(format_args!(
         "{headline}\nID: {}\nInfo: {}",
         plan.id,
-        json::text(0, &Info::of(&plan.feed))
+        json::text(0, &Info::of(&plan.feed, admin::stored_error(&plan.feed)))
     ));
 }

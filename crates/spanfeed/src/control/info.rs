@@ -46,7 +46,7 @@ enum Table {
 }
 
 impl Info {
-    pub fn of(feed: &Feed) -> Self {
+    pub fn of(feed: &Feed, error: Option<FeedError>) -> Self {
         let definition = feed.definition.clone();
         let uri = definition.sink_uri.parse::<Uri>().ok();
         let parameter = |name| uri.as_ref()?.get(name).map(str::to_owned);
@@ -73,7 +73,7 @@ impl Info {
             config: Table::new("", config),
             state: feed.state.name(),
             history: Some(feed.history.clone()).filter(|times| !times.is_empty()),
-            error: admin::feed_error(feed),
+            error,
             creator_version: definition.creator_version,
             mode: definition.mode,
             keyspace: definition.keyspace,

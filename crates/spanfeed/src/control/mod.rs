@@ -21,6 +21,7 @@ use spanfeed_cluster::{Etcd, Metadata};
 
 use crate::admin::{Admin, Result};
 use crate::args::PdArgs;
+use crate::secrets::Secrets;
 use crate::{logging, terminal};
 
 #[derive(clap::Parser)]
@@ -51,6 +52,9 @@ struct Place {
     /// The nodes' bearer token, for asking one to check a sink
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// The nodes' secrets, for a check of a sink that cannot wait until one of them runs
+    #[arg(long, value_name = "DIRECTORY")]
+    secrets_dir: Option<PathBuf>,
     /// Go through this node, as TiCDC's cli does, and not through PD. A new feed is then one of tables
     #[arg(long, value_name = "URL")]
     server: Option<String>,
@@ -162,7 +166,8 @@ impl Command {
 impl Place {
     async fn reach(&self) -> Result<Cluster> {
         let metadata = Metadata::new(Etcd::new(&self.pd.connect().await?, &self.etcd, None)?);
-        Ok(Cluster { admin: Admin { metadata }, credentials: self.credentials() })
+        let secrets = Secrets::new(self.secrets_dir.clone(), self.token_file.clone())?;
+        Ok(Cluster { admin: Admin { metadata, secrets }, credentials: self.credentials() })
     }
 
     fn credentials(&self) -> Credentials {

@@ -197,5 +197,15 @@ fn config(theirs: Map<String, Value>, notes: &mut Vec<String>) -> Result<Map<Str
             *pattern = rewritten;
         }
     }
+    if let Some(Value::Object(filter)) = config.get_mut("filter")
+        && filter.get("value-pattern").is_some_and(|pattern| *pattern != "")
+    {
+        filter.insert("on-mismatch".into(), "drop".into());
+        notes.push(
+            "on-mismatch is drop, as in TiKV-CDC: a put that fails value-pattern leaves the key's older \
+             value in the sink; `update --on-mismatch delete` removes the key instead"
+                .into(),
+        );
+    }
     Ok(config)
 }

@@ -119,8 +119,8 @@ impl Node<'_> {
             Changefeed::Pause(feed) => {
                 drop(self.on_feed("POST", &feed.changefeed_id, "/pause").await?)
             }
-            Changefeed::Resume { feed, skip_ddl, .. } => {
-                let body = json!({"skip_ddl": skip_ddl.ts});
+            Changefeed::Resume { feed, skip_ddl, target_has_data, .. } => {
+                let body = json!({"skip_ddl": skip_ddl.ts, "target_has_data": target_has_data});
                 self.send_to_feed("POST", &feed.changefeed_id, "/resume", &body).await?;
             }
             Changefeed::Remove { feed, .. } => {

@@ -43,7 +43,10 @@ impl Node {
             let _leave = leave.drop_guard_ref();
             let pd = pd.split(',').map(Into::into).collect();
             let pd = PdArgs { pd, ca: None, cert: None, key: None }.connect().await?;
-            let admin = Admin { metadata: Metadata::new(Etcd::new(&pd, &[etcd.into()], None)?) };
+            let admin = Admin {
+                metadata: Metadata::new(Etcd::new(&pd, &[etcd.into()], None)?),
+                secrets: Default::default(),
+            };
             let owner = |view: &View| Some(view.node(view.owner()?)?.address.clone());
             let address = wait(&admin, "the node did not start", owner).await?;
             script(&Self { address, admin }).await

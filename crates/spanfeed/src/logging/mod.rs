@@ -2,8 +2,10 @@
 
 mod file;
 mod json;
+mod redacting;
 
 use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::{Mutex, OnceLock};
@@ -17,6 +19,7 @@ use tracing_subscriber::{Registry, reload};
 
 pub use self::file::{LogFile, Rotation};
 use self::json::JsonLines;
+use self::redacting::Redacting;
 use crate::terminal;
 
 static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
@@ -77,7 +80,8 @@ pub fn start(level: Level) {
 pub fn start_in_file(level: Level, path: &Path) -> Result<()> {
     let refuse =
         |error| Error::invalid(format!("cannot open the log file {}: {error}", path.display()));
-    start_with(level, false, File::options().create(true).append(true).open(path).map_err(refuse)?);
+    let file = File::options().create(true).append(true).mode(0o640).open(path);
+    start_with(level, false, file.map_err(refuse)?);
     Ok(())
 }
 
@@ -106,6 +110,7 @@ fn start_with(
     has_colour: bool,
     writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
 ) {
+    let writer = Redacting(writer);
     let (filter, handle) = reload::Layer::new(level.filter());
     let logs = tracing_subscriber::registry().with(filter);
     if FORMAT.get() == Some(&Format::Json) {

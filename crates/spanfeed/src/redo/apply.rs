@@ -2,19 +2,20 @@
 
 use std::path::PathBuf;
 
+use spanfeed_core::identity::Target;
 use spanfeed_core::sink::{Context, Delivery};
-use spanfeed_core::{Error, ErrorKind, Filter, Keyspace, Result, Uri};
+use spanfeed_core::{Error, ErrorKind, Keyspace, Result, Ts, Uri};
 use spanfeed_redo::{Bookmark, Depth, Log, Manifest, Origin};
 use tokio::time::{Instant, sleep_until};
 
 use super::inspect::size;
 use super::replay::{BOOKMARK, Replay};
+use super::restore::Scope;
 use super::{Until, resolve, route};
 use crate::args::{SkipDdlArgs, When};
 use crate::config::FeedFile;
 use crate::data_dir::DataDir;
-use crate::existing;
-use crate::sinks::{Destination, Scheme, lone_context, skip_ddl};
+use crate::sinks::{self, Destination, Scheme, lone_context, skip_ddl};
 use crate::terminal::{Meter, say};
 
 #[derive(clap::Args)]
@@ -36,6 +37,9 @@ pub struct Args {
     /// Restore although the target has keys in the range [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "until")]
     existing: Option<Existing>,
+    /// Mend another target than the feed's own, which holds all that the feed has delivered
+    #[arg(long, conflicts_with_all = ["until", "start_ts"])]
+    target_has_data: bool,
     #[command(flatten)]
     skip_ddl: SkipDdlArgs,
     /// Holds how far it has got [default: one per log and target under ~/.local/state/spanfeed]
@@ -66,17 +70,28 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&s
     // Nothing that a blackhole takes is worth remembering.
     let remembers = scheme != Scheme::Blackhole || args.data_dir.is_some();
     let destination = Destination::connect(uri, manifest.feed.mode, file.kafka()).await?;
-    let fresh = Bookmark::new(&manifest, format!("{} {hosts}", destination.identity()), origin);
+    let mut target = destination.target().await?;
+    let is_database = matches!(scheme, Scheme::Tikv | Scheme::Mysql);
+    if matches!(origin, Origin::Sink { .. }) && is_database && !args.target_has_data {
+        refuse_other_target(&manifest, &destination, &target).await?;
+    }
+    destination.bind(&mut target).await?;
+    let mut fresh = Bookmark::new(&manifest, format!("{} {hosts}", sinks::label(&target)), origin);
+    fresh.target_id = target.id;
+    if scheme == Scheme::Mysql {
+        fresh.restore_id = Some(crate::launch::new_feed_id());
+    }
     let default_path = || DataDir::default_path(&format!("redo-{}", fresh.fingerprint()));
     let lock = || DataDir::lock(args.data_dir.clone().map_or_else(default_path, Ok)?);
     let data_dir = remembers.then(lock).transpose()?;
     let earlier = data_dir.as_ref().map(|it| load(it, &fresh)).transpose()?.flatten();
     let may_be_late = earlier.is_some() || matches!(origin, Origin::Sink { .. });
-    let mut bookmark =
-        start(fresh, earlier, &manifest, &destination, args.existing.is_some()).await?;
+    let scope = Scope::of(log, &manifest, origin, goal, &destination, memory_bytes).await?;
+    let mut bookmark = scope.start(fresh, earlier, args.existing.is_some()).await?;
     if bookmark.bound > goal {
         return Err(Error::invalid(format!(
-            "an earlier apply has written changes up to ts {} to this target, so it cannot go back to {}",
+            "an earlier apply has written changes up to ts {} to this target, so it cannot go back to {}; \
+             empty the target, or drop its databases, and start again",
             bookmark.bound.described(),
             goal.described()
         )));
@@ -127,13 +142,16 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&s
         context: &context,
         mode: manifest.feed.mode,
         memory_bytes,
-        data_dir,
+        data_dir: data_dir.clone(),
         bookmark,
     };
     let changes = replay.run(sink, base, files).await.map_err(|error| match error.kind() {
         ErrorKind::Unavailable => Error::unavailable(format!("{error}; the same command resumes")),
         _ => error,
     })?;
+    if let Some(data_dir) = &data_dir {
+        scope.note_end(data_dir).await?;
+    }
     say(format_args!("applied {changes} changes; the target is at ts {}", goal.described()));
     Ok(())
 }
@@ -148,52 +166,37 @@ fn load(data_dir: &DataDir, fresh: &Bookmark) -> Result<Option<Bookmark>> {
         Some(Ok(found)) if found.fingerprint() != fresh.fingerprint() => {
             Err(refuse("belongs to another log or target"))
         }
+        // Another server has taken that address.
+        Some(Ok(found)) if found.target_id.is_some() && found.target_id != fresh.target_id => {
+            Ok(None)
+        }
         found => Ok(found.and_then(Result::ok)),
     }
 }
 
-/// Resumes an earlier apply that began from the same state of the target.
-async fn start(
-    fresh: Bookmark,
-    earlier: Option<Bookmark>,
+/// Mending writes only what follows the feed's checkpoint, which is of no use to another target.
+async fn refuse_other_target(
     manifest: &Manifest,
     destination: &Destination,
-    keeps_existing: bool,
-) -> Result<Bookmark> {
-    let is_resumed = earlier.as_ref().is_some_and(|earlier| earlier.origin == fresh.origin);
-    if let Some(target) = destination.tikv().filter(|_| fresh.origin == Origin::Empty) {
-        let (span, filter) = (manifest.logged.span(), Filter::new(&manifest.feed.filter)?);
-        match existing::first_key(target, &span, &filter).await? {
-            None => return Ok(fresh),
-            Some(_) if is_resumed || keeps_existing => {}
-            Some(key) => {
-                return Err(Error::invalid(format!(
-                    "the target's range is not empty (it holds \"{}\"), so a restore would not leave it \
-                     equal to the source; empty it, or say --existing keep",
-                    spanfeed_core::key::Readable(&key)
-                )));
-            }
+    asked: &Target,
+) -> Result<()> {
+    let why = match (&manifest.feed.whole, destination.mysql()) {
+        (Some(feed), _) => feed.target.difference(asked).map(|it| it.to_string()),
+        // The log does not name its target, but a copy leaves its DDL in the ledger there.
+        (None, Some(server))
+            if manifest.start_ts == Ts::ZERO && manifest.checkpoint() > Ts::ZERO =>
+        {
+            let is_unknown = server.last_ddl(&manifest.feed.id).await?.is_none();
+            is_unknown.then(|| "its ledger has no DDL of this feed".to_owned())
         }
-    }
-    // A restore begins with DDL, so a target that knows of none has had nothing of it.
-    if let Some(server) = destination.mysql().filter(|_| fresh.origin == Origin::Empty)
-        && server.last_ddl(&sink_id(&manifest.feed.id, fresh.origin)).await?.is_none()
-    {
-        return Ok(fresh);
-    }
-    Ok(match earlier {
-        Some(earlier) if is_resumed => earlier,
-        // A snapshot has replaced whatever was there.
-        Some(earlier) if !matches!(fresh.origin, Origin::Snapshot(_)) => {
-            Bookmark { bound: earlier.bound, ..fresh }
-        }
-        _ => fresh,
-    })
-}
-
-/// A sink that keeps a position for the feed goes on from it, but not in a restore.
-fn sink_id(feed: &str, origin: Origin) -> String {
-    if matches!(origin, Origin::Sink { .. }) { feed.into() } else { format!("{feed}-restore") }
+        (None, _) => None,
+    };
+    let Some(why) = why else { return Ok(()) };
+    Err(Error::invalid(format!(
+        "this is not the feed's own target: {why}. Restore it with --until latest, or say \
+         --target-has-data if it holds the source's data as of ts {}",
+        manifest.checkpoint().described()
+    )))
 }
 
 /// Mends a target from a log that TiCDC wrote.
@@ -217,7 +220,7 @@ pub async fn execute_ticdc(
         &args.skip_ddl.ts,
         memory_bytes,
         async |mut gatherer| {
-            log.read(&zone, &mut gatherer).await?;
+            log.read(&zone, &args.skip_ddl.ts, &mut gatherer).await?;
             gatherer
                 .release(log.resolved)
                 .confirmed()
@@ -245,7 +248,7 @@ fn context(
     let fills = bookmark.origin == Origin::Empty || bookmark.through < feed.copy_ts;
     let delivery =
         if fills && destination.tikv().is_some() { Delivery::Eager } else { Delivery::Ordered };
-    let id = sink_id(&feed.id, bookmark.origin);
+    let id = bookmark.sink_id();
     let keyspace = Keyspace::raw(feed.keyspace_id).in_mode(feed.mode);
     lone_context(&id, manifest.logged.span(), keyspace, delivery, memory_bytes / 4)
 }

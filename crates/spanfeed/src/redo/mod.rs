@@ -4,6 +4,7 @@ mod apply;
 mod attach;
 mod inspect;
 mod replay;
+mod restore;
 mod route;
 
 use std::path::PathBuf;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Receipt, Sink};
-use spanfeed_core::{BatchBuilder, Budget, Error, Result, Ts};
-use spanfeed_redo::{Bookmark, Entry, Log, Merge};
+use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Error, Mode, Result, Ts};
+use spanfeed_redo::{Bookmark, Described, Entry, Log, Merge};
+use spanfeed_table::stream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
@@ -23,7 +24,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Replay<'a> {
     pub log: &'a Log,
     pub context: &'a Context,
-    pub mode: spanfeed_core::Mode,
+    pub mode: Mode,
     pub memory_bytes: usize,
     pub data_dir: Option<DataDir>,
     /// It goes from the bookmark's `through` to its `bound`.
@@ -35,6 +36,7 @@ struct Pump<'a> {
     sink: Outbox,
     budget: Budget,
     batch: BatchBuilder,
+    described: Described,
     /// Open barriers, and the bookmark that each one earns.
     open: VecDeque<(Receipt, Bookmark)>,
     changes: u64,
@@ -56,6 +58,7 @@ impl Replay<'_> {
             replay: self,
             sink: outbox,
             batch: BatchBuilder::default(),
+            described: Described::default(),
             open: VecDeque::new(),
             changes: 0,
             meter: Meter::new("applying", size(&base) + size(&files)),
@@ -114,6 +117,9 @@ impl Pump<'_> {
                 self.ask(ts).await?;
                 (asked, is_due) = (Instant::now(), false);
             }
+            if self.replay.mode == Mode::Table {
+                self.track_headings(change, merge.file_end());
+            }
             (ts, self.changes) = (change.ts, self.changes + 1);
             self.batch.push(change);
             if self.batch.cost() >= BATCH_BYTES {
@@ -124,6 +130,15 @@ impl Pump<'_> {
         }
         self.meter.add(merge.finished_bytes() - counted);
         Ok(())
+    }
+
+    /// Has the sink forget the table ids that no row can have any more without a new heading.
+    fn track_headings(&mut self, change: ChangeRef<'_>, file_end: Ts) {
+        let stream::Entry::Heading(id) = stream::Entry::of(change.key) else { return };
+        self.described.add(id, change.value.len(), file_end);
+        for id in self.described.take_expired(change.ts) {
+            stream::push_gone(&mut self.batch, id, change.ts);
+        }
     }
 
     async fn send_batch(&mut self) {

@@ -1,34 +1,41 @@
 //! `spanfeed run`: one feed, with its checkpoint in a file.
 
+mod asked;
 mod checkpoint;
+mod monitor;
+mod pins;
 pub mod record;
+mod resume;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use spanfeed_api::monitor::{self, Health};
-use spanfeed_api::shapes::Lock;
+use spanfeed_api::Listener;
 use spanfeed_cluster::{FeedHold, tidb};
-use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::Delivery;
-use spanfeed_core::{Error, ErrorKind, Rate, Result, Ts, Uri};
-use spanfeed_engine::{Ending, Feed, Snapshot, Spec, Status};
-use tokio::net::TcpListener;
+use spanfeed_core::{Error, ErrorKind, Pins, Rate, Result, Ts};
+use spanfeed_engine::{Ending, Feed, Spec, Status};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::asked::Asked;
 use self::checkpoint::Saver;
-use self::record::{Identity, Record};
+use self::monitor::MonitorArgs;
+use self::pins::FilePins;
+use self::record::{Key, Record};
 use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs, Selection, SkipDdlArgs, When};
 use crate::data_dir::DataDir;
 use crate::existing::{self, Existing};
-use crate::launch::{self, Launch, Source};
-use crate::sinks::{Destination, Scheme};
+use crate::identity;
+use crate::launch::{self, Launch};
+use crate::sinks::Destination;
 use crate::writing::Sign;
 use crate::{allocator, gaps, logging, redo, signals, terminal};
 
+/// The newest ts that a feed has delivered past its target ts.
+const OVERSHOOT_PIN: &str = "overshoot";
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Parser)]
@@ -39,9 +46,12 @@ pub struct Args {
     /// Holds the checkpoint that a restart resumes from [default: one per feed under ~/.local/state/spanfeed]
     #[arg(long, value_name = "DIRECTORY")]
     data_dir: Option<PathBuf>,
-    /// What a copy does with the keys or rows that a TiKV or MySQL target already has [default: refuse]
+    /// What a copy does with the keys or rows that a TiKV or MySQL target already has; only TiKV's can be replaced [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "copy")]
     existing: Option<Existing>,
+    /// Resume although the target, the filter or the tables have changed, since the target holds their data so far
+    #[arg(long)]
+    target_has_data: bool,
     #[command(flatten)]
     skip_ddl: SkipDdlArgs,
     /// Changes a second, such as 5000, or bytes a second, such as 10MiB
@@ -50,9 +60,8 @@ pub struct Args {
     /// For how long the source keeps changes while the feed is down
     #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = clap::value_parser!(u32).range(1..))]
     gc_ttl: u32,
-    /// Serve /metrics and /health here
-    #[arg(long, value_name = "HOST:PORT")]
-    addr: Option<String>,
+    #[command(flatten)]
+    monitor: MonitorArgs,
     /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "info")]
     log_level: logging::Level,
@@ -73,24 +82,35 @@ pub struct Ready {
     pub metrics: Metrics,
     hold: FeedHold,
     sign: Option<Sign>,
-    listener: Option<TcpListener>,
+    listener: Option<Listener>,
+    pins: Arc<FilePins>,
     data_dir: DataDir,
 }
 
-pub async fn execute(mut args: Args) -> Result<()> {
+enum Prepared {
+    Ready(Box<Ready>),
+    /// It had reached its target ts before.
+    Ended(Ending),
+}
+
+/// Returns the exit code.
+pub async fn execute(mut args: Args) -> Result<i32> {
     logging::start(args.log_level);
     allocator::keep_freed(args.limits.memory);
     let (stop, mut is_restart) = (signals::stop_token(), false);
     loop {
         let error = match stop.run_until_cancelled(prepare(&args, is_restart)).await {
-            None | Some(Ok(None)) => return Ok(()),
-            Some(Ok(Some(ready))) => {
+            None => return Ok(0),
+            Some(Ok(Prepared::Ended(ending))) => return Ok(launch::exit_code(ending)),
+            Some(Ok(Prepared::Ready(ready))) => {
                 // An offset such as +10m must not count from each restart.
                 let target_ts = ready.feed.spec.target_ts;
                 args.changes.target_ts = (target_ts < Ts::MAX).then_some(When::At(target_ts));
+                // It speaks of the target of this moment, and of none that takes its place.
+                args.target_has_data = false;
                 match ready.run(stop.clone()).await {
                     Err(error) if error.wants_restart() => error,
-                    ended => return ended,
+                    ended => return ended.map(launch::exit_code),
                 }
             }
             Some(Err(error)) if is_restart && error.kind() == ErrorKind::Unavailable => error,
@@ -102,57 +122,48 @@ pub async fn execute(mut args: Args) -> Result<()> {
     }
 }
 
-/// Makes every check before it stores anything. `None` if the feed has reached its target already.
-async fn prepare(args: &Args, is_restart: bool) -> Result<Option<Ready>> {
-    let mut selection = args.keys.select()?;
-    args.skip_ddl.check(selection.mode)?;
-    selection.skip_ddl(&args.skip_ddl.ts);
-    let uri: Uri = args.sink_uri.parse()?;
-    let scheme = Scheme::of(&uri);
-    // TiKV tells its cluster's id. For the others addresses must stand in, or two targets would share a
-    // default directory.
-    let sink_hosts = match scheme {
-        Scheme::Kafka => uri.addresses()?.to_vec(),
-        Scheme::Mysql => uri.hosts().to_vec(),
-        _ => Vec::new(),
+/// Makes every check before it stores anything.
+async fn prepare(args: &Args, is_restart: bool) -> Result<Prepared> {
+    let mut asked = Asked::reach(args, args.keys.select()?).await?;
+    let path = match &args.data_dir {
+        Some(path) => path.clone(),
+        None => resume::default_path(args, &asked.identity, asked.destination.uri())?,
     };
-    let (log, tables) =
-        (selection.file.consistent.settings(&uri, selection.mode)?, selection.tables(Some(&uri))?);
-    let destination = Destination::connect(uri, selection.mode, selection.file.kafka()).await?;
-    let usual =
-        if log.is_some() { Delivery::Ordered } else { scheme.default_delivery(selection.mode) };
-    let delivery = selection.delivery(args.changes.delivery(), usual)?;
-    redo::refuse_eager(log.as_ref(), delivery)?;
-    let archive = log.as_ref().filter(|_| destination.is_archive()).map(|log| log.storage.root());
-    let source = Source::of(args.pd.connect().await?, &selection).await?;
-    destination.refuse_overlap(&source.client).await?;
-    let (pd, now) = (source.client.pd().clone(), source.clock.last_reading());
-
-    let identity = Identity {
-        cluster_id: pd.cluster_id().to_string(),
-        mode: selection.mode,
-        keyspace_id: source.client.keyspace().id(),
-        start_key: hex::encode(&selection.span.start),
-        end_key: hex::encode(selection.span.end.clone().unwrap_or_default()),
-        filter: selection.file.filter.clone(),
-        sink: archive.map_or_else(|| destination.identity(), |root| format!("redo {root}")),
-    };
-    let path = args
-        .data_dir
-        .clone()
-        .map_or_else(|| DataDir::default_path(&identity.fingerprint(&sink_hosts)), Ok)?;
     let data_dir = DataDir::lock(path)?;
-    let listener = OptionFuture::from(args.addr.as_deref().map(listen)).await.transpose()?;
+    let listener = args.monitor.listen(&args.pd).await?;
     let stored = checkpoint::load(&data_dir)?;
     let is_new = stored.is_none();
+    let id = stored.as_ref().map_or_else(launch::new_feed_id, |record| record.id.clone());
+    let pins = Arc::new(FilePins::load(&data_dir, &id)?);
+    let pinned = identity::load(&*pins).await?;
+    if let Some(messages) = pinned.as_ref().and_then(|pinned| pinned.messages.as_ref())
+        && asked.lacks_zone()
+        && asked.identity.messages.as_ref().is_some_and(|asked| asked.zone != messages.zone)
+    {
+        asked = Asked::reach(args, args.keys.select_in(Some(&messages.zone))?).await?;
+    }
+    let Asked { selection, log, delivery, source, destination, mut identity } = asked;
+    let (pd, now) = (source.client.pd().clone(), source.clock.last_reading());
     let mut record = match stored {
-        Some(record) => check_resumable(record, &identity, &args.changes, &data_dir)?,
-        None => new_record(args, identity, &selection, &destination, now).await?,
+        Some(record) => {
+            resume::check(args, &record, pinned.as_ref(), &identity, &data_dir)?;
+            Record { key: Key::of(&identity), ..record }
+        }
+        None if args.target_has_data => {
+            return Err(Error::invalid(format!(
+                "--target-has-data resumes a feed, and {} holds none; give the feed's own --data-dir",
+                data_dir.path().display()
+            )));
+        }
+        None => new_record(args, id, Key::of(&identity), &selection, &destination, now).await?,
     };
     let target_ts = args.changes.target(&record.state, now)?;
     if record.state.progress.min() >= target_ts {
         tracing::info!(checkpoint = %record.state.progress.min(), "the feed has reached the target ts already");
-        return Ok(None);
+        let newest = pins.get(OVERSHOOT_PIN).await?.and_then(|text| text.parse().ok()).map(Ts);
+        let ending = Ending::Finished { overshoot: newest.filter(|&newest| newest > target_ts) };
+        launch::warn_of_overshoot(ending);
+        return Ok(Prepared::Ended(ending));
     }
 
     // An import that was forced past the marker does not stop a feed that runs, nor its restart.
@@ -171,14 +182,19 @@ async fn prepare(args: &Args, is_restart: bool) -> Result<Option<Ready>> {
         target_ts,
         rate: args.rate_limit.into(),
         company: None,
-        tables,
+        tables: selection.tables(Some(destination.uri()))?,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
-    let launch =
+    let mut launch =
         Launch::new(&record.id, source.clone(), spec, record.state.clone(), args.limits.memory);
-    let whole = selection.span.clone();
+    launch.context.pins = pins.clone();
+    if args.target_has_data {
+        spanfeed_sink_kafka::accept_new_topics(&*pins).await?;
+    }
+    destination.bind(&mut identity.target).await?;
     let sink =
-        redo::open_sink(&destination, log.as_ref(), &launch, &selection, &record.id, whole).await?;
+        redo::open_sink(&destination, log.as_ref(), &launch, &selection, &record.id, &identity)
+            .await?;
     let position = sink.needs().position;
     gaps::refuse_later_target(record.target_ts, target_ts, position.as_ref())?;
     gaps::refuse_later_start(record.state.start_ts, position.as_ref())?;
@@ -188,6 +204,7 @@ async fn prepare(args: &Args, is_restart: bool) -> Result<Option<Ready>> {
     let secure = async {
         hold.place(record.state.needs()).await?;
         refuse_import().await?;
+        identity::store(&*pins, &identity).await?;
         checkpoint::store(&data_dir, &record).await
     };
     if let Err(error) = secure.await {
@@ -213,25 +230,26 @@ async fn prepare(args: &Args, is_restart: bool) -> Result<Option<Ready>> {
     let (status, metrics) = (launch.status.clone(), launch.context.metrics.clone());
     let feed =
         launch.feed(sink, Box::new(Saver(data_dir.clone(), record)), Some(hold.gc().clone()));
-    Ok(Some(Ready { feed, status, metrics, hold, sign, listener, data_dir }))
+    Ok(Prepared::Ready(Box::new(Ready {
+        feed,
+        status,
+        metrics,
+        hold,
+        sign,
+        listener,
+        pins,
+        data_dir,
+    })))
 }
 
 impl Ready {
-    pub async fn run(self, stop: CancellationToken) -> Result<()> {
-        let Self { feed, status, metrics, mut hold, sign, listener, data_dir: _locked } = self;
+    pub async fn run(self, stop: CancellationToken) -> Result<Ending> {
+        let Self { feed, status, metrics, mut hold, sign, listener, pins, data_dir: _locked } =
+            self;
         let mut beside = JoinSet::new();
         beside.spawn(terminal::show_status(status.clone(), metrics.sent().clone()));
         if let Some(listener) = listener {
-            let status = status.clone();
-            beside.spawn(monitor::serve(listener, metrics, move || {
-                let Snapshot { checkpoint, resolved, lag, copied } = status.snapshot();
-                let lock = status.blocker().map(|lock| Lock {
-                    key: Readable(&lock.key).to_string(),
-                    start_ts: lock.start_ts.to_string(),
-                    age_seconds: lock.age.as_secs_f64(),
-                });
-                Health { checkpoint, resolved, lag_seconds: lag.as_secs_f64(), copied, lock }
-            }));
+            beside.spawn(monitor::serve(listener, metrics, status.clone()));
         }
         let ending = tokio::select! {
             ending = launch::spawn(feed, stop) => ending,
@@ -247,25 +265,19 @@ impl Ready {
             launch::end_hold(hold.release()).await;
         }
         let (ending, checkpoint) = (ending?, status.snapshot().checkpoint);
+        if let Ending::Finished { overshoot: Some(newest) } = ending {
+            pins.set(OVERSHOOT_PIN, &newest.to_string()).await?;
+        }
         launch::warn_of_overshoot(ending);
         tracing::info!(%checkpoint, "{}", if ending == Ending::Stopped { "feed stopped" } else { "feed reached the target ts" });
-        Ok(())
+        Ok(ending)
     }
-}
-
-async fn listen(address: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener
-        .map_err(|error| Error::invalid(format!("cannot listen on --addr {address}: {error}")))?;
-    if let Ok(address) = listener.local_addr() {
-        tracing::info!("serving metrics and health on http://{address}");
-    }
-    Ok(listener)
 }
 
 async fn new_record(
     args: &Args,
-    identity: Identity,
+    id: String,
+    key: Key,
     selection: &Selection,
     destination: &Destination,
     now: Ts,
@@ -279,32 +291,7 @@ async fn new_record(
         }
         _ => {}
     }
-    let state = args.changes.first_state(selection.mode, selection.span.clone(), now);
+    let state = args.changes.first_state(selection.mode, selection.span.clone(), now)?;
     let replacing = args.existing == Some(Existing::Replace);
-    Ok(Record { id: launch::new_feed_id(), identity, state, target_ts: None, replacing })
-}
-
-/// The command that started a feed also resumes it. One that asks for another start is refused,
-/// not ignored; an offset such as `-10m` means another ts each time, and so cannot be compared.
-fn check_resumable(
-    record: Record,
-    asked: &Identity,
-    changes: &ChangeArgs,
-    data_dir: &DataDir,
-) -> Result<Record> {
-    let began = || match record.state.start_ts {
-        Ts::ZERO => "another feed: it began with --copy".to_owned(),
-        start_ts => format!("another feed: it began at ts {start_ts}, without a copy"),
-    };
-    let other_start = match changes.start_ts {
-        Some(When::At(start_ts)) => start_ts != record.state.start_ts,
-        _ => changes.copy && record.state.start_ts != Ts::ZERO,
-    };
-    match record.identity.difference(asked).or_else(|| other_start.then(began)) {
-        None => Ok(record),
-        Some(what) => Err(Error::invalid(format!(
-            "the data directory {} belongs to {what}; give a new feed a --data-dir of its own",
-            data_dir.path().display()
-        ))),
-    }
+    Ok(Record { id, key, state, target_ts: None, replacing })
 }

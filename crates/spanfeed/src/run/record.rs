@@ -4,15 +4,18 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use spanfeed_core::{FilterConfig, Mode, Progress, Span, Ts, saved};
+use spanfeed_core::identity::{Identity, Target};
+use spanfeed_core::{FilterConfig, Mode, OnMismatch, Progress, Span, Ts, saved};
 use spanfeed_engine::State;
+
+use crate::sinks;
 
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub id: String,
-    pub identity: Identity,
+    pub key: Key,
     pub state: State,
     /// The target ts of the last run, if it had one.
     pub target_ts: Option<Ts>,
@@ -20,9 +23,9 @@ pub struct Record {
     pub replacing: bool,
 }
 
-/// What a checkpoint is only good for.
+/// The part of a feed's identity that names its default directory. The whole is among its pins.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Identity {
+pub struct Key {
     pub cluster_id: String,
     #[serde(default, skip_serializing_if = "Mode::is_raw")]
     pub mode: Mode,
@@ -36,7 +39,7 @@ pub struct Identity {
 #[derive(Deserialize, Serialize)]
 struct Stored {
     id: String,
-    identity: Identity,
+    identity: Key,
     start_ts: String,
     copy_ts: String,
     target_ts: Option<String>,
@@ -47,11 +50,30 @@ struct Stored {
 }
 
 impl Record {
+    /// As much of the feed's identity as this file tells.
+    pub fn identity(&self) -> Identity {
+        let key = &self.key;
+        let (name, id) = match key.sink.strip_prefix("tikv ") {
+            Some(id) => ("tikv".into(), Some(id.into())),
+            None => (key.sink.clone(), None),
+        };
+        Identity {
+            cluster_id: key.cluster_id.parse().unwrap_or_default(),
+            mode: key.mode,
+            keyspace_id: key.keyspace_id,
+            range: self.state.progress.span(),
+            filter: key.filter.clone(),
+            tables: None,
+            messages: None,
+            target: Target { name, address: String::new(), id },
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let range = |(span, ts): &(Span, Ts)| (hex::encode(&span.start), ts.to_string());
         let feed = serde_json::json!(Stored {
             id: self.id.clone(),
-            identity: self.identity.clone(),
+            identity: self.key.clone(),
             start_ts: self.state.start_ts.to_string(),
             copy_ts: self.state.copy_ts.to_string(),
             target_ts: self.target_ts.map(|ts| ts.to_string()),
@@ -108,7 +130,7 @@ impl Stored {
         };
         Some(Record {
             id: self.id,
-            identity: self.identity,
+            key: self.identity,
             state,
             target_ts,
             replacing: self.replacing,
@@ -116,26 +138,20 @@ impl Stored {
     }
 }
 
-impl Identity {
-    /// How `self`, which is stored, differs from what is being asked for.
-    pub fn difference(&self, asked: &Self) -> Option<String> {
-        let range = |of: &Self| format!("hex {}..{}", of.start_key, of.end_key);
-        let filter = |of: &Self| serde_json::json!(of.filter).to_string();
-        [
-            ("another cluster: its source is", self.cluster_id.clone(), asked.cluster_id.clone()),
-            ("another feed: its mode is", self.mode.to_string(), asked.mode.to_string()),
-            (
-                "another feed: its keyspace id is",
-                self.keyspace_id.to_string(),
-                asked.keyspace_id.to_string(),
-            ),
-            ("another feed: its filter is", filter(self), filter(asked)),
-            ("another feed: its range is", range(self), range(asked)),
-            ("another feed: its sink is", self.sink.clone(), asked.sink.clone()),
-        ]
-        .into_iter()
-        .find(|(_, stored, asked)| stored != asked)
-        .map(|(what, stored, asked)| format!("{what} {stored}, not {asked}"))
+impl Key {
+    pub fn of(identity: &Identity) -> Self {
+        let mut filter = identity.filter.clone();
+        // The name of a default directory has `drop` for a filter that does not say.
+        filter.on_mismatch.get_or_insert(OnMismatch::Drop);
+        Self {
+            cluster_id: identity.cluster_id.to_string(),
+            mode: identity.mode,
+            keyspace_id: identity.keyspace_id,
+            start_key: hex::encode(&identity.range.start),
+            end_key: hex::encode(identity.range.end.as_deref().unwrap_or_default()),
+            filter,
+            sink: sinks::label(&identity.target),
+        }
     }
 
     /// A name for a directory of its own.
@@ -168,18 +184,22 @@ mod tests {
         let mut state =
             State::copying(Mode::Raw, Span::new("a", ""), Ts(471_379_336_296_660_993), Ts::MAX);
         state.progress.forward(&Span::new("f", "m"), Ts(471_379_336_952_020_993));
-        let identity = Identity {
+        let key = Key {
             mode: Mode::Raw,
             cluster_id: "7723078631519797440".into(),
             keyspace_id: 1,
             start_key: "61".into(),
             end_key: String::new(),
-            filter: FilterConfig { key_pattern: "^[a-z]".into(), ..FilterConfig::default() },
+            filter: FilterConfig {
+                key_pattern: "^[a-z]".into(),
+                on_mismatch: Some(OnMismatch::Drop),
+                ..FilterConfig::default()
+            },
             sink: "blackhole".into(),
         };
         Record {
             id: "00c0ffee00c0ffee".into(),
-            identity,
+            key,
             state,
             target_ts: Some(Ts(u64::MAX - 1)),
             replacing: false,
@@ -200,6 +220,6 @@ mod tests {
     /// A different name would make a feed without `--data-dir` forget its checkpoint.
     #[test]
     fn the_fingerprint_is_frozen() {
-        assert_eq!(sample().identity.fingerprint(&[]), "03ce4c33b4bd9a70");
+        assert_eq!(sample().key.fingerprint(&[]), "03ce4c33b4bd9a70");
     }
 }

@@ -1,11 +1,12 @@
 //! `spanfeed server`: one node of a cluster.
 
 mod fenced;
-mod legacy;
+mod membership;
+mod secret_runner;
 mod settings;
 mod shares;
 mod spill_dir;
-mod standing;
+mod tikv_cdc_settings;
 mod watchers;
 mod worker;
 
@@ -21,11 +22,12 @@ use spanfeed_core::{ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::membership::Joined;
+use self::secret_runner::SecretRunner;
 pub use self::settings::Args;
 use self::settings::Settings;
 pub use self::shares::Shares;
 use self::spill_dir::SpillDir;
-use self::standing::Joined;
 pub use self::watchers::Watchers;
 pub use self::worker::Worker;
 use crate::admin::NodeBackend;
@@ -71,9 +73,8 @@ async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     raise_descriptor_limit();
     let spill_dir = SpillDir::claim(settings.data_dir.as_deref())?;
     let spill = settings.limits.spill(spill_dir.path())?;
-    let listener =
-        Listener::bind(&settings.addr, &settings.credentials, &settings.allowed_names).await?;
-    let client = Client::new(&settings.credentials)?;
+    let listener = Listener::bind(&settings.addr, &settings.admission).await?;
+    let client = Client::new(&settings.admission.credentials)?;
     let address = match settings.advertise_addr.strip_suffix(":0") {
         Some(host) => format!("{host}:{}", listener.address().port()),
         None => settings.advertise_addr.clone(),
@@ -93,7 +94,9 @@ async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     let joined = Joined { member: member.clone(), clock: clock.clone() };
     crate::allocator::keep_freed(settings.limits.memory);
     let shares = Shares::new(settings.limits.memory, spill);
-    let backend = Arc::new(NodeBackend::new(metadata, member.clone(), Watchers(shares.clone())));
+    let watchers = Watchers(shares.clone());
+    let backend =
+        Arc::new(NodeBackend::new(metadata, member.clone(), watchers, settings.secrets.clone()));
     let set_level = |name: &str| name.parse().map(logging::set_level).is_ok();
     site.open(spanfeed_api::router(backend.clone(), client, set_level));
     let (place, leaving) = (member.clone(), stop.clone());
@@ -104,6 +107,7 @@ async fn serve(settings: &Settings, stop: CancellationToken) -> Result<()> {
     });
 
     let worker = Arc::new(Worker::new(pd, shares, metrics.clone(), settings.zone.clone()));
+    let worker = Arc::new(SecretRunner { inner: worker, secrets: settings.secrets.clone() });
     tokio::select! {
         never = metrics.follow(Box::new(joined)) => match never {},
         never = backend.keep_history(clock) => match never {},
@@ -131,6 +135,7 @@ async fn join(
             release: version::RELEASE.into(),
             lease: settings.lease,
             gc_ttl: settings.gc_ttl,
+            zone: spanfeed_table::Zone::named(&settings.zone)?.id().ok(),
             policy: Policy {
                 split_regions: scheduler.split_regions.into(),
                 hot_load: scheduler.hot_load,

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use spanfeed_api::Credentials;
+use spanfeed_api::{Admission, Credentials};
 use spanfeed_core::{Error, Result};
 
-use super::legacy::{self, DebugTable, Interval, KvClient, Sorter};
+use super::tikv_cdc_settings::{self, DebugTable, Interval, KvClient, Sorter};
 use crate::args::{self, LimitArgs, PdArgs};
 use crate::config;
 use crate::logging::{Format, Level, Rotation};
+use crate::secrets::Secrets;
 
 const LEASE_SECONDS: i64 = 10;
 /// PD's etcd grants no shorter lease.
@@ -54,6 +55,12 @@ pub struct Args {
     /// Disk for sorting, for all feeds [default: half the free space]
     #[arg(long, value_name = "SIZE")]
     disk: Option<String>,
+    /// The zone of feeds of tables that name none [default: the machine's]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
+    /// Holds the secrets that feeds name as {secret:NAME}
+    #[arg(long, value_name = "DIRECTORY", help_heading = "Access")]
+    secrets_dir: Option<String>,
     /// CA certificate in PEM; turns TLS on for the API, PD, etcd and TiKV
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     ca: Option<String>,
@@ -69,8 +76,11 @@ pub struct Args {
     /// Admit only requests that carry the bearer token in this file
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     token_file: Option<String>,
+    /// Serve an address that is not loopback to anyone, with neither a token nor allowed names
+    #[arg(long, help_heading = "Access")]
+    allow_unauthenticated: bool,
     #[command(flatten)]
-    legacy: legacy::Args,
+    tikv_cdc: tikv_cdc_settings::Args,
 }
 
 /// All that a node is told, checked.
@@ -85,8 +95,8 @@ pub struct Settings {
     pub lease: Duration,
     pub limits: LimitArgs,
     pub scheduler: Scheduler,
-    pub credentials: Credentials,
-    pub allowed_names: Vec<String>,
+    pub admission: Admission,
+    pub secrets: Secrets,
     pub zone: String,
     pub log_level: Level,
     /// The file's. Its flag is that of every command.
@@ -155,6 +165,8 @@ struct Security {
     key_path: String,
     cert_allowed_cn: Vec<String>,
     token_file: String,
+    secrets_dir: String,
+    allow_unauthenticated: bool,
 }
 
 #[derive(Deserialize)]
@@ -185,8 +197,8 @@ impl Args {
             seconds => seconds_of("gc-ttl", seconds)?,
         };
         let quota = file.per_changefeed_memory_quota;
-        let zone = self.legacy.zone(file.tz)?;
-        let mut warnings = self.legacy.check(quota, file.sorter, file.kv_client, file.debug)?;
+        let zone = zone(self.tz.unwrap_or(file.tz))?;
+        let mut warnings = self.tikv_cdc.check(quota, file.sorter, file.kv_client, file.debug)?;
         let mut lease = file.capture_session_ttl.unwrap_or(LEASE_SECONDS);
         if lease < LEASE_SECONDS_MIN {
             warnings.push("capture session ttl too small, set to default value 10s".into());
@@ -206,6 +218,14 @@ impl Args {
         let Credentials { ca, cert, key, .. } = credentials.clone();
         let etcd = given(self.etcd, file.etcd).map(|urls| endpoints("etcd", &urls, ca.is_some()));
         let allowed_names = self.cert_allowed_cn.as_deref().map(list);
+        let secrets_dir = path(self.secrets_dir, file.security.secrets_dir);
+        let secrets = Secrets::new(secrets_dir, credentials.token_file.clone())?;
+        let admission = Admission {
+            credentials,
+            allowed_names: allowed_names.unwrap_or(file.security.cert_allowed_cn),
+            allow_unauthenticated: self.allow_unauthenticated
+                || file.security.allow_unauthenticated,
+        };
         Ok(Settings {
             pd: PdArgs { pd: endpoints("PD", &self.pd, ca.is_some())?, ca, cert, key },
             etcd: etcd.transpose()?.unwrap_or_default(),
@@ -219,9 +239,9 @@ impl Args {
                 self.disk.or(file.disk.map(Size::text)),
             )?,
             scheduler: file.scheduler,
-            credentials,
+            admission,
+            secrets,
             zone,
-            allowed_names: allowed_names.unwrap_or(file.security.cert_allowed_cn),
             log_level: given(self.log_level, file.log_level)
                 .map_or(Ok(Level::Info), |it| it.parse())?,
             log_format: file.log_format,
@@ -263,6 +283,13 @@ fn given(flag: Option<String>, key: String) -> Option<String> {
 
 fn list(text: &str) -> Vec<String> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+}
+
+fn zone(name: String) -> Result<String> {
+    match spanfeed_table::Zone::named(&name) {
+        Ok(_) => Ok(name),
+        Err(_) => Err(Error::invalid(format!("[CDC:ErrLoadTimezone]unknown time zone {name}"))),
+    }
 }
 
 fn seconds_of(name: &str, seconds: i64) -> Result<Duration> {

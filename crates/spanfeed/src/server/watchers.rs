@@ -36,10 +36,12 @@ impl Watchers {
         let seat = self.0.seat().ok_or_else(full)?;
 
         let source = Source::of(pd, &selection).await?;
+        let now = source.client.pd().now().await?;
         let start_ts = match request.start_ts {
-            0 => State::start_at(mode, source.client.pd().now().await?),
-            ts => Ts(ts),
+            0 => State::start_at(mode, now),
+            ts => Ts::from_user(ts)?,
         };
+        start_ts.refuse_future_start(now)?;
         let spec = Spec::new(selection.filter, Delivery::Ordered, seat.spill.clone());
         let state = State::starting(selection.span, start_ts);
         let tap = Tap::open(source, spec, state, seat.memory_bytes, seat).await?;

@@ -8,7 +8,7 @@ use spanfeed_api::metrics::{NodeMetrics, Tally};
 use spanfeed_cluster::{Job, Runner};
 use spanfeed_core::sink::{Sink, Writer};
 use spanfeed_core::{Mode, Progress, Result, Ts, Uri};
-use spanfeed_engine::{Company, Feed, Spec, check_safe_point};
+use spanfeed_engine::{Company, Feed, Sharing, Spec, check_safe_point};
 use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -16,18 +16,20 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::fenced::{self, FencedSink};
 use super::shares::Shares;
 use crate::args::Selection;
+use crate::identity::{self, SourceId};
 use crate::launch::{self, Launch, Source};
 use crate::sinks::{Destination, Scheme};
 use crate::writing::Sign;
-use crate::{definition, existing, redo};
+use crate::{admin, definition, existing, redo};
 
-/// Spans that may be scanning at once.
-const SCAN_TURNS: usize = 4;
+/// Spans that may be reading the schema at once.
+const SCHEMA_TURNS: usize = 4;
 
 pub struct Worker {
     pd: Pd,
     shares: Arc<Shares>,
-    scan_turns: Arc<Semaphore>,
+    sharing: Sharing,
+    schema_turns: Arc<Semaphore>,
     /// By mode and keyspace.
     sources: Pool<(Mode, Option<String>), Source>,
     /// TiKV targets, by node id, mode and URI. A new id has a new fence, and so needs new connections.
@@ -48,13 +50,15 @@ struct Tenancy<'a> {
 impl Worker {
     pub fn new(pd: Pd, shares: Arc<Shares>, metrics: Arc<NodeMetrics>, zone: String) -> Self {
         let (sources, targets) = (Pool(Mutex::default()), Pool(Mutex::default()));
-        let scan_turns = Arc::new(Semaphore::new(SCAN_TURNS));
-        Self { pd, shares, scan_turns, sources, targets, metrics, zone }
+        let sharing = Sharing::of_node();
+        let schema_turns = Arc::new(Semaphore::new(SCHEMA_TURNS));
+        Self { pd, shares, sharing, schema_turns, sources, targets, metrics, zone }
     }
 
     async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
         let definition = &job.feed.definition;
-        let mut selection = definition::selection_in(definition, &job.slot.span(), &self.zone)?;
+        let zone = definition::default_zone(definition, &self.zone, &*job.pins).await?;
+        let mut selection = definition::selection_in(definition, &job.slot.span(), Some(&zone))?;
         selection.skip_ddl(&job.feed.skip_ddl_ts);
         let uri = definition::sink_uri(definition)?;
         let source = self.sources.get((definition.mode, definition.keyspace.clone()));
@@ -99,7 +103,8 @@ impl Worker {
             company: Some(Company {
                 others_ts: job.others_ts.clone(),
                 first_ts: job.first_ts.clone(),
-                scan_turns: self.scan_turns.clone(),
+                sharing: self.sharing.clone(),
+                schema_turns: self.schema_turns.clone(),
             }),
         };
         let mut launch = Launch::new(
@@ -110,6 +115,7 @@ impl Worker {
             self.shares.memory_bytes,
         );
         launch.context.feed_id.clone_from(&feed.uid);
+        launch.context.pins = job.pins.clone();
         launch.context.writer = Some(Writer {
             id: job.id,
             predecessors: slot.predecessors.clone(),
@@ -117,8 +123,15 @@ impl Worker {
         });
         // A feed's id can be used again, and its log's folder must not be.
         let name = format!("{}-{}", job.feed_id, feed.uid.replace('-', ""));
-        let sink =
-            redo::open_sink(destination, log, &launch, selection, &name, feed.span()).await?;
+        let source_id = SourceId::of(&source.client);
+        let mut asked = identity::describe(source_id, selection, feed.span(), destination.uri())?;
+        asked.target.id = destination.id().await?;
+        if let Some(past) = identity::load(&*job.pins).await? {
+            admin::refuse_gap(&past, &asked)?;
+        }
+        destination.bind(&mut asked.target).await?;
+        let sink = redo::open_sink(destination, log, &launch, selection, &name, &asked).await?;
+        identity::store(&*job.pins, &asked).await?;
         let sink = FencedSink { sink, fence: job.fence.clone() };
         reporter.writing(&slot.state);
         if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {

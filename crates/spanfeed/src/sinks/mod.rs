@@ -1,13 +1,17 @@
 //! Any sink, by its URI.
 
 mod direct;
+mod identity;
 mod own_tidb;
+mod parameters;
 mod scheme;
 mod skip_ddl;
 
+use std::sync::Arc;
+
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::sink::{Context, Delivery, Sink};
-use spanfeed_core::{Budget, Error, Fence, Keyspace, Mode, Result, Span, Uri};
+use spanfeed_core::{Budget, Error, Fence, Keyspace, MemoryPins, Mode, Result, Span, Uri};
 use spanfeed_engine::Blackhole;
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_mysql::Server;
@@ -15,6 +19,8 @@ use spanfeed_sink_tikv::Target;
 use spanfeed_tikv::Client;
 
 pub use self::direct::Direct;
+pub use self::identity::{label, target_of};
+pub use self::parameters::check_uri;
 pub use self::scheme::{Scheme, refuse_mode};
 pub use self::skip_ddl::skip_ddl;
 
@@ -48,7 +54,7 @@ impl Destination {
         kafka: KafkaConfig,
         fence: Option<Fence>,
     ) -> Result<Self> {
-        refuse_mode(&uri, mode)?;
+        check_uri(&uri, mode, &kafka)?;
         let kind = match Scheme::of(&uri) {
             Scheme::Mysql => {
                 let server = Server::new(&uri, kafka.tables.unwrap_or_default().zone)?;
@@ -69,12 +75,20 @@ impl Destination {
         Ok(Self { uri, kind })
     }
 
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
     pub fn tikv(&self) -> Option<&Target> {
         if let Kind::Tikv(target) = &self.kind { Some(target) } else { None }
     }
 
     pub fn mysql(&self) -> Option<&Server> {
         if let Kind::Mysql(server) = &self.kind { Some(server) } else { None }
+    }
+
+    pub fn kafka_uri(&self) -> Option<&Uri> {
+        matches!(self.kind, Kind::Kafka(_)).then_some(&self.uri)
     }
 
     pub fn is_archive(&self) -> bool {
@@ -94,23 +108,8 @@ impl Destination {
         Ok(())
     }
 
-    /// What stays the same when addresses, credentials or tuning change.
-    pub fn identity(&self) -> String {
-        match &self.kind {
-            Kind::Tikv(Target { client, .. }) => format!(
-                "tikv cluster {} keyspace {}",
-                client.pd().cluster_id(),
-                client.keyspace().id()
-            ),
-            Kind::Kafka(_) => format!("kafka topic {}", self.uri.path()),
-            Kind::Mysql(_) => "mysql".into(),
-            Kind::Blackhole(_) => "blackhole".into(),
-            Kind::Archive => "redo".into(),
-        }
-    }
-
     pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        let sink = match &self.kind {
+        Ok(match &self.kind {
             Kind::Tikv(target) => target.open(context).await?,
             Kind::Kafka(config) => spanfeed_sink_kafka::open(&self.uri, config, context).await?,
             Kind::Mysql(server) => server.open(context).await?,
@@ -121,12 +120,7 @@ impl Destination {
                 (_, sent) => Box::new(Blackhole(sent)),
             },
             Kind::Archive => return Err(self.uri.error("only a feed can write to redo://")),
-        };
-        for name in self.uri.unknown() {
-            let question = spanfeed_core::suggest::question(self.uri.nearest(name));
-            tracing::warn!("the sink URI's parameter {name:?} is unknown, and ignored{question}");
-        }
-        Ok(sink)
+        })
     }
 }
 
@@ -147,5 +141,6 @@ pub fn lone_context(
         clock: None,
         budget: Budget::new(budget_bytes),
         metrics: Metrics::new(id),
+        pins: Arc::new(MemoryPins::default()),
     }
 }

@@ -6,6 +6,7 @@ use spanfeed_core::{Error, Result, suggest};
 use spanfeed_sink_kafka::{KafkaConfig, TableConfig};
 use spanfeed_table::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionConfig, Zone};
 
+use super::choice;
 use crate::config::FeedFile;
 
 #[derive(Default, Deserialize)]
@@ -117,19 +118,19 @@ fn lacking() -> Value {
 /// `settings` are named in lower case.
 pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
     take_out_defaults(&mut settings, &lacking(), "")?;
-    let file: File =
-        serde_path_to_error::deserialize(Value::Object(settings)).map_err(|error| {
-            // The library would repeat the value, which may be a secret.
-            let (path, text) = (error.path().to_string(), error.inner().to_string());
-            Error::invalid(match text.rsplit_once(", expected ") {
-                _ if text.starts_with("unknown field") => {
-                    let question = suggest::question(crate::config::meant_key(&path, &text));
-                    format!("{path} is no setting of a table feed{question}")
-                }
-                Some((_, expected)) => format!("{path} must be {expected}"),
-                None => format!("{path}: {text}"),
-            })
-        })?;
+    let settings = Value::Object(settings);
+    let file: File = serde_path_to_error::deserialize(&settings).map_err(|error| {
+        // The library would repeat the value, which may be a secret.
+        let (path, text) = (error.path().to_string(), error.inner().to_string());
+        Error::invalid(match text.rsplit_once(", expected ") {
+            _ if text.starts_with("unknown field") => {
+                let question = suggest::question(crate::config::meant_key(&path, &text));
+                format!("{path} is no setting of a table feed{question}")
+            }
+            Some((_, expected)) => format!("{path} must be {expected}"),
+            None => format!("{path}: {text}"),
+        })
+    })?;
     let (File { case_sensitive, force_replicate, filter, sink, .. }, zone) =
         (&file, Zone::named(&file.time_zone)?);
     let mut kafka = sink.kafka_config.clone();
@@ -157,6 +158,9 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
         keeps_updates: false,
         zone,
     });
+    feed.names_zone = !Zone::is_machines(&file.time_zone);
+    feed.table_choice = Some(choice::tables(&settings));
+    feed.dispatchers = choice::dispatchers(&settings);
     feed.consistent = file.consistent;
     Ok(feed)
 }

@@ -1,5 +1,6 @@
 //! What the commands need for `--mode table`.
 
+mod choice;
 pub mod file;
 mod preflight;
 

@@ -46,9 +46,14 @@ pub async fn check(
     for known in catalog.replicated() {
         spanfeed_sink_kafka::check_table(&kafka, &known.describe()?)?;
     }
+    if let Some(uri) = destination.kafka_uri() {
+        kafka.check_tables(uri, catalog.replicated().map(|known| known.describe()))?;
+    }
     if let Some(server) = destination.mysql().filter(|_| empty)
-        && let Some(table) =
-            server.first_filled(catalog.replicated().map(|known| known.names()).collect()).await?
+        && let Some(table) = server
+            .filled_tables(catalog.replicated().map(|known| known.names()).collect())
+            .await?
+            .first()
     {
         return Err(Error::invalid(format!(
             "the target's table {table} is not empty, so a copy would not leave it equal to the source; empty it, or say --existing keep"

@@ -160,7 +160,9 @@ impl Verifier {
             _ => format!("different: {found} of {keys} keys"),
         };
         let at = self.at.map(|ts| format!(", at the source's ts {}", ts.described()));
-        terminal::note(format_args!("{verdict}{}", at.unwrap_or_default()));
+        let has_unread_ttls = self.source.client.keyspace().mode().is_raw() && !self.args.ttl;
+        let caveat = if has_unread_ttls { "; TTLs were not read, which takes --ttl" } else { "" };
+        terminal::note(format_args!("{verdict}{}{caveat}", at.unwrap_or_default()));
         i32::from(found > mended)
     }
 }

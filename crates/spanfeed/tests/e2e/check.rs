@@ -80,14 +80,13 @@ async fn what_may_bring_trouble_is_a_warning() {
     feed.kill();
     source.pd().collect_garbage(source.now().await).await;
 
-    let exit = check(&source, &["--sink-uri", &target.uri_with("concurency=2")]).await;
+    let exit = check(&source, &["--sink-uri", &target.uri()]).await;
     let lines = [
         ("warn", "source GC", "holds garbage collection"),
         ("ok", "sink version", "TiKV 6.5"),
         ("warn", "sink clock", "s ahead of this machine's"),
         ("warn", "sink API", "API V1, raw mode, without TTLs"),
         ("warn", "sink size limit", "1.0 MiB, but the source takes writes of 8.0 MiB"),
-        ("warn", "sink URI", "Next: write concurrency"),
     ];
     assert_found(&exit, 0, &lines);
 }

@@ -101,7 +101,9 @@ pub async fn wait_for_value(client: &Client, key: &str, value: &str) {
 pub async fn boundary(source: &Cluster) -> u64 {
     let ts = source.now().await;
     let args = ["--start-ts", &(ts - 1).to_string(), "--target-ts", &ts.to_string()];
-    run(&mut command("watch", source, &args)).await.assert_code(0);
+    let exit = run(&mut command("watch", source, &args)).await;
+    // A writer beside this one can make it overshoot.
+    exit.assert_code(if exit.stderr.contains("overshoot") { 3 } else { 0 });
     ts
 }
 

@@ -86,7 +86,9 @@ async fn each_alert_fires_when_it_should_and_the_manual_names_it() {
     output(promtool().args(["test", "rules"]).arg(testdata("alerts.yml"))).await;
     let alerts = found(r"alert: (\w+)", &deployed("alerts.yml"));
     let cases = fs::read_to_string(testdata("alerts.yml")).unwrap();
-    assert_eq!(alerts, found(r"alertname: (\w+)", &cases));
+    let mut tested = found(r"alertname: (\w+)", &cases);
+    tested.dedup();
+    assert_eq!(alerts, tested);
     assert_eq!(alerts, found(r"`(Spanfeed\w+)`", &page("deployment.md")));
 }
 
@@ -155,13 +157,20 @@ async fn the_dashboard_and_the_alerts_read_only_series_and_labels_that_a_node_ex
 
 #[tokio::test]
 async fn a_node_runs_and_is_probed_as_the_manifests_say() {
-    let [deployment, service, budget] = &yaml("kubernetes.yaml")[..] else { panic!("not three") };
+    let [deployment, service, budget, policy] = &yaml("kubernetes.yaml")[..] else {
+        panic!("not four")
+    };
     let (template, selector) = (&deployment["spec"]["template"], &deployment["spec"]["selector"]);
     let (labels, container) = (&template["metadata"]["labels"], &template["spec"]["containers"][0]);
     assert!(labels.is_object() && *selector == budget["spec"]["selector"]);
     assert_eq!([&selector["matchLabels"], &service["spec"]["selector"]], [labels, labels]);
     let port = &container["ports"][0];
     assert_eq!(service["spec"]["ports"][0]["targetPort"], port["name"]);
+    let ingress = &policy["spec"]["ingress"][0];
+    assert_eq!([&policy["spec"]["podSelector"], &ingress["from"][0]["podSelector"]], [selector; 2]);
+    assert_eq!(ingress["ports"][0]["port"], port["name"]);
+    let is_temporary = |mount: &&Value| mount["mountPath"] == "/tmp";
+    assert!(items(&container["volumeMounts"]).find(is_temporary).unwrap()["readOnly"].is_null());
     let names = |list| Vec::from_iter(items(list).map(|it| text(&it["name"])));
     assert_eq!(names(&container["volumeMounts"]), names(&template["spec"]["volumes"]));
     assert_eq!(container["image"], concat!("spanfeed:", env!("CARGO_PKG_VERSION")));

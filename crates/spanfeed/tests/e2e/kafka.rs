@@ -1,6 +1,7 @@
-//! The Kafka sink and `consume`, against a real broker. One validator judges every topic.
+//! The Kafka sink and `consume`, against real brokers. One validator judges every topic.
 
 mod backlog;
+mod brokers;
 mod consume;
 mod contract;
 mod faults;
@@ -8,7 +9,9 @@ mod formats;
 mod large;
 mod peer;
 mod refusals;
+mod rows;
 mod security;
+mod topics;
 mod transactions;
 
 use std::process::Command;

@@ -1,5 +1,6 @@
 //! The redo log, and `spanfeed redo`.
 
+mod amazon;
 mod archive;
 mod crashes;
 mod damage;
@@ -7,7 +8,10 @@ mod drill;
 mod invariants;
 mod recovery;
 mod refusals;
+mod secrets;
 mod storage;
+mod ticdc;
+mod vanished;
 
 use std::process::Command;
 

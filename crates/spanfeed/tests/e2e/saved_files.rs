@@ -230,7 +230,7 @@ async fn keys_reach_s3_and_gcs() {
             command.env_clear().env("HOME", folder.0.path());
             command.env("AWS_SHARED_CREDENTIALS_FILE", &profile);
             // Where the library would turn if it had no keys.
-            command.env("AWS_METADATA_ENDPOINT", format!("http://{addr}"));
+            command.env("AWS_EC2_METADATA_DISABLED", "true");
             let request = String::from_utf8(first_bytes(&mut command, listener).await).unwrap();
             assert!(request.contains(sign), "{request}");
         }

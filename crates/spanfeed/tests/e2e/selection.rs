@@ -63,9 +63,9 @@ async fn key_and_value_filters_match_bytes_and_combine() {
 }
 
 #[tokio::test]
-async fn trap_a_value_filter_leaves_the_older_value_unless_told_to_delete() {
+async fn trap_a_value_filter_leaves_the_older_value_only_if_told_to_drop() {
     let cases: [&[&str]; 2] =
-        [&["--value-pattern", "^yes"], &["--value-pattern", "^yes", "--on-mismatch", "delete"]];
+        [&["--value-pattern", "^yes", "--on-mismatch", "drop"], &["--value-pattern", "^yes"]];
     let (listings, feeds) = deliver(&cases, async |source, feeds| {
         put_each(source.client(), "deleted=yes kept=yes turned=yes").await;
         for feed in feeds {

@@ -29,7 +29,7 @@ impl Alone {
         Self { process: Process::spawn(&mut command), dir, _pd }
     }
 
-    async fn assert_refused(&self, words: &str) {
+    pub async fn assert_refused(&self, words: &str) {
         let exit = self.process.exit().await;
         let stderr = &exit.assert_code(1).stderr;
         assert!(stderr.starts_with("Error: ") && stderr.contains(words), "no {words:?}: {stderr}");
@@ -159,22 +159,6 @@ async fn a_feeds_file_is_refused_in_the_same_words() {
          options: filter.prefix, sink.kafka-config.sasl-pasword",
     ]);
     assert!(!exit.stderr.contains("secret"));
-}
-
-#[tokio::test]
-async fn a_public_address_without_a_token_or_mutual_tls_gets_a_warning() {
-    // The port is taken, so that nothing is ever open to the network.
-    let (_taken, taken) = silent_addr();
-    for (host, is_warned) in [("0.0.0.0", true), ("", true), ("127.0.0.1", false)] {
-        let addr = format!("{host}:{}", taken.port());
-        let server = Alone::start("", &["--addr", &addr, "--advertise-addr", &taken.to_string()]);
-        server.assert_refused("cannot listen on").await;
-        assert_eq!(
-            server.process.stdout().contains("anyone who can reach it"),
-            is_warned,
-            "{addr}"
-        );
-    }
 }
 
 #[tokio::test]

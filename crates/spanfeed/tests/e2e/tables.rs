@@ -2,19 +2,23 @@
 //! themselves, into the simulator or a real TiKV.
 
 mod api;
+mod backlog;
 mod check;
 mod cluster;
 mod formats;
+mod identity;
 mod imports;
 mod mysql;
 mod own_tidb;
 mod recorded;
 mod recovery;
+mod restores;
 mod selection;
 mod skip_ddl;
 mod target_ddl;
 mod target_tables;
 mod traps;
+mod upgrade;
 
 use std::path::PathBuf;
 

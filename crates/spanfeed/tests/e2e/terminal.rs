@@ -143,7 +143,7 @@ async fn feeds_are_listed_as_a_table_and_cli_takes_only_its_place_from_the_envir
 async fn only_a_terminal_gets_colour() {
     let source = cluster().await;
     let check = || {
-        let mut check = command("check", &source, &["--start-ts", "+1h"]);
+        let mut check = command("check", &source, &["--value-pattern=x", "--on-mismatch=drop"]);
         check.env("TERM", "xterm").env_remove("NO_COLOR");
         check
     };
@@ -163,17 +163,17 @@ async fn only_a_terminal_gets_colour() {
 async fn logs_can_be_json() {
     let mut nodes = Nodes::new(BINARY, Options::default()).await.config("log-format = 'json'");
     nodes.start(1).await;
-    nodes.create("a", "blackhole://?odd%22%0Aname=1", &[]).await;
-    nodes[0].process().wait_for_output("is unknown").await;
+    nodes.create("a", "blackhole://", &["--keyspace=odd\"\nname", "--no-check"]).await;
+    nodes[0].process().wait_for_output("span failed").await;
     let lines = json_lines(&nodes[0].stop().await.stdout);
     assert!(lines.iter().all(|it| it["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok()));
     let has = |field: &str, value: &str| lines.iter().find(|line| line[field] == value).unwrap();
     assert_eq!(has("message", "node starting")["lease"], "5s");
-    let warning =
-        has("message", r#"the sink URI's parameter "odd\"\nname" is unknown, and ignored"#);
-    assert_eq!([&warning["level"], &warning["feed"]], ["warn", "a"]);
+    let failure = has("message", "span failed");
+    assert_eq!([&failure["level"], &failure["feed"]], ["error", "a"]);
+    assert!(failure["error"].as_str().unwrap().contains(r#""odd\"\nname""#), "{failure}");
 
-    let flags = ["--log-format=json", "--start-ts=+1h"];
+    let flags = ["--log-format=json", "--value-pattern=x", "--on-mismatch=drop"];
     let exit = run(&mut command("check", &nodes.source, &flags)).await;
     assert_eq!(json_lines(exit.stderr.lines().next().unwrap())[0]["level"], "warn");
     let as_text = Alone::start("log-format = 'json'", &["--log-format", "text"]);

@@ -10,8 +10,9 @@ use crate::common::*;
 async fn a_start_ts_is_a_number_a_date_or_a_time_ago() {
     let (source, target) = pair_of(Default::default(), keyspaces(&["number", "date", "ago"])).await;
     put_each(source.client(), "before=1").await;
-    let_pass(&source, Duration::from_millis(10)).await;
-    let start = boundary(&source).await;
+    // A raw feed begins 6 s below its start, and a time ago is rounded to seconds.
+    let_pass(&source, Duration::from_secs(7)).await;
+    let start = source.now().await;
     // A time ago is counted from whenever the command gets going, which needs room.
     boundary(&source).await;
     put_each(source.client(), "after=1").await;
@@ -69,9 +70,16 @@ async fn trap_scan_rows_above_the_target_ts_are_delivered_and_reported() {
     put_each(source.client(), "steady=1 moved=1").await;
     let end = boundary(&source).await;
     put_each(source.client(), "moved=2").await;
-    let exit = feed(&source, &target)
-        .run(&["--start-ts", &start.to_string(), "--target-ts", &end.to_string()])
-        .await;
-    assert_eq!(listing(target.client()).await, "moved=2 steady=1");
-    assert!(exit.assert_code(0).stderr.contains("overshoot"), "{}", exit.stderr);
+    let mut feed = feed(&source, &target).args(&[
+        "--start-ts",
+        &start.to_string(),
+        "--target-ts",
+        &end.to_string(),
+    ]);
+    // A script that tries again must not be told that all is well.
+    for _ in 0..2 {
+        let exit = feed.run(&[]).await;
+        assert_eq!(listing(target.client()).await, "moved=2 steady=1");
+        assert!(exit.assert_code(3).stderr.contains("overshoot"), "{}", exit.stderr);
+    }
 }

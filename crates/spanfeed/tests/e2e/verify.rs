@@ -105,9 +105,8 @@ async fn the_range_the_keyspaces_and_the_filters_are_honoured() {
 
     // A feed that drops a put leaves an older value behind, and one that deletes instead does not.
     put_each(&target.keyspace("to").await, "b2=yes-once").await;
-    check(&["--prefix", "b", "--value-pattern", "yes"], &[]).await;
-    check(&["--prefix", "b", "--value-pattern", "yes", "--on-mismatch", "delete"], &["extra b2"])
-        .await;
+    check(&["--prefix", "b", "--value-pattern", "yes", "--on-mismatch", "drop"], &[]).await;
+    check(&["--prefix", "b", "--value-pattern", "yes"], &["extra b2"]).await;
 }
 
 #[tokio::test]

@@ -199,26 +199,3 @@ async fn watchers_are_limited_and_one_that_reads_nothing_is_cut_off_and_holds_up
     .await;
     assert!(others[0].read_to(nodes.source.now().await).await.0.is_empty());
 }
-
-/// The nodes listen on every interface for a moment, and are reached through loopback alone.
-#[tokio::test]
-async fn off_loopback_the_route_needs_a_token_and_a_node_without_one_warns() {
-    let mut nodes = Nodes::simulated(BINARY, crate::kafka::quick()).await;
-    for guarded in [false, true] {
-        let node = nodes.add();
-        let token = node.dir().join("token");
-        std::fs::write(&token, "secret").unwrap();
-        let (public, advertised) = (format!("0.0.0.0:{}", node.addr.port()), node.addr.to_string());
-        node.command.args(["--addr", &public, "--advertise-addr", &advertised]);
-        node.command.args(guarded.then(|| format!("--token-file={}", token.display())));
-        node.spawn();
-        let status = async |path| {
-            let answer = node.build("GET", path).bearer_auth("secret").send().await;
-            answer.map(|answer| answer.status().as_u16()).ok()
-        };
-        until("the node to join", || async { status("/api/v1/status").await == Some(200) }).await;
-        assert_eq!(status("/api/v1/watch").await, Some(if guarded { 200 } else { 403 }));
-        assert_eq!(node.log().contains("anyone who can reach it"), !guarded);
-        node.stop().await;
-    }
-}

@@ -7,7 +7,7 @@ use spanfeed_core::{Error, Result};
 use crate::info::{DbInfo, TableInfo};
 use crate::{Action, Ddl, Table, sql};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Known {
     pub(crate) db: Arc<DbInfo>,
     pub(crate) info: TableInfo,
@@ -21,6 +21,11 @@ impl Known {
 
     pub fn describe(&self) -> Result<Table> {
         self.info.describe(self.names().0).map_err(|why| self.unusable(&why))
+    }
+
+    /// An estimate.
+    pub fn memory_bytes(&self) -> usize {
+        self.info.memory_bytes()
     }
 
     /// Whether its rows can go in any order between keys. They cannot if a unique value can pass

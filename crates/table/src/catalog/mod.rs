@@ -5,6 +5,7 @@ mod alter;
 mod apply;
 mod changes;
 mod copy;
+mod interner;
 mod known;
 mod rewrite;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
 
+use self::interner::intern;
 pub use self::known::Known;
 pub use self::rewrite::Rewrite;
 use crate::decode::Decoder;
@@ -96,9 +98,10 @@ impl Catalog {
             Vec::from_iter(cells(&image))[..]
         {
             self.compares_bytes = true;
-            self.tables
-                .values_mut()
-                .for_each(|known| Arc::make_mut(known).info.compares_bytes = true);
+            for known in self.tables.values_mut() {
+                let info = TableInfo { compares_bytes: true, ..known.info.clone() };
+                *known = intern(Known { db: known.db.clone(), info });
+            }
         }
         Ok(())
     }
@@ -152,7 +155,7 @@ impl Catalog {
     }
 
     fn put(&mut self, known: Known, step: &mut Step) -> Arc<Known> {
-        let known = Arc::new(known);
+        let known = intern(known);
         if self.selection.carries(&known) {
             step.tables
                 .extend(known.info.physical_ids().into_iter().map(|id| (id, Some(known.clone()))));

@@ -2,6 +2,7 @@
 
 mod define;
 mod rows;
+mod size;
 
 use std::collections::BTreeMap;
 
@@ -26,7 +27,7 @@ pub mod flag {
 }
 
 /// In the case that it was declared in.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Spelled")]
 pub struct Name(pub String);
 
@@ -40,7 +41,7 @@ enum Spelled {
     Bare(String),
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct DbInfo {
     pub id: i64,
@@ -50,7 +51,7 @@ pub struct DbInfo {
     pub state: Option<u8>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct TableInfo {
     pub id: i64,
@@ -87,7 +88,7 @@ pub struct TableInfo {
     pub compares_bytes: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ColumnInfo {
     pub id: i64,
@@ -111,14 +112,14 @@ pub struct ColumnInfo {
     pub change_state_info: Option<Succession>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Succession {
     /// Into [`TableInfo::cols`].
     pub relative_col_offset: usize,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct FieldType {
     pub tp: u8,
@@ -131,7 +132,7 @@ pub struct FieldType {
     pub elems: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct IndexInfo {
     pub id: i64,
@@ -149,13 +150,13 @@ pub struct IndexInfo {
     pub vector_index: Option<VectorIndexInfo>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct VectorIndexInfo {
     pub distance_metric: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct IndexColumn {
     /// Into [`TableInfo::cols`].
@@ -164,7 +165,7 @@ pub struct IndexColumn {
     pub length: i64,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PartitionInfo {
     pub enable: bool,
@@ -178,7 +179,7 @@ pub struct PartitionInfo {
     pub definitions: Vec<PartitionDefinition>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PartitionDefinition {
     pub id: i64,
@@ -190,7 +191,7 @@ pub struct PartitionDefinition {
     pub comment: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ForeignKeyInfo {
     pub id: i64,
@@ -208,7 +209,7 @@ pub struct ForeignKeyInfo {
     pub version: u8,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct CheckInfo {
     pub constraint_name: Name,
@@ -219,7 +220,7 @@ pub struct CheckInfo {
     pub state: u8,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct TtlInfo {
     pub column: Name,
@@ -228,7 +229,7 @@ pub struct TtlInfo {
     pub job_interval: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ViewInfo {
     pub view_algorithm: u8,
@@ -236,7 +237,7 @@ pub struct ViewInfo {
     pub view_select: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct SequenceInfo {
     pub sequence_start: i64,

@@ -8,7 +8,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -18,11 +20,12 @@ use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 
 use super::{Kdc, REALM, Reader, Record, kdc};
-use crate::{Certs, DEADLINE, Process, eventually, free_addr};
+use crate::{Certs, DEADLINE, Process, eventually, free_addr, until};
 
 /// The account on the SASL listeners, for PLAIN and both kinds of SCRAM.
 pub const USER: &str = "ada";
 pub const PASSWORD: &str = "correct-horse";
+pub(super) const CLUSTER_ID: &str = "c3BhbmZlZWQtdGVzdHMtMQ";
 
 pub struct Broker {
     /// Plain text, with no authentication.
@@ -33,6 +36,9 @@ pub struct Broker {
     pub sasl: SocketAddr,
     /// The same over TLS, without a client certificate.
     pub sasl_tls: SocketAddr,
+    /// As `sasl`, but here the broker calls itself `127.1`. That is 127.0.0.1 to the resolver, and to
+    /// spanfeed it is the name of another machine.
+    pub aliased: SocketAddr,
     pub certs: Certs,
     /// Where clients of a proxy's listener are told to go, and where it really is.
     pub(super) proxied: (SocketAddr, SocketAddr),
@@ -94,12 +100,49 @@ impl Broker {
             config: configs.to_vec(),
             ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1))
         };
-        let admin: AdminClient<DefaultClientContext> = client(self.addr, &[]);
-        admin.create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         eventually("the topic to appear", || async {
             self.partitions(topic).await.ok_or("absent")
         })
         .await;
+    }
+
+    /// Brings a topic to `count` partitions.
+    pub async fn add_partitions(&self, topic: &str, count: usize) {
+        let (new, options) = (NewPartitions::new(topic, count), AdminOptions::new());
+        self.admin().create_partitions([&new], &options).await.unwrap().remove(0).unwrap();
+        until("the partitions", || async { self.partitions(topic).await == Some(count) }).await;
+    }
+
+    pub async fn delete_topic(&self, topic: &str) {
+        self.admin()
+            .delete_topics(&[topic], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        until("the topic to go", || async { self.partitions(topic).await.is_none() }).await;
+    }
+
+    /// Forgets the offsets of a group that has no member, as `offsets.retention.minutes` does.
+    pub async fn expire_offsets(&self, group: &str) {
+        self.admin()
+            .delete_groups(&[group], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
+    }
+
+    pub async fn topic_config(&self, topic: &str, name: &str) -> String {
+        let (admin, topic) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let configs =
+            admin.describe_configs([&topic], &AdminOptions::new()).await.unwrap().remove(0);
+        configs.unwrap().get(name).unwrap().value.clone().unwrap()
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        client(self.addr, &[])
     }
 
     /// `None` if there is no such topic.
@@ -151,8 +194,7 @@ impl Broker {
     pub async fn delete_records(&self, topic: &str, offset: i64) {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
-        let admin: AdminClient<DefaultClientContext> = client(self.addr, &[]);
-        admin.delete_records(&list, &AdminOptions::new()).await.unwrap().elements()[0]
+        self.admin().delete_records(&list, &AdminOptions::new()).await.unwrap().elements()[0]
             .error()
             .unwrap();
     }
@@ -179,7 +221,8 @@ impl Broker {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let [addr, tls, sasl, sasl_tls, controller] = [(); 5].map(|()| free_addr());
+        let [addr, tls, sasl, sasl_tls, aliased, controller] = [(); 6].map(|()| free_addr());
+        let alias = format!("127.1:{}", aliased.port());
         let [proxied, proxied_sasl] = [(); 2].map(|()| (free_addr(), free_addr()));
         let ((front, back), (sasl_front, sasl_back)) = (proxied, proxied_sasl);
         let (certs, home) = (Certs::generate(), dir.display());
@@ -193,10 +236,12 @@ impl Broker {
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
-            listeners={listeners},PROXIED://{back},GUARDED://{sasl_back},CONTROLLER://{controller}
-            advertised.listeners={listeners},PROXIED://{front},GUARDED://{sasl_front}
+            listeners={listeners},PROXIED://{back},GUARDED://{sasl_back},ALIASED://{aliased},\
+                CONTROLLER://{controller}
+            advertised.listeners={listeners},PROXIED://{front},GUARDED://{sasl_front},ALIASED://{alias}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,\
-                SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,GUARDED:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+                SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,GUARDED:SASL_PLAINTEXT,ALIASED:SASL_PLAINTEXT,\
+                CONTROLLER:PLAINTEXT
             log.dirs={home}/data
             ssl.keystore.type=PEM
             ssl.keystore.location={home}/keystore.pem
@@ -220,7 +265,7 @@ impl Broker {
             num.io.threads=2
             "
         );
-        for listener in ["sasl_plaintext", "sasl_ssl", "guarded"] {
+        for listener in ["sasl_plaintext", "sasl_ssl", "guarded", "aliased"] {
             for (mechanism, module) in [
                 ("plain", &*format!("plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\"")),
                 ("scram-sha-256", "scram.ScramLoginModule required"),
@@ -249,7 +294,7 @@ impl Broker {
         fs::write(dir.join("server.properties"), properties).unwrap();
         let mut format = java("kafka.tools.StorageTool");
         format
-            .args(["format", "--cluster-id", "c3BhbmZlZWQtdGVzdHMtMQ", "--config"])
+            .args(["format", "--cluster-id", CLUSTER_ID, "--config"])
             .arg(dir.join("server.properties"));
         for bits in [256, 512] {
             format.arg(format!("--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
@@ -257,7 +302,19 @@ impl Broker {
         let output = format.output().expect("the Kafka tests need java");
         assert!(output.status.success(), "cannot format Kafka's storage: {output:?}");
         let process = Some(serve(&dir, addr));
-        Self { addr, tls, sasl, sasl_tls, certs, proxied, proxied_sasl, process, dir, janitor }
+        Self {
+            addr,
+            tls,
+            sasl,
+            sasl_tls,
+            aliased,
+            certs,
+            proxied,
+            proxied_sasl,
+            process,
+            dir,
+            janitor,
+        }
     }
 }
 
@@ -296,7 +353,7 @@ fn serve(dir: &std::path::Path, addr: SocketAddr) -> Process {
     process
 }
 
-fn java(class: &str) -> Command {
+pub(super) fn java(class: &str) -> Command {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache =

@@ -18,6 +18,7 @@ const SASL_HANDSHAKE: [u8; 2] = [0, 17];
 const CREATE_TOPICS: [u8; 2] = [0, 19];
 const END_TRANSACTION: [u8; 2] = [0, 26];
 const NOT_CONTROLLER: [u8; 2] = [0, 41];
+const POLICY_VIOLATION: [u8; 2] = [0, 44];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -45,10 +46,22 @@ impl Proxy {
     /// has just ceased to be the controller.
     pub async fn without_controller(broker: &Broker, count: usize) -> Self {
         let left = Arc::new(AtomicUsize::new(count));
-        Self::carrying(broker.proxied, move |client, back, _| {
-            refuse_topics(client, back, left.clone())
-        })
-        .await
+        let refusal = move |_: &[u8]| {
+            let fewer = left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
+            fewer.is_ok().then_some(NOT_CONTROLLER)
+        };
+        let carry = move |client, back, _| refuse_topics(client, back, refusal.clone());
+        Self::carrying(broker.proxied, carry).await
+    }
+
+    /// Refuses to create a topic that has `setting`, as the policy of a hosted service does.
+    pub async fn with_policy_against(broker: &Broker, setting: &'static str) -> Self {
+        let refusal = move |request: &[u8]| {
+            let has_it = request.windows(setting.len()).any(|it| it == setting.as_bytes());
+            has_it.then_some(POLICY_VIOLATION)
+        };
+        Self::carrying(broker.proxied, move |client, back, _| refuse_topics(client, back, refusal))
+            .await
     }
 
     /// Asks for a PLAIN login, and breaks the connection during the first. Later it breaks the
@@ -107,14 +120,15 @@ async fn copy(
 async fn refuse_topics(
     mut client: TcpStream,
     back: SocketAddr,
-    left: Arc<AtomicUsize>,
+    refusal: impl Fn(&[u8]) -> Option<[u8; 2]>,
 ) -> io::Result<()> {
     let mut broker = TcpStream::connect(back).await?;
-    let is_due = || left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
     loop {
         let request = read_frame(&mut client).await?;
-        let answer = if request.starts_with(&CREATE_TOPICS) && is_due() {
-            not_controller(&request)
+        let answer = if request.starts_with(&CREATE_TOPICS)
+            && let Some(code) = refusal(&request)
+        {
+            refused(&request, code)
         } else {
             write_frame(&mut broker, &request).await?;
             read_frame(&mut broker).await?
@@ -150,7 +164,7 @@ async fn fail_logins(
 }
 
 /// The answer to a request for one topic, in versions 2 to 4.
-fn not_controller(request: &[u8]) -> Vec<u8> {
+fn refused(request: &[u8], code: [u8; 2]) -> Vec<u8> {
     let string_at = |at: usize| {
         let length = u16::from_be_bytes([request[at], request[at + 1]]);
         &request[at..at + 2 + usize::from(length)]
@@ -158,7 +172,7 @@ fn not_controller(request: &[u8]) -> Vec<u8> {
     let (correlation_id, client_id) = (&request[4..8], string_at(8));
     let topic = string_at(8 + client_id.len() + 4);
     let (throttle_ms, count, no_message) = ([0; 4], 1u32.to_be_bytes(), [0xff; 2]);
-    [correlation_id, &throttle_ms, &count, topic, &NOT_CONTROLLER, &no_message].concat()
+    [correlation_id, &throttle_ms, &count, topic, &code, &no_message].concat()
 }
 
 async fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {

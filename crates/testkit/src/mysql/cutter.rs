@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::read_packet;
+use super::{greet_without_tls, read_packet};
 use crate::net::accept_each;
 
 type Cuts = Arc<Mutex<Vec<&'static str>>>;
@@ -37,6 +37,7 @@ impl Cutter {
 
 async fn carry(mut client: TcpStream, server: SocketAddr, cuts: Cuts) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
+    greet_without_tls(&mut server, &mut client).await?;
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use super::read_packet;
+use super::{greet_without_tls, read_packet};
 use crate::net::accept_each;
 
 const QUERY: u8 = 3;
@@ -49,6 +49,7 @@ async fn carry(
     trip: UnboundedSender<String>,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
+    greet_without_tls(&mut server, &mut client).await?;
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());

@@ -190,7 +190,7 @@ impl Keyspace for Node {
         if name != recording.keyspace {
             return unrecorded();
         }
-        let keyspace = Some(KeyspaceMeta { id: recording.keyspace_id, name, state: 0 });
+        let keyspace = Some(KeyspaceMeta { id: recording.keyspace_id, name, ..Default::default() });
         Ok(Response::new(LoadKeyspaceResponse { header, keyspace }))
     }
 }

@@ -1,4 +1,4 @@
-//! Passes requests on to an S3 server, records them, and spoils those that a test picks.
+//! Passes requests on to a storage server, records them, and spoils those that a test picks.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use axum::response::IntoResponse;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::{Minio, minio};
+use super::{Minio, minio, mock};
 use crate::{http, net};
 
 const DELAY: Duration = Duration::from_millis(700);
@@ -33,7 +33,7 @@ pub enum Fault {
 type Rule = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 
 pub struct Proxy {
-    endpoint: String,
+    pub endpoint: String,
     state: Arc<Mutex<State>>,
     _server: JoinSet<()>,
 }
@@ -41,6 +41,9 @@ pub struct Proxy {
 struct State {
     rule: Rule,
     requests: Vec<(String, Option<Fault>)>,
+    /// Each request with its headers.
+    heads: Vec<String>,
+    refusal: Option<(StatusCode, &'static str)>,
 }
 
 impl Fault {
@@ -49,12 +52,26 @@ impl Fault {
 
 impl Proxy {
     pub async fn start(server: &Minio) -> Self {
-        let state = Arc::new(Mutex::new(State { rule: Box::new(|_| None), requests: Vec::new() }));
-        let (shared, upstream) = (state.clone(), server.endpoint.clone());
+        Self::before(&server.endpoint).await
+    }
+
+    pub async fn before(endpoint: &str) -> Self {
+        let state = State {
+            rule: Box::new(|_| None),
+            requests: Vec::new(),
+            heads: Vec::new(),
+            refusal: None,
+        };
+        let state = Arc::new(Mutex::new(state));
+        let (shared, upstream) = (state.clone(), endpoint.to_owned());
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             if let Some(refusal) = amazons_refusal(&uri, &headers) {
                 return refusal.into_response();
             }
+            if let Some(refusal) = shared.lock().unwrap().refusal {
+                return refusal.into_response();
+            }
+            shared.lock().unwrap().heads.push(mock::describe(&method, &uri, &headers));
             let fault = shared.lock().unwrap().decide(format!("{method} {uri}"));
             // The Host header goes along unchanged, since it is signed.
             let request =
@@ -93,6 +110,17 @@ impl Proxy {
 
     pub fn set(&self, rule: impl FnMut(&str) -> Option<Fault> + Send + 'static) {
         self.state.lock().unwrap().rule = Box::new(rule);
+    }
+
+    /// Gives this answer to every later request.
+    pub fn refuse_all(&self, status: u16, body: &'static str) {
+        self.state.lock().unwrap().refusal = Some((StatusCode::from_u16(status).unwrap(), body));
+    }
+
+    /// Whether the line and the headers of some request hold all of `words`.
+    pub fn has_seen(&self, words: &[&str]) -> bool {
+        let heads = &self.state.lock().unwrap().heads;
+        heads.iter().any(|head| words.iter().all(|word| head.contains(word)))
     }
 
     /// Every request so far, and what was done to it.

@@ -1,11 +1,12 @@
-//! One bucket in memory that speaks a little of GCS's XML API and of Azure's Blob API.
+//! One bucket in memory that speaks a little of GCS's XML API.
 //!
-//! It shows that a URI reaches the right protocol with its settings, and that the log works with
-//! that protocol's conditions and listings. Only for Azure does it check signatures and take parts.
+//! It shows that a URI reaches that protocol with its settings, and that the log works with its
+//! conditions and listings. It checks no signature, and takes no upload in parts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
@@ -17,7 +18,6 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::shared_key::{self, ACCOUNT, KEY};
 use crate::net;
 
 const DATE: &str = "Thu, 01 Jan 2026 00:00:00 GMT";
@@ -36,8 +36,9 @@ struct Bucket {
     /// Each with its generation.
     objects: BTreeMap<String, (u64, Bytes)>,
     generation: u64,
-    /// Azure's parts that belong to no object yet, by id.
-    blocks: HashMap<String, Bytes>,
+    /// When each object was written.
+    writes: HashMap<String, Vec<Instant>>,
+    locks_manifests: bool,
     ignores_conditions: bool,
     headers: BTreeSet<String>,
 }
@@ -46,24 +47,16 @@ impl StandIn {
     pub async fn start() -> Self {
         let bucket = Arc::<Mutex<Bucket>>::default();
         let (whole, single) = (bucket.clone(), bucket.clone());
-        let on_bucket = async move |Query(query): Query<Parameters>, body: String| {
-            let mut bucket = whole.lock().unwrap();
-            if body.is_empty() { bucket.list(&query) } else { bucket.delete_batch(&body) }
-        };
+        let on_bucket =
+            async move |Query(query): Query<Parameters>| whole.lock().unwrap().list(&query);
         let on_object = async move |method: Method,
                                     Path(name): Path<String>,
-                                    Query(query): Query<Parameters>,
                                     headers: HeaderMap,
                                     body: Bytes| {
-            let mut bucket = single.lock().unwrap();
-            if query.contains_key("comp") {
-                return bucket.upload(name, &query, &headers, body).into_response();
-            }
-            bucket.answer(&method, name, &headers, body)
+            single.lock().unwrap().answer(&method, name, &headers, body)
         };
         let routes =
             Router::new().route("/bucket", any(on_bucket)).route("/bucket/{*name}", any(on_object));
-        let routes = routes.layer(axum::middleware::from_fn(shared_key::check));
         let (endpoint, _server) = net::serve(routes.layer(DefaultBodyLimit::disable())).await;
         let dir = TempDir::new().unwrap();
         let key = json!({"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": true});
@@ -77,11 +70,16 @@ impl StandIn {
         format!("gcs://bucket/{folder}?endpoint={endpoint}/storage/v1/&credentials-file={key}")
     }
 
-    pub fn azure_uri(&self, folder: &str) -> String {
-        let endpoint = &self.endpoint;
-        format!(
-            "azure://bucket/{folder}?endpoint={endpoint}&account-name={ACCOUNT}&account-key={KEY}"
-        )
+    /// From now on it answers each write of a manifest with 409.
+    pub fn lock_manifests(&self) {
+        self.bucket.lock().unwrap().locks_manifests = true;
+    }
+
+    /// The times between one write and the next of any one object.
+    pub fn rewrite_gaps(&self) -> Vec<Duration> {
+        let bucket = self.bucket.lock().unwrap();
+        let pairs = bucket.writes.values().flat_map(|times| times.windows(2));
+        pairs.map(|pair| pair[1] - pair[0]).collect()
     }
 
     /// As some S3 look-alikes do.
@@ -89,8 +87,7 @@ impl StandIn {
         self.bucket.lock().unwrap().ignores_conditions = true;
     }
 
-    /// Whether any request for an object had a header that begins so, as in `name: value`. Those
-    /// of an upload begin with `block ` or `blocklist `.
+    /// Whether any request for an object had a header that begins so, as in `name: value`.
     pub fn has_seen(&self, header: &str) -> bool {
         self.bucket.lock().unwrap().headers.iter().any(|seen| seen.starts_with(header))
     }
@@ -122,13 +119,16 @@ impl Bucket {
         };
         let stored = self.objects.get(&name).cloned();
         if method == Method::PUT {
-            let absent = header("if-none-match").and(Some("0"));
-            let expected = header("x-goog-if-generation-match").or(header("if-match")).or(absent);
+            if self.locks_manifests && name.ends_with("/manifest") {
+                return (StatusCode::CONFLICT, "the object is locked").into_response();
+            }
+            let expected = header("x-goog-if-generation-match");
             let actual = stored.map_or(0, |(generation, _)| generation).to_string();
             if expected.is_some_and(|expected| expected != actual) && !self.ignores_conditions {
                 return StatusCode::PRECONDITION_FAILED.into_response();
             }
             self.generation += 1;
+            self.writes.entry(name.clone()).or_default().push(Instant::now());
             self.objects.insert(name, (self.generation, body));
             return tags(self.generation).into_response();
         }
@@ -150,69 +150,21 @@ impl Bucket {
             .into_response()
     }
 
-    /// Azure's Put Block, and its Put Block List, whose good news is always lost.
-    fn upload(
-        &mut self,
-        name: String,
-        query: &Parameters,
-        headers: &HeaderMap,
-        body: Bytes,
-    ) -> StatusCode {
-        for (header, value) in headers {
-            self.headers.insert(format!("{} {header}: {}", query["comp"], value.to_str().unwrap()));
-        }
-        if let Some(id) = query.get("blockid") {
-            self.blocks.insert(id.clone(), body);
-            return StatusCode::CREATED;
-        }
-        let entries = str::from_utf8(&body).unwrap().split("<Uncommitted>").skip(1);
-        let blocks = entries.map(|entry| self.blocks.remove(entry.split_once('<')?.0));
-        let Some(blocks) = blocks.collect::<Option<Vec<_>>>() else {
-            return StatusCode::BAD_REQUEST;
-        };
-        self.generation += 1;
-        self.objects.insert(name, (self.generation, blocks.concat().into()));
-        StatusCode::SERVICE_UNAVAILABLE
-    }
-
     fn list(&self, query: &Parameters) -> Response {
-        let (prefix, is_azure) =
-            (query.get("prefix").map_or("", |it| it), query.contains_key("comp"));
+        let prefix = query.get("prefix").map_or("", |it| it);
         let describe = |(name, (_, content)): (&String, &(u64, Bytes))| {
-            let (folder, size) = (name.strip_prefix(prefix)?.split_once('/'), content.len());
-            Some(match (folder, is_azure) {
-                (Some((folder, _)), true) => {
-                    format!("<BlobPrefix><Name>{prefix}{folder}/</Name></BlobPrefix>")
-                }
-                (Some((folder, _)), false) => {
+            Some(match name.strip_prefix(prefix)?.split_once('/') {
+                Some((folder, _)) => {
                     format!("<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>")
                 }
-                (None, true) => format!(
-                    "<Blob><Name>{name}</Name><Properties><Last-Modified>{DATE}</Last-Modified>\
-                     <Content-Length>{size}</Content-Length><Content-Type>a/b</Content-Type></Properties></Blob>"
-                ),
-                (None, false) => format!(
-                    "<Contents><Key>{name}</Key><Size>{size}</Size>\
-                     <LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+                None => format!(
+                    "<Contents><Key>{name}</Key><Size>{}</Size>\
+                     <LastModified>2026-01-01T00:00:00Z</LastModified></Contents>",
+                    content.len()
                 ),
             })
         };
-        let items =
-            String::from_iter(self.objects.iter().filter_map(describe).collect::<BTreeSet<_>>());
-        match is_azure {
-            true => format!("<EnumerationResults><Blobs>{items}</Blobs></EnumerationResults>"),
-            false => format!("<ListBucketResult>{items}</ListBucketResult>"),
-        }
-        .into_response()
-    }
-
-    /// Azure's only way to delete that the client uses.
-    fn delete_batch(&mut self, body: &str) -> Response {
-        for rest in body.lines().filter_map(|line| line.strip_prefix("DELETE /bucket/")) {
-            self.objects.remove(rest.split([' ', '?']).next().unwrap());
-        }
-        let part = "--b\r\nContent-ID: 0\r\n\r\nHTTP/1.1 202 Accepted\r\n\r\n\r\n--b--\r\n";
-        (StatusCode::ACCEPTED, [("content-type", "multipart/mixed; boundary=b")], part)
-            .into_response()
+        let items: BTreeSet<_> = self.objects.iter().filter_map(describe).collect();
+        format!("<ListBucketResult>{}</ListBucketResult>", String::from_iter(items)).into_response()
     }
 }

@@ -59,7 +59,7 @@ impl Client {
             checked(error.as_ref().filter(|error| error.locked.is_none()))?;
             let next =
                 locks.get(LOCKS_PER_PAGE as usize - 1).map(|last| [&last.key[..], &[0]].concat());
-            locks.retain(|lock| matches!(lock.lock_type(), Op::Put | Op::Del));
+            locks.retain(is_change);
             if let Some(alive) = self.resolve(locks).await? {
                 // While it lives, newer locks make no difference.
                 up_to = alive.start_ts.previous();
@@ -82,7 +82,7 @@ impl Client {
 
     async fn resolve(&self, locks: Vec<LockInfo>) -> Result<Option<Lock>> {
         let (cluster, mut by_writer) = (self.unprefixed(), BTreeMap::<_, Vec<_>>::new());
-        for lock in locks {
+        for lock in locks.into_iter().flat_map(holders) {
             let writer = (lock.lock_version, is_pessimistic(&lock), lock.primary_lock.clone());
             by_writer.entry(writer).or_default().push(lock);
         }
@@ -104,6 +104,7 @@ impl Client {
                         let region = cluster.finish_region(key, start_ts, commit_ts).await?;
                         rest = &rest[rest.partition_point(|key| region.ends_after(key))..];
                     }
+                    log_resolved(start_ts, commit_ts, keys.len());
                 }
             }
         }
@@ -247,10 +248,52 @@ impl Client {
     }
 }
 
+/// We have written to someone else's transaction, and its owner may come asking.
+fn log_resolved(start_ts: Ts, commit_ts: Ts, locks: usize) {
+    if commit_ts == Ts::ZERO {
+        tracing::warn!(%start_ts, locks, "rolled back the locks of a dead transaction");
+    } else {
+        tracing::info!(%start_ts, %commit_ts, locks, "committed the locks that a transaction left");
+    }
+}
+
+/// A shared lock names no transaction itself, but lists the lock of each that holds it.
+fn holders(lock: LockInfo) -> Vec<LockInfo> {
+    if lock.lock_type() == Op::SharedLock { lock.shared_lock_infos } else { vec![lock] }
+}
+
+/// Only these hold a resolved ts back. `lock_type()` would read a type that it does not know as a put.
+fn is_change(lock: &LockInfo) -> bool {
+    matches!(Op::try_from(lock.lock_type), Ok(Op::Put | Op::Del))
+}
+
 fn is_pessimistic(lock: &LockInfo) -> bool {
     lock.lock_type() == Op::PessimisticLock
 }
 
 fn has_expired(lock: &LockInfo, now: Ts) -> bool {
     Ts(lock.lock_version).unix_ms().saturating_add(lock.lock_ttl) < now.unix_ms()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lock(lock_type: i32, start_ts: u64) -> LockInfo {
+        LockInfo { lock_type, lock_version: start_ts, ..Default::default() }
+    }
+
+    #[test]
+    fn only_a_put_or_a_delete_is_a_change_whatever_types_a_later_tikv_adds() {
+        let changes = (0..100).filter(|&lock_type| is_change(&lock(lock_type, 1)));
+        assert_eq!(Vec::from_iter(changes), [Op::Put as i32, Op::Del as i32]);
+    }
+
+    #[test]
+    fn a_shared_lock_stands_for_its_holders() {
+        let held = vec![lock(Op::Lock as i32, 5), lock(Op::PessimisticLock as i32, 7)];
+        let shared = LockInfo { shared_lock_infos: held.clone(), ..lock(Op::SharedLock as i32, 0) };
+        assert_eq!(holders(shared), held);
+        assert_eq!(holders(held[0].clone()), held[..1]);
+    }
 }

@@ -1,6 +1,8 @@
 //! The tracker against scripted stores. Timestamps are written in seconds, and PD's clock stands
 //! at 100 unless a test moves it, so the horizon is 94.
 
+mod parking;
+mod silence;
 mod transactions;
 
 use std::time::Duration;
@@ -14,12 +16,14 @@ use spanfeed_proto::metapb::RegionEpoch;
 use spanfeed_tikv::{Events, Leader};
 
 use super::*;
-use crate::{SourceMetrics, Transactions};
+use crate::sharing::SCANS_PER_STORE;
+use crate::{Sharing, SourceMetrics, Transactions};
 
 struct Rig {
     tracker: Tracker,
     now: Now,
     can_deregister: bool,
+    answers_probes: bool,
     /// What PD answers: id, start, end and store of each region.
     layout: Vec<Region>,
     /// The last registration of each region.
@@ -61,7 +65,7 @@ impl Rig {
             changes: Budget::new(changes_bytes),
             window: transactions.is_none().then(|| Budget::new(1 << 20)),
             transactions,
-            turns: None,
+            sharing: Sharing::of_one_feed(),
             sparse: false,
             metrics: SourceMetrics::new(&Metrics::new("test")),
         };
@@ -72,6 +76,7 @@ impl Rig {
             tracker,
             now,
             can_deregister,
+            answers_probes: true,
             layout,
             registered: [].into(),
             log: vec![],
@@ -137,11 +142,20 @@ impl Rig {
             Action::ClearLocks(keys) => {
                 self.log.extend(keys.iter().map(|key| format!("clear {}..", key.escape_ascii())))
             }
+            Action::Silent(_) => {}
             Action::Close(stream) => self.log.push(format!("close s{}", stream.0)),
             Action::Send { stream, request }
                 if matches!(request.request, Some(Request::Deregister(_))) =>
             {
                 self.log.push(format!("s{} -{}", stream.0, request.region_id));
+            }
+            Action::Send { stream, request } if request.region_id == u64::MAX => {
+                self.registered.insert(request.region_id, (stream, request.request_id));
+                if self.answers_probes {
+                    self.error(request.region_id);
+                } else {
+                    self.log.push(format!("probe s{}", stream.0));
+                }
             }
             Action::Send { stream, request } => {
                 self.registered.insert(request.region_id, (stream, request.request_id));

@@ -125,7 +125,13 @@ async fn hazard_updating_only_the_sink_of_a_paused_feed_keeps_every_other_settin
 
     let other = Cluster::simulated(quick(1)).await;
     other.client().put("c01", "old").await;
-    nodes.changefeed("update", TIKV, &["--sink-uri", &other.uri(), "--no-confirm"]).await;
+    nodes
+        .changefeed(
+            "update",
+            TIKV,
+            &["--sink-uri", &other.uri(), "--target-has-data", "--no-confirm"],
+        )
+        .await;
     assert_eq!(settings().await, ([json!(other.uri()), json!(other.uri())], before));
     put_each(source, "a1=y b2=y c01=n c1=y d1=y").await;
     nodes.changefeed("resume", TIKV, &[]).await;

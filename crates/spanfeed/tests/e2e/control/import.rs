@@ -66,7 +66,13 @@ async fn the_recorded_feeds_are_imported_at_their_checkpoints_once_the_peer_has_
             dump[&format!("/tikv/cdc/job/{id}")].parse::<Value>().unwrap(),
         );
         for (name, value) in info.parse::<Value>().unwrap().as_object().unwrap() {
-            assert_eq!(&ours["info"][name], value, "{name} of {id}");
+            let mut value = value.clone();
+            if name == "config"
+                && value["filter"]["value-pattern"].as_str().is_some_and(|it| !it.is_empty())
+            {
+                value["filter"]["on-mismatch"] = "drop".into();
+            }
+            assert_eq!(ours["info"][name], value, "{name} of {id}");
         }
         assert_eq!(ours["status"]["checkpoint-ts"], job["checkpoint-ts"], "{id}");
         needed.extend(job["checkpoint-ts"].as_u64().filter(|_| id != "finite"));
@@ -141,4 +147,15 @@ async fn an_imported_feed_goes_on_from_its_checkpoint_and_its_patterns_keep_thei
     nodes.start(1).await;
     nodes.catch_up("live").await;
     assert_eq!(listing(target.client()).await, r"a\x80=1 b\xe9=1");
+}
+
+#[tokio::test]
+async fn an_imported_value_filter_goes_on_dropping_and_the_import_says_so() {
+    let nodes = nodes(0).await;
+    let start_ts = nodes.source.now().await;
+    let config = json!({"filter": {"value-pattern": "yes"}});
+    put_feed(&nodes, "filtered", json!({"start-ts": start_ts, "config": config})).await;
+    assert!(nodes.cli(&["import"]).await.contains("on-mismatch is drop"));
+    let shown = nodes.changefeed("query", "filtered", &[]).await;
+    assert!(shown.contains(r#""on-mismatch": "drop""#), "{shown}");
 }

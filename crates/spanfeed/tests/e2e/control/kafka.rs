@@ -66,7 +66,7 @@ async fn a_probe_fences_no_writer_and_what_would_break_a_promise_is_refused() {
 
     refused(
         &nodes,
-        &format!("create -c heir --sink-uri '{once}' --start-ts +1h --no-check"),
+        &format!("create -c heir --sink-uri '{once}' --start-ts +2s --no-check"),
         "no gap",
     )
     .await;

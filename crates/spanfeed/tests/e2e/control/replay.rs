@@ -14,6 +14,9 @@ const PEER_NODES: [(&str, &str); 2] = [
 const PEER_TARGET: &str = "127.0.0.1:21300";
 const PEER_TARGET_TS: &str = "471379430647267329";
 const PEER_SPAN: &str = "18153865885605160091";
+/// The recorded prefix, as JSON and as TOML. It shares no key with its feed's range, which we refuse, so
+/// it is left out.
+const PEER_PREFIX: [&str; 2] = [r"user\\x00", r"user\x00"];
 /// Where TiKV-CDC happened to put each feed.
 const PLACES: [(&str, usize); 4] = [("kafka", 0), ("whole", 0), ("ranged", 1), ("hexed", 1)];
 
@@ -69,7 +72,8 @@ async fn the_recorded_session_gets_the_recorded_answers() {
     for step in json_lines(&recorded("steps.jsonl.gz")) {
         let text = |field: &str| step[field].as_str().unwrap_or_default();
         if step["file"].is_string() {
-            std::fs::write(replay.dir.path().join(text("file")), text("text")).unwrap();
+            std::fs::write(replay.dir.path().join(text("file")), replay.ours(text("text")))
+                .unwrap();
         } else if step["wait"].is_number() {
             if !std::mem::replace(&mut placed, true) {
                 replay.place_feeds().await;
@@ -99,6 +103,7 @@ impl Replay {
         for (index, (id, address)) in PEER_NODES.into_iter().enumerate() {
             names.extend([(id, nodes[index].id().await), (address, nodes[index].addr.to_string())]);
         }
+        names.extend(PEER_PREFIX.map(|prefix| (prefix, String::new())));
         let blurs =
             BLURS.map(|(pattern, stand_in)| (Regex::new(pattern).unwrap(), stand_in)).into();
         Self { nodes, dir, names, blurs }

@@ -46,7 +46,7 @@ async fn w15_w17_what_could_never_run_is_refused_by_create_and_by_update() {
         ("--key-pattern '('", "invalid key-pattern"),
         ("--target-ts 5", "target-ts 5"),
         ("--keyspace other", "cannot change"),
-        ("--copy", "resync"),
+        ("--sink-uri tikv://nobody:1 --no-check", "--target-has-data"),
     ] {
         refused(&nodes, &format!("update -c paused --no-confirm {flags}"), words).await;
     }
@@ -56,7 +56,9 @@ async fn w15_w17_what_could_never_run_is_refused_by_create_and_by_update() {
     assert_eq!(nodes.api("changefeeds?state=all").await.as_array().unwrap().len(), 1);
 
     // What the URI gave to `opts` goes when the URI drops it.
-    let update = format!("update -c paused --no-confirm --no-check --sink-uri tikv://{nobody}");
+    let update = format!(
+        "update -c paused --no-confirm --no-check --target-has-data --sink-uri tikv://{nobody}"
+    );
     assert!(
         accepted(&nodes, &format!("{update}?concurrency=2"))
             .await
@@ -119,12 +121,16 @@ async fn our_options_work_from_both_sides_and_an_update_keeps_them() {
     }
 
     // Keys that a wider prefix lets in are delivered from the checkpoint on.
-    let updated = accepted(&nodes, "update -c cli --no-confirm --key-prefix ''").await.stdout;
+    let updated = accepted(&nodes, "update -c cli --no-confirm --key-prefix '' --target-has-data")
+        .await
+        .stdout;
     assert_eq!(
         updated.lines().nth(1),
         Some("{Type:update Path:[Config Filter KeyPrefix] From:k To:}")
     );
-    send(&nodes, "PUT", "/api", json!({"filter": {"key_prefix": ""}})).await.assert_status(202);
+    send(&nodes, "PUT", "/api", json!({"filter": {"key_prefix": ""}, "target_has_data": true}))
+        .await
+        .assert_status(202);
     expected[5]["key_prefix"] = "".into();
     put_each(&source, "j2=yes k1=no").await;
     for (feed, replica) in ["cli", "api"].into_iter().zip(&replicas) {

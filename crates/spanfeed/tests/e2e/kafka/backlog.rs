@@ -115,6 +115,6 @@ async fn exactly_once_resumes_among_the_scan_rows_past_its_target() {
     feed.start_with(&["--rate-limit", "20"]).await;
     until("a commit past the target", || async { !broker.read(&topic).await.is_empty() }).await;
     feed.kill();
-    feed.run(&[]).await.assert_code(0);
+    feed.run(&[]).await.assert_code(3);
     judge_large(broker, &topic, "raw", &source).await;
 }

@@ -1,6 +1,6 @@
 //! `spanfeed consume`.
 
-use spanfeed_testkit::{Workload, eventually, until};
+use spanfeed_testkit::{Workload, eventually, silent_addr, until};
 
 use super::*;
 
@@ -115,4 +115,68 @@ async fn a_missing_topic_and_a_wrong_uri_are_refused() {
         consume(&broker.uri(&broker.topic("absent"), ""), "blackhole://", &["--wait-topic", "1s"]);
     absent.exit().await.assert_refused(&["does not exist", "1s"]);
     consume("blackhole://", "blackhole://", &[]).exit().await.assert_refused(&["kafka://"]);
+}
+
+#[tokio::test]
+async fn an_unknown_parameter_is_refused_before_any_connection() {
+    let (listener, addr) = silent_addr();
+    let upstream = format!("kafka://{addr}/t?version=2.4.0&consumer-grup-id=g");
+    for (mode, downstream) in
+        [("raw", format!("tikv://{addr}")), ("table", format!("mysql://{addr}/"))]
+    {
+        let exit = consume(&upstream, &downstream, &["--mode", mode]).exit().await;
+        exit.assert_refused(&["consumer-grup-id", "did you mean consumer-group-id?"]);
+    }
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+}
+
+#[tokio::test]
+async fn without_a_named_group_each_target_gets_all_and_a_restart_continues() {
+    let (broker, one, other) =
+        tokio::join!(Broker::shared(), Cluster::simulated(quick()), Cluster::simulated(quick()));
+    let topic = broker.topic("unnamed");
+    broker.create_topic(&topic, 2, &[]).await;
+    broker.write(&topic, &[put(0, "a", "1"), put(1, "b", "1")]).await;
+    let start = |target: &Cluster| consume(&broker.uri(&topic, ""), &target.uri(), &[]);
+    let consumers = [start(&one), start(&other)];
+    for (target, consumer) in [&one, &other].into_iter().zip(&consumers) {
+        wait_for_value(target, "a", "1").await;
+        wait_for_value(target, "b", "1").await;
+        stop(consumer).await;
+    }
+
+    one.client().put("a", "ours").await;
+    broker.write(&topic, &[put(0, "c", "1")]).await;
+    let again = start(&one);
+    wait_for_value(&one, "c", "1").await;
+    stop(&again).await;
+    assert_eq!(one.client().get("a").await.unwrap(), b"ours");
+}
+
+#[tokio::test]
+async fn records_that_were_deleted_after_the_offsets_expired_are_not_jumped_over() {
+    let (broker, target) = tokio::join!(Broker::shared(), Cluster::simulated(quick()));
+    let topic = broker.topic("expired");
+    broker.create_topic(&topic, 2, &[]).await;
+    broker.write(&topic, &[put(0, "a", "1")]).await;
+    let uri = broker.uri(&topic, &format!("consumer-group-id={topic}"));
+    let apply = async |key: &str, flags: &[&str]| {
+        let consumer = consume(&uri, &target.uri(), flags);
+        wait_for_value(&target, key, "1").await;
+        stop(&consumer).await;
+    };
+    apply("a", &[]).await;
+
+    broker.write(&topic, &[put(0, "lost", "1"), put(1, "b", "1")]).await;
+    broker.delete_records(&topic, 2).await;
+    broker.expire_offsets(&topic).await;
+    let exit = consume(&uri, &target.uri(), &[]).exit().await;
+    exit.assert_refused(&["below offset 2 of partition 0", "--target-has-data"]);
+    assert_eq!(target.client().get("b").await, None);
+
+    // The flag is needed only once, although the first partition stays idle.
+    apply("b", &["--target-has-data"]).await;
+    broker.write(&topic, &[put(1, "c", "1")]).await;
+    apply("c", &[]).await;
 }

@@ -29,6 +29,7 @@ impl Running {
             clock: None,
             budget: budget.clone(),
             metrics: Metrics::new(feed_id),
+            pins: std::sync::Arc::new(spanfeed_core::MemoryPins::default()),
         };
         let sink = spanfeed_sink_kafka::open(&uri.parse()?, &Default::default(), &context).await?;
         let (outbox, inbox) = sink::channel(None);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
-use spanfeed_testkit::{Options, Player, Recording, ms_of_ts};
+use spanfeed_testkit::{Entry, Options, Player, Recording, gzipped_lines, ms_of_ts};
 
 use super::*;
 
@@ -22,14 +22,31 @@ fn bytes(text: &Value) -> Option<Vec<u8>> {
     Some(base64_simd::STANDARD.decode_to_vec(text.as_str()?).unwrap())
 }
 
-fn peers_records() -> Vec<Record> {
-    let record = |line: &Value| Record {
+fn record(line: &Value) -> Record {
+    Record {
         partition: line["partition"].as_i64().unwrap() as i32,
         key: bytes(&line["key"]),
         value: bytes(&line["value"]),
         ..Record::default()
-    };
+    }
+}
+
+fn peers_records() -> Vec<Record> {
     lines("kafka.jsonl.gz").iter().map(record).collect()
+}
+
+/// What TiKV-CDC's records leave behind, without the keys that have expired by now.
+fn peers_final_state() -> Contents {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let mut state = Contents::default();
+    for Change { key, value, expires_at, .. } in changes(&peers_records(), OPEN) {
+        let is_live = expires_at.is_none_or(|expiry| expiry > now);
+        match value {
+            Some(value) if is_live => state.0.insert(key, Entry { value, expires_at }),
+            _ => state.0.remove(&key),
+        };
+    }
+    state
 }
 
 /// Where records are cut depends on timing, so this joins those of each partition.
@@ -128,4 +145,33 @@ async fn consume_turns_the_peers_records_into_the_recorded_final_state() {
     stop(&consumer).await;
     let log = std::fs::read_to_string(log).unwrap();
     assert!(log.contains("partitions assigned") && !log.contains("WARN"), "{log}");
+}
+
+/// The sample is all that an earlier release wrote to both topics, for the start of this recording.
+#[tokio::test]
+async fn exactly_once_goes_on_from_a_frozen_position_with_nothing_lost_or_doubled() {
+    const TOPIC: &str = "frozen";
+    let (broker, recording) = (Broker::shared().await, Recording::load(&folder()));
+    let sample =
+        Vec::from_iter(gzipped_lines(&crate::common::testdata("kafka-position-v1.jsonl.gz")));
+    for (topic, partitions, policy) in
+        [(TOPIC, 3, "delete"), ("frozen-spanfeed-position", 1, "compact")]
+    {
+        let records =
+            Vec::from_iter(sample.iter().filter(|line| line["topic"] == topic).map(record));
+        assert!(!records.is_empty());
+        broker.create_topic(topic, partitions, &[("cleanup.policy", policy)]).await;
+        broker.write(topic, &records).await;
+    }
+    let [start, end] = [recording.start_ts, recording.end_ts].map(|ts| ts.to_string());
+    let player = Player::start(recording).await;
+    // A recording is played only to a subscriber. Afterwards it can be scanned from any ts.
+    let range = ["--start-ts", &start, "--target-ts", &end];
+    Feed::with_source(BINARY, player.flags(), "blackhole://").run(&range).await.assert_code(0);
+    let uri =
+        broker.uri(TOPIC, &format!("protocol={OPEN}&{EXACTLY_ONCE}&transactional-id={TOPIC}"));
+    let mut feed = Feed::with_source(BINARY, player.flags(), &uri);
+    let exit = feed.run(&range).await;
+    assert!(exit.assert_code(0).stderr.contains("checkpoint=471379425391280174"), "{exit:?}");
+    validate(&broker.read(TOPIC).await, OPEN, &peers_final_state(), Promise::ExactlyOnce);
 }

@@ -97,6 +97,41 @@ async fn a_login_that_breaks_off_or_is_refused_once_stops_no_feed() {
     assert_eq!(feed.saved()["feed"]["target_ts"].as_str().unwrap(), first["feed"]["target_ts"]);
 }
 
+#[tokio::test]
+async fn a_secret_goes_in_clear_only_on_loopback_unless_that_is_allowed() {
+    const ALLOW: &str = "allow-cleartext-secrets=true";
+    let (broker, source, server) =
+        tokio::join!(Broker::shared(), Cluster::simulated(quick()), TokenServer::start(60));
+    // Both of these names lead to the test's own servers, and spanfeed takes neither for loopback.
+    let alias = format!("127.1:{}", broker.aliased.port());
+    let token_alias = oauth(&server, PASSWORD).replace("127.0.0.1", "0.0.0.0");
+    let check = async |(addr, query, cause): (String, String, &str)| {
+        let topic = broker.topic("clear");
+        let uri = format!("kafka://{addr}/{topic}?protocol=json&{query}");
+        let exit = drain(&source, &uri, &[]).await;
+        assert!(!exit.assert_refused(&[cause, "in clear", ALLOW]).stderr.contains(PASSWORD));
+        consume(&uri, "blackhole://", &[]).exit().await.assert_refused(&[cause, ALLOW]);
+        assert_eq!(broker.partitions(&topic).await, None);
+        let written = small_source().await;
+        drain(&written, &format!("{uri}&{ALLOW}"), &[]).await.assert_code(0);
+        judge(broker, &topic, "json", &written, Promise::ExactlyOnce).await;
+    };
+    let cases = [
+        (alias.clone(), login("plain", PASSWORD), "broker at 127.1"),
+        (alias.clone(), oauth(&server, PASSWORD), "broker at 127.1"),
+        // The first broker is on loopback, and sends the client elsewhere.
+        (broker.aliased.to_string(), login("plain", PASSWORD), "broker at 127.1"),
+        (broker.sasl.to_string(), token_alias, "sasl-oauth-token-url"),
+    ];
+    join_all(cases.map(check)).await;
+
+    // SCRAM sends only a proof.
+    let (topic, scram) = (broker.topic("scram"), login("scram-sha-256", PASSWORD));
+    drain(&source, &format!("kafka://{alias}/{topic}?protocol=json&{scram}"), &[])
+        .await
+        .assert_code(0);
+}
+
 #[cfg(feature = "kerberos")]
 #[tokio::test]
 async fn kerberos_logs_in_with_a_keytab_and_refuses_a_stranger() {

@@ -39,7 +39,11 @@ async fn the_sink_waits_for_the_log_whose_files_go_once_the_sink_has_them() {
     until("the log to hold it", || async { ts_in(&feed.health().await["resolved"]) >= unapplied })
         .await;
     let other = Cluster::simulated(quick()).await;
-    log.redo(&["apply", "--sink-uri", &uri(&other)]).await.assert_refused(&["stop it first"]);
+    let apply = ["apply", "--sink-uri", &uri(&other)];
+    log.redo(&apply).await.assert_refused(&["not the feed's own target"]);
+    log.redo(&[&apply[..], &["--target-has-data"]].concat())
+        .await
+        .assert_refused(&["stop it first"]);
 }
 
 #[tokio::test]

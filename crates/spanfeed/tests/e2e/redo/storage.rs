@@ -1,9 +1,10 @@
 //! Each kind of storage, and calls to it that go wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use spanfeed_testkit::free_addr;
-use spanfeed_testkit::storage::{ACCESS_KEY, Fault, Minio, Proxy, SECRET_KEY, StandIn};
+use spanfeed_testkit::storage::{Azurite, Fault, Minio, Mock, Proxy, Reply, SECRET_KEY, StandIn};
+use spanfeed_testkit::{Nodes, sim};
 
 use super::*;
 
@@ -115,80 +116,111 @@ async fn an_upload_with_an_acl_starts_again_if_it_can_never_be_completed() {
 }
 
 #[tokio::test]
-async fn azure_takes_parts_with_their_tier_and_scope_although_the_last_reply_is_lost() {
-    let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
-    let storage = service.azure_uri("log") + "&access-tier=Cool&encryption-scope=ours";
-    let log = Log::at(&storage, "compression = 'none'");
+async fn azure_holds_a_log_and_takes_parts_with_their_tier_and_scope_although_a_reply_is_lost() {
+    let (source, azurite) = tokio::join!(Cluster::simulated(quick()), Azurite::start());
+    let proxy = Proxy::before(&azurite.endpoint).await;
+    proxy.set(|request| request.contains("comp=blocklist").then_some(Fault::LoseReply));
+    let storage = Azurite::uri(&proxy.endpoint, "log") + "&access-tier=Cool&encryption-scope=ours";
+    let mut log = Log::at(&storage, "compression = 'none'");
     source.client().put_all(workload::pairs(1, LARGE.0, LARGE.1)).await;
     boundary(&source).await;
     copy(&log, &source).await;
-    for request in ["", "block ", "blocklist "] {
-        assert!(service.has_seen(&format!("{request}x-ms-encryption-scope: ours")), "{request}");
+    for request in ["/manifest", "blockid=", "comp=blocklist"] {
+        assert!(proxy.has_seen(&["PUT ", request, "x-ms-encryption-scope: ours"]), "{request}");
     }
-    assert!(service.has_seen("blocklist x-ms-access-tier: Cool"));
+    let listing = azurite.listing().await;
+    let files: Vec<_> = listing.split("<Blob>").filter(|blob| blob.contains(".log<")).collect();
+    assert!(!files.is_empty(), "{listing}");
+    assert!(files.iter().all(|blob| blob.contains("<AccessTier>Cool<")), "{listing}");
+    assert!(!listing.contains("probe") && !listing.contains(".upload"), "{listing}");
+
+    log.storage = Azurite::sas_uri(&azurite.endpoint, "log");
     log.assert_restores(&Contents::read(source.client()).await).await;
+    log.storage = storage.replace("account-key=", "account-key=AAAA");
+    log.redo(&["meta"]).await.assert_refused(&["azure://bucket/log", "403"]);
 }
 
 #[tokio::test]
-async fn s3_takes_credentials_from_the_environment_a_profile_or_a_role() {
-    let (source, minio) = tokio::join!(Cluster::simulated(quick()), Minio::start());
-    let log = Log::at(&minio.uri("log"), "");
-    source.client().put("a", "1").await;
-    log.archive(&source)
-        .run(&["--target-ts", &source.now().await.to_string()])
-        .await
-        .assert_code(0);
-    let profile = log.dir.path().join("credentials");
-    let keys = format!("aws_access_key_id = {ACCESS_KEY}\r\naws_secret_access_key={SECRET_KEY}");
-    std::fs::write(&profile, format!("[default]\r\naws_access_key_id = no\r\n[backup]\r\n{keys}"))
-        .unwrap();
-
-    let bare = format!("s3://bucket/log?endpoint={}", minio.endpoint);
-    let verify = async |storage: &str, variables: &[(&str, &str)]| {
-        let mut command = Command::new(BINARY);
-        command
-            .args(["redo", "verify", "--storage", storage])
-            .env_clear()
-            .envs(variables.iter().copied());
-        // Should all else fail, the client must not ask this machine's own metadata service.
-        run(command.env("AWS_METADATA_ENDPOINT", format!("http://{}", free_addr()))).await
-    };
-    verify(&bare, &[("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)])
-        .await
-        .assert_code(0);
-    let file = profile.to_str().unwrap();
-    verify(&bare, &[("AWS_SHARED_CREDENTIALS_FILE", file), ("AWS_PROFILE", "backup")])
-        .await
-        .assert_code(0);
-    let role = format!("{}&role-arn=arn:aws:iam::1:role/backup", log.storage);
-    verify(&role, &[]).await.assert_code(0);
-    let wrong = verify(&log.storage.replace(SECRET_KEY, "wrong-secret"), &[]).await;
-    assert!(!wrong.assert_refused(&["s3://bucket/log", "403"]).stderr.contains("wrong-secret"));
-}
-
-#[tokio::test]
-async fn gcs_and_azure_hold_a_log_and_a_server_that_ignores_conditions_is_refused() {
+async fn gcs_holds_a_log_and_a_server_that_ignores_conditions_is_refused() {
     let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
     source.client().put_all(workload::pairs(1, 20, 100)).await;
-    let expected = Contents::read(source.client()).await;
-    for storage in [
-        service.gcs_uri("google") + "&storage-class=NEARLINE&predefined-acl=bucketOwnerRead",
-        service.azure_uri("microsoft") + "&access-tier=Cool",
-    ] {
-        let log = Log::at(&storage, "");
-        copy(&log, &source).await;
-        log.assert_restores(&expected).await;
-    }
-    for header in [
-        "x-goog-storage-class: NEARLINE",
-        "x-goog-acl: bucket-owner-read",
-        "x-ms-access-tier: Cool",
-        "authorization: SharedKey tester:",
-    ] {
+    let storage = service.gcs_uri("log") + "&storage-class=NEARLINE&predefined-acl=bucketOwnerRead";
+    let log = Log::at(&storage, "");
+    copy(&log, &source).await;
+    log.assert_restores(&Contents::read(source.client()).await).await;
+    for header in ["x-goog-storage-class: NEARLINE", "x-goog-acl: bucket-owner-read"] {
         assert!(service.has_seen(header), "{header}");
     }
     assert!(service.names().iter().all(|name| !name.contains("probe")));
     service.ignore_conditions();
     let log = Log::at(&service.gcs_uri("careless"), "");
     log.archive(&source).run(&[]).await.assert_refused(&["conditional writes"]);
+}
+
+#[tokio::test]
+async fn three_spans_keep_to_gcss_one_write_a_second_and_each_gets_its_turn() {
+    let source = sim::Config { split_keys: vec![b"h".into(), b"p".into()], ..quick() };
+    let (nodes, service) = tokio::join!(Nodes::simulated(BINARY, source), StandIn::start());
+    let mut nodes = nodes.config("[scheduler]\nsplit-regions = 2");
+    let log = Log::at(&service.gcs_uri("log"), "");
+    nodes.start(3).await;
+    nodes.create("feed", "blackhole://", &[&log.flag()]).await;
+    nodes.wait_for_spans("feed", "spread", |spans| spans.len() >= 3).await;
+    put_each(nodes.source.client(), "a=1 k=1 z=1").await;
+    nodes.catch_up("feed").await;
+    let shortest = service.rewrite_gaps().into_iter().min().unwrap();
+    assert!(shortest >= Duration::from_secs(1), "{shortest:?}");
+    assert_eq!(
+        json_lines(&log.redo(&["dump"]).await.stdout).iter().filter(|it| it["op"] == "put").count(),
+        3
+    );
+}
+
+#[tokio::test]
+async fn a_conflict_that_lasts_stops_the_feed_with_the_services_reason() {
+    let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
+    let log = Log::at(&service.gcs_uri("log"), "");
+    let feed = started(log.archive(&source)).await;
+    feed.catch_up(&source).await;
+    service.lock_manifests();
+    feed.process().exit().await.assert_refused(&["/manifest", "409", "the object is locked"]);
+}
+
+#[tokio::test]
+async fn an_at_sign_in_a_folder_does_not_change_the_bucket() {
+    let (source, minio) = tokio::join!(Cluster::simulated(quick()), Minio::start());
+    source.client().put("a", "1").await;
+    // The part after the sign is also a bucket's name.
+    let log = Log::at(&minio.uri("team@bucket/log"), "");
+    let archive = Feed::new(BINARY, &source, &format!("redo://{}", minio.uri("team@bucket/own")));
+    let archive = started(archive).await;
+    copy(&log, &source).await;
+    archive.catch_up(&source).await;
+    let stderr = archive.stop().await.stderr;
+    assert!(stderr.contains("s3://bucket/team@bucket/own/"), "{stderr}");
+
+    let id = archive.saved()["feed"]["id"].as_str().unwrap().to_owned();
+    assert_eq!(minio.objects(&format!("team@bucket/own/{id}")), ["manifest"]);
+    log.assert_restores(&Contents::read(source.client()).await).await;
+    let elsewhere = Log::at(&minio.uri("log"), "");
+    elsewhere.redo(&["meta"]).await.assert_refused(&["holds no redo log"]);
+}
+
+#[tokio::test]
+async fn an_unknown_or_doubled_parameter_is_refused_before_any_request_and_brs_are_taken() {
+    let service = Mock::start(|_| Reply::new(200, "<ListBucketResult/>")).await;
+    let keys = "access_key=a&secret_access_key=hunter2";
+    let storage = format!("s3://bucket/log?endpoint={}&{keys}", service.endpoint);
+    let meta = async |storage: String| Log::at(&storage, "").redo(&["meta"]).await;
+    for (storage, words) in [
+        (format!("{storage}&storage-clas=GLACIER"), "did you mean storage-class?"),
+        (format!("{storage}&region=a&region=b"), "region is given twice"),
+        (format!("{storage}&secret-access-key=hunter3"), "secret-access-key is given twice"),
+        (storage.replace("s3://", "s3://me:hunter/2@"), "takes no login"),
+    ] {
+        assert!(!meta(storage).await.assert_refused(&[words]).stderr.contains("hunter"));
+    }
+    assert_eq!(service.requests(), [""; 0]);
+    let brs = "force_path_style=true&use_accelerate_endpoint=false&object-lock-enabled=false";
+    meta(format!("{storage}&{brs}")).await.assert_refused(&["holds no redo log"]);
 }

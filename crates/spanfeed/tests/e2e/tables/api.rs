@@ -141,7 +141,8 @@ async fn the_cli_works_through_a_node_whose_zone_its_feeds_take() {
     cli("changefeed pause -c f").await;
     assert_eq!(parsed("changefeed list").await[0]["summary"]["state"], "stopped");
     let file = config("force-replicate = true");
-    cli(&format!("changefeed update -c f --no-confirm --config {}", path(&file))).await;
+    cli(&format!("changefeed update -c f --no-confirm --target-has-data --config {}", path(&file)))
+        .await;
     assert_eq!(parsed("changefeed query -c f").await["config"]["force_replicate"], true);
     cli("changefeed resume -c f").await;
     assert_eq!(parsed("changefeed query -s -c f").await["state"], "normal");

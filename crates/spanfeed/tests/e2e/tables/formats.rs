@@ -1,5 +1,7 @@
 //! Routing, and the options of the Kafka formats that no recording has.
 
+mod guards;
+
 use std::process::Command;
 
 use apache_avro::types::Value as Avro;
@@ -204,7 +206,7 @@ async fn debezium_has_updates_deletes_ddl_and_watermarks_and_keeps_a_null() {
     );
     assert_eq!(
         update["schema"]["fields"][0]["fields"][1],
-        json!({"type": "int32", "optional": true, "field": "n", "default": 5, "tidb_type": "int"})
+        json!({"type": "int32", "optional": true, "field": "n", "tidb_type": "int"})
     );
     let images = |event: &Value| {
         json!([event["payload"]["op"], event["payload"]["before"], event["payload"]["after"]])
@@ -219,15 +221,22 @@ async fn debezium_has_updates_deletes_ddl_and_watermarks_and_keeps_a_null() {
         "sink.debezium.output-old-value = false",
     )
     .await;
-    assert_eq!(records[1].key.as_deref(), Some(&br#"{"payload":{"id":1}}"#[..]));
+    assert_eq!(records[0].key.as_deref(), Some(&br#"{"payload":{"id":1}}"#[..]));
     assert_eq!(
         (
             records.len(),
-            value(&records[1]).get("schema"),
-            value(&records[1])["payload"].get("before")
+            value(&records[0]).get("schema"),
+            value(&records[0])["payload"].get("before")
         ),
-        (3, None, None)
+        (2, None, None)
     );
+
+    let query = "protocol=debezium&include.schema.changes=true&ignore.default.for.nullables=false\
+                 &partition-num=1";
+    let records = send(&source, start, query, "").await;
+    assert_eq!(records.len(), 3);
+    assert_eq!(value(&records[0])["payload"]["tableChanges"][0]["type"], "ALTER");
+    assert_eq!(value(&records[1])["schema"]["fields"][0]["fields"][1]["default"], 5);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -240,7 +249,9 @@ async fn avro_has_string_modes_and_watermarks_and_stops_at_a_schema_that_is_refu
         registry.url
     );
     let topic = broker.topic("avro");
-    played.feed(&broker.uri(&topic, &query)).run(&[]).await.assert_code(0);
+    let numbers = config("filter.rules = ['types.numbers']");
+    let flags = ["--config", path(&numbers)];
+    played.feed(&broker.uri(&topic, &query)).run(&flags).await.assert_code(0);
     let (rows, marks): (Vec<_>, Vec<_>) =
         broker.read(&topic).await.into_iter().partition(|record| record.key.is_some());
     assert_eq!(
@@ -260,7 +271,7 @@ async fn avro_has_string_modes_and_watermarks_and_stops_at_a_schema_that_is_refu
             "{name}"
         );
     }
-    let exit = played.feed(&broker.uri(&broker.topic("incompatible"), &query)).run(&[]).await;
+    let exit = played.feed(&broker.uri(&broker.topic("incompatible"), &query)).run(&flags).await;
     exit.assert_refused(&["table `types`.`numbers`", "409", "incompatible"]);
 }
 

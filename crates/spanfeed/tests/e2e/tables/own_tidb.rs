@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use spanfeed_testkit::Nodes;
-use spanfeed_testkit::mysql::Mariadb;
+use spanfeed_testkit::mysql::{Mariadb, greet_without_tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -67,6 +67,7 @@ impl FakeTidb {
 
 async fn carry(mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
+    greet_without_tls(&mut server, &mut client).await?;
     let (mut from_client, mut to_client) = client.split();
     let (mut from_server, mut to_server) = server.split();
     let requests = async {

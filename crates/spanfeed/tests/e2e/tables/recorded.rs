@@ -238,7 +238,11 @@ fn take_ddl_times((ours, theirs): (&mut Value, &mut Value)) {
 async fn check(recording: &str) {
     let one = async |protocol| {
         let trial = Trial::new(recording, protocol).await;
-        trial.feed("").await.run(&["--config", path(&config(&trial.toml))]).await.assert_code(0);
+        // Only when asked do we wrap the largest numbers and state a nullable column's default.
+        let as_ticdc =
+            "&avro-bigint-unsigned-handling-mode=long&ignore.default.for.nullables=false";
+        let mut feed = trial.feed(if protocol == "avro" { as_ticdc } else { "" }).await;
+        feed.run(&["--config", path(&config(&trial.toml))]).await.assert_code(0);
         assert!(trial.played.player.served().live_rows > 0);
         trial.compare().await;
     };
@@ -277,10 +281,17 @@ async fn an_exactly_once_feed_sends_each_row_and_ddl_once_through_kills() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs tiflow's test files, in SPANFEED_DEBEZIUM_DIR"]
 async fn debezium_is_what_debezium_itself_sends() {
-    let (played, broker) = tokio::join!(Played::start("debezium"), Broker::shared());
+    let folder = std::env::var("SPANFEED_DEBEZIUM_DIR").expect("SPANFEED_DEBEZIUM_DIR is not set");
+    let (played, broker) = tokio::join!(Played::start(&folder), Broker::shared());
+    let expected = |name: &str| {
+        serde_json::from_slice::<Value>(&std::fs::read(played.folder.join(name)).unwrap()).unwrap()
+    };
     let topic = broker.topic("debezium");
-    played.feed(&broker.uri(&topic, "protocol=debezium")).run(&[]).await.assert_code(0);
+    // The row has 2^64-1 and zero dates, which Debezium changes and we change only when asked.
+    let query = "protocol=debezium&bigint.unsigned.handling.mode=long&date.handling.mode=epoch";
+    played.feed(&broker.uri(&topic, query)).run(&[]).await.assert_code(0);
 
     let [record] = &broker.read(&topic).await[..] else { panic!("one row was written") };
     let parse = |bytes: &Option<Vec<u8>>| {
@@ -289,8 +300,8 @@ async fn debezium_is_what_debezium_itself_sends() {
             .replace("default.dbz.", "dbserver1.test.");
         serde_json::from_str::<Value>(&text).unwrap()
     };
-    assert_eq!(parse(&record.key), played.json("datatype.dbz.key"));
-    let [mut ours, mut theirs] = [parse(&record.value), played.json("datatype.dbz")];
+    assert_eq!(parse(&record.key), expected("datatype.dbz.key.json"));
+    let [mut ours, mut theirs] = [parse(&record.value), expected("datatype.dbz.json")];
     assert_eq!(
         [&ours["payload"]["source"]["db"], &ours["payload"]["source"]["table"]],
         ["dbz", "foo"]

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::Value;
+use spanfeed_core::Ts;
+use spanfeed_redo::Bookmark;
 use spanfeed_testkit::kafka::Broker;
 use spanfeed_testkit::mysql::{Mariadb, Mysql, Tripwire};
 use spanfeed_testkit::{Process, Signal, eventually, gzipped, until};
@@ -19,7 +21,7 @@ const RECORDINGS: [(&str, usize, usize); 4] =
 const KEYLESS: &str = "shop.keyless";
 
 /// Makes the server hold just the recorded tables.
-fn load(server: &Mariadb, tables: &Value) {
+pub(super) fn load(server: &Mariadb, tables: &Value) {
     let databases = server.sql("SHOW DATABASES WHERE `Database` NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')");
     let mut script: String = databases.lines().map(|db| format!("DROP DATABASE `{db}`;")).collect();
     for (name, table) in tables.as_object().unwrap() {
@@ -41,7 +43,7 @@ fn load(server: &Mariadb, tables: &Value) {
 }
 
 /// The first difference from the recorded `SELECT` results.
-fn compare(server: &Mariadb, expected: &Value) -> Result<(), String> {
+pub(super) fn compare(server: &Mariadb, expected: &Value) -> Result<(), String> {
     let (mut ours, mut expected) = (server.tables(), expected.as_object().unwrap().clone());
     ours.remove(KEYLESS);
     expected.remove(KEYLESS);
@@ -96,7 +98,7 @@ async fn exits(process: &Process) {
     process.exit().await.assert_code(0);
 }
 
-fn redo(verb: &str, storage: &TempDir, args: &[&str]) -> Command {
+pub(super) fn redo(verb: &str, storage: &TempDir, args: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
     command
         .args([
@@ -314,24 +316,24 @@ async fn the_frozen_log_of_tables_and_the_frozen_ledger_still_apply() {
     let storage =
         format!("file://{}", testdata("redo-tables-v1").canonicalize().unwrap().display());
     let apply = async || {
-        let _ = std::fs::remove_file(bookmark.path().join("bookmark"));
         let mut command = Command::new(BINARY);
-        run(command
-            .args([
-                "redo",
-                "apply",
-                "--until=latest",
-                "--storage",
-                &storage,
-                "--sink-uri",
-                &server.uri(),
-                "--data-dir",
-            ])
-            .arg(bookmark.path()))
-        .await
+        command.args(["redo", "apply", "--until=latest", "--storage", &storage]);
+        run(command.args(["--sink-uri", &server.uri(), "--data-dir"]).arg(bookmark.path())).await
     };
     apply().await.assert_code(0);
     compare(&server, &expected).unwrap();
+
+    // As the first release left a restore that died before its bookmark had moved.
+    let file = bookmark.path().join("bookmark");
+    let ended = Bookmark::decode(&std::fs::read(&file).unwrap()).unwrap();
+    let begun = Bookmark {
+        through: Ts::ZERO,
+        target_id: None,
+        restore_id: None,
+        filled_tables: None,
+        ..ended
+    };
+    std::fs::write(&file, begun.encode()).unwrap();
 
     // The second run would swap the tables back, but for the ledger.
     server.sql(&std::fs::read_to_string(testdata("redo-tables-v1/ledger.sql")).unwrap());
