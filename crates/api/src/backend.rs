@@ -40,10 +40,10 @@ pub trait Backend: Send + Sync {
     fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<Sightings, Failure>>;
 }
 
-pub type Sightings = BoxStream<'static, Result<Sighting, Failure>>;
+pub type Sightings = BoxStream<'static, Result<WatchEvent, Failure>>;
 
 /// What a watcher is told.
-pub enum Sighting {
+pub enum WatchEvent {
     Changes(Vec<Change>),
     /// Every change up to this ts has been given.
     Resolved(Ts),

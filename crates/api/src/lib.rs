@@ -30,7 +30,7 @@ mod watch;
 
 pub use access::{Admission, Credentials};
 pub use backend::{
-    Backend, Command, FeedInfo, NodeInfo, Overview, Sighting, Sightings, SpanInfo, is_valid_id,
+    Backend, Command, FeedInfo, NodeInfo, Overview, Sightings, SpanInfo, WatchEvent, is_valid_id,
 };
 pub use client::Client;
 pub use failure::{ErrorReply, Failure};

@@ -10,7 +10,7 @@ use axum::routing::get;
 use prometheus::TextEncoder;
 use spanfeed_core::Ts;
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::Stall;
+use spanfeed_sink::Stall;
 
 use crate::Listener;
 use crate::shapes::Lock;

@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::listener::Hangup;
 use crate::shapes::WatchRequest;
-use crate::{Api, Failure, Sighting, Sightings};
+use crate::{Api, Failure, Sightings, WatchEvent};
 
 pub(crate) const PATH: &str = "/api/v1/watch";
 /// A client that takes less than one chunk in this time is disconnected.
@@ -75,12 +75,12 @@ async fn relay(
         match next {
             Err(_) => text.extend(b":\n\n"),
             Ok(None) => return Ok(()),
-            Ok(Some(Ok(Sighting::Resolved(ts)))) => {
+            Ok(Some(Ok(WatchEvent::Resolved(ts)))) => {
                 text.extend(format!("id: {ts}\ndata: ").as_bytes());
                 json::write_resolved(&mut text, ts);
                 text.extend(b"\n\n");
             }
-            Ok(Some(Ok(Sighting::Changes(changes)))) => {
+            Ok(Some(Ok(WatchEvent::Changes(changes)))) => {
                 for change in changes {
                     if text.len() >= CHUNK_BYTES {
                         chunks.send_timeout(std::mem::take(&mut text), PATIENCE).await?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Mode, Progress, Rate, Result, Span, Ts};
 use spanfeed_engine::State;
+use spanfeed_sink::Delivery;
 
 use crate::record::is_default;
 use crate::slot::{Part, Resync, Slot, Step, hull};

@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::sink::Stall;
 use spanfeed_core::{Fence, Limit, Pins, Result, Span};
 use spanfeed_engine::{Checkpoints, State, Status};
+use spanfeed_sink::Stall;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

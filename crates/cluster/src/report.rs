@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use spanfeed_core::sink::Stall;
 use spanfeed_core::{Progress, Span, Ts};
-use spanfeed_engine::{Obstacle, State};
+use spanfeed_engine::{LagCause, State};
+use spanfeed_sink::Stall;
 
 use crate::record::{encode, is_default};
 
@@ -74,7 +74,7 @@ pub struct SpanReport {
     pub lock: Option<(String, Ts)>,
     /// Only while it is behind.
     #[serde(skip_serializing_if = "is_default")]
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<LagCause>,
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<Stall>,
     /// The percentage of its regions that a copy has read, while one lasts.
@@ -214,7 +214,7 @@ mod tests {
             upper_half: Some(Span::new("n".repeat(500), "z")),
             torn: [true, false],
             lock: Some(("k".repeat(1024), Ts::MAX)),
-            obstacle: Some(Obstacle::Ddl { statement: "s".repeat(480) }),
+            obstacle: Some(LagCause::Ddl { statement: "s".repeat(480) }),
             stall: Some(Stall::RedoLog),
             copied: Some(100),
             pruned: true,
@@ -235,7 +235,7 @@ mod tests {
             at: Some(Reached::All(Ts::MAX)),
             resolved: Ts::MAX,
             upper_half: Some(Span::new("user/5000", "user0")),
-            obstacle: Some(Obstacle::Sink { is_stalled: true }),
+            obstacle: Some(LagCause::Sink { is_stalled: true }),
             ..SpanReport::default()
         };
         let report = report_of(500, &span);

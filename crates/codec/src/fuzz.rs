@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Keyspace, Op, Ts};
 use spanfeed_fuzzkit::parts;
-use spanfeed_table::stream::{self, Row, cells};
-use spanfeed_table::text::parse;
-use spanfeed_table::{Catalog, Kind, Loom, Selection, SelectionConfig, Step, Table, Zone, keys};
+use spanfeed_schema::text::parse;
+use spanfeed_schema::{ColumnType, TableSchema, Zone};
+use spanfeed_tidb::stream::{self, Row, cells};
+use spanfeed_tidb::{Catalog, RowDecoder, SchemaChange, Selection, SelectionConfig, keys};
 
 use crate::claim::Layout;
 use crate::rows::plain::Printer;
@@ -72,17 +73,18 @@ fn rows(input: &[u8]) -> Option<()> {
 
 /// A table's definition, a record key and its value, on their way from TiDB into every format.
 fn stored_row(input: &[u8]) -> Option<()> {
-    let ([info, key, value], mut step) = (parts(input), Step::default());
+    let ([info, key, value], mut step) = (parts(input), SchemaChange::default());
     let config = SelectionConfig { force_replicate: true, ..SelectionConfig::default() };
     let selection = std::sync::Arc::new(Selection::new(&config).unwrap());
-    let (mut catalog, mut loom) = (Catalog::new(selection.clone()), Loom::new(selection));
+    let (mut catalog, mut row_decoder) =
+        (Catalog::new(selection.clone()), RowDecoder::new(selection));
     catalog.add_database(b"", br#"{"id":1,"db_name":"d"}"#).unwrap();
     catalog.add_table(1, b"", info, &mut step).ok()?;
-    loom.redefine(&step.tables);
+    row_decoder.redefine(&step.tables);
     let mut batch = BatchBuilder::default();
-    let image = loom.decode(ChangeRef::put(key, value, Ts(2)), &mut batch).ok()??.new;
+    let image = row_decoder.decode(ChangeRef::put(key, value, Ts(2)), &mut batch).ok()??.new;
     let heading = batch.finish(&Budget::default()).remove(0);
-    let (table, mut row) = (Table::decode(heading.value()).unwrap(), Row::default());
+    let (table, mut row) = (TableSchema::decode(heading.value()).unwrap(), Row::default());
     let change = stream::row(key, image, image, Ts(2), Ts(1));
     row.read(change, &table).ok().filter(|()| keys::is_record(key))?;
 
@@ -117,10 +119,10 @@ fn stored_row(input: &[u8]) -> Option<()> {
 }
 
 /// Each column's value, in the spelling that all formats share.
-fn values<'a>(table: &'a Table, image: &[u8]) -> BTreeMap<&'a str, Option<String>> {
+fn values<'a>(table: &'a TableSchema, image: &[u8]) -> BTreeMap<&'a str, Option<String>> {
     let values = table.columns.iter().zip(cells(image)).map(|(column, cell)| {
         let value = cell.map(|cell| match column.kind {
-            Kind::Float | Kind::Double => format!("{:?}", parse::<f64>(cell)),
+            ColumnType::Float | ColumnType::Double => format!("{:?}", parse::<f64>(cell)),
             _ if column.holds_bytes() => hex::encode(cell),
             _ => String::from_utf8_lossy(cell).into(),
         });

@@ -1,5 +1,5 @@
-//! The words that every other crate shares: keys, timestamps, spans, changes, progress, the
-//! memory budget and the sink contract. Nothing here does I/O.
+//! The words that every other crate shares: keys, timestamps, spans, changes, progress and the
+//! memory budget. Nothing here does I/O.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
@@ -29,7 +29,6 @@ mod pins;
 mod progress;
 mod retry;
 pub mod saved;
-pub mod sink;
 mod span;
 mod stored;
 pub mod suggest;

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::sink::{Inbox, Input, Needs, Sink};
 use spanfeed_core::{Change, Result};
+use spanfeed_sink::{Capabilities, Inbox, Input, Sink};
 
 /// The sink that counts changes and keeps none.
 pub struct Blackhole(pub Sent);
 
 impl Sink for Blackhole {
-    fn needs(&self) -> Needs {
-        Needs::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     fn run(self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use spanfeed_core::sink::Input;
 use spanfeed_core::{BatchBuilder, ChangeRef, ErrorKind, Progress, Result, Span, Ts};
+use spanfeed_sink::Input;
 use spanfeed_tikv::{Client, Page, Scanned};
 use tokio::time::sleep;
 
@@ -36,7 +36,7 @@ struct Copy<'a> {
 
 impl Running {
     /// Returns once every range has reached the copy's ts.
-    pub(crate) async fn copy(&mut self, catalog: Option<&spanfeed_table::Catalog>) -> Result<()> {
+    pub(crate) async fn copy(&mut self, catalog: Option<&spanfeed_tidb::Catalog>) -> Result<()> {
         while self.marks.durable.min() < self.copy_ts {
             match Copy::plan(self, catalog).await {
                 Ok(copy) => copy.run().await?,
@@ -55,7 +55,7 @@ impl Running {
 impl<'a> Copy<'a> {
     async fn plan(
         feed: &'a mut Running,
-        catalog: Option<&'a spanfeed_table::Catalog>,
+        catalog: Option<&'a spanfeed_tidb::Catalog>,
     ) -> Result<Self> {
         feed.client.pd().reach(feed.copy_ts).await?;
         let (mut waiting, mut regions) = (VecDeque::new(), 0);

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use spanfeed_core::sink::{self, Delivery, Needs, Outbox, Sink};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Clock, Error, ErrorKind, Filter, Limit, Mode, Result, Ts};
 use spanfeed_order::{SortError, Spill};
+use spanfeed_sink::{self as sink, Capabilities, Delivery, Outbox, Sink};
 use spanfeed_source::Sharing;
 use spanfeed_tikv::Client;
 use tokio::sync::{Semaphore, mpsc};
@@ -20,7 +20,7 @@ use crate::keeper::Keeper;
 use crate::marks::Marks;
 use crate::pass::{End, Pass};
 use crate::tables::{Backlog, wait_for_snapshot};
-use crate::{Checkpoints, Hold, Memory, Obstacle, State, Status};
+use crate::{Checkpoints, Hold, LagCause, Memory, State, Status};
 
 /// How long a feed that is told to stop waits for PD.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -50,14 +50,14 @@ pub struct Spec {
     pub rate: Limit,
     pub spill: Spill,
     /// `None` for a feed that has its range and its process to itself.
-    pub company: Option<Company>,
+    pub peers: Option<PeerProgress>,
     /// In table mode. Then the sink must have come through [`Spec::in_turn`], or take no DDL.
     pub tables: Option<crate::Tables>,
 }
 
 /// What ties a span of a cluster to the other spans.
 #[derive(Clone, Debug)]
-pub struct Company {
+pub struct PeerProgress {
     /// The checkpoint of the feed's other spans. No resolved ts above it may be announced.
     pub others_ts: Arc<AtomicU64>,
     /// The stored checkpoint of the feed's first span.
@@ -90,7 +90,7 @@ pub(crate) struct Running {
     pub status: Status,
     pub sharing: Sharing,
     pub sink: Outbox,
-    pub needs: Needs,
+    pub needs: Capabilities,
     pub marks: Marks,
     pub overshoot: Option<Ts>,
     /// Tells the keeper that a scan has ended.
@@ -112,7 +112,7 @@ impl Spec {
             target_ts: Ts::MAX,
             rate: None.into(),
             spill,
-            company: None,
+            peers: None,
             tables: None,
         }
     }
@@ -122,7 +122,7 @@ impl Feed {
     /// Runs until the target ts, `stop`, or an error. The last checkpoint is stored in any case.
     pub async fn run(self, stop: CancellationToken) -> Result<Ending> {
         let Self { spec, mut state, client, clock, memory, status, sink, checkpoints, hold } = self;
-        let (pd, needs) = (client.pd().clone(), sink.needs());
+        let (pd, needs) = (client.pd().clone(), sink.capabilities());
         let copy_ts = if client.keyspace().mode() == Mode::Txn { state.copy_ts } else { Ts::ZERO };
         if spec.target_ts < copy_ts {
             return Err(Error::invalid(format!(
@@ -159,8 +159,8 @@ impl Feed {
         let mut sink_task = JoinSet::new();
         sink_task.spawn(sink.run(inbox));
         let sent = status.sent.clone();
-        let sharing = match &spec.company {
-            Some(company) => company.sharing.clone(),
+        let sharing = match &spec.peers {
+            Some(peers) => peers.sharing.clone(),
             None => Sharing::of_one_feed(),
         };
         let mut running = Running {
@@ -293,22 +293,22 @@ impl Running {
     }
 
     /// Makes the copy, if one is due. In table mode it returns the schema at the checkpoint.
-    async fn begin(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
+    async fn begin(&mut self) -> Result<Option<spanfeed_tidb::Catalog>> {
         let catalog = self.load_catalog().await?;
-        self.status.note(|clues| clues.source = Some(Obstacle::Copy));
+        self.status.note(|clues| clues.source = Some(LagCause::Copy));
         self.copy(catalog.as_ref()).await?;
         Ok(catalog)
     }
 
     /// In table mode, the schema at the checkpoint.
-    async fn load_catalog(&mut self) -> Result<Option<spanfeed_table::Catalog>> {
+    async fn load_catalog(&mut self) -> Result<Option<spanfeed_tidb::Catalog>> {
         let Some(tables) = &self.spec.tables else { return Ok(None) };
         let ts = self.marks.durable.min().max(self.copy_ts);
-        self.status.note(|clues| clues.source = Some(Obstacle::Schema));
+        self.status.note(|clues| clues.source = Some(LagCause::Schema));
         // A span whose checkpoint lies ahead must not wait for it during its turn.
         wait_for_snapshot(&self.client, ts).await?;
-        let _turn = match &self.spec.company {
-            Some(company) => company.schema_turns.acquire().await.ok(),
+        let _turn = match &self.spec.peers {
+            Some(peers) => peers.schema_turns.acquire().await.ok(),
             None => None,
         };
         crate::load_catalog(&self.client, tables.selection.clone(), ts).await.map(Some)

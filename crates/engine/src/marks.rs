@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use spanfeed_core::metrics::Histogram;
-use spanfeed_core::sink::Receipt;
 use spanfeed_core::{Progress, Span, Ts};
+use spanfeed_sink::Receipt;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
@@ -95,7 +95,7 @@ impl Marks {
 #[cfg(test)]
 mod tests {
     use spanfeed_core::metrics::Metrics;
-    use spanfeed_core::sink::Barrier;
+    use spanfeed_sink::Barrier;
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! How `--memory` is shared out.
 
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Budget, Mode};
+use spanfeed_sink::Delivery;
 
 /// More than this between the sorter and the sink gains nothing.
 const RELEASED_BYTES_MAX: usize = 16 << 20;

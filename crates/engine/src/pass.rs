@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use spanfeed_core::sink::{Barrier, Delivery, Input};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Change, Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SortError, Stage};
+use spanfeed_sink::{Barrier, Delivery, Input};
 use spanfeed_source::{Event, Source, Transactions};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::delivered::Delivered;
 use crate::feed::Running;
-use crate::obstacle::USUAL_LAG;
+use crate::lag_cause::USUAL_LAG;
 use crate::tables::{Backlog, Course};
-use crate::{Load, Obstacle};
+use crate::{LagCause, Load};
 
 /// Stores resolve their regions in several messages, which one barrier can serve.
 const MARK_GAP: Duration = Duration::from_millis(20);
@@ -77,7 +77,7 @@ impl<'a> Pass<'a> {
         feed: &'a mut Running,
         span: Span,
         goal: Ts,
-        catalog: Option<spanfeed_table::Catalog>,
+        catalog: Option<spanfeed_tidb::Catalog>,
     ) -> Self {
         let (spec, memory) = (&feed.spec, &feed.memory);
         let from = feed.marks.durable.clip(&span).expect("a pass lies within its feed");
@@ -344,12 +344,12 @@ impl<'a> Pass<'a> {
 
     /// Notes what the resolved ts waits for, if the feed is behind.
     fn look_at_source(&mut self) {
-        if self.feed.spec.company.is_none() || Instant::now() < self.next_look {
+        if self.feed.spec.peers.is_none() || Instant::now() < self.next_look {
             return;
         }
         self.next_look = Instant::now() + LOOK_GAP;
         let is_behind = self.feed.clock.now().since(self.feed.marks.durable.min()) > USUAL_LAG;
-        let source = is_behind.then(|| Obstacle::of(self.source.laggard()));
+        let source = is_behind.then(|| LagCause::of(self.source.laggard()));
         self.feed.status.note(|clues| clues.source = source);
     }
 
@@ -365,10 +365,9 @@ impl<'a> Pass<'a> {
     fn mark(&mut self) {
         let target_ts = self.feed.spec.target_ts;
         let (through, is_pause) = self.next_barrier();
-        let company = self.feed.spec.company.as_ref();
-        let others_ts =
-            company.map_or(Ts::MAX, |company| Ts(company.others_ts.load(Ordering::SeqCst)));
-        if company.is_some() {
+        let peers = self.feed.spec.peers.as_ref();
+        let others_ts = peers.map_or(Ts::MAX, |peers| Ts(peers.others_ts.load(Ordering::SeqCst)));
+        if peers.is_some() {
             self.survey();
         }
         let mut proves = Progress::new(self.span.clone(), through);

@@ -8,14 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::{Gauge, Histogram, IntGauge, Metrics, Sent};
-use spanfeed_core::sink::Stall;
 use spanfeed_core::{Clock, Ts};
 use spanfeed_order::SorterMetrics;
+use spanfeed_sink::Stall;
 use spanfeed_source::SourceMetrics;
 use spanfeed_tikv::Lock;
 
-use crate::obstacle::{Clues, Position};
-use crate::{Memory, Obstacle, State};
+use crate::lag_cause::{Clues, Position};
+use crate::{LagCause, Memory, State};
 
 /// Clones show the same feed.
 #[derive(Clone)]
@@ -173,7 +173,7 @@ impl Status {
     }
 
     /// `None` unless it is behind. To be called about once a second.
-    pub fn obstacle(&self) -> Option<Obstacle> {
+    pub fn obstacle(&self) -> Option<LagCause> {
         let mut shown = self.shown();
         let position = Position {
             now: self.clock.now(),

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use spanfeed_core::sink::{Barrier, Input, Outbox};
 use spanfeed_core::task::joined;
 use spanfeed_core::{BatchBuilder, Budget, Change, Mode, Ts};
+use spanfeed_sink::{Barrier, Input, Outbox};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 

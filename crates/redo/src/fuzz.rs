@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use spanfeed_core::{Progress, Ts};
 use spanfeed_fuzzkit::parts;
+use spanfeed_schema::Zone;
 use spanfeed_storage::Storage;
-use spanfeed_table::Zone;
-use spanfeed_table::stream::{self, Row};
+use spanfeed_tidb::stream::{self, Row};
 
 use crate::format::block::{self, HEAD_BYTES, SIGNATURE};
 use crate::format::record::Record;

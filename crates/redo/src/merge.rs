@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use spanfeed_core::{ChangeRef, Mode, Result, Ts};
-use spanfeed_table::stream;
+use spanfeed_tidb::stream;
 
 use crate::Log;
 use crate::format::{Entry, Kind};

@@ -8,11 +8,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{
-    self, Barrier, Context, Delivery, Inbox, Input, Needs, Outbox, Receipt, Sink,
-};
 use spanfeed_core::{
     BatchBuilder, Budget, ChangeRef, Fence, Keyspace, Mode, Op, Progress, Result, Span, Ts,
+};
+use spanfeed_sink::{
+    self, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink,
 };
 use tempfile::TempDir;
 use tokio::time::Instant;
@@ -155,8 +155,8 @@ impl Host for Arc<AtomicU64> {
 }
 
 impl Sink for Recorder {
-    fn needs(&self) -> Needs {
-        Needs::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     fn run(self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -6,8 +6,8 @@ use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Encoder, Messages, TooLarge};
 use spanfeed_core::Ts;
 use spanfeed_core::key::Readable;
-use spanfeed_core::sink::Barrier;
 use spanfeed_core::{Change, Error, Result};
+use spanfeed_sink::Barrier;
 
 use crate::claim::Store;
 use crate::intake::Loader;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use spanfeed_core::sink::{Needs, Outbox};
 use spanfeed_core::{Budget, Error, Result};
+use spanfeed_sink::{Capabilities, Outbox};
 use tokio::sync::{oneshot, watch};
 
 use crate::connection::Connection;
@@ -36,7 +36,7 @@ impl Consumer {
     pub async fn run(
         self,
         outbox: Outbox,
-        needs: &Needs,
+        needs: &Capabilities,
         budget: Budget,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {

@@ -17,8 +17,8 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::{Event, Message, Protocol};
-use spanfeed_core::sink::{Input, Outbox, Receipt};
 use spanfeed_core::{Backoff, BatchBuilder, Budget, Error, Mode, Result, Span, Ts, retry};
+use spanfeed_sink::{Input, Outbox, Receipt};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use spanfeed_core::sink::{Barrier, Inbox, Input};
 use spanfeed_core::{Change, Progress, Result, Span, Ts};
+use spanfeed_sink::{Barrier, Inbox, Input};
 use tokio::time::Instant;
 
 use crate::pipeline::{Cargo, Pipeline};

@@ -2,8 +2,8 @@
 
 use spanfeed_codec::Protocol;
 use spanfeed_codec::claim::Layout;
-use spanfeed_core::sink::Context;
 use spanfeed_core::{Error, Progress, Result, Uri};
+use spanfeed_sink::Context;
 
 use crate::KafkaConfig;
 use crate::admin::{Admin, Plan, Replicas, Topic};

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use spanfeed_codec::Messages;
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::sink::Barrier;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Budget, Lease, Result};
+use spanfeed_sink::Barrier;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 

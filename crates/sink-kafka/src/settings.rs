@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use spanfeed_codec::Protocol;
 use spanfeed_codec::claim::Layout;
-use spanfeed_core::sink::{Context, Delivery};
 use spanfeed_core::{Error, Result, Uri};
+use spanfeed_sink::{Context, Delivery};
 
 use crate::KafkaConfig;
 use crate::admin::Replicas;

@@ -3,8 +3,8 @@
 use futures::future::{BoxFuture, try_join_all};
 use spanfeed_codec::Encoder;
 use spanfeed_codec::claim::Layout;
-use spanfeed_core::sink::{Context, Inbox, Needs, Roster, Sink};
 use spanfeed_core::{Progress, Result, Ts, Uri};
+use spanfeed_sink::{Capabilities, Context, Inbox, Roster, Sink};
 
 use crate::admin::Topic;
 use crate::changes::{ChangeLoader, Changes};
@@ -79,12 +79,12 @@ pub async fn open(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<
 }
 
 impl Sink for KafkaSink {
-    fn needs(&self) -> Needs {
-        Needs {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             whole_span: self.settings.resolved_messages,
             roster: self.roster.clone(),
             position: self.stored.as_ref().and_then(|(_, position)| position.clone()),
-            ..Needs::default()
+            ..Capabilities::default()
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use spanfeed_core::sink::Context;
 use spanfeed_core::{Result, Uri};
+use spanfeed_sink::Context;
 use spanfeed_storage::Storage;
 
 use crate::KafkaConfig;

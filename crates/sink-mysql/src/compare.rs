@@ -3,8 +3,8 @@
 //! Wider types, extra plain indexes and extra columns do not.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Index, IndexPart};
-use spanfeed_table::{Column, Flags, Table, sql};
+use spanfeed_schema::definition::{Index, IndexPart};
+use spanfeed_schema::{Column, Flags, TableSchema, sql};
 
 use crate::target::{TargetColumn, TargetTable};
 use crate::types::{holds, size, tells_apart};
@@ -12,7 +12,7 @@ use crate::types::{holds, size, tells_apart};
 /// More than this would bury the first.
 const DIFFERENCES_SHOWN_MAX: usize = 5;
 
-pub(crate) fn check(source: &Table, target: &TargetTable) -> Result<()> {
+pub(crate) fn check(source: &TableSchema, target: &TargetTable) -> Result<()> {
     let mut found = differences(source, target);
     if found.is_empty() {
         return Ok(());
@@ -26,12 +26,12 @@ pub(crate) fn check(source: &Table, target: &TargetTable) -> Result<()> {
 }
 
 /// TiCDC's formats describe a table only roughly, and give no charset.
-pub(crate) fn is_exact(table: &Table) -> bool {
+pub(crate) fn is_exact(table: &TableSchema) -> bool {
     !table.charset.is_empty()
 }
 
 /// The columns of a unique key of the target that no NULL can be in. Empty if there is none.
-pub(crate) fn identity(source: &Table, target: &TargetTable) -> Vec<usize> {
+pub(crate) fn identity(source: &TableSchema, target: &TargetTable) -> Vec<usize> {
     let firm = |part: &IndexPart| {
         let (at, found) = (source.column_named(part.column()?)?, target.column(part.column()?)?);
         let is_handle = source.columns[at].has(Flags::HANDLE);
@@ -46,7 +46,7 @@ pub(crate) fn is_shard(part: &IndexPart) -> bool {
     matches!(part, IndexPart::Expression(text) if text.starts_with("tidb_shard("))
 }
 
-fn differences(source: &Table, target: &TargetTable) -> Vec<String> {
+fn differences(source: &TableSchema, target: &TargetTable) -> Vec<String> {
     if target.is_view {
         return vec!["it is a view".into()];
     }
@@ -124,7 +124,7 @@ fn column_difference(source: &Column, there: &TargetColumn) -> Option<String> {
 fn key_difference(
     index: &Index,
     keys: &[Index],
-    source: &Table,
+    source: &TableSchema,
     target: &TargetTable,
 ) -> Option<String> {
     let never_repeats = |name: &str| {

@@ -5,7 +5,7 @@
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result};
-use spanfeed_table::sql;
+use spanfeed_schema::sql;
 
 use crate::Server;
 use crate::shape::Shape;

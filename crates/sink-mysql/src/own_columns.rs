@@ -2,7 +2,7 @@
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
-use spanfeed_table::{Column, Kind, sql};
+use spanfeed_schema::{Column, ColumnType, sql};
 
 use crate::statements::{push_literal, push_match};
 use crate::window::Write;
@@ -43,9 +43,11 @@ fn query(writes: &[Write<'_>]) -> String {
     }));
     let places = matches.iter().enumerate().map(|(at, it)| format!(" WHEN {it} THEN {at}"));
     let cells = shape.own.iter().map(|column| match column.kind {
-        Kind::Enum | Kind::Set | Kind::Bit => format!(", {} + 0", sql::name(&column.name)),
+        ColumnType::Enum | ColumnType::Set | ColumnType::Bit => {
+            format!(", {} + 0", sql::name(&column.name))
+        }
         // A FLOAT is shown with six digits, and has more.
-        Kind::Float => format!(", {} + 0e0", sql::name(&column.name)),
+        ColumnType::Float => format!(", {} + 0e0", sql::name(&column.name)),
         _ => format!(", {}", sql::name(&column.name)),
     });
     format!(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
-use spanfeed_table::{Zone, sql};
+use spanfeed_schema::{Zone, sql};
 
 use crate::tls::{Mode, Tls};
 

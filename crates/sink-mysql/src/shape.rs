@@ -2,16 +2,16 @@
 
 use mysql_async::Conn;
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Index, IndexPart};
-use spanfeed_table::stream::Cell;
-use spanfeed_table::{Column, Flags, Kind, Table, sql};
+use spanfeed_schema::definition::{Index, IndexPart};
+use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, sql};
+use spanfeed_tidb::stream::Cell;
 
 use crate::target::TargetTable;
 use crate::types::pads;
 use crate::{Server, compare};
 
 pub(crate) struct Shape {
-    pub table: Table,
+    pub table: TableSchema,
     /// The qualified name, and each column's, as SQL.
     pub name: String,
     pub names: Vec<String>,
@@ -53,7 +53,7 @@ pub(crate) enum Equality {
 
 impl Shape {
     /// Fails unless the target's table can hold the rows as they are.
-    pub async fn read(server: &Server, connection: &mut Conn, table: &Table) -> Result<Self> {
+    pub async fn read(server: &Server, connection: &mut Conn, table: &TableSchema) -> Result<Self> {
         let read = TargetTable::read(connection, &table.db, &table.name);
         let Some(target) = server.within(server.call_timeout, read).await? else {
             return Err(server.no_table(table));
@@ -62,7 +62,7 @@ impl Shape {
         Ok(Self::new(table, &target))
     }
 
-    fn new(table: &Table, target: &TargetTable) -> Self {
+    fn new(table: &TableSchema, target: &TargetTable) -> Self {
         let there = |at: usize| target.column(&table.columns[at].name).map(|it| &it.column);
         let shared = || (0..table.columns.len()).filter_map(|at| Some((at, there(at)?)));
         let telling = |index: &Index| {
@@ -79,9 +79,10 @@ impl Shape {
         });
         let digits_kept = shared().filter_map(|(at, column)| match column.kind {
             _ if compare::is_exact(table) => None,
-            Kind::Decimal | Kind::Datetime | Kind::Timestamp | Kind::Time => {
-                Some((at, column.scale.max(0) as usize))
-            }
+            ColumnType::Decimal
+            | ColumnType::Datetime
+            | ColumnType::Timestamp
+            | ColumnType::Time => Some((at, column.scale.max(0) as usize)),
             kind => kind.is_integer().then_some((at, 0)),
         });
         let computed = shared().filter(|(_, it)| it.has(Flags::GENERATED) && !identity.is_empty());
@@ -111,7 +112,10 @@ impl Shape {
                 .filter(|(_, it)| !it.has(Flags::GENERATED))
                 .map(|(at, _)| at)
                 .collect(),
-            json: shared().filter(|(_, it)| it.kind == Kind::Json).map(|(at, _)| at).collect(),
+            json: shared()
+                .filter(|(_, it)| it.kind == ColumnType::Json)
+                .map(|(at, _)| at)
+                .collect(),
             keys: target.indexes.iter().filter(|index| index.is_unique()).map(telling).collect(),
             own: own.map(|it| it.column.clone()).collect(),
             digits_kept: digits_kept.collect(),

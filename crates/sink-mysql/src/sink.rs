@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
-use spanfeed_core::sink::{Barrier, Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Change, Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
-use spanfeed_table::stream::{Entry, no_heading};
-use spanfeed_table::{Ddl, Table};
+use spanfeed_schema::{Ddl, TableSchema};
+use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
+use spanfeed_tidb::stream::{Entry, no_heading};
 use tokio::time::Instant;
 
 use crate::ddl::Ledger;
@@ -29,7 +29,7 @@ struct MysqlSink {
     /// Rows up to here are in the target, and may no longer fit its tables.
     floor: Option<Ts>,
     /// By physical id. The target is asked about a table at its first row.
-    tables: HashMap<i64, (Table, Option<Arc<Shape>>)>,
+    tables: HashMap<i64, (TableSchema, Option<Arc<Shape>>)>,
     window: Window,
     /// They wait for the window.
     barriers: Vec<Barrier>,
@@ -54,8 +54,8 @@ impl Server {
 }
 
 impl Sink for MysqlSink {
-    fn needs(&self) -> Needs {
-        Needs::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     fn run(mut self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
@@ -86,7 +86,7 @@ impl MysqlSink {
     async fn take(&mut self, change: Change) -> Result<()> {
         match Entry::of(change.key()) {
             Entry::Heading(id) => {
-                let Some(table) = Table::from_heading(change.value())? else {
+                let Some(table) = TableSchema::from_heading(change.value())? else {
                     self.tables.remove(&id);
                     return Ok(());
                 };

@@ -3,8 +3,8 @@
 use std::fmt::{self, Write as _};
 
 use foldhash::HashSet;
-use spanfeed_table::stream::Cell;
-use spanfeed_table::{Column, Kind, sql, text};
+use spanfeed_schema::{Column, ColumnType, sql, text};
+use spanfeed_tidb::stream::Cell;
 
 use crate::json::inexact_doubles;
 use crate::server::{LAX, STRICT};
@@ -52,8 +52,9 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
 /// overflows. A lax session would also let text be cut, so it gets only text that is sure to fit.
 fn needs_lax(write: &Write<'_>) -> bool {
     let cells = || write.shape.table.columns.iter().zip(&write.cells);
-    let has_no_label =
-        |(column, cell): (&Column, &Cell<'_>)| column.kind == Kind::Enum && *cell == Some(b"0");
+    let has_no_label = |(column, cell): (&Column, &Cell<'_>)| {
+        column.kind == ColumnType::Enum && *cell == Some(b"0")
+    };
     !write.is_delete
         && (write.shape.has_expressions || cells().any(has_no_label))
         && cells().all(|(column, cell)| cell.is_none_or(|cell| fits_charset(column, cell)))
@@ -149,7 +150,8 @@ fn push_value(sql: &mut String, write: &Write<'_>, at: usize, cell: &[u8]) {
         Some((_, value)) => sql.push_str(value),
         None => push_literal(sql, column, cell),
     };
-    let is_parsed_roughly = column.kind == Kind::Json && !shape.is_tidb && shape.json.contains(&at);
+    let is_parsed_roughly =
+        column.kind == ColumnType::Json && !shape.is_tidb && shape.json.contains(&at);
     let doubles = if is_parsed_roughly { inexact_doubles(cell) } else { Vec::new() };
     if doubles.is_empty() {
         return push_cell(sql);
@@ -172,19 +174,19 @@ pub(crate) fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
         && digits.splitn(2, |&byte| byte == b'.').flatten().all(u8::is_ascii_digit);
     // Widened, or the largest FLOAT would be out of range and none would equal its stored self.
     let float = match column.kind {
-        Kind::Float => text::parse::<f32>(cell).map(f64::from),
-        Kind::Double => text::parse::<f64>(cell),
+        ColumnType::Float => text::parse::<f32>(cell).map(f64::from),
+        ColumnType::Double => text::parse::<f64>(cell),
         _ => None,
     };
     let written = match (float.filter(|it| it.is_finite()), str::from_utf8(cell)) {
         (Some(float), _) => write!(sql, "{float:e}"),
         (_, Ok(text))
-            if is_number && (column.kind.is_counted() || column.kind == Kind::Decimal) =>
+            if is_number && (column.kind.is_counted() || column.kind == ColumnType::Decimal) =>
         {
             sql.write_str(text)
         }
         // TiDB takes a hex literal for bytes whatever stands before it, and makes no JSON of those.
-        (_, Ok(text)) if column.kind == Kind::Json && text.contains('\\') => {
+        (_, Ok(text)) if column.kind == ColumnType::Json && text.contains('\\') => {
             write!(sql, "CONVERT(x'{}' USING utf8mb4)", Hex(cell))
         }
         (_, Ok(text)) if !column.holds_bytes() && text.contains(['\\', '\0']) => {

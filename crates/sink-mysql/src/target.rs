@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, Row};
-use spanfeed_table::definition::{Index, IndexKind, IndexPart};
-use spanfeed_table::{Column, Flags, Kind, sql};
+use spanfeed_schema::definition::{Index, IndexKind, IndexPart};
+use spanfeed_schema::{Column, ColumnType, Flags, sql};
 
 use crate::server::{NO_SUCH_TABLE, is_tidb, unless};
 
@@ -22,7 +22,7 @@ pub(crate) struct TargetTable {
     pub indexes: Vec<Index>,
     pub is_view: bool,
     pub is_tidb: bool,
-    /// As [`spanfeed_table::Table::compares_bytes`].
+    /// As [`spanfeed_schema::TableSchema::compares_bytes`].
     pub compares_bytes: bool,
     /// Its engine, if that has no transactions.
     pub unsafe_engine: Option<String>,
@@ -93,7 +93,7 @@ impl TargetColumn {
         let parsed = parse_type(&type_text);
         let has_foreign_type = parsed.is_none();
         let blob =
-            Column { kind: Kind::LongText, flags: Flags(Flags::BINARY), ..Column::default() };
+            Column { kind: ColumnType::LongText, flags: Flags(Flags::BINARY), ..Column::default() };
         let mut column = Column {
             name: text(row, "Field"),
             collation: text(row, "Collation").replace("utf8mb3", "utf8"),
@@ -127,15 +127,15 @@ pub(crate) async fn compares_bytes(connection: &mut Conn) -> mysql_async::Result
 /// Reads a type such as `decimal(10,2) unsigned`. `None` for one that TiDB lacks.
 pub(crate) fn parse_type(text: &str) -> Option<Column> {
     let (name, rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
-    let (kind, holds_bytes) = Kind::named(&name.to_lowercase())?;
+    let (kind, holds_bytes) = ColumnType::named(&name.to_lowercase())?;
     let (inner, attributes) =
         rest.strip_prefix('(').and_then(|it| it.rsplit_once(')')).unwrap_or(("", rest));
     let mut sizes = inner.split(',').map(|size| size.trim().parse().unwrap_or(-1));
     let (first, second) = (sizes.next().unwrap_or(-1), sizes.next().unwrap_or(-1));
     let mut column = Column { kind, length: first, scale: second, ..Column::default() };
     match kind {
-        Kind::Enum | Kind::Set => column.labels = labels(inner),
-        Kind::Datetime | Kind::Timestamp | Kind::Time => {
+        ColumnType::Enum | ColumnType::Set => column.labels = labels(inner),
+        ColumnType::Datetime | ColumnType::Timestamp | ColumnType::Time => {
             (column.length, column.scale) = (-1, first)
         }
         _ => {}

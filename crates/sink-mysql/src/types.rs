@@ -1,6 +1,6 @@
 //! Whether one column can take the place of another.
 
-use spanfeed_table::{Column, Flags, Kind};
+use spanfeed_schema::{Column, ColumnType, Flags};
 
 /// Whether `wide` stores every value of `narrow` as it is. NULL is left aside.
 pub(crate) fn holds(wide: &Column, narrow: &Column) -> bool {
@@ -10,26 +10,32 @@ pub(crate) fn holds(wide: &Column, narrow: &Column) -> bool {
         (to, from) if to.is_integer() && from.is_integer() => {
             has_sign && magnitude_bits(wide) >= magnitude_bits(narrow)
         }
-        (Kind::Decimal, from) if from.is_integer() || from == Kind::Decimal => {
+        (ColumnType::Decimal, from) if from.is_integer() || from == ColumnType::Decimal => {
             has_sign && whole_digits(wide) >= whole_digits(narrow) && scale(wide) >= scale(narrow)
         }
-        (Kind::Float | Kind::Double, Kind::Float) | (Kind::Double, Kind::Double) => {
+        (ColumnType::Float | ColumnType::Double, ColumnType::Float)
+        | (ColumnType::Double, ColumnType::Double) => {
             has_sign && (rounding(wide).is_none() || is_same_type(wide, narrow))
         }
-        (Kind::Bit, Kind::Bit) => wide.length.max(1) >= narrow.length.max(1),
-        (Kind::Year, Kind::Year) | (Kind::Date | Kind::Datetime, Kind::Date) => true,
-        (Kind::Datetime | Kind::Timestamp | Kind::Time, from) => wide.kind == from && has_digits,
+        (ColumnType::Bit, ColumnType::Bit) => wide.length.max(1) >= narrow.length.max(1),
+        (ColumnType::Year, ColumnType::Year)
+        | (ColumnType::Date | ColumnType::Datetime, ColumnType::Date) => true,
+        (ColumnType::Datetime | ColumnType::Timestamp | ColumnType::Time, from) => {
+            wide.kind == from && has_digits
+        }
         // Their cells are numbers, so each label must keep its place.
-        (Kind::Enum | Kind::Set, from) => {
+        (ColumnType::Enum | ColumnType::Set, from) => {
             let mut pairs = wide.labels.iter().zip(&narrow.labels);
             wide.kind == from
                 && wide.labels.len() >= narrow.labels.len()
                 && pairs.all(|(one, other)| may_be_same_label(one, other))
         }
-        (Kind::Json, Kind::Json) => true,
-        (Kind::Vector, Kind::Vector) => wide.length <= 0 || wide.length == narrow.length,
-        (Kind::LongText, Kind::Json) => wide.charset() == "utf8mb4",
-        (Kind::LongText | Kind::MediumText, Kind::Vector) => true,
+        (ColumnType::Json, ColumnType::Json) => true,
+        (ColumnType::Vector, ColumnType::Vector) => {
+            wide.length <= 0 || wide.length == narrow.length
+        }
+        (ColumnType::LongText, ColumnType::Json) => wide.charset() == "utf8mb4",
+        (ColumnType::LongText | ColumnType::MediumText, ColumnType::Vector) => true,
         (to, from) if to.is_string() && from.is_string() => holds_strings(wide, narrow),
         _ => false,
     }
@@ -41,7 +47,7 @@ pub(crate) fn is_same_type(one: &Column, other: &Column) -> bool {
         && one.type_attributes() == other.type_attributes()
         && (!one.has_charset() || one.collation == other.collation);
     match one.kind {
-        Kind::Float | Kind::Double => is_alike && rounding(one) == rounding(other),
+        ColumnType::Float | ColumnType::Double => is_alike && rounding(one) == rounding(other),
         _ => is_alike && holds(one, other) && holds(other, one),
     }
 }
@@ -65,7 +71,8 @@ pub(crate) fn pads(column: &Column) -> bool {
 
 fn holds_strings(wide: &Column, narrow: &Column) -> bool {
     // TiDB's `latin1` is bytes in all but name.
-    let keeps_bytes = wide.holds_bytes() && wide.kind != Kind::Char && narrow.charset() == "latin1";
+    let keeps_bytes =
+        wide.holds_bytes() && wide.kind != ColumnType::Char && narrow.charset() == "latin1";
     if wide.holds_bytes() != narrow.holds_bytes() && !keeps_bytes {
         return false;
     }
@@ -75,11 +82,11 @@ fn holds_strings(wide: &Column, narrow: &Column) -> bool {
     has_characters
         && match wide.kind {
             // BINARY pads its values, and CHAR trims them.
-            Kind::Char if wide.holds_bytes() => {
-                narrow.kind == Kind::Char && size(wide) == size(narrow)
+            ColumnType::Char if wide.holds_bytes() => {
+                narrow.kind == ColumnType::Char && size(wide) == size(narrow)
             }
-            Kind::Char => narrow.kind == Kind::Char && size(wide) >= size(narrow),
-            Kind::Varchar => size(wide) >= size(narrow),
+            ColumnType::Char => narrow.kind == ColumnType::Char && size(wide) >= size(narrow),
+            ColumnType::Varchar => size(wide) >= size(narrow),
             _ if narrow.kind.is_long() => size(wide) >= size(narrow),
             _ => size(wide) >= size(narrow) * character_bytes_max(wide),
         }
@@ -88,10 +95,10 @@ fn holds_strings(wide: &Column, narrow: &Column) -> bool {
 /// In characters for CHAR and VARCHAR, and in bytes for the rest.
 pub(crate) fn size(column: &Column) -> i64 {
     match column.kind {
-        Kind::TinyText => (1 << 8) - 1,
-        Kind::Text => (1 << 16) - 1,
-        Kind::MediumText => (1 << 24) - 1,
-        Kind::LongText => (1 << 32) - 1,
+        ColumnType::TinyText => (1 << 8) - 1,
+        ColumnType::Text => (1 << 16) - 1,
+        ColumnType::MediumText => (1 << 24) - 1,
+        ColumnType::LongText => (1 << 32) - 1,
         _ if column.length < 0 => 1,
         _ => column.length,
     }
@@ -109,10 +116,10 @@ fn character_bytes_max(column: &Column) -> i64 {
 
 fn magnitude_bits(integer: &Column) -> u32 {
     let bits = match integer.kind {
-        Kind::Tiny => 8,
-        Kind::Small => 16,
-        Kind::Medium => 24,
-        Kind::Int => 32,
+        ColumnType::TinyInt => 8,
+        ColumnType::SmallInt => 16,
+        ColumnType::MediumInt => 24,
+        ColumnType::Int => 32,
         _ => 64,
     };
     bits - u32::from(!integer.has(Flags::UNSIGNED))
@@ -120,14 +127,14 @@ fn magnitude_bits(integer: &Column) -> u32 {
 
 fn whole_digits(number: &Column) -> i64 {
     match number.kind {
-        Kind::Decimal if number.length > 0 => number.length - scale(number),
-        Kind::Decimal => 10,
+        ColumnType::Decimal if number.length > 0 => number.length - scale(number),
+        ColumnType::Decimal => 10,
         _ => i64::from((1u128 << magnitude_bits(number)).ilog10() + 1),
     }
 }
 
 fn scale(number: &Column) -> i64 {
-    if number.kind == Kind::Decimal { number.scale.max(0) } else { 0 }
+    if number.kind == ColumnType::Decimal { number.scale.max(0) } else { 0 }
 }
 
 /// The digits of `FLOAT(m, d)`.

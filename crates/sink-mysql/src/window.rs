@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use spanfeed_core::{Change, Result};
-use spanfeed_table::stream::{Cell, Row};
+use spanfeed_tidb::stream::{Cell, Row};
 
 use crate::shape::{Equality, Shape};
 

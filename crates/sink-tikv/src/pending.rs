@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Slot;
 use slab::Slab;
-use spanfeed_core::sink::Barrier;
 use spanfeed_core::{Change, KeyHasher};
+use spanfeed_sink::Barrier;
 use tokio::time::Instant;
 
 pub(crate) type KeyId = usize;
@@ -186,8 +186,8 @@ pub(crate) mod tests {
     use std::time::Duration;
 
     use futures::FutureExt;
-    use spanfeed_core::sink::Receipt;
     use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Ts};
+    use spanfeed_sink::Receipt;
 
     use super::*;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use spanfeed_core::sink::{Context, Sink};
 use spanfeed_core::{Fence, Mode, Result, Span, Uri};
+use spanfeed_sink::{Context, Sink};
 use spanfeed_tikv::{Client, Network, Pd, Tls, WriteOptions};
 
 use crate::txn::{self, Applied, TxnWriter};

@@ -6,8 +6,8 @@ use futures::future::{BoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use spanfeed_core::key::Readable;
-use spanfeed_core::sink::{Context, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
+use spanfeed_sink::{Capabilities, Context, Inbox, Input, Sink};
 use spanfeed_tikv::{Deletes, Puts, Refusal, Region, Write};
 use tokio::time::{Instant, sleep_until};
 
@@ -53,8 +53,8 @@ struct Part {
 }
 
 impl Sink for Writer {
-    fn needs(&self) -> Needs {
-        Needs { late_writes: Some(self.late_writes()), ..Needs::default() }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { late_writes: Some(self.late_writes()), ..Capabilities::default() }
     }
 
     fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use spanfeed_core::sink::{self, Delivery, Sink};
 use spanfeed_core::{Budget, Keyspace, Result, Span, Ts, Uri};
+use spanfeed_sink::{self as sink, Delivery, Sink};
 use spanfeed_sink_kafka::{Consumer, ConsumerOptions, KafkaConfig, RowConsumer, Upstream};
 
 use crate::args::{ModeArg, SkipDdlArgs, parse_memory};
@@ -67,7 +67,7 @@ pub async fn execute(args: Args) -> Result<()> {
         return Ok(());
     };
     tracing::info!(group = consumer.group(), "consumer started");
-    let ((outbox, inbox), needs) = (sink::channel(None), sink.needs());
+    let ((outbox, inbox), needs) = (sink::channel(None), sink.capabilities());
     let budget = Budget::new(args.memory - args.memory / 4);
     tokio::select! {
         // A sink that fails also stops the consumer, and the sink knows why.
@@ -80,7 +80,7 @@ pub async fn execute(args: Args) -> Result<()> {
 }
 
 async fn apply_rows(args: &Args) -> Result<()> {
-    let zone = spanfeed_table::Zone::named(args.tz.as_deref().unwrap_or_default())?;
+    let zone = spanfeed_schema::Zone::named(args.tz.as_deref().unwrap_or_default())?;
     let upstream = args.upstream()?;
     let downstream: Uri = args.downstream_uri.parse()?;
     let destination = crate::tables::connect(downstream.clone(), &zone).await?;
@@ -96,8 +96,8 @@ async fn apply_rows(args: &Args) -> Result<()> {
         None => None,
     };
     let applied = Ts(last_ddl.unwrap_or_default().0.saturating_sub(1));
-    crate::tables::gather(&destination, id, &args.skip_ddl.ts, args.memory, async |gatherer| {
-        consumer.run(gatherer, applied).await
+    crate::tables::gather(&destination, id, &args.skip_ddl.ts, args.memory, async |row_sorter| {
+        consumer.run(row_sorter, applied).await
     })
     .await
 }

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use spanfeed_cluster::Definition;
 use spanfeed_core::{Error, Mode, Pins, Result, Span, Uri};
-use spanfeed_table::Zone;
+use spanfeed_schema::Zone;
 
 use crate::args::Selection;
 use crate::config::FeedFile;

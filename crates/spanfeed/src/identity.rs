@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use spanfeed_core::identity::{Identity, Messages, Target};
 use spanfeed_core::{Error, Pins, Result, Span, Uri};
-use spanfeed_table::Zone;
+use spanfeed_schema::Zone;
 use spanfeed_tikv::Client;
 
 use crate::args::Selection;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{Context, Sink};
 use spanfeed_core::task::joined;
 use spanfeed_core::{Clock, MemoryPins, OnMismatch, Result};
 use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
+use spanfeed_sink::{Context, Sink};
 use spanfeed_tikv::{Client, Pd};
 use tokio_util::sync::CancellationToken;
 

@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use spanfeed_api::Sighting;
-use spanfeed_core::sink::Delivery;
+use spanfeed_api::WatchEvent;
 use spanfeed_core::{Op, Span, Ts};
 use spanfeed_engine::{Spec, State};
+use spanfeed_sink::Delivery;
 
 use crate::args::{MEMORY_MIN, PdArgs, Selection};
 use crate::config::FeedFile;
@@ -165,7 +165,7 @@ impl Watch {
 
     async fn subscribe(
         self,
-    ) -> spanfeed_core::Result<BoxStream<'static, spanfeed_core::Result<Sighting>>> {
+    ) -> spanfeed_core::Result<BoxStream<'static, spanfeed_core::Result<WatchEvent>>> {
         let mode = match self.mode {
             Mode::Raw => spanfeed_core::Mode::Raw,
             Mode::Txn => spanfeed_core::Mode::Txn,
@@ -213,7 +213,7 @@ impl Error {
 }
 
 /// They are copies, so that a program that keeps them does not use up the stream's memory.
-fn events(sighting: Sighting) -> Vec<Event> {
+fn events(sighting: WatchEvent) -> Vec<Event> {
     let copy = |change: &spanfeed_core::Change| {
         Event::Change(Change {
             key: change.key().to_vec(),
@@ -225,7 +225,7 @@ fn events(sighting: Sighting) -> Vec<Event> {
         })
     };
     match sighting {
-        Sighting::Changes(changes) => changes.iter().map(copy).collect(),
-        Sighting::Resolved(ts) => vec![Event::Resolved(ts.0)],
+        WatchEvent::Changes(changes) => changes.iter().map(copy).collect(),
+        WatchEvent::Resolved(ts) => vec![Event::Resolved(ts.0)],
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures::future::{self, BoxFuture, FutureExt};
 use futures::stream::{self, BoxStream, StreamExt};
-use spanfeed_api::Sighting;
-use spanfeed_core::sink::{Barrier, Inbox, Input, Needs, Sink};
+use spanfeed_api::WatchEvent;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_engine::{Checkpoints, Ending, Hold, Spec, Spill, State};
+use spanfeed_sink::{Barrier, Capabilities, Inbox, Input, Sink};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -62,14 +62,14 @@ impl Tap {
     }
 
     /// `None` once the feed has ended, and then [`Tap::close`] says why. Safe to cancel.
-    pub async fn next(&mut self) -> Option<Sighting> {
+    pub async fn next(&mut self) -> Option<WatchEvent> {
         loop {
             self.unconfirmed.take().into_iter().for_each(Barrier::confirm);
             match self.inputs.recv().await? {
                 Input::Begin(_) => {}
-                Input::Changes(changes) => return Some(Sighting::Changes(changes)),
+                Input::Changes(changes) => return Some(WatchEvent::Changes(changes)),
                 Input::Barrier(barrier) => {
-                    return Some(Sighting::Resolved(self.unconfirmed.insert(barrier).resolved));
+                    return Some(WatchEvent::Resolved(self.unconfirmed.insert(barrier).resolved));
                 }
             }
         }
@@ -77,18 +77,18 @@ impl Tap {
 
     /// For a feed without end. It begins with a mark at `start_ts`, so that there is always one to
     /// resume from, and every later mark is higher.
-    pub fn into_stream(self, start_ts: Ts) -> BoxStream<'static, Result<Sighting>> {
+    pub fn into_stream(self, start_ts: Ts) -> BoxStream<'static, Result<WatchEvent>> {
         let rest = stream::try_unfold((self, start_ts), async |(mut tap, marked)| {
             loop {
                 match tap.next().await {
-                    Some(Sighting::Resolved(ts)) if ts <= marked => {}
-                    Some(mark @ Sighting::Resolved(ts)) => return Ok(Some((mark, (tap, ts)))),
+                    Some(WatchEvent::Resolved(ts)) if ts <= marked => {}
+                    Some(mark @ WatchEvent::Resolved(ts)) => return Ok(Some((mark, (tap, ts)))),
                     Some(changes) => return Ok(Some((changes, (tap, marked)))),
                     None => return tap.close().await.map(|_| None),
                 }
             }
         });
-        stream::iter([Ok(Sighting::Resolved(start_ts))]).chain(rest).boxed()
+        stream::iter([Ok(WatchEvent::Resolved(start_ts))]).chain(rest).boxed()
     }
 
     pub async fn close(self) -> Result<Ending> {
@@ -112,8 +112,8 @@ pub fn scratch(disk_bytes: Option<u64>) -> Result<(Spill, TempDir)> {
 }
 
 impl Sink for Handover {
-    fn needs(&self) -> Needs {
-        Needs { whole_span: true, ..Needs::default() }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { whole_span: true, ..Capabilities::default() }
     }
 
     fn run(self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use spanfeed_api::Sighting;
+use spanfeed_api::WatchEvent;
 use spanfeed_codec::json;
 use spanfeed_core::key::Readable;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Change, Error, OnMismatch, Op, Result, Ts};
 use spanfeed_engine::Spec;
+use spanfeed_sink::Delivery;
 use tokio::io::AsyncWriteExt;
 
 use crate::args::{ChangeArgs, KeyArgs, LimitArgs, PdArgs};
@@ -95,10 +95,10 @@ impl Printer {
         while let Some(sighting) = tap.next().await {
             self.lines.clear();
             match &sighting {
-                Sighting::Changes(changes) => {
+                WatchEvent::Changes(changes) => {
                     changes.iter().try_for_each(|change| self.add_change(change))?
                 }
-                &Sighting::Resolved(ts) if self.output == Output::Json && ts > self.resolved => {
+                &WatchEvent::Resolved(ts) if self.output == Output::Json && ts > self.resolved => {
                     self.resolved = ts;
                     json::write_resolved(&mut self.lines, ts);
                     self.lines.push(b'\n');

@@ -10,9 +10,9 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Mode, Span, Ts};
 use spanfeed_engine::State;
+use spanfeed_sink::Delivery;
 
 use self::etcd::Etcd;
 use self::process::Process;

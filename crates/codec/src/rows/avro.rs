@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use spanfeed_core::Ts;
-use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::parse;
-use spanfeed_table::{Column, Ddl, Flags, Kind};
+use spanfeed_schema::text::parse;
+use spanfeed_schema::{Column, ColumnType, Ddl, Flags};
+use spanfeed_tidb::stream::{Cell, Row};
 
 use super::exactness::{DecimalMode, Unfit, UnsignedMode, signed};
 use super::{Form, Format, Written, decimal, push_json, sanitised};
@@ -122,13 +122,24 @@ fn spelled_out(name: &str) -> String {
 
 fn type_of(format: &Format, column: &Column) -> Type {
     match (column.kind, column.has(Flags::UNSIGNED)) {
-        (Kind::Big, true) if format.unsigned_mode == Some(UnsignedMode::String) => Type::String,
-        (Kind::Big, _) | (Kind::Int, true) => Type::Long,
-        (Kind::Tiny | Kind::Small | Kind::Medium | Kind::Int | Kind::Year, _) => Type::Int,
-        (Kind::Float, _) => Type::Float,
-        (Kind::Double, _) => Type::Double,
-        (Kind::Decimal, _) if format.decimal_mode != Some(DecimalMode::String) => Type::Decimal,
-        (kind, _) if kind == Kind::Bit || column.holds_bytes() => Type::Bytes,
+        (ColumnType::BigInt, true) if format.unsigned_mode == Some(UnsignedMode::String) => {
+            Type::String
+        }
+        (ColumnType::BigInt, _) | (ColumnType::Int, true) => Type::Long,
+        (
+            ColumnType::TinyInt
+            | ColumnType::SmallInt
+            | ColumnType::MediumInt
+            | ColumnType::Int
+            | ColumnType::Year,
+            _,
+        ) => Type::Int,
+        (ColumnType::Float, _) => Type::Float,
+        (ColumnType::Double, _) => Type::Double,
+        (ColumnType::Decimal, _) if format.decimal_mode != Some(DecimalMode::String) => {
+            Type::Decimal
+        }
+        (kind, _) if kind == ColumnType::Bit || column.holds_bytes() => Type::Bytes,
         _ => Type::String,
     }
 }
@@ -148,25 +159,25 @@ fn default_of<'a>(format: &Format, column: &'a Column) -> Option<&'a str> {
 
 fn field(format: &Format, column: &Column, name: &str) -> Value {
     let tidb_type = match column.kind {
-        Kind::Big => {
+        ColumnType::BigInt => {
             format!("BIGINT{}", if column.has(Flags::UNSIGNED) { " UNSIGNED" } else { "" })
         }
         kind if kind.is_integer() => {
             format!("INT{}", if column.has(Flags::UNSIGNED) { " UNSIGNED" } else { "" })
         }
         kind if kind.is_string() => if column.holds_bytes() { "BLOB" } else { "TEXT" }.into(),
-        Kind::Vector => "TiDBVECTORFloat32".into(),
+        ColumnType::Vector => "TiDBVECTORFloat32".into(),
         _ => column.type_name().to_uppercase(),
     };
     let (avro_type, mut parameters) = (type_of(format, column), json!({"tidb_type": tidb_type}));
     match column.kind {
-        Kind::Enum | Kind::Set => {
+        ColumnType::Enum | ColumnType::Set => {
             parameters["allowed"] =
                 Vec::from_iter(column.labels.iter().map(|it| it.replace(',', r"\,")))
                     .join(",")
                     .into()
         }
-        Kind::Bit => parameters["length"] = column.length.max(1).to_string().into(),
+        ColumnType::Bit => parameters["length"] = column.length.max(1).to_string().into(),
         _ => {}
     }
     let type_name =
@@ -182,7 +193,9 @@ fn field(format: &Format, column: &Column, name: &str) -> Value {
         Type::Bytes => json!(String::from_iter(
             bytes_of(column, text.as_bytes()).into_iter().flatten().map(char::from)
         )),
-        _ if matches!(column.kind, Kind::Enum | Kind::Set) => json!(column.label(text.as_bytes())),
+        _ if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
+            json!(column.label(text.as_bytes()))
+        }
         _ => json!(text),
     });
     match (column.has(Flags::NULLABLE), default) {
@@ -217,7 +230,7 @@ fn write_field(
             write_bytes(out, &unscaled.ok_or(Unfit::Malformed)?);
         }
         Type::Bytes => write_bytes(out, &bytes_of(column, cell).ok_or(Unfit::Malformed)?),
-        Type::String if matches!(column.kind, Kind::Enum | Kind::Set) => {
+        Type::String if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
             write_bytes(out, column.label(cell).as_bytes())
         }
         Type::String => {
@@ -228,7 +241,7 @@ fn write_field(
 }
 
 fn bytes_of(column: &Column, cell: &[u8]) -> Option<Vec<u8>> {
-    if column.kind != Kind::Bit {
+    if column.kind != ColumnType::Bit {
         return Some(cell.into());
     }
     let bits = parse::<u64>(cell)?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use spanfeed_core::Ts;
-use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::{parse, write_integer, write_quoted};
-use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table, Zone, sql};
+use spanfeed_schema::text::{parse, write_integer, write_quoted};
+use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone, sql};
+use spanfeed_tidb::stream::{Cell, Row};
 
 use super::{Extent, Form, Format, KEY_ONLY, RowEvent, Written, now_ms, push_shown, quoted};
 use crate::{Messages, read_json};
@@ -159,7 +159,7 @@ pub(super) fn decode(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
         object.data.zip(object.mysql_type).ok_or("it has no data or no mysqlType")?;
     let column = |name: &String| {
         let word = types.get(name)?.split(['(', ' ']).next()?;
-        let (kind, holds_bytes) = Kind::named(word)?;
+        let (kind, holds_bytes) = ColumnType::named(word)?;
         Some(Column {
             name: name.clone(),
             kind,
@@ -197,7 +197,12 @@ pub(super) fn decode(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
         "UPDATE" => (image(&object.old.unwrap_or_default()[0])?, image(&data)?),
         _ => return Err("its type is none of INSERT, UPDATE and DELETE".into()),
     };
-    Ok(RowEvent::Row { table: Table { db, name, columns, ..Table::default() }, ts, old, new })
+    Ok(RowEvent::Row {
+        table: TableSchema { db, name, columns, ..TableSchema::default() },
+        ts,
+        old,
+        new,
+    })
 }
 
 fn opening(db: &str, table: &str) -> Vec<u8> {
@@ -261,20 +266,22 @@ fn write_types(form: &Form, columns: &[usize], cells: &[Cell<'_>], out: &mut Vec
 pub(super) fn jdbc_type(column: &Column) -> i32 {
     match column.kind {
         _ if column.holds_bytes() => 2004,
-        Kind::TinyText | Kind::MediumText | Kind::LongText | Kind::Text => 2005,
-        Kind::Tiny => -6,
-        Kind::Small => 5,
-        Kind::Medium | Kind::Int | Kind::Enum => 4,
-        Kind::Big => -5,
-        Kind::Float => 7,
-        Kind::Double => 8,
-        Kind::Decimal => 3,
-        Kind::Date => 91,
-        Kind::Time => 92,
-        Kind::Datetime | Kind::Timestamp => 93,
-        Kind::Char => 1,
-        Kind::Set | Kind::Bit => -7,
-        Kind::Year | Kind::Varchar | Kind::Json | Kind::Vector => 12,
+        ColumnType::TinyText | ColumnType::MediumText | ColumnType::LongText | ColumnType::Text => {
+            2005
+        }
+        ColumnType::TinyInt => -6,
+        ColumnType::SmallInt => 5,
+        ColumnType::MediumInt | ColumnType::Int | ColumnType::Enum => 4,
+        ColumnType::BigInt => -5,
+        ColumnType::Float => 7,
+        ColumnType::Double => 8,
+        ColumnType::Decimal => 3,
+        ColumnType::Date => 91,
+        ColumnType::Time => 92,
+        ColumnType::Datetime | ColumnType::Timestamp => 93,
+        ColumnType::Char => 1,
+        ColumnType::Set | ColumnType::Bit => -7,
+        ColumnType::Year | ColumnType::Varchar | ColumnType::Json | ColumnType::Vector => 12,
     }
 }
 
@@ -282,10 +289,10 @@ pub(super) fn jdbc_type(column: &Column) -> i32 {
 fn wider_type(column: &Column) -> Option<(u64, i32)> {
     match column.kind {
         _ if !column.has(Flags::UNSIGNED) => None,
-        Kind::Tiny => Some((i8::MAX as u64, 5)),
-        Kind::Small => Some((i16::MAX as u64, 4)),
-        Kind::Int => Some((i32::MAX as u64, -5)),
-        Kind::Big => Some((i64::MAX as u64, 3)),
+        ColumnType::TinyInt => Some((i8::MAX as u64, 5)),
+        ColumnType::SmallInt => Some((i16::MAX as u64, 4)),
+        ColumnType::Int => Some((i32::MAX as u64, -5)),
+        ColumnType::BigInt => Some((i64::MAX as u64, 3)),
         _ => None,
     }
 }

@@ -4,9 +4,9 @@ mod columns;
 
 use serde_json::{Value, json};
 use spanfeed_core::Ts;
-use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::{write_integer, write_quoted};
-use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table};
+use spanfeed_schema::text::{write_integer, write_quoted};
+use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema};
+use spanfeed_tidb::stream::{Cell, Row};
 
 use super::{Extent, Form, Format, Written, canal, now_ms, push_json, quoted, sanitised};
 use crate::Messages;
@@ -161,10 +161,10 @@ fn write_image<'a>(
     written
 }
 
-fn describe(table: &Table) -> Value {
+fn describe(table: &TableSchema) -> Value {
     let column = |(column, position): (&Column, usize)| {
         let name = [column.type_name(), column.type_attributes()].concat().to_uppercase();
-        let is_labelled = matches!(column.kind, Kind::Enum | Kind::Set);
+        let is_labelled = matches!(column.kind, ColumnType::Enum | ColumnType::Set);
         json!({
             "name": column.name,
             "jdbcType": canal::jdbc_type(column),

@@ -2,7 +2,7 @@
 //!
 //! With no mode chosen, a value goes in TiCDC's type if it survives there, and otherwise stops the feed.
 
-use spanfeed_table::text::parse;
+use spanfeed_schema::text::parse;
 
 use super::RowProtocol;
 

@@ -10,9 +10,9 @@ pub mod plain;
 mod quoting;
 
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::write_quoted;
-use spanfeed_table::{Column, Ddl, Flags, Kind, Table, Zone};
+use spanfeed_schema::text::write_quoted;
+use spanfeed_schema::{Column, ColumnType, Ddl, Flags, TableSchema, Zone};
+use spanfeed_tidb::stream::{Cell, Row};
 
 use self::exactness::Unfit;
 pub use self::exactness::{DateMode, DecimalMode, UnsignedMode};
@@ -53,7 +53,7 @@ pub struct Format {
 /// One table in one format, with all that is the same for each row made beforehand.
 pub struct Form {
     pub format: Format,
-    pub table: Table,
+    pub table: TableSchema,
     /// The physical table.
     id: i64,
     /// The columns that messages show, and those of them that identify a row.
@@ -82,7 +82,7 @@ pub enum Extent<'a> {
 pub enum RowEvent {
     /// TIMESTAMP values are in UTC again.
     Row {
-        table: Table,
+        table: TableSchema,
         ts: Ts,
         old: Vec<u8>,
         new: Vec<u8>,
@@ -176,14 +176,15 @@ pub fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>> {
 }
 
 impl Form {
-    pub fn new(format: &Format, table: Table, id: i64, shown: Vec<usize>) -> Self {
+    pub fn new(format: &Format, table: TableSchema, id: i64, shown: Vec<usize>) -> Self {
         let label = |column: &Column| [&quoted(&column.name)[..], b":"].concat();
         let is_text = |column: &Column| column.kind.is_string() && !column.holds_bytes();
         let mut local_times = Vec::new();
         // `debezium` has every TIMESTAMP in UTC.
         if format.protocol != RowProtocol::Debezium && !format.allows_ambiguous_timestamps {
-            local_times
-                .extend(shown.iter().filter(|&&at| table.columns[at].kind == Kind::Timestamp));
+            local_times.extend(
+                shown.iter().filter(|&&at| table.columns[at].kind == ColumnType::Timestamp),
+            );
         }
         let mut form = Self {
             format: format.clone(),
@@ -334,7 +335,7 @@ fn push_json(out: &mut Vec<u8>, value: &serde_json::Value) {
 
 /// Adds a cell that a message has shown to an image.
 fn push_shown(image: &mut Vec<u8>, column: &Column, cell: Cell<'_>, zone: &Zone) {
-    spanfeed_table::stream::push_cell(image, cell.map(|cell| zone.read(column, cell)).as_deref());
+    spanfeed_tidb::stream::push_cell(image, cell.map(|cell| zone.read(column, cell)).as_deref());
 }
 
 /// For Avro's names, and Debezium's.

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use spanfeed_core::Ts;
-use spanfeed_table::stream::{Cell, Row};
-use spanfeed_table::text::{parse, write_float, write_integer, write_quoted};
-use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table, Zone, keys};
+use spanfeed_schema::text::{parse, write_float, write_integer, write_quoted};
+use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone};
+use spanfeed_tidb::keys;
+use spanfeed_tidb::stream::{Cell, Row};
 
 use super::{Extent, Form, KEY_ONLY, RowEvent, Written, push_json, push_shown, quoted, quoting};
 use crate::open::{VERSION, framed, next_frame};
@@ -37,7 +38,7 @@ struct Images<'a> {
 
 #[derive(Deserialize)]
 struct Value<'a> {
-    t: Kind,
+    t: ColumnType,
     f: u8,
     /// A number keeps its digits.
     #[serde(borrow)]
@@ -128,7 +129,7 @@ pub(super) fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>
             1 if !ccl.is_empty() => RowEvent::Claim(ccl),
             1 if ohk => return Err(KEY_ONLY.into()),
             1 => read_row(
-                Table { db, name, ..Table::default() },
+                TableSchema { db, name, ..TableSchema::default() },
                 ts,
                 &read_json("an event's value", value)?,
                 zone,
@@ -169,8 +170,12 @@ fn write_column(form: &Form, at: usize, cell: Cell<'_>, out: &mut Vec<u8>) {
     match (cell, column.kind) {
         (None, _) => out.extend_from_slice(b"null"),
         (Some(number), kind) if kind.is_counted() => out.extend_from_slice(number),
-        (Some(number), Kind::Float) => write_float(out, parse::<f32>(number).unwrap_or_default()),
-        (Some(number), Kind::Double) => write_float(out, parse::<f64>(number).unwrap_or_default()),
+        (Some(number), ColumnType::Float) => {
+            write_float(out, parse::<f32>(number).unwrap_or_default())
+        }
+        (Some(number), ColumnType::Double) => {
+            write_float(out, parse::<f64>(number).unwrap_or_default())
+        }
         (Some(bytes), kind) if kind.is_long() => {
             out.push(b'"');
             write_base64(out, bytes);
@@ -185,7 +190,7 @@ fn write_column(form: &Form, at: usize, cell: Cell<'_>, out: &mut Vec<u8>) {
 }
 
 fn read_row(
-    mut table: Table,
+    mut table: TableSchema,
     ts: Ts,
     Images { u: new, p: old }: &Images<'_>,
     zone: &Zone,

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use serde_json::json;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{ChangeRef, Result};
-use spanfeed_table::stream::{Cell, Entry, Row, no_heading};
-use spanfeed_table::{Column, Ddl, Kind, Table, Zone};
+use spanfeed_schema::{Column, ColumnType, Ddl, TableSchema, Zone};
+use spanfeed_tidb::stream::{Cell, Entry, Row, no_heading};
 
 /// Prints a stream of tables.
 pub struct Printer {
     zone: Zone,
     as_json: bool,
-    tables: HashMap<i64, Table>,
+    tables: HashMap<i64, TableSchema>,
 }
 
 impl Printer {
@@ -24,7 +24,7 @@ impl Printer {
     pub fn print(&mut self, change: ChangeRef<'_>, out: &mut Vec<u8>) -> Result<()> {
         let (op, db, table, members, text) = match Entry::of(change.key) {
             Entry::Heading(id) => {
-                match Table::from_heading(change.value)? {
+                match TableSchema::from_heading(change.value)? {
                     Some(table) => self.tables.insert(id, table),
                     None => self.tables.remove(&id),
                 };
@@ -68,7 +68,7 @@ impl Printer {
         Ok(())
     }
 
-    fn members(&self, table: &Table, row: &Row<'_>) -> String {
+    fn members(&self, table: &TableSchema, row: &Row<'_>) -> String {
         let image = |name: &str, cells: &[Cell<'_>]| {
             let pairs = table.columns.iter().zip(cells).map(|(column, cell)| {
                 format!("{}:{}", json!(column.name), json!(self.show(column, *cell)))
@@ -82,7 +82,7 @@ impl Printer {
         image("row", &row.new) + &image("old", &row.old)
     }
 
-    fn text(&self, table: &Table, row: &Row<'_>) -> String {
+    fn text(&self, table: &TableSchema, row: &Row<'_>) -> String {
         let pair = |(at, column): (usize, &Column)| {
             let show =
                 |cells: &[Cell<'_>]| self.show(column, cells[at]).unwrap_or_else(|| "NULL".into());
@@ -100,7 +100,7 @@ impl Printer {
     fn show(&self, column: &Column, cell: Cell<'_>) -> Option<String> {
         let cell = self.zone.show(column, cell?);
         Some(match str::from_utf8(&cell) {
-            _ if matches!(column.kind, Kind::Enum | Kind::Set) => column.label(&cell),
+            _ if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => column.label(&cell),
             Ok(text) if !column.holds_bytes() => text.into(),
             _ => format!("0x{}", hex::encode(&cell)),
         })

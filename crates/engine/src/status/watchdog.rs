@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use spanfeed_core::Result;
-use spanfeed_core::sink::{Inbox, Needs, Sink, Stall, Traffic, TrafficMeter};
+use spanfeed_sink::{Capabilities, Inbox, Sink, Stall, Traffic, TrafficMeter};
 use tokio::time::{Instant, sleep};
 
 use super::Status;
@@ -66,8 +66,8 @@ impl Status {
 }
 
 impl Sink for Watched {
-    fn needs(&self) -> Needs {
-        self.sink.needs()
+    fn capabilities(&self) -> Capabilities {
+        self.sink.capabilities()
     }
 
     fn run(self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {

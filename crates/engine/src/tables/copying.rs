@@ -3,21 +3,23 @@
 use std::collections::BTreeSet;
 
 use spanfeed_core::{BatchBuilder, ChangeRef, Result, Span, Ts};
-use spanfeed_table::{Catalog, Ddl, Loom, keys, stream};
+use spanfeed_schema::Ddl;
+use spanfeed_tidb::{Catalog, RowDecoder, keys, stream};
 
 use super::{Tables, leads};
 
 pub(crate) struct Copying<'a> {
     catalog: &'a Catalog,
     ids: BTreeSet<i64>,
-    loom: Loom,
+    row_decoder: RowDecoder,
 }
 
 impl<'a> Copying<'a> {
     pub fn new(tables: &Tables, catalog: &'a Catalog) -> Self {
-        let (step, mut loom) = (catalog.first_step(Ts::ZERO), Loom::new(tables.selection.clone()));
-        loom.redefine(&step.tables);
-        Self { catalog, ids: step.tables.iter().map(|(id, _)| *id).collect(), loom }
+        let (step, mut row_decoder) =
+            (catalog.first_step(Ts::ZERO), RowDecoder::new(tables.selection.clone()));
+        row_decoder.redefine(&step.tables);
+        Self { catalog, ids: step.tables.iter().map(|(id, _)| *id).collect(), row_decoder }
     }
 
     /// The first part of `span` that is all to be read or all to be passed over, and which it is.
@@ -43,7 +45,7 @@ impl<'a> Copying<'a> {
     }
 
     pub fn add(&mut self, pair: ChangeRef<'_>, out: &mut BatchBuilder) -> Result<()> {
-        if let Some(images) = self.loom.decode(pair, out)? {
+        if let Some(images) = self.row_decoder.decode(pair, out)? {
             out.push(stream::row(pair.key, &[], images.new, pair.ts, pair.start_ts));
         }
         Ok(())

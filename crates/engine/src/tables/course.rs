@@ -3,21 +3,21 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
-use spanfeed_core::sink::{self, Outbox, Roster};
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Error, Result, Span, Ts};
+use spanfeed_sink::{self as sink, Outbox, Roster};
 use spanfeed_source::Source;
-use spanfeed_table::{Catalog, Step, keys};
+use spanfeed_tidb::{Catalog, SchemaChange, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::follower::{Update, follow};
-use super::queued::QueuedStep;
+use super::queued::QueuedSchemaChange;
 use super::weaver::Weaver;
 use super::{Tables, leads};
 use crate::feed::Running;
-use crate::{Company, Status};
+use crate::{PeerProgress, Status};
 
 /// For the steps that the weaver has yet to take, beyond the span's own budget. Later jobs wait with
 /// the follower. One step can overdraw it, since the jobs of one ts cannot be parted.
@@ -26,7 +26,7 @@ const QUEUED_BYTES: usize = 2 << 20;
 pub(crate) struct Course {
     span: Span,
     updates: Receiver<Update>,
-    steps: UnboundedSender<QueuedStep>,
+    steps: UnboundedSender<QueuedSchemaChange>,
     /// A queued step lets the source resolve up to its ts, and the weaver takes it with the barrier
     /// that follows. So room here never waits for a later step.
     queued: Budget,
@@ -40,7 +40,7 @@ pub(crate) struct Course {
     failure: Option<(Ts, Error)>,
     roster: Option<Roster>,
     status: Status,
-    company: Option<Company>,
+    peers: Option<PeerProgress>,
     weaver: JoinSet<Result<()>>,
     follower: JoinSet<Result<()>>,
     stop_following: CancellationToken,
@@ -69,7 +69,7 @@ impl Course {
             failure: None,
             roster: feed.needs.roster.clone().filter(|_| leads(&span)),
             status: feed.status.clone(),
-            company: feed.spec.company.clone(),
+            peers: feed.spec.peers.clone(),
             weaver: JoinSet::new(),
             follower: JoinSet::new(),
             stop_following: tables.ended.child_token(),
@@ -124,12 +124,12 @@ impl Course {
     pub fn take(&mut self, update: Update, source: &mut Source) {
         let step = update.unwrap_or_else(|(ts, error)| {
             self.failure = Some((ts.previous(), error));
-            Step { ts: ts.previous(), ..Step::default() }
+            SchemaChange { ts: ts.previous(), ..SchemaChange::default() }
         });
         self.queue(step, &self.queued.clone(), source);
     }
 
-    fn queue(&mut self, mut step: Step, budget: &Budget, source: &mut Source) {
+    fn queue(&mut self, mut step: SchemaChange, budget: &Budget, source: &mut Source) {
         if !step.ddls.is_empty() {
             self.pauses.push_back(if self.leads() { step.ts.previous() } else { step.ts });
         }
@@ -160,17 +160,17 @@ impl Course {
         source.want(started.map(|(id, _)| keys::records(*id)), step.ts);
         if !step.tables.is_empty() || !step.ddls.is_empty() {
             // If the weaver has ended, `next` tells why.
-            let _ = self.steps.send(QueuedStep::new(step, budget));
+            let _ = self.steps.send(QueuedSchemaChange::new(step, budget));
         }
     }
 
     /// How far the next barrier may go when the source is at `resolved`, and whether it is a pause.
     pub fn limit(&self, resolved: Ts, target_ts: Ts) -> (Ts, bool) {
         // The leader's last barrier carries the feed's last watermark.
-        let is_early = |company: &Company| {
-            self.leads() && company.others_ts.load(Ordering::SeqCst) < target_ts.0
+        let is_early = |peers: &PeerProgress| {
+            self.leads() && peers.others_ts.load(Ordering::SeqCst) < target_ts.0
         };
-        let end = if self.company.as_ref().is_some_and(is_early) {
+        let end = if self.peers.as_ref().is_some_and(is_early) {
             target_ts.previous()
         } else {
             target_ts
@@ -199,7 +199,7 @@ impl Course {
         async move { drop(self.follower.join_next().await) }
     }
 
-    fn enrol(&self, step: &Step) {
+    fn enrol(&self, step: &SchemaChange) {
         if let Some(roster) = &self.roster {
             let names = step.tables.iter().flat_map(|(_, known)| known).map(|known| known.names());
             roster

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{self, Barrier, Delivery, Inbox, Input};
 use spanfeed_core::{ChangeRef, Error, Filter, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{Job, SorterMetrics, Stage};
+use spanfeed_sink::{self as sink, Barrier, Delivery, Inbox, Input};
 use spanfeed_source::{Config, Event, Source, SourceMetrics, Transactions};
-use spanfeed_table::{Catalog, Step, keys};
+use spanfeed_tidb::{Catalog, SchemaChange, keys};
 use spanfeed_tikv::Client;
 use tokio::sync::mpsc::{self, Sender, UnboundedSender};
 use tokio_util::sync::CancellationToken;
@@ -21,12 +21,12 @@ use crate::{Memory, Status};
 const MEMORY_BYTES: usize = 4 << 20;
 
 /// In ts order. A step that holds nothing says only that no job up to its ts is still to come.
-pub(super) type Update = Result<Step, (Ts, Error)>;
+pub(super) type Update = Result<SchemaChange, (Ts, Error)>;
 
 struct Reader {
     client: Client,
     catalog: Catalog,
-    step: Step,
+    step: SchemaChange,
     updates: Sender<Update>,
     /// Its span sends the DDL.
     leads: bool,
@@ -82,8 +82,13 @@ pub(super) fn follow(
         source.want([switch, keys::jobs()], from);
         source.want([], Ts::MAX);
     }
-    let reader =
-        Reader { client: feed.client.clone(), catalog, step: Step::default(), updates, leads };
+    let reader = Reader {
+        client: feed.client.clone(),
+        catalog,
+        step: SchemaChange::default(),
+        updates,
+        leads,
+    };
     let (scanned, status) = (feed.scanned.clone(), feed.status.clone());
     async move {
         let outcome = tokio::select! {
@@ -154,7 +159,7 @@ impl Reader {
         if !keys::is_record(change.key) {
             return check_job_table_switch(change.value);
         }
-        let Some(job) = spanfeed_table::Job::advanced_by(change)? else { return Ok(()) };
+        let Some(job) = spanfeed_tidb::Job::advanced_by(change)? else { return Ok(()) };
         let (snapshot, revived) = (self.client.at(change.ts), job.revives());
         let stored = match self.catalog.key_to_read(&job) {
             Some(key) => read(&snapshot, key).await?,

@@ -20,7 +20,7 @@ mod weaver;
 use std::sync::Arc;
 
 use spanfeed_core::Span;
-use spanfeed_table::{Selection, keys};
+use spanfeed_tidb::{Selection, keys};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use spanfeed_core::{Budget, Lease, Ts};
-use spanfeed_table::{Ddl, Known, Step};
+use spanfeed_schema::Ddl;
+use spanfeed_tidb::{CatalogTable, SchemaChange};
 
 const LOGGED_CHARS_MAX: usize = 200;
 
-pub(super) struct QueuedStep {
+pub(super) struct QueuedSchemaChange {
     pub ts: Ts,
-    pub tables: Vec<(i64, Option<Arc<Known>>)>,
+    pub tables: Vec<(i64, Option<Arc<CatalogTable>>)>,
     pub ddls: Vec<QueuedDdl>,
     _lease: Lease,
 }
@@ -22,9 +23,9 @@ pub(super) struct QueuedDdl {
     pub for_log: Option<String>,
 }
 
-impl QueuedStep {
-    pub fn new(step: Step, budget: &Budget) -> Self {
-        let Step { ts, tables, ddls } = step;
+impl QueuedSchemaChange {
+    pub fn new(step: SchemaChange, budget: &Budget) -> Self {
+        let SchemaChange { ts, tables, ddls } = step;
         let ddls =
             Vec::from_iter(ddls.iter().map(|(start_ts, ddl)| QueuedDdl::new(*start_ts, ddl)));
         // The partitions of a table follow one another, and share its definition.

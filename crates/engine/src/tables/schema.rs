@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_core::{Backoff, Error, Result, Span, Ts, retry};
-use spanfeed_table::{Catalog, Selection, Step, keys};
+use spanfeed_tidb::{Catalog, SchemaChange, Selection, keys};
 use spanfeed_tikv::Client;
 
 use crate::check_safe_point;
@@ -31,7 +31,7 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
         )));
     }
     for db in dbs {
-        load_tables(&snapshot, db, &mut catalog, &mut Step::default()).await?;
+        load_tables(&snapshot, db, &mut catalog, &mut SchemaChange::default()).await?;
     }
     if catalog.lacks_job_table() {
         return Err(Error::invalid(
@@ -57,7 +57,7 @@ pub(super) async fn load_tables(
     snapshot: &Client,
     db: i64,
     catalog: &mut Catalog,
-    step: &mut Step,
+    step: &mut SchemaChange,
 ) -> Result<()> {
     scan(snapshot, keys::tables_of(db), |key, value| catalog.add_table(db, key, value, step)).await
 }

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use spanfeed_core::sink::{self, Inbox, Input, Needs, Outbox, Sink};
 use spanfeed_core::{Progress, Result, Ts};
+use spanfeed_sink::{self as sink, Capabilities, Inbox, Input, Outbox, Sink};
 
 use super::{Tables, leads};
-use crate::{Company, Spec, Status};
+use crate::{PeerProgress, Spec, Status};
 
 const POLL: Duration = Duration::from_millis(5);
 
@@ -23,7 +23,7 @@ struct Turnstile {
 
 struct Turns {
     tables: Tables,
-    company: Option<Company>,
+    peers: Option<PeerProgress>,
     status: Status,
     leads: bool,
     /// The last pause, until its turn has come.
@@ -35,23 +35,18 @@ impl Spec {
     pub fn in_turn(&self, sink: Box<dyn Sink>, from: &Progress, status: &Status) -> Box<dyn Sink> {
         let Some(tables) = self.tables.clone() else { return sink };
         let (leads, mut from) = (leads(&from.span()), from.clone());
-        sink.needs().position.iter().for_each(|position| from.merge(position, Ts::max));
+        sink.capabilities().position.iter().for_each(|position| from.merge(position, Ts::max));
         // The span may have ended in a pause, and its schema at that ts shows no sign of it.
         let paused_at = (!leads).then(|| from.min());
-        let turns = Turns {
-            tables,
-            company: self.company.clone(),
-            status: status.clone(),
-            leads,
-            paused_at,
-        };
+        let turns =
+            Turns { tables, peers: self.peers.clone(), status: status.clone(), leads, paused_at };
         Box::new(Turnstile { sink, turns })
     }
 }
 
 impl Sink for Turnstile {
-    fn needs(&self) -> Needs {
-        self.sink.needs()
+    fn capabilities(&self) -> Capabilities {
+        self.sink.capabilities()
     }
 
     fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {
@@ -87,7 +82,7 @@ impl Turns {
         while !self.tables.ended.is_cancelled() {
             let own = self.status.snapshot().checkpoint;
             let stored = self
-                .company
+                .peers
                 .as_ref()
                 .map(|it| [&it.first_ts, &it.others_ts].map(|ts| Ts(ts.load(Ordering::SeqCst))));
             let [first, others] = stored.unwrap_or([own, Ts::MAX]);

@@ -4,23 +4,24 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use spanfeed_core::sink::{Inbox, Input, Outbox};
 use spanfeed_core::{BatchBuilder, Budget, ChangeRef, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_order::Spool;
-use spanfeed_table::{Ddl, Images, Loom, stream};
+use spanfeed_schema::Ddl;
+use spanfeed_sink::{Inbox, Input, Outbox};
+use spanfeed_tidb::{Images, RowDecoder, stream};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Tables;
-use super::queued::QueuedStep;
+use super::queued::QueuedSchemaChange;
 use crate::feed::Running;
 
 const BATCH_BYTES: usize = 128 << 10;
 
 pub(super) struct Weaver {
-    loom: Loom,
+    row_decoder: RowDecoder,
     /// A step is sent before the sorter is told to release anything above its ts.
-    coming: UnboundedReceiver<QueuedStep>,
-    steps: VecDeque<QueuedStep>,
+    coming: UnboundedReceiver<QueuedSchemaChange>,
+    steps: VecDeque<QueuedSchemaChange>,
     /// The commit ts and the start ts of the present transaction.
     transaction: (Ts, Ts),
     /// Its updates and its inserts. They follow its deletes, so that no unique value is there twice.
@@ -32,9 +33,13 @@ pub(super) struct Weaver {
 }
 
 impl Weaver {
-    pub fn new(feed: &Running, tables: &Tables, coming: UnboundedReceiver<QueuedStep>) -> Self {
+    pub fn new(
+        feed: &Running,
+        tables: &Tables,
+        coming: UnboundedReceiver<QueuedSchemaChange>,
+    ) -> Self {
         Self {
-            loom: Loom::new(tables.selection.clone()),
+            row_decoder: RowDecoder::new(tables.selection.clone()),
             coming,
             steps: VecDeque::new(),
             transaction: Default::default(),
@@ -58,7 +63,7 @@ impl Weaver {
                             self.transaction = (change.ts(), change.start_ts());
                         }
                         self.take(change.view())?;
-                        self.loom.shrink();
+                        self.row_decoder.shrink();
                         if self.batch.cost() >= BATCH_BYTES {
                             self.send().await;
                         }
@@ -77,7 +82,8 @@ impl Weaver {
 
     #[inline]
     fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
-        let Some(Images { old, new, splits }) = self.loom.decode(change, &mut self.batch)? else {
+        let Some(Images { old, new, splits }) = self.row_decoder.decode(change, &mut self.batch)?
+        else {
             return Ok(());
         };
         let row = |old, new| stream::row(change.key, old, new, change.ts, change.start_ts);
@@ -103,9 +109,9 @@ impl Weaver {
             }
         }
         while let Some(step) = self.steps.pop_front_if(|step| step.ts <= through) {
-            self.loom.redefine(&step.tables);
+            self.row_decoder.redefine(&step.tables);
             for (id, _) in &step.tables {
-                if !self.loom.has_table(*id) {
+                if !self.row_decoder.has_table(*id) {
                     stream::push_gone(&mut self.batch, *id, step.ts);
                 }
             }

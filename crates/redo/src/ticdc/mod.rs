@@ -8,8 +8,9 @@ use std::io::Read;
 
 use rmpv::ValueRef;
 use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::{Action, Zone};
 use spanfeed_storage::Storage;
-use spanfeed_table::{Action, Gatherer, Zone};
+use spanfeed_tidb::RowSorter;
 
 use self::record::{Event, field};
 
@@ -100,7 +101,7 @@ impl TicdcLog {
         &self,
         zone: &Zone,
         skipped_ts: &[u64],
-        gatherer: &mut Gatherer,
+        row_sorter: &mut RowSorter,
     ) -> Result<()> {
         let (mut payload, mut ddls) = (Vec::new(), Vec::new());
         for name in &self.files {
@@ -117,7 +118,7 @@ impl TicdcLog {
                 match event.map_err(|why| self.damaged(name, &why))? {
                     (ts, _) if ts < self.checkpoint || ts > self.resolved => {}
                     (ts, Event::Row { table, old, new }) if ts > self.checkpoint => {
-                        gatherer.add_row(&table, ts, &old, &new)
+                        row_sorter.add_row(&table, ts, &old, &new)
                     }
                     (_, Event::Row { .. }) => {}
                     (ts, Event::Ddl(_, ddl))
@@ -134,11 +135,11 @@ impl TicdcLog {
                     }
                     (ts, Event::Ddl(place, ddl)) => ddls.push((ts, place, ddl)),
                 }
-                gatherer.budget().room().await;
+                row_sorter.budget().room().await;
             }
         }
         ddls.sort_by_key(|(ts, place, _)| (*ts, *place));
-        ddls.into_iter().for_each(|(ts, _, ddl)| gatherer.add_ddl(ts, ddl));
+        ddls.into_iter().for_each(|(ts, _, ddl)| row_sorter.add_ddl(ts, ddl));
         Ok(())
     }
 

@@ -2,15 +2,15 @@
 
 use rmpv::ValueRef;
 use spanfeed_core::Ts;
-use spanfeed_table::stream::push_cell;
-use spanfeed_table::{Action, Column, Ddl, Flags, Kind, Table, Zone};
+use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone};
+use spanfeed_tidb::stream::push_cell;
 
 const MALFORMED: &str = "a record lacks a field";
 const UNEVEN: &str = "the lists of a row's columns disagree";
 
 pub(crate) enum Event {
     Row {
-        table: Table,
+        table: TableSchema,
         old: Vec<u8>,
         new: Vec<u8>,
     },
@@ -38,7 +38,7 @@ impl Event {
             };
             return Ok((ts, Self::Ddl(field(inner, "seq").as_u64().unwrap_or(0), ddl)));
         }
-        let mut table = Table { db, name, ..Table::default() };
+        let mut table = TableSchema { db, name, ..TableSchema::default() };
         let mut image = |which| -> Result<Vec<u8>, String> {
             let (mut image, mut columns) = (Vec::new(), Vec::new());
             let (abouts, values) = (list(inner, which), list(part, which));
@@ -52,7 +52,7 @@ impl Event {
                     field(of, name).as_u64().and_then(|it| u8::try_from(it).ok()).ok_or(MALFORMED)
                 };
                 let (kind, flags) =
-                    (Kind::try_from(byte(about, "type")?)?, Flags(byte(value, "flag")?));
+                    (ColumnType::try_from(byte(about, "type")?)?, Flags(byte(value, "flag")?));
                 let column =
                     Column { name: text(field(about, "name")), kind, flags, ..Column::default() };
                 push_cell(

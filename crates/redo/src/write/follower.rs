@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use spanfeed_core::sink::{Barrier, Input, Outbox, Receipt};
 use spanfeed_core::{BatchBuilder, KEPT_BUFFER_BYTES_MAX, Lease, Result, Span, Ts};
+use spanfeed_sink::{Barrier, Input, Outbox, Receipt};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
 
 use super::Shared;

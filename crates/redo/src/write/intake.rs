@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use spanfeed_core::sink::{Barrier, Inbox, Input};
 use spanfeed_core::{
     BatchBuilder, Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Mode, Span, Ts,
 };
-use spanfeed_table::{keys, stream};
+use spanfeed_sink::{Barrier, Inbox, Input};
+use spanfeed_tidb::{keys, stream};
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 use spanfeed_core::Ts;
-use spanfeed_core::sink::{Barrier, Input};
+use spanfeed_sink::{Barrier, Input};
 use tokio::sync::Notify;
 
 use super::files::File;

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, OptionFuture};
-use spanfeed_core::sink::{self, Context, Inbox, Needs, Sink};
 use spanfeed_core::task::joined;
 use spanfeed_core::{Budget, Error, Limit, Progress, Result, Span, Ts};
+use spanfeed_sink::{self as sink, Capabilities, Context, Inbox, Sink};
 use tokio::sync::{mpsc, watch};
 
 use self::committer::Committer;
@@ -97,11 +97,13 @@ impl Settings {
 }
 
 impl Sink for RedoSink {
-    fn needs(&self) -> Needs {
+    fn capabilities(&self) -> Capabilities {
         match &self.downstream {
             // One subrange would wait for a true cut, and that for the next subrange.
-            Some(sink) => Needs { whole_span: true, ignores_old_values: false, ..sink.needs() },
-            None => Needs::default(),
+            Some(sink) => {
+                Capabilities { whole_span: true, ignores_old_values: false, ..sink.capabilities() }
+            }
+            None => Capabilities::default(),
         }
     }
 
@@ -112,7 +114,7 @@ impl Sink for RedoSink {
 
 impl RedoSink {
     async fn write(self, mut inbox: Inbox) -> Result<()> {
-        let position = self.needs().position;
+        let position = self.capabilities().position;
         let Self { settings, mut plan, context, downstream } = self;
         position.iter().for_each(|position| plan.from.merge(position, Ts::max));
         let (log, metrics) =

@@ -7,8 +7,8 @@ use spanfeed_codec::claim::Layout;
 use spanfeed_codec::rows::{Extent, Form, now_ms};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Change, Error, Result};
-use spanfeed_table::Partitioner;
-use spanfeed_table::stream::Row;
+use spanfeed_tidb::Partitioner;
+use spanfeed_tidb::stream::Row;
 
 use super::topics::{Names, Topic};
 use crate::claim::Store;

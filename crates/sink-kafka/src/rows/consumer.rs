@@ -15,9 +15,10 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::Message;
 use spanfeed_codec::claim::{self, Layout};
 use spanfeed_codec::rows::{self, RowEvent};
-use spanfeed_core::sink::Receipt;
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Ts, retry};
-use spanfeed_table::{Gatherer, Zone};
+use spanfeed_schema::Zone;
+use spanfeed_sink::Receipt;
+use spanfeed_tidb::RowSorter;
 
 use super::partitions::Partitions;
 use crate::claim::{claimed, not_alone};
@@ -95,7 +96,7 @@ impl RowConsumer {
 
     /// Runs until it fails. Whenever it is dropped, the next run goes on where it should. The
     /// target is known to have all up to `applied`, whatever the group's offsets say.
-    pub async fn run(mut self, mut gatherer: Gatherer, applied: Ts) -> Result<()> {
+    pub async fn run(mut self, mut row_sorter: RowSorter, applied: Ts) -> Result<()> {
         self.released = applied;
         self.assign(self.found.partitions).await?;
         self.applied.through = self.released;
@@ -103,7 +104,7 @@ impl RowConsumer {
             self.commit()?;
             let (records, error) = self.consumer.call(read_some).await;
             for record in &records {
-                self.take(record, &mut gatherer).await.map_err(|error| {
+                self.take(record, &mut row_sorter).await.map_err(|error| {
                     error.context(format_args!(
                         "offset {} of partition {} of topic {}",
                         record.offset(),
@@ -111,10 +112,10 @@ impl RowConsumer {
                         record.topic()
                     ))
                 })?;
-                gatherer.budget().room().await;
+                row_sorter.budget().room().await;
             }
             error.or_else(|error| judge(&self.found.source.topic, &error))?;
-            match self.release(&mut gatherer).await {
+            match self.release(&mut row_sorter).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     tracing::warn!(%error, "trying again");
                 }
@@ -164,7 +165,7 @@ impl RowConsumer {
         Ok(())
     }
 
-    async fn take(&mut self, record: &OwnedMessage, gatherer: &mut Gatherer) -> Result<()> {
+    async fn take(&mut self, record: &OwnedMessage, row_sorter: &mut RowSorter) -> Result<()> {
         let decode = |key: Option<&[u8]>, value: Option<&[u8]>| {
             rows::decode(&Message { key, value, headers: Vec::new() }, &self.zone)
         };
@@ -186,13 +187,13 @@ impl RowConsumer {
                 RowEvent::Row { ts, .. } | RowEvent::Ddl(ts, _) if ts <= self.released => {}
                 RowEvent::Row { table, ts, old, new } => {
                     self.partitions.note_change(partition, ts);
-                    gatherer.add_row(&table, ts, &old, &new);
+                    row_sorter.add_row(&table, ts, &old, &new);
                 }
                 // Every format sends DDL to the first partition.
                 RowEvent::Ddl(..) if partition > 0 => {}
                 RowEvent::Ddl(ts, ddl) => {
                     self.partitions.note_change(partition, ts);
-                    gatherer.add_ddl(ts, ddl);
+                    row_sorter.add_ddl(ts, ddl);
                 }
                 RowEvent::Watermark(ts) => {
                     self.partitions.note_watermark(partition, record.offset(), ts)
@@ -204,7 +205,7 @@ impl RowConsumer {
     }
 
     /// Gives the sink the rows that are complete.
-    async fn release(&mut self, gatherer: &mut Gatherer) -> Result<()> {
+    async fn release(&mut self, row_sorter: &mut RowSorter) -> Result<()> {
         if self.releases.len() >= RELEASES_OPEN_MAX {
             return Ok(());
         }
@@ -221,7 +222,7 @@ impl RowConsumer {
         let through = self.partitions.complete(&ends, &self.positions()?);
         if through > self.released {
             let offsets = self.partitions.release(through);
-            self.releases.push_back((gatherer.release(through), Applied { offsets, through }));
+            self.releases.push_back((row_sorter.release(through), Applied { offsets, through }));
             self.released = through;
             self.next_stall_warning = Instant::now() + STALL_WARNING_INTERVAL;
         }

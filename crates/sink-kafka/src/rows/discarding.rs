@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 use spanfeed_codec::Messages;
 use spanfeed_codec::rows::{Extent, Form, now_ms};
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::sink::{Inbox, Input, Needs, Sink};
 use spanfeed_core::{Change, KEPT_BUFFER_BYTES_MAX, Result, Uri};
-use spanfeed_table::Table;
-use spanfeed_table::stream::{Entry, Row, no_heading};
+use spanfeed_schema::TableSchema;
+use spanfeed_sink::{Capabilities, Inbox, Input, Sink};
+use spanfeed_tidb::stream::{Entry, Row, no_heading};
 
 use super::{RowSettings, TableConfig};
 use crate::KafkaConfig;
@@ -38,8 +38,8 @@ pub fn open_discarding(
 }
 
 impl Sink for Discarding {
-    fn needs(&self) -> Needs {
-        Needs::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     fn run(mut self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
@@ -63,7 +63,7 @@ impl Discarding {
         for change in changes {
             match Entry::of(change.key()) {
                 Entry::Heading(id) => {
-                    let Some(table) = Table::from_heading(change.value())? else {
+                    let Some(table) = TableSchema::from_heading(change.value())? else {
                         self.forms.remove(&id);
                         continue;
                     };

@@ -6,10 +6,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use spanfeed_codec::Messages;
 use spanfeed_codec::rows::Form;
-use spanfeed_core::sink::{Barrier, Roster};
 use spanfeed_core::{Change, Error, Result, Ts};
-use spanfeed_table::stream::{Entry, Row, no_heading};
-use spanfeed_table::{Ddl, Route, Table};
+use spanfeed_schema::{Ddl, TableSchema};
+use spanfeed_sink::{Barrier, Roster};
+use spanfeed_tidb::Route;
+use spanfeed_tidb::stream::{Entry, Row, no_heading};
 use tokio::time::Instant;
 
 use super::cargo::{Lane, Parcel, Rows};
@@ -49,7 +50,7 @@ impl RowLoader {
         }
     }
 
-    async fn open_lane(&mut self, id: i64, table: Table, rows: &Rows) -> Result<()> {
+    async fn open_lane(&mut self, id: i64, table: TableSchema, rows: &Rows) -> Result<()> {
         if self.lanes.get(&id).is_some_and(|lane| lane.form.table == table) {
             return Ok(());
         }
@@ -129,7 +130,7 @@ impl Loader for RowLoader {
         let lane = match Entry::of(change.key()) {
             // Boxed, so that a row does not pay for the size of these futures.
             Entry::Heading(id) => {
-                let Some(table) = Table::from_heading(change.value())? else {
+                let Some(table) = TableSchema::from_heading(change.value())? else {
                     self.close_lane(id, pipeline.cargo());
                     return Ok(());
                 };
@@ -188,7 +189,7 @@ impl Loader for RowLoader {
 
 /// Whether two physical tables may be parts of one. After a rename, a partition keeps the old name
 /// here until its next row.
-fn is_one_table(first: &Table, second: &Table) -> bool {
+fn is_one_table(first: &TableSchema, second: &TableSchema) -> bool {
     let has_one_name = first.db == second.db && first.name == second.name;
     has_one_name || (first.partitioned && second.partitioned && first.columns == second.columns)
 }

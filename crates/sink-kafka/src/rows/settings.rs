@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use spanfeed_codec::rows::{DateMode, DecimalMode, Format, RowProtocol, UnsignedMode};
 use spanfeed_core::{Error, Result, Uri};
-use spanfeed_table::{Route, Router, Table, Zone};
+use spanfeed_schema::{TableSchema, Zone};
+use spanfeed_tidb::{Route, Router};
 
 use super::registry::{Registry, shared_subject, subject_stem};
 use crate::config::{KafkaConfig, given, word};
@@ -160,7 +161,7 @@ impl RowSettings {
     }
 
     /// A table's columns and partitions, if its messages can say which row they are of.
-    pub fn route(&self, table: &Table) -> Result<Route> {
+    pub fn route(&self, table: &TableSchema) -> Result<Route> {
         let route = self.router.route(table)?;
         let needs_key = matches!(self.format.protocol, RowProtocol::Debezium | RowProtocol::Avro)
             || self.format.deletes_only_keys
@@ -180,7 +181,7 @@ impl KafkaConfig {
     pub fn check_tables(
         &self,
         uri: &Uri,
-        tables: impl Iterator<Item = Result<Table>>,
+        tables: impl Iterator<Item = Result<TableSchema>>,
     ) -> Result<()> {
         let Some(table_config) = &self.tables else { return Ok(()) };
         let settings = RowSettings::read(uri, &self.merged(uri)?, table_config)?;
@@ -266,7 +267,7 @@ fn mode_named<T: Copy>(name: &str, chosen: Option<&str>, modes: &[(&str, T)]) ->
 }
 
 /// Whether the dispatchers and the column selectors fit a table.
-pub fn check_table(config: &KafkaConfig, table: &Table) -> Result<()> {
+pub fn check_table(config: &KafkaConfig, table: &TableSchema) -> Result<()> {
     config.tables.iter().try_for_each(|tables| tables.router.route(table).map(drop))
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::Action;
-use spanfeed_table::definition::{Change, TableDefinition};
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::Action;
+use spanfeed_schema::definition::{Change, TableDefinition};
+use spanfeed_schema::sql::{self, create};
 
 use super::constraints::{self, Constraints};
 use super::dialect::Dialect;

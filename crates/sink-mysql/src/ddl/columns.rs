@@ -1,9 +1,9 @@
 //! The clauses for columns.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{ColumnDefault, ColumnDefinition};
-use spanfeed_table::sql::{self, create};
-use spanfeed_table::{Column, Flags, Kind};
+use spanfeed_schema::definition::{ColumnDefault, ColumnDefinition};
+use spanfeed_schema::sql::{self, create};
+use spanfeed_schema::{Column, ColumnType, Flags};
 
 use super::alter::{Clause, Sides};
 use super::dialect::{Dialect, Flavor};
@@ -61,7 +61,7 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
                 let place = if moved.contains(&new.id) { place(sides, at) } else { String::new() };
                 clauses.changes.extend(change(old, new, found, &place, dialect));
                 // In place, MySQL would take the new digits of a FLOAT and round no value to them.
-                let is_float = matches!(new.column.kind, Kind::Float | Kind::Double);
+                let is_float = matches!(new.column.kind, ColumnType::Float | ColumnType::Double);
                 if is_float
                     && !dialect.is_tidb()
                     && !holds(&new.column, &found.column)
@@ -84,7 +84,7 @@ pub(super) fn found<'a>(sides: &Sides<'a>, new: &ColumnDefinition) -> Option<&'a
 
 /// Whether a server fills old rows from a default that names the value.
 pub(super) fn takes_literal_default(column: &Column) -> bool {
-    !column.kind.is_long() && !matches!(column.kind, Kind::Json | Kind::Vector)
+    !column.kind.is_long() && !matches!(column.kind, ColumnType::Json | ColumnType::Vector)
 }
 
 fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<ColumnDefinition> {
@@ -100,8 +100,10 @@ fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<Col
         )));
     };
     let literal = |cell: &String| match new.column.kind {
-        Kind::Enum | Kind::Set => ColumnDefault::Literal(new.column.label(cell.as_bytes())),
-        Kind::Year => ColumnDefault::Literal(format!("{cell:0>4}")),
+        ColumnType::Enum | ColumnType::Set => {
+            ColumnDefault::Literal(new.column.label(cell.as_bytes()))
+        }
+        ColumnType::Year => ColumnDefault::Literal(format!("{cell:0>4}")),
         _ => ColumnDefault::Literal(cell.clone()),
     };
     let default = fill.as_ref().filter(|_| takes_literal_default(&new.column)).map(literal);
@@ -117,9 +119,10 @@ fn change(
 ) -> Option<Clause> {
     let (wanted, there) = (as_owner_has_it(old, new, &found.column), &found.column);
     let (name, is_renamed) = (sql::name(&there.name), there.name != new.column.name);
-    let is_json_as_text = dialect.flavor == Flavor::Mariadb && wanted.column.kind == Kind::Json;
+    let is_json_as_text =
+        dialect.flavor == Flavor::Mariadb && wanted.column.kind == ColumnType::Json;
     let shows_type = (is_same_type(there, &wanted.column)
-        || (is_json_as_text && there.kind == Kind::LongText))
+        || (is_json_as_text && there.kind == ColumnType::LongText))
         && there.has(Flags::NULLABLE) == wanted.column.has(Flags::NULLABLE)
         && there.auto_increment == wanted.column.auto_increment;
     // What the target does not show alike is known to be due only from the two definitions.

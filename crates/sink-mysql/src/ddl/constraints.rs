@@ -4,8 +4,8 @@
 //! So a name that is taken gets `$2`, `$3` and so on after it.
 
 use spanfeed_core::Result;
-use spanfeed_table::definition::{Check, ForeignKey, TableDefinition};
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::definition::{Check, ForeignKey, TableDefinition};
+use spanfeed_schema::sql::{self, create};
 
 use super::alter::Clause;
 use super::dialect::{Dialect, Flavor};

@@ -2,7 +2,7 @@
 //! it might not come to the source's. The DDL carries such rows, unless they are too many. The rules for
 //! MySQL come from converting edge values between each pair of types in MySQL 8.4 and in TiDB 8.5.
 
-use spanfeed_table::{Column, Family, Flags, Kind, sql};
+use spanfeed_schema::{Column, ColumnType, Family, Flags, sql};
 
 use super::dialect::Dialect;
 use crate::types::{holds, rounding};
@@ -20,9 +20,10 @@ pub(super) fn doubt(name: &str, from: &Column, to: &Column, dialect: &Dialect) -
     let value = sql::name(name);
     let doubt = match (from.kind, to.kind) {
         // These take today's date.
-        (Kind::Time, Kind::Date | Kind::Datetime | Kind::Timestamp | Kind::Year) => {
-            Some(ANY.into())
-        }
+        (
+            ColumnType::Time,
+            ColumnType::Date | ColumnType::Datetime | ColumnType::Timestamp | ColumnType::Year,
+        ) => Some(ANY.into()),
         _ if dialect.is_tidb() || holds(to, from) => None,
         _ => mysql_doubt(&value, from, to),
     };
@@ -31,7 +32,7 @@ pub(super) fn doubt(name: &str, from: &Column, to: &Column, dialect: &Dialect) -
     // rows come with the DDL.
     let loses_null = from.has(Flags::NULLABLE)
         && !to.has(Flags::NULLABLE)
-        && [from.kind, to.kind] == [Kind::Timestamp; 2];
+        && [from.kind, to.kind] == [ColumnType::Timestamp; 2];
     let conditions =
         Vec::from_iter(doubt.into_iter().chain(loses_null.then(|| format!("{value} IS NULL"))));
     (!conditions.is_empty()).then(|| conditions.join(" OR "))
@@ -52,7 +53,7 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
         (Exact | Float, Text) if from.zerofill => ANY.into(),
         (Float, Text) if rounding(from).is_some() => ANY.into(),
         // MySQL shows six digits of a FLOAT.
-        (Float, Text) if from.kind == Kind::Float => {
+        (Float, Text) if from.kind == ColumnType::Float => {
             format!("{text} LIKE '%e%' OR CAST({text} AS FLOAT) <> {value}")
         }
         (Float, Text) => format!("{text} LIKE '%e%'"),
@@ -64,12 +65,12 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
         (Text, Moment) => format!("{text} NOT REGEXP '{MOMENT}'"),
         (Text, Time) => format!("{text} NOT REGEXP '{DURATION}'"),
         // MySQL takes a number that is no label for a label's place.
-        (Text | Label, Label) if to.kind == Kind::Enum => {
+        (Text | Label, Label) if to.kind == ColumnType::Enum => {
             format!("{text} REGEXP '[0-9]' AND {}", unlisted(value, to))
         }
         (Text | Label, Label) => unlisted(value, to),
         (Moment | Time, Exact | Float) => has_fraction,
-        (Moment, Moment) if to.kind == Kind::Date => format!("TIME({value}) >= '23:59:59.5'"),
+        (Moment, Moment) if to.kind == ColumnType::Date => format!("TIME({value}) >= '23:59:59.5'"),
         // Rounding may take it past the end of its type.
         (Moment, Moment) => format!(
             "{has_fraction} AND DATE({value}) IN ('2038-01-18', '2038-01-19', '9999-12-31')"
@@ -83,7 +84,7 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
 fn unlisted(value: &str, column: &Column) -> String {
     let text = format!("CAST(CONVERT({value} USING utf8mb4) AS BINARY)");
     let labels = column.labels.iter();
-    if column.kind == Kind::Enum {
+    if column.kind == ColumnType::Enum {
         format!("{text} NOT IN ({})", Vec::from_iter(labels.map(|it| sql::string(it))).join(", "))
     } else {
         let rest = labels.fold(format!("CONCAT(',', {text}, ',')"), |rest, label| {

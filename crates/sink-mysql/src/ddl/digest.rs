@@ -2,7 +2,7 @@
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
-use spanfeed_table::{Action, Ddl, sql};
+use spanfeed_schema::{Action, Ddl, sql};
 
 use crate::server::{NO_SUCH_TABLE, is_tidb, unless};
 

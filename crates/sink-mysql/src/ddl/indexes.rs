@@ -1,8 +1,8 @@
 //! The clauses for indexes.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Index, IndexKind, IndexPart, TableDefinition};
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::definition::{Index, IndexKind, IndexPart, TableDefinition};
+use spanfeed_schema::sql::{self, create};
 
 use super::alter::{Clause, Sides};
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_table::definition::Occasion;
-use spanfeed_table::{Action, Ddl};
+use spanfeed_schema::definition::Occasion;
+use spanfeed_schema::{Action, Ddl};
 
 use super::digest::{Definitions, digest_of};
 use super::session::Session;

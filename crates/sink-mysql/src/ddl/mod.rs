@@ -28,8 +28,8 @@ mod values;
 mod zones;
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Change, Definition, Occasion};
-use spanfeed_table::{Action, Ddl};
+use spanfeed_schema::definition::{Change, Definition, Occasion};
+use spanfeed_schema::{Action, Ddl};
 
 pub(crate) use self::ledger::Ledger;
 use self::session::Session;

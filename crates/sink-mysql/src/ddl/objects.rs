@@ -1,10 +1,10 @@
 //! Creates, renames and drops databases, tables, views and sequences.
 
 use spanfeed_core::{Error, ErrorKind, Result};
-use spanfeed_table::definition::{
+use spanfeed_schema::definition::{
     Change, DatabaseDefinition, Definition, Occasion, TableDefinition, ViewDefinition,
 };
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::sql::{self, create};
 
 use super::constraints::{self, Constraints};
 use super::projection;

@@ -1,7 +1,7 @@
 //! Puts a table's columns into the source's order.
 
-use spanfeed_table::definition::{ColumnDefinition, IndexKind, TableDefinition};
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::definition::{ColumnDefinition, IndexKind, TableDefinition};
+use spanfeed_schema::sql::{self, create};
 
 use super::alter::Sides;
 use super::columns::found;

@@ -4,8 +4,8 @@
 //! for HASH and KEY only in TiDB. Elsewhere the rows are found by a condition.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{Exchange, Method, Partition, Partitioning, TableDefinition};
-use spanfeed_table::{Action, Column, Flags, Kind, sql};
+use spanfeed_schema::definition::{Exchange, Method, Partition, Partitioning, TableDefinition};
+use spanfeed_schema::{Action, Column, ColumnType, Flags, sql};
 
 use super::partitions::Layout;
 use super::session::Session;
@@ -114,8 +114,9 @@ async fn has_same_partitions(
     let has_same_types =
         layout.columns.iter().all(|name| as_in_source(name, table, target) == sql::name(name));
     // TiDB hashes a TIMESTAMP in the zone of the session that writes it.
-    let is_zoned =
-        |name: &String| table.column(name).is_some_and(|it| it.column.kind == Kind::Timestamp);
+    let is_zoned = |name: &String| {
+        table.column(name).is_some_and(|it| it.column.kind == ColumnType::Timestamp)
+    };
     let hashes_alike = session.dialect.is_tidb() && !layout.columns.iter().any(is_zoned);
     let places_alike = hashes_alike || matches!(layout.method, Method::Range | Method::List);
     Ok(has_same_types && places_alike && Layout::read(session, table).await?.is(layout))
@@ -176,9 +177,9 @@ fn as_in_source(name: &str, table: &TableDefinition, target: &TargetTable) -> St
     let compares_alike = !source.has_charset() || table.compares_bytes == target.compares_bytes;
     match source.kind {
         _ if is_same_type(source, &there.column) && compares_alike => value,
-        Kind::Date => format!("CAST({value} AS DATE)"),
-        Kind::Datetime => format!("CAST({value} AS DATETIME({digits}))"),
-        Kind::Time => format!("CAST({value} AS TIME({digits}))"),
+        ColumnType::Date => format!("CAST({value} AS DATE)"),
+        ColumnType::Datetime => format!("CAST({value} AS DATETIME({digits}))"),
+        ColumnType::Time => format!("CAST({value} AS TIME({digits}))"),
         kind if kind.is_integer() && !there.column.kind.is_integer() => {
             format!("CAST({value} AS DECIMAL(20))")
         }
@@ -212,7 +213,7 @@ fn hashed_bytes(value: &str, column: &Column, compares_bytes: bool) -> Option<St
     let trimmed = if pads(column) { format!("RTRIM({value})") } else { value.into() };
     let bytes = match column.kind {
         kind if kind.is_integer() => format!("{value} + 0"),
-        Kind::Date | Kind::Datetime | Kind::Time => value.into(),
+        ColumnType::Date | ColumnType::Datetime | ColumnType::Time => value.into(),
         kind if column.holds_bytes() || (kind.is_string() && compares_bytes) => value.into(),
         kind if !kind.is_string() => return None,
         _ if !["utf8mb4", "utf8", "ascii"].contains(&column.charset()) => return None,

@@ -3,9 +3,9 @@
 //! A table that its owner has partitioned in another way, or not at all, stays so.
 
 use spanfeed_core::Result;
-use spanfeed_table::Action;
-use spanfeed_table::definition::{Method, Partition, Partitioning, TableDefinition};
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::Action;
+use spanfeed_schema::definition::{Method, Partition, Partitioning, TableDefinition};
+use spanfeed_schema::sql::{self, create};
 
 use super::session::Session;
 

@@ -1,10 +1,10 @@
 //! A table's definition as far as the target can have it. Every row of the source still fits.
 
-use spanfeed_table::definition::{
+use spanfeed_schema::definition::{
     ColumnDefault, ColumnDefinition, Index, IndexKind, IndexPart, Method, TableDefinition,
     TidbOptions,
 };
-use spanfeed_table::{Flags, Kind, sql};
+use spanfeed_schema::{ColumnType, Flags, sql};
 
 use super::dialect::{Dialect, Flavor};
 use crate::compare::is_shard;
@@ -68,8 +68,8 @@ fn project_column(definition: &mut ColumnDefinition, dialect: &Dialect) -> Vec<&
         column.collation = available;
         lacks.push("the collation");
     }
-    if column.kind == Kind::Vector && !dialect.has_vectors() {
-        (column.kind, column.collation) = (Kind::LongText, "utf8mb4_bin".into());
+    if column.kind == ColumnType::Vector && !dialect.has_vectors() {
+        (column.kind, column.collation) = (ColumnType::LongText, "utf8mb4_bin".into());
         column.flags.0 &= !Flags::BINARY;
         lacks.push("the type VECTOR");
     }
@@ -90,7 +90,7 @@ fn project_column(definition: &mut ColumnDefinition, dialect: &Dialect) -> Vec<&
             column.auto_increment = false;
             lacks.push("the AUTO_INCREMENT");
         }
-        let is_long = column.kind.is_long() || column.kind == Kind::Json;
+        let is_long = column.kind.is_long() || column.kind == ColumnType::Json;
         if let (Some(ColumnDefault::Literal(text)), true) = (&definition.default, is_long) {
             definition.default = Some(ColumnDefault::Expression(sql::string(text)));
         }

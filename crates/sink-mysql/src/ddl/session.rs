@@ -3,7 +3,7 @@
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Params};
 use spanfeed_core::{Error, ErrorKind, Result};
-use spanfeed_table::definition::{IndexKind, TableDefinition};
+use spanfeed_schema::definition::{IndexKind, TableDefinition};
 
 use super::dialect::Dialect;
 use super::projection::{Projection, project};

@@ -1,9 +1,9 @@
 //! The rows that come with a change of a column's type, because the target may convert them wrong.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::Table;
-use spanfeed_table::definition::Strays;
-use spanfeed_table::stream::cells;
+use spanfeed_schema::TableSchema;
+use spanfeed_schema::definition::Strays;
+use spanfeed_tidb::stream::cells;
 
 use super::session::Session;
 use crate::own_columns;
@@ -23,7 +23,11 @@ impl StrayRows {
         Self::read(session, strays, &strays.before, true).await
     }
 
-    pub async fn after(session: &mut Session<'_>, strays: &Strays, table: &Table) -> Result<Self> {
+    pub async fn after(
+        session: &mut Session<'_>,
+        strays: &Strays,
+        table: &TableSchema,
+    ) -> Result<Self> {
         Self::read(session, strays, table, false).await
     }
 
@@ -52,7 +56,7 @@ impl StrayRows {
     async fn read(
         session: &mut Session<'_>,
         strays: &Strays,
-        table: &Table,
+        table: &TableSchema,
         are_old: bool,
     ) -> Result<Self> {
         let shape = Shape::read(session.server, session.connection, table).await?;

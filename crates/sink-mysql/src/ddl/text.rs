@@ -2,7 +2,7 @@
 //! holds no definitions.
 
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_table::{Action, Ddl, sql};
+use spanfeed_schema::{Action, Ddl, sql};
 
 use super::session::Session;
 use crate::server::TABLE_EXISTS;

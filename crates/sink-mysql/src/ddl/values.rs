@@ -1,9 +1,9 @@
 //! Sees to it that the rows which are in the target have the source's values after a DDL.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::definition::{ColumnDefinition, IndexPart, Strays};
-use spanfeed_table::sql::{self, create};
-use spanfeed_table::{Column, Kind};
+use spanfeed_schema::definition::{ColumnDefinition, IndexPart, Strays};
+use spanfeed_schema::sql::{self, create};
+use spanfeed_schema::{Column, ColumnType};
 
 use super::alter::Sides;
 use super::session::Session;
@@ -86,7 +86,9 @@ pub(super) async fn ready_conversions(
     let keys = sides.target.indexes.iter().filter(|index| index.is_unique());
     let keyed = Vec::from_iter(keys.flat_map(|index| &index.parts).filter_map(IndexPart::column));
     if let Some(strays) = strays
-        && due.iter().any(|(name, _, new)| keyed.contains(&name.as_str()) || new.kind == Kind::Json)
+        && due
+            .iter()
+            .any(|(name, _, new)| keyed.contains(&name.as_str()) || new.kind == ColumnType::Json)
     {
         strays.apply(session).await?;
     }
@@ -136,7 +138,7 @@ fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<
     let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
     let mut literal = String::new();
     push_literal(&mut literal, &new.column, cell.as_bytes());
-    Some(if found.kind == Kind::Json { format!("CAST({literal} AS JSON)") } else { literal })
+    Some(if found.kind == ColumnType::Json { format!("CAST({literal} AS JSON)") } else { literal })
 }
 
 /// The new columns that rows store.

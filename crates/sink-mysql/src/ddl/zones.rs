@@ -1,9 +1,9 @@
 //! Changes a column's type to or from TIMESTAMP, where the result depends on a time zone.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_table::Column;
-use spanfeed_table::definition::ColumnDefinition;
-use spanfeed_table::sql::{self, create};
+use spanfeed_schema::Column;
+use spanfeed_schema::definition::ColumnDefinition;
+use spanfeed_schema::sql::{self, create};
 
 use super::alter::Sides;
 use super::columns;

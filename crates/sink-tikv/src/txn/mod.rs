@@ -13,8 +13,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use spanfeed_core::key::Readable;
-use spanfeed_core::sink::{Barrier, Context, Delivery, Inbox, Input, Needs, Sink};
 use spanfeed_core::{Backoff, Budget, Change, Error, ErrorKind, Progress, Result, Span, Ts};
+use spanfeed_sink::{Barrier, Capabilities, Context, Delivery, Inbox, Input, Sink};
 use spanfeed_tikv::{Mutation, Transaction, is_reserved};
 use tokio::time::{Instant, sleep};
 
@@ -66,14 +66,14 @@ struct Large {
 }
 
 impl Sink for TxnWriter {
-    fn needs(&self) -> Needs {
+    fn capabilities(&self) -> Capabilities {
         // A late write needs no waiting out: its start ts is older, so it conflicts.
-        Needs {
+        Capabilities {
             whole_span: self.ledger.is_some(),
             position: self.ledger.as_ref().map(|_| self.position.clone()),
             ignores_old_values: true,
             two_way: self.target.two_way,
-            ..Needs::default()
+            ..Capabilities::default()
         }
     }
 

@@ -6,7 +6,7 @@ use spanfeed_api::Failure;
 use spanfeed_api::console::shapes::{Cause, Explanation};
 use spanfeed_cluster::{Feed, FeedState, SPANS_MAX, Slot, View};
 use spanfeed_core::Ts;
-use spanfeed_engine::{Obstacle, Site};
+use spanfeed_engine::{LagCause, Site};
 
 use super::{Admin, Result};
 
@@ -101,13 +101,13 @@ fn slowest<'a>(view: &View, feed: &'a Feed) -> &'a Slot {
     let obstacle = |slot: &Slot| view.report(slot).and_then(|report| report.obstacle.clone());
     let slots = feed.slots.iter().min_by_key(|slot| view.state(feed, slot).needs());
     let slowest = slots.expect("a feed has a slot");
-    if obstacle(slowest) != Some(Obstacle::Redo) {
+    if obstacle(slowest) != Some(LagCause::Redo) {
         return slowest;
     }
     // A redo log's cut is that of all spans, so one that logs nothing holds the others.
     let is_to_blame = |slot: &&Slot| match view.report(slot) {
         None => view.state(feed, slot).needs() < feed.target_ts(),
-        Some(report) => report.obstacle.as_ref().is_some_and(|it| *it != Obstacle::Redo),
+        Some(report) => report.obstacle.as_ref().is_some_and(|it| *it != LagCause::Redo),
     };
     feed.slots.iter().find(is_to_blame).unwrap_or(slowest)
 }
@@ -152,7 +152,7 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
     };
     match (&report.obstacle, &report.lock) {
         (
-            None | Some(Obstacle::Unresolved(_) | Obstacle::Copy | Obstacle::Schema),
+            None | Some(LagCause::Unresolved(_) | LagCause::Copy | LagCause::Schema),
             Some((key, start_ts)),
         ) => finding(
             Cause::Lock,
@@ -166,7 +166,7 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
         (obstacle, _) => {
             let unconfirmed = report.resolved.since(view.state(feed, slot).needs());
             of_obstacle(
-                obstacle.as_ref().unwrap_or(&Obstacle::Unknown),
+                obstacle.as_ref().unwrap_or(&LagCause::Unknown),
                 id,
                 feed,
                 node,
@@ -178,7 +178,7 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
 
 /// `unconfirmed` is the time from the span's checkpoint to its resolved ts.
 fn of_obstacle(
-    obstacle: &Obstacle,
+    obstacle: &LagCause,
     id: &str,
     feed: &Feed,
     node: &str,
@@ -186,34 +186,34 @@ fn of_obstacle(
 ) -> Finding {
     let rate = feed.definition.rate.map(|rate| rate.to_string());
     match obstacle {
-        Obstacle::Leaderless(site) => finding(
+        LagCause::Leaderless(site) => finding(
             Cause::Region,
             format!("PD names no leader for {}", region(site)),
             "Look at the region with pd-ctl: it needs a majority of its stores.",
         ),
-        Obstacle::Refused { site, error } => finding(
+        LagCause::Refused { site, error } => finding(
             Cause::Region,
             format!("{} keeps refusing {} with {error}", store(site), region(site)),
             "Read that store's log, or move the region's leader to another store.",
         ),
-        Obstacle::Unresolved(site) => finding(
+        LagCause::Unresolved(site) => finding(
             Cause::Region,
             format!("{} does not advance the resolved ts of {}", store(site), region(site)),
             "Check that the store reaches PD and the region's other peers. A store resolves \
              regions in groups, so the fault may be another's; moving leaders away tells which.",
         ),
-        Obstacle::Store(site) => finding(
+        LagCause::Store(site) => finding(
             Cause::Store,
             format!("{}, which leads {}, does not answer", store(site), region(site)),
             format!("Bring the store back, or check that node {node} can reach it."),
         ),
-        Obstacle::Scan(site) => finding(
+        LagCause::Scan(site) => finding(
             Cause::Scan,
             format!("{} has yet to finish scanning {}", store(site), region(site)),
             "Wait for it. If it is slow, look at the store's load and its \
              cdc.incremental-scan-speed-limit.",
         ),
-        Obstacle::Copy => finding(
+        LagCause::Copy => finding(
             Cause::Scan,
             "it is still reading the source's snapshot",
             format!(
@@ -221,7 +221,7 @@ fn of_obstacle(
                  log of node {node}."
             ),
         ),
-        Obstacle::Schema => finding(
+        LagCause::Schema => finding(
             Cause::Ddl,
             "it has yet to read TiDB's schema and DDL jobs that far",
             format!(
@@ -229,13 +229,13 @@ fn of_obstacle(
                  cannot read."
             ),
         ),
-        Obstacle::Ddl { statement } => finding(
+        LagCause::Ddl { statement } => finding(
             Cause::Ddl,
             format!("the sink has yet to finish the DDL `{statement}`"),
             "Let it finish, since no later row may overtake it. On MySQL, SHOW PROCESSLIST tells \
              whether it runs or waits for a lock.",
         ),
-        Obstacle::Sink { is_stalled: true } => finding(
+        LagCause::Sink { is_stalled: true } => finding(
             Cause::Sink,
             "the sink takes none of the changes that wait for it",
             format!(
@@ -244,7 +244,7 @@ fn of_obstacle(
                 rate.map_or("", |_| " A large transaction may also be waiting for the rate limit.")
             ),
         ),
-        Obstacle::Sink { is_stalled: false } => finding(
+        LagCause::Sink { is_stalled: false } => finding(
             Cause::Sink,
             format!("the sink has yet to confirm {} of changes", words(unconfirmed)),
             format!(
@@ -252,12 +252,12 @@ fn of_obstacle(
                  for its errors."
             ),
         ),
-        Obstacle::LateWrites => finding(
+        LagCause::LateWrites => finding(
             Cause::LateWrites,
             "writes of a node that was lost may still land in the target",
             "Wait for the sink's write-timeout to pass. Changes are being written meanwhile.",
         ),
-        Obstacle::Redo => finding(
+        LagCause::Redo => finding(
             Cause::Redo,
             "its redo log has yet to be uploaded, and the sink gets only what is stored",
             format!(
@@ -265,24 +265,24 @@ fn of_obstacle(
                  has the storage's errors."
             ),
         ),
-        Obstacle::RateLimit => finding(
+        LagCause::RateLimit => finding(
             Cause::RateLimit,
             format!("changes wait for its rate limit of {} a second", rate.unwrap_or_default()),
             format!("Raise or lift it: `cli changefeed update -c {id} --rate-limit none`."),
         ),
-        Obstacle::Memory => finding(
+        LagCause::Memory => finding(
             Cause::Memory,
             format!("its share of --memory on node {node} is full, so scans wait for room"),
             "Speed up the sink, which frees that memory, or raise --memory or add a node.",
         ),
-        Obstacle::Disk => finding(
+        LagCause::Disk => finding(
             Cause::Disk,
             format!(
                 "its backlog does not fit in --disk on node {node}, and goes a subrange at a time"
             ),
             "Wait for the last subrange, or raise --disk.",
         ),
-        Obstacle::Unknown => finding(
+        LagCause::Unknown => finding(
             Cause::Node,
             format!("node {node} reports neither progress nor a cause that this release knows"),
             "Ask again in a moment. If this lasts, the node is frozen, cut off from etcd or of \

@@ -6,8 +6,8 @@ use serde_json::Value;
 use spanfeed_api::shapes::{FeedError, FeedOptions, FilterRequest, Lock};
 use spanfeed_api::{FeedInfo, NodeInfo, Overview, SpanInfo};
 use spanfeed_cluster::{Fault, Feed, FeedState, Slot, View};
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Keyspace, Span, Ts, Uri};
+use spanfeed_sink::Delivery;
 
 use super::{Admin, Result, secrets};
 

@@ -6,8 +6,8 @@ use spanfeed_api::Failure;
 use spanfeed_api::shapes::FeedRequest;
 use spanfeed_cluster::Definition;
 use spanfeed_core::key::Format;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Mode, Span, Ts};
+use spanfeed_sink::Delivery;
 
 use super::{Result, sink};
 use crate::config::DEPTH_MAX;
@@ -42,7 +42,7 @@ pub fn define(request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
 
 /// Changes the settings that `request` gives, and no others.
 pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()> {
-    spanfeed_table::Zone::named(&request.timezone).map_err(Failure::parameter)?;
+    spanfeed_schema::Zone::named(&request.timezone).map_err(Failure::parameter)?;
     if !request.sink_uri.trim().is_empty() {
         let (old, new) = (sink::parse(&definition.sink_uri)?, sink::parse(&request.sink_uri)?);
         if definition.delivery == Scheme::of(&old).default_delivery(definition.mode) {
@@ -96,7 +96,7 @@ pub fn overlay(definition: &mut Definition, request: &FeedRequest) -> Result<()>
         merge(&mut definition.config, lower_names(layer));
     }
     if definition.mode == Mode::Table {
-        if !spanfeed_table::Zone::is_machines(&request.timezone) {
+        if !spanfeed_schema::Zone::is_machines(&request.timezone) {
             definition.config.insert("time-zone".into(), request.timezone.trim().into());
         }
         if !definition::names_zone(definition) {

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use spanfeed_core::key::Format;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Mode, OnMismatch, Result, Span, Ts};
 use spanfeed_engine::{Spill, State};
+use spanfeed_sink::Delivery;
 use spanfeed_tikv::{Network, Pd, Tls};
 
 pub use self::selection::Selection;

@@ -1,9 +1,9 @@
 //! Which keys a feed reads, whether flags, a stored definition or a program chose them.
 
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Error, Filter, Mode, Result, Span, Uri};
 use spanfeed_engine::Tables;
-use spanfeed_table::keys;
+use spanfeed_sink::Delivery;
+use spanfeed_tidb::keys;
 
 use crate::config::FeedFile;
 use crate::sinks::Scheme;
@@ -46,7 +46,7 @@ impl Selection {
         if let Some(uri) = sink.filter(|uri| Scheme::of(uri) == Scheme::Kafka) {
             config.keeps_updates = self.file.kafka().keeps_updates(uri)?;
         }
-        Ok(Some(Tables::new(spanfeed_table::Selection::new(&config)?.into())))
+        Ok(Some(Tables::new(spanfeed_tidb::Selection::new(&config)?.into())))
     }
 
     /// Makes a feed of tables go on without the DDL at each of `ts`.

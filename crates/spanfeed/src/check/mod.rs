@@ -7,8 +7,8 @@ mod sink;
 mod source;
 mod tikv;
 
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Result, Uri};
+use spanfeed_sink::Delivery;
 
 use self::report::Report;
 use crate::args::{ChangeArgs, KeyArgs, PdArgs};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Keyspace, Mode, Result, Uri};
+use spanfeed_sink::Delivery;
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;
 use spanfeed_storage::Storage;

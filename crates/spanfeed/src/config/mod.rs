@@ -28,7 +28,7 @@ pub struct FeedFile {
     sink: SinkTable,
     /// In table mode, which has a file of its own shape.
     #[serde(skip)]
-    pub tables: Option<spanfeed_table::SelectionConfig>,
+    pub tables: Option<spanfeed_tidb::SelectionConfig>,
     #[serde(skip)]
     pub refuses_ineligible: bool,
     #[serde(skip)]

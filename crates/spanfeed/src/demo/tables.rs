@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spanfeed_api::Sighting;
+use spanfeed_api::WatchEvent;
 use spanfeed_codec::rows::plain::Printer;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Change, Mode, Result, Span, Ts};
 use spanfeed_engine::{Spec, State};
+use spanfeed_schema::Zone;
 use spanfeed_sim::tidb::Shop;
 use spanfeed_sim::{ApiVersion, Config};
-use spanfeed_table::stream::{Entry, cells};
-use spanfeed_table::{Zone, keys};
+use spanfeed_sink::Delivery;
+use spanfeed_tidb::keys;
+use spanfeed_tidb::stream::{Entry, cells};
 use tokio::time::{Instant, interval};
 use tokio_util::sync::CancellationToken;
 
@@ -68,8 +69,8 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
                 }
             }
             sighting = tap.next() => match sighting {
-                Some(Sighting::Changes(changes)) => changes.iter().try_for_each(|it| show(it, &mut printer, &mut seen))?,
-                Some(Sighting::Resolved(ts)) if ts < last_ts => {}
+                Some(WatchEvent::Changes(changes)) => changes.iter().try_for_each(|it| show(it, &mut printer, &mut seen))?,
+                Some(WatchEvent::Resolved(ts)) if ts < last_ts => {}
                 _ => break,
             },
         }

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use spanfeed_core::identity::Target;
-use spanfeed_core::sink::{Context, Delivery};
 use spanfeed_core::{Error, ErrorKind, Keyspace, Result, Ts, Uri};
 use spanfeed_redo::{Bookmark, Depth, Log, Manifest, Origin};
+use spanfeed_sink::{Context, Delivery};
 use tokio::time::{Instant, sleep_until};
 
 use super::inspect::size;
@@ -122,7 +122,7 @@ pub async fn execute(log: &Log, args: Args, memory_bytes: usize, zone: Option<&s
 
     let context = context(&manifest, &bookmark, &destination, memory_bytes);
     let sink = skip_ddl(destination.open(&context).await?, &args.skip_ddl.ts);
-    let needs = sink.needs();
+    let needs = sink.capabilities();
     if let Some(position) = needs.position.map(|it| it.min()).filter(|&position| position > goal) {
         return Err(Error::invalid(format!(
             "the target is at ts {} already, which is past {}",
@@ -211,7 +211,7 @@ pub async fn execute_ticdc(
             "a log of TiCDC can only mend its own target, so --until and --start-ts do not apply",
         ));
     }
-    let zone = spanfeed_table::Zone::named(zone.unwrap_or_default())?;
+    let zone = spanfeed_schema::Zone::named(zone.unwrap_or_default())?;
     let destination = crate::tables::connect(args.sink_uri.parse()?, &zone).await?;
     let id = format!("ticdc-{}-{}", log.feed, log.checkpoint);
     crate::tables::gather(
@@ -219,9 +219,9 @@ pub async fn execute_ticdc(
         id,
         &args.skip_ddl.ts,
         memory_bytes,
-        async |mut gatherer| {
-            log.read(&zone, &args.skip_ddl.ts, &mut gatherer).await?;
-            gatherer
+        async |mut row_sorter| {
+            log.read(&zone, &args.skip_ddl.ts, &mut row_sorter).await?;
+            row_sorter
                 .release(log.resolved)
                 .confirmed()
                 .await

@@ -1,9 +1,9 @@
 //! Puts a feed's redo log, if it has one, in front of its sink.
 
-use spanfeed_core::sink::{Delivery, Sink};
 use spanfeed_core::{Error, Result, Ts, identity};
 use spanfeed_engine::Status;
 use spanfeed_redo::{Host, Identity, Log, Plan, Settings};
+use spanfeed_sink::{Delivery, Sink};
 
 use crate::args::Selection;
 use crate::launch::Launch;

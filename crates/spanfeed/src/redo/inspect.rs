@@ -154,7 +154,7 @@ pub async fn dump(
     }
     let mut changes =
         Merge::new(log, files, after, through, memory_bytes).in_mode(manifest.feed.mode);
-    let zone = spanfeed_table::Zone::named(zone.unwrap_or_default())?;
+    let zone = spanfeed_schema::Zone::named(zone.unwrap_or_default())?;
     let mut rows = (manifest.feed.mode == spanfeed_core::Mode::Table)
         .then(|| spanfeed_codec::rows::plain::Printer::new(zone, true));
     let (mut stdout, mut lines, mut has_more) = (tokio::io::stdout(), Vec::new(), true);

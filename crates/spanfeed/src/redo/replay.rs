@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::FutureExt;
-use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox, Receipt, Sink};
 use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Error, Mode, Result, Ts};
 use spanfeed_redo::{Bookmark, Described, Entry, Log, Merge};
-use spanfeed_table::stream;
+use spanfeed_sink::{self as sink, Context, Delivery, Input, Outbox, Receipt, Sink};
+use spanfeed_tidb::stream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Filter, Mode, Result, Ts};
 use spanfeed_redo::{Bookmark, Log, Manifest, Merge, Origin};
+use spanfeed_schema::{Ddl, TableSchema};
 use spanfeed_sink_mysql::Server;
-use spanfeed_table::stream::Entry;
-use spanfeed_table::{Ddl, Table};
+use spanfeed_tidb::stream::Entry;
 
 use super::replay::BOOKMARK;
 use crate::data_dir::DataDir;
@@ -186,7 +186,7 @@ async fn contents_of(
         let change = merge.change();
         let name = match Entry::of(change.key) {
             Entry::Heading(id) => {
-                let table = Table::from_heading(change.value)?;
+                let table = TableSchema::from_heading(change.value)?;
                 without_rows.extend(table.map(|table| (id, (table.db, table.name))));
                 None
             }

@@ -1,8 +1,8 @@
 //! What a command asks for, before any of it is compared with its data directory.
 
 use spanfeed_core::identity::Identity;
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_sink::Delivery;
 
 use super::Args;
 use crate::args::Selection;

@@ -181,7 +181,7 @@ async fn prepare(args: &Args, is_restart: bool) -> Result<Prepared> {
         delivery,
         target_ts,
         rate: args.rate_limit.into(),
-        company: None,
+        peers: None,
         tables: selection.tables(Some(destination.uri()))?,
         spill: args.limits.spill(&data_dir.path().join("spill"))?,
     };
@@ -195,7 +195,7 @@ async fn prepare(args: &Args, is_restart: bool) -> Result<Prepared> {
     let sink =
         redo::open_sink(&destination, log.as_ref(), &launch, &selection, &record.id, &identity)
             .await?;
-    let position = sink.needs().position;
+    let position = sink.capabilities().position;
     gaps::refuse_later_target(record.target_ts, target_ts, position.as_ref())?;
     gaps::refuse_later_start(record.state.start_ts, position.as_ref())?;
     record.target_ts = Some(target_ts).filter(|&ts| ts < Ts::MAX);

@@ -6,8 +6,8 @@ use std::task::Poll;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use spanfeed_core::sink::{Inbox, Needs, Sink};
 use spanfeed_core::{Error, Fence, Result};
+use spanfeed_sink::{Capabilities, Inbox, Sink};
 
 /// A sink runs in a task of its own, which can be the first to wake after a freeze.
 pub struct FencedSink {
@@ -25,8 +25,8 @@ pub async fn within(fence: &Fence, work: impl Future<Output = Result<()>>) -> Re
 }
 
 impl Sink for FencedSink {
-    fn needs(&self) -> Needs {
-        self.sink.needs()
+    fn capabilities(&self) -> Capabilities {
+        self.sink.capabilities()
     }
 
     fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -135,7 +135,7 @@ async fn join(
             release: version::RELEASE.into(),
             lease: settings.lease,
             gc_ttl: settings.gc_ttl,
-            zone: spanfeed_table::Zone::named(&settings.zone)?.id().ok(),
+            zone: spanfeed_schema::Zone::named(&settings.zone)?.id().ok(),
             policy: Policy {
                 split_regions: scheduler.split_regions.into(),
                 hot_load: scheduler.hot_load,

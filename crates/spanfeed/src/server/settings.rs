@@ -286,7 +286,7 @@ fn list(text: &str) -> Vec<String> {
 }
 
 fn zone(name: String) -> Result<String> {
-    match spanfeed_table::Zone::named(&name) {
+    match spanfeed_schema::Zone::named(&name) {
         Ok(_) => Ok(name),
         Err(_) => Err(Error::invalid(format!("[CDC:ErrLoadTimezone]unknown time zone {name}"))),
     }

@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 use spanfeed_api::shapes::WatchRequest;
 use spanfeed_api::{Failure, Sightings};
 use spanfeed_core::Ts;
-use spanfeed_core::sink::Delivery;
 use spanfeed_engine::{Spec, State};
+use spanfeed_sink::Delivery;
 use spanfeed_tikv::Pd;
 
 use super::shares::{Shares, WATCHERS_MAX};

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 use futures::future::BoxFuture;
 use spanfeed_api::metrics::{NodeMetrics, Tally};
 use spanfeed_cluster::{Job, Runner};
-use spanfeed_core::sink::{Sink, Writer};
 use spanfeed_core::{Mode, Progress, Result, Ts, Uri};
-use spanfeed_engine::{Company, Feed, Sharing, Spec, check_safe_point};
+use spanfeed_engine::{Feed, PeerProgress, Sharing, Spec, check_safe_point};
+use spanfeed_sink::{Sink, Writer};
 use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -100,7 +100,7 @@ impl Worker {
             rate: job.rate.clone(),
             tables: selection.tables(Some(&feed.definition.sink_uri.parse()?))?,
             spill: self.shares.spill.clone(),
-            company: Some(Company {
+            peers: Some(PeerProgress {
                 others_ts: job.others_ts.clone(),
                 first_ts: job.first_ts.clone(),
                 sharing: self.sharing.clone(),
@@ -137,7 +137,7 @@ impl Worker {
         if let Some((span, target)) = slot.prune.as_ref().zip(destination.tikv()) {
             // A predecessor may have pruned, copied and gone on without being able to say so. What the
             // target's own record covers is never sent again, so it must not be deleted.
-            let position = sink.needs().position;
+            let position = sink.capabilities().position;
             let applied = position.iter().flat_map(Progress::ranges).map(|(_, ts)| *ts);
             let snapshot_ts = applied.fold(slot.state.copy_ts, Ts::max);
             self.pd.reach(snapshot_ts).await?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use spanfeed_core::sink::{self, Context, Delivery, Input, Outbox};
 use spanfeed_core::{BatchBuilder, Budget, Clock, Error, Result, Span, Ts};
+use spanfeed_sink::{self as sink, Context, Delivery, Input, Outbox};
 use spanfeed_sink_tikv::Target;
 use tokio::task::JoinSet;
 
@@ -27,7 +27,7 @@ impl Direct {
         let context = Context { feed_id: String::new(), clock, ..context };
         let (sink, (outbox, inbox), mut task) =
             (target.open(&context).await?, sink::channel(None), JoinSet::new());
-        let late_writes = sink.needs().late_writes.unwrap_or_default();
+        let late_writes = sink.capabilities().late_writes.unwrap_or_default();
         task.spawn(sink.run(inbox));
         Ok(Self { outbox, budget, task, late_writes })
     }

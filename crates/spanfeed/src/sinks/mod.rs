@@ -10,9 +10,9 @@ mod skip_ddl;
 use std::sync::Arc;
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{Context, Delivery, Sink};
 use spanfeed_core::{Budget, Error, Fence, Keyspace, MemoryPins, Mode, Result, Span, Uri};
 use spanfeed_engine::Blackhole;
+use spanfeed_sink::{Context, Delivery, Sink};
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;

@@ -1,8 +1,8 @@
 //! What can be said of a sink's URI before any connection.
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{Context, Delivery};
 use spanfeed_core::{Error, Keyspace, Mode, Result, Span, Uri};
+use spanfeed_sink::{Context, Delivery};
 use spanfeed_sink_kafka::KafkaConfig;
 use spanfeed_sink_mysql::Server;
 use spanfeed_sink_tikv::Target;

@@ -1,7 +1,7 @@
 //! Which kind of sink a URI names, and what follows from that alone.
 
-use spanfeed_core::sink::Delivery;
 use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_sink::Delivery;
 use spanfeed_sink_mysql::Server;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

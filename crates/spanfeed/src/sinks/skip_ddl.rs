@@ -3,10 +3,10 @@
 //! This stands behind the redo log, so the log keeps every DDL.
 
 use futures::future::BoxFuture;
-use spanfeed_core::sink::{self, Inbox, Input, Needs, Outbox, Sink};
 use spanfeed_core::{Change, Result};
-use spanfeed_table::Ddl;
-use spanfeed_table::stream::Entry;
+use spanfeed_schema::Ddl;
+use spanfeed_sink::{self as sink, Capabilities, Inbox, Input, Outbox, Sink};
+use spanfeed_tidb::stream::Entry;
 
 struct SkipDdl {
     sink: Box<dyn Sink>,
@@ -22,8 +22,8 @@ pub fn skip_ddl(sink: Box<dyn Sink>, skipped_ts: &[u64]) -> Box<dyn Sink> {
 }
 
 impl Sink for SkipDdl {
-    fn needs(&self) -> Needs {
-        self.sink.needs()
+    fn capabilities(&self) -> Capabilities {
+        self.sink.capabilities()
     }
 
     fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {

@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use spanfeed_core::{Error, Result, suggest};
+use spanfeed_schema::Zone;
 use spanfeed_sink_kafka::{KafkaConfig, TableConfig};
-use spanfeed_table::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionConfig, Zone};
+use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionConfig};
 
 use super::choice;
 use crate::config::FeedFile;

@@ -4,9 +4,10 @@ mod choice;
 pub mod file;
 mod preflight;
 
-use spanfeed_core::sink::{self, Delivery};
 use spanfeed_core::{Error, Keyspace, Mode, Result, Uri};
-use spanfeed_table::{Gatherer, Zone, keys};
+use spanfeed_schema::Zone;
+use spanfeed_sink::{self as sink, Delivery};
+use spanfeed_tidb::{RowSorter, keys};
 
 pub use self::preflight::check;
 use crate::sinks::{Destination, Scheme, lone_context, skip_ddl};
@@ -29,18 +30,18 @@ pub async fn gather(
     id: String,
     skipped_ddl_ts: &[u64],
     memory_bytes: usize,
-    work: impl AsyncFnOnce(Gatherer) -> Result<()>,
+    work: impl AsyncFnOnce(RowSorter) -> Result<()>,
 ) -> Result<()> {
     let context =
         lone_context(&id, keys::all(), Keyspace::V1Txn, Delivery::Ordered, memory_bytes / 4);
     let sink = skip_ddl(destination.open(&context).await?, skipped_ddl_ts);
     let ((spill, _directory), (outbox, inbox)) = (tap::scratch(None)?, sink::channel(None));
-    let (gatherer, sorting) = Gatherer::new(outbox, memory_bytes - memory_bytes / 4, spill);
+    let (row_sorter, sorting) = RowSorter::new(outbox, memory_bytes - memory_bytes / 4, spill);
     tokio::select! {
         // Either failure also stops the work, and they know why.
         biased;
         Err(error) = sink.run(inbox) => Err::<(), Error>(error),
         Err(error) = sorting => Err(error),
-        outcome = work(gatherer) => outcome,
+        outcome = work(row_sorter) => outcome,
     }
 }

@@ -1,10 +1,10 @@
 //! A column's schema and values in `debezium`.
 
 use serde_json::{Value, json};
-use spanfeed_table::text::{
+use spanfeed_schema::text::{
     Moment, parse, parse_duration, write_float, write_integer, write_quoted,
 };
-use spanfeed_table::{Column, Family, Flags, Kind};
+use spanfeed_schema::{Column, ColumnType, Family, Flags};
 
 use super::with;
 use crate::rows::exactness::{DateMode, DecimalMode, Unfit, UnsignedMode, signed};
@@ -66,14 +66,14 @@ pub(super) fn write_value(
 #[inline]
 fn exact_type(format: &Format, column: &Column) -> Option<Exact> {
     match column.kind {
-        Kind::Decimal => match format.decimal_mode? {
+        ColumnType::Decimal => match format.decimal_mode? {
             DecimalMode::Precise => {
                 Some(Exact::Decimal { precision: column.length, scale: column.decimal_scale() })
             }
             DecimalMode::String => Some(Exact::String),
             DecimalMode::Double => None,
         },
-        Kind::Big if column.has(Flags::UNSIGNED) => match format.unsigned_mode? {
+        ColumnType::BigInt if column.has(Flags::UNSIGNED) => match format.unsigned_mode? {
             UnsignedMode::Precise => Some(Exact::Decimal { precision: UNSIGNED_DIGITS, scale: 0 }),
             UnsignedMode::String => Some(Exact::String),
             UnsignedMode::Long => None,
@@ -88,23 +88,25 @@ fn exact_type(format: &Format, column: &Column) -> Option<Exact> {
 
 fn usual_type(column: &Column) -> Value {
     let (kind, name) = match (column.kind, column.has(Flags::UNSIGNED)) {
-        (Kind::Tiny, _) | (Kind::Small, false) => ("int16", ""),
-        (Kind::Small | Kind::Medium, _) | (Kind::Int, false) => ("int32", ""),
-        (Kind::Int | Kind::Big, _) => ("int64", ""),
-        (Kind::Float, _) if column.scale < 0 => ("float", ""),
-        (Kind::Float | Kind::Double | Kind::Decimal, _) => ("double", ""),
-        (Kind::Date, _) => ("int32", "time.Date"),
-        (Kind::Datetime, _) if column.scale <= 3 => ("int64", "time.Timestamp"),
-        (Kind::Datetime, _) => ("int64", "time.MicroTimestamp"),
-        (Kind::Timestamp, _) => ("string", "time.ZonedTimestamp"),
-        (Kind::Time, _) => ("int64", "time.MicroTime"),
-        (Kind::Year, _) => ("int32", "time.Year"),
-        (Kind::Enum, _) => ("string", "data.Enum"),
-        (Kind::Set, _) => ("string", "data.EnumSet"),
-        (Kind::Bit, _) if column.length > 1 => ("bytes", "data.Bits"),
-        (Kind::Bit, _) => ("boolean", ""),
-        (Kind::Json, _) => ("string", "data.Json"),
-        (Kind::Vector, _) => ("string", "data.TiDBVectorFloat32"),
+        (ColumnType::TinyInt, _) | (ColumnType::SmallInt, false) => ("int16", ""),
+        (ColumnType::SmallInt | ColumnType::MediumInt, _) | (ColumnType::Int, false) => {
+            ("int32", "")
+        }
+        (ColumnType::Int | ColumnType::BigInt, _) => ("int64", ""),
+        (ColumnType::Float, _) if column.scale < 0 => ("float", ""),
+        (ColumnType::Float | ColumnType::Double | ColumnType::Decimal, _) => ("double", ""),
+        (ColumnType::Date, _) => ("int32", "time.Date"),
+        (ColumnType::Datetime, _) if column.scale <= 3 => ("int64", "time.Timestamp"),
+        (ColumnType::Datetime, _) => ("int64", "time.MicroTimestamp"),
+        (ColumnType::Timestamp, _) => ("string", "time.ZonedTimestamp"),
+        (ColumnType::Time, _) => ("int64", "time.MicroTime"),
+        (ColumnType::Year, _) => ("int32", "time.Year"),
+        (ColumnType::Enum, _) => ("string", "data.Enum"),
+        (ColumnType::Set, _) => ("string", "data.EnumSet"),
+        (ColumnType::Bit, _) if column.length > 1 => ("bytes", "data.Bits"),
+        (ColumnType::Bit, _) => ("boolean", ""),
+        (ColumnType::Json, _) => ("string", "data.Json"),
+        (ColumnType::Vector, _) => ("string", "data.TiDBVectorFloat32"),
         _ => ("string", ""),
     };
     let parameters = match name {
@@ -114,7 +116,7 @@ fn usual_type(column: &Column) -> Value {
     };
     let optional = json!({
         "name": (!name.is_empty()).then(|| format!("io.debezium.{name}")),
-        "version": (!name.is_empty() && column.kind != Kind::Vector).then_some(1),
+        "version": (!name.is_empty() && column.kind != ColumnType::Vector).then_some(1),
         "parameters": parameters,
     });
     with(json!({"type": kind}), optional)
@@ -140,24 +142,26 @@ fn write_usual(
 ) -> Result<(), Unfit> {
     match column.kind {
         _ if column.holds_bytes() => write_bytes(out, cell),
-        Kind::Bit if column.length > 1 => {
+        ColumnType::Bit if column.length > 1 => {
             let bytes = parse::<u64>(cell).ok_or(Unfit::Malformed)?.to_le_bytes();
             write_bytes(out, &bytes[..(column.length.min(64) as usize).div_ceil(8)]);
         }
-        Kind::Bit => out.extend_from_slice(if cell == b"0" { b"false" } else { b"true" }),
-        Kind::Enum | Kind::Set => write_quoted(out, column.label(cell).as_bytes()),
+        ColumnType::Bit => out.extend_from_slice(if cell == b"0" { b"false" } else { b"true" }),
+        ColumnType::Enum | ColumnType::Set => write_quoted(out, column.label(cell).as_bytes()),
         kind if kind.is_counted() => write_integer(out, signed(cell, format.unsigned_mode)?),
-        Kind::Float => write_float(out, parse::<f32>(cell).ok_or(Unfit::Malformed)?),
-        Kind::Double => write_float(out, parse::<f64>(cell).ok_or(Unfit::Malformed)?),
-        Kind::Decimal => {
+        ColumnType::Float => write_float(out, parse::<f32>(cell).ok_or(Unfit::Malformed)?),
+        ColumnType::Double => write_float(out, parse::<f64>(cell).ok_or(Unfit::Malformed)?),
+        ColumnType::Decimal => {
             let double: f64 = parse(cell).ok_or(Unfit::Malformed)?;
             if format.decimal_mode.is_none() && !decimal::survives_as(cell, double) {
                 return Err(Unfit::Rounded);
             }
             write_float(out, double);
         }
-        Kind::Time => write_integer(out, parse_duration(cell).ok_or(Unfit::Malformed)?),
-        Kind::Date | Kind::Datetime | Kind::Timestamp => write_moment(format, column, cell, out)?,
+        ColumnType::Time => write_integer(out, parse_duration(cell).ok_or(Unfit::Malformed)?),
+        ColumnType::Date | ColumnType::Datetime | ColumnType::Timestamp => {
+            write_moment(format, column, cell, out)?
+        }
         _ => write_quoted(out, cell),
     }
     Ok(())
@@ -178,12 +182,12 @@ fn write_moment(
         };
     }
     match (moment.unix_micros(), column.kind) {
-        (Some(_), Kind::Timestamp) => write_iso(column, cell, out),
-        (Some(micros), Kind::Date) => write_integer(out, micros.div_euclid(DAY_MICROS)),
+        (Some(_), ColumnType::Timestamp) => write_iso(column, cell, out),
+        (Some(micros), ColumnType::Date) => write_integer(out, micros.div_euclid(DAY_MICROS)),
         (Some(micros), _) if column.scale <= 3 => write_integer(out, micros.div_euclid(1000)),
         (Some(micros), _) => write_integer(out, micros),
         (None, _) if format.date_mode.is_none() => return Err(Unfit::NoSuchDay),
-        (None, Kind::Timestamp) => write_iso(column, EPOCH.as_bytes(), out),
+        (None, ColumnType::Timestamp) => write_iso(column, EPOCH.as_bytes(), out),
         (None, _) if column.has(Flags::NULLABLE) => out.extend_from_slice(b"null"),
         (None, _) => out.push(b'0'),
     }
@@ -193,7 +197,7 @@ fn write_moment(
 /// A number or a time as a string, spelled as in ISO 8601.
 fn write_iso(column: &Column, cell: &[u8], out: &mut Vec<u8>) {
     let mut text = String::from_utf8_lossy(cell).replace(' ', "T");
-    if column.kind == Kind::Timestamp {
+    if column.kind == ColumnType::Timestamp {
         text.push('Z');
     }
     write_quoted(out, text.as_bytes());

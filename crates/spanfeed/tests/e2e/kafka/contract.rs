@@ -1,8 +1,8 @@
 //! The sink alone, with inputs that a feed gives only by chance.
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::sink::{self, Context, Delivery, Input, Needs, Outbox};
 use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Keyspace, Result, Span, Ts};
+use spanfeed_sink::{self as sink, Capabilities, Context, Delivery, Input, Outbox};
 use spanfeed_testkit::kafka::{Loss, Proxy};
 use spanfeed_testkit::until;
 use tokio::task::JoinHandle;
@@ -11,7 +11,7 @@ use super::*;
 
 struct Running {
     outbox: Outbox,
-    needs: Needs,
+    needs: Capabilities,
     budget: Budget,
     metrics: Metrics,
     task: JoinHandle<Result<()>>,
@@ -35,7 +35,7 @@ impl Running {
         let (outbox, inbox) = sink::channel(None);
         Ok(Self {
             outbox,
-            needs: sink.needs(),
+            needs: sink.capabilities(),
             budget,
             metrics: context.metrics,
             task: tokio::spawn(sink.run(inbox)),

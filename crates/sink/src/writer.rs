@@ -1,0 +1,322 @@
+//! The contract between whoever produces changes and a sink.
+//!
+//! A sink reads [`Input`]s from its [`Inbox`] until it closes. It has three duties:
+//!
+//! - apply each key's changes in the order given (it may skip to a later one of the same key);
+//! - confirm a [`Barrier`] once everything before it is durable, and barriers in order;
+//! - keep each [`Change`] alive, or a lease of its own, for as long as it holds the bytes.
+//!
+//! The queue needs no bound of its own: every change in it counts against a [`Budget`], and the
+//! producer holds back when that is full.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::stall::{OpenBarrier, TrafficMeter};
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::{
+    Budget, Change, Clock, Fence, Keyspace, Limit, Pins, Progress, Result, Span, Throttle, Ts,
+};
+
+/// A destination that has been reached and checked, and is ready to write.
+pub trait Sink: Send {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Writes until the inbox closes, retrying whatever can be retried. What is not confirmed by
+    /// then may be abandoned. An error stops the feed.
+    fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>>;
+}
+
+/// What a sink asks of the feed that drives it.
+#[derive(Clone, Debug, Default)]
+pub struct Capabilities {
+    /// For how long after a process dies its writes can still land on top of newer ones.
+    pub late_writes: Option<Duration>,
+    /// The sink promises order across all keys, so a backlog cannot go a subrange at a time.
+    pub whole_span: bool,
+    /// How far the destination itself says that it got. It overrides the stored checkpoint.
+    pub position: Option<Progress>,
+    /// The sink has no use for old values, so they need not be kept.
+    pub ignores_old_values: bool,
+    /// Transactions that a feed wrote into the source must not reach this sink.
+    pub two_way: bool,
+    /// Where to list the feed's tables, for a sink that must know those without rows too.
+    pub roster: Option<Roster>,
+}
+
+/// The database and the name of each table that has joined a feed since the sink last looked.
+pub type Roster = Arc<std::sync::Mutex<Vec<(String, String)>>>;
+
+/// What a sink is told about its feed when it is opened.
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// Names the feed for life, across restarts.
+    pub feed_id: String,
+    pub span: Span,
+    /// In a cluster, which run of which span this is.
+    pub writer: Option<Writer>,
+    /// The source's keyspace, which also tells the feed's mode.
+    pub keyspace: Keyspace,
+    pub delivery: Delivery,
+    /// The source's clock, if there is a source cluster. Expiry times are on it.
+    pub clock: Option<Clock>,
+    /// For the sink's own buffers, and those of its libraries.
+    pub budget: Budget,
+    pub metrics: Metrics,
+    pub pins: Arc<dyn Pins>,
+}
+
+/// One of several writers of a feed. Its id is never used again.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    pub id: u64,
+    /// Earlier writers of any of its keys, which may not know yet that they have been replaced.
+    pub predecessors: Vec<u64>,
+    /// Its node's right to write.
+    pub fence: Fence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    /// Each change goes out as it arrives; no key moves backwards.
+    Eager,
+    /// Changes wait for the resolved ts, and go out by commit ts.
+    Ordered,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// Delivery starts, or starts again, over this span: the changes that follow lie in it, and
+    /// may repeat earlier ones that no confirmed barrier covers.
+    Begin(Span),
+    /// In ordered delivery, timestamps never fall between one `Begin` and the next, and changes
+    /// that share a timestamp are never parted by a barrier or a `Begin`. A large transaction takes
+    /// many batches, and the inbox can close in the middle of it.
+    Changes(Vec<Change>),
+    Barrier(Barrier),
+}
+
+/// Asks whether everything sent before it is durable. Dropping it answers no, and leaves the
+/// checkpoint where it was.
+#[derive(Debug)]
+#[must_use = "the checkpoint waits for this barrier"]
+pub struct Barrier {
+    /// Every change of the span last begun, up to this ts, came before the barrier.
+    pub through: Ts,
+    /// The same for the whole feed. This is what a sink may announce.
+    pub resolved: Ts,
+    /// In ordered delivery, the start and the newest row of each raw scan that has ended since the
+    /// last barrier. Versions strictly between the two may have been skipped.
+    pub scans: Vec<(Ts, Ts)>,
+    /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
+    pub last: bool,
+    /// A DDL is next. What follows waits for a checkpoint that depends on this barrier.
+    pub pause: bool,
+    done: oneshot::Sender<Answer>,
+    /// From the last metered inbox that gave it out.
+    open: Option<OpenBarrier>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Answer {
+    Confirmed,
+    Waived,
+    Refused,
+}
+
+/// The producer's half of a [`Barrier`].
+#[derive(Debug)]
+pub struct Receipt {
+    answer: oneshot::Receiver<Answer>,
+    /// The answer, once it has been taken.
+    taken: Option<Result<Answer, ()>>,
+}
+
+/// The producer's end of a sink's queue. Sends to a sink that has stopped are dropped: its error
+/// comes from [`Sink::run`], and its barriers are never confirmed.
+#[derive(Clone, Debug)]
+pub struct Outbox(mpsc::UnboundedSender<Input>);
+
+/// The sink's end of its queue. It gives out changes no faster than the rate limit.
+#[derive(Debug)]
+pub struct Inbox {
+    queue: mpsc::UnboundedReceiver<Input>,
+    throttle: Throttle,
+    /// The rest of a batch that the throttle cut.
+    held: std::vec::IntoIter<Change>,
+    meter: Option<TrafficMeter>,
+}
+
+pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
+    let (sender, queue) = mpsc::unbounded_channel();
+    let throttle = Throttle::new(limit, Instant::now());
+    (Outbox(sender), Inbox { queue, throttle, held: Default::default(), meter: None })
+}
+
+impl Barrier {
+    pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
+        let (done, answer) = oneshot::channel();
+        let barrier = Self {
+            through,
+            resolved,
+            scans: Vec::new(),
+            last: false,
+            pause: false,
+            done,
+            open: None,
+        };
+        (barrier, Receipt { answer, taken: None })
+    }
+
+    pub fn confirm(self) {
+        if let Some(open) = &self.open {
+            open.count_confirmation();
+        }
+        // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
+        let _ = self.done.send(Answer::Confirmed);
+    }
+
+    /// Leaves the answer to a later barrier, out of turn. A sink that holds barriers for long does
+    /// this to some, since the producer stops asking while many are open.
+    pub fn waive(self) {
+        let _ = self.done.send(Answer::Waived);
+    }
+
+    /// Says that the sink has had to give up a transaction. It ignores all input until the next
+    /// `Begin`, which may come at any point, and then needs the changes since the checkpoint again.
+    pub fn refuse(self) {
+        let _ = self.done.send(Answer::Refused);
+    }
+}
+
+impl Receipt {
+    /// True once the barrier is confirmed, false after any other answer. Safe to cancel.
+    pub async fn confirmed(&mut self) -> bool {
+        if self.taken.is_none() {
+            self.taken = Some((&mut self.answer).await.map_err(drop));
+        }
+        self.taken == Some(Ok(Answer::Confirmed))
+    }
+
+    /// Known once [`Receipt::confirmed`] has returned.
+    pub fn was_refused(&self) -> bool {
+        self.taken == Some(Ok(Answer::Refused))
+    }
+
+    pub fn is_waived(&mut self) -> bool {
+        if self.taken.is_none() {
+            self.taken = match self.answer.try_recv() {
+                Err(oneshot::error::TryRecvError::Empty) => None,
+                answer => Some(answer.map_err(drop)),
+            };
+        }
+        self.taken == Some(Ok(Answer::Waived))
+    }
+}
+
+impl Outbox {
+    pub fn send(&self, input: Input) {
+        let _ = self.0.send(input);
+    }
+
+    pub fn barrier(&self, through: Ts, resolved: Ts) -> Receipt {
+        let (barrier, receipt) = Barrier::new(through, resolved);
+        self.send(Input::Barrier(barrier));
+        receipt
+    }
+
+    /// Ends a delivery, and asks whether any write is still on its way.
+    pub fn last_barrier(&self) -> Receipt {
+        let (barrier, receipt) = Barrier::new(Ts::ZERO, Ts::ZERO);
+        self.send(Input::Barrier(Barrier { last: true, ..barrier }));
+        receipt
+    }
+}
+
+impl Inbox {
+    /// The next input, or `None` once the producer has gone. Safe to cancel.
+    pub async fn recv(&mut self) -> Option<Input> {
+        let mut input = self.recv_throttled().await?;
+        match (&self.meter, &mut input) {
+            (Some(meter), Input::Changes(_)) => meter.count_batch(),
+            (Some(meter), Input::Barrier(barrier)) => barrier.open = Some(meter.open_barrier()),
+            _ => {}
+        }
+        Some(input)
+    }
+
+    /// Counts what the sink is given from now on, and what it answers.
+    pub fn meter(&mut self) -> TrafficMeter {
+        self.meter.get_or_insert_default().clone()
+    }
+
+    async fn recv_throttled(&mut self) -> Option<Input> {
+        let throttle = &mut self.throttle;
+        while self.held.len() == 0 {
+            match self.queue.recv().await? {
+                Input::Changes(changes) if throttle.is_limited() => self.held = changes.into_iter(),
+                other => return Some(other),
+            }
+        }
+        if let Some(until) = throttle.blocked_until(Instant::now()) {
+            tokio::time::sleep_until(until).await;
+        }
+        let (now, mut allowed) = (Instant::now(), Vec::new());
+        while throttle.blocked_until(now).is_none()
+            && let Some(change) = self.held.next()
+        {
+            throttle.spend(&change, now);
+            allowed.push(change);
+        }
+        Some(Input::Changes(allowed))
+    }
+
+    /// The next input if there is one now.
+    pub fn try_recv(&mut self) -> Option<Input> {
+        futures::FutureExt::now_or_never(self.recv()).flatten()
+    }
+
+    /// Leaves the rate limit to the sink, for one that can merge changes while they wait.
+    pub fn take_throttle(&mut self) -> Throttle {
+        std::mem::replace(&mut self.throttle, Throttle::new(None, Instant::now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use spanfeed_core::{BatchBuilder, ChangeRef, Rate};
+
+    #[tokio::test]
+    async fn only_a_confirmed_barrier_counts() {
+        let (outbox, mut inbox) = channel(None);
+        let (mut kept, mut lost) = (outbox.barrier(Ts(1), Ts(1)), outbox.barrier(Ts(2), Ts(2)));
+        let Some(Input::Barrier(barrier)) = inbox.recv().await else { panic!("no barrier") };
+        barrier.confirm();
+        drop(inbox);
+        assert!(kept.confirmed().await);
+        assert!(!lost.confirmed().await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_barrier_stays_behind_the_changes_that_the_rate_limit_holds() {
+        let (outbox, mut inbox) = channel(Some(Rate::Changes(100)));
+        let mut builder = BatchBuilder::default();
+        (0..300).for_each(|ts| builder.push(ChangeRef::delete(b"k", Ts(ts))));
+        outbox.send(Input::Changes(builder.finish(&Budget::new(1))));
+        let _receipt = outbox.barrier(Ts(300), Ts(300));
+        let (start, mut seen) = (Instant::now(), Vec::new());
+        while let Some(Input::Changes(changes)) = inbox.recv().await {
+            seen.extend(changes.iter().map(|change| change.ts().0));
+        }
+        assert_eq!(seen, Vec::from_iter(0..300));
+        assert!((2800..=3000).contains(&start.elapsed().as_millis()));
+    }
+}

@@ -1,0 +1,150 @@
+//! The steps of jobs that alter, rename or exchange a table that is there.
+
+use spanfeed_core::{Error, Result};
+
+use super::apply::Applying;
+use super::{CatalogTable, Rewrite};
+use crate::info::TableInfo;
+use crate::selection::is_announced;
+use spanfeed_schema::definition::{Change, Exchange, Occasion};
+use spanfeed_schema::{Action, Ddl, sql};
+
+impl Applying<'_> {
+    /// The table's id changes if it is truncated, or partitioned anew.
+    pub(super) fn alter(&mut self, info: TableInfo) -> Result<()> {
+        let before = self.known(self.job.table_id)?;
+        let after = self.catalog.in_database(before.db.id, info)?;
+        if !self.catalog.selection.chooses(&after) {
+            self.replace(&before, after, false);
+            return Ok(());
+        }
+        let mut change = self.change(Some(&before), Some(&after))?;
+        let moves_rows = before.info.physical_ids() != after.info.physical_ids();
+        let shows = moves_rows || change.before != change.after;
+        let concerns_rows = shows || before.describe()? != after.describe()?;
+        let after = self.replace(&before, after, concerns_rows);
+
+        let announces = self.announces(shows, moves_rows);
+        if !shows && !announces {
+            return Ok(());
+        }
+        let ddl = after.ddl(self.job.action, self.statement().portable())?;
+        let selection = &self.catalog.selection;
+        match (selection.mirrors(&before), selection.mirrors(&after)) {
+            (false, false) => return Ok(()),
+            (true, false) => {
+                let why = format!("it leaves table {after} without a key; set force-replicate");
+                return self.refuse(&ddl, why);
+            }
+            (false, true) => {
+                tracing::warn!("table {after} has a key now; only its later rows are replicated");
+                change.occasion = Occasion::UnseenRows;
+            }
+            (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
+                let (session, feed) = (self.job.zone(), &selection.zone);
+                let zones = [session.as_ref().unwrap_or(feed), feed];
+                self.rewrite = Rewrite::of(&before, &after, &change, self.step.ts, zones)?;
+            }
+            (true, true) => {}
+        }
+        self.push(Ddl { is_quiet: !announces || !selection.carries(&after), ..ddl }, change);
+        Ok(())
+    }
+
+    /// Whether this is the step at which the user's statement takes effect. It is the same step
+    /// for a feed that starts in the middle of the job.
+    fn announces(&self, shows: bool, moves_rows: bool) -> bool {
+        let is_main_step = match self.job.action {
+            Action::SEVERAL_CHANGES => self.job.passes_point_of_no_return(),
+            Action::REORGANIZE_PARTITION | Action::PARTITION_BY | Action::REMOVE_PARTITIONING => {
+                moves_rows
+            }
+            _ => shows,
+        };
+        is_announced(self.job.action)
+            && !self.job.is_rolling_back()
+            && match self.catalog.jobs.get(&self.job.id) {
+                Some(was_announced) => !was_announced && (is_main_step || self.job.is_done()),
+                None => is_main_step,
+            }
+    }
+
+    pub(super) fn rename_each(&mut self) -> Result<()> {
+        let renames = self.job.renames();
+        for rename in renames.ok_or_else(|| Error::invalid("its job's arguments cannot be read"))? {
+            let info = self.known(rename.table_id)?.info.clone();
+            self.rename(rename.new_schema_id, TableInfo { name: rename.new_table_name, ..info })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn rename(&mut self, db: i64, info: TableInfo) -> Result<()> {
+        let before = self.known(info.id)?;
+        let after = self.catalog.in_database(db, info)?;
+        if before.names() == after.names() {
+            return Ok(());
+        }
+        let after = self.replace(&before, after, true);
+        let selection = &self.catalog.selection;
+        let (was_mirrored, is_mirrored) = (selection.mirrors(&before), selection.mirrors(&after));
+        if !was_mirrored && !is_mirrored {
+            return Ok(());
+        }
+        let ddl = Ddl {
+            other: names(&before),
+            is_quiet: !selection.carries(&before),
+            ..after.ddl(Action::RENAME_TABLE, format!("RENAME TABLE {before} TO {after}"))?
+        };
+        if !was_mirrored && after.has_rows() {
+            let why = format!("it brings {before} into the feed, and the sink lacks that table");
+            return self.refuse(&ddl, why);
+        }
+        let change = self.change(Some(&*before).filter(|_| was_mirrored), Some(&after))?;
+        self.push(ddl, change);
+        Ok(())
+    }
+
+    /// The job's own table is the plain one, and `info` is the partitioned one.
+    pub(super) fn exchange(&mut self, info: TableInfo) -> Result<()> {
+        let (plain, before) = (self.known(self.job.table_id)?, self.known(info.id)?);
+        let kept = info.physical_ids();
+        let mut partitions = before.info.partitioning().into_iter().flat_map(|it| &it.definitions);
+        let left = partitions.find(|partition| !kept.contains(&partition.id));
+        let left = left.ok_or_else(|| Error::invalid("its job shows no partition leaving"))?;
+        for id in [plain.info.id, before.info.id] {
+            self.catalog.take(id, self.step);
+        }
+        self.put(plain.db.id, TableInfo { id: left.id, ..plain.info.clone() })?;
+        let after = self.put(before.db.id, info)?;
+
+        let carried = [&plain, &after].map(|known| self.catalog.selection.carries(known));
+        if carried == [false; 2] {
+            return Ok(());
+        }
+        let unchecked =
+            if self.statement().skips_validation() { " WITHOUT VALIDATION" } else { "" };
+        let partition = sql::name(&left.name.0);
+        let query = format!(
+            "ALTER TABLE {after} EXCHANGE PARTITION {partition} WITH TABLE {plain}{unchecked}"
+        );
+        let ddl = Ddl { other: names(&plain), ..after.ddl(self.job.action, query)? };
+        if carried != [true; 2] {
+            let why = format!(
+                "it swaps rows between {after} and {plain}, and the feed has only one of them"
+            );
+            return self.refuse(&ddl, why);
+        }
+        let definition = plain.info.define_table(plain.names().0, &self.catalog.selection.zone);
+        let exchange = Some(Exchange {
+            partition: left.name.0.clone(),
+            plain: definition.map_err(|why| plain.unusable(&why))?,
+        });
+        let change = Change { exchange, ..self.change(Some(&before), Some(&after))? };
+        self.push(ddl, change);
+        Ok(())
+    }
+}
+
+fn names(known: &CatalogTable) -> Option<(String, String)> {
+    Some((known.names().0.into(), known.names().1.into()))
+}

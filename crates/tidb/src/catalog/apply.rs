@@ -1,0 +1,313 @@
+//! What each step of a job does to the catalog, and which DDL it gives the feed.
+//!
+//! A DDL goes out at the step that changes what clients see, which need not be the job's last. The
+//! user's text is announced once. Any other step that shows gives a quiet DDL.
+
+use std::sync::Arc;
+
+use spanfeed_core::{Error, Result, Ts};
+
+use super::{Catalog, CatalogTable, Rewrite, SchemaChange};
+use crate::info::{DbInfo, TableInfo, is_visible};
+use crate::job::Outcome;
+use crate::selection::is_announced;
+use crate::{Job, keys};
+use spanfeed_schema::definition::{Change, Occasion};
+use spanfeed_schema::sql::{Statement, create};
+use spanfeed_schema::{Action, Ddl};
+
+/// One step of a job, on its way into a step of the feed.
+pub(super) struct Applying<'a> {
+    pub catalog: &'a mut Catalog,
+    pub job: &'a Job,
+    pub step: &'a mut SchemaChange,
+    pub rewrite: Option<Rewrite>,
+}
+
+impl Catalog {
+    /// Where the definition lies that this step of the job may have changed. A job that is done
+    /// holds its own.
+    pub fn key_to_read(&self, job: &Job) -> Option<Vec<u8>> {
+        let known = self.tables.get(&job.table_id).filter(|_| !job.is_done())?;
+        if job.action == Action::RENAME_TABLE {
+            return job.renames_now().then(|| keys::definition(job.schema_id, job.table_id));
+        }
+        self.selection.chooses(known).then(|| keys::definition(known.db.id, job.table_id))
+    }
+
+    /// Adds to `step`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
+    /// What it returns must complete the step's last DDL.
+    pub fn apply(
+        &mut self,
+        mut job: Job,
+        stored: Option<&[u8]>,
+        step: &mut SchemaChange,
+    ) -> Result<Option<Rewrite>> {
+        if job.is_at_first_step() {
+            self.jobs.entry(job.id).or_insert(false);
+        }
+        let outcome = job.binlog.take().unwrap_or_default();
+        let mut applying = Applying { catalog: self, job: &job, step, rewrite: None };
+        let applied =
+            if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
+        let applied = applied.map(|()| applying.rewrite);
+        if job.has_ended() {
+            self.jobs.remove(&job.id);
+        }
+        applied.map_err(|error| {
+            let query = format!("{:?}", job.query);
+            error.context(format_args!("the DDL {query:.300} at ts {}", step.ts))
+        })
+    }
+}
+
+impl Applying<'_> {
+    fn advance(&mut self, stored: Option<&[u8]>) -> Result<()> {
+        let stored = stored.map(serde_json::from_slice::<TableInfo>).transpose();
+        let stored = stored
+            .map_err(|why| Error::invalid(format!("cannot read its table's definition: {why}")))?;
+        match (self.job.action, stored) {
+            (Action::DROP_DATABASE, _) if self.job.has_hidden() => self.drop_database(),
+            (Action::RENAME_TABLES, _) if self.job.renames_now() => self.rename_each(),
+            (Action::RENAME_TABLE, Some(info)) => self.rename(self.job.schema_id, info),
+            (Action::RENAME_TABLES, _) | (_, None) => Ok(()),
+            (_, Some(info)) if is_visible(info.state) => self.alter(info),
+            (_, Some(_)) => self.drop_table(),
+        }
+    }
+
+    fn finish(&mut self, outcome: Outcome) -> Result<()> {
+        if self.job.action == Action::FLASHBACK_CLUSTER {
+            return Err(Error::lost(
+                "it rewinds the source, and no change says how; start a new feed with --copy",
+            ));
+        }
+        // Such as dropping a column that is not there.
+        if outcome.schema_version == 0 {
+            return Ok(());
+        }
+        let (sent, end) = (self.step.ddls.len(), self.unfollowed_end(&outcome));
+        self.take_outcome(outcome)?;
+        if let Some(ddl) = end.filter(|_| self.step.ddls.len() == sent) {
+            self.push(ddl, Change { occasion: Occasion::JobEnd, ..Change::default() });
+        }
+        Ok(())
+    }
+
+    fn take_outcome(&mut self, outcome: Outcome) -> Result<()> {
+        let Job { action, table_id, schema_id, .. } = *self.job;
+        let info = outcome.table_info.ok_or_else(|| Error::invalid("its job holds no table"));
+        let db = outcome.db_info.ok_or_else(|| Error::invalid("its job holds no database"));
+        match action {
+            Action::CREATE_DATABASE | Action::ALTER_DATABASE | Action::FLASHBACK_DATABASE => {
+                self.put_database(db?)
+            }
+            Action::DROP_DATABASE => self.drop_database(),
+            Action::CREATE_TABLE | Action::CREATE_SEQUENCE => self.create(vec![info?]),
+            Action::CREATE_TABLES => self.create(outcome.multiple_table_infos),
+            Action::CREATE_VIEW => self.put_view(info?),
+            Action::RECOVER_TABLE => self.recover(info?),
+            Action::DROP_TABLE | Action::DROP_VIEW | Action::DROP_SEQUENCE => self.drop_table(),
+            Action::RENAME_TABLE => self.rename(schema_id, info?),
+            Action::RENAME_TABLES if self.job.renames_now() => self.rename_each(),
+            Action::RENAME_TABLES => Ok(()),
+            Action::EXCHANGE_PARTITION => self.exchange(info?),
+            _ if is_announced(action) => self.alter(info?),
+            _ => match info {
+                Ok(info) if self.catalog.tables.contains_key(&info.id) && info.id == table_id => {
+                    self.alter(info)
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    /// A quiet DDL for the end of a job whose first step lies before the feed's start.
+    fn unfollowed_end(&self, outcome: &Outcome) -> Option<Ddl> {
+        let Catalog { jobs, dbs, selection, .. } = &*self.catalog;
+        if jobs.contains_key(&self.job.id) {
+            return None;
+        }
+        let db = dbs.get(&self.job.schema_id).map(|db| &**db).or(outcome.db_info.as_ref())?;
+        let table = outcome.table_info.iter().chain(&outcome.multiple_table_infos).next();
+        let (db, table) = (&db.db_name.0, table.map_or("", |info| &info.name.0));
+        let is_chosen = match table {
+            "" => selection.chooses_database(db),
+            table => selection.chooses_name(db, table),
+        };
+        is_chosen.then(|| Ddl {
+            action: self.job.action,
+            db: db.clone(),
+            table: table.into(),
+            query: self.statement().portable(),
+            is_quiet: true,
+            ..Ddl::default()
+        })
+    }
+
+    fn put_database(&mut self, db: DbInfo) -> Result<()> {
+        let is_new = self.job.action == Action::CREATE_DATABASE;
+        let query = self.statement().for_database(is_new.then_some((&db.charset, &db.collate)));
+        let mut change = Change {
+            before: self.catalog.dbs.get(&db.id).map(|old| old.define()),
+            after: Some(db.define()),
+            ..Change::default()
+        };
+        if self.job.action == Action::FLASHBACK_DATABASE {
+            change.occasion = Occasion::UnseenRows;
+        }
+        self.send_for_database(&db, query, change);
+        self.catalog.dbs.insert(db.id, db.into());
+        Ok(())
+    }
+
+    fn drop_database(&mut self) -> Result<()> {
+        let Some(db) = self.catalog.dbs.remove(&self.job.schema_id) else { return Ok(()) };
+        let tables = self.catalog.tables.values().filter(|known| known.db.id == db.id);
+        for id in Vec::from_iter(tables.map(|known| known.info.id)) {
+            self.catalog.take(id, self.step);
+        }
+        let change = Change { before: Some(db.define()), ..Change::default() };
+        self.send_for_database(&db, self.statement().for_database(None), change);
+        Ok(())
+    }
+
+    fn create(&mut self, infos: Vec<TableInfo>) -> Result<()> {
+        let mut statements = self.statement().split();
+        if statements.len() != infos.len() {
+            statements.clear();
+        }
+        for (index, info) in infos.into_iter().enumerate() {
+            if self.job.is_history && self.catalog.tables.contains_key(&info.id) {
+                continue;
+            }
+            let known = self.put(self.job.schema_id, info)?;
+            if !self.catalog.selection.mirrors(&known) {
+                if self.catalog.selection.chooses(&known) {
+                    tracing::warn!("the new table {known} has no key, so it is not replicated");
+                }
+                continue;
+            }
+            let defaults = (&*known.info.charset, &*known.info.collate);
+            let own = statements.get(index).filter(|_| known.is_table());
+            let query = match own.and_then(|statement| statement.for_table(defaults)) {
+                Some(query) => query,
+                None => create::statement(&self.catalog.define(&known)?),
+            };
+            let change = self.change(None, Some(&known))?;
+            self.send(&known, known.creation(), query, change)?;
+        }
+        Ok(())
+    }
+
+    /// One that replaces another has a new id.
+    fn put_view(&mut self, info: TableInfo) -> Result<()> {
+        let db = self.catalog.db(self.job.schema_id)?;
+        let old = self.catalog.find(&db.db_name.0, &info.name.0).map(|known| known.info.id);
+        let before = old.and_then(|id| self.catalog.take(id, self.step));
+        let after = self.put(db.id, info)?;
+        let change = self.change(before.as_deref(), Some(&after))?;
+        self.send(&after, self.job.action, self.statement().portable(), change)
+    }
+
+    fn recover(&mut self, info: TableInfo) -> Result<()> {
+        let known = self.put(self.job.schema_id, info)?;
+        let mut change = self.change(None, Some(&known))?;
+        if known.has_rows() {
+            change.occasion = Occasion::UnseenRows;
+        }
+        self.send(&known, self.job.action, self.statement().portable(), change)
+    }
+
+    fn drop_table(&mut self) -> Result<()> {
+        let Some(known) = self.catalog.take(self.job.table_id, self.step) else { return Ok(()) };
+        let what = match self.job.action {
+            Action::DROP_VIEW => "VIEW",
+            Action::DROP_SEQUENCE => "SEQUENCE",
+            _ => "TABLE",
+        };
+        let change = self.change(Some(&known), None)?;
+        self.send(&known, self.job.action, format!("DROP {what} {known}"), change)
+    }
+
+    pub(super) fn statement(&self) -> Statement {
+        Statement::new(&self.job.query, self.job.sql_mode)
+    }
+
+    pub(super) fn known(&self, id: i64) -> Result<Arc<CatalogTable>> {
+        let known = self.catalog.tables.get(&id).cloned();
+        known.ok_or_else(|| Error::invalid(format!("there is no table with id {id}")))
+    }
+
+    pub(super) fn put(&mut self, db: i64, info: TableInfo) -> Result<Arc<CatalogTable>> {
+        Ok(self.catalog.put(self.catalog.in_database(db, info)?, self.step))
+    }
+
+    /// Unless it `concerns_rows`, those go on being read by `before`.
+    pub(super) fn replace(
+        &mut self,
+        before: &CatalogTable,
+        after: CatalogTable,
+        concerns_rows: bool,
+    ) -> Arc<CatalogTable> {
+        let step = if concerns_rows { &mut *self.step } else { &mut SchemaChange::default() };
+        self.catalog.take(before.info.id, step);
+        self.catalog.put(after, step)
+    }
+
+    pub(super) fn change(
+        &self,
+        before: Option<&CatalogTable>,
+        after: Option<&CatalogTable>,
+    ) -> Result<Change> {
+        self.catalog.change(before, after, self.step.ts)
+    }
+
+    fn send_for_database(&mut self, db: &DbInfo, query: String, change: Change) {
+        let (action, db) = (self.job.action, db.db_name.0.clone());
+        if self.catalog.selection.chooses_database(&db) {
+            let is_quiet = !is_announced(action);
+            self.push(Ddl { action, db, query, is_quiet, ..Ddl::default() }, change);
+        }
+    }
+
+    fn send(
+        &mut self,
+        known: &CatalogTable,
+        action: Action,
+        query: String,
+        change: Change,
+    ) -> Result<()> {
+        if self.catalog.selection.mirrors(known) {
+            let is_quiet = !self.catalog.selection.carries(known);
+            self.push(Ddl { is_quiet, ..known.ddl(action, query)? }, change);
+        }
+        Ok(())
+    }
+
+    pub(super) fn push(&mut self, ddl: Ddl, change: Change) {
+        if let Some(was_announced) = self.catalog.jobs.get_mut(&self.job.id) {
+            *was_announced |= !ddl.is_quiet;
+        }
+        if !self.catalog.selection.ignores_ddl(&ddl, self.job.start_ts) {
+            let ddl = Ddl { change: Some(change.into()), ..ddl };
+            self.step.ddls.push((self.job.start_ts.max(Ts(1)), ddl));
+        }
+    }
+
+    /// Stops the feed, unless the user has said to go on without the DDL.
+    pub(super) fn refuse(&self, ddl: &Ddl, why: String) -> Result<()> {
+        let (selection, ts, start_ts) = (&self.catalog.selection, self.step.ts, self.job.start_ts);
+        if selection.skips_ddl(ts) {
+            tracing::warn!(%ts, "skipped the DDL {:.200}", ddl.query.escape_debug().to_string());
+            return Ok(());
+        }
+        if selection.ignores_ddl(ddl, start_ts) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{why}. To go on without it, change filter.rules, pass --skip-ddl {ts}, or add \
+             {start_ts} to filter.ignore-txn-start-ts"
+        )))
+    }
+}

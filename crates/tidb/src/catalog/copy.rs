@@ -1,0 +1,64 @@
+//! The DDL with which a copy begins.
+
+use std::collections::BTreeSet;
+
+use spanfeed_core::{Result, Ts};
+
+use super::{Catalog, CatalogTable};
+use spanfeed_schema::definition::{Change, Definition, Occasion};
+use spanfeed_schema::sql::{self, create};
+use spanfeed_schema::{Action, Ddl};
+
+impl Catalog {
+    /// The statements that make all that is chosen, each after those that it needs.
+    pub fn creations(&self) -> impl Iterator<Item = Result<Ddl>> {
+        let dbs = self.dbs.values().filter(|db| self.selection.chooses_database(&db.db_name.0));
+        let dbs = dbs.map(|db| {
+            let ddl =
+                Ddl { action: Action::CREATE_DATABASE, db: db.db_name.0.clone(), ..Ddl::default() };
+            Ok(copied(ddl, db.define()))
+        });
+        let objects =
+            self.of_kind(Action::CREATE_SEQUENCE).chain(self.of_kind(Action::CREATE_TABLE));
+        let objects = objects.chain(self.views_in_order()).map(|known| {
+            let ddl = known.ddl(known.creation(), String::new())?;
+            Ok(copied(Ddl { is_quiet: !known.has_rows(), ..ddl }, self.define(known)?))
+        });
+        dbs.chain(objects)
+            .filter(|ddl| !ddl.as_ref().is_ok_and(|ddl| self.selection.ignores_ddl(ddl, Ts::ZERO)))
+    }
+
+    fn of_kind(&self, creation: Action) -> impl Iterator<Item = &CatalogTable> {
+        let all = self.tables.values().map(|known| &**known);
+        all.filter(move |known| known.creation() == creation && self.selection.mirrors(known))
+    }
+
+    fn views_in_order(&self) -> Vec<&CatalogTable> {
+        let folded = |(db, table): (&str, &str)| (db.to_lowercase(), table.to_lowercase());
+        let mut waiting = Vec::from_iter(self.of_kind(Action::CREATE_VIEW).map(|known| {
+            let select = known.info.view.as_ref().map_or("", |view| &view.view_select);
+            let reads = sql::named_tables(select);
+            (known, Vec::from_iter(reads.iter().map(|(db, table)| folded((db, table)))))
+        }));
+        let mut ordered = Vec::new();
+        while !waiting.is_empty() {
+            let unmade = BTreeSet::from_iter(waiting.iter().map(|(it, _)| folded(it.names())));
+            let (mut ready, mut rest): (Vec<_>, Vec<_>) = waiting
+                .into_iter()
+                .partition(|(_, reads)| !reads.iter().any(|it| unmade.contains(it)));
+            // Views that read each other cannot be used on the source either.
+            if ready.is_empty() {
+                ready.append(&mut rest);
+            }
+            ordered.extend(ready.into_iter().map(|(known, _)| known));
+            waiting = rest;
+        }
+        ordered
+    }
+}
+
+fn copied(ddl: Ddl, definition: Definition) -> Ddl {
+    let query = create::statement(&definition);
+    let change = Change { after: Some(definition), occasion: Occasion::Copy, ..Change::default() };
+    Ddl { query, change: Some(change.into()), ..ddl }
+}

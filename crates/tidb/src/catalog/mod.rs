@@ -1,0 +1,173 @@
+//! Every database and table that the source's clients see at one ts, whether or not the feed has
+//! chosen it.
+
+mod alter;
+mod apply;
+mod changes;
+mod copy;
+mod interner;
+mod rewrite;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use spanfeed_core::key::Readable;
+use spanfeed_core::{Error, Result, Span, Ts};
+
+use self::interner::intern;
+pub use self::rewrite::Rewrite;
+pub use self::table::CatalogTable;
+use crate::decode::Decoder;
+use crate::info::{DbInfo, TableInfo, is_visible};
+use crate::stream::cells;
+use crate::{Selection, keys};
+use spanfeed_schema::{Ddl, sql};
+
+pub struct Catalog {
+    selection: Arc<Selection>,
+    dbs: BTreeMap<i64, Arc<DbInfo>>,
+    tables: BTreeMap<i64, Arc<CatalogTable>>,
+    /// The jobs under way that were seen from their first step, and whether each has been announced.
+    jobs: BTreeMap<i64, bool>,
+    /// The source is of a release that can move its jobs out of the job table.
+    pub has_job_queue: bool,
+    compares_bytes: bool,
+}
+
+/// What the jobs of one ts mean for a feed.
+#[derive(Debug, Default)]
+pub struct SchemaChange {
+    pub ts: Ts,
+    /// What to send, each with its start ts.
+    pub ddls: Vec<(Ts, Ddl)>,
+    /// In order, the physical tables whose later rows belong to another definition, or to none.
+    pub tables: Vec<(i64, Option<Arc<CatalogTable>>)>,
+}
+
+impl Catalog {
+    pub fn new(selection: Arc<Selection>) -> Self {
+        let (dbs, tables, jobs) = Default::default();
+        Self { selection, dbs, tables, jobs, has_job_queue: false, compares_bytes: false }
+    }
+
+    /// Takes a pair of [`keys::databases`]. Returns the database's id, unless it is being dropped.
+    pub fn add_database(&mut self, key: &[u8], value: &[u8]) -> Result<Option<i64>> {
+        let db: DbInfo = serde_json::from_slice(value).map_err(|why| {
+            Error::invalid(format!("cannot read the database at key \"{}\": {why}", Readable(key)))
+        })?;
+        let id = is_visible(db.state).then_some(db.id);
+        self.dbs.extend(id.map(|id| (id, db.into())));
+        Ok(id)
+    }
+
+    /// Takes a pair of [`keys::tables_of`].
+    pub fn add_table(
+        &mut self,
+        db: i64,
+        key: &[u8],
+        value: &[u8],
+        step: &mut SchemaChange,
+    ) -> Result<()> {
+        let db = self.db(db)?;
+        let info: TableInfo = serde_json::from_slice(value).map_err(|why| {
+            let loose = serde_json::from_slice::<serde_json::Value>(value).unwrap_or_default();
+            let name = sql::qualified(&db.db_name.0, loose["name"]["O"].as_str().unwrap_or("?"));
+            let key = Readable(key);
+            Error::invalid(format!(
+                "cannot read the definition of table {name} at key \"{key}\": {why}"
+            ))
+        })?;
+        if is_visible(info.state) {
+            self.put(self.in_database(db.id, info)?, step);
+        }
+        Ok(())
+    }
+
+    /// Whether TiDB's own tables are there, and the job table is not among them, as before 6.2.
+    pub fn lacks_job_table(&self) -> bool {
+        self.settings().is_some() && !self.tables.contains_key(&keys::JOB_TABLE)
+    }
+
+    /// The rows of `mysql.tidb`, where TiDB keeps the settings that it was set up with.
+    pub fn settings(&self) -> Option<Span> {
+        self.find("mysql", "tidb").map(|known| keys::records(known.info.id))
+    }
+
+    /// Takes a pair of [`Self::settings`].
+    pub fn add_setting(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let Some(known) = self.find("mysql", "tidb") else { return Ok(()) };
+        let mut image = Vec::new();
+        let decoder = Decoder::new(&known.info, "mysql", &self.selection.zone);
+        let decoded = decoder.and_then(|it| it.decode(key, value, Ts::ZERO, &mut image));
+        decoded.map_err(|why| known.unusable(&why))?;
+        if let [Some(b"new_collation_enabled"), Some(b"False"), ..] =
+            Vec::from_iter(cells(&image))[..]
+        {
+            self.compares_bytes = true;
+            for known in self.tables.values_mut() {
+                let info = TableInfo { compares_bytes: true, ..known.info.clone() };
+                *known = intern(CatalogTable { db: known.db.clone(), info });
+            }
+        }
+        Ok(())
+    }
+
+    /// The tables whose rows the feed carries.
+    pub fn replicated(&self) -> impl Iterator<Item = &Arc<CatalogTable>> {
+        self.tables.values().filter(|known| known.has_rows() && self.selection.carries(known))
+    }
+
+    /// The tables that the rules choose, and that are left out for want of a key.
+    pub fn ineligible(&self) -> impl Iterator<Item = &Arc<CatalogTable>> {
+        let is_left_out =
+            |known: &CatalogTable| self.selection.chooses(known) && !self.selection.mirrors(known);
+        self.tables.values().filter(move |known| is_left_out(known))
+    }
+
+    /// The step that leads from nothing to this.
+    pub fn first_step(&self, ts: Ts) -> SchemaChange {
+        let ids = |known: &Arc<CatalogTable>| {
+            let known = known.clone();
+            known.info.physical_ids().into_iter().map(move |id| (id, Some(known.clone())))
+        };
+        SchemaChange { ts, ddls: Vec::new(), tables: self.replicated().flat_map(ids).collect() }
+    }
+
+    fn db(&self, id: i64) -> Result<Arc<DbInfo>> {
+        let db = self.dbs.get(&id).cloned();
+        db.ok_or_else(|| Error::invalid(format!("there is no database with id {id}")))
+    }
+
+    fn in_database(&self, db: i64, info: TableInfo) -> Result<CatalogTable> {
+        Ok(CatalogTable {
+            db: self.db(db)?,
+            info: TableInfo { compares_bytes: self.compares_bytes, ..info },
+        })
+    }
+
+    /// In any letter case, as TiDB does.
+    fn find(&self, db: &str, table: &str) -> Option<&Arc<CatalogTable>> {
+        self.tables.values().find(|known| {
+            sql::same_name(known.names().1, table) && sql::same_name(known.names().0, db)
+        })
+    }
+
+    fn take(&mut self, id: i64, step: &mut SchemaChange) -> Option<Arc<CatalogTable>> {
+        let known = self.tables.remove(&id)?;
+        if self.selection.carries(&known) {
+            step.tables.extend(known.info.physical_ids().into_iter().map(|id| (id, None)));
+        }
+        Some(known)
+    }
+
+    fn put(&mut self, known: CatalogTable, step: &mut SchemaChange) -> Arc<CatalogTable> {
+        let known = intern(known);
+        if self.selection.carries(&known) {
+            step.tables
+                .extend(known.info.physical_ids().into_iter().map(|id| (id, Some(known.clone()))));
+        }
+        self.tables.insert(known.info.id, known.clone());
+        known
+    }
+}

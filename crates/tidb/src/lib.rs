@@ -1,0 +1,29 @@
+//! TiDB's schemas over time, and its keys and values as rows. It knows nothing of sinks.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! meta keys, DDL jobs ─▶ catalog ─▶ steps ─┐
+//! record keys and values ────────────────▶ loom ─▶ stream ◀─ gatherer ◀─ rows from elsewhere
+//! ```
+
+mod catalog;
+mod decode;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod info;
+mod job;
+pub mod keys;
+mod routing;
+mod row_decoder;
+mod row_sorter;
+mod rules;
+mod selection;
+pub mod stream;
+
+pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
+pub use job::Job;
+pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
+pub use row_decoder::{Images, RowDecoder};
+pub use row_sorter::RowSorter;
+pub use selection::{EventFilter, Selection, SelectionConfig};

@@ -1,0 +1,217 @@
+//! The topic, the partition and the columns of each table's messages, chosen as TiCDC chooses them.
+
+use crc_fast::{CrcAlgorithm, Digest};
+use serde::Deserialize;
+use spanfeed_core::{Error, Result};
+
+use crate::rules::{Allowance, Rules};
+use crate::stream::Row;
+use spanfeed_schema::{TableSchema, Zone};
+
+const TOPIC_BYTES_MAX: usize = 249;
+
+/// One `[[sink.dispatchers]]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Dispatcher {
+    matcher: Vec<String>,
+    topic: String,
+    partition: String,
+    /// The older name of `partition`.
+    dispatcher: String,
+    index: String,
+    columns: Vec<String>,
+}
+
+/// One `[[sink.column-selectors]]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnSelector {
+    matcher: Vec<String>,
+    columns: Vec<String>,
+}
+
+/// In each list the first match decides.
+#[derive(Clone, Debug, Default)]
+pub struct Router {
+    dispatchers: Vec<(Rules, String, Spread)>,
+    selectors: Vec<(Rules, Rules)>,
+}
+
+#[derive(Clone, Debug)]
+enum Spread {
+    Table,
+    Ts,
+    /// Empty for the handle key.
+    Index(String),
+    Columns(Vec<String>),
+}
+
+pub struct Route {
+    /// The columns that messages show.
+    pub columns: Vec<usize>,
+    pub partitioner: Partitioner,
+}
+
+pub struct Partitioner {
+    /// `None` goes by the commit ts.
+    table_hash: Option<u32>,
+    columns: Vec<usize>,
+}
+
+impl Router {
+    pub fn new(
+        dispatchers: &[Dispatcher],
+        selectors: &[ColumnSelector],
+        case_sensitive: bool,
+    ) -> Result<Self> {
+        let mut allowance = Allowance::default();
+        let dispatcher = |rule: &Dispatcher| {
+            let tables =
+                Rules::for_tables("sink.dispatchers.matcher", &rule.matcher, case_sensitive)?;
+            tables.count_against(&mut allowance, "sink.dispatchers.matcher")?;
+            Ok((tables, checked_topic(rule.topic.trim())?, rule.spread()?))
+        };
+        let dispatchers = dispatchers.iter().map(dispatcher).collect::<Result<_>>()?;
+        let selector = |rule: &ColumnSelector| {
+            let tables =
+                Rules::for_tables("sink.column-selectors.matcher", &rule.matcher, case_sensitive)?;
+            let columns = Rules::for_columns("sink.column-selectors.columns", &rule.columns)?;
+            tables.count_against(&mut allowance, "sink.column-selectors.matcher")?;
+            columns.count_against(&mut allowance, "sink.column-selectors.columns")?;
+            Ok((tables, columns))
+        };
+        Ok(Self { dispatchers, selectors: selectors.iter().map(selector).collect::<Result<_>>()? })
+    }
+
+    pub fn selects_columns(&self) -> bool {
+        !self.selectors.is_empty()
+    }
+
+    /// The topic expressions that it has.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.dispatchers.iter().map(|(_, topic, _)| &**topic).filter(|topic| !topic.is_empty())
+    }
+
+    /// `None` for the sink's own topic, which a database's DDL goes to as well.
+    pub fn topic(&self, db: &str, table: &str) -> Option<String> {
+        let (_, expression, _) =
+            self.dispatcher(db, table).filter(|it| !it.1.is_empty() && !table.is_empty())?;
+        let plain = |name: &str| name.replace(|c| !is_plain(c), "_");
+        let mut topic =
+            expression.replace("{schema}", &plain(db)).replace("{table}", &plain(table));
+        topic.truncate(TOPIC_BYTES_MAX);
+        Some(if matches!(&*topic, "." | "..") { topic.replace('.', "_") } else { topic })
+    }
+
+    pub fn route(&self, table: &TableSchema) -> Result<Route> {
+        let refuse = |why: String| Error::invalid(format!("table {table}: {why}"));
+        let selector =
+            self.selectors.iter().find(|(tables, _)| tables.matches(&[&table.db, &table.name]));
+        let is_shown = |at: &usize| {
+            selector.is_none_or(|(_, columns)| columns.matches(&[&table.columns[*at].name]))
+        };
+        let shown: Vec<_> = (0..table.columns.len()).filter(is_shown).collect();
+        if shown.len() < table.columns.len()
+            && !table.unique_keys.iter().any(|key| key.columns.iter().all(is_shown))
+        {
+            return Err(refuse(
+                "sink.column-selectors must keep the whole of a primary or unique key".into(),
+            ));
+        }
+        let spread =
+            self.dispatcher(&table.db, &table.name).map_or(&Spread::Table, |(.., spread)| spread);
+        let columns = match spread {
+            Spread::Table | Spread::Ts => Vec::new(),
+            Spread::Index(name) if name.is_empty() => table.handle().filter(is_shown).collect(),
+            Spread::Index(name) => {
+                let key = table
+                    .unique_keys
+                    .iter()
+                    .find(|key| key.name.to_lowercase() == name.to_lowercase());
+                let key = key.ok_or_else(|| {
+                    refuse(format!("it has no unique index {name:?} for sink.dispatchers"))
+                })?;
+                key.columns.iter().copied().filter(is_shown).collect()
+            }
+            Spread::Columns(names) => {
+                let find = |name: &String| {
+                    let at = table.column_named(name).filter(is_shown);
+                    at.ok_or_else(|| {
+                        refuse(format!("its messages have no column {name:?} for sink.dispatchers"))
+                    })
+                };
+                names.iter().map(find).collect::<Result<_>>()?
+            }
+        };
+        let table_hash =
+            (!matches!(spread, Spread::Ts)).then(|| hash(&table.db, table.name.as_bytes()));
+        Ok(Route { columns: shown, partitioner: Partitioner { table_hash, columns } })
+    }
+
+    fn dispatcher(&self, db: &str, table: &str) -> Option<&(Rules, String, Spread)> {
+        self.dispatchers.iter().find(|(tables, ..)| tables.matches(&[db, table]))
+    }
+}
+
+impl Dispatcher {
+    fn spread(&self) -> Result<Spread> {
+        let refuse = |why: &str| Err(Error::invalid(format!("sink.dispatchers: {why}")));
+        if !self.partition.is_empty() && !self.dispatcher.is_empty() {
+            return refuse("give partition or dispatcher, not both");
+        }
+        Ok(match &*[&*self.partition, &self.dispatcher].concat().trim().to_ascii_lowercase() {
+            "" | "default" | "table" => Spread::Table,
+            "ts" => Spread::Ts,
+            "index-value" | "rowid" => Spread::Index(self.index.clone()),
+            "columns" if self.columns.is_empty() => {
+                return refuse("partition = \"columns\" needs columns");
+            }
+            "columns" => Spread::Columns(self.columns.clone()),
+            other => {
+                return refuse(&format!(
+                    "partition {other:?} is none of table, ts, index-value and columns"
+                ));
+            }
+        })
+    }
+}
+
+impl Partitioner {
+    /// Whether [`Partitioner::partition`] looks at a row's cells.
+    pub fn reads_cells(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    #[inline]
+    pub fn partition(&self, table: &TableSchema, row: &Row<'_>, zone: &Zone, count: u32) -> u32 {
+        let Some(table_hash) = self.table_hash else { return (row.ts.0 % u64::from(count)) as u32 };
+        let column_hash = |&at: &usize| {
+            let column = &table.columns[at];
+            hash(&column.name, &zone.show(column, row.image()[at].unwrap_or(b"null")))
+        };
+        self.columns.iter().map(column_hash).fold(table_hash, |all, one| all ^ one) % count
+    }
+}
+
+fn hash(name: &str, rest: &[u8]) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32IsoHdlc);
+    digest.update(name.as_bytes());
+    digest.update(rest);
+    digest.finalize() as u32
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
+fn checked_topic(expression: &str) -> Result<String> {
+    let (before, rest) = expression.split_once("{schema}").unwrap_or(("", expression));
+    if before.chars().chain(rest.replacen("{table}", "", 1).chars()).all(is_plain) {
+        return Ok(expression.into());
+    }
+    Err(Error::invalid(format!(
+        "sink.dispatchers: the topic {expression:?} may hold letters, digits, dots, underscores and \
+         hyphens, with one {{schema}} and then one {{table}}"
+    )))
+}

@@ -1,0 +1,270 @@
+//! Which tables, rows and DDL a feed carries.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use spanfeed_core::{Error, Result, Ts, excerpt};
+
+use crate::CatalogTable;
+use crate::rules::{Allowance, Pattern, Rules};
+use spanfeed_schema::{Action, Ddl, Zone};
+
+const SYSTEM_DATABASES: [&str; 10] = [
+    "mysql",
+    "sys",
+    "information_schema",
+    "performance_schema",
+    "metrics_schema",
+    "inspection_schema",
+    "dm_heartbeat",
+    "tidb_cdc",
+    "lightning_task_info",
+    "workload_schema",
+];
+
+/// Each action that messages carry, whether `alter table` covers it, and its names in `ignore-event`.
+const ACTIONS: [(u8, bool, &[&str]); 37] = [
+    (1, false, &["create schema", "create database"]),
+    (2, false, &["drop schema", "drop database"]),
+    (3, false, &["create table"]),
+    (4, false, &["drop table"]),
+    (5, true, &["add column"]),
+    (6, true, &["drop column"]),
+    (7, true, &["create index"]),
+    (8, true, &["drop index"]),
+    (9, true, &["add foreign key"]),
+    (10, true, &["drop foreign key"]),
+    (11, false, &["truncate table"]),
+    (12, true, &["modify column"]),
+    (13, true, &["rebase auto id"]),
+    (14, true, &["rename table"]),
+    (15, true, &["set default value"]),
+    (17, true, &["modify table comment"]),
+    (18, true, &["rename index"]),
+    (19, true, &["add table partition"]),
+    (20, true, &["drop table partition"]),
+    (21, false, &["create view"]),
+    (22, true, &["modify table charset and collate"]),
+    (23, true, &["truncate table partition"]),
+    (24, false, &["drop view"]),
+    (25, false, &["recover table"]),
+    (26, false, &["modify schema charset and collate"]),
+    (32, true, &["add primary key"]),
+    (33, true, &["drop primary key"]),
+    (37, true, &["add column"]),
+    (38, true, &["drop column"]),
+    (41, true, &["alter index visibility"]),
+    (42, true, &["exchange table partition"]),
+    (61, true, &["multi schema change"]),
+    (64, true, &["reorganize table partition"]),
+    (65, true, &["alter ttl info"]),
+    (67, true, &["alter ttl remove"]),
+    (71, true, &["alter table partitioning"]),
+    (72, true, &["remove table partitioning"]),
+];
+/// The actions that only quiet DDL has, and whether `alter table` covers each: shard bits, repair,
+/// sequences, the cache and the base of ids, checks, a database's return, and vector indexes.
+const QUIET_ACTIONS: [(u8, bool); 12] = [
+    (16, true),
+    (29, false),
+    (34, false),
+    (35, false),
+    (36, false),
+    (39, true),
+    (40, true),
+    (43, true),
+    (44, true),
+    (45, true),
+    (63, false),
+    (73, true),
+];
+const ROW_EVENTS: [&str; 3] = ["insert", "update", "delete"];
+
+/// The settings, as written.
+#[derive(Clone, Debug, Default)]
+pub struct SelectionConfig {
+    pub rules: Vec<String>,
+    pub event_filters: Vec<EventFilter>,
+    pub ignore_txn_start_ts: Vec<u64>,
+    /// The timestamps of the DDL that the user has told the feed to go on without.
+    pub skip_ddl_ts: Vec<u64>,
+    pub case_sensitive: bool,
+    pub force_replicate: bool,
+    /// Leave an update whole although it changes a unique key.
+    pub keeps_updates: bool,
+    pub zone: Zone,
+}
+
+/// One `[[filter.event-filters]]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct EventFilter {
+    matcher: Vec<String>,
+    ignore_event: Vec<String>,
+    ignore_sql: Vec<String>,
+    ignore_insert_value_expr: String,
+    ignore_delete_value_expr: String,
+    ignore_update_old_value_expr: String,
+    ignore_update_new_value_expr: String,
+}
+
+#[derive(Debug)]
+pub struct Selection {
+    rules: Rules,
+    filters: Vec<Ignored>,
+    ignored_start_ts: BTreeSet<u64>,
+    skipped_ddl_ts: BTreeSet<u64>,
+    force_replicate: bool,
+    pub(crate) keeps_updates: bool,
+    pub zone: Zone,
+}
+
+#[derive(Debug)]
+struct Ignored {
+    tables: Rules,
+    /// Inserts, updates and deletes.
+    rows: [bool; 3],
+    actions: Vec<u8>,
+    texts: Vec<Pattern>,
+}
+
+impl Selection {
+    pub fn new(config: &SelectionConfig) -> Result<Self> {
+        let compile =
+            |rules: &[String]| Rules::for_tables("filter.rules", rules, config.case_sensitive);
+        let rules = compile(&config.rules)?;
+        let mut allowance = Allowance::default();
+        rules.count_against(&mut allowance, "filter.rules")?;
+        let filter = |filter| Ignored::new(filter, config.case_sensitive, &mut allowance);
+        Ok(Self {
+            rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
+            filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
+            ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
+            skipped_ddl_ts: config.skip_ddl_ts.iter().copied().collect(),
+            force_replicate: config.force_replicate,
+            keeps_updates: config.keeps_updates,
+            zone: config.zone.clone(),
+        })
+    }
+
+    /// Whether the sink is to go without the DDL at `ts`.
+    pub fn skips_ddl(&self, ts: Ts) -> bool {
+        self.skipped_ddl_ts.contains(&ts.0)
+    }
+
+    pub(crate) fn chooses_database(&self, db: &str) -> bool {
+        !is_system(db) && self.rules.matches_database(db)
+    }
+
+    pub(crate) fn chooses(&self, known: &CatalogTable) -> bool {
+        let (db, table) = known.names();
+        self.chooses_name(db, table)
+    }
+
+    pub(crate) fn chooses_name(&self, db: &str, table: &str) -> bool {
+        !is_system(db) && self.rules.matches(&[db, table])
+    }
+
+    /// Whether the feed keeps its definition. A sequence and a temporary table have no rows to carry.
+    pub(crate) fn mirrors(&self, known: &CatalogTable) -> bool {
+        self.carries(known) || (self.chooses(known) && !known.has_rows())
+    }
+
+    /// Whether it is both chosen and eligible.
+    pub(crate) fn carries(&self, known: &CatalogTable) -> bool {
+        let info = &known.info;
+        info.sequence.is_none()
+            && self.chooses(known)
+            && (self.force_replicate || info.view.is_some() || !info.handle_key().is_empty())
+    }
+
+    /// Whether a table's inserts, updates and deletes are dropped.
+    pub(crate) fn ignores_rows(&self, db: &str, table: &str) -> [bool; 3] {
+        let filters = || self.filters.iter().filter(|filter| filter.tables.matches(&[db, table]));
+        [0, 1, 2].map(|event| filters().any(|filter| filter.rows[event]))
+    }
+
+    #[inline]
+    pub(crate) fn ignores_transaction(&self, start_ts: Ts) -> bool {
+        self.ignored_start_ts.contains(&start_ts.0)
+    }
+
+    pub(crate) fn ignores_ddl(&self, ddl: &Ddl, start_ts: Ts) -> bool {
+        let (db, table) = ddl.names_before();
+        let applies = |tables: &Rules| {
+            if table.is_empty() {
+                tables.matches_database(db)
+            } else {
+                tables.matches(&[db, table])
+            }
+        };
+        let hits = |filter: &Ignored| {
+            filter.actions.contains(&ddl.action.0)
+                || filter.texts.iter().any(|text| text.is_match(&ddl.query))
+        };
+        self.ignores_transaction(start_ts)
+            || self.filters.iter().any(|filter| applies(&filter.tables) && hits(filter))
+    }
+}
+
+impl Ignored {
+    fn new(filter: &EventFilter, case_sensitive: bool, allowance: &mut Allowance) -> Result<Self> {
+        for (name, expression) in [
+            ("insert", &filter.ignore_insert_value_expr),
+            ("delete", &filter.ignore_delete_value_expr),
+            ("update-old", &filter.ignore_update_old_value_expr),
+            ("update-new", &filter.ignore_update_new_value_expr),
+        ] {
+            if !expression.is_empty() {
+                return Err(Error::invalid(format!(
+                    "filter.event-filters.ignore-{name}-value-expr is not supported: no SQL expression is evaluated"
+                )));
+            }
+        }
+        let (mut rows, mut actions) = ([false; 3], Vec::new());
+        for event in filter.ignore_event.iter().map(|event| event.trim().to_ascii_lowercase()) {
+            let of_rows = ROW_EVENTS.map(|name| event == name || event == "all dml");
+            let before = actions.len();
+            actions.extend(ACTIONS.iter().filter_map(|(action, alters, names)| {
+                let is_named = names.contains(&&*event)
+                    || event == "all ddl"
+                    || (*alters && event == "alter table");
+                is_named.then_some(*action)
+            }));
+            actions.extend(QUIET_ACTIONS.iter().filter_map(|(action, alters)| {
+                (event == "all ddl" || (*alters && event == "alter table")).then_some(*action)
+            }));
+            if actions.len() == before && of_rows == [false; 3] {
+                return Err(Error::invalid(format!(
+                    "filter.event-filters.ignore-event has the unknown event {:?}",
+                    excerpt(&event)
+                )));
+            }
+            rows = [0, 1, 2].map(|at| rows[at] || of_rows[at]);
+            actions.sort_unstable();
+            actions.dedup();
+        }
+        let setting = "filter.event-filters.matcher";
+        let tables = Rules::for_tables(setting, &filter.matcher, case_sensitive)?;
+        tables.count_against(allowance, setting)?;
+        let setting = "filter.event-filters.ignore-sql";
+        let mut texts = Vec::with_capacity(filter.ignore_sql.len());
+        for text in &filter.ignore_sql {
+            let pattern = Pattern::new(text, false).map_err(|why| {
+                Error::invalid(format!("invalid pattern {:?} in {setting}: {why}", excerpt(text)))
+            })?;
+            allowance.count(setting, &pattern)?;
+            texts.push(pattern);
+        }
+        Ok(Self { tables, rows, actions, texts })
+    }
+}
+
+/// Whether messages carry DDL of this action.
+pub(crate) fn is_announced(action: Action) -> bool {
+    ACTIONS.iter().any(|(known, ..)| *known == action.0)
+}
+
+fn is_system(db: &str) -> bool {
+    SYSTEM_DATABASES.iter().any(|system| system.eq_ignore_ascii_case(db))
+}

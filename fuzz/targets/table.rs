@@ -1,3 +1,0 @@
-#![no_main]
-
-spanfeed_fuzz::run!(spanfeed_table);
