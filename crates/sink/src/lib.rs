@@ -1,11 +1,36 @@
 //! The contract between a feed and its sink.
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! Options ─▶ Connector ─ connect ─▶ Destination ─ open ─▶ Sink ◀─ Inbox
+//!            one for each kind      a target that         writes one span
+//!            of sink                has been reached
+//! ```
+//!
+//! No method of these traits has a default body, and [`Properties`] has no `Default`: a new sink must
+//! answer each question. `spanfeed-sink-blackhole` is the worked example.
 
+pub mod check;
+mod connector;
+mod connectors;
+mod destination;
+mod direct;
+mod options;
+mod properties;
 mod stall;
+mod standalone;
+mod store;
 mod writer;
 
+pub use connector::{Connector, Credential, Guarantees};
+pub use connectors::{Connectors, validate};
+pub use destination::{Destination, Schemas, SourceCluster};
+pub use direct::DirectWriter;
+pub use options::Options;
+pub use properties::{Properties, TargetKind, sorted_hosts};
 pub use stall::{Stall, Traffic, TrafficMeter};
+pub use store::{KeyStore, SnapshotPair, Store, TableStore};
 pub use writer::{
     Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Roster, Sink, Writer,
     channel,
