@@ -117,7 +117,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "transaction-is-applied-in-parts",
         file: "sink-tikv/src/txn/mod.rs",
-        site: "if «self.ledger.is_none()» {",
+        site: "if «self.applied_ts.is_none()» {",
         mistake: "true",
         suits: |plan| plan.delivery == Transactions && plan.is_cramped(),
     },

@@ -14,6 +14,7 @@
 //! `docs/redo.md` gives the format and the invariants.
 
 mod config;
+mod connector;
 mod described;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -30,6 +31,7 @@ mod upkeep;
 mod write;
 
 pub use config::{Config, Settings};
+pub use connector::RedoConnector;
 pub use described::Described;
 pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
 pub use log::{Catalog, Depth, Log};

@@ -7,13 +7,16 @@
 //! DDL  ─▶ ledger ─▶ statements built from its definitions, on a connection that ends with it
 //! ```
 
+mod check;
 mod compare;
 mod computed;
+mod connector;
 mod ddl;
-mod identity;
+mod destination;
 mod json;
 mod large_values;
 mod own_columns;
+mod own_tidb;
 mod pool;
 mod server;
 mod server_id;
@@ -26,6 +29,7 @@ mod tls;
 mod types;
 mod window;
 
-pub use identity::TidbIdentity;
+pub use connector::MysqlConnector;
+pub use own_tidb::TidbIdentity;
 pub use server::Server;
 pub use survey::Survey;

@@ -1,10 +1,10 @@
 //! Fuzz target: the applied-ts record.
 
-use crate::txn::ledger::{decode, encode};
+use crate::txn::applied_ts::{decode, encode};
 
-spanfeed_fuzzkit::targets!(ledger: 1000);
+spanfeed_fuzzkit::targets!(applied_ts: 1000);
 
-fn ledger(input: &[u8]) -> Option<()> {
+fn applied_ts(input: &[u8]) -> Option<()> {
     let (written, position) = decode(b"", input).ok()?;
     assert_eq!(decode(b"", &encode(&position, written)), Ok((written, position)));
     Some(())

@@ -36,7 +36,7 @@ pub(crate) struct Lanes {
     /// By store id; lookups count as requests to `None`.
     slots: BTreeMap<Option<u64>, Slots>,
     concurrency: usize,
-    made: u64,
+    last_serial: u64,
 }
 
 /// Stays unique when its lane is replaced, so that a late answer cannot be taken for another's.
@@ -83,7 +83,7 @@ impl Lanes {
             timers: BTreeSet::new(),
             slots: BTreeMap::new(),
             concurrency,
-            made: 0,
+            last_serial: 0,
         };
         lanes.insert(Span::all(), None, 0, now);
         lanes
@@ -133,13 +133,11 @@ impl Lanes {
             }
             let store_id = lane.region.as_ref().and_then(store_of);
             let slots = self.slots.entry(store_id).or_default();
-            if slots.taken
-                >= if store_id.is_some() {
-                    REQUESTS_PER_STORE.max(self.concurrency)
-                } else {
-                    LOOKUPS_MAX
-                }
-            {
+            let slots_max = match store_id {
+                Some(_) => REQUESTS_PER_STORE.max(self.concurrency),
+                None => LOOKUPS_MAX,
+            };
+            if slots.taken >= slots_max {
                 slots.parked.push_back(id);
                 continue;
             }
@@ -204,7 +202,9 @@ impl Lanes {
                 self.lanes[index].back_off(BACKOFF, now);
             }
         }
-        waiting.into_iter().for_each(|key| self.push(key, pending.change(key)));
+        for key in waiting {
+            self.push(key, pending.change(key));
+        }
     }
 
     /// A write of `bytes` to `region` has ended. Returns how many in a row have failed there.
@@ -278,10 +278,10 @@ impl Lanes {
     }
 
     fn insert(&mut self, span: Span, region: Option<Region>, failures: u32, now: Instant) -> usize {
-        self.made += 1;
+        self.last_serial += 1;
         let start = span.start.clone();
         let index = self.lanes.insert(Lane {
-            serial: self.made,
+            serial: self.last_serial,
             span,
             region,
             waiting: VecDeque::new(),
@@ -321,7 +321,8 @@ impl Lane {
         throttle: &mut Throttle,
         now: Instant,
     ) -> Vec<KeyId> {
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         for change in self.waiting.iter().map(|&key| pending.change(key)) {
             if count > 0
                 && (bytes + weight(change) > self.batch_bytes
@@ -330,14 +331,17 @@ impl Lane {
                 break;
             }
             throttle.spend(change, now);
-            (count, bytes) = (count + 1, bytes + weight(change));
+            count += 1;
+            bytes += weight(change);
         }
         let keys = self.waiting.drain(..count).collect();
         self.waiting_bytes = self.waiting_bytes.saturating_sub(bytes);
         if self.waiting.is_empty() {
-            (self.waiting, self.waiting_bytes) = Default::default();
+            self.waiting = VecDeque::new();
+            self.waiting_bytes = 0;
         }
-        (self.in_flight, self.last_sent) = (self.in_flight + 1, now);
+        self.in_flight += 1;
+        self.last_sent = now;
         keys
     }
 
@@ -364,15 +368,15 @@ mod tests {
     use super::*;
     use crate::pending::tests::put;
 
-    struct Rig {
+    struct Harness {
         lanes: Lanes,
         pending: Pending,
         now: Instant,
         layout: Vec<(&'static str, &'static str)>,
-        flights: Vec<(LaneId, Region)>,
+        in_flight: Vec<(LaneId, Region)>,
     }
 
-    impl Rig {
+    impl Harness {
         fn new(layout: &[(&'static str, &'static str)]) -> Self {
             let now = Instant::now();
             Self {
@@ -380,7 +384,7 @@ mod tests {
                 pending: Pending::default(),
                 now,
                 layout: layout.to_vec(),
-                flights: vec![],
+                in_flight: vec![],
             }
         }
 
@@ -413,7 +417,7 @@ mod tests {
                     Work::Write(id, region, keys) => {
                         let key = |&id| self.pending.change(id).key().escape_ascii().to_string();
                         writes.push(keys.iter().map(key).collect::<String>());
-                        self.flights.push((id, region));
+                        self.in_flight.push((id, region));
                     }
                 }
             }
@@ -421,34 +425,35 @@ mod tests {
         }
 
         fn answer(&mut self, refusal: Option<Refusal>) {
-            let (id, region) = self.flights.remove(0);
+            let (id, region) = self.in_flight.remove(0);
             self.lanes.answered(id, &region, 0, refusal.as_ref(), self.now);
         }
     }
 
     #[test]
     fn an_idle_lane_sends_at_once_and_a_busy_one_gathers() {
-        let mut rig = Rig::new(&[("", "m"), ("m", "")]);
-        assert_eq!(rig.push("a z b", "v"), "ab z");
-        assert_eq!([rig.push("c", "v"), rig.push("d", "v")], ["", ""]);
-        rig.answer(None);
-        assert_eq!(rig.push("", ""), "cd");
+        let mut harness = Harness::new(&[("", "m"), ("m", "")]);
+        assert_eq!(harness.push("a z b", "v"), "ab z");
+        assert_eq!([harness.push("c", "v"), harness.push("d", "v")], ["", ""]);
+        harness.answer(None);
+        assert_eq!(harness.push("", ""), "cd");
     }
 
     #[test]
     fn a_backlog_is_cut_into_requests_and_pipelined_up_to_the_concurrency() {
-        let mut rig = Rig::new(&[("", "")]);
-        assert_eq!(rig.push("a b c d e f g h i", &"v".repeat(200 << 10)), "ab cd ef gh");
+        let mut harness = Harness::new(&[("", "")]);
+        assert_eq!(harness.push("a b c d e f g h i", &"v".repeat(200 << 10)), "ab cd ef gh");
     }
 
     #[test]
     fn a_refused_lane_backs_off_alone_and_rejoins_after_a_merge() {
-        let mut rig = Rig::new(&[("", "m"), ("m", "")]);
-        assert_eq!(rig.push("a", "v"), "a");
-        rig.answer(Some(Refusal::Stale(String::new())));
-        assert_eq!(rig.push("b y", "v"), "y");
-        (rig.layout, rig.now) = (vec![("", "")], rig.now + Duration::from_secs(1));
-        assert_eq!(rig.push("", ""), "b");
-        assert_eq!(rig.lanes.lanes.len(), 1);
+        let mut harness = Harness::new(&[("", "m"), ("m", "")]);
+        assert_eq!(harness.push("a", "v"), "a");
+        harness.answer(Some(Refusal::Stale(String::new())));
+        assert_eq!(harness.push("b y", "v"), "y");
+        harness.layout = vec![("", "")];
+        harness.now += Duration::from_secs(1);
+        assert_eq!(harness.push("", ""), "b");
+        assert_eq!(harness.lanes.lanes.len(), 1);
     }
 }

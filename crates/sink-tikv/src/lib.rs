@@ -6,14 +6,20 @@
 //! request at a time, `lanes` gathers keys into requests by region, and `writer` sends them.
 //! Transactional keys go through `txn` instead.
 
+mod check;
+mod connector;
+mod destination;
+mod existing;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod lanes;
+mod legacy;
 mod metrics;
 mod pending;
+mod settings;
 mod target;
 mod txn;
 mod writer;
 
-pub use target::Target;
-pub use txn::Applied;
+pub use connector::TikvConnector;
+pub use legacy::{Applied, Target};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry as Slot;
+use hashbrown::hash_table::Entry;
 use slab::Slab;
 use spanfeed_core::{Change, KeyHasher};
 use spanfeed_sink::Barrier;
@@ -19,23 +19,23 @@ pub(crate) type KeyId = usize;
 /// writes. Only a write that starts after that time settles them, and barriers wait for that one.
 #[derive(Default)]
 pub(crate) struct Pending {
-    entries: Slab<Entry>,
+    entries: Slab<PendingKey>,
     index: HashTable<KeyId>,
     hasher: KeyHasher,
-    /// The stretches of input that end in a barrier, oldest first, each with its unsettled keys.
+    /// An epoch is the input between two barriers. These are closed, oldest first, each with its unsettled keys.
     closed: VecDeque<(usize, Barrier)>,
     /// Unsettled keys since the last barrier.
     open: usize,
-    /// The number of the first stretch in `closed`.
-    first_stretch: u64,
+    /// The number of the first epoch in `closed`.
+    first_epoch: u64,
     doubts: VecDeque<(Instant, Vec<KeyId>)>,
 }
 
-struct Entry {
+struct PendingKey {
     change: Change,
     hash: u64,
-    /// The stretch of the oldest version that is not settled.
-    stretch: u64,
+    /// The epoch of the oldest version that is not settled.
+    epoch: u64,
     state: State,
     doubt_until: Option<Instant>,
 }
@@ -43,7 +43,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Waiting,
-    /// With the stretch of the first version that has come since the request left.
+    /// With the epoch of the first version that has come since the request left.
     InFlight(Option<u64>),
     Resting,
 }
@@ -52,16 +52,17 @@ impl Pending {
     /// Returns the key if it now needs a place in a lane.
     #[inline]
     pub fn push(&mut self, change: Change) -> Option<KeyId> {
-        let (stretch, hash) = (self.current_stretch(), self.hasher.hash_one(change.key()));
+        let epoch = self.current_epoch();
+        let hash = self.hasher.hash_one(change.key());
         let entries = &mut self.entries;
         let same =
             |&id: &KeyId| entries[id].hash == hash && entries[id].change.key() == change.key();
         let id = match self.index.entry(hash, same, |&id| entries[id].hash) {
-            Slot::Occupied(slot) => *slot.get(),
-            Slot::Vacant(slot) => {
+            Entry::Occupied(slot) => *slot.get(),
+            Entry::Vacant(slot) => {
                 self.open += 1;
                 let entry =
-                    Entry { change, hash, stretch, state: State::Waiting, doubt_until: None };
+                    PendingKey { change, hash, epoch, state: State::Waiting, doubt_until: None };
                 return Some(*slot.insert(entries.insert(entry)).get());
             }
         };
@@ -70,7 +71,7 @@ impl Pending {
         match entry.state {
             State::Waiting | State::InFlight(Some(_)) => {}
             State::InFlight(None) => {
-                entry.state = State::InFlight(Some(stretch));
+                entry.state = State::InFlight(Some(epoch));
                 self.open += 1;
             }
             State::Resting => {
@@ -99,26 +100,27 @@ impl Pending {
 
     /// The key's request has been answered. Returns whether it needs a place in a lane again.
     #[inline]
-    pub fn landed(&mut self, id: KeyId, written: bool, now: Instant) -> bool {
+    pub fn answered(&mut self, id: KeyId, written: bool, now: Instant) -> bool {
         let entry = &mut self.entries[id];
         let State::InFlight(newer) = std::mem::replace(&mut entry.state, State::Waiting) else {
-            unreachable!("only a key in flight can land");
+            unreachable!("only a key in flight can be answered");
         };
-        let (settled, hash) = (written && entry.doubt_until.is_none(), entry.hash);
+        let settled = written && entry.doubt_until.is_none();
+        let hash = entry.hash;
         match newer {
             Some(newer) if settled => {
-                let older = std::mem::replace(&mut entry.stretch, newer);
+                let older = std::mem::replace(&mut entry.epoch, newer);
                 self.uncount(older);
             }
-            // The older version's stretch stays open until this key is settled, and that is enough.
+            // The older version's epoch stays open until this key is settled, and that is enough.
             Some(newer) => self.uncount(newer),
             None if settled => {
                 self.index
                     .find_entry(hash, |&other| other == id)
                     .expect("every entry is indexed")
                     .remove();
-                let stretch = self.entries.remove(id).stretch;
-                self.uncount(stretch);
+                let epoch = self.entries.remove(id).epoch;
+                self.uncount(epoch);
                 return false;
             }
             None if written && entry.doubt_until.is_some_and(|until| until > now) => {
@@ -132,7 +134,9 @@ impl Pending {
 
     /// `until` must not be earlier than in the last call.
     pub fn doubt(&mut self, ids: &[KeyId], until: Instant) {
-        ids.iter().for_each(|&id| self.entries[id].doubt_until = Some(until));
+        for &id in ids {
+            self.entries[id].doubt_until = Some(until);
+        }
         self.doubts.push_back((until, ids.to_vec()));
     }
 
@@ -146,7 +150,7 @@ impl Pending {
         let mut woken = Vec::new();
         while let Some((_, ids)) = self.doubts.pop_front_if(|(until, _)| *until <= now) {
             for id in ids {
-                let due = |entry: &&mut Entry| {
+                let due = |entry: &&mut PendingKey| {
                     entry.state == State::Resting && entry.doubt_until <= Some(now)
                 };
                 if let Some(entry) = self.entries.get_mut(id).filter(due) {
@@ -160,21 +164,22 @@ impl Pending {
 
     pub fn confirm_barriers(&mut self) {
         while let Some((_, barrier)) = self.closed.pop_front_if(|(unsettled, _)| *unsettled == 0) {
-            self.first_stretch += 1;
+            self.first_epoch += 1;
             barrier.confirm();
         }
         // The tables are paid for by the changes in them, so they must not outlive a backlog.
         if self.entries.is_empty() && self.entries.capacity() > 1 << 16 {
-            (self.entries, self.index) = Default::default();
+            self.entries = Slab::new();
+            self.index = HashTable::new();
         }
     }
 
-    fn current_stretch(&self) -> u64 {
-        self.first_stretch + self.closed.len() as u64
+    fn current_epoch(&self) -> u64 {
+        self.first_epoch + self.closed.len() as u64
     }
 
-    fn uncount(&mut self, stretch: u64) {
-        match self.closed.get_mut((stretch - self.first_stretch) as usize) {
+    fn uncount(&mut self, epoch: u64) {
+        match self.closed.get_mut((epoch - self.first_epoch) as usize) {
             Some((unsettled, _)) => *unsettled -= 1,
             None => self.open -= 1,
         }
@@ -210,7 +215,8 @@ pub(crate) mod tests {
 
     #[test]
     fn versions_replace_one_another_and_each_barrier_waits_for_its_own() {
-        let (mut pending, now) = (Pending::default(), Instant::now());
+        let mut pending = Pending::default();
+        let now = Instant::now();
         let id = pending.push(put("k", "1")).unwrap();
         assert_eq!(pending.push(put("k", "2")), None);
         let mut first = barrier(&mut pending);
@@ -219,45 +225,47 @@ pub(crate) mod tests {
         let mut second = barrier(&mut pending);
         assert!(!confirmed(&mut pending, &mut first));
 
-        assert!(pending.landed(id, true, now));
+        assert!(pending.answered(id, true, now));
         assert!(confirmed(&mut pending, &mut first) && !confirmed(&mut pending, &mut second));
         assert_eq!(pending.change(id).value(), b"4");
         pending.sent(id, now);
-        assert!(!pending.landed(id, true, now));
+        assert!(!pending.answered(id, true, now));
         assert!(confirmed(&mut pending, &mut second) && pending.entries.is_empty());
     }
 
     #[test]
     fn a_refused_write_confirms_nothing() {
-        let (mut pending, now) = (Pending::default(), Instant::now());
+        let mut pending = Pending::default();
+        let now = Instant::now();
         let id = pending.push(put("k", "1")).unwrap();
         let mut receipt = barrier(&mut pending);
         pending.sent(id, now);
         pending.push(put("k", "2"));
-        assert!(pending.landed(id, false, now));
+        assert!(pending.answered(id, false, now));
         assert!(!confirmed(&mut pending, &mut receipt));
     }
 
     #[test]
     fn a_key_in_doubt_is_written_at_once_and_again_when_no_late_write_can_come() {
-        let (mut pending, now) = (Pending::default(), Instant::now());
+        let mut pending = Pending::default();
+        let now = Instant::now();
         let until = now + Duration::from_secs(8);
         let id = pending.push(put("k", "1")).unwrap();
         let mut receipt = barrier(&mut pending);
         pending.sent(id, now);
         pending.doubt(&[id], until);
-        assert!(pending.landed(id, false, now));
+        assert!(pending.answered(id, false, now));
         pending.sent(id, now);
-        assert!(!pending.landed(id, true, now));
+        assert!(!pending.answered(id, true, now));
         assert_eq!(pending.push(put("k", "2")), Some(id));
         pending.sent(id, now);
-        assert!(!pending.landed(id, true, now));
+        assert!(!pending.answered(id, true, now));
         assert!(pending.wake(now).is_empty() && !confirmed(&mut pending, &mut receipt));
 
         assert_eq!(pending.wake(until), [id]);
         assert_eq!(pending.change(id).value(), b"2");
         pending.sent(id, until);
-        assert!(!pending.landed(id, true, until));
+        assert!(!pending.answered(id, true, until));
         assert!(confirmed(&mut pending, &mut receipt));
     }
 }

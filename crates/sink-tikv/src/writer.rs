@@ -11,10 +11,10 @@ use spanfeed_sink::{Capabilities, Context, Inbox, Input, Sink};
 use spanfeed_tikv::{Deletes, Puts, Refusal, Region, Write};
 use tokio::time::{Instant, sleep_until};
 
-use crate::Target;
 use crate::lanes::{LaneId, Lanes, Work, weight};
 use crate::metrics::WriteMetrics;
 use crate::pending::{KeyId, Pending};
+use crate::target::Target;
 
 /// A store checks the execution limit only before a write starts. This allows for the rest of the
 /// write, and for its time on the network.
@@ -27,7 +27,7 @@ const FAILURES_PER_WARNING: u32 = 16;
 /// A busy or full store is asked far less often.
 const BUSY_FAILURES_PER_WARNING: u32 = 6;
 
-pub(crate) struct Writer {
+pub(crate) struct RawWriter {
     target: Target,
     clock: Clock,
     budget: Budget,
@@ -52,7 +52,7 @@ struct Part {
     refusal: Option<Refusal>,
 }
 
-impl Sink for Writer {
+impl Sink for RawWriter {
     fn capabilities(&self) -> Capabilities {
         Capabilities { late_writes: Some(self.late_writes()), ..Capabilities::default() }
     }
@@ -62,7 +62,7 @@ impl Sink for Writer {
     }
 }
 
-impl Writer {
+impl RawWriter {
     pub fn new(target: Target, clock: Clock, context: &Context) -> Self {
         Self {
             lanes: Lanes::new(target.concurrency, Instant::now()),
@@ -144,7 +144,8 @@ impl Writer {
     }
 
     fn start_write(&mut self, lane: LaneId, region: Region, keys: Vec<KeyId>, started: Instant) {
-        let (client, options) = (self.target.client.clone(), self.target.options);
+        let client = self.target.client.clone();
+        let options = self.target.options;
         // TTLs are relative, so they are worked out anew for each attempt.
         let now_secs = self.clock.now().unix_secs();
         let mut puts = Part { keys: Vec::with_capacity(keys.len()), ..Part::default() };
@@ -154,7 +155,8 @@ impl Writer {
             let change = self.pending.change(key);
             let part = if ttl(change, now_secs).is_some() { &mut puts } else { &mut deletes };
             part.keys.push(key);
-            (part.bytes, part.weight) = (part.bytes + change.size(), part.weight + weight(change));
+            part.bytes += change.size();
+            part.weight += weight(change);
         }
         let mut put = Puts::new(client.keyspace(), puts.keys.len(), puts.bytes);
         let mut delete = Deletes::new(client.keyspace(), deletes.keys.len(), deletes.bytes);
@@ -164,7 +166,6 @@ impl Writer {
                 None => delete.push(change.key()),
             }
         }
-        let (put, delete) = (Write::Puts(put), Write::Deletes(delete));
         let _lease =
             self.budget.lease(puts.bytes + deletes.bytes + keys.len() * REQUEST_BYTES_PER_KEY);
         self.calls.push(Box::pin(async move {
@@ -174,7 +175,9 @@ impl Writer {
                 }
                 part
             };
-            let parts = join(send(puts, put), send(deletes, delete)).await.into();
+            let parts = join(send(puts, Write::Puts(put)), send(deletes, Write::Deletes(delete)))
+                .await
+                .into();
             Answer::Written { lane, region, parts, started, _lease }
         }));
     }
@@ -202,20 +205,21 @@ impl Writer {
                     Some(Refusal::Busy(_)) => BUSY_FAILURES_PER_WARNING,
                     _ => FAILURES_PER_WARNING,
                 };
-                if let Some(refusal) =
-                    refusal.filter(|_| failures > 0 && failures.is_multiple_of(period))
+                if let Some(refusal) = refusal
+                    && failures > 0
+                    && failures.is_multiple_of(period)
                 {
                     tracing::warn!(region = region.id, failures, cause = %refusal, "the target is not taking writes; retrying");
                 }
                 for part in parts {
-                    self.land(part, started, now)?;
+                    self.finish_part(part, started, now)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn land(&mut self, part: Part, started: Instant, now: Instant) -> Result<()> {
+    fn finish_part(&mut self, part: Part, started: Instant, now: Instant) -> Result<()> {
         match &part.refusal {
             None => self.metrics.sent.add(part.keys.len(), part.bytes, now - started),
             Some(refusal @ Refusal::Permanent(_)) => return Err(self.refused(&part, refusal)),
@@ -231,7 +235,7 @@ impl Writer {
             }
         }
         for key in part.keys {
-            if self.pending.landed(key, part.refusal.is_none(), now) {
+            if self.pending.answered(key, part.refusal.is_none(), now) {
                 self.lanes.push(key, self.pending.change(key));
             }
         }

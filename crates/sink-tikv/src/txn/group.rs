@@ -31,8 +31,14 @@ pub(super) struct Writes {
 
 impl Group {
     pub fn new(budget: &Budget) -> Self {
-        let (buffer, lease) = (BytesMut::with_capacity(BUFFER_BYTES), budget.lease(0));
-        Self { writes: Vec::new(), sealed: 0, bytes: 0, buffer, budget: budget.clone(), lease }
+        Self {
+            writes: Vec::new(),
+            sealed: 0,
+            bytes: 0,
+            buffer: BytesMut::with_capacity(BUFFER_BYTES),
+            budget: budget.clone(),
+            lease: budget.lease(0),
+        }
     }
 
     #[inline]
@@ -63,7 +69,8 @@ impl Group {
     pub fn take_sealed(&mut self) -> Writes {
         let rest = self.writes.split_off(std::mem::take(&mut self.sealed));
         let mut last = std::mem::replace(&mut self.writes, rest);
-        let (changes, bytes) = (last.len(), last.iter().map(|(_, write)| write.size()).sum());
+        let changes = last.len();
+        let bytes = last.iter().map(|(_, write)| write.size()).sum();
         self.bytes -= bytes;
         self.account();
         last.reverse();

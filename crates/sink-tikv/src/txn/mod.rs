@@ -5,8 +5,8 @@
 //! writes the record again. A second writer of the record makes the attempt conflict. So a retry,
 //! a restart and a process that was thought dead all apply each change once.
 
+pub(crate) mod applied_ts;
 mod group;
-pub(crate) mod ledger;
 
 use std::time::Duration;
 
@@ -18,12 +18,10 @@ use spanfeed_sink::{Barrier, Capabilities, Context, Delivery, Inbox, Input, Sink
 use spanfeed_tikv::{Mutation, Transaction, is_reserved};
 use tokio::time::{Instant, sleep};
 
+use self::applied_ts::AppliedTs;
 use self::group::{Group, Writes};
-pub use self::ledger::Applied;
-use self::ledger::Ledger;
-pub(crate) use self::ledger::applied;
-use crate::Target;
 use crate::metrics::WriteMetrics;
+use crate::target::Target;
 
 const GROUP_BYTES_MAX: usize = 8 << 20;
 /// How often a feed without changes moves its record, so that `verify` finds a recent snapshot.
@@ -35,7 +33,7 @@ const FAILURES_PER_WARNING: u32 = 4;
 pub(crate) struct TxnWriter {
     target: Target,
     /// `None` if only each key's order is kept.
-    ledger: Option<Ledger>,
+    applied_ts: Option<AppliedTs>,
     /// The record, as last read or written.
     position: Progress,
     /// What the record may say once the sealed writes are committed, apart from `through`.
@@ -48,17 +46,17 @@ pub(crate) struct TxnWriter {
     group: Group,
     barriers: Vec<Barrier>,
     /// A source transaction too large to hold, which is prewritten as it comes.
-    large: Option<Large>,
+    large: Option<LargeTransaction>,
     /// A large transaction has failed, so all is ignored until the feed begins again.
     abandoned: bool,
     /// A refused barrier has told the feed so.
-    told: bool,
+    has_refused: bool,
     committed_at: Instant,
     budget: Budget,
     metrics: WriteMetrics,
 }
 
-struct Large {
+struct LargeTransaction {
     transaction: Transaction,
     changes: usize,
     bytes: usize,
@@ -69,8 +67,8 @@ impl Sink for TxnWriter {
     fn capabilities(&self) -> Capabilities {
         // A late write needs no waiting out: its start ts is older, so it conflicts.
         Capabilities {
-            whole_span: self.ledger.is_some(),
-            position: self.ledger.as_ref().map(|_| self.position.clone()),
+            whole_span: self.applied_ts.is_some(),
+            position: self.applied_ts.as_ref().map(|_| self.position.clone()),
             ignores_old_values: true,
             two_way: self.target.two_way,
             ..Capabilities::default()
@@ -86,14 +84,15 @@ impl TxnWriter {
     pub async fn open(target: Target, context: &Context) -> Result<Self> {
         let span = context.span.clone();
         let atomic = target.atomic && context.delivery == Delivery::Ordered;
-        let ledger = atomic.then(|| Ledger::new(&target.client, &context.feed_id, span.clone()));
-        let position = match &ledger {
-            Some(ledger) => ledger.read(target.client.pd().now().await?).await?,
+        let applied_ts =
+            atomic.then(|| AppliedTs::new(&target.client, &context.feed_id, span.clone()));
+        let position = match &applied_ts {
+            Some(applied_ts) => applied_ts.read(target.client.pd().now().await?).await?,
             None => Progress::new(span.clone(), Ts::ZERO),
         };
         Ok(Self {
             target,
-            ledger,
+            applied_ts,
             reached: position.clone(),
             position,
             span,
@@ -103,7 +102,7 @@ impl TxnWriter {
             barriers: Vec::new(),
             large: None,
             abandoned: false,
-            told: false,
+            has_refused: false,
             committed_at: Instant::now(),
             budget: context.budget.clone(),
             metrics: WriteMetrics::new(&context.metrics),
@@ -130,17 +129,19 @@ impl TxnWriter {
         match input {
             Input::Begin(span) => {
                 self.seal().await?;
-                if std::mem::take(&mut self.abandoned) && !std::mem::take(&mut self.told) {
+                if std::mem::take(&mut self.abandoned) && !std::mem::take(&mut self.has_refused) {
                     return Err(Error::unavailable("a large transaction was not committed"));
                 }
                 self.reached.forward(&self.span, self.through);
-                (self.span, self.through, self.open_ts) = (span, Ts::ZERO, Ts::ZERO);
+                self.span = span;
+                self.through = Ts::ZERO;
+                self.open_ts = Ts::ZERO;
             }
             Input::Barrier(barrier) => {
                 self.seal().await?;
                 if self.abandoned {
                     barrier.refuse();
-                    self.told = true;
+                    self.has_refused = true;
                 } else {
                     self.through = self.through.max(barrier.through);
                     self.barriers.push(barrier);
@@ -171,7 +172,7 @@ impl TxnWriter {
             )));
         }
         self.group.push(&self.target.client, change);
-        if self.ledger.is_none() {
+        if self.applied_ts.is_none() {
             self.group.seal();
         }
         let bytes_max = (self.budget.limit() / 2).min(GROUP_BYTES_MAX);
@@ -187,7 +188,7 @@ impl TxnWriter {
 
     #[inline]
     fn has_applied(&self, key: &[u8], ts: Ts) -> bool {
-        self.ledger.is_some() && self.position.at(key).is_some_and(|applied| ts <= applied)
+        self.applied_ts.is_some() && self.position.at(key).is_some_and(|applied| ts <= applied)
     }
 
     /// Ends the changes of `open_ts`.
@@ -206,11 +207,12 @@ impl TxnWriter {
 
     /// Retries until it succeeds, and then confirms the barriers.
     async fn commit_sealed(&mut self) -> Result<()> {
-        let record_due = self.ledger.is_some()
+        let record_due = self.applied_ts.is_some()
             && !self.barriers.is_empty()
             && self.committed_at.elapsed() >= IDLE_INTERVAL;
         if self.group.has_sealed() || record_due {
-            let (writes, started) = (self.group.take_sealed(), Instant::now());
+            let writes = self.group.take_sealed();
+            let started = Instant::now();
             let mut failures = 0;
             while let Err(error) = self.attempt(&writes).await {
                 failures += 1;
@@ -237,8 +239,8 @@ impl TxnWriter {
 
     async fn begin(&mut self) -> Result<Transaction> {
         let transaction = self.target.client.begin(self.target.concurrency * 4).await?;
-        if let Some(ledger) = &self.ledger {
-            let stored = ledger.read(transaction.start_ts()).await?;
+        if let Some(applied_ts) = &self.applied_ts {
+            let stored = applied_ts.read(transaction.start_ts()).await?;
             let mut furthest = stored.clone();
             furthest.merge(&self.position, Ts::max);
             if furthest != stored {
@@ -264,8 +266,9 @@ impl TxnWriter {
         position.merge(&self.reached, Ts::max);
         position.forward(&self.span, through);
         let mut mutations = self.unapplied(writes);
-        mutations
-            .extend(self.ledger.iter().map(|one| one.mutation(&position, transaction.start_ts())));
+        if let Some(applied_ts) = &self.applied_ts {
+            mutations.push(applied_ts.mutation(&position, transaction.start_ts()));
+        }
         transaction.prewrite(mutations).await?;
         transaction.commit().await?;
         self.position = position;
@@ -283,7 +286,7 @@ impl TxnWriter {
         let writes = self.group.take_sealed();
         let large = match self.large.take() {
             Some(large) => large,
-            None => Large {
+            None => LargeTransaction {
                 transaction: self.begin().await?,
                 changes: 0,
                 bytes: 0,
@@ -292,15 +295,15 @@ impl TxnWriter {
         };
         let mutations = self.unapplied(&writes);
         let large = self.large.insert(large);
-        (large.changes, large.bytes) = (large.changes + writes.changes, large.bytes + writes.bytes);
+        large.changes += writes.changes;
+        large.bytes += writes.bytes;
         large.transaction.prewrite(mutations).await
     }
 
     async fn commit_large(&mut self) -> Result<()> {
         self.group.seal();
-        let (writes, Some(mut large)) = (self.group.take_sealed(), self.large.take()) else {
-            return Ok(());
-        };
+        let writes = self.group.take_sealed();
+        let Some(mut large) = self.large.take() else { return Ok(()) };
         if let Err(error) = self.commit(&mut large.transaction, &writes, self.open_ts).await {
             self.large = Some(large);
             return Err(error);

@@ -7,23 +7,17 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Progress, Result, Span, Ts};
+use spanfeed_sink::SnapshotPair;
 use spanfeed_tikv::{Client, Mutation, RESERVED_PREFIX};
 
 const VERSION: u32 = 1;
 const RECORDS_PER_PAGE: u32 = 256;
 
 /// One feed's record.
-pub(super) struct Ledger {
+pub(super) struct AppliedTs {
     reserved: Client,
     key: Bytes,
     span: Span,
-}
-
-/// The target, as it was when it held exactly the source's state at `source_ts`.
-#[derive(Clone, Copy, Debug)]
-pub struct Applied {
-    pub source_ts: Ts,
-    pub target_ts: Ts,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -34,7 +28,7 @@ struct Stored {
     ranges: Vec<(Span, String)>,
 }
 
-impl Ledger {
+impl AppliedTs {
     pub fn new(target: &Client, feed_id: &str, span: Span) -> Self {
         let key = [&prefix(target), feed_id.as_bytes()].concat().into();
         Self { reserved: target.reserved(), key, span }
@@ -55,24 +49,27 @@ impl Ledger {
 }
 
 /// From the newest record that covers `span`. `None` if there is none, or its copy has not ended.
-pub(crate) async fn applied(target: &Client, span: &Span) -> Result<Option<Applied>> {
+pub(crate) async fn snapshot_pair(target: &Client, span: &Span) -> Result<Option<SnapshotPair>> {
     let target_ts = target.pd().now().await?;
-    let (reserved, mut records) = (target.reserved().at(target_ts), Vec::new());
+    let reserved = target.reserved().at(target_ts);
+    let mut records = Vec::new();
     let mut rest = Some(Span::with_prefix(&prefix(target)));
     while let Some(keys) = rest {
         let page = reserved.scan(&keys, RECORDS_PER_PAGE, false).await?;
         for (key, value) in &page.pairs {
             let (written, position) = decode(key, value)?;
-            records.extend(
-                position.clip(span).filter(|part| part.span() == *span).map(|part| (written, part)),
-            );
+            if let Some(part) = position.clip(span)
+                && part.span() == *span
+            {
+                records.push((written, part));
+            }
         }
         rest = page.rest;
     }
     let newest = records.into_iter().max_by_key(|(written, _)| *written);
     let level = newest.filter(|(_, position)| position.ranges().len() == 1);
     let source_ts = level.map(|(_, position)| position.min()).filter(|&ts| ts > Ts::ZERO);
-    Ok(source_ts.map(|source_ts| Applied { source_ts, target_ts }))
+    Ok(source_ts.map(|source_ts| SnapshotPair { source_ts, target_ts }))
 }
 
 fn prefix(target: &Client) -> Vec<u8> {
@@ -112,8 +109,8 @@ mod tests {
 
     #[test]
     fn version_1_is_frozen_and_nothing_else_is_read() {
-        let (mut position, written) =
-            (Progress::new(Span::new("a", ""), Ts::ZERO), Ts(471_379_336_952_020_993));
+        let mut position = Progress::new(Span::new("a", ""), Ts::ZERO);
+        let written = Ts(471_379_336_952_020_993);
         position.forward(&Span::new("a", "m\0"), Ts(463_218_934_571_008_001));
         assert_eq!(String::from_utf8(encode(&position, written)).unwrap(), FROZEN);
         assert_eq!(decode(b"k", FROZEN.as_bytes()), Ok((written, position)));

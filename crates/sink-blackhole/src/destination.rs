@@ -1,0 +1,59 @@
+//! What a feed asks of its target before it writes.
+
+use async_trait::async_trait;
+use spanfeed_core::metrics::Sent;
+use spanfeed_core::{Mode, Progress, Result, identity};
+use spanfeed_sink::{Context, Destination, Options, Schemas, Sink, SourceCluster, Store};
+use spanfeed_sink_kafka::{KafkaConfig, TableConfig};
+
+use crate::sink::BlackholeSink;
+
+pub(crate) struct BlackholeDestination {
+    pub options: Options,
+}
+
+#[async_trait]
+impl Destination for BlackholeDestination {
+    /// Nothing comes out of it, so no change can go round in a circle.
+    async fn refuse_source(&self, _: &dyn SourceCluster) -> Result<()> {
+        Ok(())
+    }
+
+    /// Without an id, a target is known by its address.
+    async fn id(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn check_tables(&self, _: &mut Schemas<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// It holds nothing that a copy could overwrite or `verify` could read.
+    fn store(&self) -> Store<'_> {
+        Store::None
+    }
+
+    /// It keeps no position, so the feed's own checkpoint counts.
+    async fn probe(&self, _: &Context) -> Result<Option<Progress>> {
+        Ok(None)
+    }
+
+    async fn bind(&self, _: &mut identity::Target) -> Result<()> {
+        Ok(())
+    }
+
+    async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
+        let sent = context.metrics.sent();
+        let encoding = open_encoding(&self.options, sent.clone())?;
+        Ok(encoding.unwrap_or_else(|| Box::new(BlackholeSink { sent: sent.clone() })))
+    }
+}
+
+pub(crate) fn open_encoding(options: &Options, sent: Sent) -> Result<Option<Box<dyn Sink>>> {
+    if options.uri.get("protocol").is_none() || options.mode != Mode::Table {
+        return Ok(None);
+    }
+    let config: KafkaConfig = options.setting("sink.kafka-config")?;
+    let tables = TableConfig { zone: options.zone.clone(), ..TableConfig::default() };
+    spanfeed_sink_kafka::open_discarding(&options.uri, &config, &tables, sent).map(Some)
+}

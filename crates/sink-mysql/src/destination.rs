@@ -1,0 +1,77 @@
+//! What a feed and a restore ask of a server.
+
+use async_trait::async_trait;
+use serde_json::Value;
+use spanfeed_core::{Error, Progress, Result, Ts, identity};
+use spanfeed_sink::{
+    Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableStore,
+};
+
+use crate::own_tidb;
+use crate::server::Server;
+
+/// A server that has taken our login.
+pub(crate) struct MysqlDestination {
+    pub server: Server,
+    selects_columns: bool,
+}
+
+impl MysqlDestination {
+    pub async fn connect(options: &Options) -> Result<Self> {
+        let server = Server::new(&options.uri, options.zone.clone())?;
+        server.reach().await?;
+        let selectors: Vec<Value> = options.setting("sink.column-selectors")?;
+        Ok(Self { server, selects_columns: !selectors.is_empty() })
+    }
+}
+
+#[async_trait]
+impl Destination for MysqlDestination {
+    async fn refuse_source(&self, source: &dyn SourceCluster) -> Result<()> {
+        own_tidb::refuse(&self.server, source).await
+    }
+
+    async fn id(&self) -> Result<Option<String>> {
+        self.server.id().await
+    }
+
+    /// Each table is compared with the target's at its first row, since a copy creates it.
+    fn check_tables(&self, _: &mut Schemas<'_>) -> Result<()> {
+        if self.selects_columns {
+            return Err(Error::invalid("sink.column-selectors is only for Kafka"));
+        }
+        Ok(())
+    }
+
+    fn store(&self) -> Store<'_> {
+        Store::Tables(self)
+    }
+
+    async fn probe(&self, _: &Context) -> Result<Option<Progress>> {
+        Ok(None)
+    }
+
+    async fn bind(&self, target: &mut identity::Target) -> Result<()> {
+        target.id = self.server.bind().await?;
+        Ok(())
+    }
+
+    async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
+        self.server.open(context).await
+    }
+}
+
+#[async_trait]
+impl TableStore for MysqlDestination {
+    async fn filled_tables(&self, tables: &[(&str, &str)]) -> Result<Vec<String>> {
+        self.server.filled_tables(tables.to_vec()).await
+    }
+
+    async fn checksums(&self, filled_tables: &[String]) -> Result<Vec<Option<u64>>> {
+        self.server.sum_up(filled_tables).await
+    }
+
+    async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>> {
+        self.server.last_ddl(feed_id).await
+    }
+}
