@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::Deserialize;
-use spanfeed_core::{Error, Result, Uri};
+use spanfeed_core::{Error, Mode, Result, Uri};
+use spanfeed_sink::Options;
 
 /// Parameters for table rows that have no key in `[sink.kafka-config]`.
 const ROW_PARAMETERS: [&str; 6] = [
@@ -128,6 +129,16 @@ trait Parameter: Sized {
 }
 
 impl KafkaConfig {
+    /// What the feed's file says.
+    pub(crate) fn of(options: &Options) -> Result<Self> {
+        let mut config: Self = options.setting("sink.kafka-config")?;
+        config.protocol = options.setting("sink.protocol")?;
+        if options.mode == Mode::Table {
+            config.tables = Some(crate::TableConfig::of(options)?);
+        }
+        Ok(config)
+    }
+
     /// Only TLS files, as a command's flags give them.
     pub fn with_tls(ca: Option<String>, cert: Option<String>, key: Option<String>) -> Self {
         Self { ca, cert, key, ..Self::default() }

@@ -11,11 +11,14 @@
 
 mod admin;
 mod changes;
+mod check;
 mod claim;
 mod cluster;
 mod config;
 mod connection;
+mod connector;
 mod consumer;
+mod destination;
 mod ffi;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -37,6 +40,7 @@ mod survey;
 mod upstream;
 
 pub use config::KafkaConfig;
+pub use connector::KafkaConnector;
 pub use consumer::Consumer;
 pub use opening::{Promises, check, check_here, cluster_id, probe};
 pub use pinned::accept_new_topics;

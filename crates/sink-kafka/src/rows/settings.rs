@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use spanfeed_codec::rows::{DateMode, DecimalMode, Format, RowProtocol, UnsignedMode};
 use spanfeed_core::{Error, Result, Uri};
 use spanfeed_schema::{TableSchema, Zone};
+use spanfeed_sink::Options;
 use spanfeed_tidb::{Route, Router};
 
 use super::registry::{Registry, shared_subject, subject_stem};
@@ -60,6 +61,30 @@ pub struct RowSettings {
     pub registry: Option<Registry>,
     /// A row that is too large goes as its handle key.
     pub sends_keys_only: bool,
+}
+
+impl TableConfig {
+    pub(crate) fn of(options: &Options) -> Result<Self> {
+        let dispatchers: Vec<_> = options.setting("sink.dispatchers")?;
+        let selectors: Vec<_> = options.setting("sink.column-selectors")?;
+        let encoders: Option<i64> = options.setting("sink.encoder-concurrency")?;
+        Ok(Self {
+            router: Router::new(&dispatchers, &selectors, options.setting("case-sensitive")?)?,
+            zone: options.zone.clone(),
+            schema_registry: options.setting("sink.schema-registry")?,
+            encoder_concurrency: encoders.filter(|&count| count != 0),
+            only_output_updated_columns: options.setting("sink.only-output-updated-columns")?,
+            content_compatible: options.setting("sink.content-compatible")?,
+            debezium_disable_schema: options.setting("sink.debezium-disable-schema")?,
+            delete_only_output_handle_key_columns: options
+                .setting("sink.delete-only-output-handle-key-columns")?,
+            old_values: [
+                options.setting("sink.open.output-old-value")?,
+                options.setting("sink.debezium.output-old-value")?,
+            ],
+            force_replicate: options.setting("force-replicate")?,
+        })
+    }
 }
 
 impl RowSettings {
