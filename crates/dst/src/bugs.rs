@@ -81,7 +81,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "second-prune-deletes-what-was-applied",
-        file: "spanfeed/src/server/worker.rs",
+        file: "node/src/server/worker.rs",
         site: "«applied.fold(slot.state.copy_ts, Ts::max)»",
         mistake: "slot.state.copy_ts",
         suits: |plan| plan.delivery == Transactions && plan.has(Resync),

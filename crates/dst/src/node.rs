@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use spanfeed::internal::{Shares, Worker};
 use spanfeed_api::metrics::NodeMetrics;
 use spanfeed_cluster::{Config, Etcd, Member, Metadata, Policy};
 use spanfeed_core::{Budget, Lease, Result};
 use spanfeed_engine::Spill;
+use spanfeed_node::{Shares, Worker};
 use spanfeed_tikv::{Network, Pd};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -130,7 +130,13 @@ async fn serve(
         schedule_seconds: metrics.schedule_seconds.clone(),
     };
     let metadata = metadata().await?;
-    let worker = Worker::new(metadata.etcd().pd().clone(), shares, metrics, String::new());
+    let worker = Worker::new(
+        metadata.etcd().pd().clone(),
+        shares,
+        metrics,
+        String::new(),
+        spanfeed_feed::connectors(),
+    );
     Member::join(metadata, config).await?.run(Arc::new(worker), &stop).await;
     Ok(())
 }

@@ -2,13 +2,14 @@
 //! time, and each is repeated until it is answered.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, FromArgMatches};
-use spanfeed::internal::{Admin, RedoArgs, redo};
 use spanfeed_api::Failure;
 use spanfeed_api::shapes::{FeedRequest, ResyncRequest};
+use spanfeed_feed::connectors;
+use spanfeed_node::Admin;
+use spanfeed_replay::{ApplyOptions, FoundLog, apply, find_log};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -17,6 +18,8 @@ use crate::process::{Host, Process};
 use crate::{bucket, node};
 
 const HOST: Host = 9;
+/// The default of `redo apply`.
+const APPLY_MEMORY_BYTES: usize = 128 << 20;
 
 pub struct Operator {
     pub process: Process,
@@ -36,8 +39,12 @@ pub enum Command {
     Resign,
     Resync,
     Remove,
-    /// With the arguments of `redo`.
-    Redo(Vec<String>),
+    /// `redo apply`.
+    Redo {
+        sink_uri: String,
+        data_dir: PathBuf,
+        restores: bool,
+    },
 }
 
 impl Operator {
@@ -64,28 +71,14 @@ impl Operator {
 
 impl Command {
     pub fn apply(sink_uri: &str, data_dir: &Path, restores: bool) -> Self {
-        let data_dir = data_dir.to_string_lossy();
-        let args = [
-            "redo",
-            "apply",
-            "--storage",
-            bucket::URI,
-            "--sink-uri",
-            sink_uri,
-            "--data-dir",
-            &data_dir,
-        ];
-        let until = ["--until", "latest"].into_iter().filter(|_| restores);
-        Self::Redo(args.into_iter().chain(until).map(str::to_owned).collect())
+        Self::Redo { sink_uri: sink_uri.into(), data_dir: data_dir.into(), restores }
     }
 
     async fn run(self) {
-        if let Self::Redo(args) = &self {
-            let matches = RedoArgs::augment_args(clap::Command::new("redo")).get_matches_from(args);
-            return insist(|| redo(RedoArgs::from_arg_matches(&matches).expect("they matched")))
-                .await;
+        if let Self::Redo { sink_uri, data_dir, restores } = &self {
+            return insist(|| apply_log(sink_uri, data_dir, *restores)).await;
         }
-        let admin = &Admin { metadata: insist(node::metadata).await, secrets: Default::default() };
+        let admin = &Admin::new(insist(node::metadata).await, Default::default(), connectors());
         match &self {
             Self::Create(request) => insist(|| create(admin, request)).await,
             Self::Pause(length) => {
@@ -102,9 +95,21 @@ impl Command {
                 insist(|| admin.resync(FEED, &whole)).await;
             }
             Self::Remove => insist(|| admin.remove(FEED)).await,
-            Self::Redo(_) => {}
+            Self::Redo { .. } => {}
         }
     }
+}
+
+async fn apply_log(sink_uri: &str, data_dir: &Path, restores: bool) -> spanfeed_core::Result<()> {
+    let FoundLog::Own(log) = find_log(bucket::URI.parse()?, None).await? else {
+        panic!("no TiCDC writes to the bucket");
+    };
+    let options = ApplyOptions {
+        restores,
+        data_dir: Some(data_dir.into()),
+        ..ApplyOptions::new(sink_uri.parse()?, APPLY_MEMORY_BYTES)
+    };
+    apply(&connectors(), &log, &options).await.map(drop)
 }
 
 async fn create(admin: &Admin, request: &FeedRequest) -> Result<(), Failure> {

@@ -21,52 +21,17 @@
 //! ```
 //!
 //! It needs a Tokio runtime with I/O and time enabled.
+//!
+//! The default feature `cli` is the `spanfeed` program, with every sink and the simulator. A program
+//! that only watches keys turns it off with `default-features = false`.
 
-mod admin;
-mod allocator;
-mod args;
-mod check;
+#[cfg(feature = "cli")]
 mod cli;
-mod config;
-mod consume;
-mod control;
-mod data_dir;
-mod definition;
-mod demo;
-mod existing;
-#[cfg(any(test, fuzzing))]
+#[cfg(all(feature = "cli", any(test, fuzzing)))]
 pub mod fuzz;
-mod gaps;
-mod identity;
-mod launch;
 mod library;
-mod logging;
-#[cfg(test)]
-mod manual;
-mod playground;
-mod redo;
-mod run;
-mod secrets;
-mod server;
-mod signals;
-mod sinks;
-mod spill;
-mod tables;
-mod tap;
-mod terminal;
-mod verify;
-mod version;
-mod watch;
-mod writing;
 
-/// For the deterministic simulation. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::admin::Admin;
-    pub use crate::redo::{Args as RedoArgs, run as redo};
-    pub use crate::server::{Shares, Worker};
-}
-
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main;
 pub use library::{Change, Error, ErrorKind, Event, Events, Mode, Watch};

@@ -5,21 +5,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use spanfeed_api::WatchEvent;
-use spanfeed_core::{Op, Span, Ts};
+use spanfeed_capture::{MEMORY_BYTES_MIN, PdConfig, Source, Tap, TapEvent, check_delivery, spill};
+use spanfeed_core::{Filter, Op, Span, Ts};
 use spanfeed_engine::{Spec, State};
 use spanfeed_sink::Delivery;
-
-use crate::args::{MEMORY_MIN, PdArgs, Selection};
-use crate::config::FeedFile;
-use crate::launch::Source;
-use crate::tap::{self, Tap};
 
 /// Which changes to watch. By default, those of every raw key of the default keyspace from now on.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is watched until `open`"]
 pub struct Watch {
-    pd: PdArgs,
+    pd: PdConfig,
     mode: Mode,
     keyspace: Option<String>,
     span: Span,
@@ -92,9 +87,8 @@ pub enum ErrorKind {
 impl Watch {
     /// Takes PD's members, as `host:port` or URLs.
     pub fn new(pd: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let pd = pd.into_iter().map(Into::into).collect();
         Self {
-            pd: PdArgs { pd, ca: None, cert: None, key: None },
+            pd: PdConfig::without_tls(pd),
             mode: Mode::Raw,
             keyspace: None,
             span: Span::all(),
@@ -112,7 +106,8 @@ impl Watch {
 
     /// Shows the certificate in these PEM files, for mutual TLS.
     pub fn identity(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        (self.pd.cert, self.pd.key) = (Some(cert.into()), Some(key.into()));
+        self.pd.cert = Some(cert.into());
+        self.pd.key = Some(key.into());
         self
     }
 
@@ -151,7 +146,7 @@ impl Watch {
     /// Limits the changes that wait in memory: 64 MiB by default, and at least 4 MiB. Those beyond
     /// it may take half of the free space of the temporary directory.
     pub fn memory(self, bytes: usize) -> Self {
-        Self { memory_bytes: bytes.max(MEMORY_MIN.0 as usize), ..self }
+        Self { memory_bytes: bytes.max(MEMORY_BYTES_MIN), ..self }
     }
 
     /// Reaches the cluster, and subscribes.
@@ -159,13 +154,13 @@ impl Watch {
     /// # Errors
     /// If PD cannot be reached, a setting does not fit the cluster, or the start has been collected.
     pub async fn open(self) -> Result<Events, Error> {
-        let sightings = self.subscribe().await.map_err(Error)?.map_err(Error);
-        Ok(Events(sightings.map_ok(|it| stream::iter(events(it)).map(Ok)).try_flatten().boxed()))
+        let batches = self.subscribe().await.map_err(Error)?.map_err(Error);
+        Ok(Events(batches.map_ok(|it| stream::iter(events(it)).map(Ok)).try_flatten().boxed()))
     }
 
     async fn subscribe(
         self,
-    ) -> spanfeed_core::Result<BoxStream<'static, spanfeed_core::Result<WatchEvent>>> {
+    ) -> spanfeed_core::Result<BoxStream<'static, spanfeed_core::Result<TapEvent>>> {
         let mode = match self.mode {
             Mode::Raw => spanfeed_core::Mode::Raw,
             Mode::Txn => spanfeed_core::Mode::Txn,
@@ -174,13 +169,13 @@ impl Watch {
             let why = "a watch needs a range whose start is below its end, and a ts above 0";
             return Err(spanfeed_core::Error::invalid(why));
         }
-        let selection = Selection::new(mode, self.keyspace, &self.span, FeedFile::default())?;
-        let delivery = selection.delivery(Some(self.delivery), self.delivery)?;
-        let source = Source::of(self.pd.connect().await?, &selection).await?;
+        check_delivery(mode, self.delivery)?;
+        let pd = self.pd.connect().await?;
+        let source = Source::open(pd, mode, self.keyspace.as_deref(), &self.span).await?;
         let start_ts = self.after.map_or(State::start_at(mode, source.clock.last_reading()), Ts);
-        let (spill, directory) = tap::scratch(None)?;
-        let spec = Spec::new(selection.filter, delivery, spill);
-        let state = State::starting(selection.span, start_ts);
+        let (spill, directory) = spill::scratch(None)?;
+        let spec = Spec::new(Filter::default(), self.delivery, spill);
+        let state = State::starting(self.span, start_ts);
         Ok(Tap::open(source, spec, state, self.memory_bytes, directory)
             .await?
             .into_stream(start_ts))
@@ -213,7 +208,7 @@ impl Error {
 }
 
 /// They are copies, so that a program that keeps them does not use up the stream's memory.
-fn events(sighting: WatchEvent) -> Vec<Event> {
+fn events(event: TapEvent) -> Vec<Event> {
     let copy = |change: &spanfeed_core::Change| {
         Event::Change(Change {
             key: change.key().to_vec(),
@@ -224,8 +219,8 @@ fn events(sighting: WatchEvent) -> Vec<Event> {
             expires_at: Some(change.expires_at()).filter(|&at| at > 0),
         })
     };
-    match sighting {
-        WatchEvent::Changes(changes) => changes.iter().map(copy).collect(),
-        WatchEvent::Resolved(ts) => vec![Event::Resolved(ts.0)],
+    match event {
+        TapEvent::Changes(changes) => changes.iter().map(copy).collect(),
+        TapEvent::Resolved(ts) => vec![Event::Resolved(ts.0)],
     }
 }

@@ -4,7 +4,7 @@ use clap::Command;
 use clap::builder::styling::Style;
 
 /// A command, what an example does, and its words after the command.
-const EXAMPLES: &[(&str, &str, &str)] = &[
+pub const EXAMPLES: &[(&str, &str, &str)] = &[
     ("", "See it work, with no cluster", "demo"),
     ("", "Try a source and a sink", "check --pd source:2379 --sink-uri tikv://target:2379"),
     ("", "Replicate", "run --pd source:2379 --sink-uri tikv://target:2379 --copy"),
@@ -99,22 +99,6 @@ pub fn attach(command: Command, path: &str) -> Command {
     command.after_help(format!("{heading}Examples:{heading:#}\n{}", lines.join("\n")))
 }
 
-fn line(path: &str, rest: &str) -> String {
+pub fn line(path: &str, rest: &str) -> String {
     format!("spanfeed {}", format!("{path} {rest}").trim_start())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_example_parses() {
-        for (path, _, rest) in EXAMPLES {
-            let line = line(path, rest).replace(['\'', '@'], "");
-            let words = line.split(' ').take_while(|word| *word != ">");
-            if let Err(error) = crate::cli::command().try_get_matches_from(words) {
-                panic!("{line}: {error}");
-            }
-        }
-    }
 }

@@ -11,7 +11,7 @@ const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(250);
 
 pub fn start() -> Runtime {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
-    crate::allocator::limit_arenas(threads + 1);
+    crate::cli::allocator::limit_arenas(threads + 1);
     let runtime = Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)

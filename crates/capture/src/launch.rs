@@ -1,0 +1,96 @@
+//! Gives one span's pipeline its memory, its metrics and its status.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use spanfeed_core::metrics::Metrics;
+use spanfeed_core::{Error, MemoryPins, Mode, Result};
+use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
+use spanfeed_sink::{Context, Delivery, Sink};
+
+use crate::source::Source;
+
+/// The least memory that a pipeline can work in.
+pub const MEMORY_BYTES_MIN: usize = 4 << 20;
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A feed that lacks only its sink and a place for its checkpoint.
+pub struct Launch {
+    /// For opening the sink.
+    pub context: Context,
+    pub status: Status,
+    pub source: Source,
+    pub spec: Spec,
+    pub state: State,
+    pub memory: Memory,
+}
+
+impl Launch {
+    pub fn new(
+        feed_id: &str,
+        source: Source,
+        spec: Spec,
+        state: State,
+        memory_bytes: usize,
+    ) -> Self {
+        let mode =
+            if spec.tables.is_some() { Mode::Table } else { source.client.keyspace().mode() };
+        let memory = Memory::new(memory_bytes, mode, spec.delivery);
+        let metrics = Metrics::new(feed_id);
+        let status = Status::new(&metrics, source.clock.clone(), memory.clone());
+        status.stored(&state);
+        let context = Context {
+            writer: None,
+            feed_id: feed_id.to_owned(),
+            span: state.progress.span(),
+            keyspace: source.client.keyspace(),
+            delivery: spec.delivery,
+            clock: Some(source.clock.clone()),
+            budget: memory.sink.clone(),
+            metrics,
+            pins: Arc::new(MemoryPins::default()),
+        };
+        Self { context, status, source, spec, state, memory }
+    }
+
+    pub fn feed(
+        self,
+        sink: Box<dyn Sink>,
+        checkpoints: Box<dyn Checkpoints>,
+        hold: Option<Hold>,
+    ) -> Feed {
+        let Self { status, source: Source { client, clock }, spec, state, memory, .. } = self;
+        Feed { spec, state, client, clock, memory, status, sink, checkpoints, hold }
+    }
+}
+
+pub fn check_delivery(mode: Mode, delivery: Delivery) -> Result<()> {
+    if delivery == Delivery::Eager && !mode.is_raw() {
+        return Err(Error::invalid(
+            "--delivery eager needs --mode raw: transactions go out whole and in commit order",
+        ));
+    }
+    Ok(())
+}
+
+pub fn warn_of_overshoot(ending: Ending) {
+    if let Ending::Finished { overshoot: Some(newest) } = ending {
+        tracing::warn!(
+            "overshoot: a scan gives only a key's newest version, so changes after the target ts were \
+             delivered, up to ts {}",
+            newest.described()
+        );
+    }
+}
+
+/// Gives the `release` of a hold a few seconds. If PD does not answer, the TTL ends the hold.
+pub async fn end_hold(release: impl Future<Output = Result<()>>) {
+    let released = tokio::time::timeout(RELEASE_TIMEOUT, release).await;
+    if !matches!(released, Ok(Ok(()))) {
+        tracing::warn!("cannot end the GC hold now; it ends with its TTL");
+    }
+}
+
+pub fn new_feed_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}

@@ -1,0 +1,7 @@
+//! A server's settings, as TiKV-CDC spells and refuses them.
+
+mod file;
+mod refusal;
+mod tuning;
+
+pub use self::file::{LogFormat, ServerFile, ServerSettings, Size, split_list};

@@ -1,0 +1,84 @@
+//! Tries a source and a sink as a feed would use them, and changes neither.
+
+mod source;
+
+use spanfeed_capture::PdConfig;
+use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
+use spanfeed_sink::{Connectors, Delivery, SourceCluster};
+
+use self::source::CheckedSource;
+use crate::bounds::Bounds;
+use crate::selection::Selection;
+use crate::source_cluster::SourceClient;
+use crate::spec::{FeedSpec, SpecError};
+use crate::table_check::check_tables;
+
+/// The feed to try.
+pub struct Check {
+    pub pd: PdConfig,
+    pub selection: Selection,
+    pub bounds: Bounds,
+    pub sink_uri: Uri,
+    pub delivery: Option<Delivery>,
+}
+
+impl Check {
+    /// An error is a mistake in the settings, found before anything is reached.
+    pub async fn run(self, connectors: &Connectors, report: &Report) -> Result<()> {
+        let Self { pd, selection, bounds, sink_uri, delivery } = self;
+        let spec = match FeedSpec::new(connectors, selection.clone(), sink_uri, delivery) {
+            Ok(spec) => Ok(spec),
+            // The source of a sink that we lack is still worth checking.
+            Err(SpecError::Scheme(error)) => Err(error),
+            Err(refusal) => return Err(refusal.into()),
+        };
+        selection.warn_of_value_filter();
+        let source = source::check(report, &pd, &selection, &bounds).await;
+        match spec {
+            Ok(spec) => {
+                check_sink(report, &spec, source.as_ref(), bounds.needs_empty_target()).await;
+                check_redo_log(report, &spec).await;
+            }
+            Err(error) => report.fail(CONNECTION, error, CONNECT_ADVICE),
+        }
+        Ok(())
+    }
+}
+
+/// `source` is `None` if it has failed its checks.
+async fn check_sink(
+    report: &Report,
+    spec: &FeedSpec,
+    source: Option<&CheckedSource>,
+    needs_empty: bool,
+) {
+    let selection = &spec.selection;
+    let client = source.map(|checked| SourceClient(&checked.source.client));
+    let feed = FeedInfo {
+        span: &selection.span,
+        filter: &selection.filter,
+        delivery: spec.delivery,
+        needs_empty,
+        source: client.as_ref().map(|client| client as &dyn SourceCluster),
+        source_write_limit: source.and_then(|checked| checked.write_limit),
+    };
+    let Some(destination) = spec.connector.check(&spec.options, &feed, report).await else {
+        return;
+    };
+    if let Some(CheckedSource { source, from, .. }) = source
+        && selection.mode == Mode::Table
+    {
+        let next = "change the feed's settings, or the table";
+        let fit = check_tables(source, selection, &*destination, *from, needs_empty);
+        if report.attempt("tables", next, fit).await.is_some() {
+            report.pass("tables", "the schema can be read, and the sink can take its tables");
+        }
+    }
+}
+
+async fn check_redo_log(report: &Report, spec: &FeedSpec) {
+    let Some(log) = &spec.redo_log else { return };
+    let probe = log.storage.try_without_trace(log.probe());
+    report.storage("redo storage", log.storage.root(), probe).await;
+}

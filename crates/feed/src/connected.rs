@@ -1,0 +1,66 @@
+//! A feed that has reached its source and its sink.
+
+use std::sync::Arc;
+
+use spanfeed_capture::Source;
+use spanfeed_core::identity::Identity;
+use spanfeed_core::{Result, Span, Ts};
+use spanfeed_sink::Destination;
+
+use crate::identity::{self, SourceId};
+use crate::source_cluster::SourceClient;
+use crate::spec::FeedSpec;
+use crate::table_check::check_tables;
+
+pub struct ConnectedFeed {
+    pub spec: FeedSpec,
+    pub source: Source,
+    pub destination: Arc<dyn Destination>,
+}
+
+impl ConnectedFeed {
+    /// Refuses a target that is the source itself.
+    pub async fn new(
+        spec: FeedSpec,
+        source: Source,
+        destination: Arc<dyn Destination>,
+    ) -> Result<Self> {
+        destination.refuse_source(&SourceClient(&source.client)).await?;
+        Ok(Self { spec, source, destination })
+    }
+
+    /// With the id of the target that answers now.
+    pub async fn identity(&self) -> Result<Identity> {
+        let FeedSpec { selection, properties, .. } = &self.spec;
+        let mut identity =
+            identity::describe(SourceId::of(&self.source.client), selection, properties)?;
+        identity.target.id = self.destination.id().await?;
+        Ok(identity)
+    }
+
+    /// Refuses a target that cannot take the feed from the ts `from`. `needs_empty` also refuses one
+    /// that holds any of the feed's keys or rows.
+    pub async fn check_target(&self, from: Ts, needs_empty: bool) -> Result<()> {
+        let selection = &self.spec.selection;
+        if needs_empty {
+            self.destination
+                .store()
+                .refuse_existing_keys(&selection.span, &selection.filter)
+                .await?;
+        }
+        check_tables(&self.source, selection, &*self.destination, from, needs_empty).await
+    }
+
+    /// Deletes the target's keys in `span` that the source lacks at `snapshot_ts`. `interrupted` says
+    /// that a process may have died writing there.
+    pub async fn delete_extra(
+        &self,
+        span: &Span,
+        snapshot_ts: Ts,
+        interrupted: bool,
+    ) -> Result<()> {
+        let Some(keys) = self.destination.store().keys() else { return Ok(()) };
+        let snapshot = self.source.client.at(snapshot_ts);
+        keys.delete_extra(&snapshot, span, &self.spec.selection.filter, interrupted).await
+    }
+}

@@ -1,0 +1,45 @@
+//! The list of sinks. No other file of the program names one.
+
+use std::sync::Arc;
+
+use spanfeed_sink::Connectors;
+
+/// For a command that is given no sink.
+pub const NO_SINK: &str = "blackhole://";
+
+pub fn connectors() -> Connectors {
+    Connectors::new(vec![
+        Arc::new(spanfeed_sink_tikv::TikvConnector),
+        Arc::new(spanfeed_sink_kafka::KafkaConnector),
+        Arc::new(spanfeed_sink_mysql::MysqlConnector),
+        Arc::new(spanfeed_redo::RedoConnector),
+        Arc::new(spanfeed_sink_blackhole::BlackholeConnector),
+    ])
+}
+
+/// Declares a file's `[sink]`, with the table of each sink that has one. A mistake in such a table is
+/// then refused with its line when the file is read, whichever sink the feed has.
+macro_rules! sink_table {
+    ($(#[$attribute:meta])* struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+        struct $name {
+            $($fields)*
+            kafka_config: spanfeed_sink_kafka::KafkaConfig,
+        }
+    };
+}
+pub(crate) use sink_table;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn no_two_sinks_share_a_scheme() {
+        let connectors = super::connectors();
+        let schemes = Vec::from_iter(connectors.iter().flat_map(|it| it.schemes()));
+        assert_eq!(BTreeSet::from_iter(&schemes).len(), schemes.len());
+    }
+}

@@ -1,0 +1,32 @@
+//! What a feed's file says, in any mode.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use spanfeed_core::FilterConfig;
+use spanfeed_core::identity::TableChoice;
+use spanfeed_tidb::{Router, SelectionConfig};
+
+/// The default is the empty file of a feed of keys.
+#[derive(Clone, Default)]
+pub struct FeedFile {
+    pub filter: FilterConfig,
+    pub consistent: spanfeed_redo::Config,
+    /// In table mode.
+    pub tables: Option<TableSettings>,
+    /// The whole file, with its keys in lower case, from which each sink reads its own. It may hold
+    /// secrets.
+    pub settings: Arc<Map<String, Value>>,
+}
+
+#[derive(Clone)]
+pub struct TableSettings {
+    pub selection: SelectionConfig,
+    pub router: Router,
+    pub refuses_ineligible: bool,
+    /// Its zone means the same on every machine.
+    pub names_zone: bool,
+    /// This and `dispatchers` are for the feed's identity.
+    pub choice: TableChoice,
+    pub dispatchers: Vec<String>,
+}

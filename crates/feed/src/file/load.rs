@@ -1,0 +1,50 @@
+//! Reads a feed's file from a path, or from the JSON that a cluster stores.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use spanfeed_core::{Error, Mode, Result};
+
+use super::feed_file::FeedFile;
+use super::json::lower_names;
+use super::keys::KeysFile;
+use super::tables;
+use super::toml_file::TomlFile;
+
+const COMPONENT: &str = "changefeed";
+
+/// With no `path`, every setting has its default. `zone` stands in for the file's `time-zone`.
+pub fn load(mode: Mode, path: Option<&Path>, zone: Option<&str>) -> Result<FeedFile> {
+    let Some(path) = path else { return from_json(mode, Map::new(), zone) };
+    let file = TomlFile::read(COMPONENT, path)?;
+    if mode != Mode::Table {
+        let keys: KeysFile = file.parse()?;
+        return Ok(keys.into_feed_file(lower_names(file.parse()?)));
+    }
+    from_json(mode, lower_names(file.parse()?), zone)
+        .map_err(|error| error.context(format_args!("config file {}", path.display())))
+}
+
+/// `settings` are named in lower case. `zone` stands in for their `time-zone`.
+pub fn from_json(
+    mode: Mode,
+    mut settings: Map<String, Value>,
+    zone: Option<&str>,
+) -> Result<FeedFile> {
+    if mode != Mode::Table {
+        let keys = KeysFile::deserialize(&settings);
+        return Ok(keys
+            .map_err(|error| Error::invalid(error.to_string()))?
+            .into_feed_file(settings));
+    }
+    if let Some(zone) = zone {
+        settings.insert("time-zone".into(), zone.into());
+    }
+    tables::read(settings)
+}
+
+/// The file as a request carries it. Nothing checks its keys.
+pub fn read_json(path: &Path) -> Result<Map<String, Value>> {
+    TomlFile::read(COMPONENT, path)?.parse()
+}

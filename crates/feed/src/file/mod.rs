@@ -1,0 +1,13 @@
+//! A feed's file: TiKV-CDC's for keys, and TiCDC's for tables.
+
+mod feed_file;
+pub mod json;
+mod keys;
+mod load;
+mod table_choice;
+mod tables;
+mod toml_file;
+
+pub use self::feed_file::{FeedFile, TableSettings};
+pub use self::load::{from_json, load, read_json};
+pub use self::toml_file::{DEPTH_MAX, TomlFile};

@@ -1,0 +1,150 @@
+//! Opens one span of a feed: its sink, and its redo log in front of that.
+
+use std::sync::Arc;
+
+use spanfeed_capture::Launch;
+use spanfeed_core::identity::Identity;
+use spanfeed_core::{Error, Limit, Pins, Result, Ts};
+use spanfeed_engine::{PeerProgress, Spec, Spill, State, Status};
+use spanfeed_redo::{Host, Log, Plan, Settings};
+use spanfeed_sink::{Sink, TargetKind, Writer};
+
+use crate::connected::ConnectedFeed;
+use crate::identity;
+use crate::skip_ddl::skip_ddl;
+
+/// The histograms that count each file and each flush that a log has stored.
+const LOG_WRITES: [&str; 2] = ["redo_upload_seconds", "redo_flush_seconds"];
+
+/// What whoever runs a span knows of it, beyond its feed's settings.
+pub struct SpanSetup {
+    /// Names the feed for life.
+    pub feed_id: String,
+    /// Labels its metrics.
+    pub feed_name: String,
+    /// Its redo log's folder in the storage.
+    pub log_folder: String,
+    pub state: State,
+    pub target_ts: Ts,
+    pub rate: Limit,
+    pub memory_bytes: usize,
+    pub spill: Spill,
+    pub pins: Arc<dyn Pins>,
+    /// This and `writer` are for a span of a cluster.
+    pub peers: Option<PeerProgress>,
+    pub writer: Option<Writer>,
+}
+
+/// A span that lacks only a place for its checkpoint. Nothing has been written.
+pub struct OpenSpan {
+    pub launch: Launch,
+    pub sink: Box<dyn Sink>,
+}
+
+/// Lets a redo log see a span's status.
+struct StatusHost(Status);
+
+impl ConnectedFeed {
+    /// A target that had no id may get one here, which goes into `identity`.
+    pub async fn open(&self, setup: SpanSetup, identity: &mut Identity) -> Result<OpenSpan> {
+        let selection = &self.spec.selection;
+        let spec = Spec {
+            filter: selection.filter.clone(),
+            delivery: self.spec.delivery,
+            target_ts: setup.target_ts,
+            rate: setup.rate,
+            spill: setup.spill,
+            peers: setup.peers,
+            tables: selection.tables()?,
+        };
+        let source = self.source.clone();
+        let mut launch =
+            Launch::new(&setup.feed_name, source, spec, setup.state, setup.memory_bytes);
+        launch.context.feed_id = setup.feed_id;
+        launch.context.pins = setup.pins;
+        launch.context.writer = setup.writer;
+
+        self.destination.bind(&mut identity.target).await?;
+        let sink = match &self.spec.redo_log {
+            None => self.open_sink(&launch).await?,
+            Some(settings) => self.open_log(settings, setup.log_folder, &launch, identity).await?,
+        };
+        Ok(OpenSpan { launch, sink })
+    }
+
+    async fn open_sink(&self, launch: &Launch) -> Result<Box<dyn Sink>> {
+        let Launch { context, status, spec, state, .. } = launch;
+        let sink = status.watch_sink(self.destination.open(context).await?);
+        let sink = skip_ddl(sink, self.spec.selection.skipped_ddl_ts());
+        Ok(spec.in_turn(sink, &state.progress, status))
+    }
+
+    async fn open_log(
+        &self,
+        settings: &Settings,
+        folder: String,
+        launch: &Launch,
+        identity: &Identity,
+    ) -> Result<Box<dyn Sink>> {
+        let Launch { context, status, spec, state, memory, .. } = launch;
+        settings.probe().await?;
+        let log = Log::new(&settings.storage, &folder);
+        let mut sink = None;
+        // An archive has always had its log, and says so itself.
+        if self.spec.properties.kind != TargetKind::RedoLog {
+            refuse_lost_log(&log, launch).await?;
+            sink = Some(self.open_sink(launch).await?);
+        }
+        let feed = spanfeed_redo::Identity {
+            id: context.feed_id.clone(),
+            mode: identity.mode,
+            cluster_id: identity.cluster_id,
+            keyspace_id: identity.keyspace_id,
+            filter: identity.filter.clone(),
+            copy_ts: state.copy_ts,
+            has_sink: sink.is_some(),
+            whole: Some(spanfeed_redo::Identity::condense(identity.clone())),
+        };
+        // The writer refuses it too, but by then the feed has stored its new identity.
+        log.refuse_other_history(&feed).await?;
+        let [file_budget, read_back_budget] = memory.share_with_log();
+        let plan = Plan {
+            name: folder,
+            feed,
+            whole: identity.range.clone(),
+            from: state.progress.clone(),
+            target_ts: spec.target_ts,
+            rate: spec.rate.clone(),
+            file_budget,
+            read_back_budget,
+            host: Box::new(StatusHost(status.clone())),
+        };
+        let log = spanfeed_redo::open(settings, plan, context, sink);
+        let metrics = context.metrics.clone();
+        let count_writes = move || metrics.observations(&LOG_WRITES);
+        Ok(status.watch_log(log, settings.flush_interval, count_writes))
+    }
+}
+
+/// A feed that was stored without pins cannot say whether it has had a log, so it is taken to have.
+async fn refuse_lost_log(log: &Log, Launch { context, state, .. }: &Launch) -> Result<()> {
+    let has_delivered = state.progress.min() > state.start_ts;
+    if !has_delivered || context.pins.get(identity::PIN).await?.is_some() || log.exists().await? {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the redo log {} is gone, and a new one would lack all changes so far; put it back. If the feed \
+         has had no log, or is to begin another, start it once without one",
+        log.location()
+    )))
+}
+
+impl Host for StatusHost {
+    fn checkpoint(&self) -> Ts {
+        self.0.snapshot().checkpoint
+    }
+
+    fn set_recoverable(&self, cut: Ts) {
+        self.0.set_recoverable(cut);
+    }
+}

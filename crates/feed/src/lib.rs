@@ -1,0 +1,41 @@
+//! What a feed is, whoever asks for it: `run`, a cluster, `check` or `redo apply`.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! file ─▶ Selection ─▶ FeedSpec ─ connect ─▶ ConnectedFeed ─ open ─▶ OpenSpan
+//!         which keys   validated,            has reached its         ready for
+//!         or tables    with no I/O           source and its sink     the engine
+//! ```
+
+mod bounds;
+pub mod check;
+mod connected;
+mod connectors;
+mod data_dir;
+pub mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+pub mod gaps;
+pub mod identity;
+mod launcher;
+mod selection;
+mod size;
+mod skip_ddl;
+mod source_cluster;
+mod spec;
+mod table_check;
+mod when;
+mod write_marker;
+
+pub use bounds::{Bounds, CopyMode};
+pub use connected::ConnectedFeed;
+pub use connectors::{NO_SINK, connectors};
+pub use data_dir::DataDir;
+pub use launcher::{OpenSpan, SpanSetup};
+pub use selection::{Selection, check_skipped_ddl};
+pub use size::{parse_memory, parse_size};
+pub use skip_ddl::skip_ddl;
+pub use spec::{FeedSpec, SpecError, database_schemes, schemes_where};
+pub use when::When;
+pub use write_marker::WriteMarker;

@@ -1,0 +1,70 @@
+//! The commands that need no plan.
+
+use spanfeed_api::Failure;
+use spanfeed_api::shapes::ResyncRequest;
+use spanfeed_cluster::Feed;
+use spanfeed_core::{Error, Mode};
+
+use super::continuity::refuse_second_copy;
+use super::handle::{Admin, Result};
+use super::request;
+use crate::definition;
+
+impl Admin {
+    pub async fn pause(&self, id: &str) -> Result<()> {
+        self.apply(id, Feed::pause).await
+    }
+
+    pub async fn rebalance(&self, id: &str) -> Result<()> {
+        self.apply(id, Feed::rebalance).await
+    }
+
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        self.metadata.remove(id).await?.then_some(()).ok_or_else(|| Failure::no_feed(id))
+    }
+
+    pub async fn resync(&self, id: &str, request: &ResyncRequest) -> Result<()> {
+        let span = definition::range(&request.format, &request.start_key, &request.end_key)?;
+        let now = self.pd().now().await?;
+        let resync = |feed: &mut Feed| {
+            if feed.definition.mode == Mode::Table {
+                let why = "this feed cannot be resynced: its tables are in the sink already; empty them, \
+                           and say --copy to `changefeed update`";
+                return Err(Error::invalid(why).into());
+            }
+            refuse_second_copy(&request::validate(&self.connectors, feed)?, feed.target_ts(), now)?;
+            feed.resync(&span, now)?;
+            Ok(feed.clone())
+        };
+        let feed = self.change(id, resync).await?;
+        // A copy of all its keys fills any target.
+        if span.intersect(&feed.span()) == Some(feed.span()) {
+            self.adopt_target(id, &feed).await?;
+        }
+        Ok(())
+    }
+
+    /// As in TiKV-CDC, a span id that names nothing is no error: it changes whenever the span moves.
+    pub async fn move_span(&self, id: &str, span: u64, node: &str) -> Result<()> {
+        let is_node = self.metadata.view().await?.node(node).is_some();
+        let begin = |feed: &mut Feed| {
+            if !is_node {
+                return Err(Failure::no_node(node));
+            }
+            let begun = feed.move_span(span, node);
+            if begun.is_none() {
+                tracing::warn!(feed = id, span, node, "nothing moves: no such span");
+            }
+            Ok(begun != Some(false))
+        };
+        self.persist(id, "another of its spans is moving", begin).await
+    }
+
+    async fn apply(&self, id: &str, command: fn(&mut Feed)) -> Result<()> {
+        let change = |feed: &mut Feed| {
+            command(feed);
+            Ok(())
+        };
+        self.change(id, change).await
+    }
+}

@@ -1,0 +1,33 @@
+//! Hides the secrets in settings that are to be shown.
+
+use serde_json::Value;
+use spanfeed_core::{MASK, Uri};
+
+/// Masks, at any depth, every setting whose name marks a secret and the secrets of every URI.
+pub fn mask(value: Value) -> Value {
+    let field = |(name, value): (String, Value)| {
+        let is_secret = Uri::names_secret(&name) && !value.is_null() && value != "";
+        (name, if is_secret { MASK.into() } else { mask(value) })
+    };
+    match value {
+        Value::String(text) => Uri::mask(&text).into(),
+        Value::Array(items) => items.into_iter().map(mask).collect(),
+        Value::Object(fields) => Value::Object(fields.into_iter().map(field).collect()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_by_its_name_or_inside_a_uri() {
+        let given = json!({"a": [{"password": "x", "token": ""}], "storage": "s3://b?secret=x"});
+        let masked =
+            json!({"a": [{"password": MASK, "token": ""}], "storage": "s3://b?secret=xxxxx"});
+        assert_eq!(mask(given), masked);
+    }
+}

@@ -1,0 +1,17 @@
+//! A server: it joins the cluster, serves the API and runs the spans that it is given.
+
+mod backend;
+mod fenced;
+mod membership;
+mod secret_runner;
+mod serve;
+mod settings;
+mod shares;
+mod spill_dir;
+mod watchers;
+mod worker;
+
+pub use self::serve::serve;
+pub use self::settings::Settings;
+pub use self::shares::Shares;
+pub use self::worker::Worker;

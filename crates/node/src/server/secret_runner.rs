@@ -1,0 +1,37 @@
+//! Gives each span the secrets that its feed names.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use spanfeed_cluster::{Job, Runner};
+use spanfeed_core::{Error, ErrorKind, Result};
+use spanfeed_sink::Connectors;
+
+use crate::secrets::{Secrets, redact};
+
+/// Secrets are read at each start of a span, so a span that fails to log in gets the new password.
+pub struct SecretRunner {
+    pub inner: Arc<dyn Runner>,
+    pub secrets: Secrets,
+    pub connectors: Connectors,
+}
+
+impl Runner for SecretRunner {
+    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let feed = Arc::new(self.secrets.reveal(&job.feed, &self.connectors)?);
+            let outcome = self.inner.clone().run(Job { feed, ..job }).await;
+            // The error goes to etcd, and from there into replies.
+            outcome.map_err(redacted)
+        })
+    }
+}
+
+fn redacted(error: Error) -> Error {
+    let message = redact(&error.to_string());
+    match error.kind() {
+        ErrorKind::Unavailable => Error::unavailable(message),
+        ErrorKind::Invalid => Error::invalid(message),
+        ErrorKind::Lost => Error::lost(message),
+    }
+}

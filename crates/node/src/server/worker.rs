@@ -1,0 +1,227 @@
+//! Runs the spans that the cluster gives this node, within one budget of memory and disk.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use futures::future::BoxFuture;
+use spanfeed_api::metrics::{NodeMetrics, Tally};
+use spanfeed_capture::{Source, warn_of_overshoot};
+use spanfeed_cluster::{Job, Runner};
+use spanfeed_core::identity::Identity;
+use spanfeed_core::{Mode, Progress, Result, Ts};
+use spanfeed_engine::{Feed, PeerProgress, Sharing, check_safe_point};
+use spanfeed_feed::{ConnectedFeed, FeedSpec, OpenSpan, SpanSetup, WriteMarker, identity};
+use spanfeed_schema::Zone;
+use spanfeed_sink::{Connectors, Destination, Writer};
+use spanfeed_tikv::Pd;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::fenced::{self, FencedSink};
+use super::shares::Shares;
+use crate::definition;
+
+/// Spans that may be reading the schema at once.
+const SCHEMA_TURNS: usize = 4;
+
+pub struct Worker {
+    pd: Pd,
+    connectors: Connectors,
+    shares: Arc<Shares>,
+    sharing: Sharing,
+    schema_turns: Arc<Semaphore>,
+    /// By mode and keyspace.
+    sources: Pool<(Mode, Option<String>), Source>,
+    /// By node id, mode and URI. A new id has a new fence, and so needs new connections.
+    destinations: Pool<(String, Mode, String), SharedDestination>,
+    metrics: Arc<NodeMetrics>,
+    zone: String,
+}
+
+struct SharedDestination {
+    destination: Arc<dyn Destination>,
+    /// Keeps its write marker alive.
+    _marker: DropGuard,
+}
+
+/// Connections that spans share, for as long as any of them needs them.
+struct Pool<K, V>(Mutex<HashMap<K, Weak<OnceCell<V>>>>);
+
+/// What a running span keeps for itself.
+struct Tenancy<'a> {
+    worker: &'a Worker,
+    id: u64,
+}
+
+impl Worker {
+    pub fn new(
+        pd: Pd,
+        shares: Arc<Shares>,
+        metrics: Arc<NodeMetrics>,
+        zone: String,
+        connectors: Connectors,
+    ) -> Self {
+        Self {
+            pd,
+            connectors,
+            shares,
+            sharing: Sharing::of_node(),
+            schema_turns: Arc::new(Semaphore::new(SCHEMA_TURNS)),
+            sources: Pool(Mutex::default()),
+            destinations: Pool(Mutex::default()),
+            metrics,
+            zone,
+        }
+    }
+
+    async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
+        let definition = &job.feed.definition;
+        let spec = self.spec(job).await?;
+        let source = self.sources.get((definition.mode, definition.keyspace.clone()));
+        let sink = format!("{} {:?}", definition.sink_uri, definition.opts);
+        let shared = self.destinations.get((job.node.clone(), definition.mode, sink));
+        // A destination that is not shared has its marker for as long as this span runs.
+        let shared = if spec.properties.shares_destination { shared } else { Arc::default() };
+        let _tenancy = Tenancy { worker: self, id: job.id };
+        let start = async {
+            let open = || {
+                Source::open_unchecked(
+                    self.pd.clone(),
+                    definition.mode,
+                    definition.keyspace.as_deref(),
+                )
+            };
+            let source = source.get_or_try_init(open).await?;
+            source.client.check_capture(&job.slot.span()).await?;
+            check_safe_point(&self.pd, job.slot.state.needs()).await?;
+            let connected = shared.get_or_try_init(|| self.connect(job, &spec)).await?;
+            let destination = connected.destination.clone();
+            let feed = ConnectedFeed::new(spec.clone(), source.clone(), destination).await?;
+            self.start(job, tally, &feed).await
+        };
+        let Some(feed) = job.stop.run_until_cancelled(start).await else { return Ok(()) };
+        feed?.run(job.stop.clone()).await.map(warn_of_overshoot)
+    }
+
+    /// A feed that names no zone has this node's. Where messages show the zone, it is that of the
+    /// first node to run the feed.
+    async fn spec(&self, job: &Job) -> Result<FeedSpec> {
+        let definition = &job.feed.definition;
+        let mut spec = definition::spec(&self.connectors, &job.feed)?;
+        if definition.mode != Mode::Table || definition::names_zone(definition) {
+            return Ok(spec);
+        }
+        // A stored `system` has always meant the machine's zone, whatever the node's own.
+        let own_zone = if definition.config.contains_key("time-zone") { "" } else { &self.zone };
+        if spec.takes_messages() {
+            spec.set_zone(&identity::pin_zone(&*job.pins, &Zone::named(own_zone)?).await?)?;
+        } else {
+            spec.set_zone(own_zone)?;
+        }
+        Ok(spec)
+    }
+
+    async fn start(&self, job: &Job, tally: &Tally, feed: &ConnectedFeed) -> Result<Feed> {
+        let Job { slot, reporter, .. } = job;
+        let mut asked = feed.identity().await?;
+        if let Some(past) = identity::load(&*job.pins).await? {
+            identity::refuse_gap(&past, &asked)?;
+        }
+        let OpenSpan { launch, sink } = self.open(job, feed, &mut asked).await?;
+        identity::store(&*job.pins, &asked).await?;
+        reporter.writing(&slot.state);
+        if let Some(span) = &slot.prune
+            && feed.spec.writes_keys()
+        {
+            // A predecessor may have pruned, copied and gone on without being able to say so. What the
+            // target's own record covers is never sent again, so it must not be deleted.
+            let position = sink.capabilities().position;
+            let applied = position.iter().flat_map(Progress::ranges).map(|(_, ts)| *ts);
+            let snapshot_ts = applied.fold(slot.state.copy_ts, Ts::max);
+            self.pd.reach(snapshot_ts).await?;
+            feed.delete_extra(span, snapshot_ts, !slot.state.clean).await?;
+        }
+        reporter.pruned();
+
+        let metrics = launch.context.metrics.clone();
+        let sink = FencedSink { sink, fence: job.fence.clone() };
+        let feed = launch.feed(Box::new(sink), Box::new(reporter.clone()), None);
+        reporter.measure(feed.status.clone(), metrics.sent().clone());
+        let status = feed.status.clone();
+        tally.show(metrics, move || _ = status.snapshot());
+        self.shares.add_span(job.id, feed.memory.clone());
+        Ok(feed)
+    }
+
+    async fn open(
+        &self,
+        job: &Job,
+        feed: &ConnectedFeed,
+        identity: &mut Identity,
+    ) -> Result<OpenSpan> {
+        let setup = SpanSetup {
+            feed_id: job.feed.uid.clone(),
+            feed_name: job.feed_id.clone(),
+            // A feed's name can be used again, and its log's folder must not be.
+            log_folder: format!("{}-{}", job.feed_id, job.feed.uid.replace('-', "")),
+            state: job.slot.state.clone(),
+            target_ts: job.feed.target_ts(),
+            rate: job.rate.clone(),
+            memory_bytes: self.shares.memory_bytes,
+            spill: self.shares.spill.clone(),
+            pins: job.pins.clone(),
+            peers: Some(PeerProgress {
+                others_ts: job.others_ts.clone(),
+                first_ts: job.first_ts.clone(),
+                sharing: self.sharing.clone(),
+                schema_turns: self.schema_turns.clone(),
+            }),
+            writer: Some(Writer {
+                id: job.id,
+                predecessors: job.slot.predecessors.clone(),
+                fence: job.fence.clone(),
+            }),
+        };
+        feed.open(setup, identity).await
+    }
+
+    async fn connect(&self, job: &Job, spec: &FeedSpec) -> Result<SharedDestination> {
+        let destination = spec.connect(Some(job.fence.clone())).await?;
+        let unused = CancellationToken::new();
+        let writer = format!("{}-{}", job.feed_id, job.id);
+        if let Some(marker) = WriteMarker::put(&self.pd, &*destination, &writer).await? {
+            let unused = unused.clone();
+            tokio::spawn(async move {
+                unused.run_until_cancelled(marker.keep_alive()).await;
+                marker.remove().await;
+            });
+        }
+        Ok(SharedDestination { destination, _marker: unused.drop_guard() })
+    }
+}
+
+impl Runner for Worker {
+    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let tally = self.metrics.tally(&job.feed.uid, job.id);
+            let outcome = fenced::within(&job.fence, self.run_span(&job, &tally)).await;
+            outcome.inspect_err(|_| tally.count_failure())
+        })
+    }
+}
+
+impl<K: Eq + std::hash::Hash, V> Pool<K, V> {
+    fn get(&self, key: K) -> Arc<OnceCell<V>> {
+        let mut cells = self.0.lock().expect("no panic under this lock");
+        cells.retain(|_, cell| cell.strong_count() > 0);
+        let cell = cells.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        cells.insert(key, Arc::downgrade(&cell));
+        cell
+    }
+}
+
+impl Drop for Tenancy<'_> {
+    fn drop(&mut self) {
+        self.worker.shares.remove_span(self.id);
+    }
+}

@@ -1,0 +1,136 @@
+//! Applies a Kafka topic to a sink.
+
+use std::time::Duration;
+
+use spanfeed_capture::new_feed_id;
+use spanfeed_core::{Budget, Keyspace, Mode, Result, Span, Ts, Uri};
+use spanfeed_feed::{FeedSpec, check_skipped_ddl};
+use spanfeed_sink::{self as sink, Connectors, Context, Delivery, Destination, Sink};
+use spanfeed_sink_kafka::{Consumer, ConsumerOptions, KafkaConfig, RowConsumer, Upstream};
+use tokio_util::sync::CancellationToken;
+
+use crate::row_target;
+
+pub struct ConsumeOptions {
+    pub upstream_uri: Uri,
+    pub downstream_uri: Uri,
+    /// That of the feed that wrote the topic.
+    pub mode: Mode,
+    pub skipped_ddl_ts: Vec<u64>,
+    /// This, `cert` and `key` are files for TLS to the brokers.
+    pub ca: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+    /// How long the topic may take to appear.
+    pub wait_topic: Duration,
+    /// A group with no offset may start although the topic's first records are gone.
+    pub target_has_data: bool,
+    pub memory_bytes: usize,
+    /// The zone that the feed shows a table's TIMESTAMP values in.
+    pub zone: Option<String>,
+}
+
+/// Runs until `stop` is cancelled.
+pub async fn consume(
+    connectors: &Connectors,
+    options: &ConsumeOptions,
+    stop: CancellationToken,
+) -> Result<()> {
+    check_skipped_ddl(options.mode, &options.skipped_ddl_ts)?;
+    let tls = KafkaConfig::with_tls(options.ca.clone(), options.cert.clone(), options.key.clone());
+    let upstream = Upstream::read(&options.upstream_uri, &tls, options.mode)?;
+    let downstream = options.downstream_uri.clone();
+    let spec = row_target::spec(connectors, downstream, options.mode, options.zone.as_deref())?;
+    if options.mode == Mode::Table {
+        return stop
+            .run_until_cancelled(apply_rows(upstream, &spec, options))
+            .await
+            .unwrap_or(Ok(()));
+    }
+    let opened = stop.run_until_cancelled(open(upstream, &spec, options)).await;
+    let Some((consumer, sink)) = opened.transpose()? else { return Ok(()) };
+    tracing::info!(group = consumer.group(), "consumer started");
+    let (outbox, inbox) = sink::channel(None);
+    let capabilities = sink.capabilities();
+    let budget = Budget::new(options.memory_bytes - options.memory_bytes / 4);
+    tokio::select! {
+        // A sink that fails also stops the consumer, and the sink knows why.
+        biased;
+        Err(error) = sink.run(inbox) => return Err(error),
+        result = consumer.run(outbox, &capabilities, budget, stop.cancelled()) => result?,
+    }
+    tracing::info!("consumer stopped");
+    Ok(())
+}
+
+async fn open(
+    upstream: Upstream,
+    spec: &FeedSpec,
+    options: &ConsumeOptions,
+) -> Result<(Consumer, Box<dyn Sink>)> {
+    let destination = spec.connect(None).await?;
+    let group = group_options(&upstream, spec, &*destination, options);
+    let consumer = Consumer::open(upstream, group).await?;
+    let keyspace = Keyspace::raw(0).in_mode(options.mode);
+    let budget_bytes = options.memory_bytes / 4;
+    // Eager, because each key keeps its order, and partitions share none.
+    let context =
+        Context::standalone(&new_feed_id(), Span::all(), keyspace, Delivery::Eager, budget_bytes);
+    Ok((consumer, destination.open(&context).await?))
+}
+
+async fn apply_rows(upstream: Upstream, spec: &FeedSpec, options: &ConsumeOptions) -> Result<()> {
+    let destination = spec.connect(None).await?;
+    let group = group_options(&upstream, spec, &*destination, options);
+    let topic = upstream.topic().to_owned();
+    let consumer = RowConsumer::open(upstream, group, spec.options.zone.clone()).await?;
+    tracing::info!(group = consumer.group(), "consumer started");
+    let id = format!("consume-{}", digest(consumer.group(), &topic));
+    // Kafka may have forgotten the group's offsets. The target would then skip the DDL that it has
+    // run, and so rows from before a DROP or a TRUNCATE would come back for good.
+    let last_ddl = match destination.store().tables() {
+        Some(tables) => tables.last_ddl(&id).await?,
+        None => None,
+    };
+    let applied = Ts(last_ddl.unwrap_or_default().0.saturating_sub(1));
+    let skipped_ts = &options.skipped_ddl_ts;
+    row_target::gather(&*destination, id, skipped_ts, options.memory_bytes, async |row_sorter| {
+        consumer.run(row_sorter, applied).await
+    })
+    .await
+}
+
+fn group_options(
+    upstream: &Upstream,
+    spec: &FeedSpec,
+    destination: &dyn Destination,
+    options: &ConsumeOptions,
+) -> ConsumerOptions {
+    // Two targets that shared a group would each get half of the keys.
+    let target = target_name(spec, destination);
+    ConsumerOptions {
+        wait_topic: options.wait_topic,
+        default_group: format!("spanfeed-consume-{}", digest(&target, upstream.topic())),
+        target_has_data: options.target_has_data,
+    }
+}
+
+/// Offsets are stored under a digest of this, so it must never change.
+fn target_name(spec: &FeedSpec, destination: &dyn Destination) -> String {
+    if let Some(keys) = destination.store().keys() {
+        let name = &spec.properties.target.name;
+        let cluster_id = keys.client().pd().cluster_id();
+        let keyspace = keys.client().keyspace();
+        return format!("{name}/{cluster_id}/{}/{}", keyspace.mode(), keyspace.id());
+    }
+    let uri = &spec.options.uri;
+    let mut hosts = uri.hosts().to_vec();
+    hosts.sort();
+    format!("{}/{}", hosts.join(","), uri.path())
+}
+
+/// A short name for the two, which may each have 249 bytes. This is a stored format.
+fn digest(owner: &str, topic: &str) -> String {
+    let name = format!("{owner}/{topic}");
+    format!("{:016x}", crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes()))
+}

@@ -1,0 +1,23 @@
+//! One feed in the foreground, with its checkpoint in a data directory.
+//!
+//! Internal to spanfeed: this crate's interface may change in any release.
+//!
+//! ```text
+//! restart ─▶ prepare ─▶ running
+//!               └ resume, record, checkpoint, pins: the data directory
+//! ```
+
+mod checkpoint;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod monitor;
+mod options;
+mod pins;
+mod prepare;
+mod record;
+mod restart;
+mod resume;
+mod running;
+
+pub use options::{MonitorOptions, RunOptions};
+pub use restart::run;

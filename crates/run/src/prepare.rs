@@ -1,0 +1,193 @@
+//! From a spec to a feed that is ready to run. Every check is made before anything is stored.
+
+use std::sync::Arc;
+
+use spanfeed_capture::{end_hold, new_feed_id, spill, warn_of_overshoot};
+use spanfeed_cluster::{FeedHold, tidb};
+use spanfeed_core::identity::Identity;
+use spanfeed_core::{Error, ErrorKind, Pins, Result, Ts};
+use spanfeed_engine::Ending;
+use spanfeed_feed::{
+    ConnectedFeed, CopyMode, DataDir, FeedSpec, OpenSpan, SpanSetup, WriteMarker, gaps, identity,
+};
+
+use crate::checkpoint::{self, FileCheckpoints};
+use crate::options::RunOptions;
+use crate::pins::FilePins;
+use crate::record::{Key, Record};
+use crate::running::{OVERSHOOT_PIN, Ready};
+use crate::{monitor, resume};
+
+pub enum Prepared {
+    Ready(Box<Ready>),
+    /// It had reached its target ts before.
+    Ended(Ending),
+}
+
+/// A feed that its data directory has accepted.
+struct Accepted<'a> {
+    options: &'a RunOptions,
+    feed: ConnectedFeed,
+    identity: Identity,
+    data_dir: DataDir,
+    pins: Arc<FilePins>,
+    record: Record,
+    is_new: bool,
+    is_restart: bool,
+}
+
+pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) -> Result<Prepared> {
+    let mut feed = connect(spec.clone(), options).await?;
+    let mut identity = feed.identity().await?;
+    let data_dir = DataDir::lock(match &options.data_dir {
+        Some(path) => path.clone(),
+        None => resume::default_path(options, &identity, &spec.properties)?,
+    })?;
+    let listener = match &options.monitor {
+        Some(monitor) => Some(monitor::listen(monitor).await?),
+        None => None,
+    };
+    let stored = checkpoint::load(&data_dir)?;
+    let id = stored.as_ref().map_or_else(new_feed_id, |record| record.id.clone());
+    let pins = Arc::new(FilePins::load(&data_dir, &id)?);
+    let pinned = identity::load(&*pins).await?;
+    if let Some(zone) = zone_to_keep(spec, pinned.as_ref(), &identity) {
+        let mut spec = spec.clone();
+        spec.set_zone(zone)?;
+        feed = connect(spec, options).await?;
+        identity = feed.identity().await?;
+    }
+
+    let is_new = stored.is_none();
+    let key = Key::of(&identity, &spec.properties);
+    let now = feed.source.clock.last_reading();
+    let record = match stored {
+        Some(record) => {
+            resume::check(options, &record, pinned.as_ref(), &identity, &data_dir)?;
+            Record { key, ..record }
+        }
+        None if options.target_has_data => {
+            return Err(Error::invalid(format!(
+                "--target-has-data resumes a feed, and {} holds none; give the feed's own --data-dir",
+                data_dir.path().display()
+            )));
+        }
+        None => {
+            let selection = &spec.selection;
+            let state = options.bounds.first_state(selection.mode, selection.span.clone(), now)?;
+            let replacing = options.bounds.copy == Some(CopyMode::Replace);
+            Record { id, key, state, target_ts: None, replacing }
+        }
+    };
+    let target_ts = options.bounds.target(&record.state, now)?;
+    if record.state.progress.min() >= target_ts {
+        tracing::info!(checkpoint = %record.state.progress.min(), "the feed has reached the target ts already");
+        return earlier_ending(&pins, target_ts).await.map(Prepared::Ended);
+    }
+    let accepted = Accepted { options, feed, identity, data_dir, pins, record, is_new, is_restart };
+    Ok(Prepared::Ready(Box::new(Ready { listener, ..accepted.start(target_ts).await? })))
+}
+
+async fn connect(spec: FeedSpec, options: &RunOptions) -> Result<ConnectedFeed> {
+    let destination = spec.connect(None).await?;
+    let source = spec.selection.open_source(options.pd.connect().await?).await?;
+    ConnectedFeed::new(spec, source, destination).await
+}
+
+/// A feed that names no zone keeps that of the machine on which it began.
+fn zone_to_keep<'a>(
+    spec: &FeedSpec,
+    pinned: Option<&'a Identity>,
+    asked: &Identity,
+) -> Option<&'a str> {
+    let zone = &pinned?.messages.as_ref()?.zone;
+    (spec.lacks_zone() && *zone != asked.messages.as_ref()?.zone).then_some(zone)
+}
+
+async fn earlier_ending(pins: &FilePins, target_ts: Ts) -> Result<Ending> {
+    let newest = pins.get(OVERSHOOT_PIN).await?.and_then(|text| text.parse().ok()).map(Ts);
+    let ending = Ending::Finished { overshoot: newest.filter(|&newest| newest > target_ts) };
+    warn_of_overshoot(ending);
+    Ok(ending)
+}
+
+impl Accepted<'_> {
+    async fn start(mut self, target_ts: Ts) -> Result<Ready> {
+        self.refuse_import().await?;
+        if self.is_new {
+            let needs_empty = self.options.bounds.needs_empty_target();
+            self.feed.check_target(self.record.state.needs(), needs_empty).await?;
+        }
+        let OpenSpan { launch, sink } = self.open(target_ts).await?;
+        let position = sink.capabilities().position;
+        gaps::refuse_later_target(self.record.target_ts, target_ts, position.as_ref())?;
+        gaps::refuse_later_start(self.record.state.start_ts, position.as_ref())?;
+        self.record.target_ts = (target_ts < Ts::MAX).then_some(target_ts);
+        let hold = self.hold_and_store().await?;
+
+        let Self { feed, data_dir, pins, mut record, is_new, .. } = self;
+        let what = if is_new { "new feed" } else { "resuming" };
+        tracing::info!(feed = record.id, data_dir = %data_dir.path().display(), "{what}");
+        feed.spec.selection.warn_of_value_filter();
+        if record.replacing {
+            feed.delete_extra(&feed.spec.selection.span, record.state.copy_ts, !is_new).await?;
+        }
+        // The feed's first checkpoint stores this, before anything is copied.
+        record.replacing = false;
+        let marker =
+            WriteMarker::put(feed.source.client.pd(), &*feed.destination, &record.id).await?;
+        let metrics = launch.context.metrics.clone();
+        let checkpoints = FileCheckpoints { data_dir: data_dir.clone(), record };
+        let feed = launch.feed(sink, Box::new(checkpoints), Some(hold.gc().clone()));
+        Ok(Ready { feed, metrics, hold, marker, listener: None, pins, data_dir })
+    }
+
+    async fn open(&mut self, target_ts: Ts) -> Result<OpenSpan> {
+        let setup = SpanSetup {
+            feed_id: self.record.id.clone(),
+            feed_name: self.record.id.clone(),
+            log_folder: self.record.id.clone(),
+            state: self.record.state.clone(),
+            target_ts,
+            rate: self.options.rate.into(),
+            memory_bytes: self.options.memory_bytes,
+            spill: spill::prepare(&self.data_dir.path().join("spill"), self.options.disk_bytes)?,
+            pins: self.pins.clone(),
+            peers: None,
+            writer: None,
+        };
+        if self.options.target_has_data {
+            self.feed.spec.connector.accept_new_target(&*self.pins).await?;
+        }
+        self.feed.open(setup, &mut self.identity).await
+    }
+
+    /// The source holds the feed's changes before a checkpoint promises them.
+    async fn hold_and_store(&self) -> Result<FeedHold> {
+        let id = &self.record.id;
+        let mode = self.feed.spec.selection.mode;
+        let mut hold =
+            FeedHold::new(self.feed.source.client.pd(), id, id, mode, self.options.gc_ttl);
+        let secure = async {
+            hold.place(self.record.state.needs()).await?;
+            self.refuse_import().await?;
+            identity::store(&*self.pins, &self.identity).await?;
+            checkpoint::store(&self.data_dir, &self.record).await
+        };
+        if let Err(error) = secure.await {
+            if self.is_new || error.kind() == ErrorKind::Lost {
+                end_hold(hold.release()).await;
+            }
+            return Err(error);
+        }
+        Ok(hold)
+    }
+
+    /// An import that was forced past the marker does not stop a feed that runs, nor its restart.
+    async fn refuse_import(&self) -> Result<()> {
+        if self.is_restart {
+            return Ok(());
+        }
+        tidb::refuse_import(self.feed.source.client.pd(), self.feed.spec.selection.mode).await
+    }
+}

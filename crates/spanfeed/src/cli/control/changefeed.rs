@@ -1,0 +1,186 @@
+//! `cli changefeed`.
+
+use std::ffi::OsString;
+
+use spanfeed_api::shapes::{ResumeRequest, ResyncRequest};
+use spanfeed_api::{Failure, FeedInfo, json};
+use spanfeed_compat::replies;
+use spanfeed_node::admin::Result;
+
+use super::cluster::Cluster;
+use super::dialog::{print, say_explanation};
+use super::feed_id::Id;
+use super::listing::{self, Output, Row};
+use super::{define, progress};
+use crate::cli::args::SkipDdlArgs;
+use crate::cli::args::request::spell;
+use crate::cli::terminal;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a feed
+    Create(define::CreateArgs),
+    /// Change a paused feed's settings, or any feed's rate limit
+    Update(define::UpdateArgs),
+    /// List the feeds, with the state and checkpoint of each
+    List {
+        /// No effect: every feed is listed
+        #[arg(short, long)]
+        all: bool,
+        /// How to print them
+        #[arg(short, long, value_enum, ignore_case = true, default_value = "json")]
+        output: Output,
+    },
+    /// Show a feed's settings, checkpoint and spans
+    Query {
+        #[command(flatten)]
+        feed: Id,
+        /// Only its state, checkpoint and error
+        #[arg(short, long)]
+        simple: bool,
+    },
+    /// Say why a feed is behind, and what to do about it
+    Explain(Id),
+    /// Stop a feed, and keep its checkpoint
+    Pause(Id),
+    /// Run a feed again from its checkpoint
+    Resume {
+        #[command(flatten)]
+        feed: Id,
+        #[command(flatten)]
+        skip_ddl: SkipDdlArgs,
+        /// Go on although the target has been replaced, since the new one holds all that was delivered
+        #[arg(long)]
+        target_has_data: bool,
+        /// Ask no questions
+        #[arg(long)]
+        no_confirm: bool,
+    },
+    /// Stop a feed, and forget it
+    Remove {
+        #[command(flatten)]
+        feed: Id,
+        /// No effect
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Print a feed's rate and lag until interrupted
+    Statistics(progress::StatisticsArgs),
+    /// Wait until the sink has every write made before now
+    Wait(progress::WaitArgs),
+    /// Copy a feed's keys again, and delete from a TiKV target those that the source lacks
+    Resync(ResyncArgs),
+}
+
+#[derive(clap::Args)]
+pub struct ResyncArgs {
+    #[command(flatten)]
+    feed: Id,
+    /// The first key to copy [default: the feed's first]
+    #[arg(long, value_name = "KEY", default_value = "", hide_default_value = true)]
+    start_key: OsString,
+    /// The key just past those to copy [default: the end of the feed's range]
+    #[arg(long, value_name = "KEY", default_value = "", hide_default_value = true)]
+    end_key: OsString,
+    /// How --start-key and --end-key are spelled
+    #[arg(long, value_parser = ["hex", "raw", "escaped"], ignore_case = true, default_value = "hex")]
+    format: String,
+    /// No effect: it asks no questions
+    #[arg(long, hide = true)]
+    no_confirm: bool,
+}
+
+impl Command {
+    pub(super) async fn execute(self, cluster: &Cluster) -> Result<()> {
+        let admin = &cluster.admin;
+        match self {
+            Self::Create(args) => define::create(cluster, args).await,
+            Self::Update(args) => define::update(cluster, args).await,
+            Self::List { output, .. } => list(cluster, output).await,
+            Self::Query { feed, simple: true } => {
+                let overview = cluster.overview().await?;
+                let summary = overview.feeds.get(&feed.changefeed_id).map(FeedInfo::summary);
+                terminal::say(json::text(1, &summary.unwrap_or_default()));
+                Ok(())
+            }
+            Self::Query { feed, simple: false } => query(cluster, &feed.changefeed_id).await,
+            Self::Explain(feed) => {
+                let explanation = admin.explain(&feed.changefeed_id).await?;
+                say_explanation(&explanation.answer, &explanation.next_step);
+                Ok(())
+            }
+            Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
+            Self::Resume {
+                feed: Id { changefeed_id: id },
+                skip_ddl,
+                target_has_data,
+                no_confirm,
+            } => {
+                let view = admin.metadata.view().await?;
+                if let Some(feed) = view.feed(&id)
+                    && !no_confirm
+                {
+                    define::confirm_lag(view.needs(feed), admin.pd().now().await?)?;
+                }
+                let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };
+                unless_unknown(admin.resume(&id, &request).await)
+            }
+            Self::Remove { feed, .. } => unless_unknown(admin.remove(&feed.changefeed_id).await),
+            Self::Statistics(args) => progress::statistics(cluster, args).await,
+            Self::Wait(args) => progress::wait(admin, args).await,
+            Self::Resync(ResyncArgs {
+                feed: Id { changefeed_id: id },
+                start_key,
+                end_key,
+                format,
+                ..
+            }) => {
+                let [format, start_key, end_key] =
+                    spell(&format.to_ascii_lowercase(), &start_key, &end_key)?;
+                admin.resync(&id, &ResyncRequest { format, start_key, end_key }).await?;
+                terminal::say(format_args!(
+                    "Resync of {id} is stored; `changefeed wait -c {id}` waits for its end"
+                ));
+                Ok(())
+            }
+        }
+    }
+}
+
+async fn list(cluster: &Cluster, output: Output) -> Result<()> {
+    let overview = cluster.overview().await?;
+    if overview.nodes.is_empty() && !overview.feeds.is_empty() {
+        tracing::warn!("no node is running, so no feed makes progress");
+    }
+    if output == Output::Table {
+        let rows = overview.feeds.iter().map(|(id, feed)| Row {
+            id,
+            state: feed.state,
+            checkpoint: spanfeed_core::Ts(feed.checkpoint),
+            error: feed.error.as_ref().map_or("", |error| &error.message),
+        });
+        listing::print(rows, cluster.admin.pd().now().await?);
+        return Ok(());
+    }
+    print(&replies::feeds(&overview));
+    Ok(())
+}
+
+async fn query(cluster: &Cluster, id: &str) -> Result<()> {
+    let view = cluster.admin.metadata.view().await?;
+    let stored = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+    let overview = cluster.admin.overview(&view).await;
+    print(&replies::feed(&overview, id, stored)?);
+    Ok(())
+}
+
+/// TiKV-CDC exits 0 for an id that it does not know, and scripts clean up that way.
+fn unless_unknown(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(failure) if failure.is("ErrChangeFeedNotExists") => {
+            tracing::warn!("{failure}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,97 @@
+//! `spanfeed demo --mode table`: prints a table's rows and DDL as they flow, and checks what they add up to.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use spanfeed_capture::{PdConfig, Tap, TapEvent, spill};
+use spanfeed_codec::rows::plain::Printer;
+use spanfeed_core::{Change, Mode, Result, Span, Ts};
+use spanfeed_engine::{Spec, State};
+use spanfeed_feed::{Selection, file};
+use spanfeed_schema::Zone;
+use spanfeed_sim::tidb::Shop;
+use spanfeed_sim::{ApiVersion, Config};
+use spanfeed_sink::Delivery;
+use spanfeed_tidb::keys;
+use spanfeed_tidb::stream::{Entry, cells};
+use tokio::time::{Instant, interval};
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::playground::{self, SHOP_PAUSE};
+use crate::cli::terminal::say;
+
+const MEMORY_BYTES: usize = 64 << 20;
+
+pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) -> Result<i32> {
+    let cluster = playground::start(Config {
+        seed,
+        api_version: ApiVersion::V1,
+        transactional: true,
+        ..Config::default()
+    })
+    .await?;
+    let mut shop = Shop::open(&cluster, seed);
+    say(format_args!(
+        "The cluster and its TiDB are simulated, in this process; the feed is the real one (seed {seed})."
+    ));
+    say("Copying shop.item, then following its rows and DDL while regions move and stores fail.");
+
+    let selection =
+        Selection::new(Mode::Table, None, &Span::all(), file::load(Mode::Table, None, None)?)?;
+    let pd = PdConfig::without_tls(cluster.pd().split(',')).connect().await?;
+    let source = selection.open_source(pd).await?;
+    let (spill, directory) = spill::scratch(None)?;
+    let state = State::copying(Mode::Table, selection.span.clone(), Ts(cluster.now()), Ts::MAX);
+    let spec = Spec {
+        tables: selection.tables()?,
+        ..Spec::new(selection.filter, Delivery::Ordered, spill)
+    };
+    let mut tap = Tap::open(source, spec, state, MEMORY_BYTES, directory).await?;
+
+    let (mut printer, mut seen) = (Printer::new(Zone::default(), false), BTreeMap::new());
+    let (end, mut ticks, mut last_ts) = (Instant::now() + duration, interval(SHOP_PAUSE), Ts::MAX);
+    cluster.set_chaos(true);
+    loop {
+        tokio::select! {
+            _ = ticks.tick(), if last_ts == Ts::MAX => {
+                shop.step(&cluster);
+                if Instant::now() >= end || stop.is_cancelled() {
+                    cluster.set_chaos(false);
+                    last_ts = Ts(cluster.now());
+                }
+            }
+            event = tap.next() => match event {
+                Some(TapEvent::Changes(changes)) => changes.iter().try_for_each(|it| show(it, &mut printer, &mut seen))?,
+                Some(TapEvent::Resolved(ts)) if ts < last_ts => {}
+                _ => break,
+            },
+        }
+    }
+    tap.close().await?;
+
+    let held = BTreeMap::from_iter(
+        shop.items.iter().map(|(id, (name, stock))| (*id, format!("{id} {name} {stock}"))),
+    );
+    match seen == held {
+        true => say(format_args!("The rows add up to the table: {} items.", held.len())),
+        false => say("The rows do not add up to the table."),
+    }
+    Ok(i32::from(seen != held))
+}
+
+/// `seen` gets the first three columns of each row.
+fn show(change: &Change, printer: &mut Printer, seen: &mut BTreeMap<i64, String>) -> Result<()> {
+    let mut line = Vec::new();
+    printer.print(change.view(), &mut line)?;
+    String::from_utf8_lossy(&line).lines().for_each(say);
+    if let (Entry::Row(_), Some(id)) = (Entry::of(change.key()), keys::row_id(change.key())) {
+        let texts =
+            Vec::from_iter(cells(change.value()).take(3).flatten().map(String::from_utf8_lossy));
+        if texts.is_empty() {
+            seen.remove(&id)
+        } else {
+            seen.insert(id, texts.join(" "))
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! One comparison of a feed's keys, from the connections to the count of differences.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use spanfeed_capture::PdConfig;
+use spanfeed_core::{Clock, Error, Mode, Result, Span, Ts, Uri};
+use spanfeed_feed::{ConnectedFeed, FeedSpec, Selection, WriteMarker, database_schemes};
+use spanfeed_sink::{Connectors, DirectWriter};
+
+use crate::compare::{Comparison, Kind, Suspect};
+use crate::repair;
+use crate::snapshots::Snapshots;
+
+/// Suspects settle together, in groups of this much.
+const SUSPECT_BYTES_MAX: usize = 64 << 20;
+const CHECKSUMS_AT_ONCE: usize = 4;
+
+pub struct VerifyOptions {
+    pub pd: PdConfig,
+    pub selection: Selection,
+    pub sink_uri: Uri,
+    pub compares_ttls: bool,
+    /// How long a key must stay different to count.
+    pub settle: Duration,
+    pub repairs: bool,
+    /// A repair also deletes the keys that only the target has.
+    pub deletes_extra: bool,
+    /// Is told of each key that differs.
+    pub on_difference: fn(Kind, &[u8]),
+}
+
+/// Counts of keys.
+#[derive(Default)]
+pub struct Outcome {
+    pub compared: u64,
+    pub different: u64,
+    pub repaired: u64,
+    /// The source's snapshot, if the target had one that must equal it.
+    pub snapshot_ts: Option<Ts>,
+}
+
+struct Verifier<'a> {
+    options: &'a VerifyOptions,
+    comparison: Comparison,
+    clock: Clock,
+    writer: Option<DirectWriter>,
+    outcome: Outcome,
+}
+
+pub async fn verify(connectors: &Connectors, options: &VerifyOptions) -> Result<Outcome> {
+    let no_keys = || {
+        Error::invalid(format!("verify needs a {} sink", database_schemes(connectors, Mode::Raw)))
+    };
+    let spec = spec(connectors, options)?;
+    if !spec.writes_keys() {
+        return Err(no_keys());
+    }
+    let destination = spec.connect(None).await?;
+    let source = spec.selection.open_source(options.pd.connect().await?).await?;
+    let ConnectedFeed { source, destination, .. } =
+        ConnectedFeed::new(spec, source, destination).await?;
+    let target = destination.store().keys().ok_or_else(no_keys)?;
+    let mut writer = None;
+    if options.repairs {
+        WriteMarker::refuse_any(source.client.pd(), target).await?;
+        writer = Some(target.writer(Some(source.clock.clone())).await?);
+    }
+    let span = options.selection.span.clone();
+    let snapshots = Snapshots::pair(&source.client, target, &span, options.settle).await?;
+    let pair = snapshots.as_ref().map(|snapshots| snapshots.pair);
+    let comparison = Comparison {
+        source: pair.map_or(source.client.clone(), |it| source.client.at(it.source_ts)),
+        target: pair.map_or(target.client().clone(), |it| target.client().at(it.target_ts)),
+        filter: options.selection.filter.clone(),
+        ttl: options.compares_ttls,
+    };
+    let outcome = Outcome { snapshot_ts: pair.map(|it| it.source_ts), ..Outcome::default() };
+    let mut verifier = Verifier { options, comparison, clock: source.clock, writer, outcome };
+    match snapshots {
+        Some(snapshots) => snapshots.hold_during(verifier.compare(span)).await?,
+        None => verifier.compare(span).await?,
+    }
+    Ok(verifier.outcome)
+}
+
+fn spec(connectors: &Connectors, options: &VerifyOptions) -> Result<FeedSpec> {
+    let mut selection = options.selection.clone();
+    if selection.mode == Mode::Table {
+        return Err(Error::invalid("verify compares keys, and has no --mode table"));
+    }
+    if options.compares_ttls && selection.mode == Mode::Txn {
+        return Err(Error::invalid("--ttl needs --mode raw: a transactional key has no TTL"));
+    }
+    // The feed's redo log is not read, and its credentials need not be at hand.
+    selection.file.consistent = Default::default();
+    Ok(FeedSpec::new(connectors, selection, options.sink_uri.clone(), None)?)
+}
+
+impl Verifier<'_> {
+    async fn compare(&mut self, span: Span) -> Result<()> {
+        let comparison = self.comparison.clone();
+        let ranges = comparison
+            .ranges(span)
+            .map_ok(|range| comparison.screen(range))
+            .try_buffered(CHECKSUMS_AT_ONCE);
+        // Collected first: a checksum left waiting while keys are compared would run out of time.
+        let screened: Vec<_> = ranges.boxed_local().try_collect().await?;
+        let mut suspects = Vec::new();
+        let mut bytes = 0;
+        for (range, equal_keys) in screened {
+            self.outcome.compared += equal_keys.unwrap_or(0);
+            let mut walk = comparison.walk(equal_keys.is_none().then_some(range));
+            while let Some((walked, found)) = walk.next().await? {
+                self.outcome.compared += walked;
+                bytes += found.iter().map(Suspect::size).sum::<usize>();
+                suspects.extend(found);
+                if bytes > SUSPECT_BYTES_MAX {
+                    self.judge(std::mem::take(&mut suspects)).await?;
+                    bytes = 0;
+                }
+            }
+        }
+        self.judge(suspects).await
+    }
+
+    async fn judge(&mut self, suspects: Vec<Suspect>) -> Result<()> {
+        let has_snapshots = self.outcome.snapshot_ts.is_some();
+        let timeout = if has_snapshots { Duration::ZERO } else { self.options.settle };
+        let mut differences = self.comparison.settle(suspects, timeout).await?;
+        self.outcome.different += differences.len() as u64;
+        for difference in &differences {
+            (self.options.on_difference)(difference.kind, &difference.key);
+        }
+        if let Some(writer) = &mut self.writer {
+            differences.retain(|it| it.kind != Kind::Extra || self.options.deletes_extra);
+            repair::repair(&self.comparison, &self.clock, writer, &differences).await?;
+            self.outcome.repaired += differences.len() as u64;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,3 @@
+#![no_main]
+
+spanfeed_fuzz::run!(spanfeed_compat);
