@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use spanfeed_core::task::joined;
 use spanfeed_core::{Change, Result, Ts};
 use spanfeed_engine::{Checkpoints, Ending, Hold, Spec, State};
+use spanfeed_schema::TableEvent;
 use spanfeed_sink::{Barrier, Capabilities, Inbox, Input, Sink};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -30,6 +31,8 @@ pub struct Tap {
 /// What the reader of a [`Tap`] is told.
 pub enum TapEvent {
     Changes(Vec<Change>),
+    /// A feed of tables has these in place of changes.
+    Table(TableEvent),
     /// Every change up to this ts has been given.
     Resolved(Ts),
 }
@@ -76,6 +79,7 @@ impl Tap {
             match self.inputs.recv().await? {
                 Input::Begin(_) => {}
                 Input::Changes(changes) => return Some(TapEvent::Changes(changes)),
+                Input::Table(event) => return Some(TapEvent::Table(event)),
                 Input::Barrier(barrier) => {
                     return Some(TapEvent::Resolved(self.unconfirmed.insert(barrier).resolved));
                 }

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Keyspace, Op, Ts};
+use spanfeed_core::{Budget, ChangeRef, Keyspace, Op, Ts};
 use spanfeed_fuzzkit::parts;
-use spanfeed_schema::text::parse;
-use spanfeed_schema::{ColumnType, TableSchema, Zone};
-use spanfeed_tidb::stream::{self, Row, cells};
+use spanfeed_schema::{ImageRef, RowRef, RowValues, TableEventBuilder, TableSchema, Value, Zone};
 use spanfeed_tidb::{Catalog, RowDecoder, SchemaChange, Selection, SelectionConfig, keys};
 
 use crate::claim::Layout;
@@ -64,8 +62,11 @@ fn rows(input: &[u8]) -> Option<()> {
     let [key, value] = parts(input).map(Some);
     let message = Message { key, value, headers: Vec::new() };
     for event in rows::decode(&message, &Zone::named("+08:00").unwrap()).ok()? {
-        if let RowEvent::Row { table, ts, old, new } = event {
-            Row::default().read(stream::row(b"", &old, &new, ts, ts), &table).unwrap();
+        if let RowEvent::Row { table, old, new, .. } = event {
+            let counts = [old, new].map(|image| image.view().values().count());
+            assert!(
+                counts != [0; 2] && counts.iter().all(|it| [0, table.columns.len()].contains(it))
+            );
         }
     }
     Some(())
@@ -81,16 +82,20 @@ fn stored_row(input: &[u8]) -> Option<()> {
     catalog.add_database(b"", br#"{"id":1,"db_name":"d"}"#).unwrap();
     catalog.add_table(1, b"", info, &mut step).ok()?;
     row_decoder.redefine(&step.tables);
-    let mut batch = BatchBuilder::default();
-    let image = row_decoder.decode(ChangeRef::put(key, value, Ts(2)), &mut batch).ok()??.new;
-    let heading = batch.finish(&Budget::default()).remove(0);
-    let (table, mut row) = (TableSchema::decode(heading.value()).unwrap(), Row::default());
-    let change = stream::row(key, image, image, Ts(2), Ts(1));
-    row.read(change, &table).ok().filter(|()| keys::is_record(key))?;
+    if !keys::is_record(key) {
+        return None;
+    }
+    let decoded = row_decoder.decode(ChangeRef::put(key, value, Ts(2))).ok()??;
+    let table = &decoded.table.schema;
+    let image = decoded.row.new;
+    let update = RowRef { old: image, start_ts: Ts(1), ..decoded.row };
+    let row = RowValues::of(update);
 
     let is_json = |bytes: &[u8]| serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
-    let (mut printer, mut line) = (Printer::new(Zone::default(), true), Vec::new());
-    [heading.view(), change].into_iter().for_each(|it| printer.print(it, &mut line).unwrap());
+    let mut events = TableEventBuilder::default();
+    events.push_row(decoded.table, update);
+    let mut line = Vec::new();
+    Printer::new(Zone::default(), true).print(&events.finish(&Budget::default())[0], &mut line);
     assert!(is_json(&line));
     for protocol in
         [RowProtocol::Canal, RowProtocol::Open, RowProtocol::Debezium, RowProtocol::Avro]
@@ -111,7 +116,11 @@ fn stored_row(input: &[u8]) -> Option<()> {
                 let [RowEvent::Row { table: read, old, new, .. }] = &events[..] else {
                     panic!("{protocol:?} gave no row");
                 };
-                assert_eq!((values(read, new), old), (values(&table, image), new), "{protocol:?}");
+                assert_eq!(
+                    (values(read, new.view()), old),
+                    (values(table, image), new),
+                    "{protocol:?}"
+                );
             }
         }
     }
@@ -119,14 +128,14 @@ fn stored_row(input: &[u8]) -> Option<()> {
 }
 
 /// Each column's value, in the spelling that all formats share.
-fn values<'a>(table: &'a TableSchema, image: &[u8]) -> BTreeMap<&'a str, Option<String>> {
-    let values = table.columns.iter().zip(cells(image)).map(|(column, cell)| {
-        let value = cell.map(|cell| match column.kind {
-            ColumnType::Float | ColumnType::Double => format!("{:?}", parse::<f64>(cell)),
-            _ if column.holds_bytes() => hex::encode(cell),
-            _ => String::from_utf8_lossy(cell).into(),
-        });
-        (&*column.name, value)
+fn values<'a>(table: &'a TableSchema, image: ImageRef<'_>) -> BTreeMap<&'a str, Option<String>> {
+    let values = table.columns.iter().zip(image.values()).map(|(column, value)| {
+        let text = match value {
+            Value::Null => None,
+            Value::Bytes(bytes) if column.holds_bytes() => Some(hex::encode(bytes)),
+            _ => Some(String::from_utf8_lossy(&value.to_text()).into()),
+        };
+        (&*column.name, text)
     });
     values.collect()
 }

@@ -63,6 +63,7 @@ pub struct BatchBuilder {
     data: Vec<u8>,
     /// Each change, and where its bytes end.
     heads: Vec<(Head, usize)>,
+    charged_bytes: usize,
 }
 
 struct Buffer {
@@ -162,13 +163,18 @@ impl BatchBuilder {
         self.heads.push((head, self.data.len()));
     }
 
+    /// Counts `bytes` more for as long as the batch lives, for something that it keeps alive.
+    pub fn charge(&mut self, bytes: usize) {
+        self.charged_bytes += bytes;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.heads.is_empty()
     }
 
     /// What the batch will count against a budget.
     pub fn cost(&self) -> usize {
-        self.data.len() + self.heads.len() * OVERHEAD_BYTES
+        self.data.len() + self.heads.len() * OVERHEAD_BYTES + self.charged_bytes
     }
 
     /// The changes in the order pushed. The builder is left empty.
@@ -180,6 +186,7 @@ impl BatchBuilder {
             self.data[..].into()
         };
         self.data.clear();
+        self.charged_bytes = 0;
         let data = Bytes::from_owner(Buffer { data, _lease });
         let mut start = 0;
         let cut = |(head, end)| Change {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Change, Error};
+use crate::Error;
 
 /// How much may go out at once, as time at the full rate.
 const BURST: Duration = Duration::from_millis(100);
@@ -103,12 +103,13 @@ impl Throttle {
             .then(|| *self.limit.waited_until().insert(self.paid_at - BURST / 2))
     }
 
+    /// Pays for one change of this size.
     #[inline]
-    pub fn spend(&mut self, change: &Change, now: Instant) {
+    pub fn spend(&mut self, bytes: usize, now: Instant) {
         let seconds = match self.limit.get() {
             None => return,
             Some(Rate::Changes(rate)) => 1.0 / rate as f64,
-            Some(Rate::Bytes(rate)) => change.size() as f64 / rate as f64,
+            Some(Rate::Bytes(rate)) => bytes as f64 / rate as f64,
         };
         self.paid_at = self.paid_at.max(now) + Duration::from_secs_f64(seconds);
     }
@@ -170,7 +171,7 @@ mod tests {
             let start = Instant::now();
             let (mut throttle, mut now, mut sent) = (Throttle::new(Some(rate), start), start, 0);
             while now < start + Duration::from_secs(10) {
-                throttle.spend(&change, now);
+                throttle.spend(change.size(), now);
                 sent += 1;
                 now = throttle.blocked_until(now).unwrap_or(now);
             }

@@ -24,6 +24,7 @@ impl Sink for Blackhole {
                         let bytes = changes.iter().map(Change::size).sum();
                         self.0.add(changes.len(), bytes, Duration::ZERO);
                     }
+                    Input::Table(event) => self.0.add(event.count(), event.size(), Duration::ZERO),
                     Input::Barrier(barrier) => barrier.confirm(),
                 }
             }

@@ -151,25 +151,31 @@ impl<'a> Copy<'a> {
             self.page_keys = fitting.clamp(1, PAGE_KEYS_MAX.min(4 * self.page_keys));
         }
         let feed = &mut *self.feed;
-        self.tables.iter().try_for_each(|tables| tables.create(&span, ts, &mut self.batch))?;
-        for (key, value) in &pairs {
-            let copied = ChangeRef { start_ts: ts, ..ChangeRef::put(key, value, ts) };
-            match &mut self.tables {
-                Some(tables) => tables.add(copied, &mut self.batch)?,
-                None => feed
-                    .spec
-                    .filter
-                    .apply(copied)
-                    .into_iter()
-                    .for_each(|change| self.batch.push(change)),
+        let budget = &feed.memory.changes;
+        let copied = pairs
+            .iter()
+            .map(|(key, value)| ChangeRef { start_ts: ts, ..ChangeRef::put(key, value, ts) });
+        let mut inputs = Vec::new();
+        let mut count = 0;
+        if let Some(tables) = &mut self.tables {
+            for event in tables.events(&span, copied, ts, budget)? {
+                count += event.count();
+                inputs.push(Input::Table(event));
+            }
+        } else {
+            for change in copied.filter_map(|change| feed.spec.filter.apply(change)) {
+                self.batch.push(change);
+                count += 1;
+            }
+            if !self.batch.is_empty() {
+                inputs.push(Input::Changes(self.batch.finish(budget)));
             }
         }
+        feed.status.source.received.inc_by(count as u64);
+        feed.status.sorter.released.inc_by(count as u64);
         feed.sink.send(Input::Begin(span.clone()));
-        if !self.batch.is_empty() {
-            let changes = self.batch.finish(&feed.memory.changes);
-            feed.status.source.received.inc_by(changes.len() as u64);
-            feed.status.sorter.released.inc_by(changes.len() as u64);
-            feed.sink.send(Input::Changes(changes));
+        for input in inputs {
+            feed.sink.send(input);
         }
         // A read below the GC safepoint gives no error, only too little.
         feed.scanned.store(true, Ordering::SeqCst);

@@ -3,10 +3,9 @@
 //! This stands behind the redo log, so the log keeps every DDL.
 
 use futures::future::BoxFuture;
-use spanfeed_core::{Change, Result};
-use spanfeed_schema::Ddl;
+use spanfeed_core::Result;
+use spanfeed_schema::TableEvent;
 use spanfeed_sink::{self as sink, Capabilities, Inbox, Input, Outbox, Sink};
-use spanfeed_tidb::stream::Entry;
 
 struct SkipDdl {
     sink: Box<dyn Sink>,
@@ -37,20 +36,13 @@ impl Sink for SkipDdl {
 }
 
 async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result<()> {
-    let is_skipped = |change: &mut Change| {
-        skipped_ts.contains(&change.ts().0) && matches!(Entry::of(change.key()), Entry::Ddl(_))
-    };
     while let Some(input) = inbox.recv().await {
-        let Input::Changes(mut changes) = input else {
-            outbox.send(input);
-            continue;
-        };
-        for change in changes.extract_if(.., is_skipped) {
-            let query = format!("{:?}", Ddl::decode(change.value())?.query);
-            tracing::warn!("skipped the DDL at ts {}: {query:.300}", change.ts());
-        }
-        if !changes.is_empty() {
-            outbox.send(Input::Changes(changes));
+        match input {
+            Input::Table(TableEvent::Ddl(event)) if skipped_ts.contains(&event.ts.0) => {
+                let query = format!("{:?}", event.ddl.query);
+                tracing::warn!("skipped the DDL at ts {}: {query:.300}", event.ts);
+            }
+            input => outbox.send(input),
         }
     }
     Ok(())
@@ -58,27 +50,47 @@ async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result
 
 #[cfg(test)]
 mod tests {
-    use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Ts};
-    use spanfeed_sim::tidb::record_key;
+    use std::sync::Arc;
+
+    use spanfeed_core::{Budget, Ts};
+    use spanfeed_schema::{
+        Ddl, DdlEvent, Image, ImageRef, PhysicalTable, RowRef, TableEventBuilder, Value,
+    };
 
     use super::*;
 
     #[tokio::test]
     async fn every_ddl_of_the_ts_is_skipped_and_its_rows_are_not() {
-        let ddl = Ddl::default().encode();
-        let mut batch = BatchBuilder::default();
-        batch.push(ChangeRef::put(&record_key(1, 1), b"row", Ts(7)));
-        batch.push(ChangeRef::put(&Ddl::key(0), &ddl, Ts(7)));
-        batch.push(ChangeRef::put(&Ddl::key(1), &ddl, Ts(7)));
-        batch.push(ChangeRef::put(&Ddl::key(0), &ddl, Ts(8)));
+        let table = Arc::new(PhysicalTable { id: 1, schema: Default::default() });
+        let image = Image::from_iter([Value::Null]);
+        let row = RowRef {
+            key: b"k",
+            old: ImageRef::NONE,
+            new: image.view(),
+            ts: Ts(7),
+            start_ts: Ts(1),
+        };
+        let mut events = TableEventBuilder::default();
+        events.push_row(&table, row);
+        for (ts, index) in [(7, 0), (7, 1), (8, 0)] {
+            events.push_ddl(DdlEvent::new(Ddl::default(), Ts(ts), Ts(1), index));
+        }
         let (feed, inbox) = sink::channel(None);
-        feed.send(Input::Changes(batch.finish(&Budget::new(1 << 20))));
+        for event in events.finish(&Budget::default()) {
+            feed.send(Input::Table(event));
+        }
         drop(feed);
 
         let (outbox, mut sink) = sink::channel(None);
         forward(inbox, outbox, &[7]).await.unwrap();
-        let Some(Input::Changes(kept)) = sink.recv().await else { panic!("no changes") };
-        let kept = Vec::from_iter(kept.iter().map(|it| (Entry::of(it.key()), it.ts().0)));
-        assert_eq!(kept, [(Entry::Row(1), 7), (Entry::Ddl(0), 8)]);
+        let mut kept = Vec::new();
+        while let Some(input) = sink.recv().await {
+            kept.push(match input {
+                Input::Table(TableEvent::Rows(rows)) => format!("row@{}", rows[0].ts()),
+                Input::Table(TableEvent::Ddl(event)) => format!("ddl@{}", event.ts),
+                other => panic!("{other:?}"),
+            });
+        }
+        assert_eq!(kept, ["row@7", "ddl@8"]);
     }
 }

@@ -12,7 +12,6 @@ use spanfeed_core::{Progress, Ts};
 use spanfeed_fuzzkit::parts;
 use spanfeed_schema::Zone;
 use spanfeed_storage::Storage;
-use spanfeed_tidb::stream::{self, Row};
 
 use crate::format::block::{self, HEAD_BYTES, SIGNATURE};
 use crate::format::record::Record;
@@ -92,8 +91,11 @@ fn ticdc(input: &[u8]) -> Option<()> {
     let (mut frames, mut payload) = (ticdc::frames(file), Vec::new());
     while ticdc::next_frame(&mut frames, &mut payload).ok()? {
         let event = ticdc::event(&payload, &Zone::named("+08:00").unwrap()).ok()?;
-        if let (ts, Event::Row { table, old, new }) = event {
-            Row::default().read(stream::row(b"", &old, &new, ts, ts), &table).unwrap();
+        if let (_, Event::Row { table, old, new }) = event {
+            let counts = [old, new].map(|image| image.view().values().count());
+            assert!(
+                counts != [0; 2] && counts.iter().all(|it| [0, table.columns.len()].contains(it))
+            );
         }
     }
     Some(())

@@ -15,15 +15,17 @@
 
 mod config;
 mod connector;
-mod described;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod input_builder;
 mod log;
 mod merge;
 mod metrics;
 mod pen;
 mod reader;
+mod schema_expiry;
+mod table_names;
 #[cfg(test)]
 mod tests;
 mod ticdc;
@@ -32,10 +34,11 @@ mod write;
 
 pub use config::{Config, Settings};
 pub use connector::RedoConnector;
-pub use described::Described;
 pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
+pub use input_builder::InputBuilder;
 pub use log::{Catalog, Depth, Log};
 pub use merge::Merge;
+pub use table_names::TableNames;
 pub use ticdc::TicdcLog;
 pub use write::{Host, Plan, open};
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use spanfeed_core::{ChangeRef, Mode, Result, Ts};
-use spanfeed_tidb::stream;
 
 use crate::Log;
+use crate::format::table_record::TableRecord;
 use crate::format::{Entry, Kind};
 use crate::log::AT_ONCE;
 use crate::reader::{self, Reader};
@@ -55,7 +55,7 @@ impl Merge {
         }
     }
 
-    /// In table mode a heading counts however old it is, and a DDL follows all rows of its ts.
+    /// In table mode a schema counts however old it is, and a DDL follows all rows of its ts.
     #[must_use]
     pub fn in_mode(self, mode: Mode) -> Self {
         Self { of_tables: mode == Mode::Table, ..self }
@@ -90,7 +90,7 @@ impl Merge {
     }
 
     /// The last ts of the present change's file.
-    pub fn file_end(&self) -> Ts {
+    pub(crate) fn file_end(&self) -> Ts {
         self.open.last().expect("advance has found a change").entry.max_ts
     }
 
@@ -103,7 +103,7 @@ impl Merge {
         while reader.advance().await? && reader.ts() <= self.through {
             let is_new = reader.ts() > self.after
                 || reader.entry.kind == Kind::Base
-                || matches!(self.entry(&reader), Some(stream::Entry::Heading(_)));
+                || matches!(self.table_record(&reader), Some(TableRecord::Schema { .. }));
             if is_new && !reader.record().repeat {
                 let at = self.open.partition_point(|other| self.place(other) > self.place(&reader));
                 self.open.insert(at, reader);
@@ -115,15 +115,15 @@ impl Merge {
     }
 
     #[inline]
-    fn entry(&self, reader: &Reader) -> Option<stream::Entry> {
-        self.of_tables.then(|| stream::Entry::of(reader.record().change.key))
+    fn table_record(&self, reader: &Reader) -> Option<TableRecord> {
+        self.of_tables.then(|| TableRecord::of(reader.record().change.key))
     }
 
     #[inline]
     fn place(&self, reader: &Reader) -> (Ts, bool, (u64, u64)) {
         (
             reader.ts(),
-            matches!(self.entry(reader), Some(stream::Entry::Ddl(_))),
+            matches!(self.table_record(reader), Some(TableRecord::Ddl { .. })),
             reader.entry.rank(),
         )
     }

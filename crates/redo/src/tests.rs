@@ -12,7 +12,8 @@ use spanfeed_core::{
     BatchBuilder, Budget, ChangeRef, Fence, Keyspace, Mode, Op, Progress, Result, Span, Ts,
 };
 use spanfeed_sink::{
-    self, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink,
+    self as sink, self, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt,
+    Sink,
 };
 use tempfile::TempDir;
 use tokio::time::Instant;
@@ -163,7 +164,7 @@ impl Sink for Recorder {
         Box::pin(async move {
             while let Some(input) = inbox.recv().await {
                 match input {
-                    Input::Begin(_) => {}
+                    Input::Begin(_) | Input::Table(_) => {}
                     Input::Changes(changes) => {
                         self.seen.lock().extend(changes.iter().map(|it| it.to_string()))
                     }

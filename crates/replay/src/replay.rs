@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::FutureExt;
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Error, Mode, Result, Ts};
+use spanfeed_core::{Budget, Error, Mode, Result, Ts};
 use spanfeed_feed::DataDir;
-use spanfeed_redo::{Bookmark, Described, Entry, Log, Merge};
+use spanfeed_redo::{Bookmark, Entry, InputBuilder, Log, Merge};
 use spanfeed_sink::{self as sink, Context, Delivery, Input, Outbox, Receipt, Sink};
-use spanfeed_tidb::stream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
@@ -36,8 +35,7 @@ struct Pump<'a> {
     replay: Replay<'a>,
     sink: Outbox,
     budget: Budget,
-    batch: BatchBuilder,
-    described: Described,
+    batch: InputBuilder,
     /// Open barriers, and the bookmark that each one earns.
     open: VecDeque<(Receipt, Bookmark)>,
     changes: u64,
@@ -57,10 +55,9 @@ impl Replay<'_> {
         let pump = Pump {
             budget: Budget::new(self.memory_bytes / 4),
             progress: (self.progress)("applying", size(&base) + size(&files)),
+            batch: InputBuilder::new(self.mode),
             replay: self,
             sink: outbox,
-            batch: BatchBuilder::default(),
-            described: Described::default(),
             open: VecDeque::new(),
             changes: 0,
         };
@@ -113,16 +110,13 @@ impl Pump<'_> {
         let (mut asked, mut is_due) = (Instant::now(), false);
         while merge.advance().await? {
             let change = merge.change();
-            // A heading can be older than where this began.
+            // A schema can be older than where this began.
             if is_due && change.ts > ts && ts > self.replay.bookmark.through {
                 self.ask(ts).await?;
                 (asked, is_due) = (Instant::now(), false);
             }
-            if self.replay.mode == Mode::Table {
-                self.track_headings(change, merge.file_end());
-            }
             (ts, self.changes) = (change.ts, self.changes + 1);
-            self.batch.push(change);
+            self.batch.push_merged(&merge)?;
             if self.batch.cost() >= BATCH_BYTES {
                 self.send_batch().await;
                 (self.progress)(merge.finished_bytes() - counted);
@@ -133,19 +127,12 @@ impl Pump<'_> {
         Ok(())
     }
 
-    /// Has the sink forget the table ids that no row can have any more without a new heading.
-    fn track_headings(&mut self, change: ChangeRef<'_>, file_end: Ts) {
-        let stream::Entry::Heading(id) = stream::Entry::of(change.key) else { return };
-        self.described.add(id, change.value.len(), file_end);
-        for id in self.described.take_expired(change.ts) {
-            stream::push_gone(&mut self.batch, id, change.ts);
-        }
-    }
-
     async fn send_batch(&mut self) {
         if !self.batch.is_empty() {
             self.budget.room().await;
-            self.sink.send(Input::Changes(self.batch.finish(&self.budget)));
+            for input in self.batch.finish(&self.budget) {
+                self.sink.send(input);
+            }
         }
     }
 

@@ -1,14 +1,12 @@
 //! What a target holds before `redo apply`, and so whether an earlier apply goes on.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Filter, Mode, Result, Ts};
 use spanfeed_feed::DataDir;
-use spanfeed_redo::{Bookmark, Log, Manifest, Merge, Origin};
-use spanfeed_schema::{Ddl, TableSchema};
+use spanfeed_redo::{Bookmark, Log, Manifest, Merge, Origin, TableNames};
 use spanfeed_sink::{KeyStore, Store, TableStore};
-use spanfeed_tidb::stream::Entry;
 
 use crate::replay::BOOKMARK;
 
@@ -188,29 +186,7 @@ async fn contents_of(
         _ => (log.base(manifest).await?, Ts::ZERO),
     };
     files.extend(log.catalog(manifest, after.max(manifest.floor), through).await?.files);
-    let mut merge = Merge::new(log, files, after, through, memory_bytes / 2).in_mode(Mode::Table);
-    let mut contents = Contents { names: BTreeMap::new(), first_row_ts: Ts::MAX, through };
-    let mut without_rows = HashMap::new();
-    while merge.advance().await? {
-        let change = merge.change();
-        let name = match Entry::of(change.key) {
-            Entry::Heading(id) => {
-                let table = TableSchema::from_heading(change.value)?;
-                without_rows.extend(table.map(|table| (id, (table.db, table.name))));
-                None
-            }
-            Entry::Ddl(_) => {
-                let ddl = Ddl::decode(change.value)?;
-                Some((ddl.db, ddl.table)).filter(|(_, table)| !table.is_empty())
-            }
-            Entry::Row(id) => {
-                contents.first_row_ts = contents.first_row_ts.min(change.ts);
-                without_rows.remove(&id)
-            }
-        };
-        if let Some(name) = name {
-            contents.names.entry(name).or_insert(change.ts);
-        }
-    }
-    Ok(contents)
+    let merge = Merge::new(log, files, after, through, memory_bytes / 2).in_mode(Mode::Table);
+    let TableNames { first_ts: names, first_row_ts } = TableNames::read(merge).await?;
+    Ok(Contents { names, first_row_ts, through })
 }

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, TableSchema, sql};
+use crate::column::Column;
+use crate::image::{Image, ImageRef};
+pub use crate::index::{Index, IndexKind, IndexPart};
+use crate::table::TableSchema;
+use crate::{quoting, stored_image};
 
 /// What one DDL did to one object.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -13,11 +17,12 @@ use crate::{Column, TableSchema, sql};
 pub struct Change {
     pub before: Option<Definition>,
     pub after: Option<Definition>,
-    /// By column id, the cell that each new column has in the rows that were there before it.
+    /// By column id, the text of the value that each new column has in the rows that were there before it.
     pub fills: BTreeMap<i64, Option<String>>,
     /// The zone in which to convert values to or from TIMESTAMP, if there are any.
     pub zone: String,
-    pub strays: Option<Strays>,
+    #[serde(rename = "strays")]
+    pub converted_rows: Option<ConvertedRows>,
     pub exchange: Option<Exchange>,
     pub occasion: Occasion,
 }
@@ -39,9 +44,9 @@ pub enum Occasion {
 /// The rows whose values a target may not convert to those of the source.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Strays {
+pub struct ConvertedRows {
     pub before: TableSchema,
-    /// Each one's image before the DDL and after it, in base64.
+    /// Each one's stored image before the DDL and after it, in base64.
     pub rows: Vec<[String; 2]>,
 }
 
@@ -144,41 +149,6 @@ pub struct Generated {
     pub is_stored: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Index {
-    /// It outlasts a change of name.
-    pub id: i64,
-    pub name: String,
-    pub kind: IndexKind,
-    pub parts: Vec<IndexPart>,
-    pub is_clustered: bool,
-    pub is_invisible: bool,
-    pub is_global: bool,
-    /// The `WHERE` of a partial index.
-    pub condition: String,
-    /// It holds values that each writer computes in its own time zone, and that no row stores.
-    pub depends_on_zone: bool,
-    pub comment: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum IndexKind {
-    #[default]
-    Plain,
-    Unique,
-    Primary,
-    Vector,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum IndexPart {
-    Column { name: String, prefix: Option<u64> },
-    Expression(String),
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct ForeignKey {
@@ -263,11 +233,29 @@ pub struct SequenceDefinition {
     pub comment: String,
 }
 
-impl Strays {
-    /// `None` if one is damaged.
-    pub fn images(&self, are_old: bool) -> Option<Vec<Vec<u8>>> {
-        let texts = self.rows.iter().map(|[old, new]| if are_old { old } else { new });
-        texts.map(|text| base64_simd::STANDARD.decode_to_vec(text).ok()).collect()
+impl ConvertedRows {
+    /// One of [`ConvertedRows::rows`], and the size of its images.
+    pub fn encode_row(images: [ImageRef<'_>; 2]) -> ([String; 2], usize) {
+        let mut bytes = 0;
+        let row = images.map(|image| {
+            let mut stored = Vec::new();
+            stored_image::write(image, &mut stored);
+            bytes += stored.len();
+            base64_simd::STANDARD.encode_to_string(stored)
+        });
+        (row, bytes)
+    }
+
+    /// Those before the DDL, or after it, which have these `columns`. `None` if one is damaged.
+    pub fn images(&self, are_old: bool, columns: &[Column]) -> Option<Vec<Image>> {
+        let decode = |[old, new]: &[String; 2]| {
+            let stored =
+                base64_simd::STANDARD.decode_to_vec(if are_old { old } else { new }).ok()?;
+            let mut image = Image::default();
+            stored_image::read(&stored, columns, &mut image)?;
+            (!stored.is_empty()).then_some(image)
+        };
+        self.rows.iter().map(decode).collect()
     }
 }
 
@@ -285,7 +273,7 @@ impl Definition {
 
 impl TableDefinition {
     pub fn column(&self, name: &str) -> Option<&ColumnDefinition> {
-        self.columns.iter().find(|it| sql::same_name(&it.column.name, name))
+        self.columns.iter().find(|it| quoting::same_name(&it.column.name, name))
     }
 
     pub fn column_with_id(&self, id: i64) -> Option<&ColumnDefinition> {
@@ -293,34 +281,19 @@ impl TableDefinition {
     }
 
     pub fn index(&self, name: &str) -> Option<&Index> {
-        self.indexes.iter().find(|it| sql::same_name(&it.name, name))
+        self.indexes.iter().find(|it| quoting::same_name(&it.name, name))
     }
 }
 
 impl Partitioning {
     pub fn partition(&self, name: &str) -> Option<&Partition> {
-        self.partitions.iter().find(|it| sql::same_name(&it.name, name))
-    }
-}
-
-impl Index {
-    pub fn is_unique(&self) -> bool {
-        matches!(self.kind, IndexKind::Unique | IndexKind::Primary)
-    }
-}
-
-impl IndexPart {
-    pub fn column(&self) -> Option<&str> {
-        match self {
-            Self::Column { name, .. } => Some(name),
-            Self::Expression(_) => None,
-        }
+        self.partitions.iter().find(|it| quoting::same_name(&it.name, name))
     }
 }
 
 /// Its qualified name, as SQL.
 impl std::fmt::Display for TableDefinition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&sql::qualified(&self.db, &self.name))
+        f.write_str(&quoting::qualified(&self.db, &self.name))
     }
 }

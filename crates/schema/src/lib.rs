@@ -3,11 +3,30 @@
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 
+mod column;
+mod ddl;
+mod decimal;
 pub mod definition;
-mod model;
+mod event;
+mod image;
+mod index;
+mod quoting;
+mod row;
 pub mod sql;
+pub mod stored_image;
+mod table;
+mod temporal;
 pub mod text;
+mod value;
 mod zone;
 
-pub use model::{Action, Column, ColumnType, Ddl, Family, Flags, TableSchema, UniqueKey};
+pub use column::{Column, ColumnType, Family, Flags};
+pub use ddl::{Action, Ddl};
+pub use decimal::Decimal;
+pub use event::{DDL_KEY_PREFIX, DdlEvent, RowBatch, TableAdded, TableEvent, TableEventBuilder};
+pub use image::{Image, ImageRef};
+pub use row::{PhysicalTable, Row, RowOp, RowRef, RowValues};
+pub use table::{TableSchema, UniqueKey};
+pub use temporal::{DateTime, Time};
+pub use value::Value;
 pub use zone::Zone;

@@ -1,16 +1,11 @@
 //! The time zone that a feed shows TIMESTAMP values in.
 
-use std::borrow::Cow;
-
-use jiff::civil::DateTime;
+use jiff::civil;
 use jiff::tz::{Offset, TimeZone};
 use spanfeed_core::{Error, Result, Ts};
 
-use crate::text::Moment;
-use crate::{Column, ColumnType};
-
-/// The length of a date and a time, without the fraction.
-const WHOLE_SECONDS: usize = 19;
+use crate::column::{Column, ColumnType};
+use crate::value::Value;
 
 /// The default is UTC.
 #[derive(Clone, Debug, Default)]
@@ -56,16 +51,16 @@ impl Zone {
         })
     }
 
-    /// A cell as this zone shows it.
+    /// A value as this zone shows it.
     #[inline]
-    pub fn show<'a>(&self, column: &Column, cell: &'a [u8]) -> Cow<'a, [u8]> {
-        self.shift(column, cell, |zone, utc| {
+    pub fn show<'a>(&self, column: &Column, value: Value<'a>) -> Value<'a> {
+        self.shift(column, value, |zone, utc| {
             Some(zone.to_datetime(Offset::UTC.to_timestamp(utc).ok()?))
         })
     }
 
     /// The reverse. A time that the clocks show twice is taken for the earlier.
-    pub fn read<'a>(&self, column: &Column, shown: &'a [u8]) -> Cow<'a, [u8]> {
+    pub fn read<'a>(&self, column: &Column, shown: Value<'a>) -> Value<'a> {
         self.shift(column, shown, |zone, local| {
             Some(Offset::UTC.to_datetime(zone.to_timestamp(local).ok()?))
         })
@@ -81,7 +76,7 @@ impl Zone {
         self.0.as_ref()?.iana_name().map(String::from)
     }
 
-    /// Its date at `ts`, as a cell.
+    /// Its date at `ts`, as text.
     pub fn date_at(&self, ts: Ts) -> String {
         self.clock_at(ts).strftime("%F").to_string()
     }
@@ -96,15 +91,37 @@ impl Zone {
     fn shift<'a>(
         &self,
         column: &Column,
-        cell: &'a [u8],
-        shift: fn(&TimeZone, DateTime) -> Option<DateTime>,
-    ) -> Cow<'a, [u8]> {
-        let zone = self.0.as_ref().filter(|_| column.kind == ColumnType::Timestamp);
-        let shifted = zone.and_then(|zone| {
-            let (whole, fraction) = cell.split_at_checked(WHOLE_SECONDS)?;
-            let shifted = shift(zone, Moment::parse(whole)?.civil()?)?;
-            Some([shifted.strftime("%F %T").to_string().as_bytes(), fraction].concat())
-        });
-        shifted.map_or(cell.into(), Cow::Owned)
+        value: Value<'a>,
+        shift: fn(&TimeZone, civil::DateTime) -> Option<civil::DateTime>,
+    ) -> Value<'a> {
+        if let Some(zone) = &self.0
+            && column.kind == ColumnType::Timestamp
+            && let Value::DateTime(date_time) = value
+            && let Some(shifted) = date_time.civil().and_then(|civil| shift(zone, civil))
+            && let Some(shifted) = date_time.moved_to(shifted)
+        {
+            return Value::DateTime(shifted);
+        }
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_timestamp_moves_and_it_keeps_its_fraction() {
+        let zone = Zone::named("-08:00").unwrap();
+        for (kind, utc, shown) in [
+            (ColumnType::Timestamp, "2024-01-01 07:00:00.50", "2023-12-31 23:00:00.50"),
+            (ColumnType::Timestamp, "0000-00-00 00:00:00", "0000-00-00 00:00:00"),
+            (ColumnType::Datetime, "2024-01-01 07:00:00", "2024-01-01 07:00:00"),
+        ] {
+            let column = Column { kind, ..Column::default() };
+            let value = Value::from_text(&column, utc.as_bytes());
+            assert_eq!(zone.show(&column, value).to_text(), shown.as_bytes());
+            assert_eq!(zone.read(&column, zone.show(&column, value)), value);
+        }
     }
 }

@@ -25,6 +25,9 @@ impl Sink for BlackholeSink {
                         let bytes = changes.iter().map(Change::size).sum();
                         self.sent.add(changes.len(), bytes, Duration::ZERO);
                     }
+                    Input::Table(event) => {
+                        self.sent.add(event.count(), event.size(), Duration::ZERO)
+                    }
                     Input::Barrier(barrier) => barrier.confirm(),
                 }
             }

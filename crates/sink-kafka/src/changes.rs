@@ -10,7 +10,7 @@ use spanfeed_core::{Change, Error, Result};
 use spanfeed_sink::Barrier;
 
 use crate::claim::Store;
-use crate::intake::Loader;
+use crate::intake::{Data, Intake, Loader};
 use crate::metrics::ClaimMetrics;
 use crate::pipeline::{Cargo, Destination, Pipeline};
 
@@ -96,10 +96,14 @@ pub struct ChangeLoader {
 impl Loader for ChangeLoader {
     type Cargo = Changes;
 
-    #[inline]
-    async fn load(&mut self, change: Change, pipeline: &mut Pipeline<Changes>) -> Result<()> {
-        if pipeline.push(change) {
-            pipeline.submit().await;
+    async fn load(intake: &mut Intake<Self>, data: Data) -> Result<()> {
+        let Data::Changes(changes) = data else { unreachable!("a feed of keys has no tables") };
+        for change in changes {
+            if intake.admit(change.key(), change.ts(), change.size()).await
+                && intake.pipeline.push(change)
+            {
+                intake.pipeline.submit().await;
+            }
         }
         Ok(())
     }

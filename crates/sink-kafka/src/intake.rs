@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_core::{Change, Progress, Result, Span, Ts};
+use spanfeed_schema::TableEvent;
 use spanfeed_sink::{Barrier, Inbox, Input};
 use tokio::time::Instant;
 
@@ -14,19 +15,11 @@ const TRANSACTION_BYTES: usize = 16 << 20;
 const TRANSACTION_AGE: Duration = Duration::from_millis(500);
 
 /// Knows what a feed's changes are, and what is to be sent for them.
-pub trait Loader: Send {
+pub trait Loader: Send + Sized {
     type Cargo: Cargo;
 
-    /// Whether a change only describes others. It is never a repeat, and moves no position.
-    fn is_description(_: &Change) -> bool {
-        false
-    }
-
-    fn load(
-        &mut self,
-        change: Change,
-        pipeline: &mut Pipeline<Self::Cargo>,
-    ) -> impl Future<Output = Result<()>> + Send;
+    /// Loads what `input` has, but for what [`Intake::admit`] turns away.
+    fn load(intake: &mut Intake<Self>, input: Data) -> impl Future<Output = Result<()>> + Send;
 
     /// Tells consumers how far the feed is, if that is to be done.
     fn announce(
@@ -36,11 +29,18 @@ pub trait Loader: Send {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
+pub enum Data {
+    Changes(Vec<Change>),
+    Table(TableEvent),
+}
+
 /// Feeds a pipeline from an inbox.
 pub struct Intake<L: Loader> {
-    pipeline: Pipeline<L::Cargo>,
-    loader: L,
+    pub pipeline: Pipeline<L::Cargo>,
+    pub loader: L,
     transaction: Option<Transaction>,
+    /// The open transaction was old enough to be cut when the present batch came.
+    is_cut_due: bool,
 }
 
 /// The open transaction of an exactly-once feed.
@@ -74,7 +74,7 @@ impl<L: Loader> Intake<L> {
             since: None,
             barriers: Vec::new(),
         });
-        Self { pipeline, loader, transaction }
+        Self { pipeline, loader, transaction, is_cut_due: false }
     }
 
     /// Takes what is queued and never waits for more: a batch is only as large as the backlog.
@@ -85,7 +85,8 @@ impl<L: Loader> Intake<L> {
                 at_barrier = matches!(input, Input::Barrier(_));
                 match input {
                     Input::Begin(span) => self.begin(span).await,
-                    Input::Changes(changes) => self.take(changes).await?,
+                    Input::Changes(changes) => self.take(Data::Changes(changes)).await?,
+                    Input::Table(event) => self.take(Data::Table(event)).await?,
                     Input::Barrier(barrier) => self.pass(barrier).await?,
                 }
                 next = inbox.try_recv();
@@ -106,31 +107,26 @@ impl<L: Loader> Intake<L> {
         }
     }
 
-    async fn take(&mut self, changes: Vec<Change>) -> Result<()> {
-        let mut due = self.transaction.as_ref().is_some_and(Transaction::is_due);
-        for change in changes {
-            if L::is_description(&change) {
-                self.loader.load(change, &mut self.pipeline).await?;
-                continue;
-            }
-            if let Some(transaction) = &self.transaction {
-                if transaction.position.at(change.key()).is_some_and(|stored| change.ts() <= stored)
-                {
-                    continue;
-                }
-                if (due || transaction.bytes >= TRANSACTION_BYTES)
-                    && change.ts() > transaction.through
-                {
-                    self.cut().await;
-                    due = false;
-                }
-            }
-            if let Some(transaction) = &mut self.transaction {
-                transaction.extend(change.ts(), change.size());
-            }
-            self.loader.load(change, &mut self.pipeline).await?;
+    async fn take(&mut self, data: Data) -> Result<()> {
+        self.is_cut_due = self.transaction.as_ref().is_some_and(Transaction::is_due);
+        L::load(self, data).await
+    }
+
+    /// Makes room in a transaction for a change, a row or a DDL. False if Kafka has it already.
+    #[inline]
+    pub async fn admit(&mut self, key: &[u8], ts: Ts, bytes: usize) -> bool {
+        let Some(transaction) = &self.transaction else { return true };
+        if transaction.position.at(key).is_some_and(|stored| ts <= stored) {
+            return false;
         }
-        Ok(())
+        if (self.is_cut_due || transaction.bytes >= TRANSACTION_BYTES) && ts > transaction.through {
+            self.cut().await;
+            self.is_cut_due = false;
+        }
+        if let Some(transaction) = &mut self.transaction {
+            transaction.extend(ts, bytes);
+        }
+        true
     }
 
     async fn pass(&mut self, barrier: Barrier) -> Result<()> {

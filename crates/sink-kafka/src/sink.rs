@@ -4,7 +4,7 @@ use futures::future::{BoxFuture, try_join_all};
 use spanfeed_codec::Encoder;
 use spanfeed_codec::claim::Layout;
 use spanfeed_core::{Progress, Result, Ts, Uri};
-use spanfeed_sink::{Capabilities, Context, Inbox, Roster, Sink};
+use spanfeed_sink::{Capabilities, Context, Inbox, Sink};
 
 use crate::admin::Topic;
 use crate::changes::{ChangeLoader, Changes};
@@ -25,9 +25,9 @@ struct KafkaSink {
     settings: Settings,
     context: Context,
     producer: Producer,
-    /// These two are kept only if tables have topics of their own.
+    /// It is kept only if tables have topics of their own.
     cluster: Option<Cluster>,
-    roster: Option<Roster>,
+
     pinned: PinnedTopics,
     /// That of the URI, and how many of its partitions are used.
     topic: Topic,
@@ -66,7 +66,7 @@ pub async fn open(uri: &Uri, config: &KafkaConfig, context: &Context) -> Result<
     let has_topics = settings.routes_to_topics();
     Ok(Box::new(KafkaSink {
         cluster: has_topics.then_some(cluster),
-        roster: has_topics.then(Roster::default),
+
         settings,
         context,
         producer,
@@ -82,7 +82,7 @@ impl Sink for KafkaSink {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             whole_span: self.settings.resolved_messages,
-            roster: self.roster.clone(),
+            wants_added_tables: self.settings.routes_to_topics(),
             position: self.stored.as_ref().and_then(|(_, position)| position.clone()),
             ..Capabilities::default()
         }
@@ -137,7 +137,7 @@ impl KafkaSink {
                     claim_check,
                     metrics,
                 };
-                let loader = RowLoader::new(rows, topics, self.roster.clone());
+                let loader = RowLoader::new(rows, topics);
                 self.carry(cargo, loader, inbox).await
             }
         }

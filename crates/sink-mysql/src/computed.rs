@@ -60,8 +60,10 @@ fn query(writes: &[Write<'_>]) -> String {
         sql.push_str(if shape.computed.is_empty() { " AND (TRUE" } else { " AND (" });
         push_match(&mut sql, write, &shape.computed);
         for &at in &shape.unsure_labels {
-            let Some(cell) = write.cells[at] else { continue };
-            let label = hex::encode(shape.table.columns[at].label(cell));
+            if write.values[at].is_null() {
+                continue;
+            }
+            let label = hex::encode(write.values[at].label(&shape.table.columns[at]));
             sql += &format!(" AND CAST({} AS BINARY) = x'{label}'", shape.names[at]);
         }
         sql.push_str(") IS NOT TRUE)");

@@ -25,14 +25,15 @@ pub(crate) async fn send(
     for write in writes.iter_mut().filter(|write| !write.is_delete) {
         write.sent_ahead.clear();
         for &at in &write.shape.written {
-            let Some(cell) = write.cells[at].filter(|cell| cell.len() > LARGE_BYTES) else {
+            let Some(large) = write.values[at].as_bytes().filter(|large| large.len() > LARGE_BYTES)
+            else {
                 continue;
             };
             let place = format!("column {} of {}", write.shape.names[at], write.shape.name);
-            let bytes = send_value(server, connection, cell, &mut variables).await;
+            let bytes = send_value(server, connection, large, &mut variables).await;
             let bytes = bytes.map_err(|error| error.context(place))?;
             let column = &write.shape.table.columns[at];
-            let is_text = !column.holds_bytes() && str::from_utf8(cell).is_ok();
+            let is_text = !column.holds_bytes() && str::from_utf8(large).is_ok();
             let value = if is_text { format!("CONVERT({bytes} USING utf8mb4)") } else { bytes };
             write.sent_ahead.push((at, value));
         }

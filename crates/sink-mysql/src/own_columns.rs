@@ -2,7 +2,7 @@
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
-use spanfeed_schema::{Column, ColumnType, sql};
+use spanfeed_schema::{Column, ColumnType, Value, sql};
 
 use crate::statements::{push_literal, push_match};
 use crate::window::Write;
@@ -42,7 +42,7 @@ fn query(writes: &[Write<'_>]) -> String {
         format!("({condition})")
     }));
     let places = matches.iter().enumerate().map(|(at, it)| format!(" WHEN {it} THEN {at}"));
-    let cells = shape.own.iter().map(|column| match column.kind {
+    let selected = shape.own.iter().map(|column| match column.kind {
         ColumnType::Enum | ColumnType::Set | ColumnType::Bit => {
             format!(", {} + 0", sql::name(&column.name))
         }
@@ -53,7 +53,7 @@ fn query(writes: &[Write<'_>]) -> String {
     format!(
         "SELECT CASE{} END{} FROM {} WHERE {} FOR UPDATE",
         String::from_iter(places),
-        String::from_iter(cells),
+        String::from_iter(selected),
         shape.name,
         matches.join(" OR ")
     )
@@ -64,7 +64,7 @@ fn literals(columns: &[Column], row: &Row) -> String {
     for (at, column) in columns.iter().enumerate() {
         sql.push(',');
         match row.get_opt::<Vec<u8>, _>(at + 1).and_then(Result::ok) {
-            Some(cell) => push_literal(&mut sql, column, &cell),
+            Some(text) => push_literal(&mut sql, column, Value::from_text(column, &text)),
             None => sql.push_str("NULL"),
         }
     }

@@ -3,8 +3,7 @@
 use mysql_async::Conn;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Index, IndexPart};
-use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, sql};
-use spanfeed_tidb::stream::Cell;
+use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, Value, sql};
 
 use crate::target::TargetTable;
 use crate::types::pads;
@@ -125,9 +124,10 @@ impl Shape {
     }
 
     /// Refuses the values that the target would spoil without an error, even in a strict session.
-    pub fn check_values(&self, cells: &[Cell<'_>]) -> Result<()> {
-        let cell = |at: usize| cells.get(at).copied().flatten().unwrap_or_default();
-        if let Some(&at) = self.padded.iter().find(|&&at| cell(at).ends_with(b" ")) {
+    pub fn check_values(&self, values: &[Value<'_>]) -> Result<()> {
+        let value = |at: usize| values.get(at).copied().unwrap_or(Value::Null);
+        let bytes = |at: usize| value(at).as_bytes().unwrap_or_default();
+        if let Some(&at) = self.padded.iter().find(|&&at| bytes(at).ends_with(b" ")) {
             return Err(Error::invalid(format!(
                 "a value of the key column {} of table {} ends in a space, which counts in the source \
                  and not in the target. Give it a NO PAD collation there, such as utf8mb4_0900_bin, \
@@ -135,7 +135,7 @@ impl Shape {
                 self.names[at], self.name
             )));
         }
-        if let Some(&at) = self.latin1.iter().find(|&&at| str::from_utf8(cell(at)).is_err()) {
+        if let Some(&at) = self.latin1.iter().find(|&&at| str::from_utf8(bytes(at)).is_err()) {
             return Err(Error::invalid(format!(
                 "a value of the key column {} of table {} is not UTF-8, and the target could take it \
                  for one that is. Make the column VARBINARY there, load the table again, and start again",
@@ -143,8 +143,11 @@ impl Shape {
             )));
         }
         for &(at, kept) in &self.digits_kept {
-            let fraction = cell(at).splitn(2, |byte| *byte == b'.').nth(1).unwrap_or_default();
-            if fraction.iter().skip(kept).any(|digit| *digit != b'0') {
+            let has_more_digits = |text: &[u8]| {
+                let fraction = text.splitn(2, |byte| *byte == b'.').nth(1).unwrap_or_default();
+                fraction.iter().skip(kept).any(|digit| *digit != b'0')
+            };
+            if value(at).with_text(has_more_digits) {
                 return Err(Error::invalid(format!(
                     "column {} of the target's table {} keeps {kept} fraction digits, and a row has \
                      more. Alter it to match the source's, and start again",

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
-use spanfeed_core::{Change, Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
-use spanfeed_schema::{Ddl, TableSchema};
+use spanfeed_core::{Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
+use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowOp, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
-use spanfeed_tidb::stream::{Entry, no_heading};
 use tokio::time::Instant;
 
 use crate::ddl::Ledger;
@@ -19,7 +18,7 @@ use crate::statements::{arrange, statements};
 use crate::window::{Window, Write};
 use crate::{Server, computed, large_values, own_columns};
 
-/// A row is held as a change, as SQL that may be hex, and in the connection's buffer.
+/// A row is held as values, as SQL that may be hex, and in the connection's buffer.
 const COPIES: usize = 5;
 
 struct MysqlSink {
@@ -29,7 +28,7 @@ struct MysqlSink {
     /// Rows up to here are in the target, and may no longer fit its tables.
     floor: Option<Ts>,
     /// By physical id. The target is asked about a table at its first row.
-    tables: HashMap<i64, (TableSchema, Option<Arc<Shape>>)>,
+    tables: HashMap<i64, (Arc<PhysicalTable>, Arc<Shape>)>,
     window: Window,
     /// They wait for the window.
     barriers: Vec<Barrier>,
@@ -67,10 +66,9 @@ impl Sink for MysqlSink {
                     match input {
                         Input::Begin(_) => {}
                         Input::Barrier(barrier) => self.barriers.push(barrier),
-                        Input::Changes(changes) => {
-                            for change in changes {
-                                self.take(change).await?;
-                            }
+                        Input::Table(event) => self.take(event).await?,
+                        Input::Changes(_) => {
+                            unreachable!("only a feed of tables is given this sink")
                         }
                     }
                     next = inbox.try_recv();
@@ -83,73 +81,76 @@ impl Sink for MysqlSink {
 }
 
 impl MysqlSink {
-    async fn take(&mut self, change: Change) -> Result<()> {
-        match Entry::of(change.key()) {
-            Entry::Heading(id) => {
-                let Some(table) = TableSchema::from_heading(change.value())? else {
+    async fn take(&mut self, event: TableEvent) -> Result<()> {
+        match event {
+            TableEvent::Rows(rows) => {
+                for row in rows {
+                    self.take_row(row).await?;
+                }
+            }
+            TableEvent::Ddl(event) => self.run_ddl(&event).await?,
+            TableEvent::Added(_) => {}
+            TableEvent::Dropped(ids) => {
+                for id in ids {
                     self.tables.remove(&id);
-                    return Ok(());
-                };
-                if self.tables.get(&id).is_none_or(|(known, _)| *known != table) {
-                    self.tables.insert(id, (table, None));
-                }
-            }
-            Entry::Ddl(place) => {
-                self.flush().await?;
-                let (ddl, began) = (Ddl::decode(change.value())?, Instant::now());
-                self.ledger.run(&self.pool, &ddl, (change.ts(), place)).await?;
-                self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
-                // A DDL can change the target's keys and no heading.
-                self.tables
-                    .values_mut()
-                    .filter(|(table, _)| table.db == ddl.db && table.name == ddl.table)
-                    .for_each(|(_, shape)| *shape = None);
-            }
-            Entry::Row(_) if Some(change.ts()) <= self.floor => {}
-            Entry::Row(id) => {
-                let shape = self.shape(id).await?;
-                if self.is_window_full(&change) {
-                    self.flush().await?;
-                }
-                self.window.bytes += change.size();
-                self.window.keeps_own_values |=
-                    !shape.own.is_empty() && !change.view().old_value.is_empty();
-                self.window.changes.push((shape, change));
-                if COPIES * self.window.bytes >= self.context.budget.limit() {
-                    self.flush().await?;
                 }
             }
         }
         Ok(())
     }
 
+    async fn take_row(&mut self, row: Row) -> Result<()> {
+        if Some(row.ts()) <= self.floor {
+            return Ok(());
+        }
+        let shape = self.shape(row.table()).await?;
+        if self.is_window_full(&row) {
+            self.flush().await?;
+        }
+        self.window.bytes += row.size();
+        self.window.keeps_own_values |= !shape.own.is_empty() && row.view().op() != RowOp::Insert;
+        self.window.rows.push((shape, row));
+        if COPIES * self.window.bytes >= self.context.budget.limit() {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn run_ddl(&mut self, event: &DdlEvent) -> Result<()> {
+        self.flush().await?;
+        let ddl = &event.ddl;
+        let began = Instant::now();
+        self.ledger.run(&self.pool, ddl, (event.ts, event.index)).await?;
+        self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
+        // A DDL can change the target's keys, and leave the source's schema as it was.
+        self.tables
+            .retain(|_, (table, _)| table.schema.db != ddl.db || table.schema.name != ddl.table);
+        Ok(())
+    }
+
     /// An update of a unique value comes as a delete and an insert. The target's own columns outlast
     /// that only if both are in one window.
-    fn is_window_full(&self, next: &Change) -> bool {
+    fn is_window_full(&self, next: &Row) -> bool {
         let (window, server) = (&self.window, &self.pool.server);
         let is_within_transaction =
-            window.changes.last().is_some_and(|(_, last)| last.ts() == next.ts());
-        window.changes.len() >= server.workers * server.rows_per_worker
+            window.rows.last().is_some_and(|(_, last)| last.ts() == next.ts());
+        window.rows.len() >= server.workers * server.rows_per_worker
             && !(window.keeps_own_values && is_within_transaction)
     }
 
-    async fn shape(&mut self, id: i64) -> Result<Arc<Shape>> {
-        let (table, shape) = self.tables.get_mut(&id).ok_or_else(|| no_heading(id))?;
-        let mut failures = 0;
-        loop {
-            if let Some(shape) = shape {
+    async fn shape(&mut self, table: &Arc<PhysicalTable>) -> Result<Arc<Shape>> {
+        if let Some((present, shape)) = self.tables.get_mut(&table.id) {
+            if Arc::ptr_eq(present, table) {
                 return Ok(shape.clone());
             }
-            let read = async {
-                let mut connection = self.pool.take().await?;
-                *shape = Some(Shape::read(&self.pool.server, &mut connection, table).await?.into());
-                self.pool.give_back(connection);
-                Ok(())
-            };
-            if let Err(error) = read.await {
-                back_off(error, &mut failures).await?;
+            if present == table {
+                *present = table.clone();
+                return Ok(shape.clone());
             }
         }
+        let shape = Arc::new(Box::pin(read_shape(&self.pool, table)).await?);
+        self.tables.insert(table.id, (table.clone(), shape.clone()));
+        Ok(shape)
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -160,9 +161,25 @@ impl MysqlSink {
         let writes: Vec<_> =
             shares.into_iter().map(|writes| write(pool, context, arrange(writes))).collect();
         try_join_all(writes).await?;
-        context.metrics.sent().add(window.changes.len(), window.bytes, began.elapsed());
+        context.metrics.sent().add(window.rows.len(), window.bytes, began.elapsed());
         self.barriers.drain(..).for_each(Barrier::confirm);
         Ok(())
+    }
+}
+
+async fn read_shape(pool: &Pool, table: &PhysicalTable) -> Result<Shape> {
+    let mut failures = 0;
+    loop {
+        let attempt = async {
+            let mut connection = pool.take().await?;
+            let shape = Shape::read(&pool.server, &mut connection, &table.schema).await?;
+            pool.give_back(connection);
+            Ok(shape)
+        };
+        match attempt.await {
+            Ok(shape) => return Ok(shape),
+            Err(error) => back_off(error, &mut failures).await?,
+        }
     }
 }
 

@@ -3,8 +3,7 @@
 use std::fmt::{self, Write as _};
 
 use foldhash::HashSet;
-use spanfeed_schema::{Column, ColumnType, sql, text};
-use spanfeed_tidb::stream::Cell;
+use spanfeed_schema::{Column, ColumnType, Value, sql};
 
 use crate::json::inexact_doubles;
 use crate::server::{LAX, STRICT};
@@ -20,7 +19,7 @@ pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
     let mut seen = HashSet::default();
     writes.reverse();
     writes.retain(|write| {
-        let identity = Vec::from_iter(write.shape.identity.iter().map(|&at| write.cells[at]));
+        let identity = Vec::from_iter(write.shape.identity.iter().map(|&at| write.values[at]));
         identity.is_empty() || seen.insert((&write.shape.name, identity))
     });
     writes.reverse();
@@ -51,24 +50,27 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
 /// A source can hold what a strict session refuses: the ENUM value 0, and rows for which an expression
 /// overflows. A lax session would also let text be cut, so it gets only text that is sure to fit.
 fn needs_lax(write: &Write<'_>) -> bool {
-    let cells = || write.shape.table.columns.iter().zip(&write.cells);
-    let has_no_label = |(column, cell): (&Column, &Cell<'_>)| {
-        column.kind == ColumnType::Enum && *cell == Some(b"0")
+    let values = || write.shape.table.columns.iter().zip(&write.values);
+    let has_no_label = |(column, value): (&Column, &Value<'_>)| {
+        column.kind == ColumnType::Enum && value.as_u64() == Some(0)
+    };
+    let is_sure_to_fit = |(column, value): (&Column, &Value<'_>)| {
+        value.as_bytes().is_none_or(|text| fits_charset(column, text))
     };
     !write.is_delete
-        && (write.shape.has_expressions || cells().any(has_no_label))
-        && cells().all(|(column, cell)| cell.is_none_or(|cell| fits_charset(column, cell)))
+        && (write.shape.has_expressions || values().any(has_no_label))
+        && values().all(is_sure_to_fit)
 }
 
-fn fits_charset(column: &Column, cell: &[u8]) -> bool {
+fn fits_charset(column: &Column, bytes: &[u8]) -> bool {
     match column.charset() {
-        _ if !column.has_charset() || cell.is_ascii() => true,
+        _ if !column.has_charset() || bytes.is_ascii() => true,
         // TiCDC's formats give none.
-        "utf8mb4" | "" => str::from_utf8(cell).is_ok(),
-        "utf8" => str::from_utf8(cell).is_ok_and(|text| text.chars().all(|it| it.len_utf8() < 4)),
+        "utf8mb4" | "" => str::from_utf8(bytes).is_ok(),
+        "utf8" => str::from_utf8(bytes).is_ok_and(|text| text.chars().all(|it| it.len_utf8() < 4)),
         // TiDB has checked it, and its GBK has only the euro sign beyond MySQL's.
-        "gbk" => str::from_utf8(cell).is_ok_and(|text| !text.contains('€')),
-        "latin1" => str::from_utf8(cell)
+        "gbk" => str::from_utf8(bytes).is_ok_and(|text| !text.contains('€')),
+        "latin1" => str::from_utf8(bytes)
             .ok()
             .is_none_or(|text| text.chars().all(|it| matches!(it, '\0'..='\x7f' | '\u{a0}'..='ÿ'))),
         _ => false,
@@ -86,10 +88,7 @@ fn replace(writes: &[Write<'_>]) -> Vec<String> {
     list(&head, ",", writes, |sql, write| {
         for (place, &at) in shape.written.iter().enumerate() {
             sql.extend((place > 0).then_some(','));
-            match write.cells[at] {
-                Some(cell) => push_value(sql, write, at, cell),
-                None => sql.push_str("NULL"),
-            }
+            push_value(sql, write, at);
         }
         sql.push_str(write.own.as_ref().unwrap_or(&fresh));
     })
@@ -108,13 +107,13 @@ pub(crate) fn push_match(sql: &mut String, write: &Write<'_>, columns: &[usize])
     let shape = write.shape;
     for (place, &at) in columns.iter().enumerate() {
         sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
-        let Some(cell) = write.cells[at] else {
+        if write.values[at].is_null() {
             sql.push_str(" IS NULL");
             continue;
-        };
+        }
         let is_json = shape.json.contains(&at);
         sql.push_str(if is_json { " = CAST(" } else { " = " });
-        push_value(sql, write, at, cell);
+        push_value(sql, write, at);
         sql.push_str(if is_json { " AS JSON)" } else { "" });
     }
 }
@@ -142,58 +141,66 @@ fn list(
 }
 
 /// The value of the column at `at`, as the target will read it exactly.
-fn push_value(sql: &mut String, write: &Write<'_>, at: usize, cell: &[u8]) {
+fn push_value(sql: &mut String, write: &Write<'_>, at: usize) {
     let shape = write.shape;
     let column = &shape.table.columns[at];
-    let push_cell = |sql: &mut String| match write.sent_ahead.iter().find(|(place, _)| *place == at)
-    {
-        Some((_, value)) => sql.push_str(value),
-        None => push_literal(sql, column, cell),
+    let value = write.values[at];
+    let push_whole =
+        |sql: &mut String| match write.sent_ahead.iter().find(|(place, _)| *place == at) {
+            Some((_, variable)) => sql.push_str(variable),
+            None => push_literal(sql, column, value),
+        };
+    let doubles = match value {
+        Value::Json(text)
+            if column.kind == ColumnType::Json && !shape.is_tidb && shape.json.contains(&at) =>
+        {
+            inexact_doubles(text)
+        }
+        _ => Vec::new(),
     };
-    let is_parsed_roughly =
-        column.kind == ColumnType::Json && !shape.is_tidb && shape.json.contains(&at);
-    let doubles = if is_parsed_roughly { inexact_doubles(cell) } else { Vec::new() };
     if doubles.is_empty() {
-        return push_cell(sql);
+        return push_whole(sql);
     }
     sql.push_str("JSON_REPLACE(");
-    push_cell(sql);
+    push_whole(sql);
     for (path, number) in doubles {
         sql.push(',');
-        push_literal(sql, column, path.as_bytes());
-        write!(sql, ",{number:e}").expect("a string takes any write");
+        push_string(sql, column, path.as_bytes());
+        sql.push(',');
+        push_double(sql, number);
     }
     sql.push(')');
 }
 
-/// It holds no backslash, so it means the same in every SQL mode. A cell may come from anywhere, and
-/// is written bare only if it is a number.
-pub(crate) fn push_literal(sql: &mut String, column: &Column, cell: &[u8]) {
-    let digits = cell.strip_prefix(b"-").unwrap_or(cell);
-    let is_number = digits.first().is_some_and(u8::is_ascii_digit)
-        && digits.splitn(2, |&byte| byte == b'.').flatten().all(u8::is_ascii_digit);
-    // Widened, or the largest FLOAT would be out of range and none would equal its stored self.
-    let float = match column.kind {
-        ColumnType::Float => text::parse::<f32>(cell).map(f64::from),
-        ColumnType::Double => text::parse::<f64>(cell),
-        _ => None,
-    };
-    let written = match (float.filter(|it| it.is_finite()), str::from_utf8(cell)) {
-        (Some(float), _) => write!(sql, "{float:e}"),
-        (_, Ok(text))
-            if is_number && (column.kind.is_counted() || column.kind == ColumnType::Decimal) =>
-        {
-            sql.write_str(text)
+/// It holds no backslash, so it means the same in every SQL mode. Only a number is written bare.
+pub(crate) fn push_literal(sql: &mut String, column: &Column, value: Value<'_>) {
+    match value {
+        Value::Null => sql.push_str("NULL"),
+        // Widened, or the largest FLOAT would be out of range and none would equal its stored self.
+        Value::Float(number) => push_double(sql, number.into()),
+        Value::Double(number) => push_double(sql, number),
+        Value::Int(_) | Value::UInt(_) | Value::Decimal(_) => {
+            value.with_text(|digits| sql.push_str(&String::from_utf8_lossy(digits)))
         }
+        _ => value.with_text(|text| push_string(sql, column, text)),
+    }
+}
+
+fn push_double(sql: &mut String, number: f64) {
+    write!(sql, "{number:e}").expect("a string takes any write");
+}
+
+fn push_string(sql: &mut String, column: &Column, bytes: &[u8]) {
+    let written = match str::from_utf8(bytes) {
         // TiDB takes a hex literal for bytes whatever stands before it, and makes no JSON of those.
-        (_, Ok(text)) if column.kind == ColumnType::Json && text.contains('\\') => {
-            write!(sql, "CONVERT(x'{}' USING utf8mb4)", Hex(cell))
+        Ok(text) if column.kind == ColumnType::Json && text.contains('\\') => {
+            write!(sql, "CONVERT(x'{}' USING utf8mb4)", Hex(bytes))
         }
-        (_, Ok(text)) if !column.holds_bytes() && text.contains(['\\', '\0']) => {
-            write!(sql, "_utf8mb4 x'{}'", Hex(cell))
+        Ok(text) if !column.holds_bytes() && text.contains(['\\', '\0']) => {
+            write!(sql, "_utf8mb4 x'{}'", Hex(bytes))
         }
-        (_, Ok(text)) if !column.holds_bytes() => write!(sql, "'{}'", text.replace('\'', "''")),
-        _ => write!(sql, "x'{}'", Hex(cell)),
+        Ok(text) if !column.holds_bytes() => write!(sql, "'{}'", text.replace('\'', "''")),
+        _ => write!(sql, "x'{}'", Hex(bytes)),
     };
     written.expect("a string takes any write");
 }
@@ -204,5 +211,30 @@ struct Hex<'a>(&'a [u8]);
 impl fmt::Display for Hex<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chunks(4096).try_for_each(|chunk| f.write_str(&hex::encode(chunk)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_number_is_written_bare_and_no_literal_has_a_backslash() {
+        for (kind, text, expected) in [
+            (ColumnType::BigInt, &b"18446744073709551615"[..], "18446744073709551615"),
+            (ColumnType::Decimal, b"-0.50", "-0.50"),
+            (ColumnType::Float, b"0.1", "1.0000000149011612e-1"),
+            (ColumnType::Datetime, b"2024-05-06 07:08:09.10", "'2024-05-06 07:08:09.10'"),
+            (ColumnType::Varchar, b"12", "'12'"),
+            (ColumnType::Varchar, b"it's", "'it''s'"),
+            (ColumnType::Varchar, b"\\", "_utf8mb4 x'5c'"),
+            (ColumnType::Varchar, b"\xff", "x'ff'"),
+            (ColumnType::Int, b"1 OR 1", "'1 OR 1'"),
+        ] {
+            let column = Column { kind, ..Column::default() };
+            let mut sql = String::new();
+            push_literal(&mut sql, &column, Value::from_text(&column, text));
+            assert_eq!(sql, expected);
+        }
     }
 }

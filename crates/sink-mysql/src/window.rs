@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use spanfeed_core::{Change, Result};
-use spanfeed_tidb::stream::{Cell, Row};
+use spanfeed_core::Result;
+use spanfeed_schema::{Row, RowValues, Value};
 
 use crate::shape::{Equality, Shape};
 
@@ -14,7 +14,7 @@ const SHARE_ROWS_MIN: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Window {
-    pub changes: Vec<(Arc<Shape>, Change)>,
+    pub rows: Vec<(Arc<Shape>, Row)>,
     pub bytes: usize,
     /// It changes or deletes a row of a table in which the target has columns of its own.
     pub keeps_own_values: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Window {
 pub(crate) struct Write<'a> {
     pub shape: &'a Shape,
     pub is_delete: bool,
-    pub cells: Vec<Cell<'a>>,
+    pub values: Vec<Value<'a>>,
     /// The values that the row has in [`Shape::own`], as SQL with a comma before each.
     pub own: Option<String>,
     /// The place of each value that the session has already, and the SQL that stands for it.
@@ -50,18 +50,17 @@ impl Window {
 
     fn conflicting_writes(&self) -> Result<(Vec<Write<'_>>, Sets)> {
         let (mut writes, mut sets) = (Vec::new(), Sets::default());
-        for (shape, change) in &self.changes {
-            let mut row = Row::default();
-            row.read(change.view(), &shape.table)?;
+        for (shape, row) in &self.rows {
+            let row = RowValues::of(row.view());
             shape.check_values(&row.new)?;
             let is_update = row.is_update();
-            for (is_delete, cells) in [(true, row.old), (false, row.new)] {
-                if !cells.is_empty() {
+            for (is_delete, values) in [(true, row.old), (false, row.new)] {
+                if !values.is_empty() {
                     sets.0.push(writes.len() - usize::from(is_update && !is_delete));
                     writes.push(Write {
                         shape,
                         is_delete,
-                        cells,
+                        values,
                         own: None,
                         sent_ahead: Vec::new(),
                     });
@@ -102,17 +101,16 @@ impl Write<'_> {
         for &(at, equality) in key {
             self.shape.names[at].hash(&mut hasher);
             // A NULL conflicts with nothing, so anything that is the row's own will do.
-            let Some(cell) = self.cells[at] else {
-                self.cells.hash(&mut hasher);
-                continue;
-            };
-            match equality {
-                Equality::Exact => cell.hash(&mut hasher),
-                Equality::Padded => cell.trim_ascii_end().hash(&mut hasher),
-                Equality::Folded if !cell.iter().all(|byte| (b' '..=b'~').contains(byte)) => {
-                    return None;
+            match (self.values[at], equality) {
+                (Value::Null, _) => self.values.hash(&mut hasher),
+                (Value::Bytes(text), Equality::Padded) => text.trim_ascii_end().hash(&mut hasher),
+                (Value::Bytes(text), Equality::Folded) => {
+                    if !text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+                        return None;
+                    }
+                    text.trim_ascii_end().to_ascii_lowercase().hash(&mut hasher)
                 }
-                Equality::Folded => cell.trim_ascii_end().to_ascii_lowercase().hash(&mut hasher),
+                (value, _) => value.hash(&mut hasher),
             }
         }
         Some(hasher.finish())

@@ -330,7 +330,7 @@ impl Lane {
             {
                 break;
             }
-            throttle.spend(change, now);
+            throttle.spend(change.size(), now);
             count += 1;
             bytes += weight(change);
         }

@@ -104,6 +104,7 @@ impl RawWriter {
         match input {
             Input::Begin(_) => {}
             Input::Barrier(barrier) => self.pending.push_barrier(barrier),
+            Input::Table(_) => unreachable!("only a feed of keys is given this sink"),
             Input::Changes(changes) => {
                 for change in changes {
                     if let Some(key) = self.pending.push(change) {

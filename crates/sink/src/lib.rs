@@ -32,6 +32,5 @@ pub use properties::{Properties, TargetKind, sorted_hosts};
 pub use stall::{Stall, Traffic, TrafficMeter};
 pub use store::{KeyStore, SnapshotPair, Store, TableStore};
 pub use writer::{
-    Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Roster, Sink, Writer,
-    channel,
+    Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink, Writer, channel,
 };

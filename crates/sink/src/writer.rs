@@ -4,25 +4,26 @@
 //!
 //! - apply each key's changes in the order given (it may skip to a later one of the same key);
 //! - confirm a [`Barrier`] once everything before it is durable, and barriers in order;
-//! - keep each [`Change`] alive, or a lease of its own, for as long as it holds the bytes.
+//! - keep each [`Change`] or [`Row`] alive, or a lease of its own, for as long as it holds the bytes.
 //!
 //! The queue needs no bound of its own: every change in it counts against a [`Budget`], and the
 //! producer holds back when that is full.
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::vec;
 
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
-
-use crate::stall::{OpenBarrier, TrafficMeter};
-
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{
     Budget, Change, Clock, Fence, Keyspace, Limit, Pins, Progress, Result, Span, Throttle, Ts,
 };
+use spanfeed_schema::{Row, TableEvent};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::stall::{OpenBarrier, TrafficMeter};
 
 /// A destination that has been reached and checked, and is ready to write.
 pub trait Sink: Send {
@@ -46,12 +47,9 @@ pub struct Capabilities {
     pub ignores_old_values: bool,
     /// Transactions that a feed wrote into the source must not reach this sink.
     pub two_way: bool,
-    /// Where to list the feed's tables, for a sink that must know those without rows too.
-    pub roster: Option<Roster>,
+    /// The sink must know of tables without rows too, and is to get [`TableEvent::Added`].
+    pub wants_added_tables: bool,
 }
-
-/// The database and the name of each table that has joined a feed since the sink last looked.
-pub type Roster = Arc<std::sync::Mutex<Vec<(String, String)>>>;
 
 /// What a sink is told about its feed when it is opened.
 #[derive(Clone, Debug)]
@@ -100,6 +98,8 @@ pub enum Input {
     /// that share a timestamp are never parted by a barrier or a `Begin`. A large transaction takes
     /// many batches, and the inbox can close in the middle of it.
     Changes(Vec<Change>),
+    /// A feed of tables has these in place of changes, in the same order.
+    Table(TableEvent),
     Barrier(Barrier),
 }
 
@@ -150,14 +150,22 @@ pub struct Inbox {
     queue: mpsc::UnboundedReceiver<Input>,
     throttle: Throttle,
     /// The rest of a batch that the throttle cut.
-    held: std::vec::IntoIter<Change>,
+    held_changes: vec::IntoIter<Change>,
+    held_rows: vec::IntoIter<Row>,
     meter: Option<TrafficMeter>,
 }
 
 pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
     let (sender, queue) = mpsc::unbounded_channel();
     let throttle = Throttle::new(limit, Instant::now());
-    (Outbox(sender), Inbox { queue, throttle, held: Default::default(), meter: None })
+    let inbox = Inbox {
+        queue,
+        throttle,
+        held_changes: Default::default(),
+        held_rows: Default::default(),
+        meter: None,
+    };
+    (Outbox(sender), inbox)
 }
 
 impl Barrier {
@@ -245,7 +253,7 @@ impl Inbox {
     pub async fn recv(&mut self) -> Option<Input> {
         let mut input = self.recv_throttled().await?;
         match (&self.meter, &mut input) {
-            (Some(meter), Input::Changes(_)) => meter.count_batch(),
+            (Some(meter), Input::Changes(_) | Input::Table(_)) => meter.count_batch(),
             (Some(meter), Input::Barrier(barrier)) => barrier.open = Some(meter.open_barrier()),
             _ => {}
         }
@@ -259,23 +267,24 @@ impl Inbox {
 
     async fn recv_throttled(&mut self) -> Option<Input> {
         let throttle = &mut self.throttle;
-        while self.held.len() == 0 {
+        while self.held_changes.len() == 0 && self.held_rows.len() == 0 {
             match self.queue.recv().await? {
-                Input::Changes(changes) if throttle.is_limited() => self.held = changes.into_iter(),
+                Input::Changes(changes) if throttle.is_limited() => {
+                    self.held_changes = changes.into_iter();
+                }
+                Input::Table(TableEvent::Rows(rows)) if throttle.is_limited() => {
+                    self.held_rows = rows.into_iter();
+                }
                 other => return Some(other),
             }
         }
         if let Some(until) = throttle.blocked_until(Instant::now()) {
             tokio::time::sleep_until(until).await;
         }
-        let (now, mut allowed) = (Instant::now(), Vec::new());
-        while throttle.blocked_until(now).is_none()
-            && let Some(change) = self.held.next()
-        {
-            throttle.spend(&change, now);
-            allowed.push(change);
+        if self.held_changes.len() > 0 {
+            return Some(Input::Changes(allow(throttle, &mut self.held_changes, Change::size)));
         }
-        Some(Input::Changes(allowed))
+        Some(Input::Table(TableEvent::Rows(allow(throttle, &mut self.held_rows, Row::size))))
     }
 
     /// The next input if there is one now.
@@ -287,6 +296,19 @@ impl Inbox {
     pub fn take_throttle(&mut self) -> Throttle {
         std::mem::replace(&mut self.throttle, Throttle::new(None, Instant::now()))
     }
+}
+
+/// Takes as many of `held` as may go now.
+fn allow<T>(throttle: &mut Throttle, held: &mut vec::IntoIter<T>, size: fn(&T) -> usize) -> Vec<T> {
+    let now = Instant::now();
+    let mut allowed = Vec::new();
+    while throttle.blocked_until(now).is_none()
+        && let Some(item) = held.next()
+    {
+        throttle.spend(size(&item), now);
+        allowed.push(item);
+    }
+    allowed
 }
 
 #[cfg(test)]

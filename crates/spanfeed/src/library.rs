@@ -221,6 +221,7 @@ fn events(event: TapEvent) -> Vec<Event> {
     };
     match event {
         TapEvent::Changes(changes) => changes.iter().map(copy).collect(),
+        TapEvent::Table(_) => unreachable!("the library watches only keys"),
         TapEvent::Resolved(ts) => vec![Event::Resolved(ts.0)],
     }
 }

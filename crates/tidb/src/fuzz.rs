@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use serde::de::IgnoredAny;
 use spanfeed_core::{ChangeRef, Ts};
 use spanfeed_fuzzkit::parts;
+use spanfeed_schema::sql::{self, Statement, tokens};
+use spanfeed_schema::{
+    Action, Column, ColumnType, DateTime, Ddl, Image, RowValues, TableSchema, Time, Value, Zone,
+};
 
 use crate::decode::Decoder;
 use crate::info::TableInfo;
 use crate::rules::Rules;
-use crate::stream::{self, Row};
 use crate::{Catalog, Job, Router, SchemaChange, Selection, SelectionConfig, keys};
-use spanfeed_schema::sql::{self, Statement, tokens};
-use spanfeed_schema::text::{Moment, parse_duration, write_duration};
-use spanfeed_schema::{Action, Column, ColumnType, Ddl, TableSchema, Zone};
 
 spanfeed_fuzzkit::targets!(row: 2000, job: 500, statement: 2000, rules: 100, time: 2000);
 
@@ -21,17 +21,18 @@ spanfeed_fuzzkit::targets!(row: 2000, job: 500, statement: 2000, rules: 100, tim
 fn row(input: &[u8]) -> Option<()> {
     let [info, key, value] = parts(input);
     let info: TableInfo = serde_json::from_slice(info).ok()?;
-    let decoder = Decoder::new(&info, "d", &Zone::named("+08:00").unwrap()).ok()?;
-    let (table, mut image) = (&decoder.table, Vec::new());
+    let decoder = Decoder::new(&info, "d", 1, &Zone::named("+08:00").unwrap()).ok()?;
+    let table = decoder.schema();
+    let mut image = Image::default();
     decoder.decode(key, value, Ts(1), &mut image).ok().filter(|()| !value.is_empty())?;
-    let cells = Vec::from_iter(stream::cells(&image));
-    assert_eq!(cells.len(), table.columns.len());
-    for (((_, info), column), cell) in info.stored_columns().zip(&table.columns).zip(cells) {
+    let values = Vec::from_iter(image.view().values());
+    assert_eq!(values.len(), table.columns.len());
+    for (((_, info), column), value) in info.stored_columns().zip(&table.columns).zip(values) {
         // A default is text that TiDB has checked, and passes as it is.
         if let (ColumnType::Json | ColumnType::Vector, Some(json), None) =
-            (column.kind, cell, info.origin_text())
+            (column.kind, value.as_bytes(), info.origin_text())
         {
-            serde_json::from_slice::<IgnoredAny>(json).expect("the cell is JSON");
+            serde_json::from_slice::<IgnoredAny>(json).expect("the value is JSON");
         }
     }
     Some(())
@@ -107,26 +108,28 @@ fn rules(input: &[u8]) -> Option<()> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         assert!(topic.len() <= 249 && topic.bytes().all(is_plain), "{topic}");
     }
-    let row = Row { new: vec![Some(input); table.columns.len()], ..Row::default() };
+    let row =
+        RowValues { new: vec![Value::Bytes(input); table.columns.len()], ..RowValues::default() };
     let partitioner = router.route(&table).ok()?.partitioner;
     assert!(partitioner.partition(&table, &row, &Zone::default(), 3) < 3);
     Some(())
 }
 
-/// A cell of a date, a time or both.
+/// The text of a date, a time or both.
 fn time(input: &[u8]) -> Option<()> {
-    let (column, mut text) =
-        (Column { kind: ColumnType::Timestamp, ..Column::default() }, Vec::new());
+    let column = Column { kind: ColumnType::Timestamp, ..Column::default() };
+    let value = Value::from_text(&column, input);
     let zone = Zone::named("-08:00").unwrap();
-    let _ = (zone.show(&column, input), zone.read(&column, input));
-    if let Some(micros) = parse_duration(input) {
-        write_duration(&mut text, micros, 6);
-        assert_eq!(parse_duration(&text), Some(micros));
+    let _ = (zone.show(&column, value), zone.read(&column, value));
+    let mut text = Vec::new();
+    if let Some(time) = Time::parse(input) {
+        time.write(&mut text);
+        assert_eq!(Time::parse(&text), Some(time));
     } else {
-        let moment = Moment::parse(input)?;
-        moment.unix_micros()?;
-        moment.write(&mut text, 6);
-        assert_eq!(Moment::parse(&text), Some(moment));
+        let date_time = DateTime::parse(input)?;
+        date_time.unix_micros()?;
+        date_time.write(&mut text);
+        assert_eq!(DateTime::parse(&text), Some(date_time));
     }
     Some(())
 }

@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{ChangeRef, Error, Result, Ts};
+use spanfeed_schema::{Action, Zone};
 
 use crate::decode::Stored;
 use crate::info::{DbInfo, Name, PUBLIC, TableInfo, list};
 use crate::keys;
-use spanfeed_schema::{Action, Zone};
 
 /// A job's states.
 const RUNNING: u8 = 1;

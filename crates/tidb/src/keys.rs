@@ -1,6 +1,7 @@
 //! Where TiDB keeps rows, schemas and DDL jobs.
 
 use spanfeed_core::Span;
+use spanfeed_schema::DDL_KEY_PREFIX;
 
 pub(crate) const JOB_TABLE: i64 = (1 << 48) - 2;
 pub(crate) const HISTORY_TABLE: i64 = (1 << 48) - 4;
@@ -11,9 +12,9 @@ pub fn all() -> Span {
     Span::with_prefix(b"t")
 }
 
-/// The first keys of [`all`]. No table has any, and DDL travels under them.
+/// The first keys of [`all`]. No table has any, and progress counts DDL under them.
 pub fn ddl() -> Span {
-    Span::with_prefix(b"t\0")
+    Span::with_prefix(DDL_KEY_PREFIX)
 }
 
 /// The rows of one physical table, without its indexes.
@@ -77,7 +78,7 @@ pub fn row_id(key: &[u8]) -> Option<i64> {
     handle(key).as_array().map(from_comparable)
 }
 
-pub(crate) fn record(id: i64, row_id: i64) -> Vec<u8> {
+pub fn record(id: i64, row_id: i64) -> Vec<u8> {
     [&table(id)[..], b"_r", &comparable(row_id)].concat()
 }
 

@@ -3,8 +3,8 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! ```text
-//! meta keys, DDL jobs ─▶ catalog ─▶ steps ─┐
-//! record keys and values ────────────────▶ loom ─▶ stream ◀─ gatherer ◀─ rows from elsewhere
+//! meta keys, DDL jobs ─▶ catalog ─▶ schema changes ─┐
+//! record keys and values ──────────────────▶ row decoder ─▶ typed rows
 //! ```
 
 mod catalog;
@@ -19,11 +19,10 @@ mod row_decoder;
 mod row_sorter;
 mod rules;
 mod selection;
-pub mod stream;
 
 pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
 pub use job::Job;
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
-pub use row_decoder::{Images, RowDecoder};
+pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;
 pub use selection::{EventFilter, Selection, SelectionConfig};

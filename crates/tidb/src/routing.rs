@@ -3,10 +3,9 @@
 use crc_fast::{CrcAlgorithm, Digest};
 use serde::Deserialize;
 use spanfeed_core::{Error, Result};
+use spanfeed_schema::{RowValues, TableSchema, Value, Zone};
 
 use crate::rules::{Allowance, Rules};
-use crate::stream::Row;
-use spanfeed_schema::{TableSchema, Zone};
 
 const TOPIC_BYTES_MAX: usize = 249;
 
@@ -178,17 +177,26 @@ impl Dispatcher {
 }
 
 impl Partitioner {
-    /// Whether [`Partitioner::partition`] looks at a row's cells.
-    pub fn reads_cells(&self) -> bool {
+    /// Whether [`Partitioner::partition`] looks at a row's values.
+    pub fn reads_values(&self) -> bool {
         !self.columns.is_empty()
     }
 
     #[inline]
-    pub fn partition(&self, table: &TableSchema, row: &Row<'_>, zone: &Zone, count: u32) -> u32 {
+    pub fn partition(
+        &self,
+        table: &TableSchema,
+        row: &RowValues<'_>,
+        zone: &Zone,
+        count: u32,
+    ) -> u32 {
         let Some(table_hash) = self.table_hash else { return (row.ts.0 % u64::from(count)) as u32 };
         let column_hash = |&at: &usize| {
             let column = &table.columns[at];
-            hash(&column.name, &zone.show(column, row.image()[at].unwrap_or(b"null")))
+            match zone.show(column, row.image()[at]) {
+                Value::Null => hash(&column.name, b"null"),
+                value => value.with_text(|text| hash(&column.name, text)),
+            }
         };
         self.columns.iter().map(column_hash).fold(table_hash, |all, one| all ^ one) % count
     }

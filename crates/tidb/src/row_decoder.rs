@@ -4,43 +4,51 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use spanfeed_core::key::Readable;
-use spanfeed_core::{BatchBuilder, ChangeRef, Error, KEPT_BUFFER_BYTES_MAX, Result};
+use spanfeed_core::{ChangeRef, Error, Result};
+use spanfeed_schema::{Image, PhysicalTable, RowOp, RowRef};
 
 use crate::decode::Decoder;
 use crate::{CatalogTable, Selection, keys};
 
 pub struct RowDecoder {
     selection: Arc<Selection>,
-    /// By physical id. A table gets its decoder with its first row.
-    tables: HashMap<i64, (Arc<CatalogTable>, Option<Box<Ready>>)>,
-    old: Vec<u8>,
-    new: Vec<u8>,
+    /// By physical id.
+    tables: HashMap<i64, CarriedTable>,
+    old: Image,
+    new: Image,
 }
 
-struct Ready {
+struct CarriedTable {
+    definition: Arc<CatalogTable>,
+    /// A table gets this with its first row.
+    prepared: Option<Box<PreparedTable>>,
+}
+
+struct PreparedTable {
     decoder: Decoder,
     /// Inserts, updates and deletes.
     ignores: [bool; 3],
 }
 
-/// A row before and after a change. An image that it lacks is empty.
-pub struct Images<'a> {
-    pub old: &'a [u8],
-    pub new: &'a [u8],
+pub struct DecodedRow<'a> {
+    pub table: &'a Arc<PhysicalTable>,
+    pub row: RowRef<'a>,
     /// The update must go out as a delete and an insert.
     pub splits: bool,
 }
 
 impl RowDecoder {
     pub fn new(selection: Arc<Selection>) -> Self {
-        Self { selection, tables: HashMap::default(), old: Vec::new(), new: Vec::new() }
+        Self { selection, tables: HashMap::default(), old: Image::default(), new: Image::default() }
     }
 
     /// Takes the tables of a [`crate::SchemaChange`].
     pub fn redefine(&mut self, tables: &[(i64, Option<Arc<CatalogTable>>)]) {
-        for (id, known) in tables {
-            match known {
-                Some(known) => self.tables.insert(*id, (known.clone(), None)),
+        for (id, definition) in tables {
+            match definition.clone() {
+                Some(definition) => {
+                    self.tables.insert(*id, CarriedTable { definition, prepared: None })
+                }
                 None => self.tables.remove(id),
             };
         }
@@ -51,65 +59,62 @@ impl RowDecoder {
         self.tables.contains_key(&id)
     }
 
+    /// The table of a row that has been decoded since the last [`RowDecoder::redefine`].
+    #[inline]
+    pub fn table_of(&self, row: RowRef<'_>) -> Option<&Arc<PhysicalTable>> {
+        let prepared = self.tables.get(&keys::table_id(row.key)?)?.prepared.as_ref()?;
+        Some(&prepared.decoder.table)
+    }
+
     /// Gives back the memory that a large row has taken.
     #[inline]
     pub fn shrink(&mut self) {
-        if self.old.capacity() + self.new.capacity() > KEPT_BUFFER_BYTES_MAX {
-            self.old = Vec::new();
-            self.new = Vec::new();
-        }
+        self.old.shrink();
+        self.new.shrink();
     }
 
-    /// `None` for a change that the feed does not carry. If the table's heading is due, it goes to `out`.
+    /// `None` for a change that the feed does not carry.
     #[inline]
-    pub fn decode(
-        &mut self,
-        change: ChangeRef<'_>,
-        out: &mut BatchBuilder,
-    ) -> Result<Option<Images<'_>>> {
-        let id = keys::table_id(change.key).unwrap_or_default();
-        let Some((known, ready)) = self.tables.get_mut(&id) else { return Ok(None) };
+    pub fn decode<'a>(&'a mut self, change: ChangeRef<'a>) -> Result<Option<DecodedRow<'a>>> {
+        let ChangeRef { key, value, old_value, ts, start_ts, .. } = change;
+        let id = keys::table_id(key).unwrap_or_default();
+        let Some(CarriedTable { definition, prepared }) = self.tables.get_mut(&id) else {
+            return Ok(None);
+        };
         let malformed = |why: String| {
             Error::invalid(format!(
-                "cannot decode the row of table {known} at key \"{}\", ts {}: {why}",
-                Readable(change.key),
-                change.ts
+                "cannot decode the row of table {definition} at key \"{}\", ts {ts}: {why}",
+                Readable(key),
             ))
         };
-        let Ready { decoder, ignores } = match ready {
-            Some(ready) => &**ready,
+        let PreparedTable { decoder, ignores } = match prepared {
+            Some(prepared) => &**prepared,
             None => {
-                let (db, name) = known.names();
-                let decoder =
-                    Decoder::new(&known.info, db, &self.selection.zone).map_err(malformed)?;
-                let (key, heading) = (keys::table(id), decoder.table.encode());
-                out.push(ChangeRef {
-                    start_ts: change.start_ts,
-                    ..ChangeRef::put(&key, &heading, change.ts)
-                });
-                &**ready.insert(Box::new(Ready {
-                    decoder,
+                let (db, name) = definition.names();
+                let decoder = Decoder::new(&definition.info, db, id, &self.selection.zone);
+                &**prepared.insert(Box::new(PreparedTable {
+                    decoder: decoder.map_err(malformed)?,
                     ignores: self.selection.ignores_rows(db, name),
                 }))
             }
         };
-        let event = match (change.old_value.is_empty(), change.value.is_empty()) {
-            // It was inserted and deleted in one transaction.
-            (true, true) => return Ok(None),
-            (true, false) => 0,
-            (false, false) => 1,
-            (false, true) => 2,
-        };
-        if ignores[event] || self.selection.ignores_transaction(change.start_ts) {
+        // It was inserted and deleted in one transaction.
+        if old_value.is_empty() && value.is_empty() {
             return Ok(None);
         }
-        decoder
-            .decode(change.key, change.old_value, change.ts, &mut self.old)
-            .map_err(malformed)?;
-        decoder.decode(change.key, change.value, change.ts, &mut self.new).map_err(malformed)?;
-        let splits = event == 1
+        let op = RowOp::of(!old_value.is_empty(), !value.is_empty());
+        if ignores[op as usize] || self.selection.ignores_transaction(start_ts) {
+            return Ok(None);
+        }
+        decoder.decode(key, old_value, ts, &mut self.old).map_err(malformed)?;
+        decoder.decode(key, value, ts, &mut self.new).map_err(malformed)?;
+        let row = RowRef { key, old: self.old.view(), new: self.new.view(), ts, start_ts };
+        if row.old.is_empty() && row.new.is_empty() {
+            return Err(malformed("the table stores no column".into()));
+        }
+        let splits = op == RowOp::Update
             && !self.selection.keeps_updates
-            && crate::stream::changes_key(&decoder.table, &self.old, &self.new);
-        Ok(Some(Images { old: &self.old, new: &self.new, splits }))
+            && decoder.schema().changes_key(row.old, row.new);
+        Ok(Some(DecodedRow { table: &decoder.table, row, splits }))
     }
 }

@@ -1,58 +1,83 @@
-//! Puts rows and DDL that come from Kafka, or from TiCDC's redo log, in order for a sink.
+//! Puts rows and DDL that come from messages, or from TiCDC's redo log, in order for a sink.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Error, Mode, Result, Ts};
+use spanfeed_core::{BatchBuilder, Budget, Change, Error, Mode, Result, Ts};
 use spanfeed_order::{Job, SorterMetrics, Spill, Stage};
-use spanfeed_sink::{Barrier, Input, Outbox, Receipt};
+use spanfeed_schema::{
+    Ddl, DdlEvent, ImageRef, PhysicalTable, Row, RowOp, RowRef, TableEvent, TableSchema,
+};
+use spanfeed_sink::{self as sink, Barrier, Inbox, Input, Outbox, Receipt};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
-use crate::{keys, stream};
-use spanfeed_schema::{Ddl, TableSchema};
+use crate::keys;
 
 const BATCH_BYTES: usize = 128 << 10;
-/// The sorter orders the changes of one ts by their start ts, so these stand in for it.
-const DELETES: Ts = Ts(1);
-const UPDATES: Ts = Ts(2);
-const INSERTS: Ts = Ts(3);
-const DDLS: Ts = Ts(4);
 
 pub struct RowSorter {
     jobs: UnboundedSender<Job>,
-    sink: Outbox,
     budget: Budget,
     batch: BatchBuilder,
-    /// Each shape has an id of its own for good, so its heading need not wait for its rows.
+    /// Each schema has an id of its own for good.
     ids: HashMap<TableSchema, i64>,
-    rows: i64,
-    /// Those not released yet, for finding repeats.
+    row_count: i64,
+    unsorted: Arc<Mutex<Unsorted>>,
+}
+
+/// What does not go through the sorter, and meets the rows again behind it.
+#[derive(Default)]
+struct Unsorted {
+    tables: HashMap<i64, Arc<PhysicalTable>>,
+    /// Those that the sink has not been given yet.
     ddls: BTreeMap<Ts, Vec<Ddl>>,
 }
 
+/// Gives the sink the sorted rows, and each DDL after the rows of its ts.
+struct Output {
+    sink: Outbox,
+    budget: Budget,
+    unsorted: Arc<Mutex<Unsorted>>,
+}
+
 impl RowSorter {
-    /// The work sorts, and must run for as long as the gatherer is used.
+    /// The work sorts, and must run for as long as the sorter is used.
     pub fn new(
         sink: Outbox,
         memory_bytes: usize,
         spill: Spill,
     ) -> (Self, impl Future<Output = Result<()>>) {
+        let (sorted, from_stage) = sink::channel(None);
+        let released = Budget::new(memory_bytes / 4);
         let stage = Stage {
             mode: Mode::Txn,
             parted: Default::default(),
             spill,
             sorting: Budget::new(memory_bytes / 2),
-            released: Budget::new(memory_bytes / 4),
-            sink: sink.clone(),
+            released: released.clone(),
+            sink: sorted,
             measure: false,
-            metrics: SorterMetrics::new(&Metrics::new("gatherer")),
+            metrics: SorterMetrics::new(&Metrics::new("row-sorter")),
         };
         sink.send(Input::Begin(keys::all()));
-        let ((jobs, queue), budget) = (mpsc::unbounded_channel(), Budget::new(memory_bytes / 4));
-        let (batch, ids, ddls) = Default::default();
-        let work = async { stage.run(queue).await.map_err(Error::from) };
-        (Self { jobs, sink, budget, batch, ids, rows: 0, ddls }, work)
+        let unsorted = Arc::<Mutex<Unsorted>>::default();
+        let output = Output { sink, budget: released, unsorted: unsorted.clone() };
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let work = async {
+            let (sorted, ()) = tokio::join!(stage.run(queue), output.run(from_stage));
+            sorted.map_err(Error::from)
+        };
+        let sorter = Self {
+            jobs,
+            budget: Budget::new(memory_bytes / 4),
+            batch: BatchBuilder::default(),
+            ids: HashMap::default(),
+            row_count: 0,
+            unsorted,
+        };
+        (sorter, work)
     }
 
     /// Wait for room in it before adding more.
@@ -60,19 +85,17 @@ impl RowSorter {
         &self.budget
     }
 
-    pub fn add_row(&mut self, table: &TableSchema, ts: Ts, old: &[u8], new: &[u8]) {
-        let id = self.ids.get(table).copied().unwrap_or_else(|| self.announce(table));
-        self.rows += 1;
-        let key = keys::record(id, self.rows);
-        let mut push = |old, new, order| self.batch.push(stream::row(&key, old, new, ts, order));
-        match (old, new) {
-            ([], _) => push(old, new, INSERTS),
-            (_, []) => push(old, new, DELETES),
-            _ if stream::changes_key(table, old, new) => {
-                push(old, &[], DELETES);
-                push(&[], new, INSERTS);
-            }
-            _ => push(old, new, UPDATES),
+    pub fn add_row(&mut self, table: &TableSchema, ts: Ts, old: ImageRef<'_>, new: ImageRef<'_>) {
+        let id = self.id_of(table);
+        self.row_count += 1;
+        let key = keys::record(id, self.row_count);
+        let row = RowRef { key: &key, old, new, ts, start_ts: Ts::ZERO };
+        if row.op() == RowOp::Update && table.changes_key(old, new) {
+            let [delete, insert] = row.split();
+            self.push(delete);
+            self.push(insert);
+        } else {
+            self.push(row);
         }
         if self.batch.cost() >= BATCH_BYTES {
             self.flush();
@@ -81,10 +104,9 @@ impl RowSorter {
 
     /// Those of one ts must come in their order, and may come again.
     pub fn add_ddl(&mut self, ts: Ts, ddl: Ddl) {
-        let earlier = self.ddls.entry(ts).or_default();
+        let mut unsorted = lock(&self.unsorted);
+        let earlier = unsorted.ddls.entry(ts).or_default();
         if !earlier.contains(&ddl) {
-            let (key, value) = (Ddl::key(earlier.len() as u32), ddl.encode());
-            self.batch.push(ChangeRef { start_ts: DDLS, ..ChangeRef::put(&key, &value, ts) });
             earlier.push(ddl);
         }
     }
@@ -92,24 +114,129 @@ impl RowSorter {
     /// Gives the sink all up to `through`. Nothing at or below it may be added later.
     pub fn release(&mut self, through: Ts) -> Receipt {
         self.flush();
-        self.ddls.retain(|ts, _| *ts > through);
         let (barrier, receipt) = Barrier::new(through, through);
         // If the work has ended, it tells why.
         let _ = self.jobs.send(Job::Release(through, barrier));
         receipt
     }
 
-    fn announce(&mut self, table: &TableSchema) -> i64 {
-        let (id, mut heading) = (self.ids.len() as i64 + 1, BatchBuilder::default());
-        heading.push(ChangeRef::put(&keys::table(id), &table.encode(), Ts::ZERO));
-        self.sink.send(Input::Changes(heading.finish(&self.budget)));
-        self.ids.insert(table.clone(), id);
+    fn id_of(&mut self, schema: &TableSchema) -> i64 {
+        if let Some(&id) = self.ids.get(schema) {
+            return id;
+        }
+        let id = self.ids.len() as i64 + 1;
+        self.ids.insert(schema.clone(), id);
+        let table = Arc::new(PhysicalTable { id, schema: schema.clone() });
+        lock(&self.unsorted).tables.insert(id, table);
         id
+    }
+
+    /// The sorter orders the changes of one ts by their start ts. With deletes first and inserts last,
+    /// no unique value is there twice.
+    fn push(&mut self, row: RowRef<'_>) {
+        let start_ts = match row.op() {
+            RowOp::Delete => Ts(1),
+            RowOp::Update => Ts(2),
+            RowOp::Insert => Ts(3),
+        };
+        self.batch.push(RowRef { start_ts, ..row }.pack());
     }
 
     fn flush(&mut self) {
         if !self.batch.is_empty() {
             let _ = self.jobs.send(Job::Changes(self.batch.finish(&self.budget)));
         }
+    }
+}
+
+impl Output {
+    async fn run(self, mut sorted: Inbox) {
+        while let Some(input) = sorted.recv().await {
+            let unsorted = &mut *lock(&self.unsorted);
+            match input {
+                Input::Changes(changes) => self.send_rows(changes, unsorted),
+                Input::Barrier(barrier) => {
+                    self.send_ddls(barrier.through, unsorted);
+                    self.sink.send(Input::Barrier(barrier));
+                }
+                other => self.sink.send(other),
+            }
+        }
+    }
+
+    fn send_rows(&self, changes: Vec<Change>, unsorted: &mut Unsorted) {
+        let mut changes = changes.into_iter().peekable();
+        while let Some(first) = changes.peek() {
+            self.send_ddls(first.ts().previous(), unsorted);
+            let next_ddl_ts = unsorted.ddls.keys().next().copied().unwrap_or(Ts::MAX);
+            let mut rows = Vec::new();
+            while let Some(change) = changes.next_if(|change| change.ts() <= next_ddl_ts) {
+                let id = keys::table_id(change.key()).expect("add_row has made the key");
+                rows.push(Row::unpack(unsorted.tables[&id].clone(), change));
+            }
+            self.sink.send(Input::Table(TableEvent::Rows(rows)));
+        }
+    }
+
+    fn send_ddls(&self, through: Ts, unsorted: &mut Unsorted) {
+        while let Some(first) = unsorted.ddls.first_entry()
+            && *first.key() <= through
+        {
+            let (ts, ddls) = first.remove_entry();
+            for (index, ddl) in (0..).zip(ddls) {
+                let mut event = Box::new(DdlEvent::new(ddl, ts, Ts::ZERO, index));
+                event.count_against(&self.budget);
+                self.sink.send(Input::Table(TableEvent::Ddl(event)));
+            }
+        }
+    }
+}
+
+fn lock(unsorted: &Mutex<Unsorted>) -> MutexGuard<'_, Unsorted> {
+    unsorted.lock().expect("no panic under this lock")
+}
+
+#[cfg(test)]
+mod tests {
+    use spanfeed_schema::{Column, Flags, Image, RowValues, Value};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn rows_go_by_ts_with_deletes_first_and_each_ddl_once_after_the_rows_of_its_ts() {
+        let key = Column { flags: Flags(Flags::HANDLE), ..Column::default() };
+        let table = TableSchema { columns: vec![key], ..TableSchema::default() };
+        let [one, two, three] = [1, 2, 3].map(|id| Image::from_iter([Value::Int(id)]));
+        let ddl = |query: &str| Ddl { query: query.into(), ..Ddl::default() };
+        let (outbox, mut inbox) = sink::channel(None);
+        let (mut sorter, work) = RowSorter::new(outbox, 16 << 20, Spill::default());
+        tokio::spawn(work);
+
+        sorter.add_row(&table, Ts(30), ImageRef::NONE, one.view());
+        sorter.add_ddl(Ts(50), ddl("later"));
+        sorter.add_ddl(Ts(40), ddl("last"));
+        sorter.add_ddl(Ts(20), ddl("first"));
+        sorter.add_ddl(Ts(20), ddl("first"));
+        sorter.add_row(&table, Ts(20), ImageRef::NONE, three.view());
+        sorter.add_row(&table, Ts(20), one.view(), two.view());
+        let _receipt = sorter.release(Ts(40));
+
+        let mut seen = Vec::new();
+        loop {
+            match inbox.recv().await.unwrap() {
+                Input::Table(TableEvent::Rows(rows)) => {
+                    for row in rows.iter().map(|row| RowValues::of(row.view())) {
+                        seen.push(format!("{:?} {:?} @{}", row.op(), row.image()[0], row.ts));
+                    }
+                }
+                Input::Table(TableEvent::Ddl(event)) => seen.push(event.ddl.query),
+                Input::Barrier(_) => break,
+                _ => {}
+            }
+        }
+        assert_eq!(
+            seen.join(", "),
+            "Delete Int(1) @20, Insert Int(3) @20, Insert Int(2) @20, first, Insert Int(1) @30, last"
+        );
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use spanfeed_core::{Error, Result, Ts, excerpt};
+use spanfeed_schema::{Action, Ddl, Zone};
 
 use crate::CatalogTable;
 use crate::rules::{Allowance, Pattern, Rules};
-use spanfeed_schema::{Action, Ddl, Zone};
 
 const SYSTEM_DATABASES: [&str; 10] = [
     "mysql",

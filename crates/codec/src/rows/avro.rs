@@ -1,12 +1,11 @@
-//! `avro`, in Confluent's framing. Records are flat, so they are written straight from the cells.
+//! `avro`, in Confluent's framing. Records are flat, so they are written straight from the values.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 use spanfeed_core::Ts;
-use spanfeed_schema::text::parse;
-use spanfeed_schema::{Column, ColumnType, Ddl, Flags};
-use spanfeed_tidb::stream::{Cell, Row};
+use spanfeed_schema::{Column, ColumnType, Ddl, Flags, RowValues, Value};
 
 use super::exactness::{DecimalMode, Unfit, UnsignedMode, signed};
 use super::{Form, Format, Written, decimal, push_json, sanitised};
@@ -44,7 +43,11 @@ pub(super) fn schemas(form: &Form) -> [String; 2] {
     })
 }
 
-pub(super) fn write_row<'a>(form: &'a Form, row: &Row<'_>, messages: &mut Messages) -> Written<'a> {
+pub(super) fn write_row<'a>(
+    form: &'a Form,
+    row: &RowValues<'_>,
+    messages: &mut Messages,
+) -> Written<'a> {
     let record = |out: &mut Vec<u8>, framing: &[u8], columns: &[usize]| {
         out.extend_from_slice(framing);
         columns.iter().try_for_each(|&at| {
@@ -145,19 +148,17 @@ fn type_of(format: &Format, column: &Column) -> Type {
 }
 
 /// A union's default must be of its first type, so this also decides where null is.
-fn default_of<'a>(format: &Format, column: &'a Column) -> Option<&'a str> {
-    let default = format.stated_default(column)?;
+fn default_of<'a>(format: &Format, column: &'a Column) -> Option<Value<'a>> {
+    let default = Value::from_text(column, format.stated_default(column)?.as_bytes());
     match type_of(format, column) {
         Type::Decimal => None,
         // A reader fills it into older records, so it must be the source's.
-        Type::Long if signed(default.as_bytes(), format.unsigned_mode) == Err(Unfit::Wrapped) => {
-            None
-        }
+        Type::Long if signed(default, format.unsigned_mode) == Err(Unfit::Wrapped) => None,
         _ => Some(default),
     }
 }
 
-fn field(format: &Format, column: &Column, name: &str) -> Value {
+fn field(format: &Format, column: &Column, name: &str) -> Json {
     let tidb_type = match column.kind {
         ColumnType::BigInt => {
             format!("BIGINT{}", if column.has(Flags::UNSIGNED) { " UNSIGNED" } else { "" })
@@ -187,17 +188,7 @@ fn field(format: &Format, column: &Column, name: &str) -> Value {
         (schema["logicalType"], schema["precision"], schema["scale"]) =
             ("decimal".into(), column.length.into(), column.decimal_scale().into());
     }
-    let default = default_of(format, column).map(|text| match avro_type {
-        Type::Int | Type::Long => json!(text.parse::<i128>().unwrap_or(0) as i64),
-        Type::Float | Type::Double => json!(text.parse::<f64>().unwrap_or(0.0)),
-        Type::Bytes => json!(String::from_iter(
-            bytes_of(column, text.as_bytes()).into_iter().flatten().map(char::from)
-        )),
-        _ if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
-            json!(column.label(text.as_bytes()))
-        }
-        _ => json!(text),
-    });
+    let default = default_of(format, column).map(|value| default_json(column, avro_type, value));
     match (column.has(Flags::NULLABLE), default) {
         (true, None) => json!({"name": name, "type": ["null", schema], "default": null}),
         (true, Some(default)) => {
@@ -208,44 +199,68 @@ fn field(format: &Format, column: &Column, name: &str) -> Value {
     }
 }
 
+fn default_json(column: &Column, avro_type: Type, default: Value<'_>) -> Json {
+    let text = String::from_utf8_lossy(&default.to_text()).into_owned();
+    match avro_type {
+        Type::Int | Type::Long => json!(signed(default, Some(UnsignedMode::Long)).unwrap_or(0)),
+        // A FLOAT keeps its shortest digits, which widening it would not.
+        Type::Float | Type::Double => json!(text.parse::<f64>().unwrap_or(0.0)),
+        Type::Bytes => {
+            let bytes = bytes_of(default).unwrap_or_default();
+            json!(String::from_iter(bytes.iter().copied().map(char::from)))
+        }
+        _ if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
+            json!(default.label(column))
+        }
+        _ => json!(text),
+    }
+}
+
 fn write_field(
     format: &Format,
     column: &Column,
-    cell: Cell<'_>,
+    value: Value<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
     if column.has(Flags::NULLABLE) {
-        write_long(out, i64::from(cell.is_some() != default_of(format, column).is_some()));
-        if cell.is_none() {
+        let is_null_first = default_of(format, column).is_none();
+        write_long(out, i64::from(value.is_null() != is_null_first));
+        if value.is_null() {
             return Ok(());
         }
     }
-    let cell = cell.ok_or(Unfit::Malformed)?;
-    match type_of(format, column) {
-        Type::Int | Type::Long => write_long(out, signed(cell, format.unsigned_mode)?),
-        Type::Float => out.extend(parse::<f32>(cell).ok_or(Unfit::Malformed)?.to_le_bytes()),
-        Type::Double => out.extend(parse::<f64>(cell).ok_or(Unfit::Malformed)?.to_le_bytes()),
-        Type::Decimal => {
-            let unscaled = decimal::unscaled(cell, column.decimal_scale());
+    match (type_of(format, column), value) {
+        (_, Value::Null) => return Err(Unfit::Malformed),
+        (Type::Int | Type::Long, _) => write_long(out, signed(value, format.unsigned_mode)?),
+        (Type::Float, Value::Float(number)) => out.extend(number.to_le_bytes()),
+        (Type::Double, Value::Double(number)) => out.extend(number.to_le_bytes()),
+        (Type::Float | Type::Double, _) => return Err(Unfit::Malformed),
+        (Type::Decimal, _) => {
+            let unscaled = decimal::unscaled(value, column.decimal_scale());
             write_bytes(out, &unscaled.ok_or(Unfit::Malformed)?);
         }
-        Type::Bytes => write_bytes(out, &bytes_of(column, cell).ok_or(Unfit::Malformed)?),
-        Type::String if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
-            write_bytes(out, column.label(cell).as_bytes())
+        (Type::Bytes, _) => write_bytes(out, &bytes_of(value).ok_or(Unfit::Malformed)?),
+        (Type::String, _) if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
+            write_bytes(out, value.label(column).as_bytes())
         }
-        Type::String => {
-            write_bytes(out, String::from_utf8_lossy(&format.zone.show(column, cell)).as_bytes())
+        (Type::String, _) => {
+            let shown = format.zone.show(column, value);
+            shown.with_text(|text| write_bytes(out, String::from_utf8_lossy(text).as_bytes()))
         }
     }
     Ok(())
 }
 
-fn bytes_of(column: &Column, cell: &[u8]) -> Option<Vec<u8>> {
-    if column.kind != ColumnType::Bit {
-        return Some(cell.into());
+/// Of a binary string or a BIT.
+fn bytes_of(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
+    match value {
+        Value::Bytes(bytes) => Some(bytes.into()),
+        Value::UInt(bits) => {
+            let zero_bytes = (bits.leading_zeros() as usize / 8).min(7);
+            Some(bits.to_be_bytes()[zero_bytes..].to_vec().into())
+        }
+        _ => None,
     }
-    let bits = parse::<u64>(cell)?;
-    Some(bits.to_be_bytes()[(bits.leading_zeros() as usize / 8).min(7)..].into())
 }
 
 fn write_long(out: &mut Vec<u8>, number: i64) {

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use spanfeed_core::Ts;
-use spanfeed_schema::text::{parse, write_integer, write_quoted};
-use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone, sql};
-use spanfeed_tidb::stream::{Cell, Row};
+use spanfeed_schema::text::{write_integer, write_quoted};
+use spanfeed_schema::{
+    Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone, sql,
+};
 
-use super::{Extent, Form, Format, KEY_ONLY, RowEvent, Written, now_ms, push_shown, quoted};
+use super::{
+    Extent, Form, Format, KEY_ONLY, RowEvent, Written, now_ms, push_shown, quoted, write_as_string,
+};
 use crate::{Messages, read_json};
 
 const WATERMARK: &str = "TIDB_WATERMARK";
 
-type Image = BTreeMap<String, Option<String>>;
+type Members = BTreeMap<String, Option<String>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -24,8 +27,8 @@ struct Object {
     r#type: String,
     sql: String,
     mysql_type: Option<BTreeMap<String, String>>,
-    data: Option<[Image; 1]>,
-    old: Option<[Image; 1]>,
+    data: Option<[Members; 1]>,
+    old: Option<[Members; 1]>,
     #[serde(rename = "_tidb")]
     extension: Option<Extension>,
 }
@@ -48,7 +51,7 @@ pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
     let mut head = opening(&table.db, &table.name);
     head.extend([&b"["[..], &primary, br#"],"isDdl":false,"type":""#].concat());
     if !table.columns.iter().any(|column| wider_type(column).is_some()) {
-        write_types(form, &form.shown, &vec![None; table.columns.len()], &mut types);
+        write_types(form, &form.shown, &vec![Value::Null; table.columns.len()], &mut types);
     }
     [head, types]
 }
@@ -56,7 +59,7 @@ pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
 #[inline]
 pub(super) fn write_row<'a>(
     form: &'a Form,
-    row: &Row<'_>,
+    row: &RowValues<'_>,
     extent: Extent<'_>,
     now_ms: u64,
     messages: &mut Messages,
@@ -64,7 +67,11 @@ pub(super) fn write_row<'a>(
     let (out, [head, types], columns) =
         (&mut messages.values, &form.fixed, form.columns_of(row, extent));
     out.extend_from_slice(head);
-    out.extend_from_slice(row.choose([b"INSERT", b"UPDATE", b"DELETE"]));
+    out.extend_from_slice(match row.op() {
+        RowOp::Insert => b"INSERT",
+        RowOp::Update => b"UPDATE",
+        RowOp::Delete => b"DELETE",
+    });
     write_times(out, row.ts, now_ms);
     out.extend_from_slice(b"\"\"");
     if types.is_empty() || columns.len() < form.shown.len() {
@@ -174,8 +181,8 @@ pub(super) fn decode(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
         .filter(|it| !it.is_empty())
         .ok_or("a column's type is unknown")?;
     // An old image may hold only what has changed.
-    let image = |over: &Image| -> Result<Vec<u8>, String> {
-        let mut image = Vec::new();
+    let image = |over: &Members| -> Result<Image, String> {
+        let mut image = Image::default();
         for (column, value) in columns.iter().zip(data.values()) {
             let bytes = |text: &String| match column.holds_bytes() {
                 true => text
@@ -185,15 +192,15 @@ pub(super) fn decode(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
                     .map_err(|_| "a binary value holds no byte"),
                 false => Ok(text.clone().into_bytes()),
             };
-            let cell: Option<Vec<u8>> =
+            let text: Option<Vec<u8>> =
                 over.get(&column.name).unwrap_or(value).as_ref().map(bytes).transpose()?;
-            push_shown(&mut image, column, cell.as_deref(), zone);
+            push_shown(&mut image, column, text.as_deref(), zone);
         }
         Ok(image)
     };
     let (old, new) = match &*object.r#type {
-        "INSERT" => (Vec::new(), image(&data)?),
-        "DELETE" => (image(&data)?, Vec::new()),
+        "INSERT" => (Image::default(), image(&data)?),
+        "DELETE" => (image(&data)?, Image::default()),
         "UPDATE" => (image(&object.old.unwrap_or_default()[0])?, image(&data)?),
         _ => return Err("its type is none of INSERT, UPDATE and DELETE".into()),
     };
@@ -246,12 +253,11 @@ fn write_extension(out: &mut Vec<u8>, name: &str, ts: Ts) {
     write_integer(out, ts.0);
 }
 
-fn write_types(form: &Form, columns: &[usize], cells: &[Cell<'_>], out: &mut Vec<u8>) {
+fn write_types(form: &Form, columns: &[usize], values: &[Value<'_>], out: &mut Vec<u8>) {
     out.extend_from_slice(br#","sqlType":"#);
     form.write_object(out, columns.iter().copied(), |out, at| {
         let column = &form.table.columns[at];
-        let wider =
-            wider_type(column).filter(|(most, _)| cells[at].and_then(parse::<u64>) > Some(*most));
+        let wider = wider_type(column).filter(|(most, _)| values[at].as_u64() > Some(*most));
         write_integer(out, wider.map_or_else(|| jdbc_type(column), |(_, code)| code));
     });
     out.extend_from_slice(br#","mysqlType":"#);
@@ -298,12 +304,13 @@ fn wider_type(column: &Column) -> Option<(u64, i32)> {
 }
 
 #[inline]
-fn write_value(form: &Form, at: usize, cell: Cell<'_>, out: &mut Vec<u8>) {
-    match (cell, &form.table.columns[at]) {
-        (None, _) => out.extend_from_slice(b"null"),
-        (Some(bytes), column) if column.holds_bytes() => {
+fn write_value(form: &Form, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
+    let column = &form.table.columns[at];
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Bytes(bytes) if column.holds_bytes() => {
             write_quoted(out, bytes.iter().copied().map(char::from).collect::<String>().as_bytes());
         }
-        (Some(text), column) => write_quoted(out, &form.format.zone.show(column, text)),
+        _ => write_as_string(out, form.format.zone.show(column, value)),
     }
 }

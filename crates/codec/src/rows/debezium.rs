@@ -2,11 +2,12 @@
 
 mod columns;
 
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 use spanfeed_core::Ts;
 use spanfeed_schema::text::{write_integer, write_quoted};
-use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema};
-use spanfeed_tidb::stream::{Cell, Row};
+use spanfeed_schema::{
+    Action, Column, ColumnType, Ddl, Flags, RowOp, RowValues, TableSchema, Value,
+};
 
 use super::{Extent, Form, Format, Written, canal, now_ms, push_json, quoted, sanitised};
 use crate::Messages;
@@ -36,7 +37,7 @@ pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
 
 pub(super) fn write_row<'a>(
     form: &'a Form,
-    row: &Row<'_>,
+    row: &RowValues<'_>,
     now_ms: u64,
     messages: &mut Messages,
 ) -> Written<'a> {
@@ -47,8 +48,12 @@ pub(super) fn write_row<'a>(
     let out = &mut messages.values;
     write_opening(out, &form.table.db, &form.table.name, row.ts, now_ms, row.is_copied);
     out.extend_from_slice(br#","transaction":null,"op":"#);
-    let insert = if row.is_copied { br#""r""# } else { br#""c""# };
-    out.extend_from_slice(row.choose([insert, br#""u""#, br#""d""#]));
+    out.extend_from_slice(match row.op() {
+        RowOp::Insert if row.is_copied => br#""r""#,
+        RowOp::Insert => br#""c""#,
+        RowOp::Update => br#""u""#,
+        RowOp::Delete => br#""d""#,
+    });
     if !(row.is_update() && form.format.without_old_values) {
         out.extend_from_slice(br#","before":"#);
         write_image(form, form.columns_of(row, Extent::Whole), &row.old, out)?;
@@ -143,25 +148,24 @@ fn write_opening(out: &mut Vec<u8>, db: &str, table: &str, ts: Ts, now_ms: u64, 
 fn write_image<'a>(
     form: &'a Form,
     shown: &[usize],
-    cells: &[Cell<'_>],
+    values: &[Value<'_>],
     out: &mut Vec<u8>,
 ) -> Written<'a> {
-    if cells.is_empty() {
+    if values.is_empty() {
         out.extend_from_slice(b"null");
         return Ok(());
     }
     let mut written = Ok(());
     form.write_object(out, shown.iter().copied(), |out, at| {
-        let Some(cell) = cells[at] else { return out.extend_from_slice(b"null") };
         let column = &form.table.columns[at];
-        if let Err(unfit) = columns::write_value(&form.format, column, cell, out) {
+        if let Err(unfit) = columns::write_value(&form.format, column, values[at], out) {
             written = written.and(Err((column, unfit)));
         }
     });
     written
 }
 
-fn describe(table: &TableSchema) -> Value {
+fn describe(table: &TableSchema) -> Json {
     let column = |(column, position): (&Column, usize)| {
         let name = [column.type_name(), column.type_attributes()].concat().to_uppercase();
         let is_labelled = matches!(column.kind, ColumnType::Enum | ColumnType::Set);
@@ -170,7 +174,7 @@ fn describe(table: &TableSchema) -> Value {
             "jdbcType": canal::jdbc_type(column),
             "nativeType": null,
             "comment": Some(&column.comment).filter(|it| !it.is_empty()),
-            "defaultValueExpression": column.default.as_ref().map(|it| if is_labelled { column.label(it.as_bytes()) } else { it.clone() }),
+            "defaultValueExpression": column.default.as_ref().map(|it| if is_labelled { Value::from_text(column, it.as_bytes()).label(column) } else { it.clone() }),
             "enumValues": is_labelled.then(|| Vec::from_iter(column.labels.iter().map(|label| format!("'{label}'")))),
             "typeName": name,
             "typeExpression": name,
@@ -192,11 +196,11 @@ fn describe(table: &TableSchema) -> Value {
     })
 }
 
-fn ending(format: &Format, schema: &Value) -> Vec<u8> {
+fn ending(format: &Format, schema: &Json) -> Vec<u8> {
     if format.without_schema { "}".into() } else { format!(r#","schema":{schema}}}"#).into() }
 }
 
-fn envelope(prefix: &str, mut images: Vec<Value>) -> Value {
+fn envelope(prefix: &str, mut images: Vec<Json>) -> Json {
     let block = structure(
         "event.block",
         true,
@@ -208,7 +212,7 @@ fn envelope(prefix: &str, mut images: Vec<Value>) -> Value {
     with(structure(&format!("{prefix}.Envelope"), false, images), json!({"version": 1}))
 }
 
-fn source_schema() -> Value {
+fn source_schema() -> Json {
     let mut members = fields(
         "version:string connector:string name:string ts_ms:int64 snapshot:string? db:string sequence:string? \
          table:string? server_id:int64 gtid:string? file:string pos:int64 row:int32 thread:int64? query:string?",
@@ -221,14 +225,14 @@ fn source_schema() -> Value {
     with(structure(&format!("{CONNECTOR}.Source"), false, members), json!({"field": "source"}))
 }
 
-fn ddl_schema() -> Value {
+fn ddl_schema() -> Json {
     let named = |name: &str, members| {
         with(
             structure(&format!("io.debezium.connector.schema.{name}"), name == "Table", members),
             json!({"version": 1}),
         )
     };
-    let array = |field: &str, optional: bool, items: Value| json!({"type": "array", "optional": optional, "field": field, "items": items});
+    let array = |field: &str, optional: bool, items: Json| json!({"type": "array", "optional": optional, "field": field, "items": items});
     let strings = |field| array(field, true, json!({"type": "string", "optional": false}));
     let mut column = fields(
         "name:string jdbcType:int32 nativeType:int32? typeName:string typeExpression:string? charsetName:string? length:int32? \
@@ -257,18 +261,18 @@ fn ddl_schema() -> Value {
     )
 }
 
-fn structure(name: &str, optional: bool, fields: Vec<Value>) -> Value {
+fn structure(name: &str, optional: bool, fields: Vec<Json>) -> Json {
     json!({"type": "struct", "name": name, "optional": optional, "fields": fields})
 }
 
 /// From `name:type`, with a question mark if it is optional.
-fn fields(list: &str) -> Vec<Value> {
+fn fields(list: &str) -> Vec<Json> {
     let field = |(name, kind): (&str, &str)| json!({"type": kind.trim_end_matches('?'), "optional": kind.ends_with('?'), "field": name});
     list.split(' ').filter_map(|entry| entry.split_once(':')).map(field).collect()
 }
 
 /// Adds the members of `more` that are not null.
-fn with(mut object: Value, more: Value) -> Value {
+fn with(mut object: Json, more: Json) -> Json {
     for (name, value) in
         more.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
     {

@@ -1,43 +1,39 @@
-//! A DECIMAL's cell as a binary number.
+//! An exact number as a binary one.
 
-/// A decimal times ten to the `scale`, in the fewest big-endian bytes of two's complement.
-/// `None` if `cell` is no decimal of that scale.
-pub(super) fn unscaled(cell: &[u8], scale: usize) -> Option<Vec<u8>> {
-    let text = str::from_utf8(cell).ok()?;
-    let sign = if text.starts_with('-') { -1 } else { 1 };
-    let (whole, fraction) = significant_digits(text);
-    if fraction.len() > scale {
-        return None;
+use spanfeed_schema::{Decimal, Value};
+
+/// A number times ten to the `scale`, in the fewest big-endian bytes of two's complement.
+/// `None` if `value` is no exact number of that scale.
+pub(super) fn unscaled(value: Value<'_>, scale: usize) -> Option<Vec<u8>> {
+    match value {
+        Value::Decimal(decimal) => unscaled_decimal(decimal, scale),
+        Value::UInt(number) if scale == 0 => Some(shortest(&i128::from(number).to_be_bytes())),
+        _ => None,
     }
+}
+
+fn unscaled_decimal(decimal: Decimal<'_>, scale: usize) -> Option<Vec<u8>> {
+    let sign = if decimal.is_negative() { -1 } else { 1 };
+    let (whole, fraction) = decimal.significant_digits();
+    let padding = std::iter::repeat_n(&b'0', scale.checked_sub(fraction.len())?);
     let mut bytes = [0u8; 48];
-    for digit in format!("{whole}{fraction:0<scale$}").chars() {
-        let mut carry = sign * digit.to_digit(10)?.cast_signed();
+    for digit in whole.iter().chain(fraction).chain(padding) {
+        let mut carry = sign * i32::from(digit - b'0');
         for byte in bytes.iter_mut().rev() {
             carry += 10 * i32::from(*byte);
             *byte = carry as u8;
             carry >>= 8;
         }
     }
+    Some(shortest(&bytes))
+}
+
+/// Without the first bytes that only repeat the sign.
+fn shortest(bytes: &[u8]) -> Vec<u8> {
     let needless = bytes
         .array_windows()
         .take_while(|[first, next]| *first == (next.cast_signed() >> 7).cast_unsigned());
-    Some(bytes[needless.count()..].into())
-}
-
-/// Whether the shortest digits of `double`, which is the nearest to `cell`, are the same number.
-#[inline]
-pub(super) fn survives_as(cell: &[u8], double: f64) -> bool {
-    if cell.len() <= f64::DIGITS as usize {
-        return true;
-    }
-    significant_digits(&String::from_utf8_lossy(cell)) == significant_digits(&double.to_string())
-}
-
-/// The digits before and after the point, without a sign or needless zeros.
-fn significant_digits(text: &str) -> (&str, &str) {
-    let digits = text.trim_start_matches(['-', '0']);
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    (whole, fraction.trim_end_matches('0'))
+    bytes[needless.count()..].into()
 }
 
 #[cfg(test)]
@@ -45,27 +41,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_decimal_survives_as_a_double_only_with_all_its_digits() {
-        for (cell, survives) in [
-            ("0.30", true),
-            ("0.100000000000000000000000000000", true),
-            ("-0.000000000000000000000000000001", true),
-            ("100000000000000000000000.00", true),
-            ("9007199254740992", true),
-            ("9007199254740993", false),
-            ("-12345678901234567.89", false),
-            ("0.10000000000000000001", false),
-            ("99999999999999999999", false),
-        ] {
-            assert_eq!(survives_as(cell.as_bytes(), cell.parse().unwrap()), survives, "{cell}");
-        }
+    fn an_unscaled_decimal_is_never_cut() {
+        let of = |text| unscaled(Value::Decimal(Decimal::parse(text).unwrap()), 2);
+        assert_eq!(of(b"0.00"), Some(vec![0]));
+        assert_eq!(of(b"1.28"), Some(vec![0, 0x80]));
+        assert_eq!(of(b"-1.280"), Some(vec![0x80]));
+        assert_eq!(of(b"1.281"), None);
     }
 
     #[test]
-    fn an_unscaled_decimal_is_never_cut() {
-        assert_eq!(unscaled(b"0.00", 2), Some(vec![0]));
-        assert_eq!(unscaled(b"1.28", 2), Some(vec![0, 0x80]));
-        assert_eq!(unscaled(b"-1.280", 2), Some(vec![0x80]));
-        assert_eq!(unscaled(b"1.281", 2), None);
+    fn the_largest_unsigned_number_stays_positive() {
+        assert_eq!(unscaled(Value::UInt(u64::MAX), 0), Some([&[0][..], &[0xff; 8]].concat()));
     }
 }

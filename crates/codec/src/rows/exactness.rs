@@ -2,7 +2,7 @@
 //!
 //! With no mode chosen, a value goes in TiCDC's type if it survives there, and otherwise stops the feed.
 
-use spanfeed_schema::text::parse;
+use spanfeed_schema::Value;
 
 use super::RowProtocol;
 
@@ -33,7 +33,7 @@ pub enum DateMode {
     Epoch,
 }
 
-/// Why a message cannot carry a cell.
+/// Why a message cannot carry a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unfit {
     /// It is not of its column's type.
@@ -82,12 +82,13 @@ impl Unfit {
     }
 }
 
-/// A cell that is a whole number, in 64 bits with a sign.
+/// A whole number, in 64 bits with a sign.
 #[inline]
-pub(super) fn signed(cell: &[u8], mode: Option<UnsignedMode>) -> Result<i64, Unfit> {
-    let number: i128 = parse(cell).ok_or(Unfit::Malformed)?;
-    if mode == Some(UnsignedMode::Long) {
-        return Ok(number as i64);
+pub(super) fn signed(value: Value<'_>, mode: Option<UnsignedMode>) -> Result<i64, Unfit> {
+    match value {
+        Value::Int(number) => Ok(number),
+        Value::UInt(number) if mode == Some(UnsignedMode::Long) => Ok(number.cast_signed()),
+        Value::UInt(number) => number.try_into().map_err(|_| Unfit::Wrapped),
+        _ => Err(Unfit::Malformed),
     }
-    number.try_into().map_err(|_| Unfit::Wrapped)
 }

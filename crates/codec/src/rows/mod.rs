@@ -11,8 +11,7 @@ mod quoting;
 
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::text::write_quoted;
-use spanfeed_schema::{Column, ColumnType, Ddl, Flags, TableSchema, Zone};
-use spanfeed_tidb::stream::{Cell, Row};
+use spanfeed_schema::{Column, ColumnType, Ddl, Flags, Image, RowValues, TableSchema, Value, Zone};
 
 use self::exactness::Unfit;
 pub use self::exactness::{DateMode, DecimalMode, UnsignedMode};
@@ -84,8 +83,8 @@ pub enum RowEvent {
     Row {
         table: TableSchema,
         ts: Ts,
-        old: Vec<u8>,
-        new: Vec<u8>,
+        old: Image,
+        new: Image,
     },
     Ddl(Ts, Ddl),
     Watermark(Ts),
@@ -225,7 +224,7 @@ impl Form {
     #[inline]
     pub fn write(
         &self,
-        row: &Row<'_>,
+        row: &RowValues<'_>,
         extent: Extent<'_>,
         now_ms: u64,
         out: &mut Messages,
@@ -252,26 +251,26 @@ impl Form {
 
     /// Adds a row to the last message, if the protocol allows that and it stays within `size_max`.
     #[inline]
-    pub fn extend(&self, row: &Row<'_>, size_max: usize, out: &mut Messages) -> bool {
+    pub fn extend(&self, row: &RowValues<'_>, size_max: usize, out: &mut Messages) -> bool {
         self.format.protocol == RowProtocol::Open
             && self.check_text(row).is_ok()
             && out.extend_last(size_max, |out| open::write_row(self, row, Extent::Whole, out))
     }
 
-    /// Whether the cells that every protocol shows as text can be read back from it.
+    /// Whether the values that every protocol shows as text can be read back from it.
     #[inline]
-    fn check_text(&self, row: &Row<'_>) -> Written<'_> {
-        let cells = |at: usize| [row.old.get(at), row.new.get(at)].into_iter().flatten().flatten();
+    fn check_text(&self, row: &RowValues<'_>) -> Written<'_> {
+        let values = |at: usize| [row.old.get(at), row.new.get(at)].into_iter().flatten().copied();
         // TiDB checks no bytes of a `latin1` column, and those of others only by default.
         for &at in &self.texts {
-            if cells(at).any(|cell| str::from_utf8(cell).is_err()) {
+            if values(at).filter_map(Value::as_bytes).any(|text| str::from_utf8(text).is_err()) {
                 return Err((&self.table.columns[at], Unfit::NotUtf8));
             }
         }
         let zone = &self.format.zone;
         for &at in &self.local_times {
             let column = &self.table.columns[at];
-            if cells(at).any(|cell| zone.read(column, &zone.show(column, cell)) != *cell) {
+            if values(at).any(|value| zone.read(column, zone.show(column, value)) != value) {
                 return Err((column, Unfit::RepeatedHour));
             }
         }
@@ -279,7 +278,7 @@ impl Form {
     }
 
     #[inline]
-    fn columns_of(&self, row: &Row<'_>, extent: Extent<'_>) -> &[usize] {
+    fn columns_of(&self, row: &RowValues<'_>, extent: Extent<'_>) -> &[usize] {
         let only_keys =
             extent != Extent::Whole || (self.format.deletes_only_keys && row.new.is_empty());
         if only_keys { &self.handle } else { &self.shown }
@@ -289,7 +288,7 @@ impl Form {
     #[inline]
     fn old_columns<'a>(
         &'a self,
-        row: &'a Row<'_>,
+        row: &'a RowValues<'_>,
         columns: &'a [usize],
     ) -> impl Iterator<Item = usize> + Clone + 'a {
         columns
@@ -316,7 +315,7 @@ impl Form {
     }
 }
 
-/// The error has the column whose cell a message cannot carry.
+/// The error has the column whose value a message cannot carry.
 type Written<'a> = Result<(), (&'a Column, Unfit)>;
 
 pub fn now_ms() -> u64 {
@@ -333,9 +332,24 @@ fn push_json(out: &mut Vec<u8>, value: &serde_json::Value) {
     serde_json::to_writer(out, value).expect("a vector takes any value");
 }
 
-/// Adds a cell that a message has shown to an image.
-fn push_shown(image: &mut Vec<u8>, column: &Column, cell: Cell<'_>, zone: &Zone) {
-    spanfeed_tidb::stream::push_cell(image, cell.map(|cell| zone.read(column, cell)).as_deref());
+/// Adds a value that a message has shown as text to an image.
+fn push_shown(image: &mut Image, column: &Column, text: Option<&[u8]>, zone: &Zone) {
+    match text {
+        Some(text) => image.push(zone.read(column, Value::from_text(column, text))),
+        None => image.push(Value::Null),
+    }
+}
+
+/// Appends a value's text as a JSON string.
+#[inline]
+fn write_as_string(out: &mut Vec<u8>, value: Value<'_>) {
+    if let Some(text) = value.as_bytes() {
+        return write_quoted(out, text);
+    }
+    // Numbers and times hold nothing to escape.
+    out.push(b'"');
+    value.write_text(out);
+    out.push(b'"');
 }
 
 /// For Avro's names, and Debezium's.

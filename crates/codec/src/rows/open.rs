@@ -6,12 +6,16 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use spanfeed_core::Ts;
-use spanfeed_schema::text::{parse, write_float, write_integer, write_quoted};
-use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone};
+use spanfeed_schema::text::{write_float, write_integer, write_quoted};
+use spanfeed_schema::{
+    Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone,
+};
 use spanfeed_tidb::keys;
-use spanfeed_tidb::stream::{Cell, Row};
 
-use super::{Extent, Form, KEY_ONLY, RowEvent, Written, push_json, push_shown, quoted, quoting};
+use super::{
+    Extent, Form, KEY_ONLY, RowEvent, Written, push_json, push_shown, quoted, quoting,
+    write_as_string,
+};
 use crate::open::{VERSION, framed, next_frame};
 use crate::{Message, Messages, read_base64, read_json, write_base64};
 
@@ -26,18 +30,18 @@ struct Key {
     ccl: String,
 }
 
-type Image<'a> = BTreeMap<String, Value<'a>>;
+type Members<'a> = BTreeMap<String, Member<'a>>;
 
 #[derive(Deserialize)]
 struct Images<'a> {
     #[serde(default, borrow)]
-    u: Image<'a>,
+    u: Members<'a>,
     #[serde(default, borrow, alias = "d")]
-    p: Image<'a>,
+    p: Members<'a>,
 }
 
 #[derive(Deserialize)]
-struct Value<'a> {
+struct Member<'a> {
     t: ColumnType,
     f: u8,
     /// A number keeps its digits.
@@ -58,7 +62,7 @@ pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
 
 pub(super) fn push_row<'a>(
     form: &'a Form,
-    row: &Row<'_>,
+    row: &RowValues<'_>,
     extent: Extent<'_>,
     out: &mut Messages,
 ) -> Written<'a> {
@@ -69,7 +73,7 @@ pub(super) fn push_row<'a>(
 }
 
 /// Appends one event.
-pub(super) fn write_row(form: &Form, row: &Row<'_>, extent: Extent<'_>, out: &mut Messages) {
+pub(super) fn write_row(form: &Form, row: &RowValues<'_>, extent: Extent<'_>, out: &mut Messages) {
     framed(&mut out.keys, |out| {
         out.extend_from_slice(br#"{"ts":"#);
         write_integer(out, row.ts.0);
@@ -93,7 +97,7 @@ pub(super) fn write_row(form: &Form, row: &Row<'_>, extent: Extent<'_>, out: &mu
     });
     framed(&mut out.values, |out| {
         let columns = form.columns_of(row, extent);
-        out.extend_from_slice(row.choose([br#"{"u":"#, br#"{"u":"#, br#"{"d":"#]));
+        out.extend_from_slice(if row.op() == RowOp::Delete { br#"{"d":"# } else { br#"{"u":"# });
         form.write_object(out, columns.iter().copied(), |out, at| {
             write_column(form, at, row.image()[at], out)
         });
@@ -156,7 +160,7 @@ fn names(db: &str, table: &str) -> Vec<u8> {
     given.flat_map(|(member, name)| [&member[..], &quoted(name)].concat()).collect()
 }
 
-fn write_column(form: &Form, at: usize, cell: Cell<'_>, out: &mut Vec<u8>) {
+fn write_column(form: &Form, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
     let column = &form.table.columns[at];
     out.extend_from_slice(br#"{"t":"#);
     write_integer(out, u8::from(column.kind));
@@ -167,24 +171,21 @@ fn write_column(form: &Form, at: usize, cell: Cell<'_>, out: &mut Vec<u8>) {
     });
     write_integer(out, column.flags.0);
     out.extend_from_slice(br#","v":"#);
-    match (cell, column.kind) {
-        (None, _) => out.extend_from_slice(b"null"),
-        (Some(number), kind) if kind.is_counted() => out.extend_from_slice(number),
-        (Some(number), ColumnType::Float) => {
-            write_float(out, parse::<f32>(number).unwrap_or_default())
-        }
-        (Some(number), ColumnType::Double) => {
-            write_float(out, parse::<f64>(number).unwrap_or_default())
-        }
-        (Some(bytes), kind) if kind.is_long() => {
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Int(number) => write_integer(out, number),
+        Value::UInt(number) => write_integer(out, number),
+        Value::Float(number) => write_float(out, number),
+        Value::Double(number) => write_float(out, number),
+        Value::Bytes(bytes) if column.kind.is_long() => {
             out.push(b'"');
             write_base64(out, bytes);
             out.push(b'"');
         }
-        (Some(bytes), _) if column.holds_bytes() => {
+        Value::Bytes(bytes) if column.holds_bytes() => {
             write_quoted(out, quoting::quote(bytes).as_bytes())
         }
-        (Some(text), _) => write_quoted(out, &form.format.zone.show(column, text)),
+        _ => write_as_string(out, form.format.zone.show(column, value)),
     }
     out.push(b'}');
 }
@@ -196,7 +197,7 @@ fn read_row(
     zone: &Zone,
 ) -> Result<RowEvent, String> {
     let whole = if new.is_empty() { old } else { new };
-    let column = |(name, value): (&String, &Value<'_>)| Column {
+    let column = |(name, value): (&String, &Member<'_>)| Column {
         name: name.clone(),
         kind: value.t,
         flags: Flags(value.f),
@@ -207,25 +208,25 @@ fn read_row(
         return Err("a row has no columns".into());
     }
     // An old image may hold only what has changed.
-    let image = |given: &Image<'_>| -> Result<Vec<u8>, String> {
-        let mut image = Vec::new();
+    let image = |given: &Members<'_>| -> Result<Image, String> {
+        let mut image = Image::default();
         for (column, value) in
             table.columns.iter().zip(whole.values()).filter(|_| !given.is_empty())
         {
-            let cell = given
+            let text = given
                 .get(&column.name)
                 .unwrap_or(value)
                 .v
-                .map(|json| read_cell(column, json.get()))
+                .map(|json| read_text(column, json.get()))
                 .transpose()?;
-            push_shown(&mut image, column, cell.as_deref(), zone);
+            push_shown(&mut image, column, text.as_deref(), zone);
         }
         Ok(image)
     };
     Ok(RowEvent::Row { old: image(old)?, new: image(new)?, table, ts })
 }
 
-fn read_cell(column: &Column, json: &str) -> Result<Vec<u8>, String> {
+fn read_text(column: &Column, json: &str) -> Result<Vec<u8>, String> {
     if !json.starts_with('"') {
         return Ok(json.into());
     }

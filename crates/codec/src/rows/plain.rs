@@ -1,108 +1,122 @@
 //! Rows and DDL as `watch` and `redo dump` print them. Values are strings, as SQL would show them.
 
-use std::collections::HashMap;
-
 use serde_json::json;
+use spanfeed_core::Ts;
 use spanfeed_core::key::Readable;
-use spanfeed_core::{ChangeRef, Result};
-use spanfeed_schema::{Column, ColumnType, Ddl, TableSchema, Zone};
-use spanfeed_tidb::stream::{Cell, Entry, Row, no_heading};
+use spanfeed_schema::{
+    Column, ColumnType, DdlEvent, Row, RowOp, RowValues, TableEvent, TableSchema, Value, Zone,
+};
 
-/// Prints a stream of tables.
 pub struct Printer {
     zone: Zone,
     as_json: bool,
-    tables: HashMap<i64, TableSchema>,
+}
+
+/// What is printed of a row or a DDL.
+struct Line<'a> {
+    op: &'a str,
+    db: &'a str,
+    table: &'a str,
+    /// As text, or as JSON members that each follow a comma.
+    content: String,
+    ts: Ts,
+    start_ts: Ts,
 }
 
 impl Printer {
     pub fn new(zone: Zone, as_json: bool) -> Self {
-        Self { zone, as_json, tables: HashMap::new() }
+        Self { zone, as_json }
     }
 
-    /// Appends a line, with its newline, for a row or a DDL.
-    pub fn print(&mut self, change: ChangeRef<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let (op, db, table, members, text) = match Entry::of(change.key) {
-            Entry::Heading(id) => {
-                match TableSchema::from_heading(change.value)? {
-                    Some(table) => self.tables.insert(id, table),
-                    None => self.tables.remove(&id),
-                };
-                return Ok(());
-            }
-            Entry::Ddl(_) => {
-                let Ddl { db, table, query, is_quiet, .. } = Ddl::decode(change.value)?;
-                if is_quiet {
-                    return Ok(());
+    /// Appends a line, with its newline, for each row or DDL.
+    pub fn print(&self, event: &TableEvent, out: &mut Vec<u8>) {
+        match event {
+            TableEvent::Rows(rows) => {
+                for row in rows {
+                    self.write(self.row_line(row), out);
                 }
-                ("ddl", db, table, format!(r#","query":{}"#, json!(query)), query)
             }
-            Entry::Row(id) => {
-                let (table, mut row) =
-                    (self.tables.get(&id).ok_or_else(|| no_heading(id))?, Row::default());
-                row.read(change, table)?;
-                let (members, text) = if self.as_json {
-                    (self.members(table, &row), String::new())
-                } else {
-                    (String::new(), self.text(table, &row))
-                };
-                (
-                    row.choose(["insert", "update", "delete"]),
-                    table.db.clone(),
-                    table.name.clone(),
-                    members,
-                    text,
-                )
-            }
-        };
-        let line = if self.as_json {
-            let (db, table, ChangeRef { ts, start_ts, .. }) = (json!(db), json!(table), change);
+            TableEvent::Ddl(event) if !event.ddl.is_quiet => self.write(self.ddl_line(event), out),
+            _ => {}
+        }
+    }
+
+    fn write(&self, line: Line<'_>, out: &mut Vec<u8>) {
+        let Line { op, db, table, content, ts, start_ts } = line;
+        let text = if self.as_json {
+            let (db, table) = (json!(db), json!(table));
             format!(
-                r#"{{"op":"{op}","db":{db},"table":{table}{members},"ts":"{ts}","start_ts":"{start_ts}"}}"#
+                r#"{{"op":"{op}","db":{db},"table":{table}{content},"ts":"{ts}","start_ts":"{start_ts}"}}"#
             )
         } else {
-            let line = format!("{op:<6} {} {text}", [db, table].join(".").trim_end_matches('.'));
-            format!("{} {}", change.ts.time(), Readable(line.as_bytes()))
+            let name = format!("{db}.{table}");
+            let text = format!("{op:<6} {} {content}", name.trim_end_matches('.'));
+            format!("{} {}", ts.time(), Readable(text.as_bytes()))
         };
-        out.extend(line.bytes().chain([b'\n']));
-        Ok(())
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'\n');
     }
 
-    fn members(&self, table: &TableSchema, row: &Row<'_>) -> String {
-        let image = |name: &str, cells: &[Cell<'_>]| {
-            let pairs = table.columns.iter().zip(cells).map(|(column, cell)| {
-                format!("{}:{}", json!(column.name), json!(self.show(column, *cell)))
-            });
-            if cells.is_empty() {
-                String::new()
-            } else {
-                format!(r#","{name}":{{{}}}"#, Vec::from_iter(pairs).join(","))
-            }
+    fn ddl_line<'a>(&self, event: &'a DdlEvent) -> Line<'a> {
+        let DdlEvent { ddl, ts, start_ts, .. } = event;
+        let content = if self.as_json {
+            format!(r#","query":{}"#, json!(ddl.query))
+        } else {
+            ddl.query.clone()
         };
-        image("row", &row.new) + &image("old", &row.old)
+        Line { op: "ddl", db: &ddl.db, table: &ddl.table, content, ts: *ts, start_ts: *start_ts }
     }
 
-    fn text(&self, table: &TableSchema, row: &Row<'_>) -> String {
+    fn row_line<'a>(&self, row: &'a Row) -> Line<'a> {
+        let table = &row.table().schema;
+        let values = RowValues::of(row.view());
+        let op = match values.op() {
+            RowOp::Insert => "insert",
+            RowOp::Update => "update",
+            RowOp::Delete => "delete",
+        };
+        let content = if self.as_json {
+            self.member("row", table, &values.new) + &self.member("old", table, &values.old)
+        } else {
+            self.text(table, &values)
+        };
+        let start_ts = row.view().start_ts;
+        Line { op, db: &table.db, table: &table.name, content, ts: row.ts(), start_ts }
+    }
+
+    fn member(&self, name: &str, table: &TableSchema, image: &[Value<'_>]) -> String {
+        if image.is_empty() {
+            return String::new();
+        }
+        let pairs = table.columns.iter().zip(image).map(|(column, value)| {
+            format!("{}:{}", json!(column.name), json!(self.show(column, *value)))
+        });
+        format!(r#","{name}":{{{}}}"#, Vec::from_iter(pairs).join(","))
+    }
+
+    fn text(&self, table: &TableSchema, row: &RowValues<'_>) -> String {
         let pair = |(at, column): (usize, &Column)| {
-            let show =
-                |cells: &[Cell<'_>]| self.show(column, cells[at]).unwrap_or_else(|| "NULL".into());
-            let was = if row.is_update() && row.old[at] != row.new[at] {
-                format!(" (was {})", show(&row.old))
-            } else {
-                String::new()
-            };
-            format!("{}={}{was}", column.name, show(row.image()))
+            let show = |value| self.show(column, value).unwrap_or_else(|| "NULL".into());
+            let mut pair = format!("{}={}", column.name, show(row.image()[at]));
+            if row.is_update() && row.old[at] != row.new[at] {
+                pair += &format!(" (was {})", show(row.old[at]));
+            }
+            pair
         };
         Vec::from_iter(table.columns.iter().enumerate().map(pair)).join(", ")
     }
 
-    /// Bytes, and text that is not UTF-8, are shown in hex.
-    fn show(&self, column: &Column, cell: Cell<'_>) -> Option<String> {
-        let cell = self.zone.show(column, cell?);
-        Some(match str::from_utf8(&cell) {
-            _ if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => column.label(&cell),
+    /// Bytes, and text that is not UTF-8, are shown in hex. `None` for NULL.
+    fn show(&self, column: &Column, value: Value<'_>) -> Option<String> {
+        if value.is_null() {
+            return None;
+        }
+        if matches!(column.kind, ColumnType::Enum | ColumnType::Set) {
+            return Some(value.label(column));
+        }
+        Some(self.zone.show(column, value).with_text(|bytes| match str::from_utf8(bytes) {
             Ok(text) if !column.holds_bytes() => text.into(),
-            _ => format!("0x{}", hex::encode(&cell)),
-        })
+            _ => format!("0x{}", hex::encode(bytes)),
+        }))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use spanfeed_core::{BatchBuilder, ChangeRef, Result, Span, Ts};
-use spanfeed_schema::Ddl;
-use spanfeed_tidb::{Catalog, RowDecoder, keys, stream};
+use spanfeed_core::{Budget, ChangeRef, Result, Span, Ts};
+use spanfeed_schema::{DdlEvent, TableEvent, TableEventBuilder};
+use spanfeed_tidb::{Catalog, RowDecoder, keys};
 
 use super::{Tables, leads};
 
@@ -12,6 +12,7 @@ pub(crate) struct Copying<'a> {
     catalog: &'a Catalog,
     ids: BTreeSet<i64>,
     row_decoder: RowDecoder,
+    events: TableEventBuilder,
 }
 
 impl<'a> Copying<'a> {
@@ -19,7 +20,12 @@ impl<'a> Copying<'a> {
         let (step, mut row_decoder) =
             (catalog.first_step(Ts::ZERO), RowDecoder::new(tables.selection.clone()));
         row_decoder.redefine(&step.tables);
-        Self { catalog, ids: step.tables.iter().map(|(id, _)| *id).collect(), row_decoder }
+        Self {
+            catalog,
+            ids: step.tables.iter().map(|(id, _)| *id).collect(),
+            row_decoder,
+            events: TableEventBuilder::default(),
+        }
     }
 
     /// The first part of `span` that is all to be read or all to be passed over, and which it is.
@@ -32,22 +38,26 @@ impl<'a> Copying<'a> {
         }
     }
 
-    /// The feed's first keys hold no rows, so their page is the first to go out, and the first to be done.
-    pub fn create(&self, page: &Span, copy_ts: Ts, out: &mut BatchBuilder) -> Result<()> {
-        let ts = copy_ts.previous();
-        for (place, ddl) in (0..).zip(self.catalog.creations()).take_while(|_| leads(page)) {
-            out.push(ChangeRef {
-                start_ts: ts,
-                ..ChangeRef::put(&Ddl::key(place), &ddl?.encode(), ts)
-            });
+    /// What the sink gets for the `pairs` that the snapshot at `copy_ts` has in `page`.
+    pub fn events<'p>(
+        &mut self,
+        page: &Span,
+        pairs: impl Iterator<Item = ChangeRef<'p>>,
+        copy_ts: Ts,
+        budget: &Budget,
+    ) -> Result<Vec<TableEvent>> {
+        // The feed's first keys hold no rows, so their page is the first to go out, and the first to be done.
+        if leads(page) {
+            let ts = copy_ts.previous();
+            for (index, ddl) in (0..).zip(self.catalog.creations()) {
+                self.events.push_ddl(DdlEvent::new(ddl?, ts, ts, index));
+            }
         }
-        Ok(())
-    }
-
-    pub fn add(&mut self, pair: ChangeRef<'_>, out: &mut BatchBuilder) -> Result<()> {
-        if let Some(images) = self.row_decoder.decode(pair, out)? {
-            out.push(stream::row(pair.key, &[], images.new, pair.ts, pair.start_ts));
+        for pair in pairs {
+            if let Some(decoded) = self.row_decoder.decode(pair)? {
+                self.events.push_row(decoded.table, decoded.row);
+            }
         }
-        Ok(())
+        Ok(self.events.finish(budget))
     }
 }

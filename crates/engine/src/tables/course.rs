@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Error, Result, Span, Ts};
-use spanfeed_sink::{self as sink, Outbox, Roster};
+use spanfeed_schema::TableAdded;
+use spanfeed_sink::{self as sink, Outbox};
 use spanfeed_source::Source;
 use spanfeed_tidb::{Catalog, SchemaChange, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
@@ -38,7 +39,7 @@ pub(crate) struct Course {
     torn_at: Ts,
     /// A job that cannot be followed, and the ts just before it.
     failure: Option<(Ts, Error)>,
-    roster: Option<Roster>,
+    announces_tables: bool,
     status: Status,
     peers: Option<PeerProgress>,
     weaver: JoinSet<Result<()>>,
@@ -67,7 +68,7 @@ impl Course {
             indivisible: BTreeSet::new(),
             torn_at: Ts::MAX,
             failure: None,
-            roster: feed.needs.roster.clone().filter(|_| leads(&span)),
+            announces_tables: feed.needs.wants_added_tables && leads(&span),
             status: feed.status.clone(),
             peers: feed.spec.peers.clone(),
             weaver: JoinSet::new(),
@@ -133,7 +134,7 @@ impl Course {
         if !step.ddls.is_empty() {
             self.pauses.push_back(if self.leads() { step.ts.previous() } else { step.ts });
         }
-        self.enrol(&step);
+        let added = if self.announces_tables { added_tables(&step) } else { Vec::new() };
         step.tables.retain(|(id, _)| keys::records(*id).intersect(&self.span).is_some());
         step.ddls.retain(|_| self.leads());
         if let Some((_, ddl)) = step.ddls.first() {
@@ -158,9 +159,9 @@ impl Course {
         }
         let started = step.tables.iter().filter(|(_, known)| known.is_some());
         source.want(started.map(|(id, _)| keys::records(*id)), step.ts);
-        if !step.tables.is_empty() || !step.ddls.is_empty() {
+        if !step.tables.is_empty() || !step.ddls.is_empty() || !added.is_empty() {
             // If the weaver has ended, `next` tells why.
-            let _ = self.steps.send(QueuedSchemaChange::new(step, budget));
+            let _ = self.steps.send(QueuedSchemaChange::new(step, added, budget));
         }
     }
 
@@ -198,14 +199,12 @@ impl Course {
         self.weaver.shutdown().await;
         async move { drop(self.follower.join_next().await) }
     }
+}
 
-    fn enrol(&self, step: &SchemaChange) {
-        if let Some(roster) = &self.roster {
-            let names = step.tables.iter().flat_map(|(_, known)| known).map(|known| known.names());
-            roster
-                .lock()
-                .expect("no panic under this lock")
-                .extend(names.map(|(db, table)| (db.into(), table.into())));
-        }
-    }
+fn added_tables(step: &SchemaChange) -> Vec<TableAdded> {
+    let mut names =
+        Vec::from_iter(step.tables.iter().flat_map(|(_, table)| table).map(|it| it.names()));
+    // The partitions of a table follow one another.
+    names.dedup();
+    names.into_iter().map(|(db, table)| TableAdded { db: db.into(), table: table.into() }).collect()
 }

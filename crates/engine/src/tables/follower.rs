@@ -137,7 +137,7 @@ impl Reader {
     async fn run(mut self, mut inbox: Inbox) {
         while let Some(input) = inbox.recv().await {
             match input {
-                Input::Begin(_) => {}
+                Input::Begin(_) | Input::Table(_) => {}
                 Input::Barrier(barrier) => {
                     self.move_to(barrier.through).await;
                     self.send().await;

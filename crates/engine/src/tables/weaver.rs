@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, KEPT_BUFFER_BYTES_MAX, Result, Ts};
+use spanfeed_core::{Budget, ChangeRef, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_order::Spool;
-use spanfeed_schema::Ddl;
+use spanfeed_schema::{RowOp, RowRef, TableEventBuilder};
 use spanfeed_sink::{Inbox, Input, Outbox};
-use spanfeed_tidb::{Images, RowDecoder, stream};
+use spanfeed_tidb::{DecodedRow, RowDecoder};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Tables;
@@ -16,6 +16,7 @@ use super::queued::QueuedSchemaChange;
 use crate::feed::Running;
 
 const BATCH_BYTES: usize = 128 << 10;
+const LOGGED_CHARS_MAX: usize = 200;
 
 pub(super) struct Weaver {
     row_decoder: RowDecoder,
@@ -26,7 +27,7 @@ pub(super) struct Weaver {
     transaction: (Ts, Ts),
     /// Its updates and its inserts. They follow its deletes, so that no unique value is there twice.
     later: [Spool; 2],
-    batch: BatchBuilder,
+    batch: TableEventBuilder,
     budget: Budget,
     sink: Outbox,
     parted: Arc<AtomicBool>,
@@ -44,7 +45,7 @@ impl Weaver {
             steps: VecDeque::new(),
             transaction: Default::default(),
             later: [(); 2].map(|()| Spool::new(feed.spec.spill.clone())),
-            batch: BatchBuilder::default(),
+            batch: TableEventBuilder::default(),
             budget: feed.memory.rows.clone(),
             sink: feed.sink.clone(),
             parted: feed.parted.clone(),
@@ -55,7 +56,7 @@ impl Weaver {
         while let Some(input) = inbox.recv().await {
             self.steps.extend(std::iter::from_fn(|| self.coming.try_recv().ok()));
             match input {
-                Input::Begin(_) => {}
+                Input::Begin(_) | Input::Table(_) => {}
                 Input::Changes(changes) => {
                     for change in &changes {
                         if self.transaction != (change.ts(), change.start_ts()) {
@@ -82,19 +83,19 @@ impl Weaver {
 
     #[inline]
     fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
-        let Some(Images { old, new, splits }) = self.row_decoder.decode(change, &mut self.batch)?
-        else {
+        let Some(DecodedRow { table, row, splits }) = self.row_decoder.decode(change)? else {
             return Ok(());
         };
-        let row = |old, new| stream::row(change.key, old, new, change.ts, change.start_ts);
         let [updates, inserts] = &mut self.later;
-        if new.is_empty() || splits {
-            self.batch.push(row(old, &[]));
-        }
-        if old.is_empty() || splits {
-            inserts.push(&row(&[], new))?;
-        } else if !new.is_empty() {
-            updates.push(&row(old, new))?;
+        match row.op() {
+            RowOp::Delete => self.batch.push_row(table, row),
+            RowOp::Update if splits => {
+                let [delete, insert] = row.split();
+                self.batch.push_row(table, delete);
+                inserts.push(&insert.pack())?;
+            }
+            RowOp::Update => updates.push(&row.pack())?,
+            RowOp::Insert => inserts.push(&row.pack())?,
         }
         Ok(())
     }
@@ -102,7 +103,7 @@ impl Weaver {
     /// Ends the present transaction, and takes the steps up to `through`.
     async fn finish(&mut self, through: Ts) -> Result<()> {
         for kind in 0..self.later.len() {
-            while self.later[kind].pop(&mut self.batch)? {
+            while self.take_later(kind)? {
                 if self.batch.cost() >= BATCH_BYTES {
                     self.send().await;
                 }
@@ -112,20 +113,33 @@ impl Weaver {
             self.row_decoder.redefine(&step.tables);
             for (id, _) in &step.tables {
                 if !self.row_decoder.has_table(*id) {
-                    stream::push_gone(&mut self.batch, *id, step.ts);
+                    self.batch.push_dropped(*id);
                 }
             }
-            for (place, ddl) in (0..).zip(step.ddls) {
-                if let Some(query) = ddl.for_log {
+            if !step.added.is_empty() {
+                self.batch.push_added(step.added);
+            }
+            for event in step.ddls {
+                if !event.ddl.is_quiet {
+                    let query = event.ddl.query.escape_debug().take(LOGGED_CHARS_MAX);
+                    let query = String::from_iter(query);
                     tracing::info!(ts = %step.ts, "on its way to the sink, DDL: {query}");
                 }
-                self.batch.push(ChangeRef {
-                    start_ts: ddl.start_ts,
-                    ..ChangeRef::put(&Ddl::key(place), &ddl.encoded, step.ts)
-                });
+                self.batch.push_ddl(event);
             }
         }
         Ok(())
+    }
+
+    /// Moves the oldest of the updates, or of the inserts, to the batch. False if there is none.
+    #[inline]
+    fn take_later(&mut self, kind: usize) -> Result<bool> {
+        let has_taken = self.later[kind].pop(|packed| {
+            let row = RowRef::unpack(packed);
+            let table = self.row_decoder.table_of(row);
+            self.batch.push_row(table.expect("no table changes within a transaction"), row);
+        })?;
+        Ok(has_taken)
     }
 
     async fn send(&mut self) {
@@ -133,7 +147,9 @@ impl Weaver {
             self.budget.room().await;
             self.parted.store(true, Ordering::SeqCst);
             let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
-            self.sink.send(Input::Changes(self.batch.finish(&self.budget)));
+            for event in self.batch.finish(&self.budget) {
+                self.sink.send(Input::Table(event));
+            }
             // A large row overdraws the budget. Decoding the next meanwhile would double that.
             if is_large {
                 self.budget.room().await;

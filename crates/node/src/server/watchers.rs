@@ -52,6 +52,7 @@ impl Watchers {
 fn watch_event(event: TapEvent) -> WatchEvent {
     match event {
         TapEvent::Changes(changes) => WatchEvent::Changes(changes),
+        TapEvent::Table(_) => unreachable!("the API watches only keys"),
         TapEvent::Resolved(ts) => WatchEvent::Resolved(ts),
     }
 }

@@ -1,6 +1,6 @@
 //! Changes put aside, to come back in the same order.
 
-use spanfeed_core::{BatchBuilder, ChangeRef};
+use spanfeed_core::ChangeRef;
 
 use super::disk::{DiskRun, Route, RunWriter};
 use super::record::{self, Record};
@@ -43,19 +43,19 @@ impl Spool {
         writer.push_alone(change)
     }
 
-    /// Moves the oldest change to `out`. False if there is none.
+    /// Gives the oldest change to `take`. False if there is none.
     #[inline]
-    pub fn pop(&mut self, out: &mut BatchBuilder) -> Result<bool, SortError> {
+    pub fn pop(&mut self, take: impl FnOnce(ChangeRef<'_>)) -> Result<bool, SortError> {
         if let Some(writer) = self.writer.take() {
             self.run = Some(writer.finish()?);
         }
         self.run.take_if(|run| run.next_ts().is_none());
         if let Some(run) = &mut self.run {
-            run.pop(|record| out.push(record.change()))?;
+            run.pop(|record| take(record.change()))?;
         } else if self.taken_bytes < self.records.len() {
             let record = Record::first(&self.records[self.taken_bytes..]);
             self.taken_bytes += record.0.len();
-            out.push(record.change());
+            take(record.change());
         } else {
             self.records.clear();
             self.taken_bytes = 0;

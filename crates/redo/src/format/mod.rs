@@ -7,6 +7,7 @@ mod gaps;
 mod manifest;
 pub(crate) mod record;
 pub(crate) mod sealed;
+pub(crate) mod table_record;
 
 pub use bookmark::{Bookmark, Origin};
 pub use entry::{Entry, Kind};

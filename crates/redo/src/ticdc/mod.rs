@@ -95,7 +95,7 @@ impl TicdcLog {
         Ok(Some(log))
     }
 
-    /// Gives `gatherer` all that the target may lack. `zone` is that of the server that wrote the log.
+    /// Gives `row_sorter` all that the target may lack. `zone` is that of the server that wrote the log.
     /// The caller leaves out the DDL at each of `skipped_ts`.
     pub async fn read(
         &self,
@@ -118,7 +118,7 @@ impl TicdcLog {
                 match event.map_err(|why| self.damaged(name, &why))? {
                     (ts, _) if ts < self.checkpoint || ts > self.resolved => {}
                     (ts, Event::Row { table, old, new }) if ts > self.checkpoint => {
-                        row_sorter.add_row(&table, ts, &old, &new)
+                        row_sorter.add_row(&table, ts, old.view(), new.view())
                     }
                     (_, Event::Row { .. }) => {}
                     (ts, Event::Ddl(_, ddl))

@@ -2,8 +2,7 @@
 
 use rmpv::ValueRef;
 use spanfeed_core::Ts;
-use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, TableSchema, Zone};
-use spanfeed_tidb::stream::push_cell;
+use spanfeed_schema::{Action, Column, ColumnType, Ddl, Flags, Image, TableSchema, Value, Zone};
 
 const MALFORMED: &str = "a record lacks a field";
 const UNEVEN: &str = "the lists of a row's columns disagree";
@@ -11,8 +10,8 @@ const UNEVEN: &str = "the lists of a row's columns disagree";
 pub(crate) enum Event {
     Row {
         table: TableSchema,
-        old: Vec<u8>,
-        new: Vec<u8>,
+        old: Image,
+        new: Image,
     },
     /// With its place among those of its ts.
     Ddl(u64, Ddl),
@@ -39,8 +38,9 @@ impl Event {
             return Ok((ts, Self::Ddl(field(inner, "seq").as_u64().unwrap_or(0), ddl)));
         }
         let mut table = TableSchema { db, name, ..TableSchema::default() };
-        let mut image = |which| -> Result<Vec<u8>, String> {
-            let (mut image, mut columns) = (Vec::new(), Vec::new());
+        let mut image = |which| -> Result<Image, String> {
+            let mut image = Image::default();
+            let mut columns = Vec::new();
             let (abouts, values) = (list(inner, which), list(part, which));
             if abouts.len() != values.len() {
                 return Err(UNEVEN.into());
@@ -55,10 +55,7 @@ impl Event {
                     (ColumnType::try_from(byte(about, "type")?)?, Flags(byte(value, "flag")?));
                 let column =
                     Column { name: text(field(about, "name")), kind, flags, ..Column::default() };
-                push_cell(
-                    &mut image,
-                    cell(value)?.as_deref().map(|cell| zone.read(&column, cell)).as_deref(),
-                );
+                image.push(zone.read(&column, read_value(&column, value)?));
                 columns.push(column);
             }
             if !columns.is_empty() {
@@ -98,19 +95,30 @@ fn text(value: &ValueRef<'_>) -> String {
     }
 }
 
-fn cell(value: &ValueRef<'_>) -> Result<Option<Vec<u8>>, &'static str> {
+fn read_value<'a>(column: &Column, value: &'a ValueRef<'a>) -> Result<Value<'a>, &'static str> {
+    const UNKNOWN: &str = "a column's value is of an unknown kind";
     if *field(value, "value-is-empty-bytes") == ValueRef::Boolean(true) {
-        return Ok(Some(Vec::new()));
+        return Ok(Value::from_text(column, b""));
     }
-    Ok(Some(match field(value, "column") {
-        ValueRef::Nil => return Ok(None),
-        ValueRef::Integer(number) => number.to_string().into(),
-        ValueRef::F32(number) => number.to_string().into(),
-        ValueRef::F64(number) => number.to_string().into(),
-        ValueRef::String(text) => text.as_bytes().into(),
-        ValueRef::Binary(bytes) => bytes.to_vec(),
-        _ => return Err("a column's value is of an unknown kind"),
-    }))
+    Ok(match field(value, "column") {
+        ValueRef::Nil => Value::Null,
+        ValueRef::Integer(number) => {
+            let signed = number.as_i64().map(Value::Int);
+            let unsigned = number.as_u64().map(Value::UInt);
+            if column.is_signed() { signed.or(unsigned) } else { unsigned.or(signed) }
+                .ok_or(UNKNOWN)?
+        }
+        &ValueRef::F32(number) if number.is_finite() => Value::Float(number),
+        &ValueRef::F64(number)
+            if column.kind == ColumnType::Float && (number as f32).is_finite() =>
+        {
+            Value::Float(number as f32)
+        }
+        &ValueRef::F64(number) if number.is_finite() => Value::Double(number),
+        ValueRef::String(text) => Value::from_text(column, text.as_bytes()),
+        ValueRef::Binary(bytes) => Value::from_text(column, bytes),
+        _ => return Err(UNKNOWN),
+    })
 }
 
 #[cfg(test)]

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use spanfeed_core::{BatchBuilder, KEPT_BUFFER_BYTES_MAX, Lease, Result, Span, Ts};
+use spanfeed_core::{KEPT_BUFFER_BYTES_MAX, Lease, Result, Span, Ts};
 use spanfeed_sink::{Barrier, Input, Outbox, Receipt};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
 
 use super::Shared;
 use super::lane::{Lane, Next};
 use crate::Manifest;
+use crate::input_builder::InputBuilder;
 use crate::reader::{self, Reader};
 
 const BATCH_BYTES: usize = 128 << 10;
@@ -20,7 +21,7 @@ pub(super) struct Follower {
     /// `None` for `redo://`.
     sink: Option<Outbox>,
     span: Span,
-    batch: BatchBuilder,
+    batch: InputBuilder,
 }
 
 /// How far a lane has been followed.
@@ -33,7 +34,8 @@ struct Place {
 
 impl Follower {
     pub fn new(shared: Arc<Shared>, sink: Option<Outbox>) -> Self {
-        Self { span: shared.pen.span.clone(), shared, sink, batch: BatchBuilder::default() }
+        let batch = InputBuilder::new(shared.plan.feed.mode);
+        Self { span: shared.pen.span.clone(), shared, sink, batch }
     }
 
     pub async fn run(mut self, mut lanes: UnboundedReceiver<Arc<Lane>>) -> Result<()> {
@@ -131,22 +133,26 @@ impl Follower {
         };
         let (budget, gate, end) =
             (&self.shared.plan.read_back_budget, manifest.gate(), place.sent + count);
+        let sent_before = place.sent;
         let mut has_more = true;
         while has_more && place.sent < end && reader.ts() <= gate && self.batch.cost() < BATCH_BYTES
         {
-            self.batch.push(reader.record().change);
+            self.batch.push(reader.record().change)?;
             place.sent += 1;
             has_more = reader.advance().await?;
         }
         if !has_more {
             place.file = None;
+            self.batch.end_file();
         }
         if self.batch.is_empty() {
-            return Ok(false);
+            return Ok(place.sent > sent_before);
         }
         budget.room().await;
         let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
-        sink.send(Input::Changes(self.batch.finish(budget)));
+        for input in self.batch.finish(budget) {
+            sink.send(input);
+        }
         // A large change overdraws the budget. Reading the next meanwhile would take two more copies.
         if is_large {
             budget.room().await;

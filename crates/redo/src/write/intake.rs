@@ -1,22 +1,20 @@
 //! From a feed's inputs to blocks, files and flushes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use spanfeed_core::{
-    BatchBuilder, Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Mode, Span, Ts,
-};
+use spanfeed_core::{Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Span, Ts};
+use spanfeed_schema::{PhysicalTable, Row, TableEvent, stored_image};
 use spanfeed_sink::{Barrier, Inbox, Input};
-use spanfeed_tidb::{keys, stream};
+use spanfeed_tidb::keys;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
 use super::committer::{Flush, Settle};
+use super::file_schemas::FileSchemas;
 use super::files::{Draft, Step};
 use super::lane::Lane;
 use super::pool::{PAGE_BYTES, Page};
-use crate::described::SPARE_HEADING_BYTES;
 use crate::format::block::{self, BLOCK_BYTES};
 use crate::format::record::Record;
 use crate::format::{Entry, Gaps, Kind, Manifest};
@@ -39,10 +37,9 @@ pub(super) struct Intake<'a> {
     span: Span,
     block: Page,
     file: Option<Draft>,
-    /// In table mode, each table's heading, and the number of the last file that was given it.
-    headings: HashMap<i64, (Vec<u8>, Option<u64>)>,
-    /// The size of the open file's headings of ids that are gone. A reader holds them until its end.
-    gone_bytes: usize,
+    file_bytes_max: usize,
+    schemas: FileSchemas,
+    uncounted: Uncounted,
     uploading: Budget,
     /// What the barriers since the last flush prove.
     proved: Vec<(Span, Ts)>,
@@ -52,6 +49,21 @@ pub(super) struct Intake<'a> {
     /// When the last flush began, and how far it went.
     flushed: (Instant, Ts),
     settles_asked: u64,
+}
+
+#[derive(PartialEq, Eq)]
+enum Appended {
+    Nothing,
+    Ordinary,
+    /// A record that is larger than a file should be.
+    Large,
+}
+
+/// What the metrics have yet to be told of the present batch.
+#[derive(Default)]
+struct Uncounted {
+    records: u64,
+    bytes: u64,
 }
 
 impl<'a> Intake<'a> {
@@ -67,8 +79,9 @@ impl<'a> Intake<'a> {
             span: shared.pen.span.clone(),
             block: shared.pool.take(),
             file: None,
-            headings: HashMap::new(),
-            gone_bytes: 0,
+            file_bytes_max: file_bytes_max(shared),
+            schemas: FileSchemas::default(),
+            uncounted: Uncounted::default(),
             uploading: Budget::default(),
             proved: Vec::new(),
             scans: Gaps::default(),
@@ -96,7 +109,8 @@ impl<'a> Intake<'a> {
                         self.span = span.clone();
                         self.lane.mark(self.records, Input::Begin(span));
                     }
-                    Some(Input::Changes(changes)) => self.append_all(changes).await,
+                    Some(Input::Changes(changes)) => self.append_changes(changes).await,
+                    Some(Input::Table(event)) => self.append_table_event(event).await,
                     Some(Input::Barrier(barrier)) if barrier.last => self.end_delivery(barrier).await,
                     Some(Input::Barrier(barrier)) => self.note(barrier),
                 },
@@ -126,90 +140,124 @@ impl<'a> Intake<'a> {
         self.begin_delivery();
     }
 
-    async fn append_all(&mut self, changes: Vec<Change>) {
-        let metrics = &self.shared.metrics;
-        let (_timer, records) = (metrics.appends.start_timer(), self.records);
-        let file_bytes_max = (self.shared.pool.budget.limit() / FILES_PER_BUDGET)
-            .clamp(PAGE_BYTES, self.shared.settings.file_bytes_max);
-        let mut bytes = 0;
-        let mut gone = Vec::new();
+    async fn append_changes(&mut self, changes: Vec<Change>) {
+        let _timer = self.shared.metrics.appends.start_timer();
         for change in &changes {
-            let entry = (self.shared.plan.feed.mode == Mode::Table)
-                .then(|| stream::Entry::of(change.key()));
-            if let Some(stream::Entry::Heading(id)) = entry {
-                if change.value().is_empty() {
-                    self.forget(id);
-                    gone.push((id, change.ts()));
-                } else {
-                    self.headings.insert(id, (change.value().to_vec(), None));
+            if self.append(change.view(), None).await == Appended::Large {
+                self.end_large_file().await;
+            }
+        }
+        self.end_batch();
+    }
+
+    async fn append_table_event(&mut self, event: TableEvent) {
+        let _timer = self.shared.metrics.appends.start_timer();
+        match event {
+            TableEvent::Rows(rows) => self.append_rows(&rows).await,
+            TableEvent::Ddl(event) => {
+                let key = event.key();
+                let json = event.ddl.encode();
+                let put = ChangeRef::put(&key, &json, event.ts);
+                let change = ChangeRef { start_ts: event.start_ts, ..put };
+                if self.append(change, None).await == Appended::Large {
+                    self.end_large_file().await;
                 }
-                continue;
             }
-            let Some(record) = self.admit(change.view()) else { continue };
-            let (size, ts) = (record.size(), change.ts());
-            let is_full =
-                |file: &Draft| file.bytes + size > file_bytes_max || ts < file.entry.max_ts;
-            if self.file.as_ref().is_some_and(is_full) || self.gone_bytes >= SPARE_HEADING_BYTES {
-                self.end_file().await;
-            } else if self.block.bytes.len() + size > BLOCK_BYTES {
-                self.end_block().await;
-            }
-            let pen = &self.shared.pen;
-            let file = self.file.get_or_insert_with(|| Draft {
-                entry: Entry::draft(Kind::Log, ts, pen.number, pen.next_file_number()),
-                records: 0,
-                bytes: 0,
-            });
-            // Each file describes its own rows, since those before it may be collected.
-            if let Some(stream::Entry::Row(id)) = entry
-                && let Some((heading, given_to)) = self.headings.get_mut(&id)
-                && given_to.replace(file.entry.number) != Some(file.entry.number)
-            {
-                let key = keys::table(id);
-                let change =
-                    ChangeRef { start_ts: change.start_ts(), ..ChangeRef::put(&key, heading, ts) };
-                Record { change, repeat: false }.append_to(&mut self.block.bytes);
-                (file.entry.changes, file.records, self.records) =
-                    (file.entry.changes + 1, file.records + 1, self.records + 1);
-            }
-            record.append_to(&mut self.block.bytes);
-            file.entry.max_ts = ts;
-            file.entry.changes += u64::from(!record.repeat);
-            (file.records, file.bytes) = (file.records + 1, file.bytes + size);
-            (self.records, bytes) = (self.records + 1, bytes + size);
-            // Until `changes` are dropped the feed decodes no more, so its next large row does not
-            // meet the copies that packing this one takes.
-            if size > KEPT_BUFFER_BYTES_MAX.max(file_bytes_max) {
-                self.end_file().await;
-                self.room_to_upload().await;
+            // The sink hears of these after the records so far. Files need not say so.
+            added @ TableEvent::Added(_) => self.lane.mark(self.records, Input::Table(added)),
+            TableEvent::Dropped(ids) => {
+                for &id in &ids {
+                    self.schemas.drop_table(id);
+                }
+
+                self.lane.mark(self.records, Input::Table(TableEvent::Dropped(ids)));
             }
         }
+        self.end_batch();
+    }
+
+    async fn append_rows(&mut self, rows: &[Row]) {
+        let mut images = Vec::new();
+        for row in rows {
+            let view = row.view();
+            images.clear();
+            stored_image::write(view.old, &mut images);
+            let old_bytes = images.len();
+            stored_image::write(view.new, &mut images);
+            let (old_value, value) = images.split_at(old_bytes);
+            let change = ChangeRef { old_value, value, ..view.pack() };
+            if self.append(change, Some(row.table())).await == Appended::Large {
+                images = Vec::new();
+                self.end_large_file().await;
+            }
+        }
+    }
+
+    /// `table` is that of a row.
+    #[inline]
+    async fn append(
+        &mut self,
+        change: ChangeRef<'_>,
+        table: Option<&Arc<PhysicalTable>>,
+    ) -> Appended {
+        let Some(record) = self.admit(change) else { return Appended::Nothing };
+        let size = record.size();
+        let is_full =
+            |file: &Draft| file.bytes + size > self.file_bytes_max || change.ts < file.entry.max_ts;
+        if self.file.as_ref().is_some_and(is_full) || self.schemas.has_too_many_dropped() {
+            Box::pin(self.end_file()).await;
+        } else if self.block.bytes.len() + size > BLOCK_BYTES {
+            Box::pin(self.end_block()).await;
+        }
+        if let Some(table) = table
+            && let Some(schema) = self.schemas.describe(table)
+        {
+            let key = keys::table(table.id);
+            let put = ChangeRef::put(&key, &schema, change.ts);
+            let change = ChangeRef { start_ts: change.start_ts, ..put };
+            self.write(Record { change, repeat: false });
+        }
+        self.write(record).bytes += size;
+        self.uncounted.bytes += size as u64;
+        if size > KEPT_BUFFER_BYTES_MAX.max(self.file_bytes_max) {
+            Appended::Large
+        } else {
+            Appended::Ordinary
+        }
+    }
+
+    /// Until its batch is dropped the feed decodes no more, so the next large row does not meet the
+    /// copies that packing this one takes.
+    async fn end_large_file(&mut self) {
+        self.end_file().await;
+        self.room_to_upload().await;
+    }
+
+    /// Returns the file that has got it.
+    #[inline]
+    fn write(&mut self, record: Record<'_>) -> &mut Draft {
+        let pen = &self.shared.pen;
+        let ts = record.change.ts;
+        let file = self.file.get_or_insert_with(|| Draft {
+            entry: Entry::draft(Kind::Log, ts, pen.number, pen.next_file_number()),
+            records: 0,
+            bytes: 0,
+        });
+        record.append_to(&mut self.block.bytes);
+        file.entry.max_ts = ts;
+        file.entry.changes += u64::from(!record.repeat);
+        file.records += 1;
+        self.records += 1;
+        self.uncounted.records += 1;
+        file
+    }
+
+    fn end_batch(&mut self) {
         self.is_mid_release = true;
-        metrics.changes.inc_by(self.records - records);
-        metrics.written_bytes.inc_by(bytes as u64);
-        self.pass_on_gone(&gone);
-    }
-
-    fn forget(&mut self, id: i64) {
-        let Some((heading, given_to)) = self.headings.remove(&id) else { return };
-        if self.file.as_ref().is_some_and(|file| given_to == Some(file.entry.number)) {
-            self.gone_bytes += heading.len();
-        }
-    }
-
-    /// Tells the sink of table ids that are gone, after the records so far. Files need not say so.
-    fn pass_on_gone(&self, gone: &[(i64, Ts)]) {
-        let mut batch = BatchBuilder::default();
-        for &(id, ts) in gone {
-            // It may have come back since.
-            if !self.headings.contains_key(&id) {
-                stream::push_gone(&mut batch, id, ts);
-            }
-        }
-        if !batch.is_empty() {
-            // No budget counts them: they wait for a flush, which a full budget would hold up.
-            self.lane.mark(self.records, Input::Changes(batch.finish(&Budget::default())));
-        }
+        let Uncounted { records, bytes } = std::mem::take(&mut self.uncounted);
+        self.shared.metrics.changes.inc_by(records);
+        self.shared.metrics.written_bytes.inc_by(bytes);
+        self.file_bytes_max = file_bytes_max(self.shared);
     }
 
     /// After a restart the source sends changes again. The log keeps each once, and the sink gets
@@ -262,7 +310,7 @@ impl<'a> Intake<'a> {
     async fn end_file(&mut self) {
         self.end_block().await;
         if let Some(draft) = self.file.take() {
-            self.gone_bytes = 0;
+            self.schemas = FileSchemas::default();
             self.room_to_upload().await;
             let lease = self.uploading.lease(draft.bytes);
             self.send(Step::EndFile(draft, lease)).await;
@@ -293,4 +341,10 @@ impl<'a> Intake<'a> {
         // The other stages end only together with this one.
         let _ = self.steps.send(step).await;
     }
+}
+
+/// It follows the budget, which changes as spans come and go.
+fn file_bytes_max(shared: &Shared) -> usize {
+    let share = shared.pool.budget.limit() / FILES_PER_BUDGET;
+    share.clamp(PAGE_BYTES, shared.settings.file_bytes_max)
 }

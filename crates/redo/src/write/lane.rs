@@ -20,7 +20,7 @@ pub(super) struct Lane {
 
 #[derive(Default)]
 struct State {
-    /// Each `Begin`, barrier and batch of empty headings, with the number of records before it.
+    /// Each `Begin`, barrier and notice of added or dropped tables, with the number of records before it.
     marks: VecDeque<(u64, Input)>,
     files: VecDeque<File>,
     last: Option<Barrier>,
@@ -37,8 +37,10 @@ pub(super) enum Next {
 impl Lane {
     pub fn mark(&self, records: u64, mark: Input) {
         self.change(|state| {
+            let adds_barrier = is_barrier(&mark);
             state.marks.push_back((records, mark));
-            if state.marks.iter().filter(|(_, mark)| is_barrier(mark)).count() > BARRIERS_MAX {
+            let barriers = state.marks.iter().filter(|(_, mark)| is_barrier(mark));
+            if adds_barrier && barriers.count() > BARRIERS_MAX {
                 state.thin();
             }
         });
@@ -88,7 +90,7 @@ impl Lane {
 }
 
 impl State {
-    /// Waives every other barrier that the next one makes needless. Empty headings between them must
+    /// Waives every other barrier that the next one makes needless. Dropped tables between them must
     /// not prevent that: the log would stop, and another span may be waiting for its cut.
     fn thin(&mut self) {
         let marks = std::mem::take(&mut self.marks);
@@ -104,7 +106,7 @@ impl State {
                     is_covered = false;
                 }
                 mark => {
-                    if !matches!(mark, Input::Changes(_)) {
+                    if !matches!(mark, Input::Table(_)) {
                         is_covered = is_barrier(&mark);
                     }
                     self.marks.push_front((records, mark));
@@ -123,10 +125,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn barriers_are_waived_across_empty_headings_which_all_stay() {
+    fn barriers_are_waived_across_dropped_tables_which_all_stay() {
         let lane = Lane::default();
         for ts in 1..=100 {
-            lane.mark(0, Input::Changes(Vec::new()));
+            lane.mark(0, Input::Table(spanfeed_schema::TableEvent::Dropped(vec![1])));
             lane.mark(0, Input::Barrier(Barrier::new(Ts(ts), Ts(ts)).0));
         }
         let mut barriers = Vec::new();

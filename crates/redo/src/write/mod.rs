@@ -4,6 +4,7 @@
 //! long it has to wait, or makes us wait, the backlog is in storage and the log goes on.
 
 mod committer;
+mod file_schemas;
 mod files;
 mod follower;
 mod intake;

@@ -1,12 +1,12 @@
 //! Definitions as SQL, for a session in UTC and in the default SQL mode. What only TiDB reads
 //! stands in its comments.
 
-use super::{name, names, qualified, string};
 use crate::definition::{
     Check, ColumnDefault, ColumnDefinition, DatabaseDefinition, Definition, ForeignKey, Index,
     IndexKind, IndexPart, Method, Partition, Partitioning, SequenceDefinition, TableDefinition,
     TidbOptions, Ttl, ViewDefinition,
 };
+use crate::quoting::{name, names, qualified, string};
 use crate::{ColumnType, Flags};
 
 pub fn statement(definition: &Definition) -> String {

@@ -11,33 +11,16 @@ use std::collections::BTreeSet;
 pub use self::mysql::for_mysql;
 pub use self::references::{named_tables, respell_tables};
 pub use self::statement::Statement;
+use crate::ddl::{Action, Ddl};
+pub use crate::quoting::{name, names, qualified, same_name, string};
 
-/// A name in backquotes.
-pub fn name(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
-/// Names in backquotes, with commas between them.
-pub fn names<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
-    names.into_iter().map(|it| name(it.as_ref())).collect::<Vec<_>>().join(", ")
-}
-
-/// TiDB's names, and MySQL's of columns and indexes, are the same in any letter case.
-pub fn same_name(one: &str, other: &str) -> bool {
-    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
-}
-
-pub fn qualified(db: &str, table: &str) -> String {
-    format!("{}.{}", name(db), name(table))
-}
-
-/// [`crate::Ddl::other`] as SQL, read from the text of a DDL that came without it.
-pub fn other_table(ddl: &crate::Ddl) -> Option<String> {
+/// [`Ddl::other`] as SQL, read from the text of a DDL that came without it.
+pub fn other_table(ddl: &Ddl) -> Option<String> {
     let tokens = tokens::read(&ddl.query, 0);
     let is_table = |token: &tokens::Token| token.is("TABLE");
     let at = match ddl.action {
-        crate::Action::RENAME_TABLE => tokens.iter().position(is_table)?,
-        crate::Action::EXCHANGE_PARTITION => tokens.iter().rposition(is_table)?,
+        Action::RENAME_TABLE => tokens.iter().position(is_table)?,
+        Action::EXCHANGE_PARTITION => tokens.iter().rposition(is_table)?,
         _ => return None,
     };
     match &tokens[at + 1..] {
@@ -94,11 +77,6 @@ pub fn only_compares_columns(expression: &str) -> bool {
     let is_plain =
         |token: &tokens::Token| token.text.starts_with('`') || WORDS.iter().any(|it| token.is(it));
     tokens::read(expression, 0).iter().all(is_plain)
-}
-
-/// A string literal, for a session in which a backslash escapes.
-pub fn string(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
 }
 
 #[cfg(test)]

@@ -6,9 +6,9 @@ use spanfeed_codec::Messages;
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::rows::{Extent, Form, now_ms};
 use spanfeed_core::key::Readable;
-use spanfeed_core::{Change, Error, Result};
+use spanfeed_core::{Error, Result};
+use spanfeed_schema::{Row, RowValues};
 use spanfeed_tidb::Partitioner;
-use spanfeed_tidb::stream::Row;
 
 use super::topics::{Names, Topic};
 use crate::claim::Store;
@@ -32,7 +32,7 @@ pub struct Lane {
 }
 
 pub struct Parcel {
-    pub change: Change,
+    pub row: Row,
     pub lane: Arc<Lane>,
     pub partition: u32,
 }
@@ -42,7 +42,7 @@ impl Rows {
     async fn shorten(
         &self,
         Lane { form, topic, .. }: &Lane,
-        row: &Row<'_>,
+        row: &RowValues<'_>,
         out: &mut Messages,
     ) -> Result<()> {
         let whole = out.split_off_last();
@@ -81,7 +81,7 @@ impl Cargo for Rows {
 
     #[inline]
     fn size_bound(&self, parcel: &Parcel) -> usize {
-        parcel.lane.form.size_estimate(parcel.change.size())
+        parcel.lane.form.size_estimate(parcel.row.size())
     }
 
     #[inline]
@@ -98,10 +98,10 @@ impl Cargo for Rows {
     }
 
     async fn encode(&self, parcels: &[Parcel], out: &mut Messages) -> Result<()> {
-        let (mut row, mut sharing, now_ms) = (Row::default(), 0, now_ms());
+        let (mut row, mut sharing, now_ms) = (RowValues::default(), 0, now_ms());
         let shortens = self.keys_only || self.claim_check.is_some();
-        for Parcel { change, lane, .. } in parcels {
-            row.read(change.view(), &lane.form.table)?;
+        for Parcel { row: packed, lane, .. } in parcels {
+            row.read(packed.view());
             let shared_max = self.batch_bytes_max.min(lane.topic.message_bytes_max);
             if (1..self.batch_changes_max).contains(&sharing)
                 && lane.form.extend(&row, shared_max, out)

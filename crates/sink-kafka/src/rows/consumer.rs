@@ -187,7 +187,7 @@ impl RowConsumer {
                 RowEvent::Row { ts, .. } | RowEvent::Ddl(ts, _) if ts <= self.released => {}
                 RowEvent::Row { table, ts, old, new } => {
                     self.partitions.note_change(partition, ts);
-                    row_sorter.add_row(&table, ts, &old, &new);
+                    row_sorter.add_row(&table, ts, old.view(), new.view());
                 }
                 // Every format sends DDL to the first partition.
                 RowEvent::Ddl(..) if partition > 0 => {}

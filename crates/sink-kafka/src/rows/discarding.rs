@@ -1,5 +1,6 @@
 //! `blackhole://?protocol=...`: encodes rows and sends them nowhere, to show what a format costs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -7,17 +8,16 @@ use futures::future::BoxFuture;
 use spanfeed_codec::Messages;
 use spanfeed_codec::rows::{Extent, Form, now_ms};
 use spanfeed_core::metrics::Sent;
-use spanfeed_core::{Change, KEPT_BUFFER_BYTES_MAX, Result, Uri};
-use spanfeed_schema::TableSchema;
+use spanfeed_core::{KEPT_BUFFER_BYTES_MAX, Result, Uri};
+use spanfeed_schema::{PhysicalTable, Row, RowValues, TableEvent};
 use spanfeed_sink::{Capabilities, Inbox, Input, Sink};
-use spanfeed_tidb::stream::{Entry, Row, no_heading};
 
 use super::{RowSettings, TableConfig};
 use crate::KafkaConfig;
 
 struct Discarding {
     settings: RowSettings,
-    forms: HashMap<i64, Form>,
+    forms: HashMap<i64, (Arc<PhysicalTable>, Form)>,
     messages: Messages,
     sent: Sent,
 }
@@ -46,9 +46,14 @@ impl Sink for Discarding {
         Box::pin(async move {
             while let Some(input) = inbox.recv().await {
                 match input {
-                    Input::Begin(_) => {}
-                    Input::Changes(changes) => self.encode(&changes)?,
+                    Input::Table(TableEvent::Rows(rows)) => self.encode(&rows)?,
+                    Input::Table(TableEvent::Dropped(ids)) => {
+                        for id in ids {
+                            self.forms.remove(&id);
+                        }
+                    }
                     Input::Barrier(barrier) => barrier.confirm(),
+                    _ => {}
                 }
             }
             Ok(())
@@ -57,26 +62,21 @@ impl Sink for Discarding {
 }
 
 impl Discarding {
-    fn encode(&mut self, changes: &[Change]) -> Result<()> {
-        let (mut row, now_ms) = (Row::default(), now_ms());
+    fn encode(&mut self, rows: &[Row]) -> Result<()> {
+        let now_ms = now_ms();
+        let mut values = RowValues::default();
         self.messages.clear();
-        for change in changes {
-            match Entry::of(change.key()) {
-                Entry::Heading(id) => {
-                    let Some(table) = TableSchema::from_heading(change.value())? else {
-                        self.forms.remove(&id);
-                        continue;
-                    };
-                    let columns = self.settings.route(&table)?.columns;
-                    self.forms.insert(id, Form::new(&self.settings.format, table, id, columns));
-                }
-                Entry::Row(id) => {
-                    let form = self.forms.get(&id).ok_or_else(|| no_heading(id))?;
-                    row.read(change.view(), &form.table)?;
-                    form.write(&row, Extent::Whole, now_ms, &mut self.messages)?;
-                }
-                Entry::Ddl(_) => {}
+        for row in rows {
+            let table = row.table();
+            if !self.forms.get(&table.id).is_some_and(|(present, _)| Arc::ptr_eq(present, table)) {
+                let columns = self.settings.route(&table.schema)?.columns;
+                let form =
+                    Form::new(&self.settings.format, table.schema.clone(), table.id, columns);
+                self.forms.insert(table.id, (table.clone(), form));
             }
+            let (_, form) = &self.forms[&table.id];
+            values.read(row.view());
+            form.write(&values, Extent::Whole, now_ms, &mut self.messages)?;
         }
         self.sent.add(self.messages.len(), self.messages.bytes(), Duration::ZERO);
         if self.messages.capacity_bytes() > KEPT_BUFFER_BYTES_MAX {

@@ -6,17 +6,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 use spanfeed_codec::Messages;
 use spanfeed_codec::rows::Form;
-use spanfeed_core::{Change, Error, Result, Ts};
-use spanfeed_schema::{Ddl, TableSchema};
-use spanfeed_sink::{Barrier, Roster};
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::{Ddl, PhysicalTable, Row, RowValues, TableAdded, TableEvent, TableSchema};
+use spanfeed_sink::Barrier;
 use spanfeed_tidb::Route;
-use spanfeed_tidb::stream::{Entry, Row, no_heading};
 use tokio::time::Instant;
 
 use super::cargo::{Lane, Parcel, Rows};
 use super::registry::{shared_subject, subject_stem};
 use super::{RowSettings, Topics};
-use crate::intake::Loader;
+use crate::intake::{Data, Intake, Loader};
 use crate::pipeline::{Cargo, Pipeline};
 
 /// A little under the second between a store's resolved marks, so that each can be passed on.
@@ -25,9 +24,8 @@ const WATERMARK_GAP: Duration = Duration::from_millis(900);
 pub struct RowLoader {
     settings: RowSettings,
     topics: Topics,
-    roster: Option<Roster>,
     /// By physical table id.
-    lanes: HashMap<i64, Arc<Lane>>,
+    lanes: HashMap<i64, (Arc<PhysicalTable>, Arc<Lane>)>,
     /// For Avro: the id that last registered its schemas under each stem.
     subjects: HashMap<String, i64>,
     /// How far the feed is, how far consumers have been told, and when they may be told more.
@@ -37,11 +35,10 @@ pub struct RowLoader {
 }
 
 impl RowLoader {
-    pub fn new(settings: &RowSettings, topics: Topics, roster: Option<Roster>) -> Self {
+    pub fn new(settings: &RowSettings, topics: Topics) -> Self {
         Self {
             settings: settings.clone(),
             topics,
-            roster,
             lanes: HashMap::default(),
             subjects: HashMap::default(),
             resolved: Ts::ZERO,
@@ -50,10 +47,15 @@ impl RowLoader {
         }
     }
 
-    async fn open_lane(&mut self, id: i64, table: TableSchema, rows: &Rows) -> Result<()> {
-        if self.lanes.get(&id).is_some_and(|lane| lane.form.table == table) {
-            return Ok(());
+    async fn open_lane(&mut self, physical: &Arc<PhysicalTable>, rows: &Rows) -> Result<Arc<Lane>> {
+        let id = physical.id;
+        if let Some((present, lane)) = self.lanes.get_mut(&id)
+            && present == physical
+        {
+            *present = physical.clone();
+            return Ok(lane.clone());
         }
+        let table = physical.schema.clone();
         let Route { columns, partitioner } = self.settings.route(&table)?;
         let topic = self.topics.get(self.settings.router.topic(&table.db, &table.name)).await?;
         let mut form = Form::new(&self.settings.format, table, id, columns);
@@ -61,7 +63,7 @@ impl RowLoader {
         if let Some(registry) = &self.settings.registry {
             let stem = subject_stem(&rows.topic(topic.number));
             let previous = self.subjects.insert(stem.clone(), id);
-            if let Some(other) = previous.and_then(|id| self.lanes.get(&id))
+            if let Some((_, other)) = previous.and_then(|id| self.lanes.get(&id))
                 && !is_one_table(&other.form.table, &form.table)
             {
                 return Err(shared_subject(&stem, &other.form.table, &form.table));
@@ -78,16 +80,47 @@ impl RowLoader {
                 .map_err(|error: Error| error.context(format_args!("table {}", form.table)))?;
             form.set_schema_ids(ids);
         }
-        self.lanes.insert(id, Arc::new(Lane { form, topic, partitioner }));
-        Ok(())
+        let lane = Arc::new(Lane { form, topic, partitioner });
+        self.lanes.insert(id, (physical.clone(), lane.clone()));
+        Ok(lane)
     }
 
     fn close_lane(&mut self, id: i64, rows: &Rows) {
-        let Some(lane) = self.lanes.remove(&id) else { return };
+        let Some((_, lane)) = self.lanes.remove(&id) else { return };
         let stem = subject_stem(&rows.topic(lane.topic.number));
         if self.subjects.get(&stem) == Some(&id) {
             self.subjects.remove(&stem);
         }
+    }
+
+    async fn send_row(&mut self, row: Row, pipeline: &mut Pipeline<Rows>) -> Result<()> {
+        let lane = match self.lanes.get(&row.table().id) {
+            Some((table, lane)) if Arc::ptr_eq(table, row.table()) => lane.clone(),
+            // Boxed, so that a row does not pay for the size of this future.
+            _ => Box::pin(self.open_lane(row.table(), pipeline.cargo())).await?,
+        };
+        let mut values = RowValues { ts: row.ts(), ..RowValues::default() };
+        if lane.partitioner.reads_values() {
+            values.read(row.view());
+        }
+        let zone = &self.settings.format.zone;
+        let partition =
+            lane.partitioner.partition(&lane.form.table, &values, zone, lane.topic.partitions);
+        if pipeline.push(Parcel { row, lane, partition }) {
+            pipeline.submit().await;
+        }
+        Ok(())
+    }
+
+    /// Watermarks go to the topics of tables without rows too.
+    async fn open_topics(&mut self, tables: Vec<TableAdded>) -> Result<()> {
+        if !self.settings.format.has_watermarks() {
+            return Ok(());
+        }
+        for TableAdded { db, table } in tables {
+            self.topics.get(self.settings.router.topic(&db, &table)).await?;
+        }
+        Ok(())
     }
 
     async fn send_ddl(&mut self, ddl: &Ddl, ts: Ts, pipeline: &mut Pipeline<Rows>) -> Result<()> {
@@ -121,58 +154,35 @@ impl RowLoader {
 impl Loader for RowLoader {
     type Cargo = Rows;
 
-    #[inline]
-    fn is_description(change: &Change) -> bool {
-        matches!(Entry::of(change.key()), Entry::Heading(_))
-    }
-
-    async fn load(&mut self, change: Change, pipeline: &mut Pipeline<Rows>) -> Result<()> {
-        let lane = match Entry::of(change.key()) {
-            // Boxed, so that a row does not pay for the size of these futures.
-            Entry::Heading(id) => {
-                let Some(table) = TableSchema::from_heading(change.value())? else {
-                    self.close_lane(id, pipeline.cargo());
-                    return Ok(());
-                };
-                return Box::pin(self.open_lane(id, table, pipeline.cargo())).await;
+    async fn load(intake: &mut Intake<Self>, data: Data) -> Result<()> {
+        let Data::Table(event) = data else { unreachable!("a feed of tables has no changes") };
+        match event {
+            TableEvent::Rows(rows) => {
+                for row in rows {
+                    if intake.admit(row.key(), row.ts(), row.size()).await {
+                        intake.loader.send_row(row, &mut intake.pipeline).await?;
+                    }
+                }
             }
-            Entry::Ddl(_) => {
-                return Box::pin(self.send_ddl(
-                    &Ddl::decode(change.value())?,
-                    change.ts(),
-                    pipeline,
-                ))
-                .await;
+            TableEvent::Ddl(event) => {
+                if intake.admit(&event.key(), event.ts, event.ddl.query.len()).await {
+                    intake.loader.send_ddl(&event.ddl, event.ts, &mut intake.pipeline).await?;
+                }
             }
-            Entry::Row(id) => self.lanes.get(&id).ok_or_else(|| no_heading(id))?.clone(),
-        };
-        let mut row = Row { ts: change.ts(), ..Row::default() };
-        if lane.partitioner.reads_cells() {
-            row.read(change.view(), &lane.form.table)?;
-        }
-        let partition = lane.partitioner.partition(
-            &lane.form.table,
-            &row,
-            &self.settings.format.zone,
-            lane.topic.partitions,
-        );
-        if pipeline.push(Parcel { change, lane, partition }) {
-            pipeline.submit().await;
+            TableEvent::Added(tables) => intake.loader.open_topics(tables).await?,
+            TableEvent::Dropped(ids) => {
+                for id in ids {
+                    intake.loader.close_lane(id, intake.pipeline.cargo());
+                }
+            }
         }
         Ok(())
     }
 
     async fn announce(&mut self, barrier: &Barrier, pipeline: &mut Pipeline<Rows>) -> Result<()> {
-        let joined = self
-            .roster
-            .as_ref()
-            .map(|it| std::mem::take(&mut *it.lock().expect("no panic under this lock")));
         self.resolved = self.resolved.max(barrier.resolved);
         if !self.settings.format.has_watermarks() {
             return Ok(());
-        }
-        for (db, table) in joined.unwrap_or_default() {
-            self.topics.get(self.settings.router.topic(&db, &table)).await?;
         }
         if self.resolved > self.announced && (barrier.last || self.next_watermark <= Instant::now())
         {

@@ -74,7 +74,7 @@ pub(super) async fn alter(
     if values::ready_conversions(
         session,
         &Sides { target: &target, ..sides },
-        change.strays.as_ref(),
+        change.converted_rows.as_ref(),
     )
     .await?
     {

@@ -3,7 +3,7 @@
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{ColumnDefault, ColumnDefinition};
 use spanfeed_schema::sql::{self, create};
-use spanfeed_schema::{Column, ColumnType, Flags};
+use spanfeed_schema::{Column, ColumnType, Flags, Value};
 
 use super::alter::{Clause, Sides};
 use super::dialect::{Dialect, Flavor};
@@ -100,9 +100,9 @@ fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<Col
         )));
     };
     let literal = |cell: &String| match new.column.kind {
-        ColumnType::Enum | ColumnType::Set => {
-            ColumnDefault::Literal(new.column.label(cell.as_bytes()))
-        }
+        ColumnType::Enum | ColumnType::Set => ColumnDefault::Literal(
+            Value::from_text(&new.column, cell.as_bytes()).label(&new.column),
+        ),
         ColumnType::Year => ColumnDefault::Literal(format!("{cell:0>4}")),
         _ => ColumnDefault::Literal(cell.clone()),
     };

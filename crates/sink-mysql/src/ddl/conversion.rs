@@ -59,20 +59,22 @@ fn mysql_doubt(value: &str, from: &Column, to: &Column) -> Option<String> {
         (Float, Text) => format!("{text} LIKE '%e%'"),
         (Year, Text) => format!("{value} = 0"),
         (Json, Text) => format!("{text} REGEXP '{UNSETTLED_JSON}'"),
-        (Exact | Text | Label | Moment | Time, Text) | (Text, Json) | (Moment, Time) => {
+        (Exact | Text | Label | DateTime | Time, Text) | (Text, Json) | (DateTime, Time) => {
             return None;
         }
-        (Text, Moment) => format!("{text} NOT REGEXP '{MOMENT}'"),
+        (Text, DateTime) => format!("{text} NOT REGEXP '{MOMENT}'"),
         (Text, Time) => format!("{text} NOT REGEXP '{DURATION}'"),
         // MySQL takes a number that is no label for a label's place.
         (Text | Label, Label) if to.kind == ColumnType::Enum => {
             format!("{text} REGEXP '[0-9]' AND {}", unlisted(value, to))
         }
         (Text | Label, Label) => unlisted(value, to),
-        (Moment | Time, Exact | Float) => has_fraction,
-        (Moment, Moment) if to.kind == ColumnType::Date => format!("TIME({value}) >= '23:59:59.5'"),
+        (DateTime | Time, Exact | Float) => has_fraction,
+        (DateTime, DateTime) if to.kind == ColumnType::Date => {
+            format!("TIME({value}) >= '23:59:59.5'")
+        }
         // Rounding may take it past the end of its type.
-        (Moment, Moment) => format!(
+        (DateTime, DateTime) => format!(
             "{has_fraction} AND DATE({value}) IN ('2038-01-18', '2038-01-19', '9999-12-31')"
         ),
         (Time, Time) => format!("{has_fraction} AND {value} < 0"),

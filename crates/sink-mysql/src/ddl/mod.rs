@@ -12,6 +12,7 @@ mod alter;
 mod columns;
 mod constraints;
 mod conversion;
+mod converted_rows;
 mod dialect;
 mod digest;
 mod indexes;
@@ -22,7 +23,6 @@ mod partition_rows;
 mod partitions;
 mod projection;
 mod session;
-mod strays;
 mod text;
 mod values;
 mod zones;
@@ -31,9 +31,9 @@ use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Change, Definition, Occasion};
 use spanfeed_schema::{Action, Ddl};
 
+use self::converted_rows::ConvertedRowWrites;
 pub(crate) use self::ledger::Ledger;
 use self::session::Session;
-use self::strays::StrayRows;
 use crate::compare;
 
 async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Result<()> {
@@ -64,9 +64,12 @@ async fn carry_out(session: &mut Session<'_>, ddl: &Ddl, change: &Change) -> Res
     match (&ddl.result, object) {
         (Some(result), Definition::Table(table)) if !table.is_temporary => {
             compare::check(result, &session.existing(table).await?)?;
-            match &change.strays {
-                Some(strays) => {
-                    StrayRows::after(session, strays, result).await?.apply(session).await
+            match &change.converted_rows {
+                Some(converted_rows) => {
+                    ConvertedRowWrites::after(session, converted_rows, result)
+                        .await?
+                        .apply(session)
+                        .await
                 }
                 None => Ok(()),
             }

@@ -1,13 +1,13 @@
 //! Sees to it that the rows which are in the target have the source's values after a DDL.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_schema::definition::{ColumnDefinition, IndexPart, Strays};
+use spanfeed_schema::definition::{ColumnDefinition, ConvertedRows, IndexPart};
 use spanfeed_schema::sql::{self, create};
-use spanfeed_schema::{Column, ColumnType};
+use spanfeed_schema::{Column, ColumnType, Value};
 
 use super::alter::Sides;
+use super::converted_rows::ConvertedRowWrites;
 use super::session::Session;
-use super::strays::StrayRows;
 use super::{columns, conversion};
 use crate::statements::push_literal;
 use crate::types::{holds, is_same_type};
@@ -30,11 +30,11 @@ pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'
 }
 
 /// Readies the columns whose values the DDL converts, and refuses it if the target might convert one
-/// in another way that is not among the `strays`. Returns whether the table has changed.
+/// in another way that is not among the `converted_rows`. Returns whether the table has changed.
 pub(super) async fn ready_conversions(
     session: &mut Session<'_>,
     sides: &Sides<'_>,
-    strays: Option<&Strays>,
+    converted_rows: Option<&ConvertedRows>,
 ) -> Result<bool> {
     let (table, mut has_changed, mut due) = (sides.after, false, Vec::new());
     for new in table.columns.iter().filter(|it| it.generated.is_none()) {
@@ -64,11 +64,11 @@ pub(super) async fn ready_conversions(
         sides.target.column(&old.column.name).is_some()
             && new.is_none_or(|new| due.iter().any(|(.., it)| **it == new.column))
     });
-    let strays = match strays.filter(|_| is_untouched) {
-        Some(strays) => Some(StrayRows::before(session, strays).await?),
+    let converted_rows = match converted_rows.filter(|_| is_untouched) {
+        Some(converted_rows) => Some(ConvertedRowWrites::before(session, converted_rows).await?),
         None => None,
     };
-    let carried = strays.as_ref().map_or("FALSE".into(), StrayRows::condition);
+    let carried = converted_rows.as_ref().map_or("FALSE".into(), ConvertedRowWrites::condition);
     for &(name, old, new) in &due {
         let Some(doubt) = conversion::doubt(name, old, new, sides.dialect) else { continue };
         if session.has_row(&format!("{table} WHERE ({doubt}) AND NOT ({carried})")).await? {
@@ -82,15 +82,15 @@ pub(super) async fn ready_conversions(
             )));
         }
     }
-    // A stray that is converted wrong could be lost, meet another row, or be refused.
+    // A row that is converted wrong could be lost, meet another row, or be refused.
     let keys = sides.target.indexes.iter().filter(|index| index.is_unique());
     let keyed = Vec::from_iter(keys.flat_map(|index| &index.parts).filter_map(IndexPart::column));
-    if let Some(strays) = strays
+    if let Some(converted_rows) = converted_rows
         && due
             .iter()
             .any(|(name, _, new)| keyed.contains(&name.as_str()) || new.kind == ColumnType::Json)
     {
-        strays.apply(session).await?;
+        converted_rows.apply(session).await?;
     }
     Ok(has_changed)
 }
@@ -137,7 +137,7 @@ fn differs(column: &Column, value: &str) -> String {
 fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
     let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
     let mut literal = String::new();
-    push_literal(&mut literal, &new.column, cell.as_bytes());
+    push_literal(&mut literal, &new.column, Value::from_text(&new.column, cell.as_bytes()));
     Some(if found.kind == ColumnType::Json { format!("CAST({literal} AS JSON)") } else { literal })
 }
 

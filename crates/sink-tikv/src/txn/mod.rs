@@ -147,6 +147,7 @@ impl TxnWriter {
                     self.barriers.push(barrier);
                 }
             }
+            Input::Table(_) => unreachable!("only a feed of keys is given this sink"),
             Input::Changes(changes) => {
                 for change in &changes {
                     self.take_change(change).await?;

@@ -98,6 +98,11 @@ impl Printer {
                 TapEvent::Changes(changes) => {
                     changes.iter().try_for_each(|change| self.add_change(change))?
                 }
+                TapEvent::Table(event) => {
+                    if let Some(rows) = &self.rows {
+                        rows.print(event, &mut self.lines);
+                    }
+                }
                 &TapEvent::Resolved(ts) if self.output == Output::Json && ts > self.resolved => {
                     self.resolved = ts;
                     json::write_resolved(&mut self.lines, ts);
@@ -113,9 +118,6 @@ impl Printer {
     }
 
     fn add_change(&mut self, change: &Change) -> io::Result<()> {
-        if let Some(rows) = &mut self.rows {
-            return rows.print(change.view(), &mut self.lines).map_err(io::Error::other);
-        }
         let (out, time, key) = (&mut self.lines, change.ts().time(), Readable(change.key()));
         match (self.output, change.op()) {
             (Output::Json, _) => json::write_change(out, change.view()),

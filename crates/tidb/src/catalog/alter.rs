@@ -1,13 +1,13 @@
 //! The steps of jobs that alter, rename or exchange a table that is there.
 
 use spanfeed_core::{Error, Result};
+use spanfeed_schema::definition::{Change, Exchange, Occasion};
+use spanfeed_schema::{Action, Ddl, sql};
 
 use super::apply::Applying;
 use super::{CatalogTable, Rewrite};
 use crate::info::TableInfo;
 use crate::selection::is_announced;
-use spanfeed_schema::definition::{Change, Exchange, Occasion};
-use spanfeed_schema::{Action, Ddl, sql};
 
 impl Applying<'_> {
     /// The table's id changes if it is truncated, or partitioned anew.

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::definition::{Change, Occasion};
+use spanfeed_schema::sql::{Statement, create};
+use spanfeed_schema::{Action, Ddl};
 
 use super::{Catalog, CatalogTable, Rewrite, SchemaChange};
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::job::Outcome;
 use crate::selection::is_announced;
 use crate::{Job, keys};
-use spanfeed_schema::definition::{Change, Occasion};
-use spanfeed_schema::sql::{Statement, create};
-use spanfeed_schema::{Action, Ddl};
 
 /// One step of a job, on its way into a step of the feed.
 pub(super) struct Applying<'a> {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use spanfeed_core::{Result, Ts};
+use spanfeed_schema::definition::{Change, Definition, TableDefinition};
+use spanfeed_schema::sql;
 
 use super::{Catalog, CatalogTable};
 use crate::decode::Fill;
 use crate::info::TableInfo;
-use spanfeed_schema::definition::{Change, Definition, TableDefinition};
-use spanfeed_schema::sql;
 
 impl Catalog {
     /// A change that clients saw at `ts`.

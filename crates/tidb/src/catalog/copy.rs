@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use spanfeed_core::{Result, Ts};
-
-use super::{Catalog, CatalogTable};
 use spanfeed_schema::definition::{Change, Definition, Occasion};
 use spanfeed_schema::sql::{self, create};
 use spanfeed_schema::{Action, Ddl};
+
+use super::{Catalog, CatalogTable};
 
 impl Catalog {
     /// The statements that make all that is chosen, each after those that it needs.

@@ -18,11 +18,11 @@ use spanfeed_core::{Error, Result, Span, Ts};
 use self::interner::intern;
 pub use self::rewrite::Rewrite;
 pub use self::table::CatalogTable;
+use spanfeed_schema::{Ddl, Image, Value, sql};
+
 use crate::decode::Decoder;
 use crate::info::{DbInfo, TableInfo, is_visible};
-use crate::stream::cells;
 use crate::{Selection, keys};
-use spanfeed_schema::{Ddl, sql};
 
 pub struct Catalog {
     selection: Arc<Selection>,
@@ -97,12 +97,12 @@ impl Catalog {
     /// Takes a pair of [`Self::settings`].
     pub fn add_setting(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let Some(known) = self.find("mysql", "tidb") else { return Ok(()) };
-        let mut image = Vec::new();
-        let decoder = Decoder::new(&known.info, "mysql", &self.selection.zone);
+        let mut image = Image::default();
+        let decoder = Decoder::new(&known.info, "mysql", known.info.id, &self.selection.zone);
         let decoded = decoder.and_then(|it| it.decode(key, value, Ts::ZERO, &mut image));
         decoded.map_err(|why| known.unusable(&why))?;
-        if let [Some(b"new_collation_enabled"), Some(b"False"), ..] =
-            Vec::from_iter(cells(&image))[..]
+        if let [Value::Bytes(b"new_collation_enabled"), Value::Bytes(b"False"), ..] =
+            Vec::from_iter(image.view().values())[..]
         {
             self.compares_bytes = true;
             for known in self.tables.values_mut() {

@@ -3,21 +3,18 @@
 //! TiKV sends none of the rows that TiDB rewrites, so a target converts its own. Servers agree on
 //! plain values and not on odd ones. And to or from TIMESTAMP, TiDB converts in the zone of the DDL's
 //! session, but a client that writes while the job runs uses its own. At the DDL's ts each row holds
-//! both the old value and the new, so these strays can be told.
-
-use std::borrow::Cow;
+//! both the old value and the new, so these rows can be told.
 
 use spanfeed_core::{Result, Span, Ts};
+use spanfeed_schema::definition::{Change, ConvertedRows, Definition, Occasion};
+use spanfeed_schema::{Column, ColumnType, Family, Image, Value, Zone};
 
 use super::CatalogTable;
 use crate::decode::Decoder;
 use crate::keys;
-use crate::stream::cells;
-use spanfeed_schema::definition::{Change, Definition, Occasion, Strays};
-use spanfeed_schema::{Column, ColumnType, Family, Zone};
 
-/// They travel inside the DDL.
-const STRAY_BYTES_MAX: usize = 2 << 20;
+/// Of the rows that are found. They travel inside the DDL.
+const ROW_BYTES_MAX: usize = 2 << 20;
 /// Year, month, day, hour and minute. Seconds may have been rounded, and no zone moves them.
 const DIGITS_COMPARED: usize = 12;
 
@@ -29,9 +26,9 @@ pub struct Rewrite {
     /// The places of each converted column in the old image and in the new.
     columns: Vec<[usize; 2]>,
     crosses_zones: bool,
-    /// The job has stored its own date in rows that had none, so any row may be a stray.
+    /// The job has stored its own date in rows that had none, so any row may differ.
     settles_dates: bool,
-    /// In order of preference. One is given up when it leaves too many strays.
+    /// In order of preference. One is given up when it leaves too many rows to carry.
     candidates: Vec<Candidate>,
 }
 
@@ -43,8 +40,8 @@ struct Candidate {
     bytes: usize,
 }
 
-/// A column, and a cell of it that is not NULL.
-type Value<'a> = (&'a Column, &'a [u8]);
+/// A column, and a value of it that is not NULL.
+type ColumnValue<'a> = (&'a Column, Value<'a>);
 
 impl Rewrite {
     /// `None` unless `change` converts such a column. `session` is the zone of the DDL's session.
@@ -77,13 +74,14 @@ impl Rewrite {
             return Ok(None);
         }
         let decoder = |known: &CatalogTable| {
-            Decoder::new(&known.info, known.names().0, feed).map_err(|why| known.unusable(&why))
+            Decoder::new(&known.info, known.names().0, known.info.id, feed)
+                .map_err(|why| known.unusable(&why))
         };
         let decoders = [decoder(before)?, decoder(after)?];
         let places = |[old, new]: [&Column; 2]| {
             Some([
-                decoders[0].table.column_named(&old.name)?,
-                decoders[1].table.column_named(&new.name)?,
+                decoders[0].schema().column_named(&old.name)?,
+                decoders[1].schema().column_named(&new.name)?,
             ])
         };
         let crosses_zones = pairs.iter().any(|[old, new]| old.crosses_zones_to(new));
@@ -117,15 +115,16 @@ impl Rewrite {
         if !self.columns.iter().all(|[_, new]| self.decoders[1].is_stored(value, *new)) {
             return Ok(());
         }
-        let mut images = [Vec::new(), Vec::new()];
+        let mut images = [Image::default(), Image::default()];
         for (decoder, image) in self.decoders.iter().zip(&mut images) {
             decoder.decode(key, value, self.ts, image).map_err(|why| self.after.unusable(&why))?;
         }
         for candidate in &mut self.candidates {
             let is_plain = |places: &[usize; 2]| {
                 let values = [0, 1].map(|side| {
-                    let cell = cells(&images[side]).nth(places[side]).flatten()?;
-                    Some((&self.decoders[side].table.columns[places[side]], cell))
+                    let value = images[side].view().values().nth(places[side])?;
+                    let column = &self.decoders[side].schema().columns[places[side]];
+                    (!value.is_null()).then_some((column, value))
                 });
                 match values {
                     [Some(old), Some(new)] if old.0.crosses_zones_to(new.0) => {
@@ -136,24 +135,24 @@ impl Rewrite {
                 }
             };
             if self.settles_dates || !self.columns.iter().all(is_plain) {
-                candidate.bytes += images[0].len() + images[1].len();
-                candidate
-                    .rows
-                    .push(images.each_ref().map(|it| base64_simd::STANDARD.encode_to_string(it)));
+                let (row, bytes) = ConvertedRows::encode_row(images.each_ref().map(Image::view));
+                candidate.rows.push(row);
+                candidate.bytes += bytes;
             }
         }
-        self.candidates.retain(|candidate| candidate.bytes <= STRAY_BYTES_MAX);
+        self.candidates.retain(|candidate| candidate.bytes <= ROW_BYTES_MAX);
         Ok(())
     }
 
-    /// With too many strays, the target is left to judge its own values. It cannot judge a zone.
+    /// With too many rows to carry, the target is left to judge its own values. It cannot judge a zone.
     pub fn finish(self, change: &mut Change) {
         let [old, _] = self.decoders;
-        let has_key = old.table.handle().next().is_some();
+        let has_key = old.schema().handle().next().is_some();
         match self.candidates.into_iter().find(|it| has_key || it.rows.is_empty()) {
             Some(Candidate { name, rows, .. }) => {
                 change.zone = if self.crosses_zones { name } else { String::new() };
-                change.strays = (!rows.is_empty()).then_some(Strays { before: old.table, rows });
+                change.converted_rows = (!rows.is_empty())
+                    .then_some(ConvertedRows { before: old.schema().clone(), rows });
             }
             None if self.crosses_zones => change.occasion = Occasion::UnseenRows,
             None => {}
@@ -168,41 +167,42 @@ fn converts_alike(old: &Column, new: &Column) -> bool {
 }
 
 /// Whether the value reads the same before and after, in types that every server spells alike.
-fn is_same_text(old: Value<'_>, new: Value<'_>) -> bool {
+fn is_same_text(old: ColumnValue<'_>, new: ColumnValue<'_>) -> bool {
     use Family::*;
     let is_spelled_alike = match (old.0.kind.family(), new.0.kind.family()) {
         (Exact, Text) => !old.0.zerofill,
-        (Moment | Time | Label, Text) | (Text, Exact | Float | Moment | Time | Label) => true,
+        (DateTime | Time | Label, Text) | (Text, Exact | Float | DateTime | Time | Label) => true,
         (from, to) => from == to,
     };
     is_spelled_alike && text(old) == text(new)
 }
 
-fn text((column, cell): Value<'_>) -> Cow<'_, [u8]> {
+fn text((column, value): ColumnValue<'_>) -> Vec<u8> {
     match column.kind.family() {
-        Family::Label => column.label(cell).into_bytes().into(),
-        _ => cell.into(),
+        Family::Label => value.label(column).into_bytes(),
+        _ => value.to_text(),
     }
 }
 
 /// Whether `new` is plainly what `old` becomes in `zone`.
-fn is_same_moment(old: Value<'_>, new: Value<'_>, zone: &Zone) -> bool {
-    let digits = |(column, cell): Value<'_>| {
-        let mut digits = zone.show(column, cell).into_owned();
+fn is_same_moment(old: ColumnValue<'_>, new: ColumnValue<'_>, zone: &Zone) -> bool {
+    let digits = |(column, value): ColumnValue<'_>| {
+        let mut digits = zone.show(column, value).to_text();
         digits.retain(u8::is_ascii_digit);
         digits.resize(DIGITS_COMPARED, b'0');
         digits
     };
     let (from, to) = (digits(old), digits(new));
     // A time that the clocks show twice stands for either of two instants.
-    let is_sure = *zone.read(new.0, &zone.show(new.0, new.1)) == *new.1;
+    let is_sure = zone.read(new.0, zone.show(new.0, new.1)) == new.1;
+    let old_text = old.1.to_text();
     let has_fraction =
-        old.1.splitn(2, |byte| *byte == b'.').skip(1).flatten().any(|it| *it != b'0');
+        old_text.splitn(2, |byte| *byte == b'.').skip(1).flatten().any(|it| *it != b'0');
     is_sure
         && match (new.0.kind, new.0.kind.family()) {
             (ColumnType::Date, _) => from[..8] == to[..8] && from[8..] != *b"2359",
             (ColumnType::Time, _) => from[8..] == to[..4],
             (_, Family::Exact | Family::Float) => from == to && !has_fraction,
-            _ => from == to && matches!(old.0.kind.family(), Family::Moment | Family::Text),
+            _ => from == to && matches!(old.0.kind.family(), Family::DateTime | Family::Text),
         }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use spanfeed_core::{Error, Result};
+use spanfeed_schema::{Action, Ddl, TableSchema, sql};
 
 use crate::info::{DbInfo, TableInfo};
-use spanfeed_schema::{Action, Ddl, TableSchema, sql};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CatalogTable {

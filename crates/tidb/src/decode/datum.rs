@@ -1,12 +1,12 @@
-//! One stored value, and its text.
+//! One value as TiDB stores it.
 
 use std::borrow::Cow;
-use std::io::Write;
+
+use spanfeed_schema::text::write_padded;
+use spanfeed_schema::{Column, ColumnType, DateTime, Image, Time, Value};
 
 use super::{Decoded, json};
 use crate::keys;
-use spanfeed_schema::text::{Moment, write_duration, write_integer, write_padded};
-use spanfeed_schema::{Column, ColumnType, Flags};
 
 pub(super) const SHORT: &str = "it is cut short";
 /// The bytes that a decimal gives to a group of this many digits.
@@ -63,7 +63,7 @@ impl<'a> Datum<'a> {
             ColumnType::Vector => Self::Vector(bytes),
             _ if !matches!(bytes.len(), 1 | 2 | 4 | 8) => return Err("a number has an odd length"),
             _ => {
-                let is_negative = is_signed(column) && bytes[bytes.len() - 1] >= 0x80;
+                let is_negative = column.is_signed() && bytes[bytes.len() - 1] >= 0x80;
                 let mut word = [if is_negative { 0xff } else { 0 }; 8];
                 word[..bytes.len()].copy_from_slice(bytes);
                 Self::Int(i64::from_le_bytes(word))
@@ -72,32 +72,42 @@ impl<'a> Datum<'a> {
     }
 
     #[inline]
-    pub(super) fn write(self, column: &Column, out: &mut Vec<u8>) -> Decoded<()> {
-        match (self, column.kind) {
-            (Self::Bytes(bytes), kind) if kind.is_string() => out.extend_from_slice(&bytes),
-            (Self::Int(index), ColumnType::Enum) => {
-                write_integer(out, if index as usize > column.labels.len() { 0 } else { index });
+    pub(super) fn push_to(self, image: &mut Image, column: &Column) -> Decoded<()> {
+        let value = match (&self, column.kind) {
+            (Self::Null, _) => Value::Null,
+            (Self::Bytes(bytes), kind) if kind.is_string() => Value::Bytes(bytes),
+            (&Self::Int(index), ColumnType::Enum) if index as usize > column.labels.len() => {
+                Value::UInt(0)
             }
-            (Self::Int(number), kind) if kind.is_counted() => match is_signed(column) {
-                true => write_integer(out, number),
-                false => write_integer(out, number.cast_unsigned()),
+            (&Self::Int(number), kind) if kind.is_counted() => match column.is_signed() {
+                true => Value::Int(number),
+                false => Value::UInt(number.cast_unsigned()),
             },
-            (Self::Int(packed), ColumnType::Date) => unpack(packed).write_date(out),
-            (Self::Int(packed), ColumnType::Datetime | ColumnType::Timestamp) => {
-                unpack(packed).write(out, column.fraction_digits());
+            (&Self::Int(packed), ColumnType::Date) => Value::Date(unpack_date(packed)),
+            (&Self::Int(packed), ColumnType::Datetime | ColumnType::Timestamp) => {
+                Value::DateTime(unpack(packed).with_fraction_digits(column.fraction_digits()))
             }
-            (Self::Int(nanos), ColumnType::Time) => {
-                write_duration(out, nanos / 1000, column.fraction_digits())
+            (&Self::Int(nanos), ColumnType::Time) => {
+                Value::Time(Time::new(nanos / 1000, column.fraction_digits()))
             }
-            (Self::Float(number), ColumnType::Float) => {
-                show(out, finite(number as f32).unwrap_or(0.0))
+            (&Self::Float(number), ColumnType::Float) => {
+                Value::Float(finite(number as f32).unwrap_or(0.0))
             }
-            (Self::Float(number), ColumnType::Double) => show(out, finite(number).unwrap_or(0.0)),
-            (Self::Decimal(bytes), ColumnType::Decimal) => write_decimal(bytes, out)?,
-            (Self::Json(bytes), ColumnType::Json) => json::write(bytes, out)?,
-            (Self::Vector(bytes), ColumnType::Vector) => write_vector(bytes, out)?,
+            (&Self::Float(number), ColumnType::Double) => {
+                Value::Double(finite(number).unwrap_or(0.0))
+            }
+            (Self::Decimal(bytes), ColumnType::Decimal) => {
+                return image.write_decimal(|out| write_decimal(bytes, out));
+            }
+            (Self::Json(bytes), ColumnType::Json) => {
+                return image.write_json(|out| json::write(bytes, out));
+            }
+            (Self::Vector(bytes), ColumnType::Vector) => {
+                return image.write_json(|out| write_vector(bytes, out));
+            }
             _ => return Err("its value is of another type"),
-        }
+        };
+        image.push(value);
         Ok(())
     }
 
@@ -151,26 +161,25 @@ fn take_groups(from: &mut &[u8]) -> Decoded<Vec<u8>> {
 }
 
 #[inline]
-fn is_signed(column: &Column) -> bool {
-    matches!(column.kind, ColumnType::Time | ColumnType::Year)
-        || (column.kind.is_integer() && !column.has(Flags::UNSIGNED))
-}
-
-fn show(out: &mut Vec<u8>, number: impl std::fmt::Display) {
-    write!(out, "{number}").expect("a vector takes any write");
+fn unpack_date(packed: i64) -> DateTime {
+    let bits = |shift: u32, count: u32| packed >> shift & ((1 << count) - 1);
+    DateTime {
+        year: (bits(46, 18) / 13) as u16,
+        month: (bits(46, 18) % 13) as u8,
+        day: bits(41, 5) as u8,
+        ..DateTime::default()
+    }
 }
 
 #[inline]
-fn unpack(packed: i64) -> Moment {
-    let bits = |shift: u32, count: u32| (packed >> shift & ((1 << count) - 1)) as u32;
-    Moment {
-        year: bits(46, 18) / 13,
-        month: bits(46, 18) % 13,
-        day: bits(41, 5),
-        hour: bits(36, 5),
-        minute: bits(30, 6),
-        second: bits(24, 6),
-        micros: bits(0, 24),
+fn unpack(packed: i64) -> DateTime {
+    let bits = |shift: u32, count: u32| packed >> shift & ((1 << count) - 1);
+    DateTime {
+        hour: bits(36, 5) as u8,
+        minute: bits(30, 6) as u8,
+        second: bits(24, 6) as u8,
+        micros: bits(0, 24) as u32,
+        ..unpack_date(packed)
     }
 }
 
@@ -213,7 +222,7 @@ fn write_vector(mut bytes: &[u8], out: &mut Vec<u8>) -> Decoded<()> {
     out.push(b'[');
     for index in 0..u32::from_le_bytes(word(&mut bytes)?) {
         out.extend((index > 0).then_some(b','));
-        show(out, finite(f32::from_le_bytes(word(&mut bytes)?))?);
+        Value::Float(finite(f32::from_le_bytes(word(&mut bytes)?))?).write_text(out);
     }
     out.push(b']');
     Ok(())

@@ -1,18 +1,17 @@
-//! Defaults, which TiDB keeps as SQL text, as cells.
+//! Defaults, which TiDB keeps as SQL text, spelled as values are.
 
 use std::borrow::Cow;
 
 use spanfeed_core::Ts;
+use spanfeed_schema::{Column, ColumnType, DateTime, Flags, Time, Zone};
 
 use super::Decoded;
 use crate::info::ColumnInfo;
-use spanfeed_schema::text::{Moment, parse_duration, write_duration};
-use spanfeed_schema::{Column, ColumnType, Flags, Zone};
 
 /// What a column is in a row that was stored without it.
 pub(crate) enum Fill {
     Null,
-    Cell(String),
+    Text(String),
     /// TiDB fixes no date for `DEFAULT CURRENT_DATE`: such a row shows the day on which it is read.
     Today(Zone),
 }
@@ -25,7 +24,7 @@ impl Fill {
             }
             (Some(text), _) => text,
             _ if column.has(Flags::NULLABLE) => return Ok(Self::Null),
-            (_, ColumnType::Enum) => return Ok(Self::Cell("1".into())),
+            (_, ColumnType::Enum) => return Ok(Self::Text("1".into())),
             (_, ColumnType::Date | ColumnType::Datetime | ColumnType::Timestamp) => {
                 "0000-00-00".into()
             }
@@ -35,16 +34,16 @@ impl Fill {
             (_, ColumnType::Vector) => "[]".into(),
             (_, kind) => if kind.is_string() || kind == ColumnType::Set { "" } else { "0" }.into(),
         };
-        let cell = literal(column, &text).ok_or("its original default does not fit its type")?;
-        Ok(Self::Cell(info.in_utc(column, &cell, zone)))
+        let text = literal(column, &text).ok_or("its original default does not fit its type")?;
+        Ok(Self::Text(info.in_utc(column, &text, zone)))
     }
 
-    /// Its cell in a row that is read at `ts`.
+    /// Its text in a row that is read at `ts`.
     #[inline]
     pub fn at(&self, ts: Ts) -> Option<Cow<'_, str>> {
         match self {
             Self::Null => None,
-            Self::Cell(cell) => Some(cell.into()),
+            Self::Text(text) => Some(text.into()),
             Self::Today(zone) => Some(zone.date_at(ts).into()),
         }
     }
@@ -52,7 +51,8 @@ impl Fill {
 
 /// `None` if the text is no value of the column's type.
 pub(crate) fn literal(column: &Column, text: &str) -> Option<String> {
-    let (digits, mut out) = (column.fraction_digits(), Vec::new());
+    let digits = column.fraction_digits();
+    let mut out = Vec::new();
     let place = |label: &str| column.labels.iter().position(|known| known == label);
     match column.kind {
         ColumnType::Enum => {
@@ -98,10 +98,10 @@ pub(crate) fn literal(column: &Column, text: &str) -> Option<String> {
             out.extend(text.bytes())
         }
         ColumnType::Datetime | ColumnType::Timestamp => {
-            Moment::parse(text.as_bytes())?.write(&mut out, digits)
+            DateTime::parse(text.as_bytes())?.with_fraction_digits(digits).write(&mut out)
         }
-        ColumnType::Date => Moment::parse(text.as_bytes())?.write_date(&mut out),
-        ColumnType::Time => write_duration(&mut out, parse_duration(text.as_bytes())?, digits),
+        ColumnType::Date => DateTime::parse(text.as_bytes())?.write_date(&mut out),
+        ColumnType::Time => Time::new(Time::parse(text.as_bytes())?.micros, digits).write(&mut out),
         ColumnType::Char if column.holds_bytes() => {
             out.extend(text.bytes());
             out.resize(text.len().max(column.length.clamp(0, 255) as usize), 0);

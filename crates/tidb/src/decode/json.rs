@@ -1,8 +1,10 @@
 //! TiDB's binary JSON, as the text that TiDB prints.
 
+use spanfeed_schema::text::{write_float, write_integer, write_quoted};
+use spanfeed_schema::{DateTime, Time};
+
 use super::Decoded;
 use super::datum::{SHORT, finite, split, take_unsigned, word};
-use spanfeed_schema::text::{Moment, write_duration, write_float, write_integer, write_quoted};
 
 /// TiDB's own limit is 100.
 const DEPTH_MAX: usize = 200;
@@ -68,8 +70,8 @@ impl Printer<'_> {
                 out.push(b'"');
                 match kind {
                     DATE => unpack(packed).write_date(out),
-                    TIME => write_duration(out, packed / 1000, 6),
-                    _ => unpack(packed).write(out, 6),
+                    TIME => Time::new(packed / 1000, 6).write(out),
+                    _ => unpack(packed).write(out),
                 }
                 out.push(b'"');
             }
@@ -110,15 +112,16 @@ fn take_string<'a>(from: &mut &'a [u8]) -> Decoded<&'a [u8]> {
 }
 
 /// Not the packing that a column has.
-fn unpack(packed: i64) -> Moment {
-    let bits = |shift: u32, count: u32| (packed >> shift & ((1 << count) - 1)) as u32;
-    Moment {
-        year: bits(50, 14),
-        month: bits(46, 4),
-        day: bits(41, 5),
-        hour: bits(36, 5),
-        minute: bits(30, 6),
-        second: bits(24, 6),
-        micros: bits(4, 20),
+fn unpack(packed: i64) -> DateTime {
+    let bits = |shift: u32, count: u32| packed >> shift & ((1 << count) - 1);
+    DateTime {
+        year: bits(50, 14) as u16,
+        month: bits(46, 4) as u8,
+        day: bits(41, 5) as u8,
+        hour: bits(36, 5) as u8,
+        minute: bits(30, 6) as u8,
+        second: bits(24, 6) as u8,
+        micros: bits(4, 20) as u32,
+        fraction_digits: 6,
     }
 }

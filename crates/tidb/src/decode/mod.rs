@@ -7,21 +7,23 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use spanfeed_core::Ts;
 
 use self::datum::Datum;
 pub(crate) use self::defaults::{Fill, literal};
 pub(crate) use self::stored::Stored;
+use spanfeed_schema::{Image, PhysicalTable, TableSchema, Value, Zone};
+
 use crate::info::TableInfo;
 use crate::keys;
-use crate::stream::{push_cell, write_cell};
-use spanfeed_schema::{TableSchema, Zone};
 
 /// What is wrong with some bytes.
 type Decoded<T> = Result<T, &'static str>;
 
 pub(crate) struct Decoder {
-    pub table: TableSchema,
+    pub table: Arc<PhysicalTable>,
     /// One for each of the table's columns.
     sources: Vec<Source>,
     has_int_handle: bool,
@@ -36,15 +38,26 @@ struct Source {
 }
 
 impl Decoder {
-    pub fn new(info: &TableInfo, db: &str, zone: &Zone) -> Result<Self, String> {
-        let (table, key) = (info.describe(db)?, info.clustered_key());
-        let sources =
-            info.stored_columns().zip(&table.columns).map(|((at, info), column)| Source {
-                id: info.id,
-                in_key: key.iter().position(|&part| part == at),
-                fill: Fill::of(info, column, zone),
-            });
-        Ok(Self { sources: sources.collect(), table, has_int_handle: info.pk_is_handle })
+    /// For the physical table `id`, which `info` defines.
+    pub fn new(info: &TableInfo, db: &str, id: i64, zone: &Zone) -> Result<Self, String> {
+        let schema = info.describe(db)?;
+        let key = info.clustered_key();
+        let columns = info.stored_columns().zip(&schema.columns);
+        let sources = columns.map(|((at, info), column)| Source {
+            id: info.id,
+            in_key: key.iter().position(|&part| part == at),
+            fill: Fill::of(info, column, zone),
+        });
+        Ok(Self {
+            sources: sources.collect(),
+            table: Arc::new(PhysicalTable { id, schema }),
+            has_int_handle: info.pk_is_handle,
+        })
+    }
+
+    #[inline]
+    pub fn schema(&self) -> &TableSchema {
+        &self.table.schema
     }
 
     /// Replaces `image`. An empty `value` is no row, and gives an empty image.
@@ -54,30 +67,28 @@ impl Decoder {
         key: &[u8],
         value: &[u8],
         ts: Ts,
-        image: &mut Vec<u8>,
+        image: &mut Image,
     ) -> Result<(), String> {
         image.clear();
         if value.is_empty() {
             return Ok(());
         }
         let stored = Stored::read(value)?;
-        for (source, column) in self.sources.iter().zip(&self.table.columns) {
+        for (source, column) in self.sources.iter().zip(&self.schema().columns) {
             let mut write = || -> Decoded<()> {
                 // A key may hold only a string's sort key or prefix, and then the value has it too.
                 let datum = match (stored.get(source.id, column)?, source.in_key) {
                     (Some(datum), _) => datum,
                     (None, Some(place)) => self.key_part(key, place)?,
                     (None, None) => {
-                        let cell = source.fill.as_ref().map_err(|why| *why)?.at(ts);
-                        push_cell(image, cell.as_deref().map(str::as_bytes));
+                        match source.fill.as_ref().map_err(|why| *why)?.at(ts) {
+                            Some(text) => image.push(Value::from_text(column, text.as_bytes())),
+                            None => image.push(Value::Null),
+                        }
                         return Ok(());
                     }
                 };
-                match datum {
-                    Datum::Null => push_cell(image, None),
-                    datum => write_cell(image, |out| datum.write(column, out))?,
-                }
-                Ok(())
+                datum.push_to(image, column)
             };
             write().map_err(|why| format!("column {}: {why}", column.name))?;
         }
@@ -87,7 +98,7 @@ impl Decoder {
     /// Whether the row holds the column at `at`, if only as NULL.
     pub fn is_stored(&self, value: &[u8], at: usize) -> bool {
         let datum = |row: Stored<'_>| {
-            row.get(self.sources[at].id, &self.table.columns[at]).map(|it| it.is_some())
+            row.get(self.sources[at].id, &self.schema().columns[at]).map(|it| it.is_some())
         };
         Stored::read(value).and_then(datum).unwrap_or(false)
     }

@@ -1,8 +1,9 @@
 //! TiDB's two row formats.
 
+use spanfeed_schema::Column;
+
 use super::Decoded;
 use super::datum::{Datum, SHORT, split};
-use spanfeed_schema::Column;
 
 const SECOND_FORMAT: u8 = 0x80;
 const LARGE: u8 = 0x01;

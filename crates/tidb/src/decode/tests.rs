@@ -1,16 +1,16 @@
 use serde_json::json;
+use spanfeed_schema::ColumnType;
 
 use super::*;
-use crate::stream::cells;
-use spanfeed_schema::ColumnType;
 
 /// Decodes a row of a table whose one column, with id 2, has this type.
 fn cell(field: serde_json::Value, value: &[u8]) -> Result<String, String> {
     let info = json!({"cols": [{"id": 2, "name": "c", "state": 5, "type": field}]});
-    let decoder = Decoder::new(&serde_json::from_value(info).unwrap(), "d", &Zone::default())?;
-    let mut image = Vec::new();
+    let decoder = Decoder::new(&serde_json::from_value(info).unwrap(), "d", 1, &Zone::default())?;
+    let mut image = Image::default();
     decoder.decode(&keys::record(1, 1), value, spanfeed_core::Ts(1), &mut image)?;
-    Ok(cells(&image).flatten().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect())
+    let texts = image.view().values().map(Value::to_text);
+    Ok(texts.map(|text| String::from_utf8_lossy(&text).into_owned()).collect())
 }
 
 fn second_format(data: &[u8]) -> Vec<u8> {

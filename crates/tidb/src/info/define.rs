@@ -1,15 +1,16 @@
 //! What clients see of TiDB's definitions: all that is public, and nothing of a job's scaffolding.
 
-use super::{
-    CheckInfo, ColumnInfo, DbInfo, ForeignKeyInfo, IndexColumn, IndexInfo, Name, PUBLIC,
-    PartitionInfo, SequenceInfo, TableInfo, TtlInfo, ViewInfo, flag,
-};
 use spanfeed_schema::definition::{
     Check, ColumnDefault, ColumnDefinition, DatabaseDefinition, Definition, ForeignKey, Generated,
     Index, IndexKind, IndexPart, Method, Partition, Partitioning, SequenceDefinition,
     TableDefinition, TidbOptions, Ttl, ViewDefinition,
 };
 use spanfeed_schema::{Column, ColumnType, Flags, Zone, sql};
+
+use super::{
+    CheckInfo, ColumnInfo, DbInfo, ForeignKeyInfo, IndexColumn, IndexInfo, Name, PUBLIC,
+    PartitionInfo, SequenceInfo, TableInfo, TtlInfo, ViewInfo, flag,
+};
 
 /// These two go by TiDB's numbers.
 const REFERENTIAL_ACTIONS: [&str; 6] =

@@ -1,10 +1,10 @@
 //! What a table's definition means for its rows: where they lie, their columns and their key.
 
 use serde_json::Value;
+use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, UniqueKey, Zone};
 
 use super::{ColumnInfo, IndexColumn, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
 use crate::decode::literal;
-use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, UniqueKey, Zone};
 
 impl TableInfo {
     pub fn partitioning(&self) -> Option<&PartitionInfo> {
@@ -163,7 +163,11 @@ impl ColumnInfo {
     /// One of its defaults. Only the oldest columns keep a TIMESTAMP's in the server's zone.
     pub fn in_utc(&self, column: &Column, default: &str, zone: &Zone) -> String {
         match self.version {
-            0 => String::from_utf8_lossy(&zone.read(column, default.as_bytes())).into(),
+            0 if column.kind == ColumnType::Timestamp => {
+                let in_utc = zone
+                    .read(column, spanfeed_schema::Value::from_text(column, default.as_bytes()));
+                String::from_utf8_lossy(&in_utc.to_text()).into()
+            }
             _ => default.into(),
         }
     }

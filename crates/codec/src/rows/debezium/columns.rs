@@ -1,10 +1,8 @@
 //! A column's schema and values in `debezium`.
 
-use serde_json::{Value, json};
-use spanfeed_schema::text::{
-    Moment, parse, parse_duration, write_float, write_integer, write_quoted,
-};
-use spanfeed_schema::{Column, ColumnType, Family, Flags};
+use serde_json::{Value as Json, json};
+use spanfeed_schema::text::{write_float, write_integer, write_quoted};
+use spanfeed_schema::{Column, ColumnType, DateTime, Family, Flags, Value};
 
 use super::with;
 use crate::rows::exactness::{DateMode, DecimalMode, Unfit, UnsignedMode, signed};
@@ -24,7 +22,7 @@ enum Exact {
     String,
 }
 
-pub(super) fn schema(format: &Format, column: &Column) -> Value {
+pub(super) fn schema(format: &Format, column: &Column) -> Json {
     let mut schema = match exact_type(format, column) {
         Some(Exact::Decimal { precision, scale }) => json!({
             "type": "bytes",
@@ -50,15 +48,16 @@ pub(super) fn schema(format: &Format, column: &Column) -> Value {
 pub(super) fn write_value(
     format: &Format,
     column: &Column,
-    cell: &[u8],
+    value: Value<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
     match exact_type(format, column) {
+        _ if value.is_null() => out.extend_from_slice(b"null"),
         Some(Exact::Decimal { scale, .. }) => {
-            write_bytes(out, &decimal::unscaled(cell, scale).ok_or(Unfit::Malformed)?);
+            write_bytes(out, &decimal::unscaled(value, scale).ok_or(Unfit::Malformed)?);
         }
-        Some(Exact::String) => write_iso(column, cell, out),
-        None => write_usual(format, column, cell, out)?,
+        Some(Exact::String) => write_iso(column, value, out),
+        None => write_usual(format, column, value, out)?,
     }
     Ok(())
 }
@@ -78,7 +77,7 @@ fn exact_type(format: &Format, column: &Column) -> Option<Exact> {
             UnsignedMode::String => Some(Exact::String),
             UnsignedMode::Long => None,
         },
-        kind if kind.family() == Family::Moment => match format.date_mode? {
+        kind if kind.family() == Family::DateTime => match format.date_mode? {
             DateMode::String => Some(Exact::String),
             DateMode::Epoch => None,
         },
@@ -86,7 +85,7 @@ fn exact_type(format: &Format, column: &Column) -> Option<Exact> {
     }
 }
 
-fn usual_type(column: &Column) -> Value {
+fn usual_type(column: &Column) -> Json {
     let (kind, name) = match (column.kind, column.has(Flags::UNSIGNED)) {
         (ColumnType::TinyInt, _) | (ColumnType::SmallInt, false) => ("int16", ""),
         (ColumnType::SmallInt | ColumnType::MediumInt, _) | (ColumnType::Int, false) => {
@@ -123,13 +122,13 @@ fn usual_type(column: &Column) -> Value {
 }
 
 /// `None` also for a default that would not survive.
-fn default(format: &Format, column: &Column) -> Option<Value> {
+fn default(format: &Format, column: &Column) -> Option<Json> {
     let mut text = format.stated_default(column)?;
     if !column.kind.is_string() && text.eq_ignore_ascii_case("CURRENT_TIMESTAMP") {
         text = EPOCH;
     }
     let mut out = Vec::new();
-    write_value(format, column, text.as_bytes(), &mut out).ok()?;
+    write_value(format, column, Value::from_text(column, text.as_bytes()), &mut out).ok()?;
     serde_json::from_slice(&out).ok()
 }
 
@@ -137,57 +136,65 @@ fn default(format: &Format, column: &Column) -> Option<Value> {
 fn write_usual(
     format: &Format,
     column: &Column,
-    cell: &[u8],
+    value: Value<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
-    match column.kind {
-        _ if column.holds_bytes() => write_bytes(out, cell),
-        ColumnType::Bit if column.length > 1 => {
-            let bytes = parse::<u64>(cell).ok_or(Unfit::Malformed)?.to_le_bytes();
-            write_bytes(out, &bytes[..(column.length.min(64) as usize).div_ceil(8)]);
+    match (value, column.kind) {
+        (Value::Bytes(bytes), _) if column.holds_bytes() => write_bytes(out, bytes),
+        (Value::Bytes(text), kind) if kind.is_string() => write_quoted(out, text),
+        (Value::Json(text), _) => write_quoted(out, text),
+        (Value::UInt(bits), ColumnType::Bit) if column.length > 1 => {
+            write_bytes(out, &bits.to_le_bytes()[..(column.length.min(64) as usize).div_ceil(8)]);
         }
-        ColumnType::Bit => out.extend_from_slice(if cell == b"0" { b"false" } else { b"true" }),
-        ColumnType::Enum | ColumnType::Set => write_quoted(out, column.label(cell).as_bytes()),
-        kind if kind.is_counted() => write_integer(out, signed(cell, format.unsigned_mode)?),
-        ColumnType::Float => write_float(out, parse::<f32>(cell).ok_or(Unfit::Malformed)?),
-        ColumnType::Double => write_float(out, parse::<f64>(cell).ok_or(Unfit::Malformed)?),
-        ColumnType::Decimal => {
-            let double: f64 = parse(cell).ok_or(Unfit::Malformed)?;
-            if format.decimal_mode.is_none() && !decimal::survives_as(cell, double) {
+        (Value::UInt(0), ColumnType::Bit) => out.extend_from_slice(b"false"),
+        (Value::UInt(_), ColumnType::Bit) => out.extend_from_slice(b"true"),
+        (_, ColumnType::Enum | ColumnType::Set) => {
+            write_quoted(out, value.label(column).as_bytes())
+        }
+        (Value::Int(_) | Value::UInt(_), _) => {
+            write_integer(out, signed(value, format.unsigned_mode)?)
+        }
+        (Value::Float(number), _) => write_float(out, number),
+        (Value::Double(number), _) => write_float(out, number),
+        (Value::Decimal(decimal), _) => {
+            let double = decimal.to_f64();
+            if format.decimal_mode.is_none() && !decimal.survives_as(double) {
                 return Err(Unfit::Rounded);
             }
             write_float(out, double);
         }
-        ColumnType::Time => write_integer(out, parse_duration(cell).ok_or(Unfit::Malformed)?),
-        ColumnType::Date | ColumnType::Datetime | ColumnType::Timestamp => {
-            write_moment(format, column, cell, out)?
+        (Value::Time(time), _) => write_integer(out, time.micros),
+        (Value::Date(date_time) | Value::DateTime(date_time), _) => {
+            write_date_time(format, column, date_time, out)?
         }
-        _ => write_quoted(out, cell),
+        (Value::Null | Value::Bytes(_), _) => return Err(Unfit::Malformed),
     }
     Ok(())
 }
 
-fn write_moment(
+fn write_date_time(
     format: &Format,
     column: &Column,
-    cell: &[u8],
+    date_time: DateTime,
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
-    let mut moment = Moment::parse(cell).ok_or(Unfit::Malformed)?;
+    let mut adjusted = date_time;
     if format.adjusts_years {
-        moment.year += match moment.year {
+        adjusted.year += match adjusted.year {
             ..70 => 2000,
             70..100 => 1900,
             _ => 0,
         };
     }
-    match (moment.unix_micros(), column.kind) {
-        (Some(_), ColumnType::Timestamp) => write_iso(column, cell, out),
+    match (adjusted.unix_micros(), column.kind) {
+        (Some(_), ColumnType::Timestamp) => write_iso(column, Value::DateTime(date_time), out),
         (Some(micros), ColumnType::Date) => write_integer(out, micros.div_euclid(DAY_MICROS)),
         (Some(micros), _) if column.scale <= 3 => write_integer(out, micros.div_euclid(1000)),
         (Some(micros), _) => write_integer(out, micros),
         (None, _) if format.date_mode.is_none() => return Err(Unfit::NoSuchDay),
-        (None, ColumnType::Timestamp) => write_iso(column, EPOCH.as_bytes(), out),
+        (None, ColumnType::Timestamp) => {
+            write_iso(column, Value::from_text(column, EPOCH.as_bytes()), out)
+        }
         (None, _) if column.has(Flags::NULLABLE) => out.extend_from_slice(b"null"),
         (None, _) => out.push(b'0'),
     }
@@ -195,12 +202,15 @@ fn write_moment(
 }
 
 /// A number or a time as a string, spelled as in ISO 8601.
-fn write_iso(column: &Column, cell: &[u8], out: &mut Vec<u8>) {
-    let mut text = String::from_utf8_lossy(cell).replace(' ', "T");
-    if column.kind == ColumnType::Timestamp {
-        text.push('Z');
+fn write_iso(column: &Column, value: Value<'_>, out: &mut Vec<u8>) {
+    let mut text = value.to_text();
+    if let Some(space) = text.iter_mut().find(|byte| **byte == b' ') {
+        *space = b'T';
     }
-    write_quoted(out, text.as_bytes());
+    if column.kind == ColumnType::Timestamp {
+        text.push(b'Z');
+    }
+    write_quoted(out, &text);
 }
 
 fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use spanfeed_capture::{PdConfig, Tap, TapEvent, spill};
 use spanfeed_codec::rows::plain::Printer;
-use spanfeed_core::{Change, Mode, Result, Span, Ts};
+use spanfeed_core::{Mode, Result, Span, Ts};
 use spanfeed_engine::{Spec, State};
 use spanfeed_feed::{Selection, file};
-use spanfeed_schema::Zone;
+use spanfeed_schema::{TableEvent, Value, Zone};
 use spanfeed_sim::tidb::Shop;
 use spanfeed_sim::{ApiVersion, Config};
 use spanfeed_sink::Delivery;
 use spanfeed_tidb::keys;
-use spanfeed_tidb::stream::{Entry, cells};
 use tokio::time::{Instant, interval};
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +47,7 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
     };
     let mut tap = Tap::open(source, spec, state, MEMORY_BYTES, directory).await?;
 
-    let (mut printer, mut seen) = (Printer::new(Zone::default(), false), BTreeMap::new());
+    let (printer, mut seen) = (Printer::new(Zone::default(), false), BTreeMap::new());
     let (end, mut ticks, mut last_ts) = (Instant::now() + duration, interval(SHOP_PAUSE), Ts::MAX);
     cluster.set_chaos(true);
     loop {
@@ -61,7 +60,7 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
                 }
             }
             event = tap.next() => match event {
-                Some(TapEvent::Changes(changes)) => changes.iter().try_for_each(|it| show(it, &mut printer, &mut seen))?,
+                Some(TapEvent::Table(event)) => show(&event, &printer, &mut seen),
                 Some(TapEvent::Resolved(ts)) if ts < last_ts => {}
                 _ => break,
             },
@@ -80,18 +79,18 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
 }
 
 /// `seen` gets the first three columns of each row.
-fn show(change: &Change, printer: &mut Printer, seen: &mut BTreeMap<i64, String>) -> Result<()> {
-    let mut line = Vec::new();
-    printer.print(change.view(), &mut line)?;
-    String::from_utf8_lossy(&line).lines().for_each(say);
-    if let (Entry::Row(_), Some(id)) = (Entry::of(change.key()), keys::row_id(change.key())) {
-        let texts =
-            Vec::from_iter(cells(change.value()).take(3).flatten().map(String::from_utf8_lossy));
+fn show(event: &TableEvent, printer: &Printer, seen: &mut BTreeMap<i64, String>) {
+    let mut lines = Vec::new();
+    printer.print(event, &mut lines);
+    String::from_utf8_lossy(&lines).lines().for_each(say);
+    let TableEvent::Rows(rows) = event else { return };
+    for row in rows {
+        let Some(id) = keys::row_id(row.key()) else { continue };
+        let texts = Vec::from_iter(row.view().new.values().take(3).map(Value::to_text));
         if texts.is_empty() {
-            seen.remove(&id)
+            seen.remove(&id);
         } else {
-            seen.insert(id, texts.join(" "))
-        };
+            seen.insert(id, String::from_utf8_lossy(&texts.join(&b' ')).into());
+        }
     }
-    Ok(())
 }

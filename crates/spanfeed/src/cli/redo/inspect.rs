@@ -129,17 +129,25 @@ pub async fn dump(
     let through = args.until.ts().unwrap_or(Ts::MAX).min(manifest.end());
     let mut changes = changes_between(log, &manifest, start, through, memory_bytes).await?;
     let zone = spanfeed_schema::Zone::named(zone.unwrap_or_default())?;
-    let mut rows = (manifest.feed.mode == spanfeed_core::Mode::Table)
-        .then(|| spanfeed_codec::rows::plain::Printer::new(zone, true));
+    let printer = spanfeed_codec::rows::plain::Printer::new(zone, true);
+    let mut rows = spanfeed_redo::InputBuilder::new(manifest.feed.mode);
     let (mut stdout, mut lines, mut has_more) = (tokio::io::stdout(), Vec::new(), true);
     while has_more {
         has_more = changes.advance().await?;
-        match &mut rows {
-            _ if !has_more => json::write_resolved(&mut lines, through.min(manifest.resolved())),
-            Some(rows) => rows.print(changes.change(), &mut lines)?,
-            None => json::write_change(&mut lines, changes.change()),
+        if !has_more {
+            json::write_resolved(&mut lines, through.min(manifest.resolved()));
+            lines.push(b'\n');
+        } else if manifest.feed.mode == spanfeed_core::Mode::Table {
+            rows.push_merged(&changes)?;
+            for input in rows.finish(&spanfeed_core::Budget::default()) {
+                if let spanfeed_sink::Input::Table(event) = input {
+                    printer.print(&event, &mut lines);
+                }
+            }
+        } else {
+            json::write_change(&mut lines, changes.change());
+            lines.push(b'\n');
         }
-        lines.extend((!has_more || rows.is_none()).then_some(b'\n'));
         if lines.len() >= LINES_BYTES || !has_more {
             match stdout.write_all(&lines).await.and(stdout.flush().await) {
                 Ok(()) => lines.clear(),

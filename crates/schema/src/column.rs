@@ -1,33 +1,8 @@
-//! Tables and DDL as sinks see them. A redo log stores these as JSON, so fields are only ever added.
-
-use std::fmt;
+//! Columns and their types. A redo log stores these as JSON, so fields are only ever added.
 
 use serde::{Deserialize, Serialize};
-use spanfeed_core::{Error, Result};
 
-use crate::definition::{Change, Index};
-
-/// A table between two DDLs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(default)]
-pub struct TableSchema {
-    pub db: String,
-    pub name: String,
-    pub partitioned: bool,
-    pub charset: String,
-    /// Those of a row's images, in order. Virtual ones are not among them.
-    pub columns: Vec<Column>,
-    pub unique_keys: Vec<UniqueKey>,
-    /// With their prefixes and expressions. `None` if whoever described the table did not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unique_indexes: Option<Vec<Index>>,
-    /// The name and the expression of each.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub virtual_columns: Vec<(String, String)>,
-    /// Its TiDB was set up without the new collations, and compares all text byte by byte.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub compares_bytes: bool,
-}
+use crate::quoting;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
@@ -39,7 +14,7 @@ pub struct Column {
     pub length: i64,
     pub scale: i64,
     pub labels: Vec<String>,
-    /// As a cell, or an expression such as `CURRENT_TIMESTAMP`.
+    /// A value's text, or an expression such as `CURRENT_TIMESTAMP`.
     pub default: Option<String>,
     pub collation: String,
     pub zerofill: bool,
@@ -48,12 +23,6 @@ pub struct Column {
     /// It is generated, and a session in another time zone would compute another value.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub depends_on_zone: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
-pub struct UniqueKey {
-    pub name: String,
-    pub columns: Vec<usize>,
 }
 
 /// TiCDC's column flags.
@@ -98,78 +67,12 @@ pub enum Family {
     Float,
     Bit,
     Year,
-    Moment,
+    DateTime,
     Time,
     Text,
     Label,
     Json,
     Vector,
-}
-
-/// One statement, on one table or database.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Ddl {
-    pub action: Action,
-    /// The names after it. `table` is empty for a database's DDL.
-    pub db: String,
-    pub table: String,
-    /// The name before a rename, or that of the plain table of an exchange.
-    pub other: Option<(String, String)>,
-    /// To be run with `db` as the current database.
-    pub query: String,
-    /// The table after it, where that is known.
-    pub result: Option<TableSchema>,
-    /// `None` if only its text is known, as in TiCDC's formats.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub change: Option<Box<Change>>,
-    /// It is for sinks that keep definitions. No message carries it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_quiet: bool,
-}
-
-/// TiDB's number for a kind of DDL.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Action(pub u8);
-
-impl Ddl {
-    /// Its database and its table before it, which is what filters and dispatchers go by.
-    pub fn names_before(&self) -> (&str, &str) {
-        match &self.other {
-            Some((db, table)) if self.action == Action::RENAME_TABLE => (db, table),
-            _ => (&self.db, &self.table),
-        }
-    }
-}
-
-impl Action {
-    pub const CREATE_DATABASE: Self = Self(1);
-    pub const DROP_DATABASE: Self = Self(2);
-    pub const CREATE_TABLE: Self = Self(3);
-    pub const DROP_TABLE: Self = Self(4);
-    pub const DROP_COLUMN: Self = Self(6);
-    pub const DROP_INDEX: Self = Self(8);
-    pub const TRUNCATE_TABLE: Self = Self(11);
-    pub const RENAME_TABLE: Self = Self(14);
-    pub const ADD_PARTITION: Self = Self(19);
-    pub const DROP_PARTITION: Self = Self(20);
-    pub const CREATE_VIEW: Self = Self(21);
-    pub const ALTER_CHARSET: Self = Self(22);
-    pub const TRUNCATE_PARTITION: Self = Self(23);
-    pub const DROP_VIEW: Self = Self(24);
-    pub const RECOVER_TABLE: Self = Self(25);
-    pub const ALTER_DATABASE: Self = Self(26);
-    pub const CREATE_SEQUENCE: Self = Self(34);
-    pub const DROP_SEQUENCE: Self = Self(36);
-    pub const EXCHANGE_PARTITION: Self = Self(42);
-    pub const RENAME_TABLES: Self = Self(47);
-    pub const CREATE_TABLES: Self = Self(60);
-    pub const SEVERAL_CHANGES: Self = Self(61);
-    pub const FLASHBACK_CLUSTER: Self = Self(62);
-    pub const FLASHBACK_DATABASE: Self = Self(63);
-    pub const REORGANIZE_PARTITION: Self = Self(64);
-    pub const PARTITION_BY: Self = Self(71);
-    pub const REMOVE_PARTITIONING: Self = Self(72);
 }
 
 impl Flags {
@@ -184,7 +87,7 @@ impl Flags {
 }
 
 /// Each type, its name, and its name with the binary charset.
-const KINDS: [(ColumnType, &str, &str); 24] = [
+const TYPE_NAMES: [(ColumnType, &str, &str); 24] = [
     (ColumnType::TinyInt, "tinyint", ""),
     (ColumnType::SmallInt, "smallint", ""),
     (ColumnType::Int, "int", ""),
@@ -214,7 +117,7 @@ const KINDS: [(ColumnType, &str, &str); 24] = [
 impl ColumnType {
     /// The type of this name, and whether it holds bytes.
     pub fn named(name: &str) -> Option<(Self, bool)> {
-        let found = KINDS.iter().find(|(_, text, bytes)| [text, bytes].contains(&&name));
+        let found = TYPE_NAMES.iter().find(|(_, text, bytes)| [text, bytes].contains(&&name));
         found.filter(|_| !name.is_empty()).map(|(kind, text, _)| (*kind, *text != name))
     }
 
@@ -223,7 +126,7 @@ impl ColumnType {
             Self::Float | Self::Double => Family::Float,
             Self::Bit => Family::Bit,
             Self::Year => Family::Year,
-            Self::Date | Self::Datetime | Self::Timestamp => Family::Moment,
+            Self::Date | Self::Datetime | Self::Timestamp => Family::DateTime,
             Self::Time => Family::Time,
             Self::Enum | Self::Set => Family::Label,
             Self::Json => Family::Json,
@@ -238,7 +141,7 @@ impl ColumnType {
         matches!(self, Self::TinyInt | Self::SmallInt | Self::MediumInt | Self::Int | Self::BigInt)
     }
 
-    /// Whether a cell of it is a whole number.
+    /// Whether its values are whole numbers.
     #[inline]
     pub fn is_counted(self) -> bool {
         self.is_integer() || matches!(self, Self::Year | Self::Bit | Self::Enum | Self::Set)
@@ -267,7 +170,7 @@ impl TryFrom<u8> for ColumnType {
 
     fn try_from(code: u8) -> Result<Self, String> {
         const OLD_VARCHAR: u8 = 253;
-        let known = KINDS.iter().map(|(kind, ..)| *kind).find(|kind| *kind as u8 == code);
+        let known = TYPE_NAMES.iter().map(|(kind, ..)| *kind).find(|kind| *kind as u8 == code);
         known
             .or((code == OLD_VARCHAR).then_some(Self::Varchar))
             .ok_or_else(|| format!("column type {code} is unknown"))
@@ -278,6 +181,13 @@ impl Column {
     #[inline]
     pub fn has(&self, flag: u8) -> bool {
         self.flags.0 & flag != 0
+    }
+
+    /// Whether its values are whole numbers that can be negative, as TiDB stores them.
+    #[inline]
+    pub fn is_signed(&self) -> bool {
+        matches!(self.kind, ColumnType::Time | ColumnType::Year)
+            || (self.kind.is_integer() && !self.has(Flags::UNSIGNED))
     }
 
     /// BINARY, VARBINARY or BLOB.
@@ -302,8 +212,9 @@ impl Column {
         (self.kind == ColumnType::Timestamp) != (other.kind == ColumnType::Timestamp)
     }
 
-    pub fn fraction_digits(&self) -> usize {
-        self.scale.clamp(0, 6) as usize
+    #[inline]
+    pub fn fraction_digits(&self) -> u8 {
+        self.scale.clamp(0, 6) as u8
     }
 
     /// The digits after the point of a DECIMAL.
@@ -313,7 +224,7 @@ impl Column {
 
     /// Without its length or its attributes.
     pub fn type_name(&self) -> &'static str {
-        let found = KINDS.iter().find(|(kind, ..)| *kind == self.kind);
+        let found = TYPE_NAMES.iter().find(|(kind, ..)| *kind == self.kind);
         let (_, text, bytes) = found.expect("every kind is listed");
         if self.holds_bytes() { bytes } else { text }
     }
@@ -332,7 +243,7 @@ impl Column {
         let Self { kind, length, scale, .. } = *self;
         let size = match kind {
             ColumnType::Enum | ColumnType::Set => {
-                let labels = self.labels.iter().map(|label| crate::sql::string(label));
+                let labels = self.labels.iter().map(|label| quoting::string(label));
                 format!("({})", labels.collect::<Vec<_>>().join(","))
             }
             ColumnType::Decimal | ColumnType::Float | ColumnType::Double
@@ -349,84 +260,5 @@ impl Column {
             _ => String::new(),
         };
         format!("{}{size}{}", self.type_name(), self.type_attributes())
-    }
-
-    /// What SQL shows for a cell of an ENUM or a SET.
-    pub fn label(&self, cell: &[u8]) -> String {
-        let number: u64 = crate::text::parse(cell).unwrap_or(0);
-        let chosen = self.labels.iter().zip(0u64..).filter(|(_, place)| match self.kind {
-            ColumnType::Enum => place + 1 == number,
-            _ => *place < 64 && number >> place & 1 == 1,
-        });
-        chosen.map(|(label, _)| &**label).collect::<Vec<_>>().join(",")
-    }
-}
-
-impl TableSchema {
-    /// The columns that identify a row.
-    pub fn handle(&self) -> impl Iterator<Item = usize> {
-        (0..self.columns.len()).filter(|&index| self.columns[index].has(Flags::HANDLE))
-    }
-
-    /// The columns among `shown` that identify a row: the handle, or else a NOT NULL unique key.
-    /// `None` if `shown` has the whole of neither.
-    pub fn key_among(&self, shown: &[usize]) -> Option<Vec<usize>> {
-        if self.handle().all(|at| shown.contains(&at)) {
-            return Some(self.handle().collect());
-        }
-        let identifies = |at: &usize| shown.contains(at) && !self.columns[*at].has(Flags::NULLABLE);
-        let key = self.unique_keys.iter().find(|key| key.columns.iter().all(identifies))?;
-        Some(key.columns.clone())
-    }
-
-    pub fn column_named(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| crate::sql::same_name(&column.name, name))
-    }
-}
-
-/// Its qualified name, as SQL.
-impl fmt::Display for TableSchema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::sql::qualified(&self.db, &self.name))
-    }
-}
-
-impl TableSchema {
-    pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("these are only strings and numbers")
-    }
-
-    /// What a heading says of its id. `None` if the id is gone.
-    pub fn from_heading(heading: &[u8]) -> Result<Option<Self>> {
-        if heading.is_empty() {
-            return Ok(None);
-        }
-        Self::decode(heading).map(Some)
-    }
-
-    pub fn decode(heading: &[u8]) -> Result<Self> {
-        let fits = |table: &Self| {
-            table
-                .unique_keys
-                .iter()
-                .flat_map(|key| &key.columns)
-                .all(|&at| at < table.columns.len())
-        };
-        let table = serde_json::from_slice(heading).ok().filter(fits);
-        table.ok_or_else(|| Error::invalid("a table's description is damaged"))
-    }
-}
-
-impl Ddl {
-    pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("these are only strings and numbers")
-    }
-
-    pub fn decode(value: &[u8]) -> Result<Self> {
-        serde_json::from_slice(value).map_err(|_| Error::invalid("a DDL's description is damaged"))
-    }
-
-    pub fn key(place: u32) -> Vec<u8> {
-        [&b"t\0"[..], &place.to_be_bytes()].concat()
     }
 }

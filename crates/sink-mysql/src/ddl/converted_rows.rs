@@ -1,9 +1,8 @@
 //! The rows that come with a change of a column's type, because the target may convert them wrong.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_schema::TableSchema;
-use spanfeed_schema::definition::Strays;
-use spanfeed_tidb::stream::cells;
+use spanfeed_schema::definition::ConvertedRows;
+use spanfeed_schema::{Image, TableSchema};
 
 use super::session::Session;
 use crate::own_columns;
@@ -12,23 +11,23 @@ use crate::statements::{arrange, push_match, statements};
 use crate::window::Write;
 
 /// Of one side of the DDL, and fitted to the target's table as it is now.
-pub(super) struct StrayRows {
+pub(super) struct ConvertedRowWrites {
     shape: Shape,
-    images: Vec<Vec<u8>>,
+    images: Vec<Image>,
     are_old: bool,
 }
 
-impl StrayRows {
-    pub async fn before(session: &mut Session<'_>, strays: &Strays) -> Result<Self> {
-        Self::read(session, strays, &strays.before, true).await
+impl ConvertedRowWrites {
+    pub async fn before(session: &mut Session<'_>, converted_rows: &ConvertedRows) -> Result<Self> {
+        Self::read(session, converted_rows, &converted_rows.before, true).await
     }
 
     pub async fn after(
         session: &mut Session<'_>,
-        strays: &Strays,
+        converted_rows: &ConvertedRows,
         table: &TableSchema,
     ) -> Result<Self> {
-        Self::read(session, strays, table, false).await
+        Self::read(session, converted_rows, table, false).await
     }
 
     /// The condition that a row is one of them.
@@ -55,17 +54,16 @@ impl StrayRows {
 
     async fn read(
         session: &mut Session<'_>,
-        strays: &Strays,
+        converted_rows: &ConvertedRows,
         table: &TableSchema,
         are_old: bool,
     ) -> Result<Self> {
         let shape = Shape::read(session.server, session.connection, table).await?;
-        let fits = |images: &Vec<Vec<u8>>| {
-            !shape.identity.is_empty()
-                && images.iter().all(|it| cells(it).count() == table.columns.len())
-        };
-        let images = strays.images(are_old).filter(fits);
-        let images = images.ok_or_else(|| Error::invalid("a DDL's description is damaged"))?;
+        let damaged = || Error::invalid("a DDL's description is damaged");
+        if shape.identity.is_empty() {
+            return Err(damaged());
+        }
+        let images = converted_rows.images(are_old, &table.columns).ok_or_else(damaged)?;
         Ok(Self { shape, images, are_old })
     }
 
@@ -73,7 +71,7 @@ impl StrayRows {
         self.images.iter().map(|image| Write {
             shape: &self.shape,
             is_delete: self.are_old,
-            cells: cells(image).collect(),
+            values: image.view().values().collect(),
             own: None,
             sent_ahead: Vec::new(),
         })

@@ -1,0 +1,89 @@
+//! A DDL statement. A redo log stores it as JSON, so fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+use spanfeed_core::{Error, Result};
+
+use crate::definition::Change;
+use crate::table::TableSchema;
+
+/// How many times larger than its JSON a DDL is, with the spare room of its lists and strings.
+const MEMORY_PER_JSON_BYTE: usize = 3;
+
+/// One statement, on one table or database.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Ddl {
+    pub action: Action,
+    /// The names after it. `table` is empty for a database's DDL.
+    pub db: String,
+    pub table: String,
+    /// The name before a rename, or that of the plain table of an exchange.
+    pub other: Option<(String, String)>,
+    /// To be run with `db` as the current database.
+    pub query: String,
+    /// The table after it, where that is known.
+    pub result: Option<TableSchema>,
+    /// `None` if only its text is known, as in TiCDC's formats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+    /// It is for sinks that keep definitions. No message carries it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiet: bool,
+}
+
+/// TiDB's number for a kind of DDL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Action(pub u8);
+
+impl Ddl {
+    /// Its database and its table before it, which is what filters and dispatchers go by.
+    pub fn names_before(&self) -> (&str, &str) {
+        match &self.other {
+            Some((db, table)) if self.action == Action::RENAME_TABLE => (db, table),
+            _ => (&self.db, &self.table),
+        }
+    }
+
+    /// About what it takes.
+    pub fn memory_bytes(&self) -> usize {
+        MEMORY_PER_JSON_BYTE * self.encode().len()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("these are only strings and numbers")
+    }
+
+    pub fn decode(json: &[u8]) -> Result<Self> {
+        serde_json::from_slice(json).map_err(|_| Error::invalid("a DDL's description is damaged"))
+    }
+}
+
+impl Action {
+    pub const CREATE_DATABASE: Self = Self(1);
+    pub const DROP_DATABASE: Self = Self(2);
+    pub const CREATE_TABLE: Self = Self(3);
+    pub const DROP_TABLE: Self = Self(4);
+    pub const DROP_COLUMN: Self = Self(6);
+    pub const DROP_INDEX: Self = Self(8);
+    pub const TRUNCATE_TABLE: Self = Self(11);
+    pub const RENAME_TABLE: Self = Self(14);
+    pub const ADD_PARTITION: Self = Self(19);
+    pub const DROP_PARTITION: Self = Self(20);
+    pub const CREATE_VIEW: Self = Self(21);
+    pub const ALTER_CHARSET: Self = Self(22);
+    pub const TRUNCATE_PARTITION: Self = Self(23);
+    pub const DROP_VIEW: Self = Self(24);
+    pub const RECOVER_TABLE: Self = Self(25);
+    pub const ALTER_DATABASE: Self = Self(26);
+    pub const CREATE_SEQUENCE: Self = Self(34);
+    pub const DROP_SEQUENCE: Self = Self(36);
+    pub const EXCHANGE_PARTITION: Self = Self(42);
+    pub const RENAME_TABLES: Self = Self(47);
+    pub const CREATE_TABLES: Self = Self(60);
+    pub const SEVERAL_CHANGES: Self = Self(61);
+    pub const FLASHBACK_CLUSTER: Self = Self(62);
+    pub const FLASHBACK_DATABASE: Self = Self(63);
+    pub const REORGANIZE_PARTITION: Self = Self(64);
+    pub const PARTITION_BY: Self = Self(71);
+    pub const REMOVE_PARTITIONING: Self = Self(72);
+}
