@@ -13,7 +13,6 @@ mod existing;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod lanes;
-mod legacy;
 mod metrics;
 mod pending;
 mod settings;
@@ -22,4 +21,3 @@ mod txn;
 mod writer;
 
 pub use connector::TikvConnector;
-pub use legacy::{Applied, Target};
