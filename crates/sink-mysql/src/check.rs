@@ -10,7 +10,7 @@ use spanfeed_sink::{Destination, Options};
 
 use crate::destination::MysqlDestination;
 use crate::server::Server;
-use crate::survey::Survey;
+use crate::server_info::ServerInfo;
 
 const IDENTITY: &str = "sink identity";
 const PERMISSIONS: &str = "sink permissions";
@@ -42,7 +42,7 @@ pub(crate) async fn check(
 
 async fn check_server(server: &Server, has_tls_files: bool, feed: &FeedInfo<'_>, report: &Report) {
     let next = "look at the server's log";
-    let Some(info) = report.attempt(CONNECTION, next, server.survey()).await else { return };
+    let Some(info) = report.attempt(CONNECTION, next, server.info()).await else { return };
     report.pass(CONNECTION, format_args!("{} takes the login", server.address));
     // Without files, only the server's answer tells.
     if !has_tls_files {
@@ -55,7 +55,7 @@ async fn check_server(server: &Server, has_tls_files: bool, feed: &FeedInfo<'_>,
     feed.check_size(report, ByteSize(info.packet_bytes_max), 2, "raise max_allowed_packet");
 }
 
-fn check_permissions(info: &Survey, report: &Report) {
+fn check_permissions(info: &ServerInfo, report: &Report) {
     let grant = "GRANT it on the feed's databases";
     let for_rows = info.lacks(&ROW_PRIVILEGES).join(", ");
     let for_ddl = info.lacks(&DDL_PRIVILEGES).join(", ");
@@ -66,7 +66,7 @@ fn check_permissions(info: &Survey, report: &Report) {
         report.warn(PERMISSIONS, "the server is read-only, to all but its administrators", next);
     } else if !for_ddl.is_empty() {
         report.warn(PERMISSIONS, format_args!("the user lacks {for_ddl}, for DDL"), grant);
-    } else if !info.may_keep_ledger() {
+    } else if !info.may_keep_journal() {
         let found = "the user may not keep the table tidb_cdc.spanfeed_ddl, which any DDL needs";
         report.warn(PERMISSIONS, found, "GRANT CREATE, SELECT, INSERT, DELETE ON tidb_cdc.*");
     } else {

@@ -6,7 +6,7 @@ use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Index, IndexPart};
 use spanfeed_schema::{Column, Flags, TableSchema, sql};
 
-use crate::target::{TargetColumn, TargetTable};
+use crate::target_table::{TargetColumn, TargetTable};
 use crate::types::{holds, size, tells_apart};
 
 /// More than this would bury the first.
@@ -32,13 +32,14 @@ pub(crate) fn is_exact(table: &TableSchema) -> bool {
 
 /// The columns of a unique key of the target that no NULL can be in. Empty if there is none.
 pub(crate) fn identity(source: &TableSchema, target: &TargetTable) -> Vec<usize> {
-    let firm = |part: &IndexPart| {
-        let (at, found) = (source.column_named(part.column()?)?, target.column(part.column()?)?);
+    let not_null = |part: &IndexPart| {
+        let at = source.column_named(part.column()?)?;
+        let found = target.column(part.column()?)?;
         let is_handle = source.columns[at].has(Flags::HANDLE);
         (is_handle || !found.column.has(Flags::NULLABLE)).then_some(at)
     };
     let mut keys = target.indexes.iter().filter(|index| index.is_unique());
-    keys.find_map(|index| index.parts.iter().map(firm).collect()).unwrap_or_default()
+    keys.find_map(|index| index.parts.iter().map(not_null).collect()).unwrap_or_default()
 }
 
 /// `TIDB_SHARD(a)` spreads an index over stores, and says nothing that `a` does not.
@@ -128,11 +129,11 @@ fn key_difference(
     target: &TargetTable,
 ) -> Option<String> {
     let never_repeats = |name: &str| {
-        let own = target.column(name).filter(|_| source.column_named(name).is_none());
-        own.is_some_and(|own| {
-            let is_null = own.column.has(Flags::NULLABLE) && !own.has_default;
-            own.column.auto_increment || (is_null && !own.column.has(Flags::GENERATED))
-        })
+        source.column_named(name).is_none()
+            && target.column(name).is_some_and(|own| {
+                let is_null = own.column.has(Flags::NULLABLE) && !own.has_default;
+                own.column.auto_increment || (is_null && !own.column.has(Flags::GENERATED))
+            })
     };
     if index.parts.iter().filter_map(IndexPart::column).any(never_repeats) {
         return None;

@@ -7,8 +7,8 @@ use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::sql;
 
-use crate::Server;
-use crate::shape::Shape;
+use crate::mapping::TableMapping;
+use crate::server::Server;
 use crate::statements::push_match;
 use crate::window::Write;
 
@@ -21,50 +21,50 @@ pub(crate) async fn check(
     writes: &[Write<'_>],
 ) -> Result<()> {
     for run in writes.chunk_by(Write::is_like) {
-        let shape = run[0].shape;
-        if (shape.computed.is_empty() && shape.unsure_labels.is_empty()) || run[0].is_delete {
+        let mapping = run[0].mapping;
+        if (mapping.computed.is_empty() && mapping.unsure_labels.is_empty()) || run[0].is_delete {
             continue;
         }
         for writes in run.chunks(ROWS_PER_QUERY) {
             let differing = connection.query_first::<u8, _>(query(writes));
             if server.within(server.call_timeout, differing).await?.is_some() {
-                return Err(difference(shape));
+                return Err(difference(mapping));
             }
         }
     }
     Ok(())
 }
 
-fn difference(shape: &Shape) -> Error {
+fn difference(mapping: &TableMapping) -> Error {
     let advice = |places: &[usize], kind: &str, remedy: &str| {
-        let names = sql::names(places.iter().map(|&at| &shape.table.columns[at].name));
+        let names = sql::names(places.iter().map(|&at| &mapping.table.columns[at].name));
         (!places.is_empty()).then(|| format!("make the {kind} columns {names} {remedy}"))
     };
     let advice = [
-        advice(&shape.computed, "generated", "plain ones"),
-        advice(&shape.unsure_labels, "ENUM or SET", "list the source's labels in its order"),
+        advice(&mapping.computed, "generated", "plain ones"),
+        advice(&mapping.unsure_labels, "ENUM or SET", "list the source's labels in its order"),
     ];
     Error::invalid(format!(
         "the target's table {} comes to another value than the source stored; {}, and start again",
-        shape.name,
+        mapping.name,
         Vec::from_iter(advice.into_iter().flatten()).join(", or ")
     ))
 }
 
 fn query(writes: &[Write<'_>]) -> String {
-    let shape = writes[0].shape;
-    let mut sql = format!("SELECT 1 FROM {} WHERE ", shape.name);
+    let mapping = writes[0].mapping;
+    let mut sql = format!("SELECT 1 FROM {} WHERE ", mapping.name);
     for (place, write) in writes.iter().enumerate() {
         sql.push_str(if place > 0 { " OR (" } else { "(" });
-        push_match(&mut sql, write, &shape.identity);
-        sql.push_str(if shape.computed.is_empty() { " AND (TRUE" } else { " AND (" });
-        push_match(&mut sql, write, &shape.computed);
-        for &at in &shape.unsure_labels {
+        push_match(&mut sql, write, &mapping.identity);
+        sql.push_str(if mapping.computed.is_empty() { " AND (TRUE" } else { " AND (" });
+        push_match(&mut sql, write, &mapping.computed);
+        for &at in &mapping.unsure_labels {
             if write.values[at].is_null() {
                 continue;
             }
-            let label = hex::encode(write.values[at].label(&shape.table.columns[at]));
-            sql += &format!(" AND CAST({} AS BINARY) = x'{label}'", shape.names[at]);
+            let label = hex::encode(write.values[at].label(&mapping.table.columns[at]));
+            sql += &format!(" AND CAST({} AS BINARY) = x'{label}'", mapping.names[at]);
         }
         sql.push_str(") IS NOT TRUE)");
     }

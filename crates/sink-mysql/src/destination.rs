@@ -7,8 +7,10 @@ use spanfeed_sink::{
     Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableStore,
 };
 
-use crate::own_tidb;
+use crate::ddl::DdlJournal;
 use crate::server::Server;
+use crate::sink::MysqlSink;
+use crate::{contents, own_tidb};
 
 /// A server that has taken our login.
 pub(crate) struct MysqlDestination {
@@ -57,21 +59,21 @@ impl Destination for MysqlDestination {
     }
 
     async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        self.server.open(context).await
+        Ok(Box::new(MysqlSink::open(&self.server, context).await?))
     }
 }
 
 #[async_trait]
 impl TableStore for MysqlDestination {
     async fn filled_tables(&self, tables: &[(&str, &str)]) -> Result<Vec<String>> {
-        self.server.filled_tables(tables.to_vec()).await
+        contents::filled_tables(&self.server, tables).await
     }
 
     async fn checksums(&self, filled_tables: &[String]) -> Result<Vec<Option<u64>>> {
-        self.server.sum_up(filled_tables).await
+        contents::checksums(&self.server, filled_tables).await
     }
 
     async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>> {
-        self.server.last_ddl(feed_id).await
+        DdlJournal::new(feed_id).last_ddl(&self.server).await
     }
 }

@@ -8,7 +8,7 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result};
 
-use crate::Server;
+use crate::server::Server;
 use crate::window::Write;
 
 const LARGE_BYTES: usize = 1 << 20;
@@ -24,15 +24,15 @@ pub(crate) async fn send(
     let mut variables = 0;
     for write in writes.iter_mut().filter(|write| !write.is_delete) {
         write.sent_ahead.clear();
-        for &at in &write.shape.written {
+        for &at in &write.mapping.written {
             let Some(large) = write.values[at].as_bytes().filter(|large| large.len() > LARGE_BYTES)
             else {
                 continue;
             };
-            let place = format!("column {} of {}", write.shape.names[at], write.shape.name);
+            let place = format!("column {} of {}", write.mapping.names[at], write.mapping.name);
             let bytes = send_value(server, connection, large, &mut variables).await;
             let bytes = bytes.map_err(|error| error.context(place))?;
-            let column = &write.shape.table.columns[at];
+            let column = &write.mapping.table.columns[at];
             let is_text = !column.holds_bytes() && str::from_utf8(large).is_ok();
             let value = if is_text { format!("CONVERT({bytes} USING utf8mb4)") } else { bytes };
             write.sent_ahead.push((at, value));

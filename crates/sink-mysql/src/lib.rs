@@ -4,32 +4,32 @@
 //!
 //! ```text
 //! rows ─▶ window ─▶ sets that share no unique value ─▶ one transaction on each connection
-//! DDL  ─▶ ledger ─▶ statements built from its definitions, on a connection that ends with it
+//! DDL  ─▶ journal ─▶ statements built from its definitions, on a connection that ends with it
 //! ```
 
 mod check;
 mod compare;
 mod computed;
+mod connection;
 mod connector;
+mod contents;
 mod ddl;
 mod destination;
+mod errors;
 mod json;
 mod large_values;
+mod mapping;
 mod own_columns;
 mod own_tidb;
 mod pool;
 mod server;
 mod server_id;
-mod shape;
+mod server_info;
 mod sink;
 mod statements;
-mod survey;
-mod target;
+mod target_table;
 mod tls;
 mod types;
 mod window;
 
 pub use connector::MysqlConnector;
-pub use own_tidb::TidbIdentity;
-pub use server::Server;
-pub use survey::Survey;

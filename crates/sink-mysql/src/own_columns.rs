@@ -15,17 +15,19 @@ pub(crate) async fn read(
     writes: &mut [Write<'_>],
 ) -> mysql_async::Result<()> {
     for run in writes.chunk_by_mut(Write::is_like) {
-        let shape = run[0].shape;
-        if shape.own.is_empty() || run[0].is_delete {
+        let mapping = run[0].mapping;
+        if mapping.own.is_empty() || run[0].is_delete {
             continue;
         }
         for writes in run.chunks_mut(ROWS_PER_QUERY) {
             let rows: Vec<Row> = connection.query(query(writes)).await?;
-            writes.iter_mut().for_each(|write| write.own = None);
+            for write in writes.iter_mut() {
+                write.own = None;
+            }
             for row in rows {
                 let write = row.get_opt::<usize, _>(0).and_then(|at| writes.get_mut(at.ok()?));
                 if let Some(write) = write {
-                    write.own = Some(literals(&shape.own, &row));
+                    write.own = Some(literals(&mapping.own, &row));
                 }
             }
         }
@@ -35,14 +37,14 @@ pub(crate) async fn read(
 
 /// Each row of the answer begins with the place of its write.
 fn query(writes: &[Write<'_>]) -> String {
-    let shape = writes[0].shape;
+    let mapping = writes[0].mapping;
     let matches = Vec::from_iter(writes.iter().map(|write| {
         let mut condition = String::new();
-        push_match(&mut condition, write, &shape.identity);
+        push_match(&mut condition, write, &mapping.identity);
         format!("({condition})")
     }));
     let places = matches.iter().enumerate().map(|(at, it)| format!(" WHEN {it} THEN {at}"));
-    let selected = shape.own.iter().map(|column| match column.kind {
+    let selected = mapping.own.iter().map(|column| match column.kind {
         ColumnType::Enum | ColumnType::Set | ColumnType::Bit => {
             format!(", {} + 0", sql::name(&column.name))
         }
@@ -54,7 +56,7 @@ fn query(writes: &[Write<'_>]) -> String {
         "SELECT CASE{} END{} FROM {} WHERE {} FOR UPDATE",
         String::from_iter(places),
         String::from_iter(selected),
-        shape.name,
+        mapping.name,
         matches.join(" OR ")
     )
 }

@@ -4,8 +4,8 @@ use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Keyspace, Result};
 use spanfeed_sink::SourceCluster;
 
-use crate::Server;
-use crate::server::unless;
+use crate::errors::unless;
+use crate::server::Server;
 
 /// Any user may read it, and it is read from the etcd of the cluster's PD.
 const SERVER_IDS: &str = "SELECT ddl_id FROM information_schema.tidb_servers_info";
@@ -16,11 +16,11 @@ const DENIED: [u16; 4] = [1044, 1142, 1143, 1227];
 
 /// Each part is `None` if the server does not show it to our user.
 #[derive(Debug)]
-pub struct TidbIdentity {
+struct TidbIdentity {
     /// Of the cluster's running TiDB servers, each of which draws a UUID when it starts.
-    pub server_ids: Option<Vec<String>>,
+    server_ids: Option<Vec<String>>,
     /// Of its PD, as noted in a row that a dump can carry into another cluster.
-    pub cluster_id: Option<u64>,
+    cluster_id: Option<u64>,
 }
 
 pub(crate) async fn refuse(target: &Server, source: &dyn SourceCluster) -> Result<()> {
@@ -68,7 +68,7 @@ pub(crate) async fn refuse(target: &Server, source: &dyn SourceCluster) -> Resul
 
 impl Server {
     /// `None` if it is no TiDB. The version cannot tell, since TiDB can be set to show any.
-    pub async fn tidb_identity(&self) -> Result<Option<TidbIdentity>> {
+    async fn tidb_identity(&self) -> Result<Option<TidbIdentity>> {
         let mut connection = self.connect().await?;
         let ask = async {
             let listing = unless(&DENIED, connection.query(SERVER_IDS).await);
@@ -79,7 +79,7 @@ impl Server {
             Ok(Some(TidbIdentity { server_ids, cluster_id }))
         };
         let identity = self.within(self.call_timeout, ask).await?;
-        let _ = connection.disconnect().await;
+        connection.close().await;
         Ok(identity)
     }
 }

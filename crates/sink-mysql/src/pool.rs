@@ -4,12 +4,12 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::Result;
 use tokio::time::Instant;
 
-use crate::Server;
+use crate::connection::Connection;
+use crate::server::Server;
 
 /// The server, or a firewall, may have ended a connection that was idle for longer.
 const TRUSTED_IDLE: Duration = Duration::from_millis(500);
@@ -17,7 +17,7 @@ const TRUSTED_IDLE: Duration = Duration::from_millis(500);
 pub(crate) struct Pool {
     pub server: Server,
     /// Each with the time of its last use, the latest at the end.
-    idle: Mutex<Vec<(Conn, Instant)>>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
 }
 
 impl Pool {
@@ -25,8 +25,9 @@ impl Pool {
         Self { server, idle: Mutex::default() }
     }
 
-    pub async fn take(&self) -> Result<Conn> {
-        let (server, latest) = (&self.server, self.idle().pop());
+    pub async fn take(&self) -> Result<Connection> {
+        let server = &self.server;
+        let latest = self.idle().pop();
         if let Some((mut connection, used)) = latest {
             if used.elapsed() < TRUSTED_IDLE
                 || server.within(server.connect_timeout, connection.ping()).await.is_ok()
@@ -41,11 +42,11 @@ impl Pool {
     }
 
     /// Only for a connection that has not failed, and whose session is as it was taken.
-    pub fn give_back(&self, connection: Conn) {
+    pub fn give_back(&self, connection: Connection) {
         self.idle().push((connection, Instant::now()));
     }
 
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Conn, Instant)>> {
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Connection, Instant)>> {
         self.idle.lock().expect("no panic under this lock")
     }
 }

@@ -1,4 +1,4 @@
-//! The target: its URI, its connections, and which of its errors pass.
+//! The target: its URI, and how to connect to it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -6,30 +6,17 @@ use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts};
-use spanfeed_core::{Backoff, Error, ErrorKind, Result, Uri, causes};
-use spanfeed_schema::{Zone, sql};
+use spanfeed_core::{Error, Result, Uri};
+use spanfeed_schema::Zone;
 
+use crate::connection::Connection;
+use crate::errors::{self, ACCESS_DENIED, NO_SUCH_VARIABLE, code, unless};
 use crate::tls::{Mode, Tls};
 
-const BACKOFF: Backoff = Backoff::from_millis(20, 10_000);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// A DDL has no time limit, so only TCP can notice that its server has gone.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
-const ACCESS_DENIED: u16 = 1045;
-/// Too many connections, a shutdown, lock waits, deadlocks, a read-only, killed or timed-out
-/// session, and TiDB's conflicts and outages.
-const PASSING: [u16; 26] = [
-    1040, 1053, 1159, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836, 1927, 4031, 8002, 8022, 8027,
-    8028, 9001, 9002, 9003, 9004, 9005, 9007, 9008, 9010, 9011,
-];
-/// TiDB's code for all that has none of its own. Some of that passes, so it gets a few more tries.
-const UNSPECIFIED: &str = "error 1105:";
-const UNSPECIFIED_TRIES_MAX: u32 = 10;
-/// The server lacks a setting, or keeps it from this user or from sessions.
-pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
-pub(crate) const TABLE_EXISTS: [u16; 1] = [1050];
-pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 /// These choose only how TiCDC builds and sends its statements, and not what the target ends up with.
 const TICDC_TUNING: [&str; 9] = [
     "batch-dml-enable",
@@ -49,7 +36,7 @@ pub(crate) const LAX: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALI
 
 /// A MySQL, MariaDB or TiDB server, not reached yet.
 #[derive(Clone)]
-pub struct Server {
+pub(crate) struct Server {
     pub address: String,
     options: OptsBuilder,
     tls: Tls,
@@ -57,22 +44,18 @@ pub struct Server {
     offers_no_tls: Arc<AtomicBool>,
     /// TiCDC's users write a password with odd characters in base64.
     other_password: Option<String>,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) call_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub call_timeout: Duration,
     is_pessimistic: bool,
-    pub(crate) workers: usize,
-    pub(crate) rows_per_worker: usize,
+    pub workers: usize,
+    pub rows_per_worker: usize,
     /// For a DDL that does not say its own. Rows travel in UTC.
-    pub(crate) zone: Zone,
+    pub zone: Zone,
     /// The one server that its sinks may write to.
-    pub(crate) bound_id: Arc<OnceLock<String>>,
+    pub bound_id: Arc<OnceLock<String>>,
 }
 
 impl Server {
-    pub fn is_named_by(uri: &Uri) -> bool {
-        matches!(uri.scheme().trim_end_matches("+ssl"), "mysql" | "tidb")
-    }
-
     pub fn new(uri: &Uri, zone: Zone) -> Result<Self> {
         for name in TICDC_TUNING {
             uri.get(name);
@@ -137,46 +120,11 @@ impl Server {
 
     /// Fails unless it takes our login.
     pub async fn reach(&self) -> Result<()> {
-        let _ = self.connect().await?.disconnect().await;
+        self.connect().await?.close().await;
         Ok(())
     }
 
-    /// Those of `tables` that exist and have a row.
-    pub async fn filled_tables(&self, tables: Vec<(&str, &str)>) -> Result<Vec<String>> {
-        let mut filled = Vec::new();
-        let mut connection = self.connect().await?;
-        for (db, table) in tables {
-            let name = sql::qualified(db, table);
-            let row = connection.query_first::<u8, _>(format!("SELECT 1 FROM {name} LIMIT 1"));
-            let row = self.within(self.call_timeout, async { unless(&NO_SUCH_TABLE, row.await) });
-            if row.await?.flatten().is_some() {
-                filled.push(name);
-            }
-        }
-        Ok(filled)
-    }
-
-    /// A checksum of each table, or in TiDB its number of rows. `tables` are as [`Self::filled_tables`]
-    /// names them. A large one takes long, so there is no time limit.
-    pub async fn sum_up(&self, tables: &[String]) -> Result<Vec<Option<u64>>> {
-        let mut connection = self.connect().await?;
-        let ask = async {
-            let is_tidb = is_tidb(&mut connection).await?;
-            let mut sums = Vec::new();
-            for name in tables {
-                let query = match is_tidb {
-                    true => format!("SELECT '', COUNT(*) FROM {name}"),
-                    false => format!("CHECKSUM TABLE {name}"),
-                };
-                let row: Option<(Vec<u8>, Option<u64>)> = connection.query_first(query).await?;
-                sums.push(row.and_then(|(_, sum)| sum));
-            }
-            Ok(sums)
-        };
-        ask.await.map_err(|error| self.failure(&error))
-    }
-
-    pub(crate) async fn connect(&self) -> Result<Conn> {
+    pub async fn connect(&self) -> Result<Connection> {
         let tls = self.tls.options()?;
         let connect = async {
             let mut connection = self.negotiate(tls).await?;
@@ -191,7 +139,8 @@ impl Server {
             ] {
                 connection.query_drop(statement).await?;
             }
-            if is_tidb(&mut connection).await? {
+            let mut connection = Connection::new(connection).await?;
+            if connection.is_tidb {
                 let mode = if self.is_pessimistic { "pessimistic" } else { "optimistic" };
                 connection
                     .query_drop(format!(
@@ -237,7 +186,7 @@ impl Server {
         }
     }
 
-    pub(crate) async fn within<T>(
+    pub async fn within<T>(
         &self,
         limit: Duration,
         call: impl Future<Output = mysql_async::Result<T>>,
@@ -248,80 +197,14 @@ impl Server {
         tokio::time::timeout(limit, call).await.map_err(late)?.map_err(|error| self.failure(&error))
     }
 
-    pub(crate) fn no_table(&self, table: impl std::fmt::Display) -> Error {
+    pub fn no_table(&self, table: impl std::fmt::Display) -> Error {
         Error::invalid(format!(
             "MySQL at {} has no table {table}; create it, or start a new feed with --copy",
             self.address
         ))
     }
 
-    pub(crate) fn failure(&self, error: &mysql_async::Error) -> Error {
-        let text = |why: &str| format!("MySQL at {}: {why:.400}", self.address);
-        match error {
-            mysql_async::Error::Server(refusal) => {
-                let text = text(&format!("error {}: {}", refusal.code, refusal.message));
-                if PASSING.contains(&refusal.code) {
-                    Error::unavailable(text)
-                } else {
-                    Error::invalid(text)
-                }
-            }
-            mysql_async::Error::Driver(DriverError::ConnectionClosed) => {
-                Error::unavailable(text("the connection was closed"))
-            }
-            mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => {
-                Error::invalid(text("it offers no TLS, and the URI insists on it"))
-            }
-            mysql_async::Error::Driver(DriverError::CleartextPluginDisabled) => {
-                Error::invalid(text(
-                    "it asks for the password in clear; use ssl-mode=verify-identity, or add \
-                     allow-cleartext-secrets=true",
-                ))
-            }
-            error => match causes(error) {
-                why if why.contains("invalid peer certificate") => Error::invalid(text(&format!(
-                    "its certificate is not trusted; check ssl-ca and ssl-mode: {why}"
-                ))),
-                why if why.contains("larger than max_allowed_packet") => Error::invalid(text(
-                    "a statement is too large; raise the server's max_allowed_packet",
-                )),
-                why if matches!(error, mysql_async::Error::Io(_)) => Error::unavailable(text(&why)),
-                why => Error::invalid(text(&why)),
-            },
-        }
+    pub fn failure(&self, error: &mysql_async::Error) -> Error {
+        errors::describe(&self.address, error)
     }
-}
-
-/// Waits before the next try, or gives the error back if no try would do better.
-pub(crate) async fn back_off(error: Error, failures: &mut u32) -> Result<()> {
-    let may_pass = *failures < UNSPECIFIED_TRIES_MAX && error.to_string().contains(UNSPECIFIED);
-    if error.kind() != ErrorKind::Unavailable && !may_pass {
-        return Err(error);
-    }
-    tracing::warn!(%error, "trying again");
-    tokio::time::sleep(BACKOFF.delay(*failures, u64::from(std::process::id()))).await;
-    *failures = failures.saturating_add(1);
-    Ok(())
-}
-
-pub(crate) async fn is_tidb(connection: &mut Conn) -> mysql_async::Result<bool> {
-    Ok(connection
-        .query_first::<String, _>("SELECT VERSION()")
-        .await?
-        .is_some_and(|it| it.contains("TiDB")))
-}
-
-/// `None` for an error with one of `codes`.
-pub(crate) fn unless<T>(
-    codes: &[u16],
-    outcome: mysql_async::Result<T>,
-) -> mysql_async::Result<Option<T>> {
-    match outcome {
-        Err(error) if code(&error).is_some_and(|code| codes.contains(&code)) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-fn code(error: &mysql_async::Error) -> Option<u16> {
-    if let mysql_async::Error::Server(refusal) = error { Some(refusal.code) } else { None }
 }

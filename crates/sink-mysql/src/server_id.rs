@@ -3,12 +3,12 @@
 //! MySQL has a `server_uuid`, which is new after a failover, when rows may be missing. MariaDB and
 //! TiDB have none, and get a row in `tidb_cdc.spanfeed_server`. That is a stored format.
 
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result};
 
-use crate::Server;
-use crate::server::{NO_SUCH_VARIABLE, is_tidb, unless};
+use crate::connection::Connection;
+use crate::errors::{NO_SUCH_VARIABLE, unless};
+use crate::server::Server;
 
 const READ: &str = "SELECT id FROM tidb_cdc.spanfeed_server WHERE version = 1";
 const CREATE: [&str; 3] = [
@@ -25,7 +25,7 @@ impl Server {
     pub async fn id(&self) -> Result<Option<String>> {
         let mut connection = self.connect().await?;
         let id = self.within(self.call_timeout, read(&mut connection)).await?;
-        let _ = connection.disconnect().await;
+        connection.close().await;
         Ok(id)
     }
 
@@ -34,12 +34,12 @@ impl Server {
     pub async fn bind(&self) -> Result<Option<String>> {
         let mut connection = self.connect().await?;
         let id = self.within(self.call_timeout, read_or_create(&mut connection)).await?;
-        let _ = connection.disconnect().await;
+        connection.close().await;
         Ok(id.map(|id| self.bound_id.get_or_init(|| id).clone()))
     }
 
     /// An address can lead to another server at any reconnection.
-    pub(crate) async fn refuse_other(&self, connection: &mut Conn) -> Result<()> {
+    pub(crate) async fn refuse_other(&self, connection: &mut Connection) -> Result<()> {
         let Some(bound) = self.bound_id.get() else { return Ok(()) };
         if self.within(self.call_timeout, read(connection)).await?.as_ref() == Some(bound) {
             return Ok(());
@@ -52,9 +52,9 @@ impl Server {
     }
 }
 
-async fn read(connection: &mut Conn) -> mysql_async::Result<Option<String>> {
+async fn read(connection: &mut Connection) -> mysql_async::Result<Option<String>> {
     let mut id: Option<String> = None;
-    if !is_tidb(connection).await? {
+    if !connection.is_tidb {
         let uuid = connection.query_first("SELECT @@server_uuid").await;
         id = unless(&NO_SUCH_VARIABLE, uuid)?.flatten();
     }
@@ -64,7 +64,7 @@ async fn read(connection: &mut Conn) -> mysql_async::Result<Option<String>> {
     Ok(id.map(|id| format!("server {id}")))
 }
 
-async fn read_or_create(connection: &mut Conn) -> mysql_async::Result<Option<String>> {
+async fn read_or_create(connection: &mut Connection) -> mysql_async::Result<Option<String>> {
     if let Some(id) = read(connection).await? {
         return Ok(Some(id));
     }

@@ -10,46 +10,29 @@ use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowOp, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
 use tokio::time::Instant;
 
-use crate::ddl::Ledger;
+use crate::ddl::DdlJournal;
+use crate::errors::back_off;
+use crate::mapping::TableMapping;
 use crate::pool::Pool;
-use crate::server::back_off;
-use crate::shape::Shape;
+use crate::server::Server;
 use crate::statements::{arrange, statements};
 use crate::window::{Window, Write};
-use crate::{Server, computed, large_values, own_columns};
+use crate::{computed, large_values, own_columns};
 
 /// A row is held as values, as SQL that may be hex, and in the connection's buffer.
 const COPIES: usize = 5;
 
-struct MysqlSink {
+pub(crate) struct MysqlSink {
     pool: Pool,
     context: Context,
-    ledger: Ledger,
+    journal: DdlJournal,
     /// Rows up to here are in the target, and may no longer fit its tables.
     floor: Option<Ts>,
     /// By physical id. The target is asked about a table at its first row.
-    tables: HashMap<i64, (Arc<PhysicalTable>, Arc<Shape>)>,
+    tables: HashMap<i64, (Arc<PhysicalTable>, Arc<TableMapping>)>,
     window: Window,
     /// They wait for the window.
     barriers: Vec<Barrier>,
-}
-
-impl Server {
-    pub async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        let floor = self.last_ddl(&context.feed_id).await?;
-        floor.inspect(|ts| {
-            tracing::info!("the target has this feed's changes up to its DDL at ts {ts}")
-        });
-        Ok(Box::new(MysqlSink {
-            pool: Pool::new(self.clone()),
-            context: context.clone(),
-            ledger: Ledger::new(context.feed_id.clone()),
-            floor,
-            tables: HashMap::default(),
-            window: Window::default(),
-            barriers: Vec::new(),
-        }))
-    }
 }
 
 impl Sink for MysqlSink {
@@ -81,6 +64,23 @@ impl Sink for MysqlSink {
 }
 
 impl MysqlSink {
+    pub async fn open(server: &Server, context: &Context) -> Result<Self> {
+        let journal = DdlJournal::new(&context.feed_id);
+        let floor = journal.last_ddl(server).await?;
+        if let Some(ts) = floor {
+            tracing::info!("the target has this feed's changes up to its DDL at ts {ts}");
+        }
+        Ok(Self {
+            pool: Pool::new(server.clone()),
+            context: context.clone(),
+            journal,
+            floor,
+            tables: HashMap::default(),
+            window: Window::default(),
+            barriers: Vec::new(),
+        })
+    }
+
     async fn take(&mut self, event: TableEvent) -> Result<()> {
         match event {
             TableEvent::Rows(rows) => {
@@ -103,13 +103,13 @@ impl MysqlSink {
         if Some(row.ts()) <= self.floor {
             return Ok(());
         }
-        let shape = self.shape(row.table()).await?;
+        let mapping = self.mapping(row.table()).await?;
         if self.is_window_full(&row) {
             self.flush().await?;
         }
         self.window.bytes += row.size();
-        self.window.keeps_own_values |= !shape.own.is_empty() && row.view().op() != RowOp::Insert;
-        self.window.rows.push((shape, row));
+        self.window.keeps_own_values |= !mapping.own.is_empty() && row.view().op() != RowOp::Insert;
+        self.window.rows.push((mapping, row));
         if COPIES * self.window.bytes >= self.context.budget.limit() {
             self.flush().await?;
         }
@@ -120,7 +120,7 @@ impl MysqlSink {
         self.flush().await?;
         let ddl = &event.ddl;
         let began = Instant::now();
-        self.ledger.run(&self.pool, ddl, (event.ts, event.index)).await?;
+        self.journal.run(&self.pool, ddl, (event.ts, event.index)).await?;
         self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
         // A DDL can change the target's keys, and leave the source's schema as it was.
         self.tables
@@ -131,60 +131,64 @@ impl MysqlSink {
     /// An update of a unique value comes as a delete and an insert. The target's own columns outlast
     /// that only if both are in one window.
     fn is_window_full(&self, next: &Row) -> bool {
-        let (window, server) = (&self.window, &self.pool.server);
+        let window = &self.window;
+        let server = &self.pool.server;
         let is_within_transaction =
             window.rows.last().is_some_and(|(_, last)| last.ts() == next.ts());
         window.rows.len() >= server.workers * server.rows_per_worker
             && !(window.keeps_own_values && is_within_transaction)
     }
 
-    async fn shape(&mut self, table: &Arc<PhysicalTable>) -> Result<Arc<Shape>> {
-        if let Some((present, shape)) = self.tables.get_mut(&table.id) {
+    async fn mapping(&mut self, table: &Arc<PhysicalTable>) -> Result<Arc<TableMapping>> {
+        if let Some((present, mapping)) = self.tables.get_mut(&table.id) {
             if Arc::ptr_eq(present, table) {
-                return Ok(shape.clone());
+                return Ok(mapping.clone());
             }
             if present == table {
                 *present = table.clone();
-                return Ok(shape.clone());
+                return Ok(mapping.clone());
             }
         }
-        let shape = Arc::new(Box::pin(read_shape(&self.pool, table)).await?);
-        self.tables.insert(table.id, (table.clone(), shape.clone()));
-        Ok(shape)
+        let mapping = Arc::new(Box::pin(read_mapping(&self.pool, table)).await?);
+        self.tables.insert(table.id, (table.clone(), mapping.clone()));
+        Ok(mapping)
     }
 
     async fn flush(&mut self) -> Result<()> {
-        let (window, began) = (std::mem::take(&mut self.window), Instant::now());
+        let window = std::mem::take(&mut self.window);
+        let began = Instant::now();
         let _lease = self.context.budget.lease((COPIES - 1) * window.bytes);
-        let shares = window.shares(self.pool.server.workers)?;
-        let (pool, context) = (&self.pool, &self.context);
-        let writes: Vec<_> =
-            shares.into_iter().map(|writes| write(pool, context, arrange(writes))).collect();
-        try_join_all(writes).await?;
-        context.metrics.sent().add(window.rows.len(), window.bytes, began.elapsed());
+        let batches = window.partition(self.pool.server.workers)?;
+        let transactions: Vec<_> = batches
+            .into_iter()
+            .map(|batch| write(&self.pool, &self.context, arrange(batch)))
+            .collect();
+        try_join_all(transactions).await?;
+        self.context.metrics.sent().add(window.rows.len(), window.bytes, began.elapsed());
         self.barriers.drain(..).for_each(Barrier::confirm);
         Ok(())
     }
 }
 
-async fn read_shape(pool: &Pool, table: &PhysicalTable) -> Result<Shape> {
+async fn read_mapping(pool: &Pool, table: &PhysicalTable) -> Result<TableMapping> {
     let mut failures = 0;
     loop {
         let attempt = async {
             let mut connection = pool.take().await?;
-            let shape = Shape::read(&pool.server, &mut connection, &table.schema).await?;
+            let mapping = TableMapping::read(&pool.server, &mut connection, &table.schema).await?;
             pool.give_back(connection);
-            Ok(shape)
+            Ok(mapping)
         };
         match attempt.await {
-            Ok(shape) => return Ok(shape),
+            Ok(mapping) => return Ok(mapping),
             Err(error) => back_off(error, &mut failures).await?,
         }
     }
 }
 
 async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Result<()> {
-    let (server, mut failures) = (&pool.server, 0);
+    let server = &pool.server;
+    let mut failures = 0;
     loop {
         let attempt = async {
             let mut connection = pool.take().await?;

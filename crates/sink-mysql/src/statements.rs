@@ -19,12 +19,12 @@ pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
     let mut seen = HashSet::default();
     writes.reverse();
     writes.retain(|write| {
-        let identity = Vec::from_iter(write.shape.identity.iter().map(|&at| write.values[at]));
-        identity.is_empty() || seen.insert((&write.shape.name, identity))
+        let identity = Vec::from_iter(write.mapping.identity.iter().map(|&at| write.values[at]));
+        identity.is_empty() || seen.insert((&write.mapping.name, identity))
     });
     writes.reverse();
     writes.sort_by_key(|write| {
-        (&write.shape.name, !write.shape.identity.is_empty() && !write.is_delete)
+        (&write.mapping.name, !write.mapping.identity.is_empty() && !write.is_delete)
     });
     writes
 }
@@ -34,15 +34,19 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
     let mut statements = Vec::new();
     for run in writes.chunk_by(|a, b| a.is_like(b) && needs_lax(a) == needs_lax(b)) {
         let is_lax = needs_lax(&run[0]);
-        statements.extend(is_lax.then(|| LAX.into()));
-        match (run[0].is_delete, run[0].shape.identity.is_empty()) {
+        if is_lax {
+            statements.push(LAX.into());
+        }
+        match (run[0].is_delete, run[0].mapping.identity.is_empty()) {
             (true, true) => {
                 statements.extend(run.chunks(1).flat_map(delete).map(|it| it + " LIMIT 1"))
             }
             (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).flat_map(delete)),
             (false, _) => statements.extend(replace(run)),
         }
-        statements.extend(is_lax.then(|| STRICT.into()));
+        if is_lax {
+            statements.push(STRICT.into());
+        }
     }
     statements
 }
@@ -50,7 +54,7 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
 /// A source can hold what a strict session refuses: the ENUM value 0, and rows for which an expression
 /// overflows. A lax session would also let text be cut, so it gets only text that is sure to fit.
 fn needs_lax(write: &Write<'_>) -> bool {
-    let values = || write.shape.table.columns.iter().zip(&write.values);
+    let values = || write.mapping.table.columns.iter().zip(&write.values);
     let has_no_label = |(column, value): (&Column, &Value<'_>)| {
         column.kind == ColumnType::Enum && value.as_u64() == Some(0)
     };
@@ -58,7 +62,7 @@ fn needs_lax(write: &Write<'_>) -> bool {
         value.as_bytes().is_none_or(|text| fits_charset(column, text))
     };
     !write.is_delete
-        && (write.shape.has_expressions || values().any(has_no_label))
+        && (write.mapping.has_expressions || values().any(has_no_label))
         && values().all(is_sure_to_fit)
 }
 
@@ -78,16 +82,18 @@ fn fits_charset(column: &Column, bytes: &[u8]) -> bool {
 }
 
 fn replace(writes: &[Write<'_>]) -> Vec<String> {
-    let shape = writes[0].shape;
-    let mut names = Vec::from_iter(shape.written.iter().map(|&at| shape.names[at].clone()));
-    names.extend(shape.own.iter().map(|column| sql::name(&column.name)));
+    let mapping = writes[0].mapping;
+    let mut names = Vec::from_iter(mapping.written.iter().map(|&at| mapping.names[at].clone()));
+    names.extend(mapping.own.iter().map(|column| sql::name(&column.name)));
     // To a counter, DEFAULT is 0 in this session's mode.
-    let fresh = shape.own.iter().map(|it| if it.auto_increment { ",NULL" } else { ",DEFAULT" });
+    let fresh = mapping.own.iter().map(|it| if it.auto_increment { ",NULL" } else { ",DEFAULT" });
     let fresh = String::from_iter(fresh);
-    let head = format!("REPLACE INTO {} ({}) VALUES ", shape.name, names.join(","));
+    let head = format!("REPLACE INTO {} ({}) VALUES ", mapping.name, names.join(","));
     list(&head, ",", writes, |sql, write| {
-        for (place, &at) in shape.written.iter().enumerate() {
-            sql.extend((place > 0).then_some(','));
+        for (place, &at) in mapping.written.iter().enumerate() {
+            if place > 0 {
+                sql.push(',');
+            }
             push_value(sql, write, at);
         }
         sql.push_str(write.own.as_ref().unwrap_or(&fresh));
@@ -95,23 +101,23 @@ fn replace(writes: &[Write<'_>]) -> Vec<String> {
 }
 
 fn delete(writes: &[Write<'_>]) -> Vec<String> {
-    let shape = writes[0].shape;
-    let columns = if shape.identity.is_empty() { &shape.written } else { &shape.identity };
-    list(&format!("DELETE FROM {} WHERE ", shape.name), " OR ", writes, |sql, write| {
+    let mapping = writes[0].mapping;
+    let columns = if mapping.identity.is_empty() { &mapping.written } else { &mapping.identity };
+    list(&format!("DELETE FROM {} WHERE ", mapping.name), " OR ", writes, |sql, write| {
         push_match(sql, write, columns)
     })
 }
 
 /// The condition that a row has the values of `write` in `columns`.
 pub(crate) fn push_match(sql: &mut String, write: &Write<'_>, columns: &[usize]) {
-    let shape = write.shape;
+    let mapping = write.mapping;
     for (place, &at) in columns.iter().enumerate() {
-        sql.extend([if place > 0 { " AND " } else { "" }, &shape.names[at]]);
+        sql.extend([if place > 0 { " AND " } else { "" }, &mapping.names[at]]);
         if write.values[at].is_null() {
             sql.push_str(" IS NULL");
             continue;
         }
-        let is_json = shape.json.contains(&at);
+        let is_json = mapping.json.contains(&at);
         sql.push_str(if is_json { " = CAST(" } else { " = " });
         push_value(sql, write, at);
         sql.push_str(if is_json { " AS JSON)" } else { "" });
@@ -125,9 +131,11 @@ fn list(
     writes: &[Write<'_>],
     push_row: impl Fn(&mut String, &Write<'_>),
 ) -> Vec<String> {
-    let (mut statements, mut sql) = (Vec::new(), head.to_owned());
+    let mut statements = Vec::new();
+    let mut sql = head.to_owned();
     for write in writes {
-        let (end, is_first) = (sql.len(), sql.len() == head.len());
+        let end = sql.len();
+        let is_first = end == head.len();
         sql.extend([if is_first { "" } else { between }, "("]);
         push_row(&mut sql, write);
         sql.push(')');
@@ -142,8 +150,8 @@ fn list(
 
 /// The value of the column at `at`, as the target will read it exactly.
 fn push_value(sql: &mut String, write: &Write<'_>, at: usize) {
-    let shape = write.shape;
-    let column = &shape.table.columns[at];
+    let mapping = write.mapping;
+    let column = &mapping.table.columns[at];
     let value = write.values[at];
     let push_whole =
         |sql: &mut String| match write.sent_ahead.iter().find(|(place, _)| *place == at) {
@@ -152,7 +160,9 @@ fn push_value(sql: &mut String, write: &Write<'_>, at: usize) {
         };
     let doubles = match value {
         Value::Json(text)
-            if column.kind == ColumnType::Json && !shape.is_tidb && shape.json.contains(&at) =>
+            if column.kind == ColumnType::Json
+                && !mapping.is_tidb
+                && mapping.json.contains(&at) =>
         {
             inexact_doubles(text)
         }

@@ -54,7 +54,8 @@ pub(crate) fn is_same_type(one: &Column, other: &Column) -> bool {
 
 /// Whether two values that differ in `source` differ in `target` too.
 pub(crate) fn tells_apart(target: &Column, source: &Column) -> bool {
-    let (to, from) = (&*target.collation, &*source.collation);
+    let to = &*target.collation;
+    let from = &*source.collation;
     let rules = |collation: &str| collation.replacen("utf8mb4_", "utf8_", 1);
     !target.kind.is_string()
         || target.holds_bytes()
@@ -162,7 +163,7 @@ fn may_be_same_label(one: &str, other: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::target::parse_type;
+    use crate::target_table::parse_type;
 
     /// A type, and perhaps a slash and its collation.
     fn column(text: &str) -> Column {

@@ -1,46 +1,16 @@
 //! Alters a table, and makes sure that the target shows all of the change.
 
-use std::collections::BTreeMap;
-
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::Action;
 use spanfeed_schema::definition::{Change, TableDefinition};
 use spanfeed_schema::sql::{self, create};
 
+use super::alteration::Alteration;
+use super::clause::Clause;
 use super::constraints::{self, Constraints};
-use super::dialect::Dialect;
 use super::session::Session;
 use super::{columns, indexes, objects, partition_rows, partitions, values, zones};
-use crate::target::TargetTable;
-
-/// The table before and after the DDL, as far as the target can have it, and as the target has it now.
-#[derive(Clone, Copy)]
-pub(super) struct Sides<'a> {
-    pub before: &'a TableDefinition,
-    pub after: &'a TableDefinition,
-    pub target: &'a TargetTable,
-    pub fills: &'a BTreeMap<i64, Option<String>>,
-    pub dialect: &'a Dialect,
-    pub is_repeat: bool,
-}
-
-/// One clause of `ALTER TABLE`.
-pub(super) struct Clause {
-    text: String,
-    is_visible: bool,
-}
-
-impl Clause {
-    /// It is due because the target does not show its effect.
-    pub fn visible(text: String) -> Self {
-        Self { text, is_visible: true }
-    }
-
-    /// Servers show its effect in different ways, and it does no harm twice.
-    pub fn unseen(text: String) -> Self {
-        Self { text, is_visible: false }
-    }
-}
+use crate::target_table::TargetTable;
 
 pub(super) async fn alter(
     session: &mut Session<'_>,
@@ -56,11 +26,13 @@ pub(super) async fn alter(
     if let Some(exchange) = &change.exchange {
         return partition_rows::exchange(session, source_before, &target, exchange).await;
     }
-    let (old, mut new) =
-        (session.project(source_before).await?, session.project(source_after).await?);
-    let (before, after, dialect) = (&old.table, &new.table, &session.dialect.clone());
+    let old = session.project(source_before).await?;
+    let mut new = session.project(source_after).await?;
+    let before = &old.table;
+    let after = &new.table;
+    let dialect = &session.dialect.clone();
     let empty = TargetTable::default();
-    let sides = Sides {
+    let alteration = Alteration {
         before,
         after,
         target: &empty,
@@ -69,11 +41,11 @@ pub(super) async fn alter(
         is_repeat: session.is_repeat,
     };
 
-    values::check_new_columns(session, &Sides { target: &target, ..sides }).await?;
-    zones::check(session, &sides, &change.zone).await?;
-    if values::ready_conversions(
+    values::check_new_columns(session, &Alteration { target: &target, ..alteration }).await?;
+    zones::check(session, &alteration, &change.zone).await?;
+    if values::prepare_conversions(
         session,
-        &Sides { target: &target, ..sides },
+        &Alteration { target: &target, ..alteration },
         change.converted_rows.as_ref(),
     )
     .await?
@@ -89,11 +61,11 @@ pub(super) async fn alter(
         session.run(&format!("ALTER TABLE {after} CONVERT TO{charset}")).await?;
         target = session.existing(after).await?;
     }
-    if zones::convert(session, &Sides { target: &target, ..sides }, &change.zone).await? {
+    if zones::convert(session, &Alteration { target: &target, ..alteration }, &change.zone).await? {
         target = session.existing(after).await?;
     }
 
-    let present = Sides { target: &target, ..sides };
+    let present = Alteration { target: &target, ..alteration };
     let (changes, defaults) = clauses(session, &present).await?;
     run(session, after, changes).await?;
     values::fill_columns(session, &present).await?;
@@ -101,7 +73,7 @@ pub(super) async fn alter(
     partitions::arrange(session, action, before, after, drops_rows).await?;
 
     let altered = session.existing(after).await?;
-    let (left, _) = clauses(session, &Sides { target: &altered, ..sides }).await?;
+    let (left, _) = clauses(session, &Alteration { target: &altered, ..alteration }).await?;
     if let Some(clause) = left.iter().find(|clause| clause.is_visible) {
         return Err(Error::invalid(format!(
             "the target's table {after} does not show the effect of {:?}; make that change by hand, \
@@ -110,25 +82,25 @@ pub(super) async fn alter(
         )));
     }
     new.lacks.retain(|lack| !old.lacks.contains(lack));
-    objects::tell_of(source_after, &new.lacks);
+    objects::warn_of_lacks(source_after, &new.lacks);
     Ok(())
 }
 
 /// Those that are due, and those that set new columns' defaults afterwards.
 async fn clauses(
     session: &mut Session<'_>,
-    sides: &Sides<'_>,
+    alteration: &Alteration<'_>,
 ) -> Result<(Vec<Clause>, Vec<Clause>)> {
-    let Sides { before, after, dialect, .. } = *sides;
+    let Alteration { before, after, dialect, .. } = *alteration;
     let mut constraints = match constraints::differ(before, after) {
         true => Constraints::read(session, after).await?,
         false => Constraints::default(),
     };
-    let columns = columns::clauses(sides)?;
+    let columns = columns::clauses(alteration)?;
     let mut clauses = constraints.drops(before, after, dialect);
-    clauses.extend(indexes::removals(sides));
+    clauses.extend(indexes::removals(alteration));
     clauses.extend(columns.changes);
-    clauses.extend(indexes::additions(sides)?);
+    clauses.extend(indexes::additions(alteration)?);
     clauses.extend(constraints.additions(before, after));
     clauses.extend(options(before, after).into_iter().map(Clause::unseen));
     Ok((clauses, columns.defaults))
@@ -142,14 +114,17 @@ fn options(before: &TableDefinition, after: &TableDefinition) -> Vec<String> {
     if before.collation != after.collation {
         options.push(format!("DEFAULT{}", create::charset(&after.charset, &after.collation)));
     }
-    let (old, new) = (&before.tidb, &after.tidb);
+    let old = &before.tidb;
+    let new = &after.tidb;
     for (option, was, is) in [
         ("AUTO_INCREMENT", before.auto_increment, after.auto_increment),
         ("AUTO_RANDOM_BASE", old.auto_random_base, new.auto_random_base),
         ("AUTO_ID_CACHE", old.auto_id_cache as u64, new.auto_id_cache as u64),
         ("SHARD_ROW_ID_BITS", old.shard_row_id_bits, new.shard_row_id_bits),
     ] {
-        options.extend((was != is).then(|| format!("{option} = {is}")));
+        if was != is {
+            options.push(format!("{option} = {is}"));
+        }
     }
     if old.ttl != new.ttl {
         options.push(new.ttl.as_ref().map_or("REMOVE TTL".into(), create::ttl));

@@ -5,10 +5,11 @@ use spanfeed_schema::definition::{ColumnDefault, ColumnDefinition};
 use spanfeed_schema::sql::{self, create};
 use spanfeed_schema::{Column, ColumnType, Flags, Value};
 
-use super::alter::{Clause, Sides};
+use super::alteration::Alteration;
+use super::clause::Clause;
+use super::column_order::{moved, place};
 use super::dialect::{Dialect, Flavor};
-use super::order::{moved, place};
-use crate::target::TargetColumn;
+use crate::target_table::TargetColumn;
 use crate::types::{holds, is_same_type};
 
 #[derive(Default)]
@@ -18,8 +19,8 @@ pub(super) struct ColumnClauses {
     pub defaults: Vec<Clause>,
 }
 
-pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
-    let Sides { before, after, target, dialect, .. } = *sides;
+pub(super) fn clauses(alteration: &Alteration<'_>) -> Result<ColumnClauses> {
+    let Alteration { before, after, target, dialect, .. } = *alteration;
     let mut clauses = ColumnClauses::default();
     for gone in before.columns.iter().rev().filter(|it| after.column_with_id(it.id).is_none()) {
         if target.column(&gone.column.name).is_some() {
@@ -27,21 +28,26 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
             clauses.changes.push(Clause::visible(format!("DROP COLUMN {name}")));
         }
     }
-    let moved = moved(sides);
+    let moved = moved(alteration);
     for (at, new) in after.columns.iter().enumerate() {
-        match (before.column_with_id(new.id), found(sides, new)) {
+        match (before.column_with_id(new.id), alteration.target_column(new)) {
             (None, None) => {
-                let first = with_fill_as_default(new, sides)?;
-                let place =
-                    if at + 1 == after.columns.len() { String::new() } else { place(sides, at) };
+                let first = with_fill_as_default(new, alteration)?;
+                let place = if at + 1 == after.columns.len() {
+                    String::new()
+                } else {
+                    place(alteration, at)
+                };
                 let clause = format!("ADD COLUMN {}{place}", create::column(&first, ""));
                 clauses.changes.push(Clause::visible(clause));
-                clauses.defaults.extend((first != *new).then(|| set_default(new, dialect)));
+                if first != *new {
+                    clauses.defaults.push(set_default(new, dialect));
+                }
             }
             (None, Some(found))
-                if sides.is_repeat
+                if alteration.is_repeat
                     && (found.has_default || new.default.is_some())
-                    && with_fill_as_default(new, sides)? != *new =>
+                    && with_fill_as_default(new, alteration)? != *new =>
             {
                 clauses
                     .defaults
@@ -58,7 +64,8 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
                 )));
             }
             (Some(old), Some(found)) => {
-                let place = if moved.contains(&new.id) { place(sides, at) } else { String::new() };
+                let place =
+                    if moved.contains(&new.id) { place(alteration, at) } else { String::new() };
                 clauses.changes.extend(change(old, new, found, &place, dialect));
                 // In place, MySQL would take the new digits of a FLOAT and round no value to them.
                 let is_float = matches!(new.column.kind, ColumnType::Float | ColumnType::Double);
@@ -75,28 +82,24 @@ pub(super) fn clauses(sides: &Sides<'_>) -> Result<ColumnClauses> {
     Ok(clauses)
 }
 
-/// The target's column for `new`, under its old name if it still has that.
-pub(super) fn found<'a>(sides: &Sides<'a>, new: &ColumnDefinition) -> Option<&'a TargetColumn> {
-    let old =
-        sides.before.column_with_id(new.id).and_then(|it| sides.target.column(&it.column.name));
-    old.or_else(|| sides.target.column(&new.column.name))
-}
-
 /// Whether a server fills old rows from a default that names the value.
 pub(super) fn takes_literal_default(column: &Column) -> bool {
     !column.kind.is_long() && !matches!(column.kind, ColumnType::Json | ColumnType::Vector)
 }
 
-fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<ColumnDefinition> {
+fn with_fill_as_default(
+    new: &ColumnDefinition,
+    alteration: &Alteration<'_>,
+) -> Result<ColumnDefinition> {
     if new.generated.is_some() {
         return Ok(new.clone());
     }
-    let Some(fill) = sides.fills.get(&new.id) else {
+    let Some(fill) = alteration.fills.get(&new.id) else {
         return Err(Error::invalid(format!(
             "the value of column {} in the older rows of table {} cannot be read; load the table into \
              the target as it was at this ts, and skip the DDL",
             sql::name(&new.column.name),
-            sides.after
+            alteration.after
         )));
     };
     let literal = |cell: &String| match new.column.kind {
@@ -106,7 +109,8 @@ fn with_fill_as_default(new: &ColumnDefinition, sides: &Sides<'_>) -> Result<Col
         ColumnType::Year => ColumnDefault::Literal(format!("{cell:0>4}")),
         _ => ColumnDefault::Literal(cell.clone()),
     };
-    let default = fill.as_ref().filter(|_| takes_literal_default(&new.column)).map(literal);
+    let default =
+        if takes_literal_default(&new.column) { fill.as_ref().map(literal) } else { None };
     Ok(ColumnDefinition { default, ..new.clone() })
 }
 
@@ -117,8 +121,10 @@ fn change(
     place: &str,
     dialect: &Dialect,
 ) -> Option<Clause> {
-    let (wanted, there) = (as_owner_has_it(old, new, &found.column), &found.column);
-    let (name, is_renamed) = (sql::name(&there.name), there.name != new.column.name);
+    let there = &found.column;
+    let wanted = as_owner_has_it(old, new, there);
+    let name = sql::name(&there.name);
+    let is_renamed = there.name != new.column.name;
     let is_json_as_text =
         dialect.flavor == Flavor::Mariadb && wanted.column.kind == ColumnType::Json;
     let shows_type = (is_same_type(there, &wanted.column)
@@ -127,8 +133,8 @@ fn change(
         && there.auto_increment == wanted.column.auto_increment;
     // What the target does not show alike is known to be due only from the two definitions.
     let details = |it: &ColumnDefinition| {
-        let width = it.column.kind.is_integer().then_some(it.column.length);
-        let width = width.filter(|_| old.column.kind == new.column.kind);
+        let has_width = it.column.kind.is_integer() && old.column.kind == new.column.kind;
+        let width = has_width.then_some(it.column.length);
         (it.column.comment.clone(), width, it.updates_to_now, it.generated.clone(), it.auto_random)
     };
     let hides_labels = old.column.labels != new.column.labels && there.labels != new.column.labels;

@@ -7,7 +7,7 @@ use spanfeed_core::Result;
 use spanfeed_schema::definition::{Check, ForeignKey, TableDefinition};
 use spanfeed_schema::sql::{self, create};
 
-use super::alter::Clause;
+use super::clause::Clause;
 use super::dialect::{Dialect, Flavor};
 use super::session::Session;
 
@@ -146,7 +146,8 @@ pub(super) async fn make_room(
         let start = format!("  CONSTRAINT {} ", sql::name(&name));
         let mut lines = shown.iter().flat_map(|(_, text)| text.lines());
         let Some(rest) = lines.find_map(|line| line.strip_prefix(&start)) else { continue };
-        let (old, new) = (sql::name(&name), sql::name(&here.claim(unnumbered(&name))));
+        let old = sql::name(&name);
+        let new = sql::name(&here.claim(unnumbered(&name)));
         let rest = rest.trim_end_matches(',');
         session
             .run(&format!("ALTER TABLE {before} DROP {kind} {old}, ADD CONSTRAINT {new} {rest}"))

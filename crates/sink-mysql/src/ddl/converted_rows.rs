@@ -5,14 +5,14 @@ use spanfeed_schema::definition::ConvertedRows;
 use spanfeed_schema::{Image, TableSchema};
 
 use super::session::Session;
+use crate::mapping::TableMapping;
 use crate::own_columns;
-use crate::shape::Shape;
 use crate::statements::{arrange, push_match, statements};
 use crate::window::Write;
 
 /// Of one side of the DDL, and fitted to the target's table as it is now.
 pub(super) struct ConvertedRowWrites {
-    shape: Shape,
+    mapping: TableMapping,
     images: Vec<Image>,
     are_old: bool,
 }
@@ -35,7 +35,7 @@ impl ConvertedRowWrites {
         let mut sql = "FALSE".to_owned();
         for write in self.writes() {
             sql.push_str(" OR (");
-            push_match(&mut sql, &write, &self.shape.identity);
+            push_match(&mut sql, &write, &self.mapping.identity);
             sql.push(')');
         }
         sql
@@ -58,18 +58,18 @@ impl ConvertedRowWrites {
         table: &TableSchema,
         are_old: bool,
     ) -> Result<Self> {
-        let shape = Shape::read(session.server, session.connection, table).await?;
+        let mapping = TableMapping::read(session.server, session.connection, table).await?;
         let damaged = || Error::invalid("a DDL's description is damaged");
-        if shape.identity.is_empty() {
+        if mapping.identity.is_empty() {
             return Err(damaged());
         }
         let images = converted_rows.images(are_old, &table.columns).ok_or_else(damaged)?;
-        Ok(Self { shape, images, are_old })
+        Ok(Self { mapping, images, are_old })
     }
 
     fn writes(&self) -> impl Iterator<Item = Write<'_>> {
         self.images.iter().map(|image| Write {
-            shape: &self.shape,
+            mapping: &self.mapping,
             is_delete: self.are_old,
             values: image.view().values().collect(),
             own: None,

@@ -1,10 +1,9 @@
 //! What kind of server the target is, and what it can do.
 
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use crate::server::{NO_SUCH_VARIABLE, unless};
-use crate::target::compares_bytes;
+use crate::connection::Connection;
+use crate::errors::{NO_SUCH_VARIABLE, unless};
 
 const TIFLASH_STORES: &str =
     "SELECT COUNT(*) FROM information_schema.cluster_info WHERE type = 'tiflash'";
@@ -26,11 +25,10 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    pub async fn read(connection: &mut Conn) -> mysql_async::Result<Self> {
-        let version: Option<String> = connection.query_first("SELECT VERSION()").await?;
-        let mut dialect = Self::of(&version.unwrap_or_default());
+    pub async fn read(connection: &mut Connection) -> mysql_async::Result<Self> {
+        let mut dialect = Self::of(&connection.version);
         if dialect.is_tidb() {
-            dialect.compares_bytes = compares_bytes(connection).await?;
+            dialect.compares_bytes = connection.compares_bytes;
             let checks = connection.query_first("SELECT @@global.tidb_enable_check_constraint + 0");
             dialect.has_checks = unless(&NO_SUCH_VARIABLE, checks.await)?.flatten() == Some(1.0);
         }
@@ -38,7 +36,10 @@ impl Dialect {
     }
 
     /// TiDB builds vector indexes in TiFlash.
-    pub async fn look_for_tiflash(&mut self, connection: &mut Conn) -> mysql_async::Result<()> {
+    pub async fn look_for_tiflash(
+        &mut self,
+        connection: &mut Connection,
+    ) -> mysql_async::Result<()> {
         if self.has_vectors() {
             let stores = unless(&NO_SUCH_VARIABLE, connection.query_first(TIFLASH_STORES).await)?;
             self.has_vector_indexes = stores.flatten().is_some_and(|count: u64| count > 0);

@@ -1,10 +1,11 @@
 //! What the target says of the tables that a DDL concerns, which tells whether the DDL has run.
 
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
 use spanfeed_schema::{Action, Ddl, sql};
 
-use crate::server::{NO_SUCH_TABLE, is_tidb, unless};
+use crate::connection::Connection;
+use crate::errors::{NO_SUCH_TABLE, unless};
 
 /// Table options that move with no DDL: at an insert, and on some servers at a restart.
 const COUNTERS: [(&str, &str); 2] =
@@ -14,7 +15,7 @@ const COUNTERS: [(&str, &str); 2] =
 pub(super) struct Definitions(Vec<Option<String>>);
 
 impl Definitions {
-    pub async fn read(connection: &mut Conn, ddl: &Ddl) -> mysql_async::Result<Self> {
+    pub async fn read(connection: &mut Connection, ddl: &Ddl) -> mysql_async::Result<Self> {
         let other = ddl.other.as_ref().map(|(db, table)| sql::qualified(db, table));
         let mut questions = vec![match &*ddl.table {
             "" => format!("SHOW CREATE DATABASE {}", sql::name(&ddl.db)),
@@ -23,7 +24,7 @@ impl Definitions {
         match (ddl.action, other.or_else(|| sql::other_table(ddl))) {
             // An exchange changes no definition, and a second one would undo the first.
             (Action::EXCHANGE_PARTITION, Some(plain)) => {
-                let admin = if is_tidb(connection).await? { "ADMIN " } else { "" };
+                let admin = if connection.is_tidb { "ADMIN " } else { "" };
                 questions.push(format!("{admin}CHECKSUM TABLE {plain}"));
             }
             (_, other) => questions.extend(other.map(|old| format!("SHOW CREATE TABLE {old}"))),
@@ -39,7 +40,7 @@ impl Definitions {
         Ok(Self(answers))
     }
 
-    /// The ledger stores it, so it must not change between releases.
+    /// The journal stores it, so it must not change between releases.
     pub fn digest(&self) -> u64 {
         self.digest_by(without_counters)
     }
@@ -50,7 +51,7 @@ impl Definitions {
         u64::from(digest_of(answer.as_bytes()) as u32)
     }
 
-    /// A ledger may also hold the digest of an earlier release, which covers the counters.
+    /// A journal may also hold the digest of an earlier release, which covers the counters.
     pub fn have_digest(&self, stored: u64) -> bool {
         stored == self.digest() || stored == self.digest_by(str::to_owned)
     }

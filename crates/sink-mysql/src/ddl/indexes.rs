@@ -4,16 +4,17 @@ use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Index, IndexKind, IndexPart, TableDefinition};
 use spanfeed_schema::sql::{self, create};
 
-use super::alter::{Clause, Sides};
+use super::alteration::Alteration;
+use super::clause::Clause;
 
 /// Drops and renames, which come before any change of columns.
-pub(super) fn removals(sides: &Sides<'_>) -> Vec<Clause> {
-    let Sides { before, after, target, .. } = *sides;
+pub(super) fn removals(alteration: &Alteration<'_>) -> Vec<Clause> {
+    let Alteration { before, after, target, .. } = *alteration;
     let mut clauses = Vec::new();
     for old in &before.indexes {
         let Some(found) = target.index(&old.name) else { continue };
         let name = sql::name(&old.name);
-        match after.indexes.iter().find(|new| predecessor(new, sides) == Some(old)) {
+        match after.indexes.iter().find(|new| predecessor(new, alteration) == Some(old)) {
             Some(new) if new.name == old.name || new.name == found.name => {}
             Some(new) => {
                 let clause = format!("RENAME INDEX {name} TO {}", sql::name(&new.name));
@@ -30,12 +31,13 @@ pub(super) fn removals(sides: &Sides<'_>) -> Vec<Clause> {
     clauses
 }
 
-pub(super) fn additions(sides: &Sides<'_>) -> Result<Vec<Clause>> {
-    let Sides { before, after, target, .. } = *sides;
+pub(super) fn additions(alteration: &Alteration<'_>) -> Result<Vec<Clause>> {
+    let Alteration { before, after, target, .. } = *alteration;
     let mut clauses = Vec::new();
     for new in &after.indexes {
-        let (found, name) = (target.index(&new.name), sql::name(&new.name));
-        let clause = match (predecessor(new, sides), found) {
+        let found = target.index(&new.name);
+        let name = sql::name(&new.name);
+        let clause = match (predecessor(new, alteration), found) {
             (Some(old), Some(found))
                 if ![old.is_invisible, found.is_invisible].contains(&new.is_invisible) =>
             {
@@ -60,11 +62,12 @@ pub(super) fn additions(sides: &Sides<'_>) -> Result<Vec<Clause>> {
 }
 
 /// The same index before the DDL. One that is rebuilt has a new id, and one that is renamed has not.
-fn predecessor<'a>(new: &Index, sides: &Sides<'a>) -> Option<&'a Index> {
-    let Sides { before, after, .. } = *sides;
+fn predecessor<'a>(new: &Index, alteration: &Alteration<'a>) -> Option<&'a Index> {
+    let Alteration { before, after, .. } = *alteration;
     let is_same_part = |(old, new): (&IndexPart, &IndexPart)| match (old, new) {
         (IndexPart::Column { name: was, prefix }, IndexPart::Column { name: is, prefix: now }) => {
-            let (was, is) = (column_of(before, was), column_of(after, is));
+            let was = column_of(before, was);
+            let is = column_of(after, is);
             // A server shortens a prefix by itself, together with its column.
             was.as_ref().map(|it| it.0) == is.as_ref().map(|it| it.0)
                 && (prefix == now || was != is)

@@ -9,7 +9,7 @@ use spanfeed_schema::sql::{self, create};
 use super::constraints::{self, Constraints};
 use super::projection;
 use super::session::Session;
-use crate::server::TABLE_EXISTS;
+use crate::errors::TABLE_EXISTS;
 
 const NO_SUCH_DATABASE: [u16; 1] = [1049];
 
@@ -77,7 +77,8 @@ pub(super) async fn rename(
     before: &Definition,
     after: &Definition,
 ) -> Result<()> {
-    let (old, new) = (name(before), name(after));
+    let old = name(before);
+    let new = name(after);
     let statement = format!("RENAME TABLE {old} TO {new}");
     match (exists(session, before).await?, exists(session, after).await?, after) {
         (false, true, _) => Ok(()),
@@ -152,16 +153,20 @@ async fn create_table(
     let table = &mut projection.table;
     if !table.foreign_keys.is_empty() || !table.checks.is_empty() {
         let mut constraints = Constraints::read(session, table).await?;
-        table.foreign_keys.iter_mut().for_each(|key| key.name = constraints.claim(&key.name));
-        table.checks.iter_mut().for_each(|check| check.name = constraints.claim(&check.name));
+        for key in &mut table.foreign_keys {
+            key.name = constraints.claim(&key.name);
+        }
+        for check in &mut table.checks {
+            check.name = constraints.claim(&check.name);
+        }
     }
     enter_database(session, &table.db).await?;
     session.run(&create::table(table)).await?;
-    tell_of(source, &projection.lacks);
+    warn_of_lacks(source, &projection.lacks);
     Ok(())
 }
 
-pub(super) fn tell_of(table: &TableDefinition, lacks: &[String]) {
+pub(super) fn warn_of_lacks(table: &TableDefinition, lacks: &[String]) {
     if !lacks.is_empty() {
         tracing::warn!("the target's table {table} goes without {}", lacks.join(", "));
     }
@@ -194,7 +199,8 @@ async fn enter_database(session: &mut Session<'_>, db: &str) -> Result<()> {
 /// A view whose tables are gone is there too.
 async fn exists(session: &mut Session<'_>, object: &Definition) -> Result<bool> {
     let (db, name) = object.names();
-    let (db, name) = (sql::string(db), sql::string(name));
+    let db = sql::string(db);
+    let name = sql::string(name);
     let from =
         format!("information_schema.tables WHERE table_schema = {db} AND table_name = {name}");
     session.has_row(&from).await

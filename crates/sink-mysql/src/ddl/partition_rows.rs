@@ -9,7 +9,7 @@ use spanfeed_schema::{Action, Column, ColumnType, Flags, sql};
 
 use super::partitions::Layout;
 use super::session::Session;
-use crate::target::TargetTable;
+use crate::target_table::TargetTable;
 use crate::types::{is_same_type, pads};
 
 /// MySQL exchanges only tables that it stores alike, and none with a foreign key.
@@ -46,7 +46,7 @@ pub(super) async fn remove(
     Ok(true)
 }
 
-/// The ledger keeps it from running twice.
+/// The journal keeps it from running twice.
 pub(super) async fn exchange(
     session: &mut Session<'_>,
     table: &TableDefinition,
@@ -133,10 +133,8 @@ fn condition(
         [] => vec![format!("({})", layout.expression)],
         columns => columns.iter().map(|name| as_in_source(name, table, target)).collect(),
     };
-    let (count, place) = (
-        layout.partitions.len(),
-        layout.partitions.iter().take_while(|it| *it != partition).count(),
-    );
+    let count = layout.partitions.len();
+    let place = layout.partitions.iter().take_while(|it| *it != partition).count();
     let condition = match layout.method {
         Method::Range => {
             let previous = layout.partitions[..place].last().map_or(&[][..], |it| &it.less_than);
@@ -173,7 +171,8 @@ fn as_in_source(name: &str, table: &TableDefinition, target: &TargetTable) -> St
     let (Some(source), Some(there)) = (table.column(name), target.column(name)) else {
         return value;
     };
-    let (source, digits) = (&source.column, source.column.fraction_digits());
+    let source = &source.column;
+    let digits = source.fraction_digits();
     let compares_alike = !source.has_charset() || table.compares_bytes == target.compares_bytes;
     match source.kind {
         _ if is_same_type(source, &there.column) && compares_alike => value,

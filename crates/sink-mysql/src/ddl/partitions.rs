@@ -51,7 +51,9 @@ impl Layout {
         )| {
             let mut values =
                 Vec::from_iter(it.values.iter().flatten().chain(&it.less_than).cloned());
-            values.extend(it.is_default.then(|| "DEFAULT".into()));
+            if it.is_default {
+                values.push("DEFAULT".into());
+            }
             method.starts_with(create::method(layout.method))
                 && bare(expression).eq_ignore_ascii_case(&bare(&by))
                 && bare(bounds) == bare(&values.join(","))
@@ -104,8 +106,8 @@ pub(super) async fn arrange(
     }
     let clause = match old {
         Some(old) if action == Action::DROP_PARTITION => {
-            let gone = old.partitions.iter().filter(|it| new.partition(&it.name).is_none());
-            let names = sql::names(gone.map(|it| &it.name));
+            let removed = old.partitions.iter().filter(|it| new.partition(&it.name).is_none());
+            let names = sql::names(removed.map(|it| &it.name));
             // The source's rows are gone. Any others show that the bounds here are not the source's.
             if !drops_rows && session.has_row(&format!("{after} PARTITION ({names})")).await? {
                 return Ok(());
@@ -136,15 +138,16 @@ pub(super) async fn arrange(
 fn regroup(old: &Partitioning, new: &Partitioning) -> String {
     let is_same = |(old, new): &(&Partition, &Partition)| old == new;
     let first = old.partitions.iter().zip(&new.partitions).take_while(is_same).count();
-    let (gone, come) = (&old.partitions[first..], &new.partitions[first..]);
-    let last = gone.iter().rev().zip(come.iter().rev()).take_while(is_same).count();
-    match (&gone[..gone.len() - last], &come[..come.len() - last]) {
-        ([], come) if last == 0 => format!("ADD PARTITION {}", create::partitions(new, come)),
+    let removed = &old.partitions[first..];
+    let added = &new.partitions[first..];
+    let last = removed.iter().rev().zip(added.iter().rev()).take_while(is_same).count();
+    match (&removed[..removed.len() - last], &added[..added.len() - last]) {
+        ([], added) if last == 0 => format!("ADD PARTITION {}", create::partitions(new, added)),
         ([], _) | (_, []) => create::partitioning(new),
-        (gone, come) => format!(
+        (removed, added) => format!(
             "REORGANIZE PARTITION {} INTO {}",
-            sql::names(gone.iter().map(|it| &it.name)),
-            create::partitions(new, come)
+            sql::names(removed.iter().map(|it| &it.name)),
+            create::partitions(new, added)
         ),
     }
 }

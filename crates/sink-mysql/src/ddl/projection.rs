@@ -19,7 +19,8 @@ pub(super) struct Projection {
 }
 
 pub(super) fn project(source: &TableDefinition, dialect: &Dialect) -> Projection {
-    let (mut table, mut lacks) = (source.clone(), Vec::new());
+    let mut table = source.clone();
+    let mut lacks = Vec::new();
     table.collation = collation(&table.collation, dialect);
     for column in &mut table.columns {
         let name = sql::name(&column.column.name);
@@ -40,11 +41,15 @@ pub(super) fn project(source: &TableDefinition, dialect: &Dialect) -> Projection
             false => dialect.flavor != Flavor::Mariadb,
         };
         let is_kept = dialect.has_checks && is_possible;
-        lacks.extend((!is_kept).then(|| format!("the check {}", sql::name(&check.name))));
+        if !is_kept {
+            lacks.push(format!("the check {}", sql::name(&check.name)));
+        }
         is_kept
     });
     if !dialect.is_tidb() {
-        lacks.extend(table.tidb.ttl.is_some().then(|| "its TTL".into()));
+        if table.tidb.ttl.is_some() {
+            lacks.push("its TTL".into());
+        }
         table.tidb = TidbOptions::default();
         add_counter_index(&mut table);
     }
@@ -62,36 +67,42 @@ pub(super) fn collation(name: &str, dialect: &Dialect) -> String {
 }
 
 fn project_column(definition: &mut ColumnDefinition, dialect: &Dialect) -> Vec<&'static str> {
-    let (column, mut lacks) = (&mut definition.column, Vec::new());
+    let column = &mut definition.column;
+    let mut lacks = Vec::new();
     let available = collation(&column.collation, dialect);
     if column.collation != available {
         column.collation = available;
         lacks.push("the collation");
     }
     if column.kind == ColumnType::Vector && !dialect.has_vectors() {
-        (column.kind, column.collation) = (ColumnType::LongText, "utf8mb4_bin".into());
+        column.kind = ColumnType::LongText;
+        column.collation = "utf8mb4_bin".into();
         column.flags.0 &= !Flags::BINARY;
         lacks.push("the type VECTOR");
     }
     // MariaDB's generated columns are all nullable.
-    let is_firm = dialect.flavor == Flavor::Mariadb && !column.has(Flags::NULLABLE);
+    let cannot_be_generated = dialect.flavor == Flavor::Mariadb && !column.has(Flags::NULLABLE);
     match &definition.generated {
-        Some(generated) if generated.is_stored && (column.depends_on_zone || is_firm) => {
+        Some(generated)
+            if generated.is_stored && (column.depends_on_zone || cannot_be_generated) =>
+        {
             definition.generated = None;
             column.flags.0 &= !Flags::GENERATED;
             lacks.push("the expression");
         }
-        Some(_) if is_firm => column.flags.0 |= Flags::NULLABLE,
+        Some(_) if cannot_be_generated => column.flags.0 |= Flags::NULLABLE,
         _ => {}
     }
     if !dialect.is_tidb() {
-        lacks.extend(definition.auto_random.take().map(|_| "the AUTO_RANDOM"));
+        if definition.auto_random.take().is_some() {
+            lacks.push("the AUTO_RANDOM");
+        }
         if column.auto_increment && !column.kind.is_integer() {
             column.auto_increment = false;
             lacks.push("the AUTO_INCREMENT");
         }
         let is_long = column.kind.is_long() || column.kind == ColumnType::Json;
-        if let (Some(ColumnDefault::Literal(text)), true) = (&definition.default, is_long) {
+        if is_long && let Some(ColumnDefault::Literal(text)) = &definition.default {
             definition.default = Some(ColumnDefault::Expression(sql::string(text)));
         }
     }
@@ -135,7 +146,8 @@ fn project_index(index: &mut Index, dialect: &Dialect, lacks: &mut Vec<String>) 
         lacks.push(format!("the GLOBAL of index {name}"));
     }
     if !index.condition.is_empty() && !dialect.is_tidb() {
-        (index.condition, index.kind) = (String::new(), IndexKind::Plain);
+        index.condition.clear();
+        index.kind = IndexKind::Plain;
         lacks.push(format!("the condition of index {name}"));
     }
     true
@@ -151,7 +163,9 @@ fn project_partitioning(table: &mut TableDefinition, dialect: &Dialect, lacks: &
         || (layout.method == Method::Key && !dialect.has_key_partitions())
     {
         table.partitioning = None;
-        table.indexes.iter_mut().for_each(|index| index.is_global = false);
+        for index in &mut table.indexes {
+            index.is_global = false;
+        }
         lacks.push("its partitions".into());
     }
 }

@@ -1,15 +1,16 @@
 //! The connection on which one DDL runs. It may take hours, so nothing here has a time limit.
 
+use mysql_async::Params;
 use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, Params};
 use spanfeed_core::{Error, ErrorKind, Result};
 use spanfeed_schema::definition::{IndexKind, TableDefinition};
 
 use super::dialect::Dialect;
 use super::projection::{Projection, project};
-use crate::Server;
-use crate::server::{LAX, NO_SUCH_VARIABLE, unless};
-use crate::target::TargetTable;
+use crate::connection::Connection;
+use crate::errors::{NO_SUCH_VARIABLE, unless};
+use crate::server::{LAX, Server};
+use crate::target_table::TargetTable;
 
 /// They let the target take what the source took. A server may lack any of them.
 const MYSQL_SETTINGS: [&str; 4] = [
@@ -28,21 +29,21 @@ const TIDB_SETTINGS: [&str; 4] = [
 
 pub(super) struct Session<'a> {
     pub server: &'a Server,
-    pub connection: &'a mut Conn,
+    pub connection: &'a mut Connection,
     pub dialect: Dialect,
     /// An earlier try may have done a part of the work.
     pub is_repeat: bool,
-    /// What writes to the ledger that the DDL has begun. It runs before the first statement, so a DDL
+    /// What writes to the journal that the DDL has begun. It runs before the first statement, so a DDL
     /// that is refused beforehand leaves no trace.
-    pub note: Option<(&'static str, Params)>,
-    /// The target has answered a statement with an error that does not pass.
+    pub journal_entry: Option<(&'static str, Params)>,
+    /// The target has answered a statement with an error that is not retryable.
     pub was_refused: bool,
 }
 
 impl<'a> Session<'a> {
     pub async fn open(
         server: &'a Server,
-        connection: &'a mut Conn,
+        connection: &'a mut Connection,
         is_repeat: bool,
     ) -> Result<Self> {
         let prepare = async {
@@ -55,7 +56,7 @@ impl<'a> Session<'a> {
             Ok(dialect)
         };
         let dialect = server.within(server.call_timeout, prepare).await?;
-        Ok(Self { server, connection, dialect, is_repeat, note: None, was_refused: false })
+        Ok(Self { server, connection, dialect, is_repeat, journal_entry: None, was_refused: false })
     }
 
     pub async fn run(&mut self, statement: &str) -> Result<()> {
@@ -64,9 +65,9 @@ impl<'a> Session<'a> {
 
     /// Returns whether it ran, which it has not if it failed with one of `codes`.
     pub async fn run_unless(&mut self, codes: &[u16], statement: &str) -> Result<bool> {
-        if let Some((note, values)) = self.note.take() {
-            let noted = self.connection.exec_drop(note, values).await;
-            noted.map_err(|error| self.server.failure(&error))?;
+        if let Some((write, values)) = self.journal_entry.take() {
+            let written = self.connection.exec_drop(write, values).await;
+            written.map_err(|error| self.server.failure(&error))?;
         }
         tracing::debug!("running {statement:.1000}");
         let error = match unless(codes, self.connection.query_drop(statement).await) {

@@ -5,7 +5,7 @@ use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::{Action, Ddl, sql};
 
 use super::session::Session;
-use crate::server::TABLE_EXISTS;
+use crate::errors::TABLE_EXISTS;
 
 /// What it would create is there, or what it would drop is not: somebody has run it by hand.
 const DONE_ALREADY: [u16; 12] =

@@ -5,7 +5,7 @@ use spanfeed_schema::definition::{ColumnDefinition, ConvertedRows, IndexPart};
 use spanfeed_schema::sql::{self, create};
 use spanfeed_schema::{Column, ColumnType, Value};
 
-use super::alter::Sides;
+use super::alteration::Alteration;
 use super::converted_rows::ConvertedRowWrites;
 use super::session::Session;
 use super::{columns, conversion};
@@ -13,11 +13,17 @@ use crate::statements::push_literal;
 use crate::types::{holds, is_same_type};
 
 /// Refuses a new column whose name the target's owner has used for other values.
-pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
-    let table = sides.after;
-    for new in added(sides).filter(|_| !sides.is_repeat) {
-        let Some(found) = sides.target.column(&new.column.name) else { continue };
-        let Some(fill) = fill_of(sides, new, &found.column) else { continue };
+pub(super) async fn check_new_columns(
+    session: &mut Session<'_>,
+    alteration: &Alteration<'_>,
+) -> Result<()> {
+    if alteration.is_repeat {
+        return Ok(());
+    }
+    let table = alteration.after;
+    for new in added(alteration) {
+        let Some(found) = alteration.target.column(&new.column.name) else { continue };
+        let Some(fill) = fill_of(alteration, new, &found.column) else { continue };
         let name = sql::name(&new.column.name);
         if session.has_row(&format!("{table} WHERE {}", differs(&found.column, &fill))).await? {
             return Err(Error::invalid(format!(
@@ -29,19 +35,21 @@ pub(super) async fn check_new_columns(session: &mut Session<'_>, sides: &Sides<'
     Ok(())
 }
 
-/// Readies the columns whose values the DDL converts, and refuses it if the target might convert one
+/// Prepares the columns whose values the DDL converts, and refuses it if the target might convert one
 /// in another way that is not among the `converted_rows`. Returns whether the table has changed.
-pub(super) async fn ready_conversions(
+pub(super) async fn prepare_conversions(
     session: &mut Session<'_>,
-    sides: &Sides<'_>,
+    alteration: &Alteration<'_>,
     converted_rows: Option<&ConvertedRows>,
 ) -> Result<bool> {
-    let (table, mut has_changed, mut due) = (sides.after, false, Vec::new());
+    let table = alteration.after;
+    let mut has_changed = false;
+    let mut due = Vec::new();
     for new in table.columns.iter().filter(|it| it.generated.is_none()) {
-        let Some(old) = sides.before.column_with_id(new.id).filter(|old| *old != new) else {
+        let Some(old) = alteration.before.column_with_id(new.id).filter(|old| *old != new) else {
             continue;
         };
-        let Some(found) = columns::found(sides, new).map(|it| &it.column) else { continue };
+        let Some(found) = alteration.target_column(new).map(|it| &it.column) else { continue };
         if is_same_type(found, &new.column) && !is_same_type(&old.column, &new.column) {
             continue;
         }
@@ -58,19 +66,21 @@ pub(super) async fn ready_conversions(
         due.push((&found.name, &old.column, &new.column));
     }
 
-    let is_untouched = sides.before.columns.iter().all(|old| {
+    let is_untouched = alteration.before.columns.iter().all(|old| {
         let new =
             table.column_with_id(old.id).filter(|new| !is_same_type(&old.column, &new.column));
-        sides.target.column(&old.column.name).is_some()
+        alteration.target.column(&old.column.name).is_some()
             && new.is_none_or(|new| due.iter().any(|(.., it)| **it == new.column))
     });
-    let converted_rows = match converted_rows.filter(|_| is_untouched) {
-        Some(converted_rows) => Some(ConvertedRowWrites::before(session, converted_rows).await?),
-        None => None,
+    let converted_rows = match converted_rows {
+        Some(converted_rows) if is_untouched => {
+            Some(ConvertedRowWrites::before(session, converted_rows).await?)
+        }
+        _ => None,
     };
     let carried = converted_rows.as_ref().map_or("FALSE".into(), ConvertedRowWrites::condition);
     for &(name, old, new) in &due {
-        let Some(doubt) = conversion::doubt(name, old, new, sides.dialect) else { continue };
+        let Some(doubt) = conversion::doubt(name, old, new, alteration.dialect) else { continue };
         if session.has_row(&format!("{table} WHERE ({doubt}) AND NOT ({carried})")).await? {
             return Err(Error::invalid(format!(
                 "the target may convert some values of column {} of table {table} from {} to {} in \
@@ -83,7 +93,7 @@ pub(super) async fn ready_conversions(
         }
     }
     // A row that is converted wrong could be lost, meet another row, or be refused.
-    let keys = sides.target.indexes.iter().filter(|index| index.is_unique());
+    let keys = alteration.target.indexes.iter().filter(|index| index.is_unique());
     let keyed = Vec::from_iter(keys.flat_map(|index| &index.parts).filter_map(IndexPart::column));
     if let Some(converted_rows) = converted_rows
         && due
@@ -96,22 +106,25 @@ pub(super) async fn ready_conversions(
 }
 
 /// Gives the older rows the source's value in the new columns that no default has filled.
-pub(super) async fn fill_columns(session: &mut Session<'_>, sides: &Sides<'_>) -> Result<()> {
-    let Sides { after, target, .. } = *sides;
-    for new in added(sides) {
+pub(super) async fn fill_columns(
+    session: &mut Session<'_>,
+    alteration: &Alteration<'_>,
+) -> Result<()> {
+    let Alteration { after, target, .. } = *alteration;
+    for new in added(alteration) {
         let is_filled = match target.column(&new.column.name) {
             None => {
                 columns::takes_literal_default(&new.column)
-                    || sides.fills.get(&new.id) == Some(&None)
+                    || alteration.fills.get(&new.id) == Some(&None)
             }
-            Some(_) => !sides.is_repeat,
+            Some(_) => !alteration.is_repeat,
         };
         if is_filled {
             continue;
         }
         let altered = session.existing(after).await?;
         let Some(found) = altered.column(&new.column.name).map(|it| &it.column) else { continue };
-        let Some(fill) = fill_of(sides, new, found) else { continue };
+        let Some(fill) = fill_of(alteration, new, found) else { continue };
         let name = sql::name(&new.column.name);
         // A column that is assigned does not take the present time.
         let clocks = altered.columns.iter().filter(|it| it.updates_to_now);
@@ -134,16 +147,16 @@ fn differs(column: &Column, value: &str) -> String {
 }
 
 /// As SQL that can be compared with the target's column.
-fn fill_of(sides: &Sides<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
-    let Some(cell) = sides.fills.get(&new.id)? else { return Some("NULL".into()) };
+fn fill_of(alteration: &Alteration<'_>, new: &ColumnDefinition, found: &Column) -> Option<String> {
+    let Some(cell) = alteration.fills.get(&new.id)? else { return Some("NULL".into()) };
     let mut literal = String::new();
     push_literal(&mut literal, &new.column, Value::from_text(&new.column, cell.as_bytes()));
     Some(if found.kind == ColumnType::Json { format!("CAST({literal} AS JSON)") } else { literal })
 }
 
 /// The new columns that rows store.
-fn added<'a>(sides: &Sides<'a>) -> impl Iterator<Item = &'a ColumnDefinition> + use<'a> {
-    let Sides { before, after, .. } = *sides;
+fn added<'a>(alteration: &Alteration<'a>) -> impl Iterator<Item = &'a ColumnDefinition> + use<'a> {
+    let Alteration { before, after, .. } = *alteration;
     after
         .columns
         .iter()

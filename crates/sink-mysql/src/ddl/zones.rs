@@ -5,8 +5,7 @@ use spanfeed_schema::Column;
 use spanfeed_schema::definition::ColumnDefinition;
 use spanfeed_schema::sql::{self, create};
 
-use super::alter::Sides;
-use super::columns;
+use super::alteration::Alteration;
 use super::session::Session;
 
 const ENTER_UTC: &str = "SET time_zone = '+00:00'";
@@ -16,25 +15,25 @@ const UNKNOWN_ZONE: [u16; 1] = [1298];
 /// in UTC. Returns whether there were any.
 pub(super) async fn convert(
     session: &mut Session<'_>,
-    sides: &Sides<'_>,
+    alteration: &Alteration<'_>,
     zone: &str,
 ) -> Result<bool> {
     let due = |new: &ColumnDefinition| {
-        let (old, there) =
-            (sides.before.column_with_id(new.id)?, &columns::found(sides, new)?.column);
+        let old = alteration.before.column_with_id(new.id)?;
+        let there = &alteration.target_column(new)?.column;
         let is_due =
             old.column.crosses_zones_to(&new.column) && there.crosses_zones_to(&new.column);
         let column = Column { name: there.name.clone(), ..new.column.clone() };
         is_due.then(|| ColumnDefinition { column, default: None, ..new.clone() })
     };
     let due = Vec::from_iter(
-        sides.after.columns.iter().filter(|it| it.generated.is_none()).filter_map(due),
+        alteration.after.columns.iter().filter(|it| it.generated.is_none()).filter_map(due),
     );
     if due.is_empty() {
         return Ok(false);
     }
-    let table = sides.after;
-    enter(session, sides, zone).await?;
+    let table = alteration.after;
+    enter(session, alteration, zone).await?;
     for column in &due {
         session
             .run(&format!("ALTER TABLE {table} MODIFY COLUMN {}", create::column(column, "")))
@@ -45,15 +44,19 @@ pub(super) async fn convert(
 }
 
 /// Fails if the DDL has a zone, and the target does not know it.
-pub(super) async fn check(session: &mut Session<'_>, sides: &Sides<'_>, zone: &str) -> Result<()> {
+pub(super) async fn check(
+    session: &mut Session<'_>,
+    alteration: &Alteration<'_>,
+    zone: &str,
+) -> Result<()> {
     if zone.is_empty() {
         return Ok(());
     }
-    enter(session, sides, zone).await?;
+    enter(session, alteration, zone).await?;
     session.run(ENTER_UTC).await
 }
 
-async fn enter(session: &mut Session<'_>, sides: &Sides<'_>, zone: &str) -> Result<()> {
+async fn enter(session: &mut Session<'_>, alteration: &Alteration<'_>, zone: &str) -> Result<()> {
     // A temporary table has no rows to convert, and so no zone.
     let zone = sql::string(if zone.is_empty() { "+00:00" } else { zone });
     if session.run_unless(&UNKNOWN_ZONE, &format!("SET time_zone = {zone}")).await? {
@@ -62,6 +65,6 @@ async fn enter(session: &mut Session<'_>, sides: &Sides<'_>, zone: &str) -> Resu
     Err(Error::invalid(format!(
         "the source converted table {} in the time zone {zone}, which the target does not know; load \
          its time zone tables, and start again",
-        sides.after
+        alteration.after
     )))
 }

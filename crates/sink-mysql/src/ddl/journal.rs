@@ -8,18 +8,20 @@
 
 use std::time::Duration;
 
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::definition::Occasion;
 use spanfeed_schema::{Action, Ddl};
 
+use super::apply::apply;
 use super::digest::{Definitions, digest_of};
 use super::session::Session;
-use super::{carry_out, text};
-use crate::Server;
+use super::text;
+use crate::connection::Connection;
+use crate::errors::{back_off, unless};
 use crate::pool::Pool;
-use crate::server::{back_off, unless};
+use crate::server::Server;
 
 const VERSION: u32 = 1;
 const CREATE: [&str; 2] = [
@@ -30,37 +32,35 @@ const CREATE: [&str; 2] = [
 const READ: &str = "SELECT version, ts, place, digest FROM tidb_cdc.spanfeed_ddl WHERE feed = ?";
 const WRITE: &str =
     "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
-/// A user who may not read the ledger has never written it.
+/// A user who may not read the journal has never written it.
 const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
 /// A digest up to this says that the target refused the DDL, so that no later change of its tables
 /// is the DDL's own. It is then [`Definitions::digest_of_other`].
 const REFUSED_MAX: u64 = u32::MAX as u64;
 const LOCK_SECONDS: u64 = 10;
 
-pub(crate) struct Ledger {
+pub(crate) struct DdlJournal {
     feed: String,
 }
 
-struct Entry {
+struct LastDdl {
     /// The DDL's ts, and its place among those of that ts.
     at: (Ts, u32),
     /// `None` once it is known to have run.
     digest: Option<u64>,
 }
 
-impl Server {
-    /// The ts of the last DDL that `feed` began here. The server had all rows up to it by then.
-    pub async fn last_ddl(&self, feed: &str) -> Result<Option<Ts>> {
-        let mut connection = self.connect().await?;
-        let entry = read(self, &mut connection, feed).await?;
-        let _ = connection.disconnect().await;
-        Ok(entry.map(|entry| entry.at.0))
+impl DdlJournal {
+    pub fn new(feed: &str) -> Self {
+        Self { feed: feed.into() }
     }
-}
 
-impl Ledger {
-    pub fn new(feed: String) -> Self {
-        Self { feed }
+    /// The ts of the last DDL that the feed began on `server`, which had all rows up to it by then.
+    pub async fn last_ddl(&self, server: &Server) -> Result<Option<Ts>> {
+        let mut connection = server.connect().await?;
+        let last = read(server, &mut connection, &self.feed).await?;
+        connection.close().await;
+        Ok(last.map(|last| last.at.0))
     }
 
     /// It may take hours, so it has no time limit.
@@ -83,7 +83,8 @@ impl Ledger {
     }
 
     async fn try_once(&self, pool: &Pool, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
-        let (server, feed) = (&pool.server, &self.feed);
+        let server = &pool.server;
+        let feed = &self.feed;
         // It is not given back. A view is shown differently once its database is the current one,
         // and digests can be compared only if every session starts alike.
         let mut connection = pool.take().await?;
@@ -102,17 +103,17 @@ impl Ledger {
         }
         let release = connection.query_drop(format!("SELECT RELEASE_LOCK({lock})"));
         server.within(server.call_timeout, release).await?;
-        let _ = connection.disconnect().await;
+        connection.close().await;
         Ok(())
     }
 
     async fn run_locked(
         &self,
         server: &Server,
-        connection: &mut Conn,
+        connection: &mut Connection,
         ddl: &Ddl,
         at: (Ts, u32),
-        last: Option<Entry>,
+        last: Option<LastDdl>,
     ) -> Result<()> {
         let failure = |error| server.failure(&error);
         let begun = last.as_ref().filter(|last| last.at == at).and_then(|last| last.digest);
@@ -125,8 +126,10 @@ impl Ledger {
                 )),
             };
         }
-        for statement in CREATE.iter().filter(|_| last.is_none()) {
-            connection.query_drop(*statement).await.map_err(failure)?;
+        if last.is_none() {
+            for statement in CREATE {
+                connection.query_drop(statement).await.map_err(failure)?;
+            }
         }
         let entry = |digest: Option<u64>| (&self.feed, VERSION, at.0.0, at.1, digest);
         let found = Definitions::read(connection, ddl).await.map_err(failure)?;
@@ -144,9 +147,9 @@ impl Ledger {
             refusal.is_none() && begun.is_some_and(|digest| !found.have_digest(digest));
         if is_repeatable || !(has_changed || found.show_renamed(ddl)) {
             let mut session = Session::open(server, connection, begun.is_some()).await?;
-            session.note = Some((WRITE, entry(Some(found.digest())).into()));
+            session.journal_entry = Some((WRITE, entry(Some(found.digest())).into()));
             let outcome = match &ddl.change {
-                Some(change) => carry_out(&mut session, ddl, change).await,
+                Some(change) => apply(&mut session, ddl, change).await,
                 None => text::run(&mut session, ddl, at.0).await,
             };
             let was_refused = session.was_refused;
@@ -163,13 +166,13 @@ impl Ledger {
     }
 }
 
-async fn read(server: &Server, connection: &mut Conn, feed: &str) -> Result<Option<Entry>> {
+async fn read(server: &Server, connection: &mut Connection, feed: &str) -> Result<Option<LastDdl>> {
     let row = server.within(server.call_timeout, async {
         unless(&UNREADABLE, connection.exec_first::<Row, _, _>(READ, (feed,)).await)
     });
     match row.await?.flatten().map(mysql_async::from_row_opt) {
         None => Ok(None),
-        Some(Ok((VERSION, ts, place, digest))) => Ok(Some(Entry { at: (Ts(ts), place), digest })),
+        Some(Ok((VERSION, ts, place, digest))) => Ok(Some(LastDdl { at: (Ts(ts), place), digest })),
         Some(_) => Err(Error::invalid(format!(
             "the row of feed {feed} in tidb_cdc.spanfeed_ddl at {} is damaged, or needs a newer spanfeed",
             server.address

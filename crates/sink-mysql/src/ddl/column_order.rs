@@ -3,15 +3,15 @@
 use spanfeed_schema::definition::{ColumnDefinition, IndexKind, TableDefinition};
 use spanfeed_schema::sql::{self, create};
 
-use super::alter::Sides;
-use super::columns::found;
+use super::alteration::Alteration;
 
 /// `FIRST` or `AFTER` for the column at `at`, with a space before it.
-pub(super) fn place(sides: &Sides<'_>, at: usize) -> String {
+pub(super) fn place(alteration: &Alteration<'_>, at: usize) -> String {
     let will_be_there = |column: &&ColumnDefinition| {
-        sides.before.column_with_id(column.id).is_none() || found(sides, column).is_some()
+        alteration.before.column_with_id(column.id).is_none()
+            || alteration.target_column(column).is_some()
     };
-    match sides.after.columns[..at].iter().rfind(will_be_there) {
+    match alteration.after.columns[..at].iter().rfind(will_be_there) {
         Some(previous) => format!(" AFTER {}", sql::name(&previous.column.name)),
         None => " FIRST".into(),
     }
@@ -19,14 +19,14 @@ pub(super) fn place(sides: &Sides<'_>, at: usize) -> String {
 
 /// The ids of the columns to move, so that all stand in the source's new order. The others are the
 /// heaviest run that is in order already, since TiDB refuses to touch some columns at all.
-pub(super) fn moved(sides: &Sides<'_>) -> Vec<i64> {
-    let Sides { before, after, target, .. } = *sides;
+pub(super) fn moved(alteration: &Alteration<'_>) -> Vec<i64> {
+    let Alteration { before, after, target, .. } = *alteration;
     let old_place = |new: &ColumnDefinition| before.columns.iter().position(|it| it.id == new.id);
     if after.columns.iter().filter_map(old_place).is_sorted() {
         return Vec::new();
     }
     let kept = Vec::from_iter(after.columns.iter().filter_map(|new| {
-        let place = target.place(&found(sides, new)?.column.name)?;
+        let place = target.place(&alteration.target_column(new)?.column.name)?;
         let weight = match before.column_with_id(new.id)? {
             old if old != new => 1,
             _ if is_depended_on(after, new) => 2 * after.columns.len(),
@@ -47,8 +47,8 @@ pub(super) fn moved(sides: &Sides<'_>) -> Vec<i64> {
 
 /// Whether it is generated, or a part of the primary key, of the partitioning or of an expression.
 fn is_depended_on(table: &TableDefinition, definition: &ColumnDefinition) -> bool {
-    let (name, quoted) =
-        (&definition.column.name, sql::name(&definition.column.name).to_lowercase());
+    let name = &definition.column.name;
+    let quoted = sql::name(name).to_lowercase();
     let keys = table.indexes.iter().filter(|index| {
         index.kind == IndexKind::Primary || index.parts.iter().any(|part| part.column().is_none())
     });

@@ -1,15 +1,16 @@
 //! How a table's rows fit the target's own table, whose keys are the ones that can conflict.
 
-use mysql_async::Conn;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Index, IndexPart};
 use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, Value, sql};
 
-use crate::target::TargetTable;
+use crate::compare;
+use crate::connection::Connection;
+use crate::server::Server;
+use crate::target_table::TargetTable;
 use crate::types::pads;
-use crate::{Server, compare};
 
-pub(crate) struct Shape {
+pub(crate) struct TableMapping {
     pub table: TableSchema,
     /// The qualified name, and each column's, as SQL.
     pub name: String,
@@ -24,7 +25,7 @@ pub(crate) struct Shape {
     pub keys: Vec<Vec<(usize, Equality)>>,
     /// The columns that only the target has, and whose values must outlast a row's update.
     pub own: Vec<Column>,
-    /// The generated columns that both sides compute, if a row can be found again.
+    /// The generated columns that both alteration compute, if a row can be found again.
     pub computed: Vec<usize>,
     /// The ENUM and SET columns with a label that the target does not show whole.
     pub unsure_labels: Vec<usize>,
@@ -50,9 +51,13 @@ pub(crate) enum Equality {
     Folded,
 }
 
-impl Shape {
+impl TableMapping {
     /// Fails unless the target's table can hold the rows as they are.
-    pub async fn read(server: &Server, connection: &mut Conn, table: &TableSchema) -> Result<Self> {
+    pub async fn read(
+        server: &Server,
+        connection: &mut Connection,
+        table: &TableSchema,
+    ) -> Result<Self> {
         let read = TargetTable::read(connection, &table.db, &table.name);
         let Some(target) = server.within(server.call_timeout, read).await? else {
             return Err(server.no_table(table));
@@ -64,7 +69,7 @@ impl Shape {
     fn new(table: &TableSchema, target: &TargetTable) -> Self {
         let there = |at: usize| target.column(&table.columns[at].name).map(|it| &it.column);
         let shared = || (0..table.columns.len()).filter_map(|at| Some((at, there(at)?)));
-        let telling = |index: &Index| {
+        let key_columns = |index: &Index| {
             let whole = index.parts.iter().filter_map(|part| match part {
                 IndexPart::Column { name, prefix: None } => table.column_named(name),
                 _ => None,
@@ -115,7 +120,12 @@ impl Shape {
                 .filter(|(_, it)| it.kind == ColumnType::Json)
                 .map(|(at, _)| at)
                 .collect(),
-            keys: target.indexes.iter().filter(|index| index.is_unique()).map(telling).collect(),
+            keys: target
+                .indexes
+                .iter()
+                .filter(|index| index.is_unique())
+                .map(key_columns)
+                .collect(),
             own: own.map(|it| it.column.clone()).collect(),
             digits_kept: digits_kept.collect(),
             identity,

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use mysql_async::Row;
 use mysql_async::prelude::{FromValue, Queryable};
-use mysql_async::{Conn, Row};
 use spanfeed_schema::definition::{Index, IndexKind, IndexPart};
 use spanfeed_schema::{Column, ColumnType, Flags, sql};
 
-use crate::server::{NO_SUCH_TABLE, is_tidb, unless};
+use crate::connection::Connection;
+use crate::errors::{NO_SUCH_TABLE, unless};
 
 const STORAGE: &str = "SELECT t.table_type, COALESCE(t.engine, ''), COALESCE(e.transactions, 'YES') \
     FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine \
@@ -44,7 +45,7 @@ pub(crate) struct TargetColumn {
 impl TargetTable {
     /// `None` if there is no such table or view.
     pub async fn read(
-        connection: &mut Conn,
+        connection: &mut Connection,
         db: &str,
         table: &str,
     ) -> mysql_async::Result<Option<Self>> {
@@ -67,8 +68,8 @@ impl TargetTable {
         Ok(Some(Self {
             columns,
             indexes: indexes(&parts),
-            compares_bytes: compares_bytes(connection).await?,
-            is_tidb: is_tidb(connection).await?,
+            compares_bytes: connection.compares_bytes,
+            is_tidb: connection.is_tidb,
             is_view: kind == "VIEW",
             unsafe_engine: (has_transactions == "NO").then_some(engine),
         }))
@@ -89,7 +90,8 @@ impl TargetTable {
 
 impl TargetColumn {
     fn from_row(row: &Row) -> Self {
-        let (type_text, extra) = (text(row, "Type"), text(row, "Extra").to_lowercase());
+        let type_text = text(row, "Type");
+        let extra = text(row, "Extra").to_lowercase();
         let parsed = parse_type(&type_text);
         let has_foreign_type = parsed.is_none();
         let blob =
@@ -117,13 +119,6 @@ impl TargetColumn {
     }
 }
 
-/// Whether it is a TiDB without the new collations.
-pub(crate) async fn compares_bytes(connection: &mut Conn) -> mysql_async::Result<bool> {
-    let folds =
-        connection.query_first("SELECT _utf8mb4'a' = _utf8mb4'A' COLLATE utf8mb4_general_ci");
-    Ok(folds.await? == Some(false))
-}
-
 /// Reads a type such as `decimal(10,2) unsigned`. `None` for one that TiDB lacks.
 pub(crate) fn parse_type(text: &str) -> Option<Column> {
     let (name, rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
@@ -131,19 +126,22 @@ pub(crate) fn parse_type(text: &str) -> Option<Column> {
     let (inner, attributes) =
         rest.strip_prefix('(').and_then(|it| it.rsplit_once(')')).unwrap_or(("", rest));
     let mut sizes = inner.split(',').map(|size| size.trim().parse().unwrap_or(-1));
-    let (first, second) = (sizes.next().unwrap_or(-1), sizes.next().unwrap_or(-1));
+    let first = sizes.next().unwrap_or(-1);
+    let second = sizes.next().unwrap_or(-1);
     let mut column = Column { kind, length: first, scale: second, ..Column::default() };
     match kind {
         ColumnType::Enum | ColumnType::Set => column.labels = labels(inner),
         ColumnType::Datetime | ColumnType::Timestamp | ColumnType::Time => {
-            (column.length, column.scale) = (-1, first)
+            column.length = -1;
+            column.scale = first;
         }
         _ => {}
     }
-    for (flag, is_set) in
-        [(Flags::BINARY, holds_bytes), (Flags::UNSIGNED, attributes.contains("unsigned"))]
-    {
-        column.flags.0 |= if is_set { flag } else { 0 };
+    if holds_bytes {
+        column.flags.0 |= Flags::BINARY;
+    }
+    if attributes.contains("unsigned") {
+        column.flags.0 |= Flags::UNSIGNED;
     }
     column.zerofill = attributes.contains("zerofill");
     Some(column)
@@ -151,7 +149,8 @@ pub(crate) fn parse_type(text: &str) -> Option<Column> {
 
 /// Reads `'a','it''s'`. Backslashes stay as they are shown.
 fn labels(list: &str) -> Vec<String> {
-    let (mut labels, mut open) = (Vec::new(), None::<String>);
+    let mut labels = Vec::new();
+    let mut open: Option<String> = None;
     let mut characters = list.chars().peekable();
     while let Some(character) = characters.next() {
         match (&mut open, character) {
