@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{Error, MemoryPins, Mode, Result};
-use spanfeed_engine::{Checkpoints, Ending, Feed, Hold, Memory, Spec, State, Status};
-use spanfeed_sink::{Context, Delivery, Sink};
+use spanfeed_engine::{
+    Checkpoints, Ending, Hold, Memory, Output, Pipeline, PipelineConfig, State, Status,
+};
+use spanfeed_sink::{Context, Delivery};
 
 use crate::source::Source;
 
@@ -20,7 +22,7 @@ pub struct Launch {
     pub context: Context,
     pub status: Status,
     pub source: Source,
-    pub spec: Spec,
+    pub config: PipelineConfig,
     pub state: State,
     pub memory: Memory,
 }
@@ -29,13 +31,13 @@ impl Launch {
     pub fn new(
         feed_id: &str,
         source: Source,
-        spec: Spec,
+        config: PipelineConfig,
         state: State,
         memory_bytes: usize,
     ) -> Self {
         let mode =
-            if spec.tables.is_some() { Mode::Table } else { source.client.keyspace().mode() };
-        let memory = Memory::new(memory_bytes, mode, spec.delivery);
+            if config.tables.is_some() { Mode::Table } else { source.client.keyspace().mode() };
+        let memory = Memory::new(memory_bytes, mode, config.delivery);
         let metrics = Metrics::new(feed_id);
         let status = Status::new(&metrics, source.clock.clone(), memory.clone());
         status.stored(&state);
@@ -44,23 +46,23 @@ impl Launch {
             feed_id: feed_id.to_owned(),
             span: state.progress.span(),
             keyspace: source.client.keyspace(),
-            delivery: spec.delivery,
+            delivery: config.delivery,
             clock: Some(source.clock.clone()),
             budget: memory.sink.clone(),
             metrics,
             pins: Arc::new(MemoryPins::default()),
         };
-        Self { context, status, source, spec, state, memory }
+        Self { context, status, source, config, state, memory }
     }
 
-    pub fn feed(
+    pub fn pipeline(
         self,
-        sink: Box<dyn Sink>,
+        output: Output,
         checkpoints: Box<dyn Checkpoints>,
         hold: Option<Hold>,
-    ) -> Feed {
-        let Self { status, source: Source { client, clock }, spec, state, memory, .. } = self;
-        Feed { spec, state, client, clock, memory, status, sink, checkpoints, hold }
+    ) -> Pipeline {
+        let Self { status, source: Source { client, clock }, config, state, memory, .. } = self;
+        Pipeline { config, state, client, clock, memory, status, output, checkpoints, hold }
     }
 }
 

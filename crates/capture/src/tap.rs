@@ -6,7 +6,7 @@ use futures::future::{self, BoxFuture, FutureExt};
 use futures::stream::{self, BoxStream, StreamExt};
 use spanfeed_core::task::joined;
 use spanfeed_core::{Change, Result, Ts};
-use spanfeed_engine::{Checkpoints, Ending, Hold, Spec, State};
+use spanfeed_engine::{Checkpoints, Ending, Hold, Output, PipelineConfig, State};
 use spanfeed_schema::TableEvent;
 use spanfeed_sink::{Barrier, Capabilities, Inbox, Input, Sink};
 use tokio::sync::mpsc;
@@ -45,7 +45,7 @@ impl Tap {
     /// `resources` are dropped once the feed has ended.
     pub async fn open(
         source: Source,
-        spec: Spec,
+        config: PipelineConfig,
         state: State,
         memory_bytes: usize,
         resources: impl Send + 'static,
@@ -58,8 +58,12 @@ impl Tap {
             return Err(error);
         }
         let (handover, inputs) = mpsc::channel(1);
-        let feed = Launch::new(&id, source, spec, state, memory_bytes)
-            .feed(Box::new(Handover(handover)), Box::new(Unsaved), Some(hold.clone()))
+        let feed = Launch::new(&id, source, config, state, memory_bytes)
+            .pipeline(
+                Output::Subscriber(Box::new(Handover(handover))),
+                Box::new(Unsaved),
+                Some(hold.clone()),
+            )
             .run(stop.clone());
         let feed = tokio::spawn(async move {
             let ending = feed.await;

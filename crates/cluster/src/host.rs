@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use spanfeed_core::{Error, ErrorKind, Limit, Result, Ts};
+use spanfeed_engine::PeerProgress;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -36,8 +37,7 @@ struct Host<'a> {
 struct Running {
     stop: CancellationToken,
     rate: Limit,
-    others_ts: Arc<AtomicU64>,
-    first_ts: Arc<AtomicU64>,
+    peers: watch::Sender<PeerProgress>,
     reporter: Reporter,
 }
 
@@ -88,9 +88,12 @@ impl Host<'_> {
     }
 
     fn start(&mut self, id: u64, place: &Place, view: &View) {
-        let (stop, rate, others_ts, first_ts) = Default::default();
-        let running =
-            Running { stop, rate, others_ts, first_ts, reporter: Reporter::new(place.slot) };
+        let running = Running {
+            stop: CancellationToken::new(),
+            rate: Limit::default(),
+            peers: watch::Sender::default(),
+            reporter: Reporter::new(place.slot),
+        };
         running.adjust(id, place, view);
         let job = Job {
             id,
@@ -101,8 +104,7 @@ impl Host<'_> {
             fence: self.session.fence.clone(),
             stop: running.stop.clone(),
             rate: running.rate.clone(),
-            others_ts: running.others_ts.clone(),
-            first_ts: running.first_ts.clone(),
+            peers: running.peers.subscribe(),
             reporter: running.reporter.clone(),
             pins: self.session.metadata.pins(place.feed_id, place.feed),
         };
@@ -150,8 +152,13 @@ impl Running {
         let others =
             feed.slots.iter().filter(|slot| slot.writer.as_ref().is_none_or(|it| it.id != id));
         let others_ts = others.map(|slot| view.state(feed, slot).progress.min()).min();
-        self.others_ts.store(others_ts.unwrap_or(Ts::MAX).0, Ordering::SeqCst);
-        self.first_ts.store(view.state(feed, &feed.slots[0]).progress.min().0, Ordering::SeqCst);
+        let peers = PeerProgress {
+            first_ts: view.state(feed, &feed.slots[0]).progress.min(),
+            others_ts: others_ts.unwrap_or(Ts::MAX),
+        };
+        if *self.peers.borrow() != peers {
+            self.peers.send_replace(peers);
+        }
     }
 }
 

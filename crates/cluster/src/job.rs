@@ -1,6 +1,5 @@
 //! One run of a span, as a node hands it to whoever moves the changes.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -8,8 +7,9 @@ use futures::future::{self, BoxFuture, FutureExt};
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Sent;
 use spanfeed_core::{Fence, Limit, Pins, Result, Span};
-use spanfeed_engine::{Checkpoints, State, Status};
+use spanfeed_engine::{Checkpoints, PeerProgress, State, Status};
 use spanfeed_sink::Stall;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -38,10 +38,7 @@ pub struct Job {
     pub stop: CancellationToken,
     /// The span's share of the feed's limit.
     pub rate: Limit,
-    /// The stored checkpoint of the feed's other spans.
-    pub others_ts: Arc<AtomicU64>,
-    /// And of its first span, which may be this one.
-    pub first_ts: Arc<AtomicU64>,
+    pub peers: watch::Receiver<PeerProgress>,
     pub reporter: Reporter,
     pub pins: Arc<dyn Pins>,
 }
@@ -110,7 +107,7 @@ impl Reporter {
             (report.resolved, report.count, report.regions) =
                 (snapshot.resolved, sent.changes(), load.regions);
             report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
-            report.obstacle = status.obstacle();
+            report.obstacle = status.lag_cause();
             report.stall = status.stall();
             report.lock = status.blocker().map(|lock| {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];

@@ -18,14 +18,14 @@ pub struct Bug {
 pub const BUGS: &[Bug] = &[
     Bug {
         name: "checkpoint-before-acknowledgement",
-        file: "engine/src/marks.rs",
+        file: "engine/src/pending_barriers.rs",
         site: "let confirmed = «receipt.confirmed().await»;",
         mistake: "true",
         suits: |plan| plan.has(TargetFull),
     },
     Bug {
         name: "resubscription-one-ts-late",
-        file: "source/src/tracker/mod.rs",
+        file: "source/src/tracker/subscriptions.rs",
         site: "let checkpoint_ts = «piece.from.0»;",
         mistake: "piece.from.0 + 1",
         suits: |plan| plan.chaos[0],
@@ -67,7 +67,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "checkpoint-passes-an-unsent-scan-row",
-        file: "engine/src/pass.rs",
+        file: "engine/src/raw_scans.rs",
         site: "«self.scans.iter().map(|(from, _)| *from).fold(through, Ts::min)»",
         mistake: "through",
         suits: |plan| plan.delivery == Ordered,
@@ -102,8 +102,8 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "successor-ignores-late-writes",
-        file: "engine/src/feed.rs",
-        site: "filter(|_| «!state.clean»)",
+        file: "engine/src/pipeline.rs",
+        site: "let may_have_late_writes = «!state.clean»;",
         mistake: "false",
         suits: |plan| plan.is_raw() && plan.has(CrashAmidLateWrites) && plan.write_timeout_secs > 5,
     },

@@ -3,7 +3,6 @@
 //! Each page is a delivery of its own, so a crash costs only the pages that were on their way.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,8 +12,9 @@ use spanfeed_sink::Input;
 use spanfeed_tikv::{Client, Page, Scanned};
 use tokio::time::sleep;
 
-use crate::feed::Running;
-use crate::tables::Copying;
+use crate::context::PipelineContext;
+use crate::lag_cause::LagCause;
+use crate::tables::{Schema, TableCopy};
 
 const READERS: usize = 4;
 const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -24,62 +24,62 @@ const PAGE_KEYS_MAX: u32 = 8192;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// One run over the ranges that are not copied yet.
-struct Copy<'a> {
-    feed: &'a mut Running,
+struct SnapshotCopy<'a> {
+    context: &'a mut PipelineContext,
     /// What is left of each region that nobody is reading.
     waiting: VecDeque<Span>,
-    tables: Option<Copying<'a>>,
+    tables: Option<TableCopy<'a>>,
     regions: usize,
     page_keys: u32,
     batch: BatchBuilder,
 }
 
-impl Running {
-    /// Returns once every range has reached the copy's ts.
-    pub(crate) async fn copy(&mut self, catalog: Option<&spanfeed_tidb::Catalog>) -> Result<()> {
-        while self.marks.durable.min() < self.copy_ts {
-            match Copy::plan(self, catalog).await {
-                Ok(copy) => copy.run().await?,
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!(%error, "cannot look up the source's regions");
-                    sleep(RETRY_PAUSE).await;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        self.status.set_lock(None);
-        Ok(())
+/// Returns once every range has reached the copy's ts.
+pub(crate) async fn copy(context: &mut PipelineContext) -> Result<()> {
+    if context.durable_ts() >= context.copy_ts {
+        return Ok(());
     }
+    let schema = Schema::load(context).await?;
+    context.status.diagnose(|diagnostics| diagnostics.source = Some(LagCause::Copy));
+    while context.durable_ts() < context.copy_ts {
+        match SnapshotCopy::plan(context, schema.as_ref()).await {
+            Ok(copy) => copy.run().await?,
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tracing::warn!(%error, "cannot look up the source's regions");
+                sleep(RETRY_PAUSE).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    context.status.diagnose(|diagnostics| diagnostics.source = None);
+    context.status.set_lock(None);
+    Ok(())
 }
 
-impl<'a> Copy<'a> {
-    async fn plan(
-        feed: &'a mut Running,
-        catalog: Option<&'a spanfeed_tidb::Catalog>,
-    ) -> Result<Self> {
-        feed.client.pd().reach(feed.copy_ts).await?;
-        let (mut waiting, mut regions) = (VecDeque::new(), 0);
-        let tables = feed
-            .spec
-            .tables
-            .as_ref()
-            .zip(catalog)
-            .map(|(tables, catalog)| Copying::new(tables, catalog));
-        for (span, ts) in feed.marks.durable.ranges() {
+impl<'a> SnapshotCopy<'a> {
+    async fn plan(context: &'a mut PipelineContext, schema: Option<&'a Schema>) -> Result<Self> {
+        context.client.pd().reach(context.copy_ts).await?;
+        let mut waiting = VecDeque::new();
+        let mut regions = 0;
+        let tables = schema.map(|schema| TableCopy::new(&schema.selection, &schema.catalog));
+        for (span, ts) in context.barriers.durable.ranges() {
             let mut rest = Some(span.clone());
             while let Some(span) = rest {
-                let (rows, is_read) = Copying::part(tables.as_ref(), &span);
+                let (rows, is_read) = TableCopy::part(tables.as_ref(), &span);
                 let region = if is_read {
-                    feed.client.region_span(&span.start).await?.intersect(&rows).unwrap_or(rows)
+                    context.client.region_span(&span.start).await?.intersect(&rows).unwrap_or(rows)
                 } else {
                     rows
                 };
-                waiting.extend(span.intersect(&region).filter(|_| *ts < feed.copy_ts));
-                (regions, rest) = (regions + 1, span.after(&region));
+                if *ts < context.copy_ts {
+                    waiting.extend(span.intersect(&region));
+                }
+                regions += 1;
+                rest = span.after(&region);
             }
         }
         Ok(Self {
-            feed,
+            context,
             waiting,
             tables,
             regions,
@@ -90,42 +90,44 @@ impl<'a> Copy<'a> {
 
     /// A page that the sink does not confirm is left for the next run.
     async fn run(mut self) -> Result<()> {
-        let (snapshot, budget) =
-            (self.feed.client.at(self.feed.copy_ts), self.feed.memory.changes.clone());
+        let snapshot = self.context.client.at(self.context.copy_ts);
+        let budget = self.context.memory.changes.clone();
         let mut reads = FuturesUnordered::new();
         loop {
             let unread = self.waiting.len() + reads.len();
-            if unread == 0 && self.feed.marks.is_empty() {
+            if unread == 0 && self.context.barriers.is_empty() {
                 return Ok(());
             }
-            self.feed.status.set_copied(1.0 - unread as f64 / self.regions as f64);
+            self.context.status.set_copied(1.0 - unread as f64 / self.regions as f64);
             // Pages that are being read take the other half.
             let room = (budget.limit() / 2).clamp(1, 16 * PAGE_BYTES_MAX);
-            let wanted =
-                !self.waiting.is_empty() && reads.len() < READERS && !self.feed.marks.is_full();
+            let wanted = !self.waiting.is_empty()
+                && reads.len() < READERS
+                && !self.context.barriers.is_full();
             tokio::select! {
                 () = budget.below(room), if wanted => {
-                    let (keys, bytes_max) = (self.page_keys, 4 * self.page_bytes());
+                    let keys = self.page_keys;
+                    let bytes_max = 4 * self.page_bytes();
                     match self.waiting.pop_front().expect("guarded") {
-                        span if Copying::part(self.tables.as_ref(), &span).1 => reads.push(read(&snapshot, span, keys, bytes_max)),
+                        span if TableCopy::part(self.tables.as_ref(), &span).1 => reads.push(read(&snapshot, span, keys, bytes_max)),
                         span => self.send(span, Page { pairs: Vec::new(), rest: None })?,
                     }
                 }
                 Some((span, scanned)) = reads.next() => self.take(span, scanned)?,
-                _ = self.feed.marks.next() => {}
+                _ = self.context.barriers.next() => {}
             }
         }
     }
 
     fn page_bytes(&self) -> usize {
-        (self.feed.memory.changes.limit() / 8 / READERS).clamp(32 << 10, PAGE_BYTES_MAX)
+        (self.context.memory.changes.limit() / 8 / READERS).clamp(32 << 10, PAGE_BYTES_MAX)
     }
 
     fn take(&mut self, span: Span, scanned: Result<Scanned>) -> Result<()> {
         match scanned {
             Ok(Scanned::Page(page)) => self.send(span, page)?,
             Ok(Scanned::Locked(lock)) => {
-                self.feed.status.set_lock(Some(lock));
+                self.context.status.set_lock(Some(lock));
                 self.waiting.push_back(span);
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -138,7 +140,7 @@ impl<'a> Copy<'a> {
     }
 
     fn send(&mut self, mut span: Span, Page { pairs, rest }: Page) -> Result<()> {
-        let ts = self.feed.copy_ts;
+        let ts = self.context.copy_ts;
         if let Some(rest) = rest {
             span.end = Some(rest.start.clone());
             // Finishing a region before starting another keeps the checkpoint's ranges few.
@@ -150,8 +152,8 @@ impl<'a> Copy<'a> {
                 u32::try_from(self.page_bytes() * pairs.len() / bytes).unwrap_or(u32::MAX);
             self.page_keys = fitting.clamp(1, PAGE_KEYS_MAX.min(4 * self.page_keys));
         }
-        let feed = &mut *self.feed;
-        let budget = &feed.memory.changes;
+        let context = &mut *self.context;
+        let budget = &context.memory.changes;
         let copied = pairs
             .iter()
             .map(|(key, value)| ChangeRef { start_ts: ts, ..ChangeRef::put(key, value, ts) });
@@ -163,7 +165,7 @@ impl<'a> Copy<'a> {
                 inputs.push(Input::Table(event));
             }
         } else {
-            for change in copied.filter_map(|change| feed.spec.filter.apply(change)) {
+            for change in copied.filter_map(|change| context.config.filter.apply(change)) {
                 self.batch.push(change);
                 count += 1;
             }
@@ -171,15 +173,14 @@ impl<'a> Copy<'a> {
                 inputs.push(Input::Changes(self.batch.finish(budget)));
             }
         }
-        feed.status.source.received.inc_by(count as u64);
-        feed.status.sorter.released.inc_by(count as u64);
-        feed.sink.send(Input::Begin(span.clone()));
+        context.status.source.received.inc_by(count as u64);
+        context.status.sorter.released.inc_by(count as u64);
+        context.sink.send(Input::Begin(span.clone()));
         for input in inputs {
-            feed.sink.send(input);
+            context.sink.send(input);
         }
-        // A read below the GC safepoint gives no error, only too little.
-        feed.scanned.store(true, Ordering::SeqCst);
-        feed.marks.push(feed.sink.barrier(ts, Ts::ZERO), Progress::new(span, ts));
+        context.checkpointer.note_scan();
+        context.barriers.push(context.sink.barrier(ts, Ts::ZERO), Progress::new(span, ts), false);
         Ok(())
     }
 }

@@ -2,31 +2,53 @@
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
-//! A [`Feed`] is a series of *passes* into one sink. A pass subscribes from the checkpoint, and
+//! ```text
+//! source ─▶ eager window │ sorter ─▶ [decode stage] ─▶ [redo log] ─▶ [DDL barrier] ─▶ sink
+//! ```
+//!
+//! A [`Pipeline`] is a series of *passes* into one sink. A pass subscribes from the checkpoint, and
 //! usually lasts for as long as the feed. Whatever calls for reading changes again ends it and
 //! starts another, so there is one way to recover and it is the one that a restart uses.
+//!
+//! Start reading at `pipeline.rs`. `pass.rs` builds the stages up to the decode stage, once for each
+//! pass, and `output.rs` builds the rest, once for the pipeline.
 
-mod blackhole;
+mod backlog;
+mod checkpointer;
+mod config;
+mod context;
 mod copy;
 mod delivered;
-mod feed;
+mod diagnostics;
+mod fence;
 mod hold;
-mod keeper;
 mod lag_cause;
-mod marks;
 mod memory;
+mod output;
 mod pass;
+mod pass_loop;
+mod pass_planner;
+mod pending_barriers;
+mod pipeline;
+mod progress;
+mod raw_scans;
+mod stage_task;
 mod state;
 mod status;
 mod tables;
+mod watchdog;
 
-pub use blackhole::Blackhole;
-pub use feed::{Ending, Feed, PeerProgress, Spec};
+pub use config::{ClusterContext, PipelineConfig, TableConfig};
+pub use fence::within_fence;
 pub use hold::{Hold, check_safe_point, overtaken};
 pub use lag_cause::{LagCause, Site};
 pub use memory::Memory;
+pub use output::{Output, RedoLog};
+pub use pass_loop::Ending;
+pub use pipeline::Pipeline;
+pub use progress::PeerProgress;
 pub use spanfeed_order::Spill;
 pub use spanfeed_source::Sharing;
 pub use state::{Checkpoints, State};
 pub use status::{Blocker, Load, Snapshot, Status};
-pub use tables::{Tables, load_catalog};
+pub use tables::{load_catalog, skip_ddl};

@@ -1,7 +1,5 @@
 //! How a feed is doing, for people and for Prometheus.
 
-mod watchdog;
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,9 +11,12 @@ use spanfeed_order::SorterMetrics;
 use spanfeed_sink::Stall;
 use spanfeed_source::SourceMetrics;
 use spanfeed_tikv::Lock;
+use tokio::time::Instant;
 
-use crate::lag_cause::{Clues, Position};
-use crate::{LagCause, Memory, State};
+use crate::diagnostics::{Diagnostics, Position};
+use crate::lag_cause::LagCause;
+use crate::memory::Memory;
+use crate::state::State;
 
 /// Clones show the same feed.
 #[derive(Clone)]
@@ -74,9 +75,9 @@ struct Shown {
     resolved: Ts,
     copied: f64,
     lock: Option<Lock>,
-    /// A redo log's newest true cut.
+    /// A redo log's newest consistent point.
     recoverable: Option<Ts>,
-    clues: Clues,
+    diagnostics: Diagnostics,
     is_sink_stalled: bool,
     is_log_stalled: bool,
 }
@@ -135,7 +136,8 @@ impl Status {
 
     /// Also brings the gauges up to date, so that a lag grows even while the feed stands still.
     pub fn snapshot(&self) -> Snapshot {
-        let (shown, now) = (self.shown(), self.clock.now());
+        let shown = self.shown();
+        let now = self.clock.now();
         let copying = shown.checkpoint == Ts::ZERO && shown.copy_ts > Ts::ZERO;
         let snapshot = Snapshot {
             checkpoint: shown.checkpoint,
@@ -162,18 +164,18 @@ impl Status {
         Some(Blocker { key, start_ts, age: self.clock.now().since(start_ts) })
     }
 
-    /// Known only of a sink that has come through [`Self::watch_sink`] or [`Self::watch_log`].
     pub fn stall(&self) -> Option<Stall> {
         let shown = self.shown();
         if shown.is_sink_stalled {
-            let is_in_ddl = shown.clues.due_ddl(shown.checkpoint.max(shown.copy_ts)).is_some();
+            let is_in_ddl =
+                shown.diagnostics.due_ddl(shown.checkpoint.max(shown.copy_ts)).is_some();
             return Some(if is_in_ddl { Stall::Ddl } else { Stall::Sink });
         }
         shown.is_log_stalled.then_some(Stall::RedoLog)
     }
 
     /// `None` unless it is behind. To be called about once a second.
-    pub fn obstacle(&self) -> Option<LagCause> {
+    pub fn lag_cause(&self) -> Option<LagCause> {
         let mut shown = self.shown();
         let position = Position {
             now: self.clock.now(),
@@ -181,27 +183,44 @@ impl Status {
             resolved: shown.resolved,
             recoverable: shown.recoverable,
             sent: self.sent.changes(),
-            sink_has_work: self.memory.is_with_sink(shown.clues.is_reading_snapshot()),
+            sink_has_work: self.memory.is_with_sink(shown.diagnostics.is_reading_snapshot()),
         };
-        shown.clues.weigh(&position, tokio::time::Instant::now())
+        shown.diagnostics.lag_cause(&position, Instant::now())
     }
 
-    pub(crate) fn note(&self, change: impl FnOnce(&mut Clues)) {
-        change(&mut self.shown().clues);
+    pub(crate) fn diagnose(&self, change: impl FnOnce(&mut Diagnostics)) {
+        change(&mut self.shown().diagnostics);
+    }
+
+    /// Whether changes that have left the source are still in memory.
+    pub(crate) fn holds_changes(&self) -> bool {
+        self.memory.is_with_sink(self.shown().diagnostics.is_reading_snapshot())
+    }
+
+    pub(crate) fn is_throttled_since(&self, since: Instant) -> bool {
+        self.shown().diagnostics.rate.has_bound_since(since)
+    }
+
+    pub(crate) fn set_sink_stalled(&self, is_stalled: bool) {
+        self.shown().is_sink_stalled = is_stalled;
+    }
+
+    pub(crate) fn set_log_stalled(&self, is_stalled: bool) {
+        self.shown().is_log_stalled = is_stalled;
     }
 
     pub(crate) fn set_lock(&self, lock: Option<Lock>) {
         let start_ts = lock.as_ref().map(|lock| lock.start_ts);
         let before = std::mem::replace(&mut self.shown().lock, lock);
-        if let Some(blocker) =
-            self.blocker().filter(|_| before.map(|lock| lock.start_ts) != start_ts)
-        {
+        let is_new = before.map(|lock| lock.start_ts) != start_ts;
+        if is_new && let Some(blocker) = self.blocker() {
             tracing::warn!("{blocker}; its transaction is alive, so the feed waits for it");
         }
     }
 
     pub fn load(&self) -> Load {
-        let (changes, regions) = (self.source.received.get(), self.source.regions.get() as u64);
+        let changes = self.source.received.get();
+        let regions = self.source.regions.get() as u64;
         let shown = self.shown();
         Load { changes, regions, middle: shown.middle.clone(), torn: shown.torn }
     }
@@ -217,9 +236,10 @@ impl Status {
     /// Shows a state that has been stored.
     pub fn stored(&self, state: &State) {
         let mut shown = self.shown();
-        (shown.checkpoint, shown.copy_ts) = (state.progress.min(), state.copy_ts);
+        shown.checkpoint = state.progress.min();
+        shown.copy_ts = state.copy_ts;
         shown.resolved = shown.resolved.max(shown.checkpoint);
-        shown.clues.forget_ddls(state.progress.min());
+        shown.diagnostics.forget_ddls(state.progress.min());
     }
 
     pub fn set_recoverable(&self, cut: Ts) {

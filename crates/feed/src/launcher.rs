@@ -5,13 +5,12 @@ use std::sync::Arc;
 use spanfeed_capture::Launch;
 use spanfeed_core::identity::Identity;
 use spanfeed_core::{Error, Limit, Pins, Result, Ts};
-use spanfeed_engine::{PeerProgress, Spec, Spill, State, Status};
+use spanfeed_engine::{ClusterContext, Output, PipelineConfig, RedoLog, Spill, State, Status};
 use spanfeed_redo::{Host, Log, Plan, Settings};
-use spanfeed_sink::{Sink, TargetKind, Writer};
+use spanfeed_sink::{TargetKind, Writer};
 
 use crate::connected::ConnectedFeed;
 use crate::identity;
-use crate::skip_ddl::skip_ddl;
 
 /// The histograms that count each file and each flush that a log has stored.
 const LOG_WRITES: [&str; 2] = ["redo_upload_seconds", "redo_flush_seconds"];
@@ -31,14 +30,14 @@ pub struct SpanSetup {
     pub spill: Spill,
     pub pins: Arc<dyn Pins>,
     /// This and `writer` are for a span of a cluster.
-    pub peers: Option<PeerProgress>,
+    pub cluster: Option<ClusterContext>,
     pub writer: Option<Writer>,
 }
 
 /// A span that lacks only a place for its checkpoint. Nothing has been written.
 pub struct OpenSpan {
     pub launch: Launch,
-    pub sink: Box<dyn Sink>,
+    pub output: Output,
 }
 
 /// Lets a redo log see a span's status.
@@ -48,35 +47,28 @@ impl ConnectedFeed {
     /// A target that had no id may get one here, which goes into `identity`.
     pub async fn open(&self, setup: SpanSetup, identity: &mut Identity) -> Result<OpenSpan> {
         let selection = &self.spec.selection;
-        let spec = Spec {
+        let config = PipelineConfig {
             filter: selection.filter.clone(),
             delivery: self.spec.delivery,
             target_ts: setup.target_ts,
             rate: setup.rate,
             spill: setup.spill,
-            peers: setup.peers,
+            cluster: setup.cluster,
             tables: selection.tables()?,
         };
         let source = self.source.clone();
         let mut launch =
-            Launch::new(&setup.feed_name, source, spec, setup.state, setup.memory_bytes);
+            Launch::new(&setup.feed_name, source, config, setup.state, setup.memory_bytes);
         launch.context.feed_id = setup.feed_id;
         launch.context.pins = setup.pins;
         launch.context.writer = setup.writer;
 
         self.destination.bind(&mut identity.target).await?;
-        let sink = match &self.spec.redo_log {
-            None => self.open_sink(&launch).await?,
+        let output = match &self.spec.redo_log {
+            None => Output::Sink(self.destination.open(&launch.context).await?),
             Some(settings) => self.open_log(settings, setup.log_folder, &launch, identity).await?,
         };
-        Ok(OpenSpan { launch, sink })
-    }
-
-    async fn open_sink(&self, launch: &Launch) -> Result<Box<dyn Sink>> {
-        let Launch { context, status, spec, state, .. } = launch;
-        let sink = status.watch_sink(self.destination.open(context).await?);
-        let sink = skip_ddl(sink, self.spec.selection.skipped_ddl_ts());
-        Ok(spec.in_turn(sink, &state.progress, status))
+        Ok(OpenSpan { launch, output })
     }
 
     async fn open_log(
@@ -85,15 +77,15 @@ impl ConnectedFeed {
         folder: String,
         launch: &Launch,
         identity: &Identity,
-    ) -> Result<Box<dyn Sink>> {
-        let Launch { context, status, spec, state, memory, .. } = launch;
+    ) -> Result<Output> {
+        let Launch { context, status, config, state, memory, .. } = launch;
         settings.probe().await?;
         let log = Log::new(&settings.storage, &folder);
         let mut sink = None;
         // An archive has always had its log, and says so itself.
         if self.spec.properties.kind != TargetKind::RedoLog {
             refuse_lost_log(&log, launch).await?;
-            sink = Some(self.open_sink(launch).await?);
+            sink = Some(self.destination.open(context).await?);
         }
         let feed = spanfeed_redo::Identity {
             id: context.feed_id.clone(),
@@ -113,16 +105,21 @@ impl ConnectedFeed {
             feed,
             whole: identity.range.clone(),
             from: state.progress.clone(),
-            target_ts: spec.target_ts,
-            rate: spec.rate.clone(),
+            target_ts: config.target_ts,
+            rate: config.rate.clone(),
             file_budget,
             read_back_budget,
             host: Box::new(StatusHost(status.clone())),
         };
-        let log = spanfeed_redo::open(settings, plan, context, sink);
         let metrics = context.metrics.clone();
-        let count_writes = move || metrics.observations(&LOG_WRITES);
-        Ok(status.watch_log(log, settings.flush_interval, count_writes))
+        let settings = settings.clone();
+        let context = context.clone();
+        let log = RedoLog {
+            flush_interval: settings.flush_interval,
+            count_writes: Box::new(move || metrics.observations(&LOG_WRITES)),
+            open: Box::new(move |sink| spanfeed_redo::open(&settings, plan, &context, sink)),
+        };
+        Ok(Output::Logged { log, sink })
     }
 }
 

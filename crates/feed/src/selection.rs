@@ -2,7 +2,7 @@
 
 use spanfeed_capture::{Source, check_delivery};
 use spanfeed_core::{Error, Filter, Mode, OnMismatch, Result, Span, Uri};
-use spanfeed_engine::Tables;
+use spanfeed_engine::TableConfig;
 use spanfeed_schema::Zone;
 use spanfeed_sink::{Delivery, Options};
 use spanfeed_tidb::keys;
@@ -38,10 +38,13 @@ impl Selection {
         Ok(selection)
     }
 
-    /// For one run of a span. `None` unless the mode is `table`.
-    pub fn tables(&self) -> Result<Option<Tables>> {
+    /// `None` unless the mode is `table`.
+    pub fn tables(&self) -> Result<Option<TableConfig>> {
         let Some(tables) = &self.file.tables else { return Ok(None) };
-        Ok(Some(Tables::new(spanfeed_tidb::Selection::new(&tables.selection)?.into())))
+        Ok(Some(TableConfig {
+            selection: spanfeed_tidb::Selection::new(&tables.selection)?.into(),
+            skipped_ddl_ts: tables.selection.skip_ddl_ts.clone(),
+        }))
     }
 
     /// Makes a feed of tables go on without the DDL at each of `ts`.
@@ -49,10 +52,6 @@ impl Selection {
         if let Some(tables) = &mut self.file.tables {
             tables.selection.skip_ddl_ts.extend(ts);
         }
-    }
-
-    pub fn skipped_ddl_ts(&self) -> &[u64] {
-        self.file.tables.as_ref().map_or(&[], |tables| &tables.selection.skip_ddl_ts)
     }
 
     /// `raw_default` holds for raw keys. All else is ordered.

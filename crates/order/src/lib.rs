@@ -11,6 +11,6 @@ mod window;
 pub use metrics::SorterMetrics;
 #[cfg(any(test, fuzzing))]
 pub use sorter::fuzz;
-pub use sorter::{Segment, Shelf, Slot, SortError, Spill, Spool};
-pub use stage::{Job, Stage};
+pub use sorter::{PrewriteSpill, Segment, Slot, SortError, Spill, Spool};
+pub use stage::{SortCommand, SortStage};
 pub use window::{Verdict, Window};

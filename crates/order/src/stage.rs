@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use spanfeed_core::task::joined;
 use spanfeed_core::{BatchBuilder, Budget, Change, Mode, Ts};
@@ -10,28 +9,26 @@ use spanfeed_sink::{Barrier, Input, Outbox};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
-use crate::SorterMetrics;
+use crate::metrics::SorterMetrics;
 use crate::sorter::{Segment, Slot, SortError, Sorter, Spill, record};
 
 const SAMPLES_MAX: usize = 128;
 
 #[derive(Debug)]
-pub enum Job {
+pub enum SortCommand {
     Changes(Vec<Change>),
     /// Move these prewrites to disk.
-    Shelve(Arc<Segment>),
-    /// Commits without their values, each with its prewrite's place on the shelf.
-    Unshelve(Vec<(Change, Slot)>),
+    WriteSegment(Arc<Segment>),
+    /// Commits without their values, each with its prewrite's slot in a segment.
+    SpilledCommits(Vec<(Change, Slot)>),
     /// Send every change up to this ts, and then the barrier. No later change may be at or below it.
     Release(Ts, Barrier),
 }
 
 /// It goes on taking changes while a slow sink works off what has been released.
 #[derive(Clone, Debug)]
-pub struct Stage {
+pub struct SortStage {
     pub mode: Mode,
-    /// Set while the sink has only a part of the changes of one ts.
-    pub parted: Arc<AtomicBool>,
     pub spill: Spill,
     /// For changes that wait to be released, and for those on their way to the sink.
     pub sorting: Budget,
@@ -49,13 +46,24 @@ struct Samples {
     bytes_since: usize,
 }
 
-impl Stage {
-    /// Runs until `jobs` closes. What is not released by then is dropped, files included.
-    pub async fn run(self, mut jobs: UnboundedReceiver<Job>) -> Result<(), SortError> {
+impl SortStage {
+    /// Runs until `commands` closes. What is not released by then is dropped, files included.
+    pub async fn run(self, commands: UnboundedReceiver<SortCommand>) -> Result<(), SortError> {
+        self.run_tracking(commands, &mut false).await
+    }
+
+    /// The same, for a caller that may cancel it and go on with the sink. `is_mid_transaction` says
+    /// at all times whether the sink has only a part of the changes of one ts.
+    pub async fn run_tracking(
+        self,
+        mut commands: UnboundedReceiver<SortCommand>,
+        is_mid_transaction: &mut bool,
+    ) -> Result<(), SortError> {
         let mut sorter = Sorter::new(self.mode, &self.sorting, self.spill.clone());
         let mut samples = Samples { keys: Vec::new(), step_bytes: 1, bytes_since: 0 };
         let mut releases = VecDeque::new();
-        let (mut disk_full, mut waiting_since) = (false, None);
+        let mut disk_full = false;
+        let mut waiting_since = None;
         loop {
             self.metrics.disk_bytes.set(sorter.disk_bytes() as i64);
             self.metrics.memory_bytes.set(sorter.memory_bytes() as i64);
@@ -65,7 +73,9 @@ impl Stage {
             if sorter.has_backlog_run() {
                 let spilled;
                 (sorter, spilled) = off_thread(sorter, Sorter::spill_backlog).await;
-                spilled.inspect(|&changes| self.metrics.spilled.observe(changes as f64));
+                if let Some(changes) = spilled {
+                    self.metrics.spilled.observe(changes as f64);
+                }
                 continue;
             }
             if sorter.is_over_budget() && !disk_full {
@@ -75,33 +85,33 @@ impl Stage {
                 if !disk_full {
                     self.metrics.spilled.observe(spilled? as f64);
                 } else if releases.is_empty() {
-                    return Err(self.give_up(sorter, samples, jobs).await);
+                    return Err(self.give_up(sorter, samples, commands).await);
                 }
                 continue;
             }
             tokio::select! {
                 // With the disk full, input waits for the releases to make room.
-                job = jobs.recv(), if !disk_full => match job {
+                command = commands.recv(), if !disk_full => match command {
                     None => return Ok(()),
-                    Some(Job::Release(through, barrier)) => {
+                    Some(SortCommand::Release(through, barrier)) => {
                         self.metrics.marks_taken.inc();
                         releases.push_back((through, barrier));
                     }
-                    Some(Job::Changes(changes)) => {
+                    Some(SortCommand::Changes(changes)) => {
                         changes.iter().for_each(|change| samples.offer(change));
                         self.metrics.taken.inc_by(changes.len() as u64);
                         sorter.push(&changes);
                     }
-                    Some(Job::Shelve(segment)) => {
+                    Some(SortCommand::WriteSegment(segment)) => {
                         let written;
                         (sorter, written) = off_thread(sorter, move |_| segment.write()).await;
                         written?;
                     }
-                    Some(Job::Unshelve(commits)) => {
+                    Some(SortCommand::SpilledCommits(commits)) => {
                         commits.iter().for_each(|(commit, _)| samples.offer(commit));
                         self.metrics.taken.inc_by(commits.len() as u64);
                         let read;
-                        (sorter, read) = off_thread(sorter, |sorter| sorter.unshelve(commits)).await;
+                        (sorter, read) = off_thread(sorter, |sorter| sorter.push_spilled(commits)).await;
                         read?;
                     }
                 },
@@ -111,7 +121,8 @@ impl Stage {
                     }
                     let more;
                     (sorter, more) = self.release(sorter, releases[0].0).await?;
-                    if let Some((_, barrier)) = releases.pop_front_if(|_| !more) {
+                    *is_mid_transaction = sorter.is_mid_transaction;
+                    if !more && let Some((_, barrier)) = releases.pop_front() {
                         self.metrics.marks_released.inc();
                         self.sink.send(Input::Barrier(barrier));
                         disk_full = false;
@@ -126,11 +137,14 @@ impl Stage {
         let budget = self.released.clone();
         let mut free_bytes = budget.limit().saturating_sub(budget.used()).min(4 << 20);
         let mut work = move |sorter: &mut Sorter| {
-            let (mut builder, mut batches) = (BatchBuilder::default(), Vec::new());
+            let mut builder = BatchBuilder::default();
+            let mut batches = Vec::new();
             loop {
                 let more = sorter.release(through, &mut builder)?;
                 free_bytes = free_bytes.saturating_sub(builder.cost());
-                batches.extend((!builder.is_empty()).then(|| builder.finish(&budget)));
+                if !builder.is_empty() {
+                    batches.push(builder.finish(&budget));
+                }
                 if !more || free_bytes == 0 {
                     return Ok((batches, more));
                 }
@@ -150,7 +164,6 @@ impl Stage {
             self.metrics.released.inc_by(changes.len() as u64);
             self.sink.send(Input::Changes(changes));
         }
-        self.parted.store(sorter.parted, Ordering::SeqCst);
         Ok((sorter, more))
     }
 
@@ -158,20 +171,24 @@ impl Stage {
         &self,
         sorter: Sorter,
         mut samples: Samples,
-        mut jobs: UnboundedReceiver<Job>,
+        mut commands: UnboundedReceiver<SortCommand>,
     ) -> SortError {
         let mut bytes = sorter.disk_bytes() + sorter.memory_bytes() as u64;
         drop(sorter);
         self.metrics.disk_bytes.set(0);
         self.metrics.memory_bytes.set(0);
         while self.measure
-            && let Some(job) = jobs.recv().await
+            && let Some(command) = commands.recv().await
         {
-            bytes += match job {
-                Job::Changes(changes) => changes.iter().map(|one| record::size(&one.view())).sum(),
-                Job::Unshelve(commits) => commits.iter().map(|(_, slot)| slot.size()).sum(),
-                Job::Shelve(_) => 0,
-                Job::Release(..) => break,
+            bytes += match command {
+                SortCommand::Changes(changes) => {
+                    changes.iter().map(|one| record::size(&one.view())).sum()
+                }
+                SortCommand::SpilledCommits(commits) => {
+                    commits.iter().map(|(_, slot)| slot.size()).sum()
+                }
+                SortCommand::WriteSegment(_) => 0,
+                SortCommand::Release(..) => break,
             } as u64;
         }
         samples.keys.sort_unstable();

@@ -38,13 +38,13 @@ pub enum Verdict {
 
 #[derive(Debug)]
 struct Recent {
-    entries: HashTable<Entry>,
+    entries: HashTable<SentKey>,
     hasher: KeyHasher,
     lease: Lease,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct SentKey {
     key: Box<[u8]>,
     ts: Ts,
     event: u64,
@@ -78,7 +78,8 @@ impl Window {
             if ts < entry.ts || (ts == entry.ts && event != entry.event) {
                 return Verdict::Stale;
             }
-            (entry.ts, entry.event) = (ts, event);
+            entry.ts = ts;
+            entry.event = event;
             return Verdict::Send;
         }
         match &mut self.scan {
@@ -97,7 +98,7 @@ impl Window {
             _ if budget.is_full() => return Verdict::Rescan,
             _ => {}
         }
-        self.remember(Entry { key: key.into(), ts, event }, budget);
+        self.remember(SentKey { key: key.into(), ts, event }, budget);
         Verdict::Send
     }
 
@@ -125,7 +126,7 @@ impl Window {
         other.extract(|_| true, |entry| self.remember(entry, budget));
     }
 
-    fn remember(&mut self, entry: Entry, budget: &Budget) {
+    fn remember(&mut self, entry: SentKey, budget: &Budget) {
         let Recent { entries, hasher, lease } = &mut **self.recent.get_or_insert_with(|| {
             Box::new(Recent {
                 entries: HashTable::new(),
@@ -134,11 +135,11 @@ impl Window {
             })
         });
         lease.resize(lease.bytes() + entry.cost());
-        let hash = |entry: &Entry| hasher.hash_one(&entry.key[..]);
+        let hash = |entry: &SentKey| hasher.hash_one(&entry.key[..]);
         entries.insert_unique(hash(&entry), entry, hash);
     }
 
-    fn extract(&mut self, leaves: impl Fn(&Entry) -> bool, mut take: impl FnMut(Entry)) {
+    fn extract(&mut self, leaves: impl Fn(&SentKey) -> bool, mut take: impl FnMut(SentKey)) {
         let Some(Recent { entries, hasher, lease }) = self.recent.as_deref_mut() else { return };
         let mut bytes = lease.bytes();
         for entry in entries.extract_if(|entry| leaves(entry)) {
@@ -156,12 +157,12 @@ impl Window {
 
 impl Recent {
     #[inline]
-    fn find(&mut self, key: &[u8]) -> Option<&mut Entry> {
+    fn find(&mut self, key: &[u8]) -> Option<&mut SentKey> {
         self.entries.find_mut(self.hasher.hash_one(key), |entry| *entry.key == *key)
     }
 }
 
-impl Entry {
+impl SentKey {
     fn cost(&self) -> usize {
         self.key.len() + ENTRY_BYTES
     }
@@ -174,8 +175,9 @@ mod tests {
     /// Plays `key@ts` rows, one event each unless joined by `+`, and the steps `init` and `forget@ts`,
     /// on a subscription from 10 with its horizon at 100.
     fn check(limit: usize, script: &str) -> (String, usize) {
-        let (budget, mut window, mut verdicts) =
-            (Budget::new(limit), Window::default(), Vec::new());
+        let budget = Budget::new(limit);
+        let mut window = Window::default();
+        let mut verdicts = Vec::new();
         window.begin_scan(Ts(10), Ts(100));
         for (event, rows) in (0..).zip(script.split(' ')) {
             for step in rows.split('+') {
@@ -228,7 +230,8 @@ mod tests {
 
     #[test]
     fn keys_follow_their_range_through_a_split_and_a_merge() {
-        let (budget, mut lower) = (Budget::new(999), Window::default());
+        let budget = Budget::new(999);
+        let mut lower = Window::default();
         for key in [b"a", b"m"] {
             assert_eq!(lower.admit(key, Ts(9), 1, &budget), Verdict::Send);
         }

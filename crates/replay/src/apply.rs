@@ -3,8 +3,9 @@
 use spanfeed_capture::new_feed_id;
 use spanfeed_core::identity::Target;
 use spanfeed_core::{Error, ErrorKind, Keyspace, Mode, Result, Span, Ts};
+use spanfeed_engine::skip_ddl;
 use spanfeed_feed::identity::target_label;
-use spanfeed_feed::{DataDir, FeedSpec, Selection, check_skipped_ddl, file, skip_ddl};
+use spanfeed_feed::{DataDir, FeedSpec, Selection, check_skipped_ddl, file};
 use spanfeed_redo::{Bookmark, Depth, Entry, Log, Manifest, Origin, TicdcLog};
 use spanfeed_sink::{Connectors, Context, Delivery, Destination, TargetKind};
 use tokio::time::{Instant, sleep_until};

@@ -2,7 +2,8 @@
 
 use spanfeed_capture::spill;
 use spanfeed_core::{Error, Keyspace, Mode, Result, Span, Uri};
-use spanfeed_feed::{FeedSpec, Selection, file, schemes_where, skip_ddl};
+use spanfeed_engine::skip_ddl;
+use spanfeed_feed::{FeedSpec, Selection, file, schemes_where};
 use spanfeed_sink::{self as sink, Connectors, Context, Delivery, Destination, TargetKind};
 use spanfeed_tidb::{RowSorter, keys};
 

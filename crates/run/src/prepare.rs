@@ -118,8 +118,8 @@ impl Accepted<'_> {
             let needs_empty = self.options.bounds.needs_empty_target();
             self.feed.check_target(self.record.state.needs(), needs_empty).await?;
         }
-        let OpenSpan { launch, sink } = self.open(target_ts).await?;
-        let position = sink.capabilities().position;
+        let OpenSpan { launch, output } = self.open(target_ts).await?;
+        let position = output.position();
         gaps::refuse_later_target(self.record.target_ts, target_ts, position.as_ref())?;
         gaps::refuse_later_start(self.record.state.start_ts, position.as_ref())?;
         self.record.target_ts = (target_ts < Ts::MAX).then_some(target_ts);
@@ -138,7 +138,7 @@ impl Accepted<'_> {
             WriteMarker::put(feed.source.client.pd(), &*feed.destination, &record.id).await?;
         let metrics = launch.context.metrics.clone();
         let checkpoints = FileCheckpoints { data_dir: data_dir.clone(), record };
-        let feed = launch.feed(sink, Box::new(checkpoints), Some(hold.gc().clone()));
+        let feed = launch.pipeline(output, Box::new(checkpoints), Some(hold.gc().clone()));
         Ok(Ready { feed, metrics, hold, marker, listener: None, pins, data_dir })
     }
 
@@ -153,7 +153,7 @@ impl Accepted<'_> {
             memory_bytes: self.options.memory_bytes,
             spill: spill::prepare(&self.data_dir.path().join("spill"), self.options.disk_bytes)?,
             pins: self.pins.clone(),
-            peers: None,
+            cluster: None,
             writer: None,
         };
         if self.options.target_has_data {

@@ -28,7 +28,7 @@ pub async fn run<F: Future<Output = ()> + Send + 'static>(
             Some(Ok(Prepared::Ended(ending))) => return Ok(ending),
             Some(Ok(Prepared::Ready(ready))) => {
                 // An offset such as +10m must not count from each restart.
-                let target_ts = ready.feed.spec.target_ts;
+                let target_ts = ready.feed.config.target_ts;
                 options.bounds.target_ts = (target_ts < Ts::MAX).then_some(When::At(target_ts));
                 // It speaks of the target of this moment, and of none that takes its place.
                 options.target_has_data = false;

@@ -9,7 +9,7 @@ use spanfeed_cluster::FeedHold;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::task::joined;
 use spanfeed_core::{ErrorKind, Pins, Result};
-use spanfeed_engine::{Ending, Feed};
+use spanfeed_engine::{Ending, Pipeline};
 use spanfeed_feed::{DataDir, WriteMarker};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -22,7 +22,7 @@ pub const OVERSHOOT_PIN: &str = "overshoot";
 
 /// A feed whose checkpoint is stored and whose changes the source is holding.
 pub struct Ready {
-    pub feed: Feed,
+    pub feed: Pipeline,
     pub metrics: Metrics,
     pub hold: FeedHold,
     pub marker: Option<WriteMarker>,

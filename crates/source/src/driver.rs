@@ -16,9 +16,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
+use crate::ids::StreamId;
 use crate::links::{self, Links};
 use crate::sharing::Delivery;
-use crate::streams::StreamId;
 use crate::tracker::{Action, Now, Tracker};
 use crate::{Config, Event, Laggard};
 
@@ -43,7 +43,7 @@ pub struct Source {
     clearing: JoinSet<Option<Lock>>,
     timer: Pin<Box<Sleep>>,
     /// The last failure logged for each store, so that a dead one is not reported on every try.
-    complaints: BTreeMap<u64, String>,
+    last_errors: BTreeMap<u64, String>,
 }
 
 enum Turn {
@@ -61,7 +61,8 @@ enum Answer {
 impl Source {
     /// Subscribes each range of `from` from its own ts.
     pub fn new(client: Client, clock: Clock, from: &Progress, config: Config) -> Self {
-        let (changes, now) = (config.changes.clone(), now(&clock));
+        let changes = config.changes.clone();
+        let now = now(&clock);
         let turns = config.sharing.turns.clone().map(|turns| (turns, Turn::None));
         let freed_slots = config.sharing.slots.watch();
         let links = Links::new(config.sharing.multiplexer.clone(), config.metrics.clone());
@@ -78,7 +79,7 @@ impl Source {
             turns,
             freed_slots,
             clearing: JoinSet::new(),
-            complaints: BTreeMap::new(),
+            last_errors: BTreeMap::new(),
         };
         source.advance();
         source
@@ -211,11 +212,8 @@ impl Source {
 
     fn fail(&mut self, stream: StreamId, error: &Error) {
         let Some(store_id) = self.links.store_of(stream) else { return };
-        if self
-            .complaints
-            .insert(store_id, error.to_string())
-            .is_none_or(|last| last != error.to_string())
-        {
+        let text = error.to_string();
+        if self.last_errors.insert(store_id, text.clone()) != Some(text) {
             tracing::warn!(store = store_id, %error, "lost a stream from the source; subscribing again");
         }
         self.client.doubt_store(store_id);
@@ -265,7 +263,8 @@ impl Source {
         let Some((turns, turn)) = &mut self.turns else { return };
         if matches!(turn, Turn::Held { until, .. } if *until <= Instant::now() || !self.tracker.is_scanning())
         {
-            (*turn, self.tracker.scan_credit) = (Turn::None, 0);
+            *turn = Turn::None;
+            self.tracker.scan_credit = 0;
         }
         if matches!(turn, Turn::None) && self.tracker.wants_to_scan() {
             *turn = Turn::Asked;

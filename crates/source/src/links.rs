@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::SourceMetrics;
+use crate::ids::StreamId;
 use crate::sharing::{Delivery, Multiplexer, Pace, Substream};
-use crate::streams::StreamId;
 use crate::tracker::Tracker;
 
 /// An older store reads a request to deregister as a registration, and cannot tell apart two

@@ -1,6 +1,6 @@
 //! Pairs one subscription's prewrites with their commits.
 //!
-//! A prewrite waits in memory, or past a share of the budget on the shelf, with only its hash in
+//! A prewrite waits in memory, or past a share of the budget on disk, with only its hash in
 //! memory. When even that does not fit, or two prewrites of a key cannot be put in order, the
 //! matcher does not guess: it reports the commit as unmatched, and a new scan brings it whole.
 
@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use spanfeed_core::{Budget, ChangeRef, KeyHasher, Lease, Op, Ts};
-use spanfeed_order::{Shelf, Slot};
+use spanfeed_order::{PrewriteSpill, Slot};
 use spanfeed_proto::cdcpb;
 use spanfeed_tikv::Row;
 
@@ -19,7 +19,7 @@ const ALLOCATION_OVERHEAD_BYTES: usize = 24;
 #[derive(Debug)]
 pub(crate) struct Matcher {
     held: HashTable<Prewrite>,
-    shelved: HashTable<(u64, Slot)>,
+    spilled: HashTable<(u64, Slot)>,
     /// Commits and rollbacks that may have overtaken the scan's prewrites.
     early: Vec<cdcpb::Row>,
     hasher: KeyHasher,
@@ -46,7 +46,7 @@ pub(crate) struct Prewrite {
 
 pub(crate) enum Match {
     Held(Prewrite),
-    Shelved(Slot),
+    Spilled(Slot),
     /// There was none, and none was forgotten.
     Absent,
     Unknown,
@@ -56,7 +56,7 @@ impl Matcher {
     pub fn new(budget: &Budget) -> Self {
         Self {
             held: HashTable::new(),
-            shelved: HashTable::new(),
+            spilled: HashTable::new(),
             early: Vec::new(),
             hasher: Default::default(),
             heap_bytes: 0,
@@ -72,7 +72,7 @@ impl Matcher {
         row: &ChangeRef<'_>,
         generation: u64,
         scanning: bool,
-        shelf: Option<&mut Shelf>,
+        spill: Option<&mut PrewriteSpill>,
     ) {
         if self.overflowed {
             return;
@@ -85,14 +85,17 @@ impl Matcher {
                 Verdict::Replace => {}
                 Verdict::Doubt => op = None,
             },
-            Match::Shelved(_) if scanning || is_valueless(row) => op = None,
+            Match::Spilled(_) if scanning || is_valueless(row) => op = None,
             _ => {}
         }
         // Most of the budget is left for hashes, which make it go many times further.
         let crowded = self.used() + row.value.len() + row.old_value.len() > self.budget.limit() / 4;
-        let shelf = shelf.filter(|_| crowded && op.is_some());
-        match shelf.and_then(|shelf| shelf.put(row)) {
-            Some(slot) => drop(self.shelved.insert_unique(hash, (hash, slot), |(hash, _)| *hash)),
+        let slot = match spill {
+            Some(spill) if crowded && op.is_some() => spill.put(row),
+            _ => None,
+        };
+        match slot {
+            Some(slot) => drop(self.spilled.insert_unique(hash, (hash, slot), |(hash, _)| *hash)),
             None => self.hold(Prewrite {
                 hash,
                 start_ts: row.start_ts,
@@ -134,8 +137,8 @@ impl Matcher {
         if self.held.len() < self.held.capacity() / 8 {
             self.held.shrink_to(self.held.len() * 2, |one| one.hash);
         }
-        if self.shelved.len() < self.shelved.capacity() / 8 {
-            self.shelved.shrink_to(self.shelved.len() * 2, |(hash, _)| *hash);
+        if self.spilled.len() < self.spilled.capacity() / 8 {
+            self.spilled.shrink_to(self.spilled.len() * 2, |(hash, _)| *hash);
         }
         self.lease.resize(self.bytes());
     }
@@ -153,8 +156,8 @@ impl Matcher {
             self.heap_bytes -= prewrite.data.len() + ALLOCATION_OVERHEAD_BYTES;
             return Match::Held(prewrite);
         }
-        match self.shelved.find_entry(hash, |(other, _)| *other == hash) {
-            Ok(entry) => Match::Shelved(entry.remove().0.1),
+        match self.spilled.find_entry(hash, |(other, _)| *other == hash) {
+            Ok(entry) => Match::Spilled(entry.remove().0.1),
             Err(_) if self.overflowed => Match::Unknown,
             Err(_) => Match::Absent,
         }
@@ -169,9 +172,10 @@ impl Matcher {
     fn check_room(&mut self) {
         let growth =
             |len: usize, capacity: usize, bytes: usize| usize::from(len == capacity) * 2 * bytes;
-        let (held, shelved) = (&self.held, &self.shelved);
+        let held = &self.held;
+        let spilled = &self.spilled;
         let coming = growth(held.len(), held.capacity(), held.allocation_size())
-            + growth(shelved.len(), shelved.capacity(), shelved.allocation_size());
+            + growth(spilled.len(), spilled.capacity(), spilled.allocation_size());
         if self.used() + coming > self.budget.limit() {
             self.overflow();
         }
@@ -179,7 +183,9 @@ impl Matcher {
 
     /// Deferred rows stay, so that each of those commits is still found to be unmatched.
     fn overflow(&mut self) {
-        (self.held, self.shelved, self.overflowed) = (HashTable::new(), HashTable::new(), true);
+        self.held = HashTable::new();
+        self.spilled = HashTable::new();
+        self.overflowed = true;
         self.heap_bytes = self.early_bytes();
     }
 
@@ -188,7 +194,7 @@ impl Matcher {
     }
 
     fn bytes(&self) -> usize {
-        self.heap_bytes + self.held.allocation_size() + self.shelved.allocation_size()
+        self.heap_bytes + self.held.allocation_size() + self.spilled.allocation_size()
     }
 
     /// By all matchers together.
@@ -222,7 +228,8 @@ impl Prewrite {
     /// A key is prewritten again by a heartbeat, which changes nothing, or by a pipelined
     /// transaction, whose last write counts.
     fn verdict(&self, row: &ChangeRef<'_>, generation: u64, scanning: bool) -> Verdict {
-        let ([_, value, _], is_put) = (self.parts(), self.op == Some(Op::Put));
+        let [_, value, _] = self.parts();
+        let is_put = self.op == Some(Op::Put);
         let row_lacks_it = is_put && value.len() > SHORT_VALUE_BYTES && is_valueless(row);
         let row_brings_it = is_put && value.is_empty() && row.value.len() > SHORT_VALUE_BYTES;
         match generation.cmp(&self.generation) {

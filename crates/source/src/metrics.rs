@@ -15,7 +15,7 @@ pub struct SourceMetrics {
     pub(crate) scans: IntCounter,
     pub(crate) released: IntCounter,
     pub(crate) interruptions: IntCounterVec,
-    pub(crate) shelved: IntCounter,
+    pub(crate) spilled: IntCounter,
     pub(crate) rows: IntCounter,
     pub(crate) rows_dropped: IntCounter,
     pub(crate) message_bytes: Histogram,
@@ -53,7 +53,7 @@ impl SourceMetrics {
                 "Subscriptions that failed, by cause.",
                 &["cause"],
             ),
-            shelved: metrics.counter(
+            spilled: metrics.counter(
                 "prewrites_spilled_total",
                 "Changes that waited for their commit on disk.",
             ),

@@ -2,10 +2,9 @@
 
 use spanfeed_core::{ChangeRef, Span, Ts};
 use spanfeed_order::{Verdict, Window};
-use spanfeed_proto::metapb::RegionEpoch;
 
+use crate::ids::{RegionLocation, StreamId};
 use crate::matcher::Matcher;
-use crate::streams::StreamId;
 use crate::{Config, MARGIN};
 
 /// The part of the span that lies in one region, or that is about to be looked up.
@@ -38,7 +37,7 @@ pub(crate) enum State {
     /// Backing off, and then unlocated.
     Waiting,
     /// Waiting for a scan slot at its store.
-    Queued(Place),
+    Queued(RegionLocation),
     Subscribed(Subscription),
     /// None of its keys is wanted, so it holds nothing back.
     Parked,
@@ -46,16 +45,9 @@ pub(crate) enum State {
     Done,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Place {
-    pub region_id: u64,
-    pub epoch: RegionEpoch,
-    pub store_id: u64,
-}
-
 #[derive(Debug)]
 pub(crate) struct Subscription {
-    pub place: Place,
+    pub location: RegionLocation,
     pub stream: StreamId,
     pub phase: Phase,
     /// The newest ts handed on during the scan.
@@ -96,9 +88,11 @@ impl Piece {
         }
     }
 
-    pub fn place(&self) -> Option<Place> {
+    pub fn location(&self) -> Option<RegionLocation> {
         match &self.state {
-            State::Queued(place) | State::Subscribed(Subscription { place, .. }) => Some(*place),
+            State::Queued(location) | State::Subscribed(Subscription { location, .. }) => {
+                Some(*location)
+            }
             _ => None,
         }
     }
@@ -183,7 +177,9 @@ impl Piece {
         if subscription.phase == Phase::Scanning {
             return self.resolved;
         }
-        (subscription.phase, subscription.quiet_sweeps, self.failures) = (Phase::Resolving, 0, 0);
+        subscription.phase = Phase::Resolving;
+        subscription.quiet_sweeps = 0;
+        self.failures = 0;
         subscription.marked = subscription.marked.max(ts);
         let ts = if subscription.matcher.is_some() { ts } else { ts.minus(MARGIN) };
         let safe = ts.min(subscription.rescan_from.unwrap_or(Ts::MAX));
@@ -197,9 +193,9 @@ impl Piece {
 }
 
 impl Subscription {
-    pub fn new(place: Place, stream: StreamId, began_at: Ts, config: &Config) -> Self {
+    pub fn new(location: RegionLocation, stream: StreamId, began_at: Ts, config: &Config) -> Self {
         Self {
-            place,
+            location,
             stream,
             phase: Phase::Scanning,
             newest_scanned: Ts::ZERO,

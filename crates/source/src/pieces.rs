@@ -7,9 +7,8 @@ use bytes::Bytes;
 use slab::Slab;
 use spanfeed_core::{Budget, Frontier, Progress, Span, Ts};
 
+use crate::ids::PieceId;
 use crate::piece::{Piece, State};
-
-pub(crate) type PieceId = usize;
 
 /// Every key of the span is in exactly one piece at all times, so the frontier never misses a range.
 #[derive(Debug)]
@@ -75,14 +74,16 @@ impl Pieces {
         ids: &[PieceId],
         mut resolve: impl FnMut(PieceId, &mut Piece) -> Ts,
     ) {
-        let (mut step, mut count) = ((Ts::ZERO, Ts::ZERO), 0);
+        let mut step = (Ts::ZERO, Ts::ZERO);
+        let mut count = 0;
         for &id in ids {
             let piece = &mut self.slab[id];
             let ts = resolve(id, piece);
             let next = (std::mem::replace(&mut piece.resolved, ts), ts);
             if next != step {
                 self.frontier.shift(step.0, step.1, count);
-                (step, count) = (next, 0);
+                step = next;
+                count = 0;
             }
             count += 1;
         }
@@ -170,12 +171,14 @@ impl Pieces {
     /// Which ranges have been copied, and how far each run of those has got; and the share of
     /// pieces that have. This walks every piece, so it is only for the length of a copy.
     pub fn copy_progress(&self) -> (Progress, f64) {
-        let (mut runs, mut copied) = (Vec::<(Span, Ts)>::new(), 0);
+        let mut runs = Vec::<(Span, Ts)>::new();
+        let mut copied = 0;
         for piece in self.by_start.values().map(|&id| &self.slab[id]) {
             copied += usize::from(piece.resolved > Ts::ZERO);
             match runs.last_mut() {
                 Some((span, ts)) if (*ts == Ts::ZERO) == (piece.resolved == Ts::ZERO) => {
-                    (span.end, *ts) = (piece.span.end.clone(), piece.resolved.min(*ts));
+                    span.end = piece.span.end.clone();
+                    *ts = piece.resolved.min(*ts);
                 }
                 _ => runs.push((piece.span.clone(), piece.resolved)),
             }
@@ -192,7 +195,8 @@ impl Pieces {
             if matches!(piece.state, State::Parked) { 0 } else { u64::from(piece.load) + 1 }
         };
         let total: u64 = self.slab.iter().map(|(_, piece)| weight(piece)).sum();
-        let (mut below, mut best) = (0, None);
+        let mut below = 0;
+        let mut best = None;
         for (start, &id) in &self.by_start {
             let unevenness = total.abs_diff(2 * below);
             if (1..total).contains(&below)

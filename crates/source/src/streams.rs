@@ -6,14 +6,9 @@ use std::time::Duration;
 use spanfeed_core::KeyHasher;
 
 use crate::TS_AGE;
+use crate::ids::{PieceId, RegionLocation, StreamId};
 use crate::metrics::StoreGauges;
-use crate::piece::Place;
-use crate::pieces::PieceId;
 use crate::sharing::{STREAMS_PER_STORE, ScanSlot};
-
-/// Never reused, so that the end of an old stream cannot be taken for that of its replacement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct StreamId(pub u64);
 
 #[derive(Debug, Default)]
 pub(crate) struct Streams {
@@ -165,14 +160,14 @@ impl Streams {
     pub fn register(
         &mut self,
         id: StreamId,
-        place: Place,
+        location: RegionLocation,
         request_id: u64,
         piece: PieceId,
         slot: ScanSlot,
     ) {
-        self.store(place.store_id).slots.push(slot);
+        self.store(location.store_id).slots.push(slot);
         let hold = Hold { request_id, piece: Some(piece), scanning: true };
-        self.replace_hold(id, place.region_id, Some(hold));
+        self.replace_hold(id, location.region_id, Some(hold));
     }
 
     /// Sets or removes a region's hold, and keeps every count in step.
@@ -185,7 +180,8 @@ impl Streams {
         let change = |counts: fn(Hold) -> bool| {
             isize::from(hold.is_some_and(counts)) - isize::from(old.is_some_and(counts))
         };
-        let (scans, store_id) = (change(|hold| hold.scanning), stream.store_id);
+        let scans = change(|hold| hold.scanning);
+        let store_id = stream.store_id;
         stream.scans = stream.scans.strict_add_signed(scans);
         stream.abandoned = stream.abandoned.strict_add_signed(change(|hold| hold.piece.is_none()));
         self.count_scans(store_id, scans);

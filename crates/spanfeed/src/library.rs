@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use spanfeed_capture::{MEMORY_BYTES_MIN, PdConfig, Source, Tap, TapEvent, check_delivery, spill};
 use spanfeed_core::{Filter, Op, Span, Ts};
-use spanfeed_engine::{Spec, State};
+use spanfeed_engine::{PipelineConfig, State};
 use spanfeed_sink::Delivery;
 
 /// Which changes to watch. By default, those of every raw key of the default keyspace from now on.
@@ -174,9 +174,9 @@ impl Watch {
         let source = Source::open(pd, mode, self.keyspace.as_deref(), &self.span).await?;
         let start_ts = self.after.map_or(State::start_at(mode, source.clock.last_reading()), Ts);
         let (spill, directory) = spill::scratch(None)?;
-        let spec = Spec::new(Filter::default(), self.delivery, spill);
+        let config = PipelineConfig::new(Filter::default(), self.delivery, spill);
         let state = State::starting(self.span, start_ts);
-        Ok(Tap::open(source, spec, state, self.memory_bytes, directory)
+        Ok(Tap::open(source, config, state, self.memory_bytes, directory)
             .await?
             .into_stream(start_ts))
     }

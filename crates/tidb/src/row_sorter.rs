@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use foldhash::HashMap;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{BatchBuilder, Budget, Change, Error, Mode, Result, Ts};
-use spanfeed_order::{Job, SorterMetrics, Spill, Stage};
+use spanfeed_order::{SortCommand, SortStage, SorterMetrics, Spill};
 use spanfeed_schema::{
     Ddl, DdlEvent, ImageRef, PhysicalTable, Row, RowOp, RowRef, TableEvent, TableSchema,
 };
@@ -18,7 +18,7 @@ use crate::keys;
 const BATCH_BYTES: usize = 128 << 10;
 
 pub struct RowSorter {
-    jobs: UnboundedSender<Job>,
+    jobs: UnboundedSender<SortCommand>,
     budget: Budget,
     batch: BatchBuilder,
     /// Each schema has an id of its own for good.
@@ -51,9 +51,8 @@ impl RowSorter {
     ) -> (Self, impl Future<Output = Result<()>>) {
         let (sorted, from_stage) = sink::channel(None);
         let released = Budget::new(memory_bytes / 4);
-        let stage = Stage {
+        let stage = SortStage {
             mode: Mode::Txn,
-            parted: Default::default(),
             spill,
             sorting: Budget::new(memory_bytes / 2),
             released: released.clone(),
@@ -116,7 +115,7 @@ impl RowSorter {
         self.flush();
         let (barrier, receipt) = Barrier::new(through, through);
         // If the work has ended, it tells why.
-        let _ = self.jobs.send(Job::Release(through, barrier));
+        let _ = self.jobs.send(SortCommand::Release(through, barrier));
         receipt
     }
 
@@ -144,7 +143,7 @@ impl RowSorter {
 
     fn flush(&mut self) {
         if !self.batch.is_empty() {
-            let _ = self.jobs.send(Job::Changes(self.batch.finish(&self.budget)));
+            let _ = self.jobs.send(SortCommand::Changes(self.batch.finish(&self.budget)));
         }
     }
 }

@@ -1,51 +1,33 @@
 //! What a feed of TiDB's tables adds to one of transactional keys.
 //!
 //! ```text
-//! job tables ─▶ follower ─▶ course ─ wanted keys ─▶ source ─▶ sorter ─▶ weaver ─▶ [redo log] ─▶ turnstile ─▶ sink
-//!                             └──────────────────── steps ───────────────┘
+//! job tables ─▶ DDL puller ─▶ DDL schedule ─ wanted keys ─▶ source ─▶ sorter
+//!                                  │                                    │
+//!                                  └──────── schema changes ─────▶ decode stage
+//!                                                                       │
+//!                                  sink ◀─ DDL barrier ◀─ [redo log] ◀──┘
 //! ```
 //!
-//! Every span follows all DDL by itself. The one with the feed's first key *leads*: it alone sends DDL.
-//! A checkpoint at a DDL's ts means that the DDL is in the sink.
+//! Every span follows all DDL by itself. The one with the feed's first key is the *leader*: it alone
+//! sends DDL. A checkpoint at a DDL's ts means that the DDL is in the sink.
+//!
+//! `ddl_schedule` and `ddl_barrier` decide, and do no I/O. `table_pass` and `ddl_gate` drive them.
 
-mod backlog;
-mod copying;
-mod course;
-mod follower;
-mod queued;
+mod ddl_barrier;
+mod ddl_gate;
+mod ddl_puller;
+mod ddl_schedule;
+mod decode_stage;
+mod queued_schema_change;
 mod schema;
-mod turnstile;
-mod weaver;
+mod skip_ddl;
+mod table_copy;
+mod table_pass;
 
-use std::sync::Arc;
-
-use spanfeed_core::Span;
-use spanfeed_tidb::{Selection, keys};
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
-
-pub(crate) use self::backlog::Backlog;
-pub(crate) use self::copying::Copying;
-pub(crate) use self::course::Course;
+pub(crate) use self::ddl_gate::DdlGate;
+pub(crate) use self::ddl_schedule::NextBarrier;
+pub(crate) use self::schema::Schema;
 pub use self::schema::load_catalog;
-pub(crate) use self::schema::wait_for_snapshot;
-
-/// Clones belong to the same run of a span.
-#[derive(Clone, Debug)]
-pub struct Tables {
-    pub selection: Arc<Selection>,
-    /// A DDL waits for the checkpoint to be stored.
-    pub(crate) hurry: Arc<Notify>,
-    /// The checkpoint will move no more.
-    pub(crate) ended: CancellationToken,
-}
-
-impl Tables {
-    pub fn new(selection: Arc<Selection>) -> Self {
-        Self { selection, hurry: Arc::default(), ended: CancellationToken::new() }
-    }
-}
-
-fn leads(span: &Span) -> bool {
-    span.contains(&keys::ddl().start)
-}
+pub use self::skip_ddl::skip_ddl;
+pub(crate) use self::table_copy::TableCopy;
+pub(crate) use self::table_pass::TablePass;

@@ -8,15 +8,44 @@ use spanfeed_core::{Backoff, Error, Result, Span, Ts, retry};
 use spanfeed_tidb::{Catalog, SchemaChange, Selection, keys};
 use spanfeed_tikv::Client;
 
-use crate::check_safe_point;
+use crate::context::PipelineContext;
+use crate::hold::check_safe_point;
+use crate::lag_cause::LagCause;
 
 const PAGE_KEYS: u32 = 512;
 const BACKOFF: Backoff = Backoff::from_millis(500, 1000);
 
+/// What a copy or a pass of tables starts from. It is never handed on: the DDL puller moves a
+/// catalog ahead of the checkpoint.
+pub(crate) struct Schema {
+    pub selection: Arc<Selection>,
+    pub catalog: Catalog,
+}
+
+impl Schema {
+    /// The schema at the checkpoint, or at the copy's snapshot. `None` unless the mode is `table`.
+    pub async fn load(context: &PipelineContext) -> Result<Option<Self>> {
+        let Some(tables) = &context.config.tables else { return Ok(None) };
+        let ts = context.durable_ts().max(context.copy_ts);
+        context.status.diagnose(|diagnostics| diagnostics.source = Some(LagCause::Schema));
+        // A span whose checkpoint lies ahead must not wait for it while it holds a permit.
+        wait_for_snapshot(&context.client, ts).await?;
+        let _permit = match &context.config.cluster {
+            Some(cluster) => cluster.schema_permits.acquire().await.ok(),
+            None => None,
+        };
+        let catalog = load_catalog(&context.client, tables.selection.clone(), ts).await?;
+        context.status.diagnose(|diagnostics| diagnostics.source = None);
+        Ok(Some(Self { selection: tables.selection.clone(), catalog }))
+    }
+}
+
 /// The schema at `ts`. It waits for PD to reach that, and for stores that are away.
 pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) -> Result<Catalog> {
     wait_for_snapshot(client, ts).await?;
-    let (snapshot, mut catalog, mut dbs) = (client.at(ts), Catalog::new(selection), Vec::new());
+    let snapshot = client.at(ts);
+    let mut catalog = Catalog::new(selection);
+    let mut dbs = Vec::new();
     scan(&snapshot, keys::databases(), |key, value| {
         catalog.add_database(key, value).map(|id| dbs.extend(id))
     })
@@ -49,7 +78,7 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     Ok(catalog)
 }
 
-pub(crate) async fn wait_for_snapshot(client: &Client, ts: Ts) -> Result<()> {
+async fn wait_for_snapshot(client: &Client, ts: Ts) -> Result<()> {
     retried(|| client.pd().reach(ts)).await
 }
 
@@ -57,9 +86,10 @@ pub(super) async fn load_tables(
     snapshot: &Client,
     db: i64,
     catalog: &mut Catalog,
-    step: &mut SchemaChange,
+    change: &mut SchemaChange,
 ) -> Result<()> {
-    scan(snapshot, keys::tables_of(db), |key, value| catalog.add_table(db, key, value, step)).await
+    scan(snapshot, keys::tables_of(db), |key, value| catalog.add_table(db, key, value, change))
+        .await
 }
 
 /// Takes the value of [`keys::job_table_switch`].

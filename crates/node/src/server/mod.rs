@@ -1,7 +1,6 @@
 //! A server: it joins the cluster, serves the API and runs the spans that it is given.
 
 mod backend;
-mod fenced;
 mod membership;
 mod secret_runner;
 mod serve;

@@ -7,7 +7,7 @@ use spanfeed_api::shapes::WatchRequest;
 use spanfeed_api::{Failure, Sightings, WatchEvent};
 use spanfeed_capture::{Tap, TapEvent};
 use spanfeed_core::{Mode, Ts};
-use spanfeed_engine::{Spec, State};
+use spanfeed_engine::{PipelineConfig, State};
 use spanfeed_feed::Selection;
 use spanfeed_feed::file::FeedFile;
 use spanfeed_sink::Delivery;
@@ -42,9 +42,9 @@ impl Watchers {
             ts => Ts::from_user(ts)?,
         };
         start_ts.refuse_future_start(now)?;
-        let spec = Spec::new(selection.filter, Delivery::Ordered, seat.spill.clone());
+        let config = PipelineConfig::new(selection.filter, Delivery::Ordered, seat.spill.clone());
         let state = State::starting(selection.span, start_ts);
-        let tap = Tap::open(source, spec, state, seat.memory_bytes, seat).await?;
+        let tap = Tap::open(source, config, state, seat.memory_bytes, seat).await?;
         Ok(tap.into_stream(start_ts).map_ok(watch_event).err_into().boxed())
     }
 }

@@ -9,7 +9,7 @@ use spanfeed_capture::{Source, warn_of_overshoot};
 use spanfeed_cluster::{Job, Runner};
 use spanfeed_core::identity::Identity;
 use spanfeed_core::{Mode, Progress, Result, Ts};
-use spanfeed_engine::{Feed, PeerProgress, Sharing, check_safe_point};
+use spanfeed_engine::{ClusterContext, Pipeline, Sharing, check_safe_point, within_fence};
 use spanfeed_feed::{ConnectedFeed, FeedSpec, OpenSpan, SpanSetup, WriteMarker, identity};
 use spanfeed_schema::Zone;
 use spanfeed_sink::{Connectors, Destination, Writer};
@@ -17,19 +17,18 @@ use spanfeed_tikv::Pd;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::fenced::{self, FencedSink};
 use super::shares::Shares;
 use crate::definition;
 
 /// Spans that may be reading the schema at once.
-const SCHEMA_TURNS: usize = 4;
+const SCHEMA_PERMITS: usize = 4;
 
 pub struct Worker {
     pd: Pd,
     connectors: Connectors,
     shares: Arc<Shares>,
     sharing: Sharing,
-    schema_turns: Arc<Semaphore>,
+    schema_permits: Arc<Semaphore>,
     /// By mode and keyspace.
     sources: Pool<(Mode, Option<String>), Source>,
     /// By node id, mode and URI. A new id has a new fence, and so needs new connections.
@@ -66,7 +65,7 @@ impl Worker {
             connectors,
             shares,
             sharing: Sharing::of_node(),
-            schema_turns: Arc::new(Semaphore::new(SCHEMA_TURNS)),
+            schema_permits: Arc::new(Semaphore::new(SCHEMA_PERMITS)),
             sources: Pool(Mutex::default()),
             destinations: Pool(Mutex::default()),
             metrics,
@@ -121,13 +120,13 @@ impl Worker {
         Ok(spec)
     }
 
-    async fn start(&self, job: &Job, tally: &Tally, feed: &ConnectedFeed) -> Result<Feed> {
+    async fn start(&self, job: &Job, tally: &Tally, feed: &ConnectedFeed) -> Result<Pipeline> {
         let Job { slot, reporter, .. } = job;
         let mut asked = feed.identity().await?;
         if let Some(past) = identity::load(&*job.pins).await? {
             identity::refuse_gap(&past, &asked)?;
         }
-        let OpenSpan { launch, sink } = self.open(job, feed, &mut asked).await?;
+        let OpenSpan { launch, output } = self.open(job, feed, &mut asked).await?;
         identity::store(&*job.pins, &asked).await?;
         reporter.writing(&slot.state);
         if let Some(span) = &slot.prune
@@ -135,7 +134,7 @@ impl Worker {
         {
             // A predecessor may have pruned, copied and gone on without being able to say so. What the
             // target's own record covers is never sent again, so it must not be deleted.
-            let position = sink.capabilities().position;
+            let position = output.position();
             let applied = position.iter().flat_map(Progress::ranges).map(|(_, ts)| *ts);
             let snapshot_ts = applied.fold(slot.state.copy_ts, Ts::max);
             self.pd.reach(snapshot_ts).await?;
@@ -144,8 +143,7 @@ impl Worker {
         reporter.pruned();
 
         let metrics = launch.context.metrics.clone();
-        let sink = FencedSink { sink, fence: job.fence.clone() };
-        let feed = launch.feed(Box::new(sink), Box::new(reporter.clone()), None);
+        let feed = launch.pipeline(output, Box::new(reporter.clone()), None);
         reporter.measure(feed.status.clone(), metrics.sent().clone());
         let status = feed.status.clone();
         tally.show(metrics, move || _ = status.snapshot());
@@ -170,11 +168,11 @@ impl Worker {
             memory_bytes: self.shares.memory_bytes,
             spill: self.shares.spill.clone(),
             pins: job.pins.clone(),
-            peers: Some(PeerProgress {
-                others_ts: job.others_ts.clone(),
-                first_ts: job.first_ts.clone(),
+            cluster: Some(ClusterContext {
+                peers: job.peers.clone(),
+                fence: job.fence.clone(),
                 sharing: self.sharing.clone(),
-                schema_turns: self.schema_turns.clone(),
+                schema_permits: self.schema_permits.clone(),
             }),
             writer: Some(Writer {
                 id: job.id,
@@ -204,7 +202,7 @@ impl Runner for Worker {
     fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
             let tally = self.metrics.tally(&job.feed.uid, job.id);
-            let outcome = fenced::within(&job.fence, self.run_span(&job, &tally)).await;
+            let outcome = within_fence(&job.fence, self.run_span(&job, &tally)).await;
             outcome.inspect_err(|_| tally.count_failure())
         })
     }

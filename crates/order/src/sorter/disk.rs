@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use spanfeed_core::{Budget, ChangeRef, Lease, Ts};
 use spanfeed_uncached::{Reader, Writer};
 
-use super::SortError;
+use super::error::SortError;
 use super::record::{self, Record, field};
 
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
@@ -174,7 +174,8 @@ impl DiskRun {
         let taken = take(record);
         // A record larger than a block is alone in its own, which must not stay in memory.
         if self.position > BLOCK_BYTES {
-            (self.block, self.position) = Default::default();
+            self.block = Vec::new();
+            self.position = 0;
         }
         Ok(taken)
     }
@@ -187,7 +188,8 @@ impl DiskRun {
         look(Record::first(&self.block[self.position..]));
         // Every run is peeked at together, so a large record is read again when its turn comes.
         if self.block.len() > BLOCK_BYTES {
-            (self.block, (self.offset, self.upcoming)) = (Vec::new(), before);
+            self.block = Vec::new();
+            (self.offset, self.upcoming) = before;
         }
         Ok(())
     }

@@ -4,8 +4,8 @@
 use spanfeed_core::{Budget, ChangeRef, Op, Ts};
 use spanfeed_fuzzkit::{file_of, parts};
 
-use super::SortError;
 use super::disk::{Route, RunWriter};
+use super::error::SortError;
 use super::record::{self, Record};
 
 spanfeed_fuzzkit::targets!(spill: 200);
@@ -24,7 +24,8 @@ fn spill(input: &[u8]) -> Option<()> {
             _ => ChangeRef { op: Op::Delete, ..put },
         }
     });
-    let (changes, file) = (Vec::from_iter(changes), file_of(b""));
+    let changes = Vec::from_iter(changes);
+    let file = file_of(b"");
     let mut writer =
         RunWriter::create(file.path().into(), Budget::new(usize::MAX), Route::Cached).unwrap();
     for change in &changes {
@@ -32,9 +33,11 @@ fn spill(input: &[u8]) -> Option<()> {
         record::append(&mut bytes, change);
         writer.push(Record(&bytes)).unwrap();
     }
-    let (mut run, sound) = (writer.finish().unwrap(), std::fs::read(&file).unwrap());
+    let mut run = writer.finish().unwrap();
+    let sound = std::fs::read(&file).unwrap();
     run.read_ahead(offset.is_multiple_of(2).then_some(8192));
-    let rest = sound.get(offset.saturating_add(damage.len())..).filter(|_| !damage.is_empty());
+    let rest = sound.get(offset.saturating_add(damage.len())..);
+    let rest = if damage.is_empty() { None } else { rest };
     let spoiled =
         [sound.get(..offset).unwrap_or(&sound), damage, rest.unwrap_or_default()].concat();
     std::fs::write(&file, &spoiled).unwrap();

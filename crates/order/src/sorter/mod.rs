@@ -4,28 +4,30 @@
 //! finds repeats without holding a whole transaction.
 
 mod disk;
+mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod memory;
+mod prewrite_spill;
 pub(crate) mod record;
 mod repeats;
 mod run;
-mod shelf;
+mod spill;
 mod spool;
 #[cfg(test)]
 mod tests;
 
 use std::ops::{ControlFlow, RangeInclusive};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use spanfeed_core::{BatchBuilder, Budget, Change, Lease, Mode, Ts};
 
-use self::disk::{BLOCK_BYTES, DiskRun, Route, RunWriter};
+use self::disk::{BLOCK_BYTES, DiskRun, Route};
+pub use self::error::SortError;
 use self::memory::MemoryRun;
+pub use self::prewrite_spill::{PrewriteSpill, Segment, Slot};
 use self::repeats::Repeats;
 use self::run::{Run, merge};
-pub use self::shelf::{Segment, Shelf, Slot};
+pub use self::spill::Spill;
 pub use self::spool::Spool;
 
 /// Keeps the pause for sorting one run short.
@@ -37,31 +39,10 @@ const BACKLOG_RUN_BYTES_MAX: usize = 48 << 20;
 const AHEAD_BYTES: RangeInclusive<usize> = 128 << 10..=512 << 10;
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Where sorters may put files, and how many bytes of them in all.
-#[derive(Clone, Debug, Default)]
-pub struct Spill {
-    pub directory: PathBuf,
-    pub disk: Budget,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum SortError {
-    /// The backlog fits neither in memory nor on disk.
-    Full {
-        /// A key from the middle of those seen.
-        middle: Option<Vec<u8>>,
-        /// The backlog's size: all of it if it was measured, else as far as it had come.
-        bytes: u64,
-    },
-    /// A run cannot be read back. Its changes must come from the source again.
-    Damaged(String),
-    Unwritable(String),
-}
-
 pub(crate) struct Sorter {
     mode: Mode,
     /// The last batch ended in the middle of a ts.
-    pub parted: bool,
+    pub is_mid_transaction: bool,
     /// Nothing has been released yet, so what it holds comes from scans, and may have no end.
     is_backlog: bool,
     /// Writing a backlog out early has failed.
@@ -76,46 +57,11 @@ pub(crate) struct Sorter {
     lease: Lease,
 }
 
-impl Spill {
-    fn new_path(&self) -> PathBuf {
-        // Sorters can share a directory, and one can outlive the start of its successor.
-        static FILES_MADE: AtomicU64 = AtomicU64::new(0);
-        self.directory.join(format!("{:08}.run", FILES_MADE.fetch_add(1, Ordering::Relaxed)))
-    }
-
-    fn new_writer(&self, route: Route) -> Result<RunWriter, SortError> {
-        RunWriter::create(self.new_path(), self.disk.clone(), route)
-    }
-}
-
-impl SortError {
-    fn full() -> Self {
-        Self::Full { middle: None, bytes: 0 }
-    }
-}
-
-/// For those who cannot read their changes again, or a part at a time.
-impl From<SortError> for spanfeed_core::Error {
-    fn from(error: SortError) -> Self {
-        match error {
-            SortError::Full { .. } => Self::invalid(
-                "the changes that wait for their turn fill the disk; free some, or raise --disk",
-            ),
-            SortError::Damaged(what) => Self::unavailable(format!(
-                "a spill file is damaged ({what}); a restart reads its changes again"
-            )),
-            SortError::Unwritable(what) => {
-                Self::invalid(format!("cannot write a spill file: {what}"))
-            }
-        }
-    }
-}
-
 impl Sorter {
     pub fn new(mode: Mode, budget: &Budget, spill: Spill) -> Self {
         Self {
             mode,
-            parted: false,
+            is_mid_transaction: false,
             is_backlog: true,
             keeps_backlog: false,
             open: MemoryRun::default(),
@@ -133,9 +79,9 @@ impl Sorter {
         self.pushed();
     }
 
-    /// The same for commits whose prewrites are on the shelf.
-    pub fn unshelve(&mut self, commits: Vec<(Change, Slot)>) -> Result<(), SortError> {
-        shelf::complete(commits, |change| self.open.push(change))?;
+    /// The same for commits whose prewrites were spilled.
+    pub fn push_spilled(&mut self, commits: Vec<(Change, Slot)>) -> Result<(), SortError> {
+        prewrite_spill::complete(commits, |change| self.open.push(change))?;
         self.pushed();
         Ok(())
     }
@@ -155,7 +101,8 @@ impl Sorter {
     /// Whether to call [`Sorter::spill_backlog`]. Filling a little memory again and again costs
     /// less CPU than filling the budget once. It is done only while the disk has room to spare.
     pub fn has_backlog_run(&self) -> bool {
-        let (disk, bytes) = (&self.spill.disk, self.open.record_bytes());
+        let disk = &self.spill.disk;
+        let bytes = self.open.record_bytes();
         self.is_backlog
             && !self.keeps_backlog
             && bytes >= BACKLOG_RUN_BYTES_MIN
@@ -213,7 +160,10 @@ impl Sorter {
     fn write(&self, run: &MemoryRun) -> Result<(DiskRun, usize), SortError> {
         let mut writer = self.spill.new_writer(self.route(run.record_bytes() as u64))?;
         let mut changes = 0;
-        run.remaining().inspect(|_| changes += 1).try_for_each(|record| writer.push(record))?;
+        for record in run.remaining() {
+            writer.push(record)?;
+            changes += 1;
+        }
         Ok((writer.finish()?, changes))
     }
 
@@ -222,7 +172,7 @@ impl Sorter {
         if self.is_backlog && is_large { Route::Uncached } else { Route::Cached }
     }
 
-    /// Adds a batch of the changes up to `through` to `out`, parting those of one ts only in a
+    /// Adds a batch of the changes up to `through` to `out`, splitting those of one ts only in a
     /// large transaction. Returns whether there are more.
     pub fn release(&mut self, through: Ts, out: &mut BatchBuilder) -> Result<bool, SortError> {
         if std::mem::take(&mut self.is_backlog) {
@@ -232,12 +182,16 @@ impl Sorter {
         if self.open.lowest().is_some_and(|lowest| lowest <= through) {
             self.seal();
         }
-        let (mode, repeats, mut last) = (self.mode, &mut self.repeats, None);
-        let (out, mut more, mut parted) = (std::cell::RefCell::new(out), false, false);
+        let mode = self.mode;
+        let repeats = &mut self.repeats;
+        let out = std::cell::RefCell::new(out);
+        let mut last = None;
+        let mut more = false;
+        let mut is_mid_transaction = false;
         let go_on = |ts: Ts| {
             let cost = out.borrow().cost();
-            parted = mode == Mode::Txn && cost >= 2 * BATCH_BYTES && last == Some(ts);
-            more = parted || (ts <= through && cost >= BATCH_BYTES && last != Some(ts));
+            is_mid_transaction = mode == Mode::Txn && cost >= 2 * BATCH_BYTES && last == Some(ts);
+            more = is_mid_transaction || (ts <= through && cost >= BATCH_BYTES && last != Some(ts));
             last = Some(ts);
             if more || ts > through { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
@@ -251,7 +205,7 @@ impl Sorter {
             }
             Ok(())
         })?;
-        self.parted = parted;
+        self.is_mid_transaction = is_mid_transaction;
         self.runs.retain(|run| run.next_ts().is_some());
         self.account();
         Ok(more)
@@ -259,7 +213,8 @@ impl Sorter {
 
     /// Shares out what memory is free, up to an eighth of the budget, for reading uncached runs.
     fn share_ahead(&mut self) {
-        let (limit, block_bytes) = (self.budget.limit(), self.disk_runs_max() * BLOCK_BYTES);
+        let limit = self.budget.limit();
+        let block_bytes = self.disk_runs_max() * BLOCK_BYTES;
         let free_bytes = limit.saturating_sub(self.memory_bytes() + block_bytes).min(limit / 8);
         let runs = Vec::from_iter(self.runs.iter_mut().filter_map(|run| match run {
             Run::Disk(run) if run.route == Route::Uncached => Some(run),

@@ -75,7 +75,8 @@ impl<'a> Record<'a> {
     pub fn change(self) -> ChangeRef<'a> {
         let (key, values) = self.0[HEADER_BYTES..].split_at(length_at(self.0, 16));
         let (value, old_value) = values.split_at(length_at(self.0, 20));
-        let (flags, second_time) = (self.0[HEADER_BYTES - 1], u64::from_le_bytes(field(self.0, 8)));
+        let flags = self.0[HEADER_BYTES - 1];
+        let second_time = u64::from_le_bytes(field(self.0, 8));
         let op = if flags & DELETE == 0 { Op::Put } else { Op::Delete };
         let (expires_at, start_ts) =
             if flags & TRANSACTIONAL == 0 { (second_time, Ts::ZERO) } else { (0, Ts(second_time)) };

@@ -38,13 +38,15 @@ impl Repeats {
     pub fn is_new(&mut self, record: Record<'_>) -> bool {
         if record.ts() != self.ts {
             if self.offsets.capacity() > 512 || self.records.capacity() > 256 << 10 {
-                (self.records, self.offsets) = Default::default();
+                self.records = Vec::new();
+                self.offsets = HashTable::new();
             }
             self.ts = record.ts();
             self.records.clear();
             self.offsets.clear();
         }
-        let (key, offset) = (record.change().key, self.records.len());
+        let key = record.change().key;
+        let offset = self.records.len();
         let at = |offset: &usize| Record::first(&self.records[*offset..]);
         let rehash = |offset: &usize| self.hasher.hash_one(at(offset).change().key);
         match self.offsets.entry(

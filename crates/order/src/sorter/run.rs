@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 
 use spanfeed_core::{Mode, Ts};
 
-use super::SortError;
 use super::disk::DiskRun;
+use super::error::SortError;
 use super::memory::MemoryRun;
 use super::record::Record;
 

@@ -3,8 +3,9 @@
 use spanfeed_core::ChangeRef;
 
 use super::disk::{DiskRun, Route, RunWriter};
+use super::error::SortError;
 use super::record::{self, Record};
-use super::{SortError, Spill};
+use super::spill::Spill;
 
 const MEMORY_BYTES: usize = 256 << 10;
 

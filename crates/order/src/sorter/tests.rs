@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -109,7 +111,8 @@ fn batch<'a>(changes: impl IntoIterator<Item = ChangeRef<'a>>) -> Vec<Change> {
 fn a_large_transaction_leaves_in_small_batches_by_start_ts_and_key_without_repeats() {
     let (mut sorter, _directory) = sorter(400_000, usize::MAX);
     sorter.mode = Mode::Txn;
-    let (value, keys) = ([7; 40_000], Vec::from_iter((0..400_u32).map(u32::to_be_bytes)));
+    let value = [7; 40_000];
+    let keys = Vec::from_iter((0..400_u32).map(u32::to_be_bytes));
     let change = |index: usize| {
         let length = if index.is_multiple_of(9) { value.len() } else { 3000 };
         committed(&keys[index], &value[..length], 300 - index as u64 / 200 * 45, 400)
@@ -120,11 +123,12 @@ fn a_large_transaction_leaves_in_small_batches_by_start_ts_and_key_without_repea
             sorter.spill().unwrap();
         }
     }
-    let (mut released, mut more) = (Vec::new(), true);
+    let mut released = Vec::new();
+    let mut more = true;
     while more {
         let mut out = BatchBuilder::default();
         more = sorter.release(Ts(400), &mut out).unwrap();
-        assert!(out.cost() < 3 * BATCH_BYTES && sorter.parted == more);
+        assert!(out.cost() < 3 * BATCH_BYTES && sorter.is_mid_transaction == more);
         released.extend(out.finish(&Budget::new(1)));
     }
     assert!(released == batch((200..400).chain(0..200).map(change)));
@@ -156,7 +160,8 @@ fn a_backlog_leaves_memory_early_if_the_disk_has_room_to_spare_and_later_changes
             push_backlog(&mut sorter, &values, above);
             assert_eq!(files(&directory).len(), runs);
             assert!(runs < 2 || sorter.memory_bytes() < 18 << 20);
-            let (mut expected, mut more) = (values.iter().rev(), true);
+            let mut expected = values.iter().rev();
+            let mut more = true;
             while more {
                 let mut out = BatchBuilder::default();
                 more = sorter.release(Ts(above + 5000), &mut out).unwrap();
@@ -171,24 +176,24 @@ fn a_backlog_leaves_memory_early_if_the_disk_has_room_to_spare_and_later_changes
 }
 
 #[test]
-fn shelved_prewrites_come_back_whole_or_as_damage_and_leave_no_file() {
+fn spilled_prewrites_come_back_whole_or_as_damage_and_leave_no_file() {
     let (mut sorter, directory) = sorter(1 << 20, 1 << 20);
-    let mut shelf = Shelf::new(sorter.spill.clone(), Budget::new(16 * 100));
+    let mut prewrites = PrewriteSpill::new(sorter.spill.clone(), Budget::new(16 * 100));
     let [a, b, c, d, e] = [b"a", b"b", b"c", b"d", b"e"].map(|key| {
-        let slot = shelf.put(&committed(key, b"value", 5, 0)).unwrap();
+        let slot = prewrites.put(&committed(key, b"value", 5, 0)).unwrap();
         (batch([committed(key, b"", 5, 6)]).remove(0), slot)
     });
-    shelf.take_full().for_each(|segment| segment.write().unwrap());
+    prewrites.take_full().for_each(|segment| segment.write().unwrap());
     assert_eq!(files(&directory).len(), 2);
-    sorter.unshelve(vec![a, e, b]).unwrap();
+    sorter.push_spilled(vec![a, e, b]).unwrap();
     sorter.mode = Mode::Txn;
     assert_eq!(release(&mut sorter, 6).unwrap(), "a=value@6 b=value@6 e=value@6");
 
-    assert!(matches!(sorter.unshelve(vec![(d.0.clone(), c.1)]), Err(SortError::Damaged(_))));
+    assert!(matches!(sorter.push_spilled(vec![(d.0.clone(), c.1)]), Err(SortError::Damaged(_))));
     std::fs::write(&files(&directory)[0], [0; 100]).unwrap();
-    assert!(matches!(sorter.unshelve(vec![d]), Err(SortError::Damaged(_))));
+    assert!(matches!(sorter.push_spilled(vec![d]), Err(SortError::Damaged(_))));
     assert!(files(&directory).is_empty());
-    assert!(shelf.put(&committed(b"f", &[0; 600_000], 5, 0)).is_none());
+    assert!(prewrites.put(&committed(b"f", &[0; 600_000], 5, 0)).is_none());
 }
 
 proptest! {
@@ -200,7 +205,8 @@ proptest! {
         memory_bytes in prop_oneof![Just(0), 200_000_usize..600_000],
     ) {
         let (mut sorter, _directory) = sorter(memory_bytes, usize::MAX);
-        let (mut model, mut serial) = (Vec::new(), 0);
+        let mut model = Vec::new();
+        let mut serial = 0;
         for (round, changes) in (0..).zip(rounds) {
             for (ahead, size) in changes {
                 serial += 1;

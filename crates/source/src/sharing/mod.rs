@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-pub(crate) use self::multiplexer::{Multiplexer, Pace};
+pub(crate) use self::multiplexer::{Multiplexer, STREAMS_PER_STORE};
+#[cfg(test)]
+pub(crate) use self::slots::SCANS_PER_STORE;
 pub(crate) use self::slots::{ScanSlot, ScanSlots};
-pub(crate) use self::stream::{Delivery, Substream};
+pub(crate) use self::stream::{Delivery, Pace, Substream};
 
-/// A store runs six scans at once for all its clients. A few more hide the round trips.
-pub(crate) const SCANS_PER_STORE: usize = 16;
-pub(crate) const STREAMS_PER_STORE: usize = 4;
 /// Sources of a node that may be starting scans at once.
 const SCAN_TURNS: usize = 4;
 

@@ -8,17 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use spanfeed_tikv::Store;
 
-use super::STREAMS_PER_STORE;
-use super::stream::{SharedStream, Substream};
+use super::stream::{Pace, SharedStream, Substream};
 
-/// The kind of source that a stream is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pace {
-    /// It takes what comes at once.
-    Prompt,
-    /// Its scans come faster than it takes them.
-    Backlogged,
-}
+pub(crate) const STREAMS_PER_STORE: usize = 4;
 
 /// The open streams of each store.
 #[derive(Clone, Debug, Default)]

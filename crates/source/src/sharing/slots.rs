@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use super::SCANS_PER_STORE;
+/// A store runs six scans at once for all its clients. A few more hide the round trips.
+pub(crate) const SCANS_PER_STORE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanSlots {

@@ -17,7 +17,6 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Pace;
 use super::request_ids::{self, MemberId, RequestIds};
 
 /// What waits for a source before the stream pauses. A stream of its own would hold as much.
@@ -31,6 +30,15 @@ const DELAY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const CAUGHT_UP_AFTER: Duration = Duration::from_secs(10);
 /// Less than it takes a source to give its substream up for silence.
 const SILENCE_MAX: Duration = Duration::from_secs(6);
+
+/// The kind of source that a stream is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// It takes what comes at once.
+    Prompt,
+    /// Its scans come faster than it takes them.
+    Backlogged,
+}
 
 #[derive(Debug)]
 pub(super) struct SharedStream {
@@ -176,7 +184,7 @@ impl SharedStream {
         }
     }
 
-    /// Parts a member that keeps pausing the stream from those that need not wait for it.
+    /// Separates a member that keeps pausing the stream from those that need not wait for it.
     fn count_delay(&self, id: MemberId, waited: Duration) {
         let mut state = self.state();
         state.heard_at = Instant::now();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Tracker;
+use super::state::Tracker;
 use crate::piece::{Phase, State};
 
 /// Fewer are the ordinary work of following a split or a leader.

@@ -5,10 +5,10 @@ use spanfeed_core::{ChangeRef, Error, Result, Ts};
 use spanfeed_proto::cdcpb::{self, OpType, RowType};
 use spanfeed_tikv::{Events, Leader, RegionEvent, Row, Rows};
 
-use super::{Now, Tracker};
-use crate::piece::{Phase, Place};
-use crate::pieces::PieceId;
-use crate::streams::{Hold, StreamId};
+use super::state::{Now, Tracker};
+use crate::ids::{PieceId, RegionLocation, StreamId};
+use crate::piece::Phase;
+use crate::streams::Hold;
 use crate::{Event, TS_AGE};
 
 /// A batch is freed only as a whole, so a slow sink frees small ones more evenly.
@@ -26,10 +26,10 @@ impl Tracker {
         let handled =
             message.events.iter().try_for_each(|event| self.handle_event(stream, event, full, now));
         self.finish_batch();
-        self.finish_shelving();
+        self.flush_spilled_prewrites();
         handled?;
         if let Some(marks) = message.resolved_ts {
-            self.handle_marks(stream, &marks.regions, Ts(marks.ts), now);
+            self.handle_resolved_ts(stream, &marks.regions, Ts(marks.ts), now);
         }
         Ok(())
     }
@@ -52,10 +52,9 @@ impl Tracker {
         } else if let Some(rows) = &event.rows {
             self.handle_rows(stream, region_id, hold, Rows::new(rows), full, now)
         } else {
-            event
-                .resolved_ts
-                .into_iter()
-                .for_each(|ts| self.handle_marks(stream, &[region_id], Ts(ts), now));
+            if let Some(ts) = event.resolved_ts {
+                self.handle_resolved_ts(stream, &[region_id], Ts(ts), now);
+            }
             Ok(())
         }
     }
@@ -73,13 +72,15 @@ impl Tracker {
         if hold.scanning {
             open.scan_quiet_sweeps = 0;
         }
-        let (store_id, held_up) =
-            (open.store_id, open.is_scanning() && self.sweeper.paused_lately());
+        let store_id = open.store_id;
+        let held_up = open.is_scanning() && self.sweeper.paused_lately();
         // A live row this old has been waiting behind scan rows, in memory that the store shares
         // among all its clients.
         let overdue = if held_up { self.horizon(store_id, now) } else { Ts::ZERO };
         self.events_seen += 1;
-        let (mut seen, mut kept, raw) = (0, 0, self.config.transactions.is_none());
+        let mut seen = 0;
+        let mut kept = 0;
+        let raw = self.config.transactions.is_none();
         for row in &mut rows {
             match (row.kind, hold.piece) {
                 (RowType::Committed, Some(id)) if raw => {
@@ -193,10 +194,12 @@ impl Tracker {
         }
     }
 
-    fn handle_marks(&mut self, stream: StreamId, regions: &[u64], ts: Ts, now: Now) {
+    fn handle_resolved_ts(&mut self, stream: StreamId, regions: &[u64], ts: Ts, now: Now) {
         let Some(open) = self.streams.get(stream) else { return };
         self.config.metrics.marked_regions.observe(regions.len() as f64);
-        let (store_id, mut spent, mut surprised) = (open.store_id, Vec::new(), false);
+        let store_id = open.store_id;
+        let mut spent = Vec::new();
+        let mut surprised = false;
         let mut ids = Vec::with_capacity(regions.len());
         ids.extend(regions.iter().filter_map(|&region_id| open.hold(region_id)?.piece));
         // The time goes to fetching pieces from memory, which is quickest in the order that they lie.
@@ -212,8 +215,8 @@ impl Tracker {
         });
         // A store with a deeper timestamp cache sends live rows below the horizon, and would spoil
         // every scan of a busy region if the horizon did not follow.
-        let (store, age) =
-            (self.streams.store(store_id), now.ts.since(ts).clamp(TS_AGE, TS_AGE * 20));
+        let store = self.streams.store(store_id);
+        let age = now.ts.since(ts).clamp(TS_AGE, TS_AGE * 20);
         store.ts_age =
             if surprised && !self.sweeper.paused_lately() { age } else { age.min(store.ts_age) };
         spent.into_iter().for_each(|id| self.release(id));
@@ -252,12 +255,12 @@ impl Tracker {
             let piece = &mut self.pieces[id];
             piece.refusal = Some(cause(error));
             let hint = Leader::from_peer(error.not_leader.and_then(|error| error.leader));
-            match (hint, piece.place()) {
+            match (hint, piece.location()) {
                 // Hints can go round in a circle, so only the first is followed.
-                (Some(leader), Some(place)) if piece.failures == 0 => {
+                (Some(leader), Some(location)) if piece.failures == 0 => {
                     piece.failures = 1;
                     piece.window.end_scan();
-                    self.enqueue(id, Place { store_id: leader.store_id, ..place });
+                    self.enqueue(id, RegionLocation { store_id: leader.store_id, ..location });
                 }
                 _ => self.retry_later(id, now),
             }

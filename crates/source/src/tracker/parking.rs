@@ -1,21 +1,9 @@
 //! A span of which only some keys are wanted. Regions that hold none of them are not subscribed to.
 
-use std::collections::{BTreeMap, HashMap};
-
 use bytes::Bytes;
 use spanfeed_core::{Span, Ts};
 
-use super::Tracker;
-
-#[derive(Default)]
-pub(super) struct Wanted {
-    /// The start and the end of each. None overlaps another, unless they are the same.
-    ranges: BTreeMap<Bytes, Option<Bytes>>,
-    /// No other key has a change that is wanted up to here.
-    through: Ts,
-    /// By its start, each range that is wanted only up to a ts, and that ts.
-    ending: HashMap<Bytes, Ts>,
-}
+use super::state::{Tracker, Wanted};
 
 impl Tracker {
     /// See [`crate::Source::want`].

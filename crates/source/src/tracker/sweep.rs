@@ -3,20 +3,17 @@
 //! Silence is counted in sweeps and not in seconds, so that a process that was itself frozen does
 //! not wake up and blame every store.
 
-use std::time::Duration;
-
 use spanfeed_core::Span;
 use spanfeed_proto::cdcpb::change_data_request::Request;
 use spanfeed_proto::cdcpb::{ChangeDataRequest, Register};
 use spanfeed_tikv::encoded_bounds;
-use tokio::time::Instant;
 
-use super::{Action, Now, Tracker};
-use crate::piece::{Phase, Place, State};
-use crate::streams::{Stream, StreamId};
+use super::state::{Action, Now, SWEEP_INTERVAL, Tracker};
+use crate::ids::{RegionLocation, StreamId};
+use crate::piece::{Phase, State};
+use crate::streams::Stream;
 use crate::{MARGIN, TS_AGE};
 
-const INTERVAL: Duration = Duration::from_secs(4);
 /// Stores send a resolved mark every second.
 const SILENT_SWEEPS: u8 = 3;
 /// A scan is silent while it waits behind others, or reads much and finds little. So a silent stream
@@ -33,39 +30,12 @@ const PROBE_REGION_ID: u64 = u64::MAX;
 const STALLED_SWEEPS: u32 = 8;
 const STUCK_REGIONS_PER_SWEEP: usize = 256;
 
-#[derive(Debug)]
-pub(super) struct Sweeper {
-    pub due: Instant,
-    /// Since when scanning streams have not been read.
-    pub paused_since: Option<Instant>,
-    /// Whether they were paused at all in the current interval, and in the one before.
-    paused: [bool; 2],
-    used_bytes: usize,
-    stalled_sweeps: u32,
-}
-
-impl Sweeper {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            due: now + INTERVAL,
-            paused_since: None,
-            paused: [false; 2],
-            used_bytes: 0,
-            stalled_sweeps: 0,
-        }
-    }
-
-    pub fn paused_lately(&self) -> bool {
-        self.paused.contains(&true)
-    }
-}
-
 impl Tracker {
     pub(super) fn sweep(&mut self, now: Now) {
         let used_bytes = self.config.changes.used();
         let paused = used_bytes >= self.scan_mark();
         let sweeper = &mut self.sweeper;
-        if let Some(since) = sweeper.paused_since.filter(|_| !paused) {
+        if !paused && let Some(since) = sweeper.paused_since {
             self.config.metrics.pauses.observe((now.instant - since).as_secs_f64());
         }
         sweeper.paused_since = paused.then(|| sweeper.paused_since.unwrap_or(now.instant));
@@ -73,10 +43,12 @@ impl Tracker {
         if now.instant < sweeper.due {
             return;
         }
-        let blocked = sweeper.paused_since.is_some_and(|since| now.instant - since >= INTERVAL);
+        let blocked =
+            sweeper.paused_since.is_some_and(|since| now.instant - since >= SWEEP_INTERVAL);
         let stalled = blocked && used_bytes >= sweeper.used_bytes;
         sweeper.stalled_sweeps = if stalled { sweeper.stalled_sweeps + 1 } else { 0 };
-        (sweeper.due, sweeper.used_bytes) = (now.instant + INTERVAL, used_bytes);
+        sweeper.due = now.instant + SWEEP_INTERVAL;
+        sweeper.used_bytes = used_bytes;
 
         for stream in self.streams.ids() {
             if self.is_held_up(stream) {
@@ -138,7 +110,7 @@ impl Tracker {
         if quiet_sweeps >= 2 * PROBE_SWEEPS {
             return self.close_silent(stream, now);
         }
-        let seconds = (INTERVAL * scan_quiet_sweeps).as_secs();
+        let seconds = (SWEEP_INTERVAL * scan_quiet_sweeps).as_secs();
         let store = self.streams.store(store_id);
         if scan_quiet_sweeps >= SILENT_SCAN_SWEEPS << store.scan_timeouts.min(8) {
             store.scan_timeouts += 1;
@@ -163,10 +135,11 @@ impl Tracker {
 
     /// The refusal that comes back matches no subscription, and only ends the silence.
     fn probe(&mut self, stream: StreamId, store_id: u64) {
-        let place = Place { region_id: PROBE_REGION_ID, epoch: Default::default(), store_id };
+        let location =
+            RegionLocation { region_id: PROBE_REGION_ID, epoch: Default::default(), store_id };
         let (start_key, end_key) = encoded_bounds(self.keyspace, &Span::all());
         self.requests += 1;
-        let request = self.request(place, self.requests, Request::Register(Register {}));
+        let request = self.request(location, self.requests, Request::Register(Register {}));
         let request = ChangeDataRequest { start_key, end_key, ..request };
         self.actions.push(Action::Send { stream, request });
     }
@@ -183,7 +156,8 @@ impl Tracker {
 
     /// Stores go on sending marks for a region with a lock, but the marks stand still.
     fn sweep_locks(&mut self, now: Now) {
-        let (mut stuck, overdue) = (Vec::new(), now.ts.minus(INTERVAL).min(self.config.target_ts));
+        let mut stuck = Vec::new();
+        let overdue = now.ts.minus(SWEEP_INTERVAL).min(self.config.target_ts);
         for (_, piece) in self.pieces.iter_mut() {
             let still = std::mem::replace(&mut piece.swept, piece.resolved) == piece.resolved;
             let scanned = piece.subscription().is_some_and(|one| one.phase != Phase::Scanning);

@@ -1,34 +1,19 @@
 //! The rows of transactions, which become changes once they are committed.
 
-use spanfeed_core::{BatchBuilder, ChangeRef, Op, Result, Ts};
-use spanfeed_order::{Job, Shelf, Slot};
+use spanfeed_core::{ChangeRef, Op, Result, Ts};
+use spanfeed_order::SortCommand;
 use spanfeed_proto::cdcpb::RowType;
 use spanfeed_tikv::{Row, is_reserved};
 
-use super::Tracker;
+use super::state::Tracker;
+use crate::Event;
+use crate::ids::PieceId;
 use crate::matcher::Match;
 use crate::piece::{Phase, Subscription};
-use crate::pieces::PieceId;
-use crate::{Config, Event};
 
-/// The stage reads this much back from the shelf before it looks at its budget.
-const UNSHELVED_BYTES: usize = 512 << 10;
-const UNSHELVED_ROWS: usize = 512;
-
-/// The shelf, and the commits that wait to be sent after their prewrites on it.
-pub(super) struct Shelving {
-    shelf: Shelf,
-    commits: BatchBuilder,
-    slots: Vec<Slot>,
-    slot_bytes: usize,
-}
-
-impl Shelving {
-    pub fn new(config: &Config) -> Option<Self> {
-        let shelf = Shelf::new(config.transactions.as_ref()?.spill.clone(), config.changes.clone());
-        Some(Self { shelf, commits: BatchBuilder::default(), slots: Vec::new(), slot_bytes: 0 })
-    }
-}
+/// The stage reads this much of spilled prewrites back before it looks at its budget.
+const READ_BACK_BYTES: usize = 512 << 10;
+const READ_BACK_ROWS: usize = 512;
 
 impl Tracker {
     /// Returns whether the row was of use. With `shed`, a live commit is left for a later scan.
@@ -58,9 +43,12 @@ impl Tracker {
                 // The stage knows no filter, so it gets only what would pass unchanged.
                 let passes =
                     self.config.filter.apply(prewrite).is_some_and(|one| one.op == prewrite.op);
-                let shelf = self.shelving.as_mut().filter(|_| passes).map(|one| &mut one.shelf);
+                let spill = match &mut self.spilled {
+                    Some(spilled) if passes => Some(&mut spilled.spill),
+                    _ => None,
+                };
                 if let Some(matcher) = self.pieces[id].matcher() {
-                    matcher.prewrite(&prewrite, row.generation, scanning, shelf);
+                    matcher.prewrite(&prewrite, row.generation, scanning, spill);
                 }
                 Ok(true)
             }
@@ -69,31 +57,34 @@ impl Tracker {
                 let can_send = scanning || !shed;
                 let admitted =
                     self.pieces[id].admit_commit(Ts(row.commit_ts), can_send, &self.config);
-                Ok(change.filter(|_| admitted).is_some_and(|change| self.send_committed(change)))
+                Ok(admitted && change.is_some_and(|change| self.send_committed(change)))
             }
         }
     }
 
     /// Applies the commits and rollbacks that came during the scan.
     pub(super) fn end_txn_scan(&mut self, id: PieceId) -> Result<()> {
-        let deferred = self.pieces[id].matcher().map(|matcher| matcher.take_deferred());
-        deferred
-            .iter()
-            .flatten()
-            .try_for_each(|row| self.end_prewrite(id, &row.into(), false, true).map(drop))
+        let Some(matcher) = self.pieces[id].matcher() else { return Ok(()) };
+        let deferred = matcher.take_deferred();
+        for row in &deferred {
+            self.end_prewrite(id, &row.into(), false, true)?;
+        }
+        Ok(())
     }
 
-    /// Hands the stage what there is to write to the shelf, and to read from it.
-    pub(super) fn finish_shelving(&mut self) {
-        let Some(shelving) = &mut self.shelving else { return };
-        self.events.extend(shelving.shelf.take_full().map(|full| Event::Shelf(Job::Shelve(full))));
-        if !shelving.slots.is_empty() {
-            let commits = shelving.commits.finish(&self.config.changes);
+    /// Hands the stage what there is to spill, and the commits of what is spilled.
+    pub(super) fn flush_spilled_prewrites(&mut self) {
+        let Some(spilled) = &mut self.spilled else { return };
+        for segment in spilled.spill.take_full() {
+            self.events.push_back(Event::SpilledPrewrites(SortCommand::WriteSegment(segment)));
+        }
+        if !spilled.slots.is_empty() {
+            let commits = spilled.commits.finish(&self.config.changes);
             self.config.metrics.received.inc_by(commits.len() as u64);
-            self.config.metrics.shelved.inc_by(commits.len() as u64);
-            let pairs = commits.into_iter().zip(shelving.slots.drain(..)).collect();
-            self.events.push_back(Event::Shelf(Job::Unshelve(pairs)));
-            shelving.slot_bytes = 0;
+            self.config.metrics.spilled.inc_by(commits.len() as u64);
+            let pairs = commits.into_iter().zip(spilled.slots.drain(..)).collect();
+            self.events.push_back(Event::SpilledPrewrites(SortCommand::SpilledCommits(pairs)));
+            spilled.slot_bytes = 0;
         }
     }
 
@@ -111,7 +102,8 @@ impl Tracker {
             return Ok(true);
         }
         let Some(commit) = self.read_txn_row(row)? else { return Ok(false) };
-        let (piece, config) = (&mut self.pieces[id], &self.config);
+        let piece = &mut self.pieces[id];
+        let config = &self.config;
         Ok(match found {
             // It was committed before the snapshot, so the scan has sent it whole.
             Match::Absent if deferred => false,
@@ -121,16 +113,16 @@ impl Tracker {
                 piece.admit_commit(commit.ts, change.is_some() && !shed, config)
                     && change.is_some_and(|change| self.send_committed(change))
             }
-            Match::Shelved(slot) => {
+            Match::Spilled(slot) => {
                 let admitted = piece.admit_commit(commit.ts, !shed, config);
-                if let Some(shelving) = self.shelving.as_mut().filter(|_| admitted) {
-                    shelving.commits.push(ChangeRef { value: &[], ..commit });
-                    shelving.slot_bytes += slot.size();
-                    shelving.slots.push(slot);
-                    if shelving.slot_bytes >= UNSHELVED_BYTES
-                        || shelving.slots.len() >= UNSHELVED_ROWS
+                if admitted && let Some(spilled) = &mut self.spilled {
+                    spilled.commits.push(ChangeRef { value: &[], ..commit });
+                    spilled.slot_bytes += slot.size();
+                    spilled.slots.push(slot);
+                    if spilled.slot_bytes >= READ_BACK_BYTES
+                        || spilled.slots.len() >= READ_BACK_ROWS
                     {
-                        self.finish_shelving();
+                        self.flush_spilled_prewrites();
                     }
                 }
                 admitted

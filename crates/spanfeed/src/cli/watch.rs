@@ -7,7 +7,7 @@ use spanfeed_capture::{Tap, TapEvent, spill, warn_of_overshoot};
 use spanfeed_codec::json;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Change, Error, OnMismatch, Op, Result, Ts};
-use spanfeed_engine::Spec;
+use spanfeed_engine::PipelineConfig;
 use spanfeed_sink::Delivery;
 use tokio::io::AsyncWriteExt;
 
@@ -70,13 +70,13 @@ pub async fn execute(args: Args) -> Result<i32> {
     let stop = signals::stop_token();
     let scratch = (delivery == Delivery::Ordered).then(|| spill::scratch(args.limits.disk));
     let (spill, directory) = scratch.transpose()?.unzip();
-    let spec = Spec {
+    let config = PipelineConfig {
         target_ts,
         tables,
-        ..Spec::new(selection.filter, delivery, spill.unwrap_or_default())
+        ..PipelineConfig::new(selection.filter, delivery, spill.unwrap_or_default())
     };
 
-    let mut tap = Tap::open(source, spec, state, args.limits.memory, directory).await?;
+    let mut tap = Tap::open(source, config, state, args.limits.memory, directory).await?;
     let mut printer = Printer { output: args.output, resolved: Ts::ZERO, rows, lines: Vec::new() };
     let printed = stop.run_until_cancelled(printer.print_all(&mut tap)).await;
     let ending = tap.close().await?;

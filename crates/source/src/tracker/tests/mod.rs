@@ -9,15 +9,18 @@ use std::time::Duration;
 
 use prost::Message;
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::{Change, Filter};
-use spanfeed_order::Job;
-use spanfeed_proto::cdcpb::{OpType, RowType, event};
+use spanfeed_core::{Budget, Change, Filter, Keyspace, Progress, Span, Ts};
+use spanfeed_order::SortCommand;
+use spanfeed_proto::cdcpb::change_data_request::Request;
+use spanfeed_proto::cdcpb::{self, OpType, RowType, event};
 use spanfeed_proto::metapb::RegionEpoch;
-use spanfeed_tikv::{Events, Leader};
+use spanfeed_tikv::{Events, Leader, Region};
+use tokio::time::Instant;
 
 use super::*;
+use crate::ids::StreamId;
 use crate::sharing::SCANS_PER_STORE;
-use crate::{Sharing, SourceMetrics, Transactions};
+use crate::{Config, Event, Sharing, SourceMetrics, Transactions};
 
 struct Rig {
     tracker: Tracker,
@@ -113,10 +116,10 @@ impl Rig {
                     Event::Rewound { span, to } => {
                         self.log.push(format!("rewound {span}@{}", to.unix_secs()))
                     }
-                    Event::Shelf(Job::Unshelve(commits)) => {
-                        self.log.push(format!("unshelve {}", commits.len()))
+                    Event::SpilledPrewrites(SortCommand::SpilledCommits(commits)) => {
+                        self.log.push(format!("spilled {}", commits.len()))
                     }
-                    Event::Scanned { .. } | Event::Shelf(_) | Event::Locked(_) => {}
+                    Event::Scanned { .. } | Event::SpilledPrewrites(_) | Event::Locked(_) => {}
                 }
             }
             if self.tracker.actions.is_empty() {
@@ -159,8 +162,8 @@ impl Rig {
             }
             Action::Send { stream, request } => {
                 self.registered.insert(request.region_id, (stream, request.request_id));
-                let (span, from) =
-                    (Span::new(request.start_key, request.end_key), Ts(request.checkpoint_ts));
+                let span = Span::new(request.start_key, request.end_key);
+                let from = Ts(request.checkpoint_ts);
                 self.log.push(format!(
                     "s{} +{} {span}@{}",
                     stream.0,

@@ -100,12 +100,12 @@ fn a_commit_that_cannot_be_matched_is_scanned_again_once_its_transaction_is_over
 }
 
 #[test]
-fn prewrites_past_their_share_go_to_the_shelf_and_the_budget_comes_back() {
+fn prewrites_past_their_share_go_to_disk_and_the_budget_comes_back() {
     let mut rig = scanning(4000, 1 << 20);
     let budget = rig.tracker.config.transactions.clone().unwrap().prewrites;
     rig.txn("init a=long b=long c=long d=long e=long f=long g=long h=long i=long j=long k=long");
     assert!((1..2000).contains(&budget.used()), "{}", budget.used());
-    assert_eq!(rig.txn("a@30 j@30 k@30 !b !c !d !e !f !g !h !i").take(), "a@30; unshelve 2");
+    assert_eq!(rig.txn("a@30 j@30 k@30 !b !c !d !e !f !g !h !i").take(), "a@30; spilled 2");
     assert!(budget.used() < 500, "{}", budget.used());
 }
 

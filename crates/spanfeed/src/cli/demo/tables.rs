@@ -6,7 +6,7 @@ use std::time::Duration;
 use spanfeed_capture::{PdConfig, Tap, TapEvent, spill};
 use spanfeed_codec::rows::plain::Printer;
 use spanfeed_core::{Mode, Result, Span, Ts};
-use spanfeed_engine::{Spec, State};
+use spanfeed_engine::{PipelineConfig, State};
 use spanfeed_feed::{Selection, file};
 use spanfeed_schema::{TableEvent, Value, Zone};
 use spanfeed_sim::tidb::Shop;
@@ -41,11 +41,11 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
     let source = selection.open_source(pd).await?;
     let (spill, directory) = spill::scratch(None)?;
     let state = State::copying(Mode::Table, selection.span.clone(), Ts(cluster.now()), Ts::MAX);
-    let spec = Spec {
+    let config = PipelineConfig {
         tables: selection.tables()?,
-        ..Spec::new(selection.filter, Delivery::Ordered, spill)
+        ..PipelineConfig::new(selection.filter, Delivery::Ordered, spill)
     };
-    let mut tap = Tap::open(source, spec, state, MEMORY_BYTES, directory).await?;
+    let mut tap = Tap::open(source, config, state, MEMORY_BYTES, directory).await?;
 
     let (printer, mut seen) = (Printer::new(Zone::default(), false), BTreeMap::new());
     let (end, mut ticks, mut last_ts) = (Instant::now() + duration, interval(SHOP_PAUSE), Ts::MAX);

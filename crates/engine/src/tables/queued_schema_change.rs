@@ -1,4 +1,4 @@
-//! A step on its way to the weaver, counted in bytes for as long as it waits.
+//! A schema change on its way to the decode stage, counted in bytes for as long as it waits.
 
 use std::sync::Arc;
 
@@ -15,17 +15,17 @@ pub(super) struct QueuedSchemaChange {
 }
 
 impl QueuedSchemaChange {
-    pub fn new(step: SchemaChange, added: Vec<TableAdded>, budget: &Budget) -> Self {
-        let SchemaChange { ts, tables, ddls } = step;
+    pub fn new(change: SchemaChange, added: Vec<TableAdded>, budget: &Budget) -> Self {
+        let SchemaChange { ts, tables, ddls } = change;
         let event = |(index, (start_ts, ddl))| DdlEvent::new(ddl, ts, start_ts, index);
         let ddls = Vec::from_iter((0..).zip(ddls).map(event));
         // The partitions of a table follow one another, and share its definition.
-        let mut definitions = Vec::from_iter(tables.iter().flat_map(|(_, known)| known));
+        let mut definitions = Vec::from_iter(tables.iter().flat_map(|(_, table)| table));
         definitions.dedup_by(|first, second| Arc::ptr_eq(first, second));
         let bytes = size_of::<Self>()
             + size_of_val(&tables[..])
             + size_of_val(&added[..])
-            + definitions.iter().map(|known| known.memory_bytes()).sum::<usize>()
+            + definitions.iter().map(|table| table.memory_bytes()).sum::<usize>()
             + ddls.iter().map(DdlEvent::memory_bytes).sum::<usize>();
         Self { ts, tables, added, ddls, _lease: budget.lease(bytes) }
     }

@@ -1,7 +1,7 @@
 //! Notices a sink that has work and takes none of it.
 //!
 //! It looks at the sink's own inbox. So a sink is not blamed for what is held back before it: by
-//! the source, by another span's turn at a DDL, or by a redo log that waits for a true cut.
+//! the source, by the DDL barrier, or by a redo log that waits for a consistent point.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use spanfeed_core::Result;
 use spanfeed_sink::{Capabilities, Inbox, Sink, Stall, Traffic, TrafficMeter};
 use tokio::time::{Instant, sleep};
 
-use super::Status;
+use crate::status::Status;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,22 +47,20 @@ struct Timer {
     waiting_since: Option<Instant>,
 }
 
-impl Status {
-    /// `sink` must be the destination itself, with nothing around it that holds changes back.
-    pub fn watch_sink(&self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
-        Box::new(Watched { sink, subject: Subject::Destination, status: self.clone() })
-    }
+/// `sink` must be the destination itself, with nothing around it that holds changes back.
+pub(crate) fn watch_sink(sink: Box<dyn Sink>, status: &Status) -> Box<dyn Sink> {
+    Box::new(Watched { sink, subject: Subject::Destination, status: status.clone() })
+}
 
-    /// `count_writes` says how many objects the log has stored so far.
-    pub fn watch_log(
-        &self,
-        log: Box<dyn Sink>,
-        flush_interval: Duration,
-        count_writes: impl Fn() -> u64 + Send + Sync + 'static,
-    ) -> Box<dyn Sink> {
-        let subject = Subject::RedoLog { flush_interval, count_writes: Box::new(count_writes) };
-        Box::new(Watched { sink: log, subject, status: self.clone() })
-    }
+/// `count_writes` says how many objects the log has stored so far.
+pub(crate) fn watch_log(
+    log: Box<dyn Sink>,
+    status: &Status,
+    flush_interval: Duration,
+    count_writes: Box<dyn Fn() -> u64 + Send + Sync>,
+) -> Box<dyn Sink> {
+    let subject = Subject::RedoLog { flush_interval, count_writes };
+    Box::new(Watched { sink: log, subject, status: status.clone() })
 }
 
 impl Sink for Watched {
@@ -100,20 +98,19 @@ impl Subject {
             Self::Destination => status.sent.changes() + traffic.confirmations,
             Self::RedoLog { count_writes, .. } => count_writes(),
         };
-        let shown = status.shown();
         Sample {
             progress,
             traffic,
-            holds_changes: status.memory.is_with_sink(shown.clues.is_reading_snapshot()),
-            is_throttled: shown.clues.rate.has_bound_since(since),
+            holds_changes: status.holds_changes(),
+            is_throttled: status.is_throttled_since(since),
         }
     }
 
     fn show(&self, status: &Status, is_stalled: bool) {
         let before = status.stall();
         match self {
-            Self::Destination => status.shown().is_sink_stalled = is_stalled,
-            Self::RedoLog { .. } => status.shown().is_log_stalled = is_stalled,
+            Self::Destination => status.set_sink_stalled(is_stalled),
+            Self::RedoLog { .. } => status.set_log_stalled(is_stalled),
         }
         match status.stall() {
             stall if stall == before => {}
@@ -143,7 +140,7 @@ impl Timer {
     }
 
     fn has_work(&self, subject: &Subject, sample: &Sample) -> bool {
-        // Changes in memory may also be waiting for their turn, outside the sink.
+        // Changes in memory may also be waiting at the DDL barrier.
         let was_given_changes = sample.traffic.batches > self.before_progress.traffic.batches;
         let has_changes = sample.holds_changes && was_given_changes;
         match subject {

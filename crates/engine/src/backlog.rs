@@ -1,6 +1,6 @@
 //! Where to cut a backlog of tables that does not fit on disk.
 //!
-//! It is cut by time and not by key. A subrange would part rows from the DDL between them, and
+//! It is cut by time and not by key. A subrange would separate rows from the DDL between them, and
 //! rows that share a unique value from one another.
 
 use spanfeed_core::Ts;

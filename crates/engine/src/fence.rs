@@ -10,12 +10,13 @@ use spanfeed_core::{Error, Fence, Result};
 use spanfeed_sink::{Capabilities, Inbox, Sink};
 
 /// A sink runs in a task of its own, which can be the first to wake after a freeze.
-pub struct FencedSink {
+pub(crate) struct FencedSink {
     pub sink: Box<dyn Sink>,
     pub fence: Fence,
 }
 
-pub async fn within(fence: &Fence, work: impl Future<Output = Result<()>>) -> Result<()> {
+/// Fails, without polling `work` again, once the fence has closed.
+pub async fn within_fence(fence: &Fence, work: impl Future<Output = Result<()>>) -> Result<()> {
     let mut work = pin!(work);
     poll_fn(|cx| match fence.is_open() {
         true => work.as_mut().poll(cx),
@@ -30,6 +31,6 @@ impl Sink for FencedSink {
     }
 
     fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {
-        async move { within(&self.fence, self.sink.run(inbox)).await }.boxed()
+        async move { within_fence(&self.fence, self.sink.run(inbox)).await }.boxed()
     }
 }

@@ -1,28 +1,29 @@
 //! A copy of tables: the statements that create them, and then their rows.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use spanfeed_core::{Budget, ChangeRef, Result, Span, Ts};
 use spanfeed_schema::{DdlEvent, TableEvent, TableEventBuilder};
-use spanfeed_tidb::{Catalog, RowDecoder, keys};
+use spanfeed_tidb::{Catalog, RowDecoder, Selection, keys};
 
-use super::{Tables, leads};
+use super::ddl_schedule::is_leader;
 
-pub(crate) struct Copying<'a> {
+pub(crate) struct TableCopy<'a> {
     catalog: &'a Catalog,
     ids: BTreeSet<i64>,
     row_decoder: RowDecoder,
     events: TableEventBuilder,
 }
 
-impl<'a> Copying<'a> {
-    pub fn new(tables: &Tables, catalog: &'a Catalog) -> Self {
-        let (step, mut row_decoder) =
-            (catalog.first_step(Ts::ZERO), RowDecoder::new(tables.selection.clone()));
-        row_decoder.redefine(&step.tables);
+impl<'a> TableCopy<'a> {
+    pub fn new(selection: &Arc<Selection>, catalog: &'a Catalog) -> Self {
+        let initial = catalog.first_step(Ts::ZERO);
+        let mut row_decoder = RowDecoder::new(selection.clone());
+        row_decoder.redefine(&initial.tables);
         Self {
             catalog,
-            ids: step.tables.iter().map(|(id, _)| *id).collect(),
+            ids: initial.tables.iter().map(|(id, _)| *id).collect(),
             row_decoder,
             events: TableEventBuilder::default(),
         }
@@ -47,7 +48,7 @@ impl<'a> Copying<'a> {
         budget: &Budget,
     ) -> Result<Vec<TableEvent>> {
         // The feed's first keys hold no rows, so their page is the first to go out, and the first to be done.
-        if leads(page) {
+        if is_leader(page) {
             let ts = copy_ts.previous();
             for (index, ddl) in (0..).zip(self.catalog.creations()) {
                 self.events.push_ddl(DdlEvent::new(ddl?, ts, ts, index));

@@ -2,59 +2,68 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use spanfeed_core::{Budget, ChangeRef, KEPT_BUFFER_BYTES_MAX, Result, Ts};
+use spanfeed_core::{Budget, ChangeRef, Error, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_order::Spool;
 use spanfeed_schema::{RowOp, RowRef, TableEventBuilder};
 use spanfeed_sink::{Inbox, Input, Outbox};
-use spanfeed_tidb::{DecodedRow, RowDecoder};
+use spanfeed_tidb::{DecodedRow, RowDecoder, Selection};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::Tables;
-use super::queued::QueuedSchemaChange;
-use crate::feed::Running;
+use super::queued_schema_change::QueuedSchemaChange;
+use crate::context::PipelineContext;
+use crate::stage_task::{StageEnd, StageTask};
 
 const BATCH_BYTES: usize = 128 << 10;
 const LOGGED_CHARS_MAX: usize = 200;
 
-pub(super) struct Weaver {
+pub(super) struct DecodeStage {
     row_decoder: RowDecoder,
-    /// A step is sent before the sorter is told to release anything above its ts.
-    coming: UnboundedReceiver<QueuedSchemaChange>,
-    steps: VecDeque<QueuedSchemaChange>,
+    /// A schema change is sent before the sorter is told to release anything above its ts.
+    incoming: UnboundedReceiver<QueuedSchemaChange>,
+    schema_changes: VecDeque<QueuedSchemaChange>,
     /// The commit ts and the start ts of the present transaction.
     transaction: (Ts, Ts),
     /// Its updates and its inserts. They follow its deletes, so that no unique value is there twice.
-    later: [Spool; 2],
+    deferred: [Spool; 2],
     batch: TableEventBuilder,
     budget: Budget,
     sink: Outbox,
-    parted: Arc<AtomicBool>,
+    /// Rows have gone out since the last barrier.
+    is_mid_transaction: bool,
 }
 
-impl Weaver {
+impl DecodeStage {
     pub fn new(
-        feed: &Running,
-        tables: &Tables,
-        coming: UnboundedReceiver<QueuedSchemaChange>,
+        context: &PipelineContext,
+        selection: Arc<Selection>,
+        incoming: UnboundedReceiver<QueuedSchemaChange>,
     ) -> Self {
         Self {
-            row_decoder: RowDecoder::new(tables.selection.clone()),
-            coming,
-            steps: VecDeque::new(),
+            row_decoder: RowDecoder::new(selection),
+            incoming,
+            schema_changes: VecDeque::new(),
             transaction: Default::default(),
-            later: [(); 2].map(|()| Spool::new(feed.spec.spill.clone())),
+            deferred: [(); 2].map(|()| Spool::new(context.config.spill.clone())),
             batch: TableEventBuilder::default(),
-            budget: feed.memory.rows.clone(),
-            sink: feed.sink.clone(),
-            parted: feed.parted.clone(),
+            budget: context.memory.rows.clone(),
+            sink: context.sink.clone(),
+            is_mid_transaction: false,
         }
     }
 
-    pub async fn run(mut self, mut inbox: Inbox) -> Result<()> {
+    pub fn spawn(mut self, inbox: Inbox) -> StageTask<Error> {
+        StageTask::spawn(|stop| async move {
+            let error = stop.run_until_cancelled(self.run(inbox)).await.and_then(Result::err);
+            StageEnd { error, is_mid_transaction: self.is_mid_transaction }
+        })
+    }
+
+    async fn run(&mut self, mut inbox: Inbox) -> Result<()> {
         while let Some(input) = inbox.recv().await {
-            self.steps.extend(std::iter::from_fn(|| self.coming.try_recv().ok()));
+            while let Ok(change) = self.incoming.try_recv() {
+                self.schema_changes.push_back(change);
+            }
             match input {
                 Input::Begin(_) | Input::Table(_) => {}
                 Input::Changes(changes) => {
@@ -74,11 +83,11 @@ impl Weaver {
                     self.finish(barrier.through).await?;
                     self.send().await;
                     self.sink.send(Input::Barrier(barrier));
-                    self.parted.store(false, Ordering::SeqCst);
+                    self.is_mid_transaction = false;
                 }
             }
         }
-        std::future::pending().await
+        Ok(())
     }
 
     #[inline]
@@ -86,7 +95,7 @@ impl Weaver {
         let Some(DecodedRow { table, row, splits }) = self.row_decoder.decode(change)? else {
             return Ok(());
         };
-        let [updates, inserts] = &mut self.later;
+        let [updates, inserts] = &mut self.deferred;
         match row.op() {
             RowOp::Delete => self.batch.push_row(table, row),
             RowOp::Update if splits => {
@@ -100,41 +109,45 @@ impl Weaver {
         Ok(())
     }
 
-    /// Ends the present transaction, and takes the steps up to `through`.
+    /// Ends the present transaction, and applies the schema changes up to `through`.
     async fn finish(&mut self, through: Ts) -> Result<()> {
-        for kind in 0..self.later.len() {
-            while self.take_later(kind)? {
+        for kind in 0..self.deferred.len() {
+            while self.take_deferred(kind)? {
                 if self.batch.cost() >= BATCH_BYTES {
                     self.send().await;
                 }
             }
         }
-        while let Some(step) = self.steps.pop_front_if(|step| step.ts <= through) {
-            self.row_decoder.redefine(&step.tables);
-            for (id, _) in &step.tables {
-                if !self.row_decoder.has_table(*id) {
-                    self.batch.push_dropped(*id);
-                }
-            }
-            if !step.added.is_empty() {
-                self.batch.push_added(step.added);
-            }
-            for event in step.ddls {
-                if !event.ddl.is_quiet {
-                    let query = event.ddl.query.escape_debug().take(LOGGED_CHARS_MAX);
-                    let query = String::from_iter(query);
-                    tracing::info!(ts = %step.ts, "on its way to the sink, DDL: {query}");
-                }
-                self.batch.push_ddl(event);
-            }
+        while let Some(change) = self.schema_changes.pop_front_if(|change| change.ts <= through) {
+            self.apply(change);
         }
         Ok(())
     }
 
+    fn apply(&mut self, change: QueuedSchemaChange) {
+        self.row_decoder.redefine(&change.tables);
+        for (id, _) in &change.tables {
+            if !self.row_decoder.has_table(*id) {
+                self.batch.push_dropped(*id);
+            }
+        }
+        if !change.added.is_empty() {
+            self.batch.push_added(change.added);
+        }
+        for event in change.ddls {
+            if !event.ddl.is_quiet {
+                let query = event.ddl.query.escape_debug().take(LOGGED_CHARS_MAX);
+                let query = String::from_iter(query);
+                tracing::info!(ts = %change.ts, "on its way to the sink, DDL: {query}");
+            }
+            self.batch.push_ddl(event);
+        }
+    }
+
     /// Moves the oldest of the updates, or of the inserts, to the batch. False if there is none.
     #[inline]
-    fn take_later(&mut self, kind: usize) -> Result<bool> {
-        let has_taken = self.later[kind].pop(|packed| {
+    fn take_deferred(&mut self, kind: usize) -> Result<bool> {
+        let has_taken = self.deferred[kind].pop(|packed| {
             let row = RowRef::unpack(packed);
             let table = self.row_decoder.table_of(row);
             self.batch.push_row(table.expect("no table changes within a transaction"), row);
@@ -145,7 +158,7 @@ impl Weaver {
     async fn send(&mut self) {
         if !self.batch.is_empty() {
             self.budget.room().await;
-            self.parted.store(true, Ordering::SeqCst);
+            self.is_mid_transaction = true;
             let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
             for event in self.batch.finish(&self.budget) {
                 self.sink.send(Input::Table(event));

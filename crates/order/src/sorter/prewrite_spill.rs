@@ -1,6 +1,6 @@
 //! Prewrites that wait on disk for their commits.
 //!
-//! The [`Shelf`] does no I/O. It fills segments in memory, and the stage writes and reads them.
+//! The [`PrewriteSpill`] does no I/O. It fills segments in memory, and the stage writes and reads them.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,14 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use spanfeed_core::{Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Lease};
 
 use super::disk::{SpillFile, checksum};
+use super::error::SortError;
 use super::record::{self, Record};
-use super::{SortError, Spill};
+use super::spill::Spill;
 
 const SEGMENT_BYTES_MAX: usize = 4 << 20;
 const CHECKSUM_BYTES: usize = 4;
 
 #[derive(Debug)]
-pub struct Shelf {
+pub struct PrewriteSpill {
     spill: Spill,
     /// For segments that are not on disk yet.
     memory: Budget,
@@ -40,7 +41,7 @@ pub struct Slot {
     length: u32,
 }
 
-impl Shelf {
+impl PrewriteSpill {
     pub fn new(spill: Spill, memory: Budget) -> Self {
         Self { spill, memory, open: None, full: Vec::new() }
     }
