@@ -10,6 +10,7 @@ mod bad_input;
 mod check;
 mod cluster;
 mod common;
+mod conformance;
 mod console;
 mod consumers;
 mod control;

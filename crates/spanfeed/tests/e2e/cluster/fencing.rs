@@ -1,59 +1,9 @@
 //! A node that has lost its lease writes nothing, and a move that is cut short loses nothing.
 
-use spanfeed_testkit::kafka::{Loss, Proxy};
 use spanfeed_testkit::sim::{DEFAULT, Refusal};
 
 use super::*;
 use crate::common::{listing, wait_for_listing};
-
-/// The values of a topic's changes, in order.
-async fn values(broker: &Broker, topic: &str) -> Vec<String> {
-    let changes = crate::kafka::changes(&broker.read(topic).await, "raw");
-    changes.into_iter().map(|it| String::from_utf8(it.value.unwrap()).unwrap()).collect()
-}
-
-#[tokio::test]
-async fn hazard_a_frozen_node_wakes_with_an_unsent_value_after_its_successor_wrote_a_newer_one() {
-    let broker = Broker::shared().await;
-    let (proxy, topic) = (Proxy::start(broker).await, broker.topic("frozen"));
-    let mut nodes = simulated_nodes(1, quick(1), "").await;
-    let target = Cluster::simulated(sim::Config { history: true, ..quick(1) }).await;
-    let uri = format!("kafka://{}/{topic}?protocol=raw&partition-num=1", proxy.addr);
-    nodes.create(TIKV, &target.uri(), &[]).await;
-    nodes.create(KAFKA, &uri, &["--delivery", "eager"]).await;
-    nodes.source.sim().put(DEFAULT, "k", "0");
-    wait_for_listing(target.client(), "k=0").await;
-    until("the first record", || async { values(broker, &topic).await == ["0"] }).await;
-
-    target.sim().refuse_writes(Some(Refusal::ServerIsBusy));
-    proxy.lose(Loss::Requests);
-    let asked = target.sim().stats().write_requests;
-    let unsent = nodes.source.sim().put(DEFAULT, "k", "1");
-    until("a refused write", || async { target.sim().stats().write_requests > asked }).await;
-    let passed = |detail: &serde_json::Value| detail["resolved_ts"].as_u64().unwrap() > unsent;
-    nodes.wait_for_detail(KAFKA, "receive it", passed).await;
-    let id = nodes[0].id().await;
-    nodes[0].freeze();
-    nodes.source.sim().put(DEFAULT, "k", "2");
-    nodes.start(1).await;
-    for feed in [TIKV, KAFKA] {
-        assert!(nodes.checkpoint(feed).await < unsent);
-    }
-    target.sim().refuse_writes(None);
-    proxy.lose(Loss::Nothing);
-    // After this, no second pass of the successor's would cover a late write up.
-    nodes.catch_up(TIKV).await;
-    nodes.catch_up(KAFKA).await;
-
-    nodes[0].thaw();
-    nodes.wait_for_members().await;
-    assert_ne!(nodes[0].id().await, id);
-    linger(&nodes.source).await;
-    assert_eq!(listing(target.client()).await, "k=2");
-    assert!(!target.sim().history(DEFAULT, "k").contains(&Some("1".into())));
-    let values = values(broker, &topic).await;
-    assert!(values.ends_with(&["2".into()]) && !values.contains(&"1".into()), "{values:?}");
-}
 
 #[tokio::test]
 async fn hazard_a_node_that_is_cut_off_from_etcd_stops_writing_by_its_own_clock() {

@@ -1,11 +1,8 @@
 //! A sink that takes nothing shows as an error, while its feed goes on trying.
 
 use serde_json::Value;
-use spanfeed_testkit::mysql::Mariadb;
-use spanfeed_testkit::sim::tidb::Shop;
 use spanfeed_testkit::sim::{Config, DEFAULT, Refusal};
-use spanfeed_testkit::storage::{Fault, Minio, Proxy};
-use spanfeed_testkit::{Api, Cluster, Feed, Nodes, eventually};
+use spanfeed_testkit::{Cluster, Feed, Nodes, eventually};
 
 use crate::common::{BINARY, started, wait_for_value};
 use crate::kafka::quick;
@@ -40,6 +37,8 @@ async fn a_target_that_takes_nothing_shows_everywhere_until_it_is_back() {
     let (nodes, target) = tokio::join!(node(quick()), Cluster::simulated(quick()));
     nodes.create("f", &target.uri(), &["--key-prefix=f"]).await;
     nodes.create("idle", &target.uri(), &["--key-prefix=idle"]).await;
+    let log = tempfile::TempDir::new().unwrap();
+    nodes.create("well", &format!("redo://file://{}", log.path().display()), &[]).await;
     let alone = Feed::new(BINARY, &nodes.source, &target.uri()).args(&["--key-prefix=run"]);
     let alone = started(alone).await;
     nodes.catch_up("f").await;
@@ -62,49 +61,10 @@ async fn a_target_that_takes_nothing_shows_everywhere_until_it_is_back() {
     assert_eq!(nodes.metric("spanfeed_sink_stalled", &["feed=\"f\""]).await, 1.0);
     assert_eq!(wait_for_health(&alone, "stalled").await["error"], error["message"]);
     assert_eq!(nodes.detail("idle").await["error"], Value::Null);
+    assert_eq!(nodes.detail("well").await["error"], Value::Null);
 
     target.sim().refuse_writes(None);
     wait_for_value(target.client(), "f", "1").await;
     wait_for_error(&nodes, "f", "").await;
     assert_eq!(wait_for_health(&alone, "ok").await["error"], Value::Null);
-}
-
-#[tokio::test]
-async fn a_redo_log_that_stores_nothing_shows_with_a_sink_and_without() {
-    let (nodes, minio) = tokio::join!(node(quick()), Minio::start());
-    let proxy = Proxy::start(&minio).await;
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let log = format!("[consistent]\nlevel = 'eventual'\nstorage = '{}'", proxy.uri("logged"));
-    std::fs::write(&file, log).unwrap();
-    nodes.create("logged", "blackhole://", &["--config", file.path().to_str().unwrap()]).await;
-    nodes.create("archive", &format!("redo://{}", proxy.uri("archive")), &[]).await;
-    nodes.create("well", &format!("redo://{}", minio.uri("well")), &[]).await;
-    for feed in ["logged", "archive"] {
-        nodes.catch_up(feed).await;
-    }
-
-    proxy.set(|_| Some(Fault::Fail));
-    nodes.source.sim().put(DEFAULT, "a", "1");
-    for feed in ["logged", "archive"] {
-        wait_for_error(&nodes, feed, "the redo log has stored nothing").await;
-    }
-    assert_eq!(nodes.detail("well").await["error"], Value::Null);
-    proxy.set(|_| None);
-    for feed in ["logged", "archive"] {
-        wait_for_error(&nodes, feed, "").await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_sql_server_that_is_down_shows() {
-    let source = Config { api_version: Api::V1, transactional: true, ..quick() };
-    let (nodes, mut server) = tokio::join!(node(source), Mariadb::start());
-    let mut shop = Shop::open(nodes.source.sim(), 1);
-    nodes.create("f", &server.uri(), &["--mode=table", "--copy"]).await;
-    nodes.catch_up("f").await;
-    server.sql("SHUTDOWN");
-    shop.step(nodes.source.sim());
-    wait_for_error(&nodes, "f", "for over 30 s").await;
-    server.restart().await;
-    wait_for_error(&nodes, "f", "").await;
 }
