@@ -12,12 +12,12 @@ use object_store::client::{
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use spanfeed_core::{Result, Uri, causes};
 
-use crate::cleartext::Guard;
+use crate::cleartext::CleartextGuard;
 use crate::options::{base, client_options, endpoint, no_retries, text};
 
 /// Adds the headers to requests that the library has already signed.
 #[derive(Clone)]
-struct Stamper {
+struct HeaderInjector {
     client: HttpClient,
     credentials: AzureCredentialProvider,
     scope: Option<HeaderValue>,
@@ -29,8 +29,9 @@ pub(crate) fn open(uri: &Uri, container: &str) -> Result<MicrosoftAzure> {
     let header = |name| -> Result<_> {
         Ok(text(uri, name)?.map(|value| HeaderValue::from_str(&value).expect("it is printable")))
     };
-    let (scope, tier) = (header("encryption-scope")?, header("access-tier")?);
-    let guard = Guard::of(uri)?;
+    let scope = header("encryption-scope")?;
+    let tier = header("access-tier")?;
+    let guard = CleartextGuard::of(uri)?;
     let builder = builder(uri)?.with_container_name(container).with_http_connector(guard);
     let plain = builder.clone().build().map_err(refuse)?;
     if scope.is_none() && tier.is_none() {
@@ -40,21 +41,22 @@ pub(crate) fn open(uri: &Uri, container: &str) -> Result<MicrosoftAzure> {
     let credentials = plain.credentials().clone();
     let builder = builder.with_credentials(credentials.clone());
     builder
-        .with_http_connector(Stamper { client, credentials, scope, tier })
+        .with_http_connector(HeaderInjector { client, credentials, scope, tier })
         .build()
         .map_err(refuse)
 }
 
 fn builder(uri: &Uri) -> Result<MicrosoftAzureBuilder> {
-    let (key, sas) = (text(uri, "account-key")?, text(uri, "sas-token")?);
+    let key = text(uri, "account-key")?;
+    let sas = text(uri, "sas-token")?;
     let mut azure = MicrosoftAzureBuilder::from_env()
         .with_retry(no_retries())
         .with_client_options(client_options());
     if let Ok(account) = std::env::var("AZURE_STORAGE_ACCOUNT") {
         azure = azure.with_account(account);
     }
-    if let (None, Ok(key)) =
-        (azure.get_config_value(&AzureConfigKey::AccessKey), std::env::var("AZURE_STORAGE_KEY"))
+    if azure.get_config_value(&AzureConfigKey::AccessKey).is_none()
+        && let Ok(key) = std::env::var("AZURE_STORAGE_KEY")
     {
         azure = azure.with_access_key(key);
     }
@@ -64,22 +66,27 @@ fn builder(uri: &Uri) -> Result<MicrosoftAzureBuilder> {
     if let Some(sas) = sas {
         azure = azure.with_config(AzureConfigKey::SasKey, sas).with_credential_type("sas_token");
     }
-    let azure =
-        text(uri, "account-name")?.into_iter().fold(azure, |it, name| it.with_account(name));
-    let azure =
-        text(uri, "encryption-key")?.into_iter().fold(azure, |it, key| it.with_encryption_key(key));
-    Ok(endpoint(uri)?.iter().fold(azure, |azure, url| azure.with_endpoint(base(url).into())))
+    if let Some(name) = text(uri, "account-name")? {
+        azure = azure.with_account(name);
+    }
+    if let Some(key) = text(uri, "encryption-key")? {
+        azure = azure.with_encryption_key(key);
+    }
+    if let Some(url) = endpoint(uri)? {
+        azure = azure.with_endpoint(base(&url).into());
+    }
+    Ok(azure)
 }
 
-impl Stamper {
-    async fn stamp(&self, request: &mut HttpRequest) -> object_store::Result<()> {
+impl HeaderInjector {
+    async fn add_headers(&self, request: &mut HttpRequest) -> object_store::Result<()> {
         let mut query = request.uri().query().unwrap_or_default().split('&');
         let ends_upload = query.any(|pair| pair == "comp=blocklist");
         let headers = request.headers_mut();
         if let Some(scope) = &self.scope {
             headers.insert("x-ms-encryption-scope", scope.clone());
         }
-        if let Some(tier) = self.tier.as_ref().filter(|_| ends_upload) {
+        if ends_upload && let Some(tier) = &self.tier {
             headers.insert("x-ms-access-tier", tier.clone());
         }
         // A shared key signs every `x-ms-` header. Tokens sign none.
@@ -92,29 +99,29 @@ impl Stamper {
     }
 }
 
-impl HttpService for Stamper {
-    fn call<'stamper: 'call, 'call>(
-        &'stamper self,
+impl HttpService for HeaderInjector {
+    fn call<'injector: 'call, 'call>(
+        &'injector self,
         mut request: HttpRequest,
     ) -> BoxFuture<'call, Result<HttpResponse, HttpError>> {
         Box::pin(async move {
             if request.method() == reqwest::Method::PUT {
                 let failed = |error| HttpError::new(HttpErrorKind::Unknown, error);
-                self.stamp(&mut request).await.map_err(failed)?;
+                self.add_headers(&mut request).await.map_err(failed)?;
             }
             self.client.execute(request).await
         })
     }
 }
 
-impl HttpConnector for Stamper {
+impl HttpConnector for HeaderInjector {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }
 }
 
-impl std::fmt::Debug for Stamper {
+impl std::fmt::Debug for HeaderInjector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Stamper")
+        f.write_str("HeaderInjector")
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use object_store::local::LocalFileSystem;
 use object_store::multipart::MultipartStore;
-use object_store::{Attribute, Attributes, ClientOptions, ObjectStore};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use object_store::{Attributes, ObjectStore};
 use spanfeed_core::{Result, Uri, causes};
 use tokio::sync::OnceCell;
 
-use crate::options::{client_options, text};
+use crate::clients::{Clients, MultipartClients};
+use crate::options::{storage_class, text, with_acl};
 use crate::{aws, azure, gcs};
 
 /// Stands in for S3, if it is set.
@@ -34,23 +34,6 @@ pub(crate) struct Backend {
     pub rewrite_interval: Duration,
 }
 
-pub(crate) struct Clients {
-    pub objects: Arc<dyn ObjectStore>,
-    /// The same with the ACL, which S3 refuses on a part and the library does not sign in a listing.
-    pub creator: Arc<dyn ObjectStore>,
-    /// `None` for a local folder.
-    pub parts: Option<Parts>,
-    /// For objects that are written once.
-    pub attributes: Attributes,
-}
-
-pub(crate) struct Parts {
-    pub service: Arc<dyn MultipartStore>,
-    /// Begins an upload, with `attributes`.
-    pub creator: Arc<dyn MultipartStore>,
-    pub attributes: Attributes,
-}
-
 impl Backend {
     pub fn open(uri: &Uri) -> Result<Self> {
         crate::choose_tls_provider();
@@ -65,15 +48,16 @@ impl Backend {
         match (uri.scheme(), uri.hosts()) {
             ("file" | "local" | "nfs", []) if !uri.path().is_empty() => {
                 let objects = Arc::new(LocalFileSystem::new());
-                let (creator, attributes) = (objects.clone(), Attributes::new());
-                Ok(Self::new(Clients { objects, creator, parts: None, attributes }))
+                let creator = objects.clone();
+Ok(Self::new(Clients { objects, creator, multipart: None, attributes: Attributes::new() }))
             }
             ("s3", [bucket]) if let Some(buckets) = BUCKETS.get() => {
-                let ((objects, service), attributes) = (buckets(bucket), Attributes::new());
-                let parts =
-                    Parts { creator: service.clone(), service, attributes: attributes.clone() };
+                let (objects, service) = buckets(bucket);
+let attributes = Attributes::new();
+                let multipart =
+                    MultipartClients { creator: service.clone(), service, attributes: attributes.clone() };
                 let creator = objects.clone();
-                Ok(Self::new(Clients { creator, objects, parts: Some(parts), attributes }))
+                Ok(Self::new(Clients { creator, objects, multipart: Some(multipart), attributes }))
             }
             ("s3", [bucket]) if is_name(bucket) => {
                 let bucket = aws::Bucket::open(uri, bucket)?;
@@ -89,14 +73,14 @@ impl Backend {
                     builder.with_client_options(with_acl("x-goog-acl", &acl)).build()
                 });
                 let creator = creator.transpose().map_err(refuse)?;
-                let class = class(uri, "storage-class")?;
+                let class = storage_class(uri, "storage-class")?;
                 let clients = Clients::remote(service, creator, class.clone(), class);
                 Ok(Self { rewrite_interval: gcs::REWRITE_INTERVAL, ..Self::new(clients) })
             }
             ("azure" | "azblob", [container]) if is_name(container) => {
                 // The library refuses to begin an upload with a tier, so the client adds that itself.
                 let service = azure::open(uri, container)?;
-                let tier = class(uri, "access-tier")?;
+                let tier = storage_class(uri, "access-tier")?;
                 Ok(Self::new(Clients::remote(service, None, tier, Attributes::new())))
             }
             _ => Err(uri.error(
@@ -116,38 +100,10 @@ impl Backend {
     }
 
     pub fn is_local(&self) -> bool {
-        self.clients.parts.is_none()
+        self.clients.multipart.is_none()
     }
 
     fn new(clients: Clients) -> Self {
         Self { clients, s3: None, relocated: OnceCell::new(), rewrite_interval: Duration::ZERO }
     }
-}
-
-impl Clients {
-    pub fn remote<S: ObjectStore + MultipartStore>(
-        service: S,
-        creator: Option<S>,
-        attributes: Attributes,
-        upload_attributes: Attributes,
-    ) -> Self {
-        let service = Arc::new(service);
-        let creator = creator.map_or_else(|| service.clone(), Arc::new);
-        Self {
-            objects: service.clone(),
-            creator: creator.clone(),
-            parts: Some(Parts { service, creator, attributes: upload_attributes }),
-            attributes,
-        }
-    }
-}
-
-pub(crate) fn class(uri: &Uri, parameter: &str) -> Result<Attributes> {
-    Ok(text(uri, parameter)?.map(|class| (Attribute::StorageClass, class)).into_iter().collect())
-}
-
-pub(crate) fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
-    let value = HeaderValue::from_str(acl).expect("it is printable");
-    client_options()
-        .with_default_headers(HeaderMap::from_iter([(HeaderName::from_static(header), value)]))
 }

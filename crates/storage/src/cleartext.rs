@@ -18,24 +18,24 @@ const SECRET_HEADERS: [(&str, &str); 3] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Guard {
+pub(crate) struct CleartextGuard {
     allows_cleartext: bool,
 }
 
-/// A request that was not sent, with the kind of secret that it held.
+/// The error for a request that was not sent, with the kind of secret that it held.
 #[derive(Debug)]
-pub(crate) struct Withheld(&'static str);
+pub(crate) struct CleartextSecretError(&'static str);
 
 #[derive(Debug)]
 struct GuardedClient(HttpClient);
 
-impl Guard {
+impl CleartextGuard {
     pub fn of(uri: &Uri) -> Result<Self> {
         Ok(Self { allows_cleartext: uri.allows_cleartext_secrets()? })
     }
 }
 
-impl HttpConnector for Guard {
+impl HttpConnector for CleartextGuard {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
         Ok(if self.allows_cleartext { client } else { HttpClient::new(GuardedClient(client)) })
@@ -49,7 +49,9 @@ impl HttpService for GuardedClient {
     ) -> BoxFuture<'call, Result<HttpResponse, HttpError>> {
         Box::pin(async move {
             match exposed_secret(&request) {
-                Some(kind) => Err(HttpError::new(HttpErrorKind::Unknown, Withheld(kind))),
+                Some(kind) => {
+                    Err(HttpError::new(HttpErrorKind::Unknown, CleartextSecretError(kind)))
+                }
                 None => self.0.execute(request).await,
             }
         })
@@ -71,7 +73,7 @@ fn exposed_secret(request: &HttpRequest) -> Option<&'static str> {
     SECRET_HEADERS.into_iter().find(|(name, _)| headers.contains_key(*name)).map(|(_, kind)| kind)
 }
 
-impl std::fmt::Display for Withheld {
+impl std::fmt::Display for CleartextSecretError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
@@ -82,4 +84,4 @@ impl std::fmt::Display for Withheld {
     }
 }
 
-impl std::error::Error for Withheld {}
+impl std::error::Error for CleartextSecretError {}

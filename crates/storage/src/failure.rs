@@ -3,7 +3,7 @@
 use object_store::Error::{AlreadyExists, Generic, Precondition};
 use spanfeed_core::causes;
 
-use crate::cleartext::Withheld;
+use crate::cleartext::CleartextSecretError;
 
 /// The `store` of an error in finding credentials.
 pub(crate) const CREDENTIALS: &str = "credentials";
@@ -11,18 +11,20 @@ pub(crate) const CREDENTIALS: &str = "credentials";
 const BEFORE_STATUS: &str = "non-2xx status code: ";
 const WRONG_REGION: &str = "redirect without LOCATION";
 
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 pub(crate) struct Failure {
-    pub outlook: Outlook,
+    pub kind: FailureKind,
     /// On one line, and without secrets.
     pub reason: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum FailureKind {
     /// The service is away or busy.
     Retryable,
     /// A refusal, which can be a race or a hiccup once, and needs an operator if it repeats.
-    Doubtful,
+    Refused,
     Permanent,
 }
 
@@ -30,21 +32,23 @@ impl Failure {
     pub fn of(error: &object_store::Error) -> Self {
         let first: &(dyn std::error::Error + 'static) = error;
         let mut sources = std::iter::successors(Some(first), |error| error.source());
-        if let Some(withheld) = sources.find_map(|source| source.downcast_ref::<Withheld>()) {
-            return Self { outlook: Outlook::Permanent, reason: withheld.to_string() };
+        if let Some(cleartext) =
+            sources.find_map(|source| source.downcast_ref::<CleartextSecretError>())
+        {
+            return Self { kind: FailureKind::Permanent, reason: cleartext.to_string() };
         }
         if let Generic { store: CREDENTIALS, source } = error {
             let reason = format!("cannot get credentials: {}", one_line(&**source));
-            return Self { outlook: Outlook::Doubtful, reason };
+            return Self { kind: FailureKind::Refused, reason };
         }
         let reason = one_line(error);
-        let outlook = match error {
-            Generic { .. } if is_refusal(&reason) => Outlook::Doubtful,
-            Generic { .. } => Outlook::Retryable,
-            AlreadyExists { .. } | Precondition { .. } => Outlook::Doubtful,
-            _ => Outlook::Permanent,
+        let kind = match error {
+            Generic { .. } if is_refusal(&reason) => FailureKind::Refused,
+            Generic { .. } => FailureKind::Retryable,
+            AlreadyExists { .. } | Precondition { .. } => FailureKind::Refused,
+            _ => FailureKind::Permanent,
         };
-        Self { outlook, reason }
+        Self { kind, reason }
     }
 }
 
@@ -69,4 +73,12 @@ fn one_line(error: &dyn std::error::Error) -> String {
         text.truncate(end);
     }
     text
+}
+
+/// Turns the error for a missing object into `None`.
+pub(crate) fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match answer {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
 }

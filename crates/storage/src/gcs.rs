@@ -5,7 +5,7 @@ use std::time::Duration;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use spanfeed_core::{Result, Uri};
 
-use crate::cleartext::Guard;
+use crate::cleartext::CleartextGuard;
 use crate::options::{base, client_options, endpoint, no_retries, parameter};
 use crate::secret_file::read_text;
 
@@ -21,15 +21,31 @@ pub(crate) fn builder(uri: &Uri) -> Result<GoogleCloudStorageBuilder> {
         None => GoogleCloudStorageBuilder::from_env(),
     };
     let gcs = gcs.with_retry(no_retries()).with_client_options(client_options());
-    let gcs = gcs.with_http_connector(Guard::of(uri)?);
+    let gcs = gcs.with_http_connector(CleartextGuard::of(uri)?);
+    let Some(url) = endpoint(uri)? else { return Ok(gcs) };
     // TiCDC's endpoint is that of the JSON API, and we speak the XML one beside it.
-    let root = |url| base(url).trim_end_matches("/storage/v1");
-    let url = endpoint(uri)?;
-    Ok(url.iter().map(root).fold(gcs, GoogleCloudStorageBuilder::with_base_url))
+    Ok(gcs.with_base_url(base(&url).trim_end_matches("/storage/v1")))
 }
 
 /// TiCDC takes the JSON API's `bucketOwnerRead` for the XML one's `bucket-owner-read`.
 pub(crate) fn hyphenated(name: &str) -> String {
-    let spell = |c: char| [c.is_ascii_uppercase().then_some('-'), Some(c.to_ascii_lowercase())];
-    name.chars().flat_map(spell).flatten().collect()
+    let mut hyphenated = String::new();
+    for c in name.chars() {
+        if c.is_ascii_uppercase() {
+            hyphenated.push('-');
+        }
+        hyphenated.push(c.to_ascii_lowercase());
+    }
+    hyphenated
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_acl_is_taken_in_either_spelling() {
+        assert_eq!(hyphenated("bucketOwnerRead"), "bucket-owner-read");
+        assert_eq!(hyphenated("bucket-owner-read"), "bucket-owner-read");
+    }
 }

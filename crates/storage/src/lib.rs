@@ -6,18 +6,21 @@ mod aws;
 mod azure;
 mod backend;
 mod cleartext;
+mod clients;
 mod failure;
 mod gcs;
+mod listing;
 mod local;
+mod multipart;
 mod options;
-mod parts;
 mod probe;
 mod secret_file;
 mod storage;
 
 pub use backend::simulate;
+pub use listing::Listing;
 pub use secret_file::{read_pem, system_roots};
-pub use storage::{Listing, Storage, Version};
+pub use storage::{Storage, Version};
 
 /// HTTP clients panic without one. A program's own earlier choice stands.
 #[allow(deprecated, reason = "ring is the only provider that is built")]

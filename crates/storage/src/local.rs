@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{Error, Result};
 use spanfeed_uncached::Writer;
 
-use crate::Listing;
+use crate::listing::Listing;
 
 /// Objects hold users' data, so other users of the machine get nothing, whatever the umask allows.
 const FILE_MODE: u32 = 0o640;
@@ -57,7 +57,9 @@ pub(crate) async fn list(folder: &Path) -> Result<Listing> {
             let entry = entry?;
             let names =
                 if entry.path().is_dir() { &mut listing.folders } else { &mut listing.objects };
-            names.extend(entry.file_name().into_string());
+            if let Ok(name) = entry.file_name().into_string() {
+                names.push(name);
+            }
         }
         Ok(listing)
     })
@@ -90,7 +92,10 @@ fn staged<T>(
 }
 
 fn create_folder(folder: &FilePath) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    let Some(parent) = folder.parent() else { return Ok(()) };
+    if folder.is_dir() {
+        return Ok(());
+    }
     create_folder(parent)?;
     DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder)?;
     File::open(parent)?.sync_all()

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use object_store::{ClientOptions, RetryConfig};
+use object_store::{Attribute, Attributes, ClientOptions, RetryConfig};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use spanfeed_core::{Result, Uri};
 
 /// No request carries more than a part.
@@ -54,4 +55,14 @@ pub(crate) fn parameter<'a>(uri: &'a Uri, name: &str) -> Result<Option<&'a str>>
 pub(crate) fn flag(uri: &Uri, name: &str) -> Result<Option<bool>> {
     parameter(uri, name)?;
     Ok(uri.flag(name)?.or(uri.flag(&name.replace('-', "_"))?))
+}
+
+pub(crate) fn storage_class(uri: &Uri, parameter: &str) -> Result<Attributes> {
+    Ok(text(uri, parameter)?.map(|class| (Attribute::StorageClass, class)).into_iter().collect())
+}
+
+pub(crate) fn with_acl(header: &'static str, acl: &str) -> ClientOptions {
+    let value = HeaderValue::from_str(acl).expect("it is printable");
+    client_options()
+        .with_default_headers(HeaderMap::from_iter([(HeaderName::from_static(header), value)]))
 }

@@ -6,20 +6,19 @@ use std::time::Duration;
 use spanfeed_core::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
-use crate::Storage;
+use crate::storage::{PROBE_RETRY_TIMEOUT, Storage};
 
-pub(crate) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Storage {
     /// Fails, and soon, unless an object can be stored now.
     pub async fn probe(&self) -> Result<()> {
-        self.try_out(async |storage, name| storage.put(name, Vec::new()).await).await
+        self.run_probe(async |storage, name| storage.put(name, Vec::new()).await).await
     }
 
     /// The same for [`Storage::swap`]. Some servers take a condition and ignore it.
     pub async fn probe_swap(&self) -> Result<()> {
-        self.try_out(async |storage, name| {
+        self.run_probe(async |storage, name| {
             // A lost reply makes a swap that worked look refused, so only the content counts.
             storage.swap(name, None, "1".into()).await?;
             let first = storage.get(name, 1).await?.map(|(_, version)| version);
@@ -41,10 +40,10 @@ impl Storage {
     /// Runs one of the probes, and removes the local folders that it made. Returns false, and has
     /// written nothing, if this user may read but could not delete the probe's object.
     pub async fn try_without_trace(&self, probe: impl Future<Output = Result<()>>) -> Result<bool> {
-        let hasty = self.with_patience(PROBE_PATIENCE);
-        match hasty.delete(&new_name()).await {
+        let storage = self.with_patience(PROBE_RETRY_TIMEOUT);
+        match storage.delete(&new_name()).await {
             Err(error) if error.kind() == ErrorKind::Invalid => {
-                return hasty.list().await.map(|_| false);
+                return storage.list().await.map(|_| false);
             }
             deleted => deleted?,
         }
@@ -59,13 +58,15 @@ impl Storage {
         outcome.map(|()| true)
     }
 
-    async fn try_out(&self, test: impl AsyncFnOnce(&Self, &str) -> Result<()>) -> Result<()> {
-        let storage = self.with_patience(PROBE_PATIENCE);
+    async fn run_probe(&self, test: impl AsyncFnOnce(&Self, &str) -> Result<()>) -> Result<()> {
+        let storage = self.with_patience(PROBE_RETRY_TIMEOUT);
         let name = new_name();
         let tested = timeout(PROBE_TIMEOUT, test(&storage, &name)).await;
         let tested =
             tested.map_err(|_| Error::unavailable(format!("{} does not answer", self.root())))?;
-        if tested.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Unavailable) {
+        let is_unavailable =
+            tested.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+        if !is_unavailable {
             // Some users have no right to delete, and need none.
             let _ = timeout(PROBE_TIMEOUT, storage.delete(&name)).await;
         }

@@ -13,26 +13,28 @@ use spanfeed_core::{Backoff, Error, Result, Uri};
 use tokio::time::{Instant, sleep_until};
 
 use crate::backend::Backend;
-use crate::failure::{Failure, Outlook};
+use crate::failure::{Failure, FailureKind, found};
+use crate::listing::Listing;
 use crate::local;
-use crate::probe::PROBE_PATIENCE;
 
 const BACKOFF: Backoff = Backoff::from_millis(50, 10_000);
 /// These take about six seconds. A refusal that outlasts them is no accident.
 const REFUSAL_RETRIES: u32 = 7;
 const PROBE_REFUSAL_RETRIES: u32 = 2;
+/// A storage that retries for no longer than this is being probed, and logs no retry.
+pub(crate) const PROBE_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One folder of objects. A name may hold slashes.
 ///
-/// A write returns once it is durable. Each call is repeated for as long as it fails in a way that
-/// may pass, unless [`Storage::with_patience`] sets a limit.
+/// A write returns once it is durable. Each call is repeated for as long as its error is
+/// retryable, unless [`Storage::with_patience`] sets a limit.
 #[derive(Clone)]
 pub struct Storage {
     pub(crate) backend: Arc<Backend>,
     pub(crate) folder: Path,
     /// The folder's URI, without parameters.
     root: String,
-    patience: Duration,
+    retry_timeout: Duration,
 }
 
 /// Names one content of an object, for [`Storage::swap`].
@@ -45,14 +47,6 @@ pub struct Version {
     seen_at: Instant,
 }
 
-/// The names directly inside a folder.
-#[derive(Debug, Default)]
-pub struct Listing {
-    /// In a local folder, these include what interrupted writes left: a name, `#` and a number.
-    pub objects: Vec<String>,
-    pub folders: Vec<String>,
-}
-
 impl Storage {
     /// Checks the URI, and neither sends nor creates anything.
     pub fn open(uri: &Uri) -> Result<Self> {
@@ -61,7 +55,7 @@ impl Storage {
         let folder = Path::parse(uri.path()).map_err(|error| uri.error(error))?;
         let root = format!("{}://{}/{}", uri.scheme(), uri.hosts().concat(), uri.path());
         let root = root.trim_end_matches('/').to_owned();
-        Ok(Self { backend: Arc::new(backend), folder, root, patience: Duration::MAX })
+        Ok(Self { backend: Arc::new(backend), folder, root, retry_timeout: Duration::MAX })
     }
 
     #[must_use]
@@ -70,8 +64,8 @@ impl Storage {
     }
 
     #[must_use]
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+    pub fn with_patience(&self, retry_timeout: Duration) -> Self {
+        Self { retry_timeout, ..self.clone() }
     }
 
     pub fn root(&self) -> &str {
@@ -228,12 +222,12 @@ impl Storage {
         let refusals = AtomicU32::new(0);
         let attempt = || async {
             call().await.map_err(|error| {
-                let Failure { outlook, reason } = Failure::of(&error);
+                let Failure { kind, reason } = Failure::of(&error);
                 let text = format!("cannot {verb} {}: {reason:.600}", self.location(name));
-                let is_retryable = match outlook {
-                    Outlook::Retryable => true,
-                    Outlook::Doubtful => refusals.fetch_add(1, Relaxed) < self.refusal_retries(),
-                    Outlook::Permanent => false,
+                let is_retryable = match kind {
+                    FailureKind::Retryable => true,
+                    FailureKind::Refused => refusals.fetch_add(1, Relaxed) < self.refusal_retries(),
+                    FailureKind::Permanent => false,
                 };
                 if is_retryable { Error::unavailable(text) } else { Error::invalid(text) }
             })
@@ -243,7 +237,7 @@ impl Storage {
                 tracing::warn!("{error}; trying again");
             }
         };
-        spanfeed_core::retry(BACKOFF, self.patience, attempt, warn).await
+        spanfeed_core::retry(BACKOFF, self.retry_timeout, attempt, warn).await
     }
 
     fn refusal_retries(&self) -> u32 {
@@ -251,13 +245,6 @@ impl Storage {
     }
 
     fn is_probing(&self) -> bool {
-        self.patience <= PROBE_PATIENCE
-    }
-}
-
-pub(crate) fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    match answer {
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        other => other.map(Some),
+        self.retry_timeout <= PROBE_RETRY_TIMEOUT
     }
 }

@@ -24,7 +24,7 @@ const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const HEADER_BYTES: usize = 5;
 
 /// The messages that a store answers with.
-pub(crate) struct Answers {
+pub(crate) struct ResponseStream {
     state: State,
     compression: Option<Compression>,
     /// Received and not yet taken into `partial`.
@@ -42,15 +42,15 @@ enum State {
 
 /// A message being written, behind the room for its header.
 #[derive(Debug)]
-pub(crate) struct Outgoing(pub Vec<u8>);
+pub(crate) struct RequestBuffer(pub Vec<u8>);
 
-/// The call begins when its answers are first polled.
+/// The call begins when its responses are first polled.
 pub(crate) fn call(
     mut channel: Channel,
     path: &'static str,
     headers: http::HeaderMap,
     requests: Body,
-) -> Answers {
+) -> ResponseStream {
     let mut request = http::Request::post(http::Uri::from_static(path))
         .version(http::Version::HTTP_2)
         .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
@@ -68,10 +68,10 @@ pub(crate) fn call(
             None => Ok(response),
         }
     };
-    Answers::new(State::Opening(opening.boxed()))
+    ResponseStream::new(State::Opening(opening.boxed()))
 }
 
-impl Outgoing {
+impl RequestBuffer {
     pub fn with_capacity(bytes: usize) -> Self {
         let mut out = Vec::with_capacity(HEADER_BYTES + bytes);
         out.extend_from_slice(&[0; HEADER_BYTES]);
@@ -87,7 +87,7 @@ impl Outgoing {
     }
 }
 
-impl Answers {
+impl ResponseStream {
     fn new(state: State) -> Self {
         Self { state, compression: None, unread: Bytes::new(), partial: Vec::new() }
     }
@@ -103,7 +103,7 @@ impl Answers {
     }
 
     /// The answer to a call that has just one.
-    pub async fn only<M: prost::Message + Default>(mut self) -> Result<M, Status> {
+    pub async fn unary<M: prost::Message + Default>(mut self) -> Result<M, Status> {
         let message = poll_fn(|cx| self.poll_next(cx)).await?;
         let status = self.drain().await;
         if status.code() != Code::Ok {
@@ -217,19 +217,20 @@ mod tests {
     use super::*;
     use crate::compression::tests::compress;
 
-    fn answers(wire: &[u8], chunk_bytes: usize, status: Option<Status>) -> Answers {
+    fn responses(wire: &[u8], chunk_bytes: usize, status: Option<Status>) -> ResponseStream {
         let chunks =
             wire.chunks(chunk_bytes).map(|chunk| Frame::data(Bytes::copy_from_slice(chunk)));
         let trailers =
             status.map(|status| Frame::trailers(status.into_http::<()>().headers().clone()));
         let frames = Vec::from_iter(chunks.chain(trailers).map(Ok::<_, Infallible>));
-        Answers::new(State::Open(Body::new(StreamBody::new(futures::stream::iter(frames)))))
+        ResponseStream::new(State::Open(Body::new(StreamBody::new(futures::stream::iter(frames)))))
     }
 
     fn read_all(wire: &[u8], chunk_bytes: usize) -> (Vec<Bytes>, String) {
-        let (mut answers, mut messages) = (answers(wire, chunk_bytes, None), Vec::new());
+        let mut responses = responses(wire, chunk_bytes, None);
+        let mut messages = Vec::new();
         loop {
-            match poll_fn(|cx| answers.poll_next(cx)).now_or_never().unwrap() {
+            match poll_fn(|cx| responses.poll_next(cx)).now_or_never().unwrap() {
                 Ok(message) => messages.push(message),
                 Err(status) => return (messages, status.message().into()),
             }
@@ -238,7 +239,8 @@ mod tests {
 
     #[test]
     fn messages_survive_being_cut_anywhere() {
-        let wire = [7u32, 0, 300].map(|number| Outgoing::with_capacity(0).finish(&number)).concat();
+        let wire =
+            [7u32, 0, 300].map(|number| RequestBuffer::with_capacity(0).finish(&number)).concat();
         let sent = [&b"\x08\x07"[..], b"", b"\x08\xac\x02"].map(Bytes::from_static).to_vec();
         for chunk_bytes in 1..=wire.len() {
             assert_eq!(
@@ -253,10 +255,10 @@ mod tests {
         let packed = compress(Compression::Gzip, b"packed");
         let wire = [&[1, 0, 0, 0, packed.len() as u8], &packed[..], b"\0\0\0\0\x05plain"].concat();
         for chunk_bytes in 1..=wire.len() {
-            let mut answers = answers(&wire, chunk_bytes, None);
-            answers.compression = Some(Compression::Gzip);
+            let mut responses = responses(&wire, chunk_bytes, None);
+            responses.compression = Some(Compression::Gzip);
             for expected in ["packed", "plain"] {
-                let message = poll_fn(|cx| answers.poll_next(cx)).now_or_never().unwrap();
+                let message = poll_fn(|cx| responses.poll_next(cx)).now_or_never().unwrap();
                 assert_eq!(message.unwrap(), expected);
             }
         }
@@ -272,12 +274,13 @@ mod tests {
 
     #[test]
     fn a_single_answer_counts_only_if_a_good_status_follows() {
-        let only =
-            |wire, status| answers(wire, 3, status).only::<u32>().now_or_never().unwrap().ok();
-        let (wire, good) = (&Outgoing::with_capacity(0).finish(&7u32)[..], Some(Status::ok("")));
-        assert_eq!(only(wire, good.clone()), Some(7));
+        let unary =
+            |wire, status| responses(wire, 3, status).unary::<u32>().now_or_never().unwrap().ok();
+        let wire = &RequestBuffer::with_capacity(0).finish(&7u32)[..];
+        let good = Some(Status::ok(""));
+        assert_eq!(unary(wire, good.clone()), Some(7));
         assert_eq!(
-            [only(wire, None), only(wire, Some(Status::aborted(""))), only(b"", good)],
+            [unary(wire, None), unary(wire, Some(Status::aborted(""))), unary(b"", good)],
             [None; 3]
         );
     }

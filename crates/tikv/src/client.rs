@@ -28,7 +28,7 @@ pub struct Client {
     pub(crate) read_ts: Option<Ts>,
     /// False on API V1 without `enable-ttl`, where asking for a TTL crashes the store.
     pub(crate) has_ttl: bool,
-    stores: Arc<Mutex<HashMap<u64, Known>>>,
+    stores: Arc<Mutex<HashMap<u64, CachedStore>>>,
     /// By start key.
     pub(crate) regions: Arc<Mutex<BTreeMap<Bytes, Region>>>,
     /// The same for [`Client::unprefixed`].
@@ -44,10 +44,10 @@ pub struct Store {
     pub(crate) events: Channel,
 }
 
-struct Known {
+struct CachedStore {
     store: Store,
     /// A call has failed since PD last confirmed the address and version.
-    doubted: bool,
+    is_stale: bool,
 }
 
 /// The parts of a response that can refuse it, and the rest.
@@ -148,8 +148,8 @@ impl Client {
 
     pub async fn store(&self, id: u64) -> Result<Store> {
         let earlier = match self.stores().get(&id) {
-            Some(known) if !known.doubted => return Ok(known.store.clone()),
-            known => known.map(|known| known.store.clone()),
+            Some(cached) if !cached.is_stale => return Ok(cached.store.clone()),
+            cached => cached.map(|cached| cached.store.clone()),
         };
         let meta = self.pd.store(id).await?;
         let connect = |server| self.pd.connector().channel(&meta.address, server);
@@ -159,21 +159,23 @@ impl Client {
         };
         let version = parse_version(&meta.version);
         let store = Store { version, address: meta.address, channel, events };
-        self.stores().insert(id, Known { store: store.clone(), doubted: false });
+        self.stores().insert(id, CachedStore { store: store.clone(), is_stale: false });
         Ok(store)
     }
 
     /// Makes the next use of a store ask PD first: it may have moved, or been upgraded.
     pub fn doubt_store(&self, id: u64) {
-        self.stores().entry(id).and_modify(|known| known.doubted = true);
+        if let Some(cached) = self.stores().get_mut(&id) {
+            cached.is_stale = true;
+        }
     }
 
-    /// Makes one call to a region's leader, which has `limit` to start on it. We wait a little
+    /// Makes one call to a region's leader, which has `timeout` to start on it. We wait a little
     /// longer than that, so that a store that is merely slow refuses before we give up.
     pub(crate) async fn call<T, F>(
         &self,
         region: &Region,
-        limit: Duration,
+        timeout: Duration,
         send: impl FnOnce(Store, kvrpcpb::Context) -> F,
     ) -> Result<T, Refusal>
     where
@@ -183,8 +185,8 @@ impl Client {
             region.leader.ok_or_else(|| Refusal::Stale("the region has no leader".into()))?;
         let store =
             self.store(leader.store_id).await.map_err(|error| Refusal::Stale(error.to_string()))?;
-        let call = send(store, self.context(region, leader, limit));
-        let refusal = match tokio::time::timeout(limit + limit / 2, call).await {
+        let call = send(store, self.context(region, leader, timeout));
+        let refusal = match tokio::time::timeout(timeout + timeout / 2, call).await {
             Ok(Ok((None, message, value))) if message.is_empty() => return Ok(value),
             Ok(Ok((None, message, _))) => return Err(Refusal::from_message(message)),
             Ok(Ok((Some(error), ..))) if error.store_not_match.is_none() => {
@@ -198,7 +200,7 @@ impl Client {
         Err(refusal)
     }
 
-    fn context(&self, region: &Region, leader: Leader, limit: Duration) -> kvrpcpb::Context {
+    fn context(&self, region: &Region, leader: Leader, timeout: Duration) -> kvrpcpb::Context {
         kvrpcpb::Context {
             region_id: region.id,
             region_epoch: Some(region.epoch),
@@ -207,7 +209,7 @@ impl Client {
                 store_id: leader.store_id,
                 ..Default::default()
             }),
-            max_execution_duration_ms: limit.as_millis() as u64,
+            max_execution_duration_ms: timeout.as_millis() as u64,
             api_version: self.api_version.into(),
             keyspace_id: self.keyspace.id(),
             // Otherwise a store of another cluster that took over the address would accept writes.
@@ -216,7 +218,7 @@ impl Client {
         }
     }
 
-    fn stores(&self) -> std::sync::MutexGuard<'_, HashMap<u64, Known>> {
+    fn stores(&self) -> std::sync::MutexGuard<'_, HashMap<u64, CachedStore>> {
         self.stores.lock().expect("no panic under this lock")
     }
 }

@@ -22,7 +22,7 @@ use tonic::codegen::{Service, StdError};
 use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::Tls;
-use crate::gather::Gather;
+use crate::coalesce::ReadCoalescer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 const FRAME_BYTES_MAX: u32 = 128 << 10;
 
 /// Stands in for TCP, if it is set.
-static WIRES: OnceLock<Dial> = OnceLock::new();
+static SIMULATED_DIAL: OnceLock<Dial> = OnceLock::new();
 
 /// Connects to `host:port`. Bytes that it has not delivered within the duration end the connection.
 pub type Dial = fn(&str, Option<Duration>) -> BoxFuture<'static, io::Result<Box<dyn Wire>>>;
@@ -68,16 +68,19 @@ pub struct Network {
     fence: Option<Fence>,
 }
 
-/// The way to one kind of server.
+/// Dials one kind of server for tonic.
 #[derive(Clone)]
-struct Route(Network, Server);
+struct Dialer {
+    network: Network,
+    server: Server,
+}
 
 /// Refuses to send once its fence has closed. This is the last step before the kernel, so that
 /// not even a request that was already queued leaves a process that wakes from a freeze.
 pub struct Socket {
-    wire: Box<dyn Wire>,
+    stream: Box<dyn Wire>,
     fence: Option<Fence>,
-    gather: Option<Gather>,
+    coalescer: Option<ReadCoalescer>,
 }
 
 type Stream = TokioIo<Either<Socket, tokio_rustls::client::TlsStream<Socket>>>;
@@ -94,18 +97,18 @@ impl Network {
 
     /// Puts a simulated network under every connection that this process makes from now on.
     pub fn simulate(dial: Dial) {
-        WIRES.get_or_init(|| dial);
+        SIMULATED_DIAL.get_or_init(|| dial);
     }
 
     async fn connect(self, uri: Uri, server: Server) -> Result<Stream, StdError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let delivery = matches!(server, Server::Store | Server::Events).then_some(DELIVERY_TIMEOUT);
-        let wire = match WIRES.get().zip(uri.authority()) {
+        let stream = match SIMULATED_DIAL.get().zip(uri.authority()) {
             Some((dial, address)) => dial(address.as_str(), delivery).await?,
             None => Box::new(tcp(uri, &host, delivery).await?),
         };
-        let gather = matches!(server, Server::Events).then(Gather::new);
-        let socket = Socket { wire, fence: self.fence, gather };
+        let coalescer = matches!(server, Server::Events).then(ReadCoalescer::new);
+        let socket = Socket { stream, fence: self.fence, coalescer };
         let Some(tls) = self.tls else { return Ok(TokioIo::new(Either::Left(socket))) };
         let mut config = tls.client_config();
         config.alpn_protocols = vec![b"h2".to_vec()];
@@ -136,7 +139,7 @@ impl Connector for Network {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             // Far above any one stream's window, so that a paused stream holds up no other.
             .initial_connection_window_size(STREAM_WINDOW_BYTES * 512);
-        Ok(endpoint.connect_with_connector_lazy(Route(self.clone(), server)))
+        Ok(endpoint.connect_with_connector_lazy(Dialer { network: self.clone(), server }))
     }
 
     fn tls(&self) -> Option<&Tls> {
@@ -144,7 +147,7 @@ impl Connector for Network {
     }
 }
 
-impl Service<Uri> for Route {
+impl Service<Uri> for Dialer {
     type Response = Stream;
     type Error = StdError;
     type Future = BoxFuture<'static, Result<Stream, StdError>>;
@@ -154,21 +157,22 @@ impl Service<Uri> for Route {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.0.clone().connect(uri, self.1));
+        let connecting = self.network.clone().connect(uri, self.server);
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connecting);
         Box::pin(async { connecting.await.unwrap_or_else(|_| Err("no connection in time".into())) })
     }
 }
 
 impl Socket {
     fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Box<dyn Wire>>> {
-        if let Some(gather) = &mut self.gather {
-            gather.wrote(cx);
+        if let Some(coalescer) = &mut self.coalescer {
+            coalescer.on_write(cx);
         }
         match &self.fence {
             Some(fence) if !fence.is_open() => {
                 Err(io::Error::other("the node's lease has run out"))
             }
-            _ => Ok(Pin::new(&mut self.wire)),
+            _ => Ok(Pin::new(&mut self.stream)),
         }
     }
 }
@@ -179,13 +183,13 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { wire, gather, .. } = &mut *self;
-        let Some(gather) = gather else { return Pin::new(wire).poll_read(cx, buffer) };
+        let Self { stream, coalescer, .. } = &mut *self;
+        let Some(coalescer) = coalescer else { return Pin::new(stream).poll_read(cx, buffer) };
         let before = buffer.filled().len();
         let read = |cx: &mut Context<'_>| {
-            Pin::new(wire).poll_read(cx, buffer).map_ok(|()| buffer.filled().len() - before)
+            Pin::new(stream).poll_read(cx, buffer).map_ok(|()| buffer.filled().len() - before)
         };
-        gather.poll_read(cx, read).map_ok(drop)
+        coalescer.poll_read(cx, read).map_ok(drop)
     }
 }
 
@@ -211,11 +215,11 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.wire).poll_flush(cx)
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.wire).poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 
@@ -226,9 +230,10 @@ async fn tcp(uri: Uri, host: &str, delivery: Option<Duration>) -> Result<TcpStre
     let connected = match proxy_for(&uri, host) {
         None => direct.call(uri).await?,
         Some(proxy) => {
-            let tunnel = Tunnel::new(proxy.uri().clone(), direct);
-            let mut tunnel =
-                proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
+            let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+            if let Some(auth) = proxy.basic_auth() {
+                tunnel = tunnel.with_auth(auth.clone());
+            }
             tunnel.call(uri).await?
         }
     };
@@ -253,7 +258,10 @@ fn proxy_for(uri: &Uri, host: &str) -> Option<Intercept> {
     let (matcher, proxies_loopback) = &*PROXIES;
     let loopback =
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    matcher.intercept(uri).filter(|_| !loopback || *proxies_loopback)
+    if loopback && !proxies_loopback {
+        return None;
+    }
+    matcher.intercept(uri)
 }
 
 #[cfg(test)]
@@ -268,7 +276,8 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let fence = Fence::until(Instant::now() + Duration::from_secs(3600));
         let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Socket { wire: Box::new(tcp), fence: Some(fence.clone()), gather: None };
+        let mut socket =
+            Socket { stream: Box::new(tcp), fence: Some(fence.clone()), coalescer: None };
         socket.write_all(b"in time").await.unwrap();
         fence.set(Instant::now());
         assert!(socket.write_all(b", too late").await.is_err());

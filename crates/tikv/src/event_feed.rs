@@ -17,7 +17,7 @@ use tonic::body::Body;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::Store;
-use crate::call::{Answers, Outgoing, call};
+use crate::call::{RequestBuffer, ResponseStream, call};
 use crate::refusal::describe;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ pub struct RequestSender(mpsc::UnboundedSender<ChangeDataRequest>);
 
 /// The receiving half. It never just ends: the last item is an error that says why.
 pub struct EventStream {
-    answers: Answers,
+    responses: ResponseStream,
     last_message_bytes: usize,
 }
 
@@ -75,11 +75,12 @@ impl Store {
         let (sender, requests) = mpsc::unbounded_channel::<ChangeDataRequest>();
         let frames = UnboundedReceiverStream::new(requests).map(|request| {
             Ok::<_, Infallible>(Frame::data(
-                Outgoing::with_capacity(request.encoded_len()).finish(&request),
+                RequestBuffer::with_capacity(request.encoded_len()).finish(&request),
             ))
         });
-        let answers = call(self.events.clone(), path, headers, Body::new(StreamBody::new(frames)));
-        (RequestSender(sender), EventStream { answers, last_message_bytes: 0 })
+        let responses =
+            call(self.events.clone(), path, headers, Body::new(StreamBody::new(frames)));
+        (RequestSender(sender), EventStream { responses, last_message_bytes: 0 })
     }
 }
 
@@ -92,7 +93,7 @@ impl RequestSender {
 
 impl EventStream {
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Events>> {
-        let message = ready!(self.answers.poll_next(cx))
+        let message = ready!(self.responses.poll_next(cx))
             .map_err(|status| Error::unavailable(describe(&status)))?;
         self.last_message_bytes = message.len();
         Poll::Ready(Events::decode(message).map_err(|error| Error::unavailable(error.to_string())))
@@ -106,6 +107,6 @@ impl EventStream {
     /// subscriptions of a stream that is only reset, and later fail the region for every client.
     pub async fn close(self, sender: RequestSender) {
         drop(sender);
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.answers.drain()).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.responses.drain()).await;
     }
 }

@@ -12,7 +12,8 @@ spanfeed_fuzzkit::targets!(bounds: 2000, rows: 20000);
 
 /// A region's start, its end, and a user key.
 fn bounds(input: &[u8]) -> Option<()> {
-    let ([start, end, key], mut outcome) = (parts(input), None);
+    let [start, end, key] = parts(input);
+    let mut outcome = None;
     assert!(encoded_length(start).is_none_or(|length| length <= start.len()));
     assert_eq!(encoded_length(&[&encode(key), start].concat()), Some(encode(key).len()));
     for keyspace in [Keyspace::V1, Keyspace::V1Txn, Keyspace::raw(1), Keyspace::raw(0xff_ffff)] {
@@ -34,9 +35,13 @@ fn bounds(input: &[u8]) -> Option<()> {
 fn rows(input: &[u8]) -> Option<()> {
     let mut rows = Rows::new(input);
     let read = Vec::from_iter(&mut rows);
-    (!rows.is_damaged()).then(|| {
-        let theirs = Entries::decode(input).expect("prost refuses it").entries;
-        assert_eq!(read, Vec::from_iter(theirs.iter().map(Row::from)));
-        read.iter().for_each(|row| assert_eq!(Row::from(&Row::to_owned(*row)), *row));
-    })
+    if rows.is_damaged() {
+        return None;
+    }
+    let theirs = Entries::decode(input).expect("prost refuses it").entries;
+    assert_eq!(read, Vec::from_iter(theirs.iter().map(Row::from)));
+    for row in read {
+        assert_eq!(Row::from(&Row::to_owned(row)), row);
+    }
+    Some(())
 }

@@ -41,7 +41,8 @@ pub(crate) fn user_span(keyspace: Keyspace, start: &[u8], end: &[u8]) -> Option<
         }
     };
     let end = if end.is_empty() { None } else { user_key(end) };
-    Some(Span { start: user_key(start)?, end }).filter(|span| !span.is_empty())
+    let span = Span { start: user_key(start)?, end };
+    (!span.is_empty()).then_some(span)
 }
 
 /// The memcomparable form: groups of eight bytes, each followed by a count of its padding.

@@ -6,14 +6,14 @@
 //! Callers deal in user keys. The keyspace prefix and the memcomparable form stay in here.
 
 mod call;
-mod capture;
+mod capture_check;
 mod client;
+mod coalesce;
 mod compression;
 mod connect;
 mod event_feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod gather;
 mod http;
 mod keys;
 mod pd;
@@ -22,7 +22,7 @@ mod refusal;
 mod region;
 mod route;
 mod rows;
-mod survey;
+mod store_checks;
 mod tls;
 mod txn;
 mod write;
@@ -36,7 +36,7 @@ pub use read::{Checksum, Page};
 pub use refusal::{Refusal, describe};
 pub use region::{Leader, Region};
 pub use rows::{Row, Rows};
-pub use survey::ListedStore;
+pub use store_checks::ListedStore;
 pub use tls::Tls;
 pub use txn::{Lock, Mutation, RESERVED_PREFIX, Scanned, Transaction, is_reserved};
 pub use write::{Deletes, Puts, Write, WriteOptions};

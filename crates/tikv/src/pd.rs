@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use spanfeed_core::{Backoff, Clock, Error, Result, Ts, causes};
 use spanfeed_proto::keyspacepb::keyspace_client::KeyspaceClient;
 use spanfeed_proto::pdpb::pd_client::PdClient;
@@ -22,9 +22,9 @@ use crate::refusal::describe;
 /// A member that is silent for this long is given up for another.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to try at the start, when a wrong address is likelier than an outage.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(4);
+const CONNECT_RETRY_TIMEOUT: Duration = Duration::from_secs(4);
 /// Long enough for an election.
-const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const CALL_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const BACKOFF: Backoff = Backoff::from_millis(20, 500);
 const RESPONSE_BYTES_MAX: usize = 256 << 20;
@@ -85,9 +85,11 @@ impl Pd {
             .iter()
             .map(|address| check_address(address, connector.tls().is_some()))
             .collect::<Result<_>>()?;
-        let told = retry(CONNECT_PATIENCE, || ask_members(&*connector, &seeds, None)).await?;
-        let members = Mutex::new(Members { addresses: told.addresses, leader: None });
-        let (cluster_id, clock) = (told.cluster_id, OnceCell::new());
+        let membership =
+            retry(CONNECT_RETRY_TIMEOUT, || get_members(&*connector, &seeds, None)).await?;
+        let members = Mutex::new(Members { addresses: membership.addresses, leader: None });
+        let cluster_id = membership.cluster_id;
+        let clock = OnceCell::new();
         Ok(Self(Arc::new(Shared { connector, cluster_id, seeds, members, clock })))
     }
 
@@ -111,10 +113,15 @@ impl Pd {
     pub async fn clock(&self) -> Result<Clock> {
         let start = || async {
             let clock = Clock::new(self.now().await?);
-            let (shared, ticking) = (Arc::downgrade(&self.0), clock.clone());
+            let shared = Arc::downgrade(&self.0);
+            let ticking = clock.clone();
             tokio::spawn(async move {
-                while let Some(pd) = sleep(CLOCK_INTERVAL).map(|()| shared.upgrade()).await {
-                    Self(pd).now().await.into_iter().for_each(|now| ticking.set(now));
+                loop {
+                    sleep(CLOCK_INTERVAL).await;
+                    let Some(pd) = shared.upgrade().map(Self) else { return };
+                    if let Ok(now) = pd.now().await {
+                        ticking.set(now);
+                    }
                 }
             });
             Ok(clock)
@@ -173,21 +180,21 @@ impl Pd {
     pub async fn service_safe_points(&self) -> Result<Vec<(String, Ts)>> {
         #[derive(serde::Deserialize)]
         struct Listing {
-            service_gc_safe_points: Option<Vec<Entry>>,
+            service_gc_safe_points: Option<Vec<ServiceSafePoint>>,
         }
         #[derive(serde::Deserialize)]
-        struct Entry {
+        struct ServiceSafePoint {
             service_id: String,
             expired_at: i64,
             safe_point: Ts,
         }
         let now = self.now().await?.unix_secs() as i64;
         let tls = self.connector().tls();
-        let listing: Listing = retry(CALL_PATIENCE, || async {
+        let listing: Listing = retry(CALL_RETRY_TIMEOUT, || async {
             let (address, _) = self.leader().await?;
             let listing =
                 get_json::<Listing>(tls, &address, "/pd/api/v1/gc/safepoint", CALL_TIMEOUT);
-            listing.await.map_err(|error| self.lose_leader(&address, &causes(&error)))
+            listing.await.map_err(|error| self.forget_leader(&address, &causes(&error)))
         })
         .await?;
         let entries = listing.service_gc_safe_points.unwrap_or_default().into_iter();
@@ -241,15 +248,15 @@ impl Pd {
         F: Future<Output = Result<(Option<pdpb::ResponseHeader>, T), Status>>,
     {
         let header = pdpb::RequestHeader { cluster_id: self.cluster_id(), sender_id: 0 };
-        retry(CALL_PATIENCE, || async {
+        retry(CALL_RETRY_TIMEOUT, || async {
             let (address, channel) = self.leader().await?;
             let (header, response) = match timeout(CALL_TIMEOUT, send(channel, header)).await {
                 Ok(Ok(answer)) => answer,
                 Ok(Err(status)) if is_permanent(&status) => {
                     return Err(Error::invalid(format!("PD at {address}: {}", describe(&status))));
                 }
-                Ok(Err(status)) => return Err(self.lose_leader(&address, &describe(&status))),
-                Err(_) => return Err(self.lose_leader(&address, "no answer in time")),
+                Ok(Err(status)) => return Err(self.forget_leader(&address, &describe(&status))),
+                Err(_) => return Err(self.forget_leader(&address, "no answer in time")),
             };
             match header.and_then(|header| header.error) {
                 Some(error) if !means_absent(&error) => {
@@ -265,15 +272,15 @@ impl Pd {
         if let Some(leader) = self.members().leader.clone() {
             return Ok(leader);
         }
-        let told =
-            ask_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
-        let address = told.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
+        let membership =
+            get_members(&*self.0.connector, &self.addresses(), Some(self.cluster_id())).await?;
+        let address = membership.leader.ok_or_else(|| Error::unavailable("PD has no leader"))?;
         let leader = (address.clone(), self.connector().channel(&address, Server::Pd)?);
-        *self.members() = Members { addresses: told.addresses, leader: Some(leader.clone()) };
+        *self.members() = Members { addresses: membership.addresses, leader: Some(leader.clone()) };
         Ok(leader)
     }
 
-    fn lose_leader(&self, address: &str, why: &str) -> Error {
+    fn forget_leader(&self, address: &str, why: &str) -> Error {
         self.members().leader.take_if(|(leader, _)| leader == address);
         Error::unavailable(format!("PD at {address}: {why}"))
     }
@@ -294,18 +301,18 @@ fn means_absent(error: &pdpb::Error) -> bool {
         || error.message.contains("invalid store ID")
 }
 
-/// Repeats `attempt` while it is unavailable, for up to `patience`.
+/// Repeats `attempt` while it is unavailable, for up to `retry_timeout`.
 async fn retry<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
+    retry_timeout: Duration,
     attempt: impl Fn() -> F,
 ) -> Result<T> {
     let log = |error: &Error| tracing::debug!(%error, "retrying a call to PD");
     // Boxed, or the futures of callers nest deeper than the compiler will follow.
-    Box::pin(spanfeed_core::retry(BACKOFF, patience, attempt, log)).await
+    Box::pin(spanfeed_core::retry(BACKOFF, retry_timeout, attempt, log)).await
 }
 
 /// Asks every address at once, and prefers the first answer that names a leader.
-async fn ask_members(
+async fn get_members(
     connector: &dyn Connector,
     addresses: &[String],
     cluster_id: Option<u64>,
@@ -318,17 +325,18 @@ async fn ask_members(
             async move { (address, timeout(CALL_TIMEOUT, client.get_members(request)).await) },
         );
     }
-    let (mut leaderless, mut failures) = (None, Vec::new());
+    let mut leaderless = None;
+    let mut failures = Vec::new();
     while let Some((address, answer)) = answers.next().await {
-        let why = match answer.map(|answer| answer.map(|reply| Membership::new(reply.into_inner())))
-        {
-            Ok(Ok(told)) if told.cluster_id == 0 => "it has not started".to_owned(),
-            Ok(Ok(told)) if cluster_id.is_some_and(|id| id != told.cluster_id) => {
-                format!("it now belongs to another cluster, {}", told.cluster_id)
+        let answer = answer.map(|answer| answer.map(|reply| Membership::new(reply.into_inner())));
+        let why = match answer {
+            Ok(Ok(membership)) if membership.cluster_id == 0 => "it has not started".to_owned(),
+            Ok(Ok(membership)) if cluster_id.is_some_and(|id| id != membership.cluster_id) => {
+                format!("it now belongs to another cluster, {}", membership.cluster_id)
             }
-            Ok(Ok(told)) if told.leader.is_some() => return Ok(told),
-            Ok(Ok(told)) => {
-                leaderless = Some(told);
+            Ok(Ok(membership)) if membership.leader.is_some() => return Ok(membership),
+            Ok(Ok(membership)) => {
+                leaderless = Some(membership);
                 continue;
             }
             Ok(Err(status)) => describe(&status),

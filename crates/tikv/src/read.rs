@@ -8,7 +8,7 @@ use spanfeed_proto::kvrpcpb::{self, KvPair};
 
 use crate::Client;
 use crate::keys::{prefixed, prefixed_bounds};
-use crate::route::{POINT_LIMIT, RANGE_LIMIT};
+use crate::route::{POINT_TIMEOUT, RANGE_TIMEOUT};
 
 pub(crate) const GET_KEYS_MAX: usize = 256;
 pub(crate) const PAGE_BYTES_MAX: usize = 64 << 20;
@@ -50,7 +50,7 @@ impl Client {
         }
         loop {
             let (region, pairs) = self
-                .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
+                .call_region(&span.start, RANGE_TIMEOUT, |mut store, context, region| {
                     let (start_key, end_key) = self.bounds_within(span, region);
                     let context = Some(context);
                     let request = kvrpcpb::RawScanRequest {
@@ -96,7 +96,7 @@ impl Client {
                 keys.partition_point(|key| region.ends_after(key)).min(GET_KEYS_MAX)
             };
             let (region, pairs) = self
-                .ask(first, POINT_LIMIT, |mut store, context, region| {
+                .call_region(first, POINT_TIMEOUT, |mut store, context, region| {
                     let keys = keys[..within(region)]
                         .iter()
                         .map(|key| prefixed(self.keyspace(), key))
@@ -125,7 +125,7 @@ impl Client {
             return Ok(None);
         }
         let (_, ttl) = self
-            .ask(key, POINT_LIMIT, |mut store, context, _| {
+            .call_region(key, POINT_TIMEOUT, |mut store, context, _| {
                 let key = prefixed(self.keyspace(), key);
                 let request = kvrpcpb::RawGetKeyTtlRequest {
                     context: Some(context),
@@ -138,18 +138,20 @@ impl Client {
                 }
             })
             .await?;
-        Ok(Some(ttl).filter(|&ttl| ttl > 0))
+        Ok((ttl > 0).then_some(ttl))
     }
 
     pub async fn checksum(&self, span: &Span) -> Result<Checksum> {
-        let (mut sum, mut rest) = (Checksum::default(), Some(span.clone()));
+        let mut sum = Checksum::default();
+        let mut rest = Some(span.clone());
         while let Some(span) = rest {
             let (region, (crc, keys, bytes)) = self
-                .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
+                .call_region(&span.start, RANGE_TIMEOUT, |mut store, context, region| {
                     let (start_key, end_key) = self.bounds_within(&span, region);
-                    let mut request = kvrpcpb::RawChecksumRequest::default();
-                    (request.context, request.ranges) =
-                        (Some(context), vec![kvrpcpb::KeyRange { start_key, end_key }]);
+                    let request = kvrpcpb::RawChecksumRequest {
+                        context: Some(context),
+                        ranges: vec![kvrpcpb::KeyRange { start_key, end_key }],
+                    };
                     async move {
                         let r = store.raw_checksum(request).await?.into_inner();
                         Ok((r.region_error, r.error, (r.checksum, r.total_kvs, r.total_bytes)))

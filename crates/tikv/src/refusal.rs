@@ -58,7 +58,7 @@ impl Refusal {
         }
     }
 
-    /// For a response's `error` string. Only a failure to get a timestamp passes.
+    /// For a response's `error` string. Only a failure to get a timestamp is retryable.
     pub(crate) fn from_message(message: String) -> Self {
         let lower = message.to_ascii_lowercase();
         if ["timestamp", "tso ", "tso(", "causal"].iter().any(|word| lower.contains(word)) {

@@ -13,11 +13,11 @@ use tonic::transport::Channel;
 use crate::client::Reply;
 use crate::{Client, Refusal, Region};
 
-pub(crate) const POINT_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const POINT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A call about a range may pass over a whole region.
-pub(crate) const RANGE_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const RANGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Long enough for a region to elect a leader.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(40);
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(40);
 pub(crate) const BACKOFF: Backoff = Backoff::from_millis(2, 500);
 const CACHED_REGIONS_MAX: usize = 4096;
 
@@ -34,10 +34,10 @@ impl Client {
     }
 
     /// Calls the region that holds `key`, and returns that region's span with the answer.
-    pub(crate) async fn ask<T, F>(
+    pub(crate) async fn call_region<T, F>(
         &self,
         key: &[u8],
-        limit: Duration,
+        timeout: Duration,
         send: impl Fn(TikvClient<Channel>, kvrpcpb::Context, &Span) -> F,
     ) -> Result<(Span, T)>
     where
@@ -46,7 +46,9 @@ impl Client {
         let send = &send;
         self.retry(key, |region| async move {
             let value = self
-                .call(&region, limit, |store, context| send(store.client(), context, &region.span))
+                .call(&region, timeout, |store, context| {
+                    send(store.client(), context, &region.span)
+                })
                 .await?;
             Ok((region.span, value))
         })
@@ -55,10 +57,10 @@ impl Client {
 
     /// Calls the region of the first of `items`, which are sorted, about as many as it holds.
     /// Returns their number with the answer.
-    pub(crate) async fn ask_about<I: Keyed, T, F>(
+    pub(crate) async fn call_region_batch<I: Keyed, T, F>(
         &self,
         items: &[I],
-        limit: Duration,
+        timeout: Duration,
         send: impl Fn(TikvClient<Channel>, kvrpcpb::Context, &[I]) -> F,
     ) -> Result<(usize, T)>
     where
@@ -66,7 +68,7 @@ impl Client {
     {
         let within = |region: &Span| items.partition_point(|item| region.ends_after(item.key()));
         let (region, answer) = self
-            .ask(items[0].key(), limit, |store, context, region| {
+            .call_region(items[0].key(), timeout, |store, context, region| {
                 send(store, context, &items[..within(region)])
             })
             .await?;
@@ -77,8 +79,9 @@ impl Client {
     where
         F: Future<Output = Result<T, Refusal>>,
     {
-        let deadline = Instant::now() + PATIENCE;
-        let (mut failures, mut region) = (0, self.cached_region(key));
+        let deadline = Instant::now() + RETRY_TIMEOUT;
+        let mut failures = 0;
+        let mut region = self.cached_region(key);
         loop {
             let refusal = match region.take() {
                 None => match self.load_region(key).await? {
@@ -95,8 +98,9 @@ impl Client {
                         return Err(Error::invalid(refusal.to_string()));
                     }
                     Err(Refusal::Moved(leader)) => {
-                        region = Some(Region { leader: Some(leader), ..tried });
-                        self.cache_regions(region.clone());
+                        let moved = Region { leader: Some(leader), ..tried };
+                        self.cache_regions([moved.clone()]);
+                        region = Some(moved);
                         Refusal::Moved(leader)
                     }
                     Err(refusal) => refusal,
@@ -136,7 +140,9 @@ impl Client {
         for region in found {
             let later = regions.range(region.span.start.clone()..).map(|(start, _)| start.clone());
             let covered: Vec<_> = later.take_while(|start| region.span.ends_after(start)).collect();
-            covered.iter().for_each(|start| drop(regions.remove(start)));
+            for start in &covered {
+                regions.remove(start);
+            }
             regions.insert(region.span.start.clone(), region);
         }
     }

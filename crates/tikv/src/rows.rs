@@ -71,16 +71,14 @@ impl<'a> Row<'a> {
 
     /// A copy that keeps nothing of its message alive.
     pub fn to_owned(self) -> cdcpb::Row {
-        let [key, value, old_value] =
-            [self.key, self.value, self.old_value].map(Bytes::copy_from_slice);
         cdcpb::Row {
             start_ts: self.start_ts,
             commit_ts: self.commit_ts,
             r#type: self.kind.into(),
             op_type: self.op,
-            key,
-            value,
-            old_value,
+            key: Bytes::copy_from_slice(self.key),
+            value: Bytes::copy_from_slice(self.value),
+            old_value: Bytes::copy_from_slice(self.old_value),
             expire_ts_unix_secs: self.expires_at,
             txn_source: 0,
             generation: self.generation,

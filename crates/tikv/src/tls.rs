@@ -73,7 +73,9 @@ fn read_config(ca: &Path, identity: Option<&(PathBuf, PathBuf)>) -> Result<Clien
         .with_safe_default_protocol_versions();
     let builder = builder.expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots);
     let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
-    let (chain, cert_name, key_name) = (certificates(cert)?, cert.display(), key.display());
+    let chain = certificates(cert)?;
+    let cert_name = cert.display();
+    let key_name = key.display();
     let secret = PrivateKeyDer::from_pem_slice(&credentials(key)?)
         .map_err(|_| Error::invalid(format!("{key_name} holds no unencrypted PEM private key")))?;
     builder.with_client_auth_cert(chain, secret).map_err(|error| {

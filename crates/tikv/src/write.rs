@@ -12,7 +12,7 @@ use spanfeed_proto::kvrpcpb::{
 };
 use tonic::body::Body;
 
-use crate::call::{Outgoing, call};
+use crate::call::{RequestBuffer, call};
 use crate::{Client, Refusal, Region};
 
 /// The tags of fields 2 and 3 with a length. A request's pairs or keys are its field 2, and so is
@@ -26,7 +26,7 @@ const REST_BYTES_MAX: usize = 128;
 /// One request's worth of puts.
 #[derive(Debug)]
 pub struct Puts {
-    message: Outgoing,
+    message: RequestBuffer,
     keyspace: Keyspace,
     count: usize,
     /// It ends with the last that is not zero.
@@ -36,7 +36,7 @@ pub struct Puts {
 /// One request's worth of deletes.
 #[derive(Debug)]
 pub struct Deletes {
-    message: Outgoing,
+    message: RequestBuffer,
     keyspace: Keyspace,
 }
 
@@ -66,7 +66,7 @@ impl Client {
             // The answer to deletes has the same fields.
             let answer: RawBatchPutResponse =
                 call(store.channel, path, Default::default(), Body::new(Full::new(message)))
-                    .only()
+                    .unary()
                     .await?;
             Ok((answer.region_error, answer.error, ()))
         })
@@ -83,7 +83,8 @@ impl Puts {
     /// The TTL is in seconds, and 0 for none.
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8], ttl: u64) {
-        let (out, prefix) = (&mut self.message.0, self.keyspace.prefix());
+        let out = &mut self.message.0;
+        let prefix = self.keyspace.prefix();
         let field_bytes = |length| 1 + prost::length_delimiter_len(length) + length;
         begin_field(out, FIELD_2, field_bytes(prefix.len() + key.len()) + field_bytes(value.len()));
         push_key(out, prefix, key);
@@ -128,8 +129,8 @@ impl Write {
     }
 }
 
-fn room_for(count: usize, bytes: usize) -> Outgoing {
-    Outgoing::with_capacity(bytes + count * PAIR_BYTES_MAX + REST_BYTES_MAX)
+fn room_for(count: usize, bytes: usize) -> RequestBuffer {
+    RequestBuffer::with_capacity(bytes + count * PAIR_BYTES_MAX + REST_BYTES_MAX)
 }
 
 #[inline]
@@ -166,14 +167,15 @@ mod tests {
             .into_iter()
             .flat_map(|it| (0..140).chain([20_000]).map(move |n| (it, n)))
         {
-            let (mut puts, mut deletes) = (Puts::new(keyspace, 0, 0), Deletes::new(keyspace, 0, 0));
+            let mut puts = Puts::new(keyspace, 0, 0);
+            let mut deletes = Deletes::new(keyspace, 0, 0);
             let pairs = [(vec![1; length], vec![2; 1]), (vec![3; 1], vec![4; length])];
             for (key, value) in &pairs {
                 puts.push(key, value, 0);
                 deletes.push(key);
             }
-            let (puts, deletes): (RawBatchPutRequest, RawBatchDeleteRequest) =
-                (decoded(Write::Puts(puts)), decoded(Write::Deletes(deletes)));
+            let puts: RawBatchPutRequest = decoded(Write::Puts(puts));
+            let deletes: RawBatchDeleteRequest = decoded(Write::Deletes(deletes));
             assert!(puts.for_cas && deletes.for_cas && puts.context.unwrap().region_id == 7);
             assert_eq!((puts.pairs.len(), deletes.keys.len()), (2, 2));
             for (((key, value), put), deleted) in pairs.iter().zip(&puts.pairs).zip(&deletes.keys) {

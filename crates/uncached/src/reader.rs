@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::buffer::{ALIGNMENT, Buffer};
-use crate::directly;
+use crate::direct_io::with_direct_io;
 
 /// Reads ahead in one file, which is open only during a read.
 pub struct Reader {
@@ -36,17 +36,20 @@ impl Reader {
         let buffer = self.buffer.get_or_insert_with(|| Buffer::new(self.step_bytes));
         while !out.is_empty() {
             if !self.held.contains(&offset) {
-                let (file, start) = (File::open(path)?, offset - offset % ALIGNMENT as u64);
+                let file = File::open(path)?;
+                let start = offset - offset % ALIGNMENT as u64;
                 self.held = 0..0;
-                let length = directly(&file, || file.read_at(buffer, start))?;
+                let length = with_direct_io(&file, || file.read_at(buffer, start))?;
                 self.held = start..start + length as u64;
                 if !self.held.contains(&offset) {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
             }
-            let [from, to] = [offset, self.held.end].map(|at| (at - self.held.start) as usize);
+            let from = (offset - self.held.start) as usize;
+            let to = (self.held.end - self.held.start) as usize;
             let taken = (&buffer[from..to]).read(out)?;
-            (out, offset) = (&mut out[taken..], offset + taken as u64);
+            out = &mut out[taken..];
+            offset += taken as u64;
         }
         Ok(())
     }

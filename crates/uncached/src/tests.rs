@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::io::{ErrorKind, Write};
 
 use tempfile::NamedTempFile;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use crate::buffer::Buffer;
-use crate::directly;
+use crate::direct_io::with_direct_io;
 
 /// Each write waits for the disk, so there must be few.
 const STEP_BYTES: usize = 1 << 20;
@@ -26,7 +26,7 @@ impl Writer {
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.filled == self.buffer.len() {
-            let written = directly(&self.file, || (&self.file).write(&self.buffer))?;
+            let written = with_direct_io(&self.file, || (&self.file).write(&self.buffer))?;
             self.file.write_all(&self.buffer[written..])?;
             self.filled = 0;
         }

@@ -16,8 +16,9 @@ use object_store::aws::AwsCredential;
 use spanfeed_core::{Result, Uri, causes, saved};
 use tokio::sync::Mutex;
 
-use super::{AnyError, DEFAULT_REGION, http};
-use crate::failure::CREDENTIALS;
+use super::http;
+use super::region::DEFAULT_REGION;
+use crate::failure::{BoxError, CREDENTIALS};
 use crate::options::text;
 use crate::secret_file::read_text;
 
@@ -52,7 +53,7 @@ impl Provider {
         })
     }
 
-    async fn current(&self) -> Result<Arc<AwsCredential>, AnyError> {
+    async fn current(&self) -> Result<Arc<AwsCredential>, BoxError> {
         let mut cached = self.cached.lock().await;
         if let Some(cached) = &*cached
             && SystemTime::now() < cached.renew_at
@@ -75,7 +76,7 @@ impl Provider {
     }
 
     /// The chain keeps the files that it has read, so each call makes a new one.
-    async fn fetch(&self) -> Result<Credentials, AnyError> {
+    async fn fetch(&self) -> Result<Credentials, BoxError> {
         if let (Some(keys), None) = (&self.keys, &self.role) {
             return Ok(keys.clone());
         }
@@ -110,7 +111,7 @@ impl Provider {
 }
 
 impl Cached {
-    fn new(credentials: Credentials) -> Result<Self, AnyError> {
+    fn new(credentials: Credentials) -> Result<Self, BoxError> {
         let credential = AwsCredential {
             key_id: credentials.access_key_id().to_owned(),
             secret_key: credentials.secret_access_key().to_owned(),
@@ -170,7 +171,7 @@ fn profile_files() -> Result<EnvConfigFiles> {
 }
 
 /// The chain passes over a profile that is not there, and goes on to the machine's own identity.
-fn refuse_missing_profile(profiles: &ProfileSet) -> Result<(), AnyError> {
+fn refuse_missing_profile(profiles: &ProfileSet) -> Result<(), BoxError> {
     let mut name = profiles.selected_profile();
     let is_chosen = std::env::var("AWS_PROFILE").is_ok_and(|name| !name.is_empty());
     if !is_chosen && profiles.get_profile(name).is_none() {

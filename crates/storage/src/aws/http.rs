@@ -10,7 +10,7 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use object_store::client::{HttpConnector as _, ReqwestConnector};
 
-use super::AnyError;
+use crate::failure::BoxError;
 use crate::options::client_options;
 
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub(super) fn client() -> SharedHttpClient {
 
 impl Connector {
     /// Credentials are fetched too seldom for a connection to be worth keeping.
-    async fn send(self, request: HttpRequest) -> Result<HttpResponse, AnyError> {
+    async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
         let mut options = client_options();
         if let Some(timeout) = self.0.connect_timeout() {
             options = options.with_connect_timeout(timeout);

@@ -1,25 +1,22 @@
-//! S3's parameters, and the region of a bucket.
+//! S3's parameters, and the clients for one bucket.
 
 mod credentials;
 mod http;
+mod region;
 
 use std::sync::Arc;
 
 use object_store::Attributes;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::client::{HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector};
-use reqwest::{Method, StatusCode};
 use spanfeed_core::{Result, Uri};
 
 use self::credentials::Provider;
-use crate::backend::{Clients, class, with_acl};
-use crate::cleartext::Guard;
-use crate::options::{base, client_options, endpoint, flag, no_retries, text};
-
-const DEFAULT_REGION: &str = "us-east-1";
-const REGION_HEADER: &str = "x-amz-bucket-region";
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+use self::region::{DEFAULT_REGION, is_region, look_up_region};
+use crate::cleartext::CleartextGuard;
+use crate::clients::Clients;
+use crate::options::{
+    base, client_options, endpoint, flag, no_retries, storage_class, text, with_acl,
+};
 
 pub(crate) struct Bucket {
     builder: AmazonS3Builder,
@@ -35,7 +32,7 @@ impl Bucket {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(name)
             .with_client_options(client_options())
-            .with_http_connector(Guard::of(uri)?)
+            .with_http_connector(CleartextGuard::of(uri)?)
             .with_retry(no_retries())
             .with_disable_bulk_delete(true);
         for (parameter, key) in [
@@ -56,7 +53,7 @@ impl Bucket {
             return Err(uri.error("region must be a name such as eu-west-1"));
         }
         let provider = Provider::new(uri, given_region)?;
-        let builder = addressed(builder, uri, name)?.with_credentials(Arc::new(provider));
+        let builder = with_endpoint_style(builder, uri, name)?.with_credentials(Arc::new(provider));
 
         // Other providers do not all answer truly. The region in the environment is the machine's.
         let is_amazons = matches!(uri.get("provider"), None | Some("aws"));
@@ -64,7 +61,7 @@ impl Bucket {
         Ok(Self {
             lookup_url: needs_lookup.then(|| bucket_url(&builder, name, &region)),
             acl: text(uri, "acl")?,
-            class: class(uri, "storage-class")?,
+            class: storage_class(uri, "storage-class")?,
             builder,
             region,
         })
@@ -92,7 +89,11 @@ impl Bucket {
 }
 
 /// Sets the endpoint, and whether the bucket's name is part of its host.
-fn addressed(builder: AmazonS3Builder, uri: &Uri, bucket: &str) -> Result<AmazonS3Builder> {
+fn with_endpoint_style(
+    builder: AmazonS3Builder,
+    uri: &Uri,
+    bucket: &str,
+) -> Result<AmazonS3Builder> {
     let accelerate = flag(uri, "use-accelerate-endpoint")? == Some(true);
     // These providers serve no path-style requests.
     let hosted = matches!(uri.get("provider"), Some("alibaba" | "netease" | "tencent"));
@@ -120,27 +121,4 @@ fn bucket_url(builder: &AmazonS3Builder, bucket: &str, region: &str) -> String {
         Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
         None => format!("https://s3.{region}.amazonaws.com/{bucket}"),
     }
-}
-
-/// S3 names the region also when it refuses a request, so this one needs no credentials.
-async fn look_up_region(url: &str) -> Result<Option<String>, AnyError> {
-    let mut request = HttpRequest::new(HttpRequestBody::empty());
-    *request.method_mut() = Method::HEAD;
-    *request.uri_mut() = reqwest::Url::parse(url)?.as_str().parse()?;
-    let client = ReqwestConnector::default().connect(&client_options())?;
-    let response = client.execute(request).await?;
-    let status = response.status();
-    if let Some(region) = response.headers().get(REGION_HEADER) {
-        return Ok(region.to_str().ok().filter(|region| is_region(region)).map(str::to_owned));
-    }
-    let is_busy = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-    if is_busy && status != StatusCode::NOT_IMPLEMENTED {
-        return Err(format!("cannot look up the bucket's region: {status}").into());
-    }
-    Ok(None)
-}
-
-/// It becomes part of a host's name.
-fn is_region(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }

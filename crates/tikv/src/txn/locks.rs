@@ -10,10 +10,10 @@ use spanfeed_proto::kvrpcpb::{
     PessimisticRollbackRequest, ResolveLockRequest, ScanLockRequest,
 };
 
-use super::{checked, failure};
+use super::key_error::{check_key_error, from_key_error};
 use crate::Client;
 use crate::keys::prefixed;
-use crate::route::{POINT_LIMIT, RANGE_LIMIT};
+use crate::route::{POINT_TIMEOUT, RANGE_TIMEOUT};
 
 const LOCKS_PER_PAGE: u32 = 1024;
 
@@ -26,7 +26,7 @@ pub struct Lock {
 }
 
 #[derive(Clone, Copy)]
-enum Fate {
+enum TxnStatus {
     Alive,
     /// The commit ts, or zero if it is rolled back.
     Ended(Ts),
@@ -36,11 +36,13 @@ impl Client {
     /// Resolves dead writers' locks from up to `up_to` in the region that holds `key`, and returns
     /// the oldest that remains. Any lock in a region holds its resolved ts, whatever its keyspace.
     pub async fn clear_region(&self, key: &[u8], mut up_to: Ts) -> Result<Option<Lock>> {
-        let (cluster, key) = (self.unprefixed(), prefixed(self.keyspace(), key));
-        let (mut rest, mut oldest) = (Span::all(), None);
+        let cluster = self.unprefixed();
+        let key = prefixed(self.keyspace(), key);
+        let mut rest = Span::all();
+        let mut oldest = None;
         loop {
             let (_, (error, mut locks)) = cluster
-                .ask(&key, RANGE_LIMIT, |mut store, context, region| {
+                .call_region(&key, RANGE_TIMEOUT, |mut store, context, region| {
                     let span = rest.intersect(region).unwrap_or_else(|| region.clone());
                     let request = ScanLockRequest {
                         context: Some(context),
@@ -56,7 +58,7 @@ impl Client {
                 })
                 .await?;
             // `locked` is a write in flight, which the next call will not meet.
-            checked(error.as_ref().filter(|error| error.locked.is_none()))?;
+            check_key_error(error.as_ref().filter(|error| error.locked.is_none()))?;
             let next =
                 locks.get(LOCKS_PER_PAGE as usize - 1).map(|last| [&last.key[..], &[0]].concat());
             locks.retain(is_change);
@@ -75,33 +77,37 @@ impl Client {
     /// Resolves the locks that `errors` report, and returns the oldest that remains. Any other
     /// error is passed on.
     pub(super) async fn resolve_errors(&self, errors: Vec<KeyError>) -> Result<Option<Lock>> {
-        let lock = |mut error: KeyError| error.locked.take().ok_or_else(|| failure(&error));
+        let lock = |mut error: KeyError| error.locked.take().ok_or_else(|| from_key_error(&error));
         let locks = errors.into_iter().map(lock).collect::<Result<_>>()?;
         self.resolve(locks).await
     }
 
     async fn resolve(&self, locks: Vec<LockInfo>) -> Result<Option<Lock>> {
-        let (cluster, mut by_writer) = (self.unprefixed(), BTreeMap::<_, Vec<_>>::new());
+        let cluster = self.unprefixed();
+        let mut by_writer = BTreeMap::<_, Vec<_>>::new();
         for lock in locks.into_iter().flat_map(holders) {
             let writer = (lock.lock_version, is_pessimistic(&lock), lock.primary_lock.clone());
             by_writer.entry(writer).or_default().push(lock);
         }
         let mut oldest = None;
         for locks in by_writer.into_values() {
-            let (lock, start_ts) = (&locks[0], Ts(locks[0].lock_version));
+            let lock = &locks[0];
+            let start_ts = Ts(lock.lock_version);
             let mut keys: Vec<_> = locks.iter().map(|lock| lock.key.clone()).collect();
             keys.sort_unstable();
-            match cluster.fate(lock).await? {
-                Fate::Alive => {
+            match cluster.check_txn_status(lock).await? {
+                TxnStatus::Alive => {
                     let key = lock.key.strip_prefix(self.keyspace().prefix()).unwrap_or(&lock.key);
                     oldest.get_or_insert(Lock { key: Bytes::copy_from_slice(key), start_ts });
                 }
-                // Its primary may be out of date, so its fate says nothing of the writer's other locks.
-                Fate::Ended(_) if is_pessimistic(lock) => cluster.unlock(lock, &keys).await?,
-                Fate::Ended(commit_ts) => {
+                // Its primary may be out of date, so its status says nothing of the writer's other locks.
+                TxnStatus::Ended(_) if is_pessimistic(lock) => {
+                    cluster.pessimistic_rollback(lock, &keys).await?
+                }
+                TxnStatus::Ended(commit_ts) => {
                     let mut rest = &keys[..];
                     while let Some(key) = rest.first() {
-                        let region = cluster.finish_region(key, start_ts, commit_ts).await?;
+                        let region = cluster.resolve_region(key, start_ts, commit_ts).await?;
                         rest = &rest[rest.partition_point(|key| region.ends_after(key))..];
                     }
                     log_resolved(start_ts, commit_ts, keys.len());
@@ -111,7 +117,7 @@ impl Client {
         Ok(oldest)
     }
 
-    async fn fate(&self, lock: &LockInfo) -> Result<Fate> {
+    async fn check_txn_status(&self, lock: &LockInfo) -> Result<TxnStatus> {
         let mut request = CheckTxnStatusRequest {
             primary_key: lock.primary_lock.clone(),
             lock_ts: lock.lock_version,
@@ -123,7 +129,7 @@ impl Client {
             let now = self.pd().now().await?;
             request.current_ts = now.0;
             let (_, status) = self
-                .ask(&lock.primary_lock, POINT_LIMIT, |mut store, context, _| {
+                .call_region(&lock.primary_lock, POINT_TIMEOUT, |mut store, context, _| {
                     let request =
                         CheckTxnStatusRequest { context: Some(context), ..request.clone() };
                     async move {
@@ -138,14 +144,14 @@ impl Client {
                     if error.txn_not_found.is_some() && !request.rollback_if_not_exist =>
                 {
                     if !has_expired(lock, now) {
-                        return Ok(Fate::Alive);
+                        return Ok(TxnStatus::Alive);
                     }
                     request.rollback_if_not_exist = true;
                 }
                 (Some(error), _) if error.primary_mismatch.is_some() && is_pessimistic(lock) => {
-                    return Ok(Fate::Ended(Ts::ZERO));
+                    return Ok(TxnStatus::Ended(Ts::ZERO));
                 }
-                (Some(error), _) => return Err(failure(error)),
+                (Some(error), _) => return Err(from_key_error(error)),
                 // A store never ends an async commit by itself.
                 (None, Some(primary))
                     if primary.use_async_commit
@@ -153,16 +159,16 @@ impl Client {
                         && has_expired(primary, now) =>
                 {
                     if let Some(commit_ts) = self.async_commit_ts(primary).await? {
-                        self.finish_region(&lock.primary_lock, Ts(lock.lock_version), commit_ts)
+                        self.resolve_region(&lock.primary_lock, Ts(lock.lock_version), commit_ts)
                             .await?;
-                        return Ok(Fate::Ended(commit_ts));
+                        return Ok(TxnStatus::Ended(commit_ts));
                     }
                     request.force_sync_commit = true;
                 }
                 (None, None) if status.lock_ttl == 0 => {
-                    return Ok(Fate::Ended(Ts(status.commit_version)));
+                    return Ok(TxnStatus::Ended(Ts(status.commit_version)));
                 }
-                (None, _) => return Ok(Fate::Alive),
+                (None, _) => return Ok(TxnStatus::Alive),
             }
         }
     }
@@ -171,10 +177,11 @@ impl Client {
     async fn async_commit_ts(&self, primary: &LockInfo) -> Result<Option<Ts>> {
         let mut secondaries = primary.secondaries.clone();
         secondaries.sort_unstable();
-        let (mut rest, mut commit_ts) = (&secondaries[..], primary.min_commit_ts);
+        let mut rest = &secondaries[..];
+        let mut commit_ts = primary.min_commit_ts;
         while !rest.is_empty() {
             let (asked, found) = self
-                .ask_about(rest, POINT_LIMIT, |mut store, context, keys| {
+                .call_region_batch(rest, POINT_TIMEOUT, |mut store, context, keys| {
                     let request = CheckSecondaryLocksRequest {
                         context: Some(context),
                         keys: keys.to_vec(),
@@ -187,7 +194,7 @@ impl Client {
                     }
                 })
                 .await?;
-            checked(found.error.as_ref())?;
+            check_key_error(found.error.as_ref())?;
             if found.locks.iter().any(|lock| !lock.use_async_commit) {
                 return Ok(None);
             }
@@ -202,14 +209,14 @@ impl Client {
 
     /// Commits all of a transaction's locks in the region that holds `key`, or with a `commit_ts`
     /// of zero rolls them back. Returns the region's keys.
-    pub(super) async fn finish_region(
+    pub(super) async fn resolve_region(
         &self,
         key: &[u8],
         start_ts: Ts,
         commit_ts: Ts,
     ) -> Result<Span> {
         let (region, error) = self
-            .ask(key, RANGE_LIMIT, |mut store, context, _| {
+            .call_region(key, RANGE_TIMEOUT, |mut store, context, _| {
                 let request = ResolveLockRequest {
                     context: Some(context),
                     start_version: start_ts.0,
@@ -222,13 +229,14 @@ impl Client {
                 }
             })
             .await?;
-        checked(error.as_ref()).map(|()| region)
+        check_key_error(error.as_ref())?;
+        Ok(region)
     }
 
-    async fn unlock(&self, lock: &LockInfo, mut keys: &[Bytes]) -> Result<()> {
+    async fn pessimistic_rollback(&self, lock: &LockInfo, mut keys: &[Bytes]) -> Result<()> {
         while !keys.is_empty() {
             let (asked, errors) = self
-                .ask_about(keys, POINT_LIMIT, |mut store, context, keys| {
+                .call_region_batch(keys, POINT_TIMEOUT, |mut store, context, keys| {
                     let request = PessimisticRollbackRequest {
                         context: Some(context),
                         start_version: lock.lock_version,
@@ -241,7 +249,7 @@ impl Client {
                     }
                 })
                 .await?;
-            checked(errors.first())?;
+            check_key_error(errors.first())?;
             keys = &keys[asked..];
         }
         Ok(())

@@ -12,7 +12,7 @@ use tonic::Code;
 use super::{Lock, is_reserved};
 use crate::keys::prefixed;
 use crate::read::{GET_KEYS_MAX, PAGE_BYTES_MAX};
-use crate::route::{BACKOFF, PATIENCE, POINT_LIMIT, RANGE_LIMIT};
+use crate::route::{BACKOFF, POINT_TIMEOUT, RANGE_TIMEOUT, RETRY_TIMEOUT};
 use crate::{Client, Page};
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub enum Scanned {
 }
 
 /// Waits for live transactions to end.
-pub(super) struct Patience {
+pub(super) struct LockBackoff {
     deadline: Instant,
     waits: u32,
 }
@@ -48,7 +48,7 @@ impl Client {
         let version = self.version().await?;
         loop {
             let (region, answer) = self
-                .ask(&span.start, RANGE_LIMIT, |mut store, context, region| {
+                .call_region(&span.start, RANGE_TIMEOUT, |mut store, context, region| {
                     let (start_key, end_key) = self.bounds_within(span, region);
                     let request = ScanRequest {
                         context: Some(context),
@@ -99,22 +99,24 @@ impl Client {
         key_only: bool,
     ) -> Result<Page> {
         // With a new ts for each try, a busy key could be locked every time.
-        let (snapshot, mut patience) = (self.at(Ts(self.version().await?)), Patience::new());
+        let snapshot = self.at(Ts(self.version().await?));
+        let mut backoff = LockBackoff::new();
         loop {
             match snapshot.try_scan(span, limit, PAGE_BYTES_MAX, key_only).await? {
                 Scanned::Page(page) => return Ok(page),
-                Scanned::Locked(lock) => patience.wait_for(&lock).await?,
+                Scanned::Locked(lock) => backoff.wait_for(&lock).await?,
             }
         }
     }
 
     pub(crate) async fn get_snapshot(&self, mut keys: &[Bytes]) -> Result<BTreeMap<Bytes, Bytes>> {
-        let (version, mut patience) = (self.version().await?, Patience::new());
+        let version = self.version().await?;
+        let mut backoff = LockBackoff::new();
         let mut values = BTreeMap::new();
         while !keys.is_empty() {
             let some = &keys[..keys.len().min(GET_KEYS_MAX)];
             let (asked, (error, mut pairs)) = self
-                .ask_about(some, POINT_LIMIT, |mut store, context, keys| {
+                .call_region_batch(some, POINT_TIMEOUT, |mut store, context, keys| {
                     let keys = keys.iter().map(|key| prefixed(self.keyspace(), key)).collect();
                     let request = BatchGetRequest { context: Some(context), keys, version };
                     async move {
@@ -128,7 +130,7 @@ impl Client {
                 values.extend(self.user_pairs(pairs));
                 keys = &keys[asked..];
             } else if let Some(lock) = self.resolve_errors(errors).await? {
-                patience.wait_for(&lock).await?;
+                backoff.wait_for(&lock).await?;
             }
         }
         Ok(values)
@@ -142,9 +144,9 @@ impl Client {
     }
 }
 
-impl Patience {
+impl LockBackoff {
     pub fn new() -> Self {
-        Self { deadline: Instant::now() + PATIENCE, waits: 0 }
+        Self { deadline: Instant::now() + RETRY_TIMEOUT, waits: 0 }
     }
 
     pub async fn wait_for(&mut self, lock: &Lock) -> Result<()> {

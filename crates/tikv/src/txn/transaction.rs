@@ -13,13 +13,13 @@ use spanfeed_proto::kvrpcpb::{
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::checked;
-use super::snapshot::{Patience, locked};
+use super::key_error::check_key_error;
+use super::snapshot::{LockBackoff, locked};
 use crate::Client;
-use crate::route::{Keyed, POINT_LIMIT};
+use crate::route::{Keyed, POINT_TIMEOUT};
 
 /// Marks a write as a feed's, so that a feed in the other direction can leave it out.
-const SOURCE_MARK: u64 = 1;
+const TXN_SOURCE: u64 = 1;
 /// For how long the locks of a process that died stay in others' way.
 const LOCK_TTL: Duration = Duration::from_secs(6);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -107,12 +107,13 @@ impl Transaction {
         let mut mutations: Vec<_> = mutations.into_iter().map(|one| one.stored).collect();
         mutations.sort_by(|one, other| one.key.cmp(&other.key));
         let Some(first) = mutations.first() else { return Ok(()) };
-        self.keys =
-            self.primary.is_none().then(|| mutations.iter().map(|one| one.key.clone()).collect());
-        if self.primary.is_none() {
+        if self.primary.is_some() {
+            self.keys = None;
+        } else {
+            self.keys = Some(mutations.iter().map(|one| one.key.clone()).collect());
             // A slice would keep its whole buffer alive.
             let primary = Bytes::copy_from_slice(&first.key);
-            self.heartbeat.spawn(beat(
+            self.heartbeat.spawn(send_heartbeats(
                 self.cluster.clone(),
                 primary.clone(),
                 self.start_ts,
@@ -138,13 +139,14 @@ impl Transaction {
             let (_, error) = self.commit_some(std::slice::from_ref(&primary), commit_ts).await?;
             // A reader has passed over the locks, on the promise that they commit after it.
             if error.as_ref().is_none_or(|error| error.commit_ts_expired.is_none()) {
-                break checked(error.as_ref()).map(|()| commit_ts)?;
+                check_key_error(error.as_ref())?;
+                break commit_ts;
             }
         };
         self.heartbeat.abort_all();
         let finished = match self.keys.take() {
             Some(keys) => self.commit_keys(&keys[1..], commit_ts).await,
-            None => self.finish_regions(commit_ts).await,
+            None => self.resolve_regions(commit_ts).await,
         };
         if let Err(error) = finished {
             tracing::debug!(%error, "a committed transaction's locks are left for others to resolve");
@@ -156,7 +158,7 @@ impl Transaction {
     pub async fn roll_back(mut self) {
         self.heartbeat.abort_all();
         let Some(primary) = &self.primary else { return };
-        let asked = self.cluster.ask(primary, POINT_LIMIT, |mut store, context, _| {
+        let asked = self.cluster.call_region(primary, POINT_TIMEOUT, |mut store, context, _| {
             let request = BatchRollbackRequest {
                 context: Some(context),
                 start_version: self.start_ts.0,
@@ -168,8 +170,9 @@ impl Transaction {
             }
         });
         let rolled_back = async {
-            checked(asked.await?.1.as_ref())?;
-            self.finish_regions(Ts::ZERO).await
+            let (_, error) = asked.await?;
+            check_key_error(error.as_ref())?;
+            self.resolve_regions(Ts::ZERO).await
         };
         if let Err(error) = rolled_back.await {
             tracing::debug!(%error, "a transaction's locks are left for others to resolve");
@@ -180,7 +183,8 @@ impl Transaction {
     async fn batches<'a, I: Keyed>(&self, mut items: &'a [I]) -> Result<Vec<(Span, &'a [I])>> {
         let mut batches = Vec::new();
         while let Some(first) = items.first() {
-            let (region, mut bytes) = (self.cluster.region_span(first.key()).await?, 0);
+            let region = self.cluster.region_span(first.key()).await?;
+            let mut bytes = 0;
             let fits = |item: &&I| {
                 bytes += item.size();
                 bytes <= REQUEST_BYTES && region.ends_after(item.key())
@@ -197,12 +201,14 @@ impl Transaction {
     }
 
     async fn prewrite_batch(&self, mut batch: &[kvrpcpb::Mutation]) -> Result<()> {
-        let mut patience = Patience::new();
+        let mut backoff = LockBackoff::new();
         while !batch.is_empty() {
-            let asked =
-                self.cluster.ask_about(batch, POINT_LIMIT, |mut store, context, mutations| {
+            let asked = self.cluster.call_region_batch(
+                batch,
+                POINT_TIMEOUT,
+                |mut store, context, mutations| {
                     let request = PrewriteRequest {
-                        context: Some(kvrpcpb::Context { txn_source: SOURCE_MARK, ..context }),
+                        context: Some(kvrpcpb::Context { txn_source: TXN_SOURCE, ..context }),
                         mutations: mutations.to_vec(),
                         primary_lock: self.primary.clone().unwrap_or_default(),
                         start_version: self.start_ts.0,
@@ -220,16 +226,22 @@ impl Transaction {
                         let response = store.kv_prewrite(request).await?.into_inner();
                         Ok((response.region_error, String::new(), response.errors))
                     }
-                });
-            let (written, errors) = asked.await.map_err(|error| blame(error, batch))?;
+                },
+            );
+            let (written, errors) = asked.await.map_err(|error| name_longest_key(error, batch))?;
             if errors.is_empty() {
                 batch = &batch[written..];
                 continue;
             }
-            match self.cluster.resolve_errors(errors).await.map_err(|error| blame(error, batch))? {
+            match self
+                .cluster
+                .resolve_errors(errors)
+                .await
+                .map_err(|error| name_longest_key(error, batch))?
+            {
                 // Only the younger of two transactions waits, so no two wait for each other.
                 Some(lock) if lock.start_ts > self.start_ts => return Err(locked(&lock)),
-                Some(lock) => patience.wait_for(&lock).await?,
+                Some(lock) => backoff.wait_for(&lock).await?,
                 None => {}
             }
         }
@@ -245,7 +257,7 @@ impl Transaction {
     async fn commit_batch(&self, mut keys: &[Bytes], commit_ts: Ts) -> Result<()> {
         while !keys.is_empty() {
             let (committed, error) = self.commit_some(keys, commit_ts).await?;
-            checked(error.as_ref())?;
+            check_key_error(error.as_ref())?;
             keys = &keys[committed..];
         }
         Ok(())
@@ -257,7 +269,7 @@ impl Transaction {
         commit_ts: Ts,
     ) -> Result<(usize, Option<kvrpcpb::KeyError>)> {
         self.cluster
-            .ask_about(keys, POINT_LIMIT, |mut store, context, keys| {
+            .call_region_batch(keys, POINT_TIMEOUT, |mut store, context, keys| {
                 let request = CommitRequest {
                     context: Some(context),
                     start_version: self.start_ts.0,
@@ -272,28 +284,28 @@ impl Transaction {
             .await
     }
 
-    async fn finish_regions(&self, commit_ts: Ts) -> Result<()> {
+    async fn resolve_regions(&self, commit_ts: Ts) -> Result<()> {
         let spans =
             self.regions.iter().map(|(start, end)| Span { start: start.clone(), end: end.clone() });
-        let calls = spans.map(|span| self.finish_span(span, commit_ts)).collect();
+        let calls = spans.map(|span| self.resolve_span(span, commit_ts)).collect();
         self.run_all(calls).await
     }
 
-    async fn finish_span(&self, span: Span, commit_ts: Ts) -> Result<()> {
+    async fn resolve_span(&self, span: Span, commit_ts: Ts) -> Result<()> {
         let mut rest = Some(span);
         while let Some(span) = rest {
-            rest = span
-                .after(&self.cluster.finish_region(&span.start, self.start_ts, commit_ts).await?);
+            let region = self.cluster.resolve_region(&span.start, self.start_ts, commit_ts).await?;
+            rest = span.after(&region);
         }
         Ok(())
     }
 }
 
 /// Keeps the primary lock alive. If that fails, the commit will say so.
-async fn beat(cluster: Client, primary: Bytes, start_ts: Ts, began: Instant) {
+async fn send_heartbeats(cluster: Client, primary: Bytes, start_ts: Ts, began: Instant) {
     loop {
         sleep(HEARTBEAT_INTERVAL).await;
-        let asked = cluster.ask(&primary, HEARTBEAT_INTERVAL, |mut store, context, _| {
+        let asked = cluster.call_region(&primary, HEARTBEAT_INTERVAL, |mut store, context, _| {
             let request = TxnHeartBeatRequest {
                 context: Some(context),
                 primary_lock: primary.clone(),
@@ -314,13 +326,12 @@ fn lock_ttl(began: Instant) -> u64 {
     (began.elapsed() + LOCK_TTL).as_millis() as u64
 }
 
-/// Names the likeliest culprit of a lasting refusal, since a store refuses a request as a whole.
-fn blame(error: Error, batch: &[kvrpcpb::Mutation]) -> Error {
-    let longest = batch.iter().map(|one| &one.key[..]).max_by_key(|key| key.len());
-    match longest.filter(|_| error.kind() == ErrorKind::Invalid) {
-        Some(key) => {
-            error.context(format_args!("key \"{}\"", Readable(&key[..key.len().min(256)])))
-        }
-        None => error,
+/// Names the likeliest culprit of a permanent error, since a store refuses a request as a whole.
+fn name_longest_key(error: Error, batch: &[kvrpcpb::Mutation]) -> Error {
+    if error.kind() != ErrorKind::Invalid {
+        return error;
     }
+    let longest = batch.iter().map(|one| &one.key[..]).max_by_key(|key| key.len());
+    let Some(key) = longest else { return error };
+    error.context(format_args!("key \"{}\"", Readable(&key[..key.len().min(256)])))
 }

@@ -12,7 +12,7 @@ use crate::client::parse_version;
 use crate::http::get_json;
 use crate::{Pd, Server, describe};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A TiKV store, as PD lists it.
 pub struct ListedStore {
@@ -43,7 +43,7 @@ impl Pd {
         let channel = self.connector().channel(&store.address, Server::Store)?;
         let mut client = KeyspaceClient::new(channel);
         let call = client.load_keyspace(LoadKeyspaceRequest::default());
-        let why = match tokio::time::timeout(PATIENCE, call).await {
+        let why = match tokio::time::timeout(CALL_TIMEOUT, call).await {
             Ok(Err(status)) if status.code() == Code::Unimplemented => return Ok(()),
             Ok(Err(status)) => describe(&status),
             Ok(Ok(_)) => "it is a PD".into(),
@@ -64,7 +64,7 @@ impl Pd {
             raft_entry_max_size: String,
         }
         let tls = self.connector().tls();
-        let config = get_json::<Config>(tls, &store.status_address, "/config", PATIENCE);
+        let config = get_json::<Config>(tls, &store.status_address, "/config", CALL_TIMEOUT);
         let config = config.await.map_err(|error| Error::unavailable(causes(&error)))?;
         Ok(config.raftstore.raft_entry_max_size)
     }

@@ -9,16 +9,16 @@ use object_store::{ObjectStoreExt, PutMultipartOptions, PutPayload};
 use spanfeed_core::{Error, Result};
 
 use crate::Storage;
-use crate::backend::Parts;
-use crate::storage::found;
+use crate::clients::MultipartClients;
+use crate::failure::found;
 
 /// An object larger than this goes to a bucket in parts of this size.
 const PART_BYTES: usize = 8 << 20;
 
-/// A bucket lists no unfinished upload, so a note beside the object holds its id meanwhile.
-const NOTE_SUFFIX: &str = ".upload";
-const NOTE_BYTES_MAX: u64 = 64 << 10;
-const ABORT_PATIENCE: Duration = Duration::from_secs(30);
+/// A bucket lists no unfinished upload, so a marker beside the object holds its id meanwhile.
+const MARKER_SUFFIX: &str = ".upload";
+const MARKER_BYTES_MAX: u64 = 64 << 10;
+const ABORT_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Some refusals last: with KMS, a part that arrives again and late gets a tag that we never hear.
 const COMPLETION_RETRIES: u32 = 6;
 
@@ -27,28 +27,32 @@ impl Storage {
     pub async fn upload(&self, name: &str, content: Vec<Bytes>, in_flight: usize) -> Result<()> {
         let size: usize = content.iter().map(Bytes::len).sum();
         let clients = self.retry("write", name, || self.backend.clients()).await?;
-        let service = match &clients.parts {
+        let service = match &clients.multipart {
             Some(service) if size > PART_BYTES => service,
             _ => return self.put(name, content).await,
         };
-        let (note, parts) = (format!("{name}{NOTE_SUFFIX}"), cut(content));
-        while !self.send_parts(service, name, &note, &parts, in_flight).await? {
+        let marker = format!("{name}{MARKER_SUFFIX}");
+        let parts = split_into_parts(content);
+        while !self.send_parts(service, name, &marker, &parts, in_flight).await? {
             tracing::warn!("the upload of {} was aborted; starting again", self.location(name));
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        self.delete(&note).await
+        self.delete(&marker).await
     }
 
-    /// Deletes something that a listing showed. If it is the note of an upload, that is aborted.
+    /// Deletes something that a listing showed. If it is the marker of an upload, that is aborted.
     pub async fn discard(&self, listed: &str) -> Result<()> {
         let clients = self.retry("delete", listed, || self.backend.clients()).await?;
-        if let Some(Parts { service, .. }) = &clients.parts
-            && let Some(name) = listed.strip_suffix(NOTE_SUFFIX)
-            && let Some((id, _)) = self.get(listed, NOTE_BYTES_MAX).await?
+        if let Some(MultipartClients { service, .. }) = &clients.multipart
+            && let Some(name) = listed.strip_suffix(MARKER_SUFFIX)
+            && let Some((id, _)) = self.get(listed, MARKER_BYTES_MAX).await?
         {
-            let (path, id) = (self.path(name), String::from_utf8_lossy(&id).into_owned());
+            let path = self.path(name);
+            let id = String::from_utf8_lossy(&id).into_owned();
             let abort = || async { found(service.abort_multipart(&path, &id).await) };
-            self.with_patience(ABORT_PATIENCE).retry("abort the upload of", name, abort).await?;
+            self.with_patience(ABORT_RETRY_TIMEOUT)
+                .retry("abort the upload of", name, abort)
+                .await?;
         }
         self.delete(listed).await
     }
@@ -56,9 +60,9 @@ impl Storage {
     /// False if the upload has to start again.
     async fn send_parts(
         &self,
-        Parts { service, creator, attributes }: &Parts,
+        MultipartClients { service, creator, attributes }: &MultipartClients,
         name: &str,
-        note: &str,
+        marker: &str,
         parts: &[PutPayload],
         in_flight: usize,
     ) -> Result<bool> {
@@ -66,7 +70,7 @@ impl Storage {
         let options = PutMultipartOptions::from(attributes.clone());
         let create = || creator.create_multipart_opts(path, options.clone());
         let id = &self.retry("write", name, create).await?;
-        self.put(note, vec![id.clone().into()]).await?;
+        self.put(marker, vec![id.clone().into()]).await?;
         let send = async |index: usize| {
             let put =
                 || async { found(service.put_part(path, id, index, parts[index].clone()).await) };
@@ -76,8 +80,8 @@ impl Storage {
         let sent: Result<Vec<_>, Error> =
             stream::iter(sends).buffered(in_flight).try_collect().await;
         if sent.is_err() {
-            // Failing that, the note stays for whoever sweeps the folder.
-            let _ = self.discard(note).await;
+            // Failing that, the marker stays for whoever sweeps the folder.
+            let _ = self.discard(marker).await;
         }
         let Some(sent) = sent?.into_iter().collect::<Option<Vec<_>>>() else { return Ok(false) };
         let refusals = AtomicU32::new(0);
@@ -94,15 +98,16 @@ impl Storage {
         };
         let is_complete = self.retry("write", name, complete).await?;
         if !is_complete {
-            let _ = self.discard(note).await;
+            let _ = self.discard(marker).await;
         }
         Ok(is_complete)
     }
 }
 
 /// Equal parts, since some services take no others. Nothing is copied.
-fn cut(content: Vec<Bytes>) -> Vec<PutPayload> {
-    let (mut parts, mut free) = (Vec::<Vec<Bytes>>::new(), 0);
+fn split_into_parts(content: Vec<Bytes>) -> Vec<PutPayload> {
+    let mut parts = Vec::<Vec<Bytes>>::new();
+    let mut free = 0;
     for mut piece in content {
         while !piece.is_empty() {
             if free == 0 {

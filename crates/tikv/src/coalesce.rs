@@ -1,4 +1,4 @@
-//! Lets a trickle of small messages gather in the kernel, to be read together.
+//! Coalesces reads: a trickle of small messages waits in the kernel, and is read together.
 //!
 //! A store sends each write in a packet of its own. Taken one by one, each costs a read, several
 //! wake-ups and a request to the sink, which is many times the cost of the change itself.
@@ -16,14 +16,14 @@ const BUSY_BYTES: usize = 48 << 10;
 
 /// A period begins with a read, so the first message after a silence never waits. Once there is
 /// nothing more to read, reading pauses until the period ends, unless it or the one before is busy.
-pub(crate) struct Gather {
+pub(crate) struct ReadCoalescer {
     period: Pin<Box<Sleep>>,
     bytes: usize,
     follows_busy: bool,
     is_paused: bool,
 }
 
-impl Gather {
+impl ReadCoalescer {
     pub fn new() -> Self {
         let period = Box::pin(sleep_until(Instant::now()));
         Self { period, bytes: 0, follows_busy: false, is_paused: false }
@@ -51,7 +51,7 @@ impl Gather {
     }
 
     /// We have asked for something, and the next scans wait for the answer.
-    pub fn wrote(&mut self, cx: &Context<'_>) {
+    pub fn on_write(&mut self, cx: &Context<'_>) {
         self.count(BUSY_BYTES);
         if std::mem::take(&mut self.is_paused) {
             cx.waker().wake_by_ref();
@@ -77,26 +77,29 @@ mod tests {
     use super::*;
 
     /// Finds the socket empty, and then tells how long a message of `bytes` waits to be read.
-    async fn wait(gather: &mut Gather, bytes: usize) -> Duration {
+    async fn wait(coalescer: &mut ReadCoalescer, bytes: usize) -> Duration {
         let began = Instant::now();
-        let empty = poll_fn(|cx| gather.poll_read::<()>(cx, |_| Poll::Pending));
+        let empty = poll_fn(|cx| coalescer.poll_read::<()>(cx, |_| Poll::Pending));
         assert!(empty.now_or_never().is_none());
-        poll_fn(|cx| gather.poll_read::<()>(cx, |_| Poll::Ready(Ok(bytes)))).await.unwrap();
+        poll_fn(|cx| coalescer.poll_read::<()>(cx, |_| Poll::Ready(Ok(bytes)))).await.unwrap();
         began.elapsed()
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_trickle_that_nobody_asked_for_waits() {
-        let mut gather = Gather::new();
+        let mut coalescer = ReadCoalescer::new();
         for (bytes, waits) in [(9, false), (9, true), (BUSY_BYTES, true), (9, false)] {
-            assert_eq!(wait(&mut gather, bytes).await, PERIOD * u32::from(waits));
+            assert_eq!(wait(&mut coalescer, bytes).await, PERIOD * u32::from(waits));
         }
         tokio::time::sleep(PERIOD).await;
-        assert_eq!([wait(&mut gather, 9).await, wait(&mut gather, 9).await], [Duration::ZERO; 2]);
+        assert_eq!(
+            [wait(&mut coalescer, 9).await, wait(&mut coalescer, 9).await],
+            [Duration::ZERO; 2]
+        );
         tokio::time::sleep(PERIOD).await;
-        assert_eq!(wait(&mut gather, 9).await, Duration::ZERO);
-        assert_eq!(wait(&mut gather, 9).await, PERIOD);
-        gather.wrote(&Context::from_waker(std::task::Waker::noop()));
-        assert_eq!(wait(&mut gather, 9).await, Duration::ZERO);
+        assert_eq!(wait(&mut coalescer, 9).await, Duration::ZERO);
+        assert_eq!(wait(&mut coalescer, 9).await, PERIOD);
+        coalescer.on_write(&Context::from_waker(std::task::Waker::noop()));
+        assert_eq!(wait(&mut coalescer, 9).await, Duration::ZERO);
     }
 }

@@ -8,7 +8,7 @@ use spanfeed_proto::kvrpcpb::RawScanRequest;
 
 use crate::Client;
 use crate::keys::{encoded_bounds, encoded_length};
-use crate::route::POINT_LIMIT;
+use crate::route::POINT_TIMEOUT;
 
 const REGIONS_SAMPLED: i32 = 256;
 const KEYS_SAMPLED: u32 = 16;
@@ -88,7 +88,7 @@ impl Client {
     }
 
     async fn sample(&self, start: &Bytes) -> Result<Vec<Bytes>> {
-        let asked = self.ask(start, POINT_LIMIT, |mut store, context, region| {
+        let asked = self.call_region(start, POINT_TIMEOUT, |mut store, context, region| {
             let request = RawScanRequest {
                 context: Some(context),
                 start_key: start.clone(),
