@@ -16,14 +16,14 @@ use spanfeed_core::{Error, Result};
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::bodies;
 use crate::reload::Reloading;
+use crate::{body_limits, paths};
 
 /// How long a request may take once its headers are in.
-pub const CUT_OFF: Duration = Duration::from_secs(10);
-/// How much of that it may wait for its turns. The rest is for doing what it asks.
-const WAIT_MAX: Duration = Duration::from_secs(5);
-const BUSY: Refusal = Refusal(
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much of that it may wait for permits to read and handle its body. The rest is for doing what it asks.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(5);
+const BUSY: Rejection = Rejection(
     StatusCode::TOO_MANY_REQUESTS,
     "ErrTooManyRequests",
     "the node is busy with the bodies of other requests, and did nothing for this one; try again",
@@ -55,7 +55,7 @@ pub struct Admission {
 #[derive(Clone)]
 pub(crate) struct Token(Arc<Reloading<Vec<u8>>>);
 
-pub(crate) struct Guard {
+pub(crate) struct AccessGuard {
     pub token: Option<Token>,
     pub hosts: Hosts,
     /// The port is not loopback, and asks for neither a token nor a certificate.
@@ -74,7 +74,7 @@ pub(crate) enum Hosts {
 }
 
 /// A status, an error code without `CDC:`, and the reason.
-pub(crate) struct Refusal(pub StatusCode, pub &'static str, pub &'static str);
+pub(crate) struct Rejection(pub StatusCode, pub &'static str, pub &'static str);
 
 impl Admission {
     pub(crate) fn authenticates(&self) -> bool {
@@ -146,39 +146,41 @@ impl Token {
 
 /// The layer around every route.
 pub(crate) async fn guard(
-    State(guard): State<Arc<Guard>>,
+    State(guard): State<Arc<AccessGuard>>,
     request: Request,
     next: Next,
 ) -> Response {
-    if let Err(refusal) = guard.admit(&request) {
-        return refusal.into_response();
+    if let Err(rejection) = guard.admit(&request) {
+        return rejection.into_response();
     }
     let began = Instant::now();
     let (head, body) = request.into_parts();
-    let turn = bodies::turn_to_read(body.size_hint().exact());
-    let Ok(_reading) = timeout_at(began + WAIT_MAX, turn).await else {
+    let permit = body_limits::acquire_read_permit(body.size_hint().exact());
+    let Ok(_reading) = timeout_at(began + PERMIT_TIMEOUT, permit).await else {
         // Closing a connection with unread bytes resets it, and the client would miss the answer.
-        let _ = timeout(WAIT_MAX, discard(body)).await;
+        let _ = timeout(PERMIT_TIMEOUT, discard(body)).await;
         return BUSY.into_response();
     };
     let answer = async {
         let body = read_body(body).await?;
-        let turn = timeout_at(began + WAIT_MAX, bodies::turn_to_handle(body.len()));
-        let _handling = turn.await.map_err(|_| BUSY)?;
-        Ok::<_, Refusal>(next.run(Request::from_parts(head, body.into())).await)
+        let permit =
+            timeout_at(began + PERMIT_TIMEOUT, body_limits::acquire_handle_permit(body.len()));
+        let _handling = permit.await.map_err(|_| BUSY)?;
+        Ok::<_, Rejection>(next.run(Request::from_parts(head, body.into())).await)
     };
-    let late = Refusal(
+    let late = Rejection(
         StatusCode::GATEWAY_TIMEOUT,
         "ErrRequestTimeout",
         "the request was cut off after 10 s; a command may or may not have taken effect",
     );
-    timeout_at(began + CUT_OFF, answer).await.unwrap_or(Err(late)).into_response()
+    timeout_at(began + REQUEST_TIMEOUT, answer).await.unwrap_or(Err(late)).into_response()
 }
 
-impl Guard {
-    fn admit(&self, request: &Request) -> Result<(), Refusal> {
-        let (path, headers) = (request.uri().path(), request.headers());
-        let forbidden = |why| Err(Refusal(StatusCode::FORBIDDEN, "ErrForbidden", why));
+impl AccessGuard {
+    fn admit(&self, request: &Request) -> Result<(), Rejection> {
+        let path = request.uri().path();
+        let headers = request.headers();
+        let forbidden = |why| Err(Rejection(StatusCode::FORBIDDEN, "ErrForbidden", why));
         // A link on any page may lead to the console, which then asks for the token.
         let is_console = crate::console::has_file(path);
         if is_from_another_origin(headers) && !is_console {
@@ -190,7 +192,7 @@ impl Guard {
                  address, or give it TLS or a token",
             );
         }
-        if self.is_exposed && path == crate::watch::PATH {
+        if self.is_exposed && path == paths::WATCH {
             return forbidden(
                 "this route reveals data, so off loopback the node needs --token-file or \
                  --cert-allowed-cn",
@@ -200,7 +202,7 @@ impl Guard {
             is_console || OPEN_PATHS.contains(&path) || crate::probes::PATHS.contains(&path);
         if !is_open && self.token.as_ref().is_some_and(|token| !token.is_in(headers)) {
             let why = "the bearer token is missing or wrong; the CLI takes --token-file";
-            return Err(Refusal(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why));
+            return Err(Rejection(StatusCode::UNAUTHORIZED, "ErrUnauthorized", why));
         }
         Ok(())
     }
@@ -239,8 +241,8 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
         || text(headers, "origin").is_some_and(|origin| !is_ours(origin))
 }
 
-async fn read_body(body: Body) -> Result<Bytes, Refusal> {
-    let invalid = |status, why| Refusal(status, "ErrAPIInvalidParam", why);
+async fn read_body(body: Body) -> Result<Bytes, Rejection> {
+    let invalid = |status, why| Rejection(status, "ErrAPIInvalidParam", why);
     let too_large = invalid(StatusCode::PAYLOAD_TOO_LARGE, "the request is larger than 1 MiB");
     if body.size_hint().lower() > BODY_BYTES_MAX as u64 {
         return Err(too_large);
@@ -262,7 +264,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         let Self(status, code, why) = self;
         let body = serde_json::json!({
@@ -282,12 +284,12 @@ mod tests {
     #[test]
     fn a_port_that_is_open_to_anyone_refuses_watchers() {
         let status = |is_exposed, path: &str| {
-            let guard = Guard { token: None, hosts: Hosts::Any, is_exposed };
+            let guard = AccessGuard { token: None, hosts: Hosts::Any, is_exposed };
             let request = Request::get(path).body(Body::empty()).unwrap();
-            guard.admit(&request).err().map(|Refusal(status, ..)| status)
+            guard.admit(&request).err().map(|Rejection(status, ..)| status)
         };
-        assert_eq!(status(true, crate::watch::PATH), Some(StatusCode::FORBIDDEN));
+        assert_eq!(status(true, paths::WATCH), Some(StatusCode::FORBIDDEN));
         assert_eq!(status(true, "/api/v1/status"), None);
-        assert_eq!(status(false, crate::watch::PATH), None);
+        assert_eq!(status(false, paths::WATCH), None);
     }
 }

@@ -8,13 +8,13 @@ use axum::http::{HeaderMap, Request, Response, header};
 use serde::Serialize;
 use spanfeed_core::{Error, Result, causes};
 
-use crate::access::{CUT_OFF, Credentials, Token};
+use crate::access::{Credentials, REQUEST_TIMEOUT, Token};
 use crate::reload::Reloading;
 use crate::{Failure, json, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Leaves a node the time to say that it cut the request off.
-const ANSWER_TIMEOUT: Duration = CUT_OFF.saturating_add(Duration::from_secs(2));
+const ANSWER_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(2));
 const ANSWER_BYTES_MAX: usize = 64 << 20;
 
 /// Headers that speak of one connection, or of a browser that the first node has judged already.

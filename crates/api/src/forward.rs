@@ -9,22 +9,28 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::{Api, Failure};
+use crate::Failure;
+use crate::state::ApiState;
 
 /// On a request, it stops a second hop. On a reply, it names the node that made the first.
 const FORWARDED: HeaderName = HeaderName::from_static("ticdc-forwardfromcapture");
 /// Marks the refusal of a second hop, which shows that the request had no effect.
 const NOT_OWNER: HeaderName = HeaderName::from_static("spanfeed-not-owner");
 /// The waits between tries, which ride out a change of owner.
-const PAUSES_MS: [u64; 3] = [300, 600, 1200];
+const RETRY_DELAYS_MS: [u64; 3] = [300, 600, 1200];
 
-enum Miss {
+enum ForwardError {
     /// Nothing took effect, so another try is safe.
-    Untouched(Failure),
-    Unknown(Failure),
+    Retryable(Failure),
+    /// The owner may have carried the request out.
+    Undetermined(Failure),
 }
 
-pub(crate) async fn to_owner(State(api): State<Api>, request: Request, next: Next) -> Response {
+pub(crate) async fn to_owner(
+    State(api): State<ApiState>,
+    request: Request,
+    next: Next,
+) -> Response {
     if api.backend.status().is_owner {
         return next.run(request).await;
     }
@@ -37,14 +43,14 @@ pub(crate) async fn to_owner(State(api): State<Api>, request: Request, next: Nex
         Ok(body) => body,
         Err(rejection) => return rejection.into_response(),
     };
-    let mut pauses = PAUSES_MS.into_iter();
+    let mut delays = RETRY_DELAYS_MS.into_iter();
     loop {
-        match (send(&api, &parts, body.clone()).await, pauses.next()) {
+        match (send(&api, &parts, body.clone()).await, delays.next()) {
             (Ok(reply), _) => return reply,
-            (Err(Miss::Untouched(_)), Some(ms)) => {
+            (Err(ForwardError::Retryable(_)), Some(ms)) => {
                 tokio::time::sleep(Duration::from_millis(ms)).await;
             }
-            (Err(Miss::Untouched(failure) | Miss::Unknown(failure)), _) => {
+            (Err(ForwardError::Retryable(failure) | ForwardError::Undetermined(failure)), _) => {
                 return failure.into_response();
             }
         }
@@ -54,19 +60,23 @@ pub(crate) async fn to_owner(State(api): State<Api>, request: Request, next: Nex
     }
 }
 
-async fn send(api: &Api, parts: &Parts, body: Bytes) -> Result<Response, Miss> {
-    let owner = api.backend.owner_address().await.map_err(Miss::Unknown)?;
-    let owner = owner.ok_or(Miss::Untouched(Failure::no_owner()))?;
+async fn send(api: &ApiState, parts: &Parts, body: Bytes) -> Result<Response, ForwardError> {
+    let owner = api.backend.owner_address().await.map_err(ForwardError::Undetermined)?;
+    let owner = owner.ok_or(ForwardError::Retryable(Failure::no_owner()))?;
     let id = HeaderValue::try_from(api.backend.status().id).expect("a node's id is a UUID");
     let mut request = axum::http::Request::from_parts(parts.clone(), body);
     request.headers_mut().insert(FORWARDED, id.clone());
     let mut reply = api.client.send(&owner, request).await.map_err(|error| {
         // A command that got no answer may have been carried out.
-        let miss = if parts.method.is_safe() { Miss::Untouched } else { Miss::Unknown };
-        miss(Failure::forwarding(error))
+        let failure = Failure::forwarding(error);
+        if parts.method.is_safe() {
+            ForwardError::Retryable(failure)
+        } else {
+            ForwardError::Undetermined(failure)
+        }
     })?;
     if reply.headers().contains_key(NOT_OWNER) {
-        return Err(Miss::Untouched(Failure::no_owner()));
+        return Err(ForwardError::Retryable(Failure::no_owner()));
     }
     reply.headers_mut().insert(FORWARDED, id);
     Ok(reply.map(Body::from))

@@ -7,7 +7,8 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 
 /// `indent` is the number of spaces to a level; 0 gives one line.
 pub fn text(indent: usize, value: &impl Serialize) -> String {
-    let (spaces, mut bytes) = (vec![b' '; indent], Vec::new());
+    let spaces = vec![b' '; indent];
+    let mut bytes = Vec::new();
     let written = match indent {
         0 => serde_json::to_writer(&mut bytes, value),
         _ => value.serialize(&mut Serializer::with_formatter(

@@ -4,7 +4,7 @@
 
 mod access;
 mod backend;
-mod bodies;
+mod body_limits;
 mod client;
 pub mod console;
 mod failure;
@@ -16,12 +16,15 @@ mod listener;
 pub mod metrics;
 pub mod monitor;
 mod openapi;
+mod overview;
+mod paths;
 mod probes;
 mod reload;
 mod request;
 mod routes;
 pub mod shapes;
 mod site;
+mod state;
 mod tls;
 mod unversioned;
 mod v1;
@@ -29,13 +32,11 @@ mod v2;
 mod watch;
 
 pub use access::{Admission, Credentials};
-pub use backend::{
-    Backend, Command, FeedInfo, NodeInfo, Overview, Sightings, SpanInfo, WatchEvent, is_valid_id,
-};
+pub use backend::{Backend, Command, Sightings, WatchEvent, is_valid_id};
 pub use client::Client;
 pub use failure::{ErrorReply, Failure};
 pub use listener::Listener;
+pub use overview::{FeedInfo, NodeInfo, Overview, SpanInfo};
 pub use probes::Readiness;
-use routes::Api;
 pub use routes::router;
 pub use site::Site;

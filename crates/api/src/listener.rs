@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tower::Layer;
 use tower::util::MapResponse;
 
-use crate::access::{self, Admission, CUT_OFF, Guard, Hosts, Token};
+use crate::access::{self, AccessGuard, Admission, Hosts, REQUEST_TIMEOUT, Token};
 use crate::reload::Reloading;
 use crate::{Site, tls};
 
@@ -35,32 +35,36 @@ const HEADER_BYTES_MAX: usize = 64 << 10;
 const CONNECTIONS_MAX: usize = 512;
 /// Ends the trust in a replaced CA, and frees the place of a client that has stopped reading.
 /// An answer that is a stream may go on for longer.
-const CONNECTION_LIFE: Duration = Duration::from_secs(300);
+const CONNECTION_AGE_MAX: Duration = Duration::from_secs(300);
 
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<Reloading<Arc<ServerConfig>>>,
     token: Option<Token>,
-    asked: String,
+    /// As the operator typed it.
+    configured_address: String,
     is_exposed: bool,
 }
 
 /// Closes the connection that a request came on, even while its client reads nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Hangup(pub CancellationToken);
+pub(crate) struct Disconnect(pub CancellationToken);
 
 impl Listener {
     /// Refuses an address that would let anyone in, before it binds anything.
     pub async fn bind(address: &str, admission: &Admission) -> Result<Self> {
         let Admission { credentials, allowed_names, .. } = admission;
-        let (files, names) = (credentials.pem_files()?, allowed_names.to_vec());
+        let files = credentials.pem_files()?;
+        let names = allowed_names.to_vec();
         if files.is_empty() && !names.is_empty() {
             return Err(Error::invalid("cert-allowed-cn needs a CA, a certificate and a key"));
         }
-        let tls = (!files.is_empty())
-            .then(|| Reloading::new(files, move |files| tls::server(files, &names)))
-            .transpose()?;
+        let tls = if files.is_empty() {
+            None
+        } else {
+            Some(Reloading::new(files, move |files| tls::server(files, &names))?)
+        };
         let token = credentials.token()?;
 
         let refuse = |error| Error::invalid(format!("cannot listen on {address}: {error}"));
@@ -74,7 +78,14 @@ impl Listener {
         let socket = TcpListener::bind(&found[..]).await.map_err(refuse)?;
         let bound = socket.local_addr().map_err(refuse)?;
         let is_exposed = !is_loopback(bound) && !admission.authenticates();
-        Ok(Self { socket, address: bound, tls, token, asked: address.to_owned(), is_exposed })
+        Ok(Self {
+            socket,
+            address: bound,
+            tls,
+            token,
+            configured_address: address.to_owned(),
+            is_exposed,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -92,7 +103,9 @@ impl Listener {
     }
 
     pub(crate) async fn serve_routes(self, routes: Router, advertised: String) -> Infallible {
-        let names = [&self.asked, &advertised].into_iter().filter_map(|it| access::host_of(it));
+        let names = [&self.configured_address, &advertised]
+            .into_iter()
+            .filter_map(|it| access::host_of(it));
         let hosts = if self.tls.is_some() || self.token.is_some() {
             Hosts::Any
         } else if is_loopback(self.address) {
@@ -100,7 +113,7 @@ impl Listener {
         } else {
             Hosts::KnownForBrowsers(names.collect())
         };
-        let guard = Arc::new(Guard { token: self.token, hosts, is_exposed: self.is_exposed });
+        let guard = Arc::new(AccessGuard { token: self.token, hosts, is_exposed: self.is_exposed });
         let routes = routes.layer(axum::middleware::from_fn_with_state(guard, access::guard));
         let mut connections = JoinSet::new();
         loop {
@@ -110,7 +123,7 @@ impl Listener {
                     match accepted {
                         Ok((socket, _)) => {
                             let tls = self.tls.as_ref().map(Reloading::get);
-                            connections.spawn(greet(socket, tls, routes.clone()));
+                            connections.spawn(handshake_and_serve(socket, tls, routes.clone()));
                         }
                         Err(error) => {
                             tracing::warn!("cannot accept a connection: {error}");
@@ -127,17 +140,17 @@ fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 
-async fn greet(socket: TcpStream, tls: Option<Arc<ServerConfig>>, routes: Router) {
+async fn handshake_and_serve(socket: TcpStream, tls: Option<Arc<ServerConfig>>, routes: Router) {
     let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return converse(socket, routes).await };
+    let Some(tls) = tls else { return serve_http(socket, routes).await };
     match timeout(HEADER_TIMEOUT, TlsAcceptor::from(tls).accept(socket)).await {
-        Ok(Ok(stream)) => converse(stream, routes).await,
+        Ok(Ok(stream)) => serve_http(stream, routes).await,
         Ok(Err(error)) => tracing::debug!("a client's TLS handshake failed: {error}"),
         Err(_) => tracing::debug!("a client's TLS handshake timed out"),
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, routes: Router) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, routes: Router) {
     let mut builder = Builder::new(TokioExecutor::new()).http1_only();
     builder
         .http1()
@@ -151,19 +164,19 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, 
         flag.store(response.body().size_hint().exact().is_none(), Ordering::Relaxed);
         response
     };
-    let hangup = Hangup::default();
-    let service = Extension(hangup.clone()).layer(MapResponse::new(routes, note));
+    let disconnect = Disconnect::default();
+    let service = Extension(disconnect.clone()).layer(MapResponse::new(routes, note));
     let service = TowerToHyperService::new(service);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let serve = async {
-        if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
+        if timeout(CONNECTION_AGE_MAX, connection.as_mut()).await.is_err() {
             connection.as_mut().graceful_shutdown();
-            while timeout(2 * CUT_OFF, connection.as_mut()).await.is_err()
+            while timeout(2 * REQUEST_TIMEOUT, connection.as_mut()).await.is_err()
                 && is_stream.load(Ordering::Relaxed)
             {}
         }
     };
-    hangup.0.run_until_cancelled(serve).await;
+    disconnect.0.run_until_cancelled(serve).await;
 }
 
 #[cfg(test)]
@@ -183,7 +196,7 @@ mod tests {
         for (path, is_ended) in [("/large", true), ("/stream", false)] {
             let (mut client, server) = tokio::io::duplex(4096);
             client.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
-            let ended = timeout(10 * CONNECTION_LIFE, converse(server, routes.clone())).await;
+            let ended = timeout(10 * CONNECTION_AGE_MAX, serve_http(server, routes.clone())).await;
             assert_eq!(ended.is_ok(), is_ended, "{path}");
         }
     }

@@ -33,7 +33,7 @@ struct Monitor {
     health: Arc<dyn Fn() -> Health + Send + Sync>,
 }
 
-/// Serves until dropped. `health` is also called before each scrape, to freshen the gauges.
+/// Serves until dropped. `health` is also called before each scrape, to refresh the gauges.
 pub async fn serve(
     listener: Listener,
     metrics: Metrics,

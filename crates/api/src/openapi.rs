@@ -7,8 +7,6 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::{ErrorReply, v1};
 
-pub(crate) const PATH: &str = "/api/v1/openapi.json";
-
 #[derive(OpenApi)]
 #[openapi(
     info(
@@ -19,10 +17,10 @@ pub(crate) const PATH: &str = "/api/v1/openapi.json";
     ),
     components(schemas(ErrorReply))
 )]
-struct Frame;
+struct BaseDocument;
 
 pub(crate) fn document() -> String {
-    let routes = OpenApiRouter::with_openapi(Frame::openapi())
+    let routes = OpenApiRouter::with_openapi(BaseDocument::openapi())
         .merge(v1::local())
         .merge(v1::owned())
         .merge(crate::v2::local())

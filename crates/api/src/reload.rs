@@ -12,8 +12,14 @@ type Make<T> = Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>;
 pub(crate) struct Reloading<T> {
     paths: Vec<PathBuf>,
     make: Make<T>,
-    /// What the last reading found, and the last value that could be made.
-    last: Mutex<(Result<Vec<File>>, T)>,
+    last: Mutex<Loaded<T>>,
+}
+
+struct Loaded<T> {
+    /// What the last read found.
+    files: Result<Vec<File>>,
+    /// The last one that could be made.
+    value: T,
 }
 
 #[derive(PartialEq)]
@@ -30,24 +36,28 @@ impl<T: Clone> Reloading<T> {
     ) -> Result<Self> {
         let files = read_all(&paths)?;
         let value = make(&files)?;
-        Ok(Self { paths, make: Box::new(make), last: Mutex::new((Ok(files), value)) })
+        Ok(Self {
+            paths,
+            make: Box::new(make),
+            last: Mutex::new(Loaded { files: Ok(files), value }),
+        })
     }
 
     /// A renewal replaces files one at a time, so a set that makes no sense changes nothing.
     pub fn get(&self) -> T {
         let mut last = self.last.lock().expect("no panic under this lock");
         let files = read_all(&self.paths);
-        if files != last.0 {
+        if files != last.files {
             match files.as_deref().map_err(Error::clone).and_then(&self.make) {
                 Ok(value) => {
                     tracing::info!(files = ?self.paths, "reloaded credentials");
-                    last.1 = value;
+                    last.value = value;
                 }
                 Err(error) => tracing::warn!("keeping the previous credentials: {error}"),
             }
-            last.0 = files;
+            last.files = files;
         }
-        last.1.clone()
+        last.value.clone()
     }
 }
 

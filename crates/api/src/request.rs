@@ -1,6 +1,6 @@
 //! Reading ids, parameters and bodies, for every version of the routes.
 
-mod census;
+mod json_limits;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use spanfeed_core::{excerpt, saved};
 
-use crate::{Api, Failure, is_valid_id};
+use crate::state::ApiState;
+use crate::{Failure, is_valid_id};
 
 /// The fields that hold a feed's file, in each version of the routes.
 const SETTINGS_FIELDS: [&str; 3] = ["config", "sink_config", "replica_config"];
@@ -18,13 +19,14 @@ const SETTINGS_BYTES_MAX: usize = 128 << 10;
 /// A well-formed id from the path.
 pub(crate) struct FeedId(pub String);
 
-impl FromRequestParts<Api> for FeedId {
+impl FromRequestParts<ApiState> for FeedId {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Result<Self, Failure> {
         let path = Path::<String>::from_request_parts(parts, api).await;
         let Path(id) = path.map_err(|_| Failure::parameter("invalid changefeed_id"))?;
-        check_id("changefeed_id", &id).map(|()| Self(id))
+        check_id("changefeed_id", &id)?;
+        Ok(Self(id))
     }
 }
 
@@ -51,7 +53,7 @@ pub(crate) fn read_optional<T: DeserializeOwned + Default>(body: &[u8]) -> Resul
 pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
     let body = saved::text(body);
-    census::check(&body).map_err(|error| refuse(error.to_string()))?;
+    json_limits::check(&body).map_err(|error| refuse(error.to_string()))?;
     let fields = read_fields(&body).map_err(refuse)?;
     check_settings_size(&fields)?;
     T::deserialize(&fields).map_err(|error| {

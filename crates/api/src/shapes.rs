@@ -9,8 +9,6 @@ use serde_json::{Map, Value};
 use spanfeed_core::Ts;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{FeedInfo, Overview, SpanInfo};
-
 /// A new feed, or the changes to one. Zero, empty and null all mean "not given".
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize, ToSchema)]
 #[serde(default)]
@@ -253,94 +251,11 @@ pub struct Keyspan {
     pub end: String,
 }
 
-impl FeedInfo {
-    pub fn summary(&self) -> Summary {
-        Summary {
-            state: self.state.into(),
-            tso: self.checkpoint,
-            checkpoint: ts_time(self.checkpoint),
-            error: self.error.clone(),
-        }
-    }
-
-    pub fn processor(&self, node: &str) -> Processor {
-        let base64 = |key: &[u8]| base64_simd::STANDARD.encode_to_string(key);
-        let keyspan = |span: &SpanInfo| {
-            let (start, end) = (base64(&span.start), base64(&span.end));
-            (span.id, Keyspan { start_ts: span.start_ts, start, end })
-        };
-        let spans = self.spans_on(node);
-        let keyspans: BTreeMap<_, _> = spans.clone().map(keyspan).collect();
-        Processor {
-            checkpoint_ts: spans.clone().map(|span| span.checkpoint).min().unwrap_or(0),
-            resolved_ts: spans.clone().map(|span| span.resolved).min().unwrap_or(0),
-            keyspans: Some(keyspans).filter(|keyspans| !keyspans.is_empty()),
-            count: spans.map(|span| span.count).sum(),
-            error: None,
-        }
-    }
-}
-
-impl Overview {
-    /// TiKV-CDC lists a task on every node for a feed that runs, and none for any other.
-    pub fn task_nodes(&self, feed: &FeedInfo) -> impl Iterator<Item = &str> {
-        let runs = feed.state == "normal" || !feed.spans.is_empty();
-        self.nodes.iter().filter(move |_| runs).map(|node| &*node.id)
-    }
-
-    pub fn processors(&self) -> Vec<ProcessorListing> {
-        let pairs =
-            self.feeds.iter().flat_map(|feed| self.nodes.iter().map(move |node| (feed, node)));
-        pairs
-            .filter(|((_, feed), node)| feed.spans_on(&node.id).next().is_some())
-            .map(|((id, _), node)| ProcessorListing {
-                changefeed_id: id.clone(),
-                capture_id: node.id.clone(),
-            })
-            .collect()
-    }
-
-    pub fn processor(&self, feed: &str, node: &str) -> Result<Processor, crate::Failure> {
-        let feed = self.feed(feed)?;
-        if !self.task_nodes(feed).any(|id| id == node) {
-            return Err(crate::Failure::no_node(node));
-        }
-        Ok(feed.processor(node))
-    }
-
-    pub(crate) fn detail(&self, id: &str) -> Result<FeedDetail, crate::Failure> {
-        let feed = self.feed(id)?;
-        let task = |node: &str| Task {
-            capture_id: node.into(),
-            keyspan_ids: feed.spans_on(node).map(|span| span.id).collect(),
-            keyspan_operations: BTreeMap::new(),
-        };
-        Ok(FeedDetail {
-            id: id.into(),
-            sink_uri: feed.sink_uri.clone(),
-            create_time: local_time(feed.created),
-            start_ts: feed.start_ts,
-            resolved_ts: feed.resolved,
-            target_ts: feed.target_ts,
-            checkpoint_tso: feed.checkpoint,
-            checkpoint_time: ts_time(feed.checkpoint),
-            sort_engine: feed.sort_engine.clone(),
-            state: feed.state.into(),
-            error: feed.error.clone(),
-            error_history: Some(feed.error_history.clone()).filter(|times| !times.is_empty()),
-            creator_version: String::new(),
-            task_status: self.task_nodes(feed).map(task).collect(),
-            lock: feed.lock.clone(),
-            options: feed.options.clone(),
-        })
-    }
-}
-
 pub(crate) fn ts_time(ts: u64) -> String {
     local_time(Timestamp::from_millisecond(Ts(ts).unix_ms() as i64).unwrap_or(Timestamp::MAX))
 }
 
-fn local_time(instant: Timestamp) -> String {
+pub(crate) fn local_time(instant: Timestamp) -> String {
     instant.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S%.3f").to_string()
 }
 

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use tower::ServiceExt;
 
-use crate::access::Refusal;
+use crate::access::Rejection;
 use crate::metrics::NodeMetrics;
 
 #[derive(Clone)]
@@ -42,7 +42,7 @@ impl Site {
 async fn pass_on(State(site): State<Site>, request: Request) -> Response {
     let Some(routes) = site.routes.get() else {
         let why = "this node has not joined its cluster yet; its log says what it waits for";
-        return Refusal(StatusCode::SERVICE_UNAVAILABLE, "ErrNodeNotReady", why).into_response();
+        return Rejection(StatusCode::SERVICE_UNAVAILABLE, "ErrNodeNotReady", why).into_response();
     };
     routes.clone().oneshot(request).await.into_response()
 }

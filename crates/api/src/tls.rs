@@ -27,7 +27,8 @@ pub(crate) fn server(files: &[File], allowed_names: &[String]) -> Result<Arc<Ser
     let [ca, cert, key] = files else {
         return Err(Error::invalid("a server with a CA needs a certificate and a key too"));
     };
-    let (roots, identity) = (Arc::new(roots(ca)?), identity(cert, key)?);
+    let roots = Arc::new(roots(ca)?);
+    let identity = identity(cert, key)?;
     let builder = ServerConfig::builder_with_provider(crypto());
     let builder = builder.with_safe_default_protocol_versions().expect(VERSIONS);
     let builder = if allowed_names.is_empty() {
@@ -81,10 +82,11 @@ impl ClientCertVerifier for AllowedNames {
             let ends = [path.end_entity().subject(), path.anchor().subject.as_ref()];
             let mut names = between.chain(ends).filter_map(common_name);
             let found = names.any(|name| self.names.contains(&name));
-            found.then_some(()).ok_or(webpki::Error::UnknownIssuer)
+            if found { Ok(()) } else { Err(webpki::Error::UnknownIssuer) }
         };
         let algorithms = crypto().signature_verification_algorithms.all;
-        let (roots, usage) = (&self.roots.roots, KeyUsage::client_auth());
+        let roots = &self.roots.roots;
+        let usage = KeyUsage::client_auth();
         let leaf = EndEntityCert::try_from(leaf).map_err(|_| CertificateError::BadEncoding)?;
         if leaf
             .verify_for_usage(algorithms, roots, others, now, usage, None, Some(&is_named))
@@ -126,12 +128,14 @@ impl ClientCertVerifier for AllowedNames {
 
 /// The last common name in the contents of an X.509 subject.
 pub(crate) fn common_name(subject: &[u8]) -> Option<String> {
-    let (tag, constructed) = (yasna::tags::TAG_SEQUENCE, yasna::PCBit::Constructed);
+    let tag = yasna::tags::TAG_SEQUENCE;
+    let constructed = yasna::PCBit::Constructed;
     let subject = TaggedDerValue::from_tag_pc_and_bytes(tag, constructed, subject.to_vec());
     let subject = yasna::construct_der(|writer| writer.write_tagged_der(&subject));
     let mut name = None;
     let mut attribute = |fields: &mut yasna::BERReaderSeq| {
-        let (kind, value) = (fields.next().read_oid()?, fields.next().read_tagged_der()?);
+        let kind = fields.next().read_oid()?;
+        let value = fields.next().read_tagged_der()?;
         if *kind.components() == COMMON_NAME {
             name = String::from_utf8(value.value().to_vec()).ok();
         }

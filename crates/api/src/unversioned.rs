@@ -12,15 +12,16 @@ use axum::routing::{get, post};
 use serde::Serialize;
 
 use crate::request::check_id;
-use crate::{Api, Command, Failure, FeedInfo, json};
+use crate::state::ApiState;
+use crate::{Command, Failure, FeedInfo, json, paths};
 
-type Reply = Result<Response, Text>;
+type Reply = Result<Response, PlainTextFailure>;
 
-pub(crate) fn routes() -> Router<Api> {
+pub(crate) fn routes() -> Router<ApiState> {
     Router::new()
         .route("/status", get(status))
         .route("/debug/info", get(debug_info))
-        .route("/swagger/{*page}", get(Redirect::temporary(crate::openapi::PATH)))
+        .route("/swagger/{*page}", get(Redirect::temporary(paths::OPENAPI)))
         .route("/admin/log", post(set_log_level))
         .route("/capture/owner/admin", post(admin))
         .route("/capture/owner/changefeed/query", post(query))
@@ -29,11 +30,11 @@ pub(crate) fn routes() -> Router<Api> {
         .route("/capture/owner/move_keyspan", post(move_span))
 }
 
-async fn status(State(api): State<Api>) -> Response {
+async fn status(State(api): State<ApiState>) -> Response {
     json::reply(1, &api.backend.status())
 }
 
-async fn debug_info(State(api): State<Api>) -> Reply {
+async fn debug_info(State(api): State<ApiState>) -> Reply {
     let mut text =
         format!("*** node ***\n{}\n\n*** etcd ***\n", json::text(0, &api.backend.status()));
     for (key, value) in api.backend.metadata().await? {
@@ -42,14 +43,14 @@ async fn debug_info(State(api): State<Api>) -> Reply {
     Ok(text.into_response())
 }
 
-async fn set_log_level(State(api): State<Api>, body: Bytes) -> Reply {
+async fn set_log_level(State(api): State<ApiState>, body: Bytes) -> Reply {
     let level = serde_json::from_slice::<String>(&body)
         .map_err(|_| Failure::parameter("the body must be a JSON string, such as \"debug\""))?;
     api.set_log_level(&level)?;
     Ok(json::reply(1, &serde_json::Map::new()))
 }
 
-async fn admin(State(api): State<Api>, form: Form) -> Reply {
+async fn admin(State(api): State<ApiState>, form: Form) -> Reply {
     require_owner(&api)?;
     let id = form.id("cf-id")?;
     let command = match form.get("admin-job") {
@@ -68,35 +69,40 @@ async fn admin(State(api): State<Api>, form: Form) -> Reply {
     }
 }
 
-async fn query(State(api): State<Api>, form: Form) -> Reply {
-    let (id, overview) = (form.id("cf-id")?, api.backend.overview().await?);
+async fn query(State(api): State<ApiState>, form: Form) -> Reply {
+    let id = form.id("cf-id")?;
+    let overview = api.backend.overview().await?;
     Ok(json::reply(1, &overview.feeds.get(&id).map(FeedInfo::summary).unwrap_or_default()))
 }
 
-async fn resign(State(api): State<Api>) -> Reply {
+async fn resign(State(api): State<ApiState>) -> Reply {
     require_owner(&api)?;
     api.execute(Command::Resign).await?;
     Ok(done())
 }
 
-async fn rebalance(State(api): State<Api>, form: Form) -> Reply {
+async fn rebalance(State(api): State<ApiState>, form: Form) -> Reply {
     require_owner(&api)?;
     api.execute(Command::Rebalance(form.id("cf-id")?)).await?;
     Ok(done())
 }
 
-async fn move_span(State(api): State<Api>, form: Form) -> Reply {
+async fn move_span(State(api): State<ApiState>, form: Form) -> Reply {
     require_owner(&api)?;
-    let (feed, node, span) = (form.id("cf-id")?, form.id("target-cp-id")?, form.get("keyspan-id"));
+    let feed = form.id("cf-id")?;
+    let node = form.id("target-cp-id")?;
+    let span = form.get("keyspan-id");
     let span =
         span.parse().map_err(|_| Failure::parameter(format!("invalid keyspan-id: {span}")))?;
     api.execute(Command::Move { feed, span, node }).await?;
     Ok(done())
 }
 
-fn require_owner(api: &Api) -> Result<(), Failure> {
-    let is_owner = api.backend.status().is_owner.then_some(());
-    is_owner.ok_or_else(|| Failure::internal("ErrNotOwner", "this capture is not a owner"))
+fn require_owner(api: &ApiState) -> Result<(), Failure> {
+    if !api.backend.status().is_owner {
+        return Err(Failure::internal("ErrNotOwner", "this capture is not a owner"));
+    }
+    Ok(())
 }
 
 fn done() -> Response {
@@ -117,14 +123,16 @@ impl Form {
     }
 
     fn id(&self, name: &str) -> Result<String, Failure> {
-        check_id(name, self.get(name)).map(|()| self.get(name).to_owned())
+        let id = self.get(name);
+        check_id(name, id)?;
+        Ok(id.to_owned())
     }
 }
 
-impl FromRequest<Api> for Form {
-    type Rejection = <Bytes as FromRequest<Api>>::Rejection;
+impl FromRequest<ApiState> for Form {
+    type Rejection = <Bytes as FromRequest<ApiState>>::Rejection;
 
-    async fn from_request(request: Request, api: &Api) -> Result<Self, Self::Rejection> {
+    async fn from_request(request: Request, api: &ApiState) -> Result<Self, Self::Rejection> {
         let query = request.uri().query().unwrap_or_default().to_owned();
         let body = Bytes::from_request(request, api).await?;
         let pairs = form_urlencoded::parse(query.as_bytes()).chain(form_urlencoded::parse(&body));
@@ -132,15 +140,15 @@ impl FromRequest<Api> for Form {
     }
 }
 
-struct Text(Failure);
+struct PlainTextFailure(Failure);
 
-impl From<Failure> for Text {
+impl From<Failure> for PlainTextFailure {
     fn from(failure: Failure) -> Self {
         Self(failure)
     }
 }
 
-impl IntoResponse for Text {
+impl IntoResponse for PlainTextFailure {
     fn into_response(self) -> Response {
         self.0.into_text()
     }

@@ -16,16 +16,16 @@ use tokio::sync::mpsc::error::SendTimeoutError;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::listener::Hangup;
+use crate::listener::Disconnect;
 use crate::shapes::WatchRequest;
-use crate::{Api, Failure, Sightings, WatchEvent};
+use crate::state::ApiState;
+use crate::{Failure, Sightings, WatchEvent};
 
-pub(crate) const PATH: &str = "/api/v1/watch";
 /// A client that takes less than one chunk in this time is disconnected.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK_BYTES: usize = 64 << 10;
 /// Proxies close a connection that says nothing, as one does while a lock holds it back.
-const KEEP_ALIVE_GAP: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Streams the changes of a range as Server-Sent Events, in commit order.
 ///
@@ -38,8 +38,8 @@ const KEEP_ALIVE_GAP: Duration = Duration::from_secs(10);
     responses((status = 200, body = String, content_type = "text/event-stream"))
 )]
 pub(crate) async fn watch(
-    State(api): State<Api>,
-    Extension(hangup): Extension<Hangup>,
+    State(api): State<ApiState>,
+    Extension(disconnect): Extension<Disconnect>,
     headers: HeaderMap,
     query: Result<Query<WatchRequest>, QueryRejection>,
 ) -> Result<Response, Failure> {
@@ -49,11 +49,12 @@ pub(crate) async fn watch(
         let ts = id.to_str().ok().and_then(|id| id.trim().parse().ok()).filter(|&ts| ts > 0);
         request.start_ts = ts.ok_or_else(|| Failure::parameter("Last-Event-ID must be a ts"))?;
     }
-    let (sightings, (chunks, body)) = (api.backend.watch(request).await?, mpsc::channel(1));
+    let events = api.backend.watch(request).await?;
+    let (chunks, body) = mpsc::channel(1);
     tokio::spawn(async move {
-        if let Err(SendTimeoutError::Timeout(_)) = relay(sightings, &chunks).await {
-            tracing::warn!("a watcher has taken nothing for {PATIENCE:?}, and is disconnected");
-            hangup.0.cancel();
+        if let Err(SendTimeoutError::Timeout(_)) = relay(events, &chunks).await {
+            tracing::warn!("a watcher has taken nothing for {SEND_TIMEOUT:?}, and is disconnected");
+            disconnect.0.cancel();
         }
     });
     let headers =
@@ -63,12 +64,12 @@ pub(crate) async fn watch(
 }
 
 async fn relay(
-    mut sightings: Sightings,
+    mut events: Sightings,
     chunks: &mpsc::Sender<Vec<u8>>,
 ) -> Result<(), SendTimeoutError<Vec<u8>>> {
     loop {
         let next = tokio::select! {
-            next = timeout(KEEP_ALIVE_GAP, sightings.next()) => next,
+            next = timeout(KEEP_ALIVE_INTERVAL, events.next()) => next,
             () = chunks.closed() => return Ok(()),
         };
         let mut text = Vec::new();
@@ -83,7 +84,7 @@ async fn relay(
             Ok(Some(Ok(WatchEvent::Changes(changes)))) => {
                 for change in changes {
                     if text.len() >= CHUNK_BYTES {
-                        chunks.send_timeout(std::mem::take(&mut text), PATIENCE).await?;
+                        chunks.send_timeout(std::mem::take(&mut text), SEND_TIMEOUT).await?;
                     }
                     text.extend(b"data: ");
                     json::write_change(&mut text, change.view());
@@ -93,9 +94,9 @@ async fn relay(
             Ok(Some(Err(failure))) => {
                 let reply = serde_json::json!(failure.into_reply());
                 let last = format!("event: failure\ndata: {reply}\n\n");
-                return chunks.send_timeout(last.into(), PATIENCE).await;
+                return chunks.send_timeout(last.into(), SEND_TIMEOUT).await;
             }
         }
-        chunks.send_timeout(text, PATIENCE).await?;
+        chunks.send_timeout(text, SEND_TIMEOUT).await?;
     }
 }

@@ -1,8 +1,8 @@
 //! A node's `/metrics`: its own series, those of its spans added up by feed, and TiKV-CDC's.
 
-mod ledger;
+mod cluster_gauges;
+mod counters;
 mod series;
-mod standing;
 mod tikv_cdc;
 
 use std::collections::HashSet;
@@ -16,10 +16,10 @@ use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, IntGauge, Regist
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use self::ledger::Ledger;
-pub use self::ledger::Tally;
+pub use self::cluster_gauges::{FeedStanding, SpanStanding, Standing};
+use self::counters::NodeCounters;
+pub use self::counters::Tally;
 use self::series::Series;
-pub use self::standing::{FeedStanding, SpanStanding, Standing};
 use self::tikv_cdc::Aliases;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ pub trait Membership: Send + Sync {
 
 pub struct NodeMetrics {
     aliases: Aliases,
-    ledger: Ledger,
+    counters: NodeCounters,
     membership: OnceLock<Box<dyn Membership>>,
     /// What removed feeds have added to counters of the whole node. Scrapes take turns at its lock.
     removed: Arc<Mutex<Series>>,
@@ -58,7 +58,7 @@ impl NodeMetrics {
         let seconds = |name, help| registry.histogram(name, help, 0.0001, 18);
         Self {
             aliases: Aliases { capture: address, pd: etcd },
-            ledger: Ledger::default(),
+            counters: NodeCounters::default(),
             membership: OnceLock::new(),
             removed: Arc::new(Mutex::new(Aliases::zeros())),
             tasks: registry.int_gauge("tasks", "Asynchronous tasks that are alive."),
@@ -83,7 +83,7 @@ impl NodeMetrics {
     }
 
     pub fn tally(&self, feed_uid: &str, span: u64) -> Tally {
-        self.ledger.open(feed_uid, span)
+        self.counters.start_span(feed_uid, span)
     }
 
     pub fn count_etcd_request(&self, kind: &str, bytes: usize, took: Duration) {
@@ -119,36 +119,37 @@ impl NodeMetrics {
     }
 
     fn gather(&self, removed: &mut Series) -> Series {
-        let standing = self.sweep(removed);
-        let (mut all, mut own, mut accounts) =
-            (removed.clone(), Series::default(), self.ledger.copy());
+        let cluster = self.sweep(removed);
+        let mut all = removed.clone();
+        let mut own = Series::default();
+        let mut feeds = self.counters.snapshot();
         self.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
         own.add_gathered(&self.registry.gather());
         self.aliases.add(&own, None, &mut all);
         all.add_all(own);
         all.add_gathered(&prometheus::gather());
         // Even for a feed that never ran here, so that its first failure shows as a change.
-        for feed in &standing.feeds {
-            let series = accounts.remove(&feed.uid).unwrap_or_default().into_series(&feed.id);
+        for feed in &cluster.feeds {
+            let series = feeds.remove(&feed.uid).unwrap_or_default().into_series(&feed.id);
             self.aliases.add(&series, Some((&feed.id, &feed.scheme)), &mut all);
             all.add_all(series);
         }
-        for stopping in accounts.into_values() {
+        for stopping in feeds.into_values() {
             self.aliases.add(&stopping.into_series(""), None, &mut all);
         }
-        standing.add_to(&mut all, &self.aliases.capture);
+        cluster.add_to(&mut all, &self.aliases.capture);
         all
     }
 
-    /// Forgets the feeds that are not in the standing that it returns.
+    /// Forgets the feeds that are not in the snapshot that it returns.
     fn sweep(&self, removed: &mut Series) -> Standing {
         let Some(membership) = self.membership.get() else { return Standing::default() };
-        let standing = membership.standing();
-        let uids: HashSet<_> = standing.feeds.iter().map(|feed| &*feed.uid).collect();
-        for account in self.ledger.close(|uid| uids.contains(uid)) {
-            self.aliases.add(&account.into_series(""), None, removed);
+        let cluster = membership.standing();
+        let uids: HashSet<_> = cluster.feeds.iter().map(|feed| &*feed.uid).collect();
+        for counters in self.counters.take_removed(|uid| uids.contains(uid)) {
+            self.aliases.add(&counters.into_series(""), None, removed);
         }
         removed.drop_gauges();
-        standing
+        cluster
     }
 }

@@ -60,9 +60,9 @@ impl Series {
 
     pub fn add_all(&mut self, other: Self) {
         for (name, Family { help, samples }) in other.0 {
-            samples
-                .into_iter()
-                .for_each(|(labels, sample)| self.insert(&name, &help, labels, sample));
+            for (labels, sample) in samples {
+                self.insert(&name, &help, labels, sample);
+            }
         }
     }
 
@@ -123,8 +123,11 @@ impl Sample {
             Self::Histogram { count: 0, .. } => *self = other.clone(),
             Self::Histogram { count, sum, buckets } => {
                 if let Self::Histogram { count: more, buckets: others, .. } = other {
-                    (*count, *sum) = (*count + more, *sum + other.value());
-                    buckets.iter_mut().zip(others).for_each(|(bucket, other)| bucket.1 += other.1);
+                    *count += more;
+                    *sum += other.value();
+                    for ((_, total), (_, added)) in buckets.iter_mut().zip(others) {
+                        *total += added;
+                    }
                 }
             }
         }
@@ -136,10 +139,11 @@ impl Sample {
             MetricType::GAUGE => Self::Gauge(metric.get_gauge().get_value()),
             _ => {
                 let histogram = metric.get_histogram();
-                let (count, sum) = (histogram.get_sample_count(), histogram.get_sample_sum());
-                let buckets = histogram.get_bucket().iter().filter(|_| count > 0);
+                let count = histogram.get_sample_count();
+                let sum = histogram.get_sample_sum();
+                let buckets = if count > 0 { histogram.get_bucket() } else { &[] };
                 let buckets =
-                    buckets.map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
+                    buckets.iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
                 Self::Histogram { count, sum, buckets: buckets.collect() }
             }
         }

@@ -1,13 +1,13 @@
 //! Our series again, under the names and labels that TiKV-CDC's dashboard and alerts read.
 
+use Conversion::{AsGauge, Count, Same, Sum};
 use Label::{Capture, Cause, Changefeed, Fixed, Pd, SinkType, Store, Type, TypeOfKind};
-use Take::{Count, Level, Same, Sum};
 
 use super::series::{Labels, Sample, Series};
 
-/// Their name, ours without `spanfeed_`, what is taken from it, and their labels. Samples that end
+/// Their name, ours without `spanfeed_`, how it is converted, and their labels. Samples that end
 /// up with the same labels are added.
-type Alias = (&'static str, &'static str, Take, &'static [Label]);
+type Alias = (&'static str, &'static str, Conversion, &'static [Label]);
 
 #[rustfmt::skip]
 const ALIASES: &[Alias] = &[
@@ -55,8 +55,8 @@ const ALIASES: &[Alias] = &[
 
     ("tikv_cdc_sink_keyspan_sink_total_event_count", "changes_released_total", Same, FEED),
     ("tikv_cdc_sink_buffer_sink_total_rows_count", "changes_released_total", Same, FEED),
-    ("tikv_cdc_sink_total_rows_count", "changes_released_total", Level, FEED),
-    ("tikv_cdc_sink_total_flushed_rows_count", "changes_sent_total", Level, FEED),
+    ("tikv_cdc_sink_total_rows_count", "changes_released_total", AsGauge, FEED),
+    ("tikv_cdc_sink_total_flushed_rows_count", "changes_sent_total", AsGauge, FEED),
     ("tikv_cdc_sink_flush_event_duration_seconds", "flush_seconds", Same, &typed("Flush")),
     ("tikv_cdc_sink_txn_exec_duration", "sink_batch_seconds", Same, &[Capture, Changefeed, SinkType]),
     ("tikv_cdc_sink_txn_batch_size", "sink_batch_changes", Same, &[Capture, Changefeed, SinkType]),
@@ -81,10 +81,10 @@ const CAUSES: [(&str, &str); 6] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Take {
+enum Conversion {
     Same,
     /// A counter, as a gauge.
-    Level,
+    AsGauge,
     /// Of a histogram, as a counter.
     Sum,
     Count,
@@ -113,7 +113,8 @@ pub(super) struct Aliases {
 impl Aliases {
     /// What is there before anything has happened, so that the first error shows as an increase.
     pub fn zeros() -> Series {
-        let (mut series, help) = (Series::default(), "Subscriptions that failed, by cause.");
+        let mut series = Series::default();
+        let help = "Subscriptions that failed, by cause.";
         for (_, cause) in CAUSES {
             series.add(REGION_ERRORS, help, &[("type", cause)], Sample::Counter(0.0));
         }
@@ -123,16 +124,17 @@ impl Aliases {
     /// Adds the aliases of `ours` to `theirs`. `feed` is an id and its sink's scheme; without one,
     /// only the series of the whole node are added.
     pub fn add(&self, ours: &Series, feed: Option<(&str, &str)>, theirs: &mut Series) {
-        for &(name, our_name, take, labels) in ALIASES {
+        for &(name, our_name, conversion, labels) in ALIASES {
             if feed.is_none() && labels.contains(&Changefeed) {
                 continue;
             }
             for (help, our_labels, sample) in ours.get(&format!("spanfeed_{our_name}")) {
-                let spell = |label| self.spell(label, our_labels, feed.unwrap_or_default());
-                let labels: Vec<_> = labels.iter().map(spell).collect();
-                let sample = match (take, sample) {
+                let fill_label =
+                    |label| self.fill_label(label, our_labels, feed.unwrap_or_default());
+                let labels: Vec<_> = labels.iter().map(fill_label).collect();
+                let sample = match (conversion, sample) {
                     (Same, _) => sample.clone(),
-                    (Level, _) => Sample::Gauge(sample.value()),
+                    (AsGauge, _) => Sample::Gauge(sample.value()),
                     (Count, Sample::Histogram { count, .. }) => Sample::Counter(*count as f64),
                     (Sum | Count, _) => Sample::Counter(sample.value()),
                 };
@@ -141,7 +143,7 @@ impl Aliases {
         }
     }
 
-    fn spell<'a>(
+    fn fill_label<'a>(
         &'a self,
         label: &Label,
         ours: &'a Labels,

@@ -159,7 +159,7 @@ impl ChangefeedConfig {
             copy: self.copy,
             existing: self.existing,
             target_has_data: self.target_has_data,
-            config: respell(self.replica_config.into(), '_', "-").as_object().cloned(),
+            config: rename_members(self.replica_config.into(), '_', "-").as_object().cloned(),
             ..FeedRequest::default()
         })
     }
@@ -199,7 +199,7 @@ impl Overview {
             create_time: feed.created.to_string(),
             start_ts: feed.start_ts,
             target_ts: feed.target_ts,
-            config: respell(feed.config.clone(), '-', "_"),
+            config: rename_members(feed.config.clone(), '-', "_"),
             state: state(feed),
             error: error(feed),
             creator_version: feed.creator_version.clone(),
@@ -236,10 +236,10 @@ pub fn state(feed: &FeedInfo) -> &'static str {
 }
 
 pub fn check_namespace(name: &str) -> Result<(), Failure> {
-    let is_known = ["", DEFAULT].contains(&name);
-    is_known
-        .then_some(())
-        .ok_or_else(|| Failure::parameter("namespace is not supported: there is only default"))
+    if !["", DEFAULT].contains(&name) {
+        return Err(Failure::parameter("namespace is not supported: there is only default"));
+    }
+    Ok(())
 }
 
 fn error(feed: &FeedInfo) -> Option<RunningError> {
@@ -254,12 +254,16 @@ fn error(feed: &FeedInfo) -> Option<RunningError> {
 }
 
 /// Renames members at any depth, and drops those that are null.
-fn respell(value: Value, from: char, to: &str) -> Value {
+fn rename_members(value: Value, from: char, to: &str) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(|item| respell(item, from, to)).collect(),
+        Value::Array(items) => {
+            items.into_iter().map(|item| rename_members(item, from, to)).collect()
+        }
         Value::Object(members) => {
             let given = members.into_iter().filter(|(_, value)| !value.is_null());
-            given.map(|(name, value)| (name.replace(from, to), respell(value, from, to))).collect()
+            given
+                .map(|(name, value)| (name.replace(from, to), rename_members(value, from, to)))
+                .collect()
         }
         other => other,
     }

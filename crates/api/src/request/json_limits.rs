@@ -9,17 +9,17 @@ const VALUES_MAX: usize = 65_536;
 const OBJECTS_MAX: usize = 8192;
 
 #[derive(Default)]
-struct Census {
+struct ValueCounter {
     values: usize,
     objects: usize,
 }
 
 /// Fails at the first value past a limit, or at the first mistake in the JSON.
 pub(super) fn check(body: &[u8]) -> serde_json::Result<()> {
-    Census::default().deserialize(&mut serde_json::Deserializer::from_slice(body))
+    ValueCounter::default().deserialize(&mut serde_json::Deserializer::from_slice(body))
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Census {
+impl<'de> DeserializeSeed<'de> for &mut ValueCounter {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -31,7 +31,7 @@ impl<'de> DeserializeSeed<'de> for &mut Census {
     }
 }
 
-impl<'de> Visitor<'de> for &mut Census {
+impl<'de> Visitor<'de> for &mut ValueCounter {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -56,20 +56,21 @@ const RESOLVED_LAG: &str = "Seconds from the resolved ts to PD's clock.";
 impl Standing {
     /// `address` is this node's.
     pub(super) fn add_to(&self, series: &mut Series, address: &str) {
-        let (is_owner, nodes) = (f64::from(self.is_owner), self.nodes.len() as f64);
+        let is_owner = f64::from(self.is_owner);
+        let nodes = self.nodes.len() as f64;
         series.add("spanfeed_is_owner", "1 on the owner.", &[], Sample::Gauge(is_owner));
         series.add("spanfeed_nodes", "Nodes in the cluster.", &[], Sample::Gauge(nodes));
         for feed in &self.feeds {
-            self.add_share(feed, series, address);
+            self.add_processor_gauges(feed, series, address);
             if self.is_owner {
-                self.add_whole(feed, series);
+                self.add_owner_gauges(feed, series);
             }
         }
     }
 
     /// TiKV-CDC's critical alerts read these. A span that keeps failing is now on one node and now
     /// on none, so the owner answers for it, in a series that lasts long enough to raise them.
-    fn add_share(&self, feed: &FeedStanding, series: &mut Series, address: &str) {
+    fn add_processor_gauges(&self, feed: &FeedStanding, series: &mut Series, address: &str) {
         let is_ours = |span: &&SpanStanding| {
             span.node.as_deref() == Some(address)
                 || self.is_owner && (span.node.is_none() || feed.has_error)
@@ -87,12 +88,13 @@ impl Standing {
         }
     }
 
-    fn add_whole(&self, feed: &FeedStanding, series: &mut Series) {
+    fn add_owner_gauges(&self, feed: &FeedStanding, series: &mut Series) {
         let Some(position) = self.position(feed, feed.spans.iter()) else { return };
         let mut gauge = |name, help, labels: &[(&str, &str)], value| {
             series.add(name, help, labels, Sample::Gauge(value));
         };
-        let (ours, theirs) = (("feed", &*feed.id), ("changefeed", &*feed.id));
+        let ours = ("feed", &*feed.id);
+        let theirs = ("changefeed", &*feed.id);
         gauge(
             "spanfeed_feed_checkpoint_lag_seconds",
             CHECKPOINT_LAG,
