@@ -11,10 +11,7 @@ mod replay;
 use tempfile::NamedTempFile;
 
 pub use self::mutate::mutate;
-pub use self::replay::replay;
-
-/// Returns `None` if the parser refuses the input, and panics if it breaks a promise.
-pub type Target = fn(&[u8]) -> Option<()>;
+pub use self::replay::{Target, replay};
 
 const SEPARATOR: &[u8] = b"\n--\n";
 
@@ -38,8 +35,11 @@ macro_rules! targets {
 /// Cuts an input at lines of two hyphens. The last part is the rest, and missing ones are empty.
 pub fn parts<const N: usize>(mut input: &[u8]) -> [&[u8]; N] {
     std::array::from_fn(|index| {
+        if index + 1 == N {
+            return std::mem::take(&mut input);
+        }
         let at = input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
-        let Some(at) = at.filter(|_| index + 1 < N) else { return std::mem::take(&mut input) };
+        let Some(at) = at else { return std::mem::take(&mut input) };
         let part = &input[..at];
         input = &input[at + SEPARATOR.len()..];
         part

@@ -11,11 +11,14 @@ const WORDS: [&str; 10] = ["", "null", "true", "false", "[]", "{}", "NaN", "1e99
 
 /// Makes one change.
 pub fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
-    let (at, words) = (random.usize(..=input.len()), words(input));
+    let at = random.usize(..=input.len());
+    let words = words(input);
     let is_number = |word: &&Range<usize>| input[word.start].is_ascii_digit();
     let numbers = Vec::from_iter(words.iter().filter(is_number).cloned());
     let mut any = |list: &[Range<usize>]| random.choice(list).cloned().unwrap_or(at..at);
-    let (number, word, other) = (any(&numbers), any(&words), any(&words));
+    let number = any(&numbers);
+    let word = any(&words);
+    let other = any(&words);
     let byte = at..input.len().min(at + 1);
     let comma = |from: usize| {
         let found = input.iter().skip(from).position(|&byte| byte == b',');
@@ -38,9 +41,9 @@ pub fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
 fn words(input: &[u8]) -> Vec<Range<usize>> {
     let mut end = 0;
     let runs = input.chunk_by(|a, b| a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric());
-    let place = |run: &[u8]| {
+    let word_range = |run: &[u8]| {
         end += run.len();
         run[0].is_ascii_alphanumeric().then_some(end - run.len()..end)
     };
-    runs.filter_map(place).collect()
+    runs.filter_map(word_range).collect()
 }

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use crate::{Target, mutate};
+use crate::mutate::mutate;
+
+/// Returns `None` if the parser refuses the input, and panics if it breaks a promise.
+pub type Target = fn(&[u8]) -> Option<()>;
 
 /// Every seed must be accepted, or the fuzzer would start in front of a check and not behind it.
 /// The mutations are the same in every run. `home` is the crate's folder.
@@ -21,7 +24,9 @@ pub fn replay(home: &Path, name: &str, target: Target, mutations: usize) {
     let mut random = fastrand::Rng::with_seed(1);
     let accepted = seeds.iter().cycle().take(mutations).filter_map(|seed| {
         let mut input = seed.clone();
-        (0..random.u8(1..=3)).for_each(|_| mutate(&mut input, &mut random));
+        for _ in 0..random.u8(1..=3) {
+            mutate(&mut input, &mut random);
+        }
         run(&input)
     });
     assert!(accepted.count() > 0, "no mutation got past the first checks");

@@ -1,9 +1,10 @@
 //! A cluster for one test: the simulator, or real servers when `SPANFEED_TEST_BIN` names their folder.
 
+mod options;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use futures::future::join_all;
 use reqwest::{Method, RequestBuilder};
@@ -11,27 +12,9 @@ use serde_json::{Value, json};
 use spanfeed_proto::metapb::PeerRole;
 use spanfeed_sim as sim;
 
+pub use self::options::Options;
 use crate::real::{self, Servers};
 use crate::{Api, Certs, Client, Pd, Process, Signal, TxnClient, eventually, http, until};
-
-/// What both kinds of cluster can be asked for. The default is one PD and one API V2 store.
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub pd_members: usize,
-    pub stores: usize,
-    pub api: Api,
-    /// The keys that name regions, in splits and the like, are transactional ones.
-    pub txn: bool,
-    /// Besides `DEFAULT`.
-    pub keyspaces: Vec<&'static str>,
-    pub tls: Option<Certs>,
-    /// The etcd that a simulated PD forwards to. A real PD has its own.
-    pub etcd: Option<String>,
-    /// The time between resolved timestamps, in place of the stores' default.
-    pub resolved_interval: Option<Duration>,
-    /// How the stores compress their answers.
-    pub compression: sim::Compression,
-}
 
 /// Dropping it stops the servers, and fails the test if the simulator saw anything that would harm a real store.
 pub struct Cluster {
@@ -48,22 +31,6 @@ pub struct Cluster {
 enum Backend {
     Simulated(sim::Cluster),
     Real(Mutex<Servers>),
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            pd_members: 1,
-            stores: 1,
-            api: Api::V2,
-            txn: false,
-            keyspaces: Vec::new(),
-            tls: None,
-            etcd: None,
-            resolved_interval: None,
-            compression: sim::Compression::None,
-        }
-    }
 }
 
 impl Cluster {

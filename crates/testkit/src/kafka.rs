@@ -1,6 +1,7 @@
 //! A real Apache Kafka, what a consumer sees of it, and the validator that judges that.
 
 mod broker;
+mod client;
 mod events;
 mod kdc;
 mod proxy;
@@ -10,7 +11,8 @@ mod tokens;
 mod trio;
 mod validator;
 
-pub use broker::{Broker, PASSWORD, USER};
+pub use broker::Broker;
+pub use client::{PASSWORD, USER};
 pub use events::{Change, Event, Record, frames};
 pub use kdc::{Kdc, REALM};
 pub use proxy::{Loss, Proxy};

@@ -1,36 +1,26 @@
 //! Plays a recording of real servers to a client, as PD and stores on loopback.
 
 mod history;
+mod playback;
+mod recording;
 mod serve;
-mod stage;
-mod tape;
+mod shared;
 
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use spanfeed_proto::pdpb::Timestamp;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use self::playback::Playback;
+pub use self::playback::Served;
+pub use self::recording::{Recording, gzipped, gzipped_lines};
 use self::serve::Node;
-pub use self::stage::Served;
-use self::stage::Stage;
-pub use self::tape::{Recording, gzipped, gzipped_lines};
-
-/// How many times faster than it was recorded a recording is played.
-const SPEED: u32 = 8;
+use self::shared::Shared;
 
 pub struct Player {
     shared: Arc<Shared>,
     _tasks: JoinSet<()>,
-}
-
-struct Shared {
-    pd_addr: SocketAddr,
-    stage: Mutex<Stage>,
-    /// PD's clock, which shows the time of the recording.
-    clock: Mutex<Timestamp>,
 }
 
 impl Player {
@@ -50,7 +40,7 @@ impl Player {
                 physical: recording.steps[0].0.cast_signed(),
                 ..Default::default()
             }),
-            stage: Mutex::new(Stage::new(recording)),
+            playback: Mutex::new(Playback::new(recording)),
         });
         let serve = |(store, listener)| Node { shared: shared.clone(), store }.serve(listener);
         let mut tasks: JoinSet<()> = listeners.into_iter().map(serve).collect();
@@ -60,9 +50,9 @@ impl Player {
 
     /// The flags that name the player as a source.
     pub fn flags(&self) -> Vec<String> {
-        let (pd, stage) = (self.shared.pd_addr.to_string(), self.shared.stage());
-        let Recording { keyspace, v1_range, transactions, .. } = &stage.recording;
-        if stage.recording.snapshot.is_some() {
+        let (pd, playback) = (self.shared.pd_addr.to_string(), self.shared.playback());
+        let Recording { keyspace, v1_range, transactions, .. } = &playback.recording;
+        if playback.recording.snapshot.is_some() {
             return ["--pd", &pd, "--mode", "table", "--tz", "UTC"].map(str::to_owned).into();
         }
         let mode = if transactions.is_some() { "txn" } else { "raw" };
@@ -75,8 +65,8 @@ impl Player {
 
     /// Plays to the end, whether or not anybody listens.
     pub async fn finish(&self) {
-        self.shared.stage().is_heard = true;
-        let end_ms = crate::ms_of_ts(self.shared.stage().recording.end_ts).cast_signed();
+        self.shared.playback().is_heard = true;
+        let end_ms = crate::ms_of_ts(self.shared.playback().recording.end_ts).cast_signed();
         crate::until("the recording to end", || async {
             self.shared.clock.lock().unwrap().physical > end_ms
         })
@@ -84,44 +74,6 @@ impl Player {
     }
 
     pub fn served(&self) -> Served {
-        self.shared.stage().served
-    }
-}
-
-impl Shared {
-    async fn play(self: Arc<Self>) {
-        let times: Vec<_> =
-            self.stage().recording.steps.iter().map(|&(unix_ms, _)| unix_ms).collect();
-        for unix_ms in times {
-            let ahead = unix_ms.cast_signed() - self.clock.lock().unwrap().physical;
-            // Steps that came close together are played together, since no sleep is that short.
-            if ahead >= 20 {
-                self.pass(Duration::from_millis(ahead.cast_unsigned()), SPEED).await;
-            }
-            while !self.stage().play() {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        }
-        loop {
-            self.pass(Duration::from_secs(1), 1).await;
-            self.stage().repeat_marks();
-        }
-    }
-
-    async fn pass(&self, time: Duration, speed: u32) {
-        tokio::time::sleep(time / speed).await;
-        let mut clock = self.clock.lock().unwrap();
-        *clock =
-            Timestamp { physical: clock.physical + time.as_millis() as i64, ..Default::default() };
-    }
-
-    fn timestamp(&self, count: u32) -> Timestamp {
-        let mut clock = self.clock.lock().unwrap();
-        clock.logical += i64::from(count);
-        *clock
-    }
-
-    fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.stage.lock().unwrap()
+        self.shared.playback().served
     }
 }

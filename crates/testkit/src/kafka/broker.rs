@@ -12,19 +12,16 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
-use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 
+use super::client::{PASSWORD, USER, client};
 use super::{Kdc, REALM, Reader, Record, kdc};
 use crate::{Certs, DEADLINE, Process, eventually, free_addr, until};
 
-/// The account on the SASL listeners, for PLAIN and both kinds of SCRAM.
-pub const USER: &str = "ada";
-pub const PASSWORD: &str = "correct-horse";
 pub(super) const CLUSTER_ID: &str = "c3BhbmZlZWQtdGVzdHMtMQ";
 
 pub struct Broker {
@@ -325,14 +322,6 @@ impl Drop for Broker {
         let _ = self.janitor.wait();
         let _ = fs::remove_dir_all(&self.dir);
     }
-}
-
-pub(super) fn client<T: FromClientConfig>(addr: SocketAddr, settings: &[(&str, &str)]) -> T {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", addr.to_string()).set("allow.auto.create.topics", "false");
-    config.set("reconnect.backoff.max.ms", "200").set("socket.nagle.disable", "true");
-    config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-    config.create().unwrap()
 }
 
 /// Starts the server, and returns once it names itself as a broker.

@@ -10,7 +10,7 @@ use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Record;
-use super::broker::client;
+use super::client::client;
 use crate::DEADLINE;
 
 /// Reads every partition of a topic from its start. Its methods block.

@@ -10,7 +10,8 @@ use rdkafka::metadata::Metadata;
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 
-use super::broker::{CLUSTER_ID, client, java};
+use super::broker::{CLUSTER_ID, java};
+use super::client::client;
 use super::{Reader, Record};
 use crate::{Process, eventually, free_addr, until};
 

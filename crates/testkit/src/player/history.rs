@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use spanfeed_proto::cdcpb::{Row, RowType};
 
-use super::tape::Recording;
+use super::recording::Recording;
 use crate::client::encode;
 
 pub(super) struct History {

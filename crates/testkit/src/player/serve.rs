@@ -18,8 +18,8 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Shared;
-use super::stage::bounds;
+use super::playback::bounds;
+use super::shared::Shared;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -48,11 +48,14 @@ impl Node {
     }
 
     fn header(&self) -> Option<ResponseHeader> {
-        Some(ResponseHeader { cluster_id: self.shared.stage().recording.cluster_id, error: None })
+        Some(ResponseHeader {
+            cluster_id: self.shared.playback().recording.cluster_id,
+            error: None,
+        })
     }
 
     fn find_region(&self, wanted: impl Fn(&pd::Region) -> bool) -> Answer<pd::GetRegionResponse> {
-        let found = self.shared.stage().view().into_iter().find(wanted).unwrap_or_default();
+        let found = self.shared.playback().view().into_iter().find(wanted).unwrap_or_default();
         let pd::Region { region, leader, pending_peers } = found;
         Ok(Response::new(pd::GetRegionResponse {
             header: self.header(),
@@ -115,7 +118,7 @@ impl Pd for Node {
         request: Request<pd::ScanRegionsRequest>,
     ) -> Answer<pd::ScanRegionsResponse> {
         let pd::ScanRegionsRequest { start_key, end_key, limit, .. } = request.into_inner();
-        let mut regions = self.shared.stage().view();
+        let mut regions = self.shared.playback().view();
         regions.retain(|known| {
             bounds(known).end > start_key && (end_key.is_empty() || bounds(known).start < end_key)
         });
@@ -138,7 +141,8 @@ impl Pd for Node {
         &self,
         request: Request<pd::GetStoreRequest>,
     ) -> Answer<pd::GetStoreResponse> {
-        let store = self.shared.stage().recording.stores.get(&request.get_ref().store_id).cloned();
+        let store =
+            self.shared.playback().recording.stores.get(&request.get_ref().store_id).cloned();
         Ok(Response::new(pd::GetStoreResponse { header: self.header(), store }))
     }
 
@@ -146,7 +150,7 @@ impl Pd for Node {
         &self,
         _: Request<pd::GetAllStoresRequest>,
     ) -> Answer<pd::GetAllStoresResponse> {
-        let stores = self.shared.stage().recording.stores.values().cloned().collect();
+        let stores = self.shared.playback().recording.stores.values().cloned().collect();
         Ok(Response::new(pd::GetAllStoresResponse { header: self.header(), stores }))
     }
 
@@ -186,7 +190,7 @@ impl Keyspace for Node {
         request: Request<LoadKeyspaceRequest>,
     ) -> Answer<LoadKeyspaceResponse> {
         let (header, name) = (self.header(), request.into_inner().name);
-        let recording = &self.shared.stage().recording;
+        let recording = &self.shared.playback().recording;
         if name != recording.keyspace {
             return unrecorded();
         }
@@ -208,9 +212,9 @@ impl ChangeData for Node {
         let (stream, events) = tokio::sync::mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Ok(Some(request)) = requests.message().await {
-                shared.stage().handle_request(store, &stream, &request);
+                shared.playback().handle_request(store, &stream, &request);
             }
-            shared.stage().handle_close(&stream);
+            shared.playback().handle_close(&stream);
         });
         Ok(Response::new(UnboundedReceiverStream::new(events).boxed()))
     }
@@ -227,7 +231,8 @@ impl ChangeData for Node {
 impl Tikv for Node {
     async fn kv_scan(&self, request: Request<kv::ScanRequest>) -> Answer<kv::ScanResponse> {
         let kv::ScanRequest { start_key, end_key, version, limit, .. } = request.into_inner();
-        let Some(pairs) = self.shared.stage().read(start_key.to_vec()..end_key.to_vec(), version)
+        let Some(pairs) =
+            self.shared.playback().read(start_key.to_vec()..end_key.to_vec(), version)
         else {
             return unrecorded();
         };
@@ -250,7 +255,7 @@ impl Tikv for Node {
         let mut pairs = Vec::new();
         for key in keys {
             let just_it = key.to_vec()..[&key[..], &[0]].concat();
-            let Some(found) = self.shared.stage().read(just_it, version) else {
+            let Some(found) = self.shared.playback().read(just_it, version) else {
                 return unrecorded();
             };
             pairs.extend(found.into_values().map(|value| kv::KvPair {
@@ -267,7 +272,7 @@ impl Tikv for Node {
         &self,
         _: Request<kv::RawGetKeyTtlRequest>,
     ) -> Answer<kv::RawGetKeyTtlResponse> {
-        let error = match self.shared.stage().recording.v1_range {
+        let error = match self.shared.playback().recording.v1_range {
             Some(_) => {
                 "Api version in request does not match with TiKV storage, storage: V1, request: V2"
             }

@@ -80,7 +80,7 @@ impl Transcript {
                     Some(errorpb::Error { raft_entry_too_large: Some(_), .. }) => {
                         (None, String::new(), "raft_entry_too_large".into())
                     }
-                    passing => (passing, String::new(), format!("{response:#?}")),
+                    retryable => (retryable, String::new(), format!("{response:#?}")),
                 })
             }
         };

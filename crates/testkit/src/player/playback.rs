@@ -1,6 +1,6 @@
-//! Hands recorded steps to the subscriptions of a client that asks differently from the recorded one.
+//! Hands recorded events to the subscriptions of a client that asks differently from the recorded one.
 //!
-//! A subscription hears the recorded subscriptions ("takes") that were made at the same place. After a
+//! A subscription hears the recorded subscriptions that were made at the same region leader. After a
 //! merge there are several, each speaking for its own keys: the subscription is initialized once all
 //! of them are, and is resolved as far as the slowest. A client that asks from an earlier ts than the
 //! recorded one did gets the recorded rows in between at the end of its scan, as from a store.
@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
 use super::history::{History, is_above};
-use super::tape::{Place, Recording, Step, Take};
+use super::recording::{RecordedEvent, RecordedSubscription, Recording, RegionLeader};
 use crate::client::encode;
 
 pub(super) type Stream = UnboundedSender<Result<ChangeDataEvent, Status>>;
@@ -30,9 +30,9 @@ pub struct Served {
     pub errors: usize,
 }
 
-pub(super) struct Stage {
+pub(super) struct Playback {
     pub recording: Recording,
-    /// The next step.
+    /// The next event.
     cursor: usize,
     /// What PD has said of the recorded range, in key order.
     regions: Vec<pdpb::Region>,
@@ -43,7 +43,7 @@ pub(super) struct Stage {
     whole: History,
     /// Whether anybody has ever subscribed.
     pub is_heard: bool,
-    last_errors: HashMap<Place, cdcpb::Error>,
+    last_errors: HashMap<RegionLeader, cdcpb::Error>,
     subscriptions: Vec<Subscription>,
 }
 
@@ -54,7 +54,7 @@ struct Progress {
 }
 
 struct Subscription {
-    asked: Take,
+    asked: RecordedSubscription,
     request_id: u64,
     checkpoint_ts: u64,
     stream: Stream,
@@ -62,7 +62,7 @@ struct Subscription {
     scanning: Option<Vec<Row>>,
 }
 
-impl Stage {
+impl Playback {
     pub fn new(mut recording: Recording) -> Self {
         Self {
             history: History::new(&mut recording),
@@ -89,7 +89,7 @@ impl Stage {
         }
         self.is_heard = true;
         self.subscriptions.push(Subscription {
-            asked: Take::of(store, request),
+            asked: RecordedSubscription::of(store, request),
             request_id: request.request_id,
             checkpoint_ts: request.checkpoint_ts,
             stream: stream.clone(),
@@ -108,7 +108,7 @@ impl Stage {
                     region.id = u64::MAX;
                     (region.start_key, region.end_key) = match self.recording.v1_range {
                         Some(_) => (region.end_key.clone(), encode(b"s").into()),
-                        None => (Bytes::new(), self.recording.takes[0].range.start.clone()),
+                        None => (Bytes::new(), self.recording.subscriptions[0].range.start.clone()),
                     };
                     last
                 },
@@ -135,32 +135,37 @@ impl Stage {
         self.subscriptions.retain(|ours| !ours.stream.same_channel(stream));
     }
 
-    /// Plays the next step, unless it has rows for keys that the client has yet to ask for.
+    /// Plays the next event, unless it has rows for keys that the client has yet to ask for.
     pub fn play(&mut self) -> bool {
         let step = self.recording.steps[self.cursor].1.clone();
-        if let Step::Rows { take, index, .. } = step
-            && self.awaits_client(&self.recording.takes[take], index != 0)
+        if let RecordedEvent::Rows { subscription, index, .. } = step
+            && self.awaits_client(&self.recording.subscriptions[subscription], index != 0)
         {
             return false;
         }
         self.cursor += 1;
         match step {
-            Step::Located(located) => self.locate(located),
-            Step::Rows { take, index, rows } => self.play_rows(take, index, &rows),
-            Step::Initialized { take } => self.running.entry(take).or_default().initialized = true,
-            Step::Resolved { take, ts } => self.play_resolved(take, ts),
-            Step::Failed { take, error } => {
-                let Take { place, range } = self.recording.takes[take].clone();
-                self.running.remove(&take);
-                self.served.errors +=
-                    self.end(|ours| ours.hears(place, &range).then(|| error.clone()));
-                self.last_errors.insert(place, error);
+            RecordedEvent::Located(located) => self.locate(located),
+            RecordedEvent::Rows { subscription, index, rows } => {
+                self.play_rows(subscription, index, &rows)
             }
-            Step::Broken { take } => {
-                let store = self.recording.takes[take].place.store;
-                self.running.remove(&take);
+            RecordedEvent::Initialized { subscription } => {
+                self.running.entry(subscription).or_default().initialized = true
+            }
+            RecordedEvent::Resolved { subscription, ts } => self.play_resolved(subscription, ts),
+            RecordedEvent::Failed { subscription, error } => {
+                let RecordedSubscription { leader, range } =
+                    self.recording.subscriptions[subscription].clone();
+                self.running.remove(&subscription);
+                self.served.errors +=
+                    self.end(|ours| ours.hears(leader, &range).then(|| error.clone()));
+                self.last_errors.insert(leader, error);
+            }
+            RecordedEvent::Broken { subscription } => {
+                let store = self.recording.subscriptions[subscription].leader.store;
+                self.running.remove(&subscription);
                 for ours in
-                    self.subscriptions.extract_if(.., |ours| ours.asked.place.store == store)
+                    self.subscriptions.extract_if(.., |ours| ours.asked.leader.store == store)
                 {
                     let _ =
                         ours.stream.send(Err(Status::unavailable("the recorded connection broke")));
@@ -171,21 +176,25 @@ impl Stage {
         true
     }
 
-    /// Says again how far each take is resolved, as idle stores do.
+    /// Says again how far each recorded subscription is resolved, as idle stores do.
     pub fn repeat_marks(&mut self) {
-        let marks: Vec<_> =
-            self.running.iter().map(|(&take, progress)| (take, progress.resolved)).collect();
-        marks.into_iter().for_each(|(take, ts)| self.play_resolved(take, ts));
+        let marks: Vec<_> = self
+            .running
+            .iter()
+            .map(|(&subscription, progress)| (subscription, progress.resolved))
+            .collect();
+        marks.into_iter().for_each(|(subscription, ts)| self.play_resolved(subscription, ts));
     }
 
-    fn awaits_client(&self, take: &Take, is_live: bool) -> bool {
+    fn awaits_client(&self, subscription: &RecordedSubscription, is_live: bool) -> bool {
         // A feed of tables never asks for most of TiDB's keys.
         if self.recording.snapshot.is_some() {
             return is_live && !self.is_heard;
         }
-        let asked = self.subscriptions.iter().filter(|ours| ours.asked.place == take.place);
-        self.regions.iter().any(|located| Place::of(located) == take.place)
-            && !covers(asked.map(|ours| &ours.asked.range), &take.range)
+        let asked =
+            self.subscriptions.iter().filter(|ours| ours.asked.leader == subscription.leader);
+        self.regions.iter().any(|located| RegionLeader::of(located) == subscription.leader)
+            && !covers(asked.map(|ours| &ours.asked.range), &subscription.range)
     }
 
     /// The recorded subscriber asked for one region at a time, so the regions that replace an old one
@@ -193,14 +202,14 @@ impl Stage {
     fn locate(&mut self, located: pdpb::Region) {
         self.regions.retain(|known| !overlap(&bounds(known), &bounds(&located)));
         self.regions.push(located);
-        let whole = &self.recording.takes[0].range;
+        let whole = &self.recording.subscriptions[0].range;
         for (_, step) in &self.recording.steps[self.cursor..] {
             let known: Vec<_> = self.regions.iter().map(bounds).collect();
             // A recording of tables has a range for each of TiDB's regions.
             if self.recording.snapshot.is_none() && covers(known.iter(), whole) {
                 break;
             }
-            if let Step::Located(next) = step
+            if let RecordedEvent::Located(next) = step
                 && !known.iter().any(|range| overlap(range, &bounds(next)))
             {
                 self.regions.push(next.clone());
@@ -209,16 +218,16 @@ impl Stage {
         self.regions.sort_by_key(|known| bounds(known).start);
     }
 
-    fn play_rows(&mut self, take: usize, index: u64, rows: &[Row]) {
-        let Take { place, range } = &self.recording.takes[take];
-        self.running.entry(take).or_default();
+    fn play_rows(&mut self, subscription: usize, index: u64, rows: &[Row]) {
+        let RecordedSubscription { leader, range } = &self.recording.subscriptions[subscription];
+        self.running.entry(subscription).or_default();
         let (live, mut heard) = (index != 0, false);
-        for ours in self.subscriptions.iter_mut().filter(|ours| ours.hears(*place, range)) {
+        for ours in self.subscriptions.iter_mut().filter(|ours| ours.hears(*leader, range)) {
             let wanted = |row: &&Row| {
                 let key = encoded(row);
                 let (spoken_for, asked_for) =
                     (range.contains(&key), ours.asked.range.contains(&key));
-                // A scan ignores the range, but must leave to a sibling take the keys that it speaks for.
+                // A scan ignores the range, but must leave to a sibling the keys that it speaks for.
                 if live {
                     asked_for
                 } else {
@@ -238,44 +247,50 @@ impl Stage {
         }
     }
 
-    fn play_resolved(&mut self, take: usize, ts: u64) {
-        let takes = &self.recording.takes;
-        self.running.entry(take).or_default().resolved = ts;
-        let Take { place, range } = &takes[take];
+    fn play_resolved(&mut self, subscription: usize, ts: u64) {
+        let subscriptions = &self.recording.subscriptions;
+        self.running.entry(subscription).or_default().resolved = ts;
+        let RecordedSubscription { leader, range } = &subscriptions[subscription];
         for ours in self
             .subscriptions
             .iter()
-            .filter(|ours| ours.scanning.is_none() && ours.hears(*place, range))
+            .filter(|ours| ours.scanning.is_none() && ours.hears(*leader, range))
         {
-            let heard = self
-                .running
-                .iter()
-                .filter(|(take, _)| ours.hears(takes[**take].place, &takes[**take].range));
+            let heard = self.running.iter().filter(|(subscription, _)| {
+                ours.hears(
+                    subscriptions[**subscription].leader,
+                    &subscriptions[**subscription].range,
+                )
+            });
             let ts = heard.map(|(_, progress)| progress.resolved).min().unwrap();
-            let mark = cdcpb::ResolvedTs { regions: vec![place.region], ts, request_id: 0 };
+            let mark = cdcpb::ResolvedTs { regions: vec![leader.region], ts, request_id: 0 };
             let _ = ours
                 .stream
                 .send(Ok(ChangeDataEvent { events: Vec::new(), resolved_ts: Some(mark) }));
         }
     }
 
-    /// Refuses the subscriptions whose place is no more, and initializes those whose takes are ready.
+    /// Refuses the subscriptions whose region leader is no more, and initializes those whose recorded ones are ready.
     fn settle(&mut self) {
-        let running = self.running.keys().map(|&take| self.recording.takes[take].place);
-        let places: Vec<_> = self.regions.iter().map(Place::of).chain(running).collect();
-        for ours in self.subscriptions.extract_if(.., |ours| !places.contains(&ours.asked.place)) {
+        let running = self
+            .running
+            .keys()
+            .map(|&subscription| self.recording.subscriptions[subscription].leader);
+        let leaders: Vec<_> = self.regions.iter().map(RegionLeader::of).chain(running).collect();
+        for ours in self.subscriptions.extract_if(.., |ours| !leaders.contains(&ours.asked.leader))
+        {
             let error =
-                self.last_errors.get(&ours.asked.place).cloned().unwrap_or_else(region_not_found);
+                self.last_errors.get(&ours.asked.leader).cloned().unwrap_or_else(region_not_found);
             ours.send(0, Event::Error(error));
         }
         for ours in &mut self.subscriptions {
             let ready = self.running.iter().filter(|(_, progress)| progress.initialized);
             let ready = ready
-                .map(|(&take, _)| &self.recording.takes[take])
-                .filter(|take| take.place == ours.asked.place);
-            let Some(sent) =
-                ours.scanning.take_if(|_| covers(ready.map(|take| &take.range), &ours.asked.range))
-            else {
+                .map(|(&subscription, _)| &self.recording.subscriptions[subscription])
+                .filter(|subscription| subscription.leader == ours.asked.leader);
+            let Some(sent) = ours.scanning.take_if(|_| {
+                covers(ready.map(|subscription| &subscription.range), &ours.asked.range)
+            }) else {
                 continue;
             };
             let mut rows = self.history.scan(ours.asked.range.clone(), ours.checkpoint_ts, &sent);
@@ -294,8 +309,8 @@ impl Stage {
 }
 
 impl Subscription {
-    fn hears(&self, place: Place, range: &Range<Bytes>) -> bool {
-        self.asked.place == place && overlap(&self.asked.range, range)
+    fn hears(&self, leader: RegionLeader, range: &Range<Bytes>) -> bool {
+        self.asked.leader == leader && overlap(&self.asked.range, range)
     }
 
     fn send_rows(&mut self, index: u64, entries: Vec<Row>) {
@@ -308,7 +323,7 @@ impl Subscription {
     }
 
     fn send(&self, index: u64, event: Event) {
-        let (region_id, request_id) = (self.asked.place.region, self.request_id);
+        let (region_id, request_id) = (self.asked.leader.region, self.request_id);
         let events = vec![cdcpb::Event { region_id, index, request_id, event: Some(event) }];
         let _ = self.stream.send(Ok(ChangeDataEvent { events, resolved_ts: None }));
     }

@@ -1,4 +1,4 @@
-//! A recording of one subscriber's traffic with real servers, read into steps.
+//! A recording of one subscriber's traffic with real servers, read into events.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -34,52 +34,52 @@ pub struct Recording {
     pub(super) keyspace_id: u32,
     pub(super) cluster_id: u64,
     pub(super) stores: BTreeMap<u64, metapb::Store>,
-    pub(super) takes: Vec<Take>,
+    pub(super) subscriptions: Vec<RecordedSubscription>,
     /// With the Unix milliseconds at which each was recorded.
-    pub(super) steps: Vec<(u64, Step)>,
+    pub(super) steps: Vec<(u64, RecordedEvent)>,
 }
 
 /// One recorded subscription.
 #[derive(Clone)]
-pub(super) struct Take {
-    pub place: Place,
+pub(super) struct RecordedSubscription {
+    pub leader: RegionLeader,
     /// Encoded keys.
     pub range: Range<Bytes>,
 }
 
 /// One version of a region on one store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct RegionLeader {
     pub store: u64,
     pub region: u64,
     pub version: u64,
 }
 
-/// `take` is an index into [`Recording::takes`].
+/// `subscription` is an index into [`Recording::subscriptions`].
 #[derive(Clone)]
-pub(super) enum Step {
+pub(super) enum RecordedEvent {
     /// PD described a region.
     Located(pdpb::Region),
     /// `index` is the Raft index of live rows, and 0 in a scan.
     Rows {
-        take: usize,
+        subscription: usize,
         index: u64,
         rows: Vec<Row>,
     },
     Initialized {
-        take: usize,
+        subscription: usize,
     },
     Resolved {
-        take: usize,
+        subscription: usize,
         ts: u64,
     },
     Failed {
-        take: usize,
+        subscription: usize,
         error: cdcpb::Error,
     },
     /// The connection broke.
     Broken {
-        take: usize,
+        subscription: usize,
     },
 }
 
@@ -101,7 +101,7 @@ impl Recording {
             keyspace_id: keyspace_id.unwrap_or(0),
             cluster_id: 0,
             stores: BTreeMap::new(),
-            takes: Vec::new(),
+            subscriptions: Vec::new(),
             steps: Vec::new(),
         };
         recording.read_traffic(&folder.join("grpc.jsonl.gz"));
@@ -130,70 +130,72 @@ impl Recording {
     /// Every recorded row, in order of arrival.
     pub fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {
         self.steps.iter_mut().flat_map(|(_, step)| match step {
-            Step::Rows { rows, .. } => rows.as_mut_slice(),
+            RecordedEvent::Rows { rows, .. } => rows.as_mut_slice(),
             _ => &mut [],
         })
     }
 
     fn read_traffic(&mut self, path: &Path) {
         // The recorded subscriber opens one call for each subscription, right after asking for its store.
-        let (mut take_of_call, mut region_leaders) = (HashMap::new(), Vec::new());
+        let (mut subscription_of_call, mut region_leaders) = (HashMap::new(), Vec::new());
         let mut store_of_server = HashMap::new();
         for line in gzipped_lines(path) {
             let (call, unix_ms) =
                 (line["call"].as_u64().unwrap(), line["unix_ms"].as_u64().unwrap());
             let wire = Bytes::from(base64(&line["wire"]));
             let method = line["method"].as_str().unwrap().rsplit('/').next().unwrap();
-            let steps = match (method, line["kind"].as_str().unwrap(), take_of_call.get(&call)) {
-                ("GetStore", "response", _) => {
-                    let answer = pdpb::GetStoreResponse::decode(wire).unwrap();
-                    self.cluster_id = answer.header.unwrap().cluster_id;
-                    self.stores.extend(answer.store.map(|store| (store.id, store)));
-                    continue;
-                }
-                ("ScanRegions", "response", _) => {
-                    let regions = pdpb::ScanRegionsResponse::decode(wire).unwrap().regions;
-                    region_leaders.extend(regions.iter().map(Place::of));
-                    regions.into_iter().map(Step::Located).collect()
-                }
-                ("EventFeed", "request", _) => {
-                    let request = ChangeDataRequest::decode(wire).unwrap();
-                    // Servers go by a name. A name stands for the leader that PD gave when it is first used.
-                    let leader = region_leaders
-                        .iter()
-                        .rfind(|place| place.region == request.region_id)
-                        .unwrap();
-                    let store =
-                        *store_of_server.entry(line["server"].to_string()).or_insert(leader.store);
-                    take_of_call.insert(call, self.takes.len());
-                    self.takes.push(Take::of(store, &request));
-                    continue;
-                }
-                ("EventFeed", "response", Some(&take)) => {
-                    steps_of(take, ChangeDataEvent::decode(wire).unwrap())
-                }
-                ("EventFeed", "close", Some(&take)) if line["status"] == "broken" => {
-                    vec![Step::Broken { take }]
-                }
-                _ => continue,
-            };
+            let steps =
+                match (method, line["kind"].as_str().unwrap(), subscription_of_call.get(&call)) {
+                    ("GetStore", "response", _) => {
+                        let answer = pdpb::GetStoreResponse::decode(wire).unwrap();
+                        self.cluster_id = answer.header.unwrap().cluster_id;
+                        self.stores.extend(answer.store.map(|store| (store.id, store)));
+                        continue;
+                    }
+                    ("ScanRegions", "response", _) => {
+                        let regions = pdpb::ScanRegionsResponse::decode(wire).unwrap().regions;
+                        region_leaders.extend(regions.iter().map(RegionLeader::of));
+                        regions.into_iter().map(RecordedEvent::Located).collect()
+                    }
+                    ("EventFeed", "request", _) => {
+                        let request = ChangeDataRequest::decode(wire).unwrap();
+                        // Servers go by a name. A name stands for the leader that PD gave when it is first used.
+                        let leader = region_leaders
+                            .iter()
+                            .rfind(|leader| leader.region == request.region_id)
+                            .unwrap();
+                        let store = *store_of_server
+                            .entry(line["server"].to_string())
+                            .or_insert(leader.store);
+                        subscription_of_call.insert(call, self.subscriptions.len());
+                        self.subscriptions.push(RecordedSubscription::of(store, &request));
+                        continue;
+                    }
+                    ("EventFeed", "response", Some(&subscription)) => {
+                        steps_of(subscription, ChangeDataEvent::decode(wire).unwrap())
+                    }
+                    ("EventFeed", "close", Some(&subscription)) if line["status"] == "broken" => {
+                        vec![RecordedEvent::Broken { subscription }]
+                    }
+                    _ => continue,
+                };
             self.steps.extend(steps.into_iter().map(|step| (unix_ms, step)));
         }
     }
 }
 
-impl Take {
+impl RecordedSubscription {
     pub fn of(store: u64, request: &ChangeDataRequest) -> Self {
-        let place = Place {
+        let leader = RegionLeader {
             store,
             region: request.region_id,
             version: request.region_epoch.unwrap().version,
         };
-        Self { place, range: request.start_key.clone()..request.end_key.clone() }
+        Self { leader, range: request.start_key.clone()..request.end_key.clone() }
     }
 }
 
-impl Place {
+impl RegionLeader {
     pub fn of(located: &pdpb::Region) -> Self {
         let (region, leader) =
             (located.region.as_ref().unwrap(), located.leader.unwrap_or_default());
@@ -205,18 +207,19 @@ impl Place {
     }
 }
 
-fn steps_of(take: usize, message: ChangeDataEvent) -> Vec<Step> {
-    let mut steps =
-        Vec::from_iter(message.resolved_ts.map(|mark| Step::Resolved { take, ts: mark.ts }));
+fn steps_of(subscription: usize, message: ChangeDataEvent) -> Vec<RecordedEvent> {
+    let mut steps = Vec::from_iter(
+        message.resolved_ts.map(|mark| RecordedEvent::Resolved { subscription, ts: mark.ts }),
+    );
     for event in message.events {
         match event.event.unwrap() {
             Event::Entries(cdcpb::Entries { entries: mut rows }) => {
                 let end = rows.pop_if(|row| row.r#type() == RowType::Initialized);
-                steps.push(Step::Rows { take, index: event.index, rows });
-                steps.extend(end.map(|_| Step::Initialized { take }));
+                steps.push(RecordedEvent::Rows { subscription, index: event.index, rows });
+                steps.extend(end.map(|_| RecordedEvent::Initialized { subscription }));
             }
-            Event::Error(error) => steps.push(Step::Failed { take, error }),
-            Event::ResolvedTs(ts) => steps.push(Step::Resolved { take, ts }),
+            Event::Error(error) => steps.push(RecordedEvent::Failed { subscription, error }),
+            Event::ResolvedTs(ts) => steps.push(RecordedEvent::Resolved { subscription, ts }),
         }
     }
     steps
