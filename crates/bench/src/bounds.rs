@@ -132,7 +132,7 @@ pub async fn large_rows(binary: PathBuf, destination: Destination) -> Vec<Figure
         let count = server.sql(&format!("SELECT COUNT(*) FROM bench.t WHERE {whole}"));
         assert_eq!(count.trim(), LARGE_ROWS.to_string());
     }
-    target.assert_received(&running.feed, 2 * LARGE_ROWS as usize).await;
+    target.assert_received(&running.feed, 2 * LARGE_ROWS as usize, 0).await;
     running.figures()
 }
 
@@ -169,7 +169,9 @@ pub async fn truncations(
     }
     // MySQL would take an hour over all of the statements.
     let mut toml = target.toml();
+    let mut ddls = TRUNCATIONS;
     if destination == Destination::Mysql || grouping == Grouping::Single {
+        ddls = rounds.iter().filter(|truncated| truncated.contains(&0)).count();
         toml += "[[filter.event-filters]]\nmatcher = ['*.*', '!bench.t0']\n";
         toml += "ignore-event = ['truncate table']\n";
     }
@@ -178,7 +180,7 @@ pub async fn truncations(
     if let Target::Mysql(server) = &target {
         assert_eq!(server.sql("SELECT k FROM bench.t0").trim(), (rounds.len() - 1).to_string());
     }
-    target.assert_received(&running.feed, TRUNCATIONS).await;
+    target.assert_received(&running.feed, TRUNCATIONS, ddls).await;
     let Target::Archive(folder) = &target else { return running.figures() };
     drop(running);
     let mut apply = Command::new(binary);
@@ -327,7 +329,9 @@ impl Target {
         )
     }
 
-    async fn assert_received(&self, feed: &Feed, rows: usize) {
+    /// A metric counts DDL along with rows, except that of a sink which only encodes rows.
+    async fn assert_received(&self, feed: &Feed, rows: usize, ddls: usize) {
+        let count = async |metric| feed.metric(metric).await as usize;
         let received = match self {
             Self::Kafka(broker, topic) => {
                 let values = broker.read(topic).await.into_iter().filter_map(|record| record.value);
@@ -336,8 +340,10 @@ impl Target {
                 };
                 values.filter(is_row).count()
             }
-            Self::Mysql(_) | Self::Redo(_) => feed.metric("changes_sent_total").await as usize,
-            Self::Archive(_) => feed.metric("redo_changes_total").await as usize,
+            Self::Mysql(_) => count("changes_sent_total").await.saturating_sub(ddls),
+            Self::Redo(_) => count("changes_sent_total").await,
+            // The log's records of schemas count as well, so this is an upper bound.
+            Self::Archive(_) => count("redo_changes_total").await.saturating_sub(ddls),
         };
         assert!(received >= rows, "only {received} of {rows} rows were sent");
     }

@@ -57,7 +57,7 @@ pub async fn speed(binary: PathBuf, traffic: Traffic) -> Vec<Figure> {
     ]
 }
 
-/// From the resolved ts back to the newest stored true cut, under 2,000 writes a second.
+/// From the resolved ts back to the newest stored consistent point, under 2,000 writes a second.
 pub async fn recovery_point(binary: PathBuf) -> Vec<Figure> {
     let (source, dir) = (Cluster::simulated(sim::Config::default()).await, TempDir::new().unwrap());
     let mut feed = Feed::new(binary, &source, &format!("redo://file://{}", dir.path().display()));

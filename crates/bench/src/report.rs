@@ -5,7 +5,7 @@ use std::fmt;
 pub const MIB: usize = 1 << 20;
 
 pub struct Figure {
-    heading: &'static str,
+    column: &'static str,
     /// Not a number if there is nothing to show.
     pub value: f64,
     /// The least and the most of several runs.
@@ -26,25 +26,25 @@ enum Target {
     AtMost(f64),
 }
 
-/// Prints rows as they finish, and begins a new table when the headings change.
+/// Prints rows as they finish, and begins a new table when the columns change.
 #[derive(Default)]
 pub struct Report {
-    headings: Vec<&'static str>,
+    columns: Vec<&'static str>,
     pub missed: usize,
 }
 
 impl Figure {
-    pub fn new(heading: &'static str, value: f64, decimals: usize) -> Self {
-        Self { heading, value, spread: None, decimals, target: None }
+    pub fn new(column: &'static str, value: f64, decimals: usize) -> Self {
+        Self { column, value, spread: None, decimals, target: None }
     }
 
-    pub fn median(heading: &'static str, mut runs: Vec<f64>, decimals: usize) -> Self {
+    pub fn median(column: &'static str, mut runs: Vec<f64>, decimals: usize) -> Self {
         runs.sort_by(f64::total_cmp);
         let last = runs.len() - 1;
         let median = (runs[last / 2] + runs[runs.len() / 2]) / 2.0;
         Self {
             spread: (last > 0).then(|| (runs[0], runs[last])),
-            ..Self::new(heading, median, decimals)
+            ..Self::new(column, median, decimals)
         }
     }
 
@@ -66,10 +66,10 @@ impl Figure {
 
 impl Report {
     pub fn print(&mut self, row: &str, Line { label, figures }: &Line) {
-        let headings = Vec::from_iter(figures.iter().map(|figure| figure.heading));
-        if headings != self.headings {
-            println!("\n| row | {} |\n|---|{}", headings.join(" | "), "---|".repeat(figures.len()));
-            self.headings = headings;
+        let columns = Vec::from_iter(figures.iter().map(|figure| figure.column));
+        if columns != self.columns {
+            println!("\n| row | {} |\n|---|{}", columns.join(" | "), "---|".repeat(figures.len()));
+            self.columns = columns;
         }
         let cells = Vec::from_iter(figures.iter().map(Figure::to_string));
         let gap = if label.is_empty() { "" } else { " " };
