@@ -7,7 +7,9 @@ use clap::{Arg, Command};
 /// Moves each subcommand in front of all flags, reads `--flag=true` and `--flag=false`, and drops
 /// a file that is named by an empty string. `words` lack the program's name.
 pub fn respell(root: &Command, words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let (mut command, mut path, mut flags) = (root, Vec::new(), Vec::new());
+    let mut command = root;
+    let mut path = Vec::new();
+    let mut flags = Vec::new();
     let mut words = words.into_iter();
     while let Some(word) = words.next() {
         if let Some(inner) = command.find_subcommand(&word) {

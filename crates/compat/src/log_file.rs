@@ -91,7 +91,10 @@ impl LogFile {
 
     fn tell(&mut self, outcome: io::Result<()>) {
         let was_failing = std::mem::replace(&mut self.is_failing, outcome.is_err());
-        let (Err(error), false) = (outcome, was_failing) else { return };
+        let Err(error) = outcome else { return };
+        if was_failing {
+            return;
+        }
         let line = format!("cannot keep the log file {}: {error}\n", self.path.display());
         let to_stderr = || io::stderr().write_all(line.as_bytes());
         // There is nowhere left to tell of another failure.

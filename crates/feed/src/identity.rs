@@ -112,9 +112,25 @@ pub fn decode(text: &str) -> Result<Identity> {
 
 #[cfg(test)]
 mod tests {
-    use spanfeed_core::MemoryPins;
+    use spanfeed_core::{MemoryPins, Mode};
+    use spanfeed_sink::Options;
 
     use super::*;
+
+    /// Another label would make a feed without `--data-dir` forget its checkpoint.
+    #[test]
+    fn the_labels_of_targets_are_frozen() {
+        for (uri, expected) in [
+            ("tikv://a:1", "tikv ID"),
+            ("kafka://a:1/orders", "kafka topic orders"),
+            ("mysql://a:1", "mysql"),
+        ] {
+            let options = Options::new(uri.parse().unwrap(), Mode::Raw);
+            let sink = crate::connectors().find(&options.uri).unwrap().properties(&options);
+            let target = Target { id: Some("ID".into()), ..sink.target.clone() };
+            assert_eq!(target_label(&target, &sink), expected);
+        }
+    }
 
     #[tokio::test]
     async fn the_frozen_sample_opens_whole() {

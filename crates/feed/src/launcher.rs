@@ -82,7 +82,7 @@ impl ConnectedFeed {
         settings.probe().await?;
         let log = Log::new(&settings.storage, &folder);
         let mut sink = None;
-        // An archive has always had its log, and says so itself.
+        // Whether an archive has had a log follows from its copy, which its writer sees to.
         if self.spec.properties.kind != TargetKind::RedoLog {
             refuse_lost_log(&log, launch).await?;
             sink = Some(self.destination.open(context).await?);

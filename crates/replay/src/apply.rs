@@ -14,7 +14,7 @@ use crate::log::size;
 use crate::options::ApplyOptions;
 use crate::replay::{BOOKMARK, Replay};
 use crate::restore::Scope;
-use crate::{route, row_target};
+use crate::{downstream, route};
 
 pub struct Applied {
     pub changes: u64,
@@ -57,17 +57,23 @@ pub async fn apply_ticdc(
         ));
     }
     let uri = options.sink_uri.clone();
-    let spec = row_target::spec(connectors, uri, Mode::Table, options.zone.as_deref())?;
+    let spec = downstream::spec(connectors, uri, Mode::Table, options.zone.as_deref())?;
     let destination = spec.connect(None).await?;
     let id = format!("ticdc-{}-{}", log.feed, log.checkpoint);
     let skipped_ts = &options.skipped_ddl_ts;
-    row_target::gather(&*destination, id, skipped_ts, options.memory_bytes, async |mut sorter| {
-        log.read(&spec.options.zone, skipped_ts, &mut sorter).await?;
-        if !sorter.release(log.resolved).confirmed().await {
-            return Err(Error::unavailable("the sink gave up"));
-        }
-        Ok(())
-    })
+    downstream::write_sorted(
+        &*destination,
+        id,
+        skipped_ts,
+        options.memory_bytes,
+        async |mut sorter| {
+            log.read(&spec.options.zone, skipped_ts, &mut sorter).await?;
+            if !sorter.release(log.resolved).confirmed().await {
+                return Err(Error::unavailable("the sink gave up"));
+            }
+            Ok(())
+        },
+    )
     .await
 }
 

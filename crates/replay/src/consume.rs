@@ -9,7 +9,7 @@ use spanfeed_sink::{self as sink, Connectors, Context, Delivery, Destination, Si
 use spanfeed_sink_kafka::{Consumer, ConsumerOptions, KafkaConfig, RowConsumer, Upstream};
 use tokio_util::sync::CancellationToken;
 
-use crate::row_target;
+use crate::downstream;
 
 pub struct ConsumeOptions {
     pub upstream_uri: Uri,
@@ -39,8 +39,8 @@ pub async fn consume(
     check_skipped_ddl(options.mode, &options.skipped_ddl_ts)?;
     let tls = KafkaConfig::with_tls(options.ca.clone(), options.cert.clone(), options.key.clone());
     let upstream = Upstream::read(&options.upstream_uri, &tls, options.mode)?;
-    let downstream = options.downstream_uri.clone();
-    let spec = row_target::spec(connectors, downstream, options.mode, options.zone.as_deref())?;
+    let uri = options.downstream_uri.clone();
+    let spec = downstream::spec(connectors, uri, options.mode, options.zone.as_deref())?;
     if options.mode == Mode::Table {
         return stop
             .run_until_cancelled(apply_rows(upstream, &spec, options))
@@ -94,9 +94,13 @@ async fn apply_rows(upstream: Upstream, spec: &FeedSpec, options: &ConsumeOption
     };
     let applied = Ts(last_ddl.unwrap_or_default().0.saturating_sub(1));
     let skipped_ts = &options.skipped_ddl_ts;
-    row_target::gather(&*destination, id, skipped_ts, options.memory_bytes, async |row_sorter| {
-        consumer.run(row_sorter, applied).await
-    })
+    downstream::write_sorted(
+        &*destination,
+        id,
+        skipped_ts,
+        options.memory_bytes,
+        async |row_sorter| consumer.run(row_sorter, applied).await,
+    )
     .await
 }
 

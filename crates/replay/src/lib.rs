@@ -4,17 +4,17 @@
 //!
 //! ```text
 //! log ─▶ apply ─ route: from where to where ─ restore: what the target holds ─▶ replay ─▶ sink
-//! TiCDC's log, or a topic of rows ─▶ row_target ─▶ sink
+//! TiCDC's log, or a topic of rows ─▶ downstream ─▶ sink
 //! ```
 
 mod apply;
 mod consume;
+mod downstream;
 mod log;
 mod options;
 mod replay;
 mod restore;
 mod route;
-mod row_target;
 
 pub use apply::{Applied, apply, apply_ticdc};
 pub use consume::{ConsumeOptions, consume};

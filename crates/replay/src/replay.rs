@@ -50,7 +50,8 @@ impl Replay<'_> {
         base: Vec<Entry>,
         files: Vec<Entry>,
     ) -> Result<u64> {
-        let ((outbox, inbox), mut task) = (sink::channel(None), JoinSet::new());
+        let (outbox, inbox) = sink::channel(None);
+        let mut task = JoinSet::new();
         task.spawn(sink.run(inbox));
         let pump = Pump {
             budget: Budget::new(self.memory_bytes / 4),
@@ -106,21 +107,26 @@ impl Pump<'_> {
         let Replay { log, memory_bytes, ref bookmark, .. } = self.replay;
         let mut merge = Merge::new(log, files, bookmark.through, bookmark.bound, memory_bytes / 2)
             .in_mode(self.replay.mode);
-        let (mut ts, mut counted) = (Ts::ZERO, 0);
-        let (mut asked, mut is_due) = (Instant::now(), false);
+        let mut ts = Ts::ZERO;
+        let mut counted = 0;
+        let mut asked = Instant::now();
+        let mut is_due = false;
         while merge.advance().await? {
             let change = merge.change();
             // A schema can be older than where this began.
             if is_due && change.ts > ts && ts > self.replay.bookmark.through {
                 self.ask(ts).await?;
-                (asked, is_due) = (Instant::now(), false);
+                asked = Instant::now();
+                is_due = false;
             }
-            (ts, self.changes) = (change.ts, self.changes + 1);
+            ts = change.ts;
+            self.changes += 1;
             self.batch.push_merged(&merge)?;
             if self.batch.cost() >= BATCH_BYTES {
                 self.send_batch().await;
                 (self.progress)(merge.finished_bytes() - counted);
-                (counted, is_due) = (merge.finished_bytes(), asked.elapsed() >= BARRIER_INTERVAL);
+                counted = merge.finished_bytes();
+                is_due = asked.elapsed() >= BARRIER_INTERVAL;
             }
         }
         (self.progress)(merge.finished_bytes() - counted);

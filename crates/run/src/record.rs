@@ -218,6 +218,15 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_label_gives_back_the_id_of_its_target() {
+        let mut record = sample();
+        assert_eq!(record.identity("blackhole").target.to_string(), "blackhole");
+        record.key.sink = "tikv cluster 7 keyspace 0".into();
+        assert_eq!(record.identity("tikv").target.to_string(), "tikv (cluster 7 keyspace 0)");
+        assert_eq!(record.identity("mysql").target.id, None);
+    }
+
     /// A different name would make a feed without `--data-dir` forget its checkpoint.
     #[test]
     fn the_fingerprint_is_frozen() {

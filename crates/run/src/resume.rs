@@ -23,8 +23,9 @@ pub fn default_path(options: &RunOptions, asked: &Identity, sink: &Properties) -
     let is_earlier_run = |stored: &Identity| match &stored.differences(asked)[..] {
         [] => true,
         [only] if only.subject == Subject::Sink => {
-            let (stored, asked) = (&stored.target, &asked.target);
-            minds_replacement && stored.name == asked.name && stored.address == asked.address
+            minds_replacement
+                && stored.target.name == asked.target.name
+                && stored.target.address == asked.target.address
         }
         _ => false,
     };

@@ -186,7 +186,8 @@ impl Comparison {
 impl Walk<'_> {
     /// How many more keys were compared, and the suspects among them. `None` at the end.
     pub async fn next(&mut self) -> Result<Option<(u64, Vec<Suspect>)>> {
-        let (source, target) = (&mut self.source, &mut self.target);
+        let source = &mut self.source;
+        let target = &mut self.target;
         try_join!(
             source.fill(&self.comparison.source, "source"),
             target.fill(&self.comparison.target, "target")

@@ -274,3 +274,62 @@ fn encode(text: &str) -> String {
 fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use spanfeed_core::Ts;
+
+    use super::*;
+
+    /// Refuses every secret, and says where it would have gone.
+    struct Tracer;
+
+    impl Resolver for Tracer {
+        fn resolve(&self, Reference { name, hosts, .. }: Reference) -> Result<String> {
+            Err(Error::invalid(format!("{name} to {}", hosts.join(" "))))
+        }
+
+        fn check_plain(&self, _: &str, _: &str) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    fn trace(sink_uri: &str, config: Value) -> String {
+        let mut definition = Definition {
+            sink_uri: sink_uri.into(),
+            created: String::new(),
+            creator_version: String::new(),
+            mode: Default::default(),
+            keyspace: None,
+            format: String::new(),
+            start_key: String::new(),
+            end_key: String::new(),
+            start_ts: Ts::ZERO,
+            target_ts: None,
+            delivery: spanfeed_sink::Delivery::Ordered,
+            rate: None,
+            spreads: true,
+            sort_engine: String::new(),
+            opts: Default::default(),
+            config: config.as_object().unwrap().clone(),
+        };
+        replace(&mut definition, &spanfeed_feed::connectors(), &Tracer).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_secret_is_resolved_for_every_host_that_would_get_it() {
+        assert_eq!(trace("mysql://me:{secret:s}@a:1", json!({})), "s to mysql://a:1");
+        let oauth = json!({"sink": {"kafka-config": {"sasl-oauth-token-url": "https://b/token"}}});
+        let uri = "kafka://a:1/t?sasl-oauth-client-secret={secret:s}";
+        assert_eq!(trace(uri, oauth), "s to kafka://a:1 https://b");
+        let log = json!({"consistent": {"storage": "s3://b?secret_access_key={secret:s}"}});
+        assert_eq!(trace("tikv://a:1", log), "s to s3://b");
+    }
+
+    #[test]
+    fn a_setting_that_no_sink_lists_cannot_name_a_secret() {
+        let refusal = trace("tikv://a:1?keyspace={secret:s}", json!({}));
+        assert!(refusal.starts_with("keyspace cannot name a secret"), "{refusal}");
+    }
+}

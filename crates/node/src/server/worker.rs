@@ -83,13 +83,8 @@ impl Worker {
         let shared = if spec.properties.shares_destination { shared } else { Arc::default() };
         let _tenancy = Tenancy { worker: self, id: job.id };
         let start = async {
-            let open = || {
-                Source::open_unchecked(
-                    self.pd.clone(),
-                    definition.mode,
-                    definition.keyspace.as_deref(),
-                )
-            };
+            let keyspace = definition.keyspace.as_deref();
+            let open = || Source::open_unchecked(self.pd.clone(), definition.mode, keyspace);
             let source = source.get_or_try_init(open).await?;
             source.client.check_capture(&job.slot.span()).await?;
             check_safe_point(&self.pd, job.slot.state.needs()).await?;
@@ -98,8 +93,8 @@ impl Worker {
             let feed = ConnectedFeed::new(spec.clone(), source.clone(), destination).await?;
             self.start(job, tally, &feed).await
         };
-        let Some(feed) = job.stop.run_until_cancelled(start).await else { return Ok(()) };
-        feed?.run(job.stop.clone()).await.map(warn_of_overshoot)
+        let Some(pipeline) = job.stop.run_until_cancelled(start).await else { return Ok(()) };
+        pipeline?.run(job.stop.clone()).await.map(warn_of_overshoot)
     }
 
     /// A feed that names no zone has this node's. Where messages show the zone, it is that of the
@@ -143,12 +138,12 @@ impl Worker {
         reporter.pruned();
 
         let metrics = launch.context.metrics.clone();
-        let feed = launch.pipeline(output, Box::new(reporter.clone()), None);
-        reporter.measure(feed.status.clone(), metrics.sent().clone());
-        let status = feed.status.clone();
+        let pipeline = launch.pipeline(output, Box::new(reporter.clone()), None);
+        reporter.measure(pipeline.status.clone(), metrics.sent().clone());
+        let status = pipeline.status.clone();
         tally.show(metrics, move || _ = status.snapshot());
-        self.shares.add_span(job.id, feed.memory.clone());
-        Ok(feed)
+        self.shares.add_span(job.id, pipeline.memory.clone());
+        Ok(pipeline)
     }
 
     async fn open(

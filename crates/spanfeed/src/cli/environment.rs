@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Where the cluster is, and how to log. They hold for `cli` too.
-const PLACE: [&str; 8] =
+const EVERYWHERE: [&str; 8] =
     ["pd", "etcd", "ca", "cert", "key", "token-file", "log-level", "log-format"];
 /// Never for `cli`, where one that was left in a shell would change a stored feed unseen.
 const PROCESS: [&str; 19] = [
@@ -45,10 +45,10 @@ fn is_read(command: &str, flag: &str) -> bool {
     match command {
         // They are to work anywhere, even beside a real node.
         "demo" | "playground" => false,
-        "cli" => PLACE.contains(&flag),
+        "cli" => EVERYWHERE.contains(&flag),
         // Here they are Kafka's, and not the source's.
         "consume" if ["ca", "cert", "key"].contains(&flag) => false,
-        _ => PLACE.contains(&flag) || PROCESS.contains(&flag),
+        _ => EVERYWHERE.contains(&flag) || PROCESS.contains(&flag),
     }
 }
 

@@ -96,22 +96,20 @@ pub async fn show_status(status: Status, sent: Sent) {
         return;
     }
     let line = SCREEN.add(ProgressBar::new(BAR_STEPS).with_finish(ProgressFinish::AndClear));
-    let mut last = (Instant::now(), sent.changes(), sent.bytes());
+    let mut last = Counts::of(&sent);
     loop {
         sleep(REDRAW_INTERVAL).await;
-        let now = (Instant::now(), sent.changes(), sent.bytes());
+        let now = Counts::of(&sent);
         let snapshot = status.snapshot();
-        let per_second = |count: u64| (count as f64 / (now.0 - last.0).as_secs_f64()) as u64;
-        let rate = format!(
-            "{} changes/s, {}/s",
-            HumanCount(per_second(now.1 - last.1)),
-            ByteSize(per_second(now.2 - last.2))
-        );
+        let per_second = |count: u64| (count as f64 / (now.at - last.at).as_secs_f64()) as u64;
+        let changes = HumanCount(per_second(now.changes - last.changes));
+        let rate =
+            format!("{changes} changes/s, {}/s", ByteSize(per_second(now.bytes - last.bytes)));
         last = now;
         if let Some(share) = snapshot.copied {
             line.set_style(style("copying [{bar:20}] {percent}% | {wide_msg}"));
             line.set_position((share * BAR_STEPS as f64) as u64);
-            line.set_message(format!("{} keys | {rate}", HumanCount(now.1)));
+            line.set_message(format!("{} keys | {rate}", HumanCount(now.changes)));
         } else {
             line.set_style(style("{wide_msg}"));
             let checkpoint = snapshot.checkpoint.time();
@@ -119,6 +117,20 @@ pub async fn show_status(status: Status, sent: Sent) {
             let held = status.blocker().map(|lock| format!(" | {lock}")).unwrap_or_default();
             line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s{held}"));
         }
+    }
+}
+
+/// What a sink had taken at one moment.
+#[derive(Clone, Copy)]
+struct Counts {
+    at: Instant,
+    changes: u64,
+    bytes: u64,
+}
+
+impl Counts {
+    fn of(sent: &Sent) -> Self {
+        Self { at: Instant::now(), changes: sent.changes(), bytes: sent.bytes() }
     }
 }
 

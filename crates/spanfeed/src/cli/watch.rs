@@ -118,7 +118,9 @@ impl Printer {
     }
 
     fn add_change(&mut self, change: &Change) -> io::Result<()> {
-        let (out, time, key) = (&mut self.lines, change.ts().time(), Readable(change.key()));
+        let out = &mut self.lines;
+        let time = change.ts().time();
+        let key = Readable(change.key());
         match (self.output, change.op()) {
             (Output::Json, _) => json::write_change(out, change.view()),
             (Output::Text, Op::Delete) => write!(out, "{time} delete {key}")?,

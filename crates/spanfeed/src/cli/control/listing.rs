@@ -6,7 +6,7 @@ use spanfeed_core::Ts;
 
 use crate::cli::terminal::{self, Colour};
 
-const HEADINGS: [&str; 5] = ["ID", "STATE", "LAG", "CHECKPOINT", "ERROR"];
+const COLUMN_NAMES: [&str; 5] = ["ID", "STATE", "LAG", "CHECKPOINT", "ERROR"];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
@@ -26,7 +26,7 @@ pub struct Row<'a> {
 /// `now` is the source's time.
 pub fn print<'a>(rows: impl IntoIterator<Item = Row<'a>>, now: Ts) {
     let rows = rows.into_iter().map(|row| row.cells(now));
-    let lines = Vec::from_iter(std::iter::once(HEADINGS.map(String::from)).chain(rows));
+    let lines = Vec::from_iter(std::iter::once(COLUMN_NAMES.map(String::from)).chain(rows));
     let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
     let [id_width, state_width, lag_width, checkpoint_width] = [0, 1, 2, 3].map(width);
     for [id, state, lag, checkpoint, error] in &lines {

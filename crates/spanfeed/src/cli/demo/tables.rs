@@ -47,8 +47,11 @@ pub async fn execute(duration: Duration, seed: u64, stop: &CancellationToken) ->
     };
     let mut tap = Tap::open(source, config, state, MEMORY_BYTES, directory).await?;
 
-    let (printer, mut seen) = (Printer::new(Zone::default(), false), BTreeMap::new());
-    let (end, mut ticks, mut last_ts) = (Instant::now() + duration, interval(SHOP_PAUSE), Ts::MAX);
+    let printer = Printer::new(Zone::default(), false);
+    let mut seen = BTreeMap::new();
+    let end = Instant::now() + duration;
+    let mut ticks = interval(SHOP_PAUSE);
+    let mut last_ts = Ts::MAX;
     cluster.set_chaos(true);
     loop {
         tokio::select! {

@@ -131,7 +131,9 @@ pub async fn dump(
     let zone = spanfeed_schema::Zone::named(zone.unwrap_or_default())?;
     let printer = spanfeed_codec::rows::plain::Printer::new(zone, true);
     let mut rows = spanfeed_redo::InputBuilder::new(manifest.feed.mode);
-    let (mut stdout, mut lines, mut has_more) = (tokio::io::stdout(), Vec::new(), true);
+    let mut stdout = tokio::io::stdout();
+    let mut lines = Vec::new();
+    let mut has_more = true;
     while has_more {
         has_more = changes.advance().await?;
         if !has_more {

@@ -22,7 +22,7 @@ pub fn spec(connectors: &Connectors, uri: Uri, mode: Mode, zone: Option<&str>) -
 }
 
 /// Runs `work`, whose rows are sorted on their way to `destination`. `id` names them there for life.
-pub async fn gather(
+pub async fn write_sorted(
     destination: &dyn Destination,
     id: String,
     skipped_ddl_ts: &[u64],
