@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use libc::{c_int, c_uint, c_void, clockid_t, size_t, ssize_t, timespec};
 
+/// The step of the simulation. Also the time for a request and its answer, on a sound network.
+pub const TICK_MS: u64 = 10;
 /// What every clock of the machine shows when a trial begins.
 const EPOCH_SECS: u64 = 1_800_000_000;
 
@@ -17,7 +19,7 @@ static ENTROPY: AtomicU64 = AtomicU64::new(0);
 static NOW_MS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static IS_IMPATIENT: Cell<bool> = const { Cell::new(false) };
+    static SKIPS_WAITS: Cell<bool> = const { Cell::new(false) };
 }
 
 /// From here on, time stands still between calls of [`advance`], and `seed` decides all chance.
@@ -30,7 +32,7 @@ pub fn seize(seed: u64) {
 /// A timed wait gives the kernel a deadline, which it holds against its own clock. This puts the
 /// calling thread's deadlines in the past.
 pub fn end_waits_at_once() {
-    IS_IMPATIENT.set(true);
+    SKIPS_WAITS.set(true);
 }
 
 /// Since the trial began.
@@ -49,7 +51,7 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
         return unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as c_int;
     }
     let (secs, nanos) = match clock {
-        libc::CLOCK_MONOTONIC if IS_IMPATIENT.get() => (0, 0),
+        libc::CLOCK_MONOTONIC if SKIPS_WAITS.get() => (0, 0),
         _ => (EPOCH_SECS + now_ms() / 1000, now_ms() % 1000 * 1_000_000),
     };
     // SAFETY: the caller gives a place to write to.

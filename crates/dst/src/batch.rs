@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 /// A trial takes well under a second. One that takes this long spins without letting time pass.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Outcomes {
     pub passed: u64,
     /// What each seed that failed had to say.
     pub failed: BTreeMap<u64, String>,
@@ -26,41 +26,46 @@ pub fn run(
     seeds: impl Iterator<Item = u64> + Send,
     jobs: usize,
     failures_max: usize,
-) -> Tally {
-    let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
-    let next = || seeds.lock().next().filter(|_| tally.lock().failed.len() < failures_max);
+) -> Outcomes {
+    let seeds = Mutex::new(seeds);
+    let outcomes = Mutex::new(Outcomes::default());
+    let next = || {
+        let has_failed_enough = outcomes.lock().failed.len() >= failures_max;
+        if has_failed_enough { None } else { seeds.lock().next() }
+    };
     let work = || {
         while let Some(seed) = next() {
             let outcome = trial(program(), seed).unwrap_or_else(|error| Err(error.to_string()));
-            let mut tally = tally.lock();
+            let mut outcomes = outcomes.lock();
             match outcome {
                 Ok(report) => {
-                    tally.passed += 1;
+                    outcomes.passed += 1;
                     let seen = report.lines().filter_map(|line| line.strip_prefix("seen: "));
                     for what in seen.flat_map(str::split_whitespace) {
-                        *tally.seen.entry(what.into()).or_default() += 1;
+                        *outcomes.seen.entry(what.into()).or_default() += 1;
                     }
                 }
-                Err(why) => drop(tally.failed.insert(seed, why)),
+                Err(why) => drop(outcomes.failed.insert(seed, why)),
             }
         }
     };
     std::thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
-    tally.into_inner()
+    outcomes.into_inner()
 }
 
 fn trial(mut program: Command, seed: u64) -> io::Result<Result<String, String>> {
-    let (mut output, began) = (tempfile::tempfile()?, Instant::now());
+    let mut output = tempfile::tempfile()?;
+    let began = Instant::now();
     let program = program.args(["replay", &seed.to_string(), "--quiet"]).env("RUST_BACKTRACE", "0");
     let mut child = program.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
-            None if began.elapsed() < PATIENCE => std::thread::sleep(POLL),
+            None if began.elapsed() < TIMEOUT => std::thread::sleep(POLL),
             None => {
                 child.kill()?;
                 child.wait()?;
-                return Ok(Err(format!("it did not end in {PATIENCE:?}")));
+                return Ok(Err(format!("it did not end in {TIMEOUT:?}")));
             }
         }
     };

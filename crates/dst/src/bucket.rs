@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::time::sleep;
 
 use crate::ambient::now_ms;
-use crate::net::{self, Harm, Service};
+use crate::net::{self, Disruption, Service};
 use crate::process::running;
 
 /// What the product is given.
@@ -60,13 +60,13 @@ async fn call<T: Send + 'static>(
         })
     };
     match (
-        net::harm(running(), Service::Bucket.addr()),
+        net::disruption(running(), Service::Bucket.addr()),
         fastrand::u8(..if is_flaky { 6 } else { 1 }),
     ) {
-        (Some(Harm::Partition), _) | (None, 3) => {}
-        (Some(Harm::NoReplies | Harm::Reset), _) | (None, 4) => drop(land(pause(50))),
+        (Some(Disruption::Partition), _) | (None, 3) => {}
+        (Some(Disruption::NoReplies | Disruption::Reset), _) | (None, 4) => drop(land(pause(50))),
         (None, 5) => drop(land(pause(6000))),
-        (Some(Harm::Delay(most_ms)), _) => return land(pause(most_ms)).await?,
+        (Some(Disruption::Delay(most_ms)), _) => return land(pause(most_ms)).await?,
         (None, _) => return land(pause(50)).await?,
     }
     sleep(pause(1000)).await;

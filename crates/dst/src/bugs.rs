@@ -1,6 +1,6 @@
 //! Mistakes that a system like this one makes, and where each would be made here.
 
-use crate::faults::Fault::*;
+use crate::fault::Fault::*;
 use crate::plan::Delivery::*;
 use crate::plan::Plan;
 
@@ -195,5 +195,68 @@ pub const BUGS: &[Bug] = &[
         site: "«writer.commits == turn.commits»",
         mistake: "true",
         suits: |plan| plan.log.is_some() && plan.nodes > 1,
+    },
+    Bug {
+        name: "row-overtakes-a-ddl",
+        file: "engine/src/tables/ddl_barrier.rs",
+        site: "return «has_leader_stored»;",
+        mistake: "true",
+        suits: |plan| plan.has_tables() && plan.nodes > 1,
+    },
+    Bug {
+        name: "ddl-overtakes-another-span",
+        file: "engine/src/tables/ddl_barrier.rs",
+        site: "«stored.others_ts > paused_at»",
+        mistake: "true",
+        suits: |plan| plan.has_tables() && plan.nodes > 1,
+    },
+    Bug {
+        name: "row-comes-again-after-a-ddl",
+        file: "engine/src/tables/ddl_barrier.rs",
+        site: "have_others_stored && «has_leader_stored»",
+        mistake: "true",
+        suits: |plan| plan.has(CrashAtDdl),
+    },
+    Bug {
+        name: "restarted-span-forgets-its-pause",
+        file: "engine/src/tables/ddl_barrier.rs",
+        site: "«self.state == State::Starting && !self.is_leader»",
+        mistake: "false",
+        suits: |plan| plan.has_tables() && plan.nodes > 1 && plan.has(Move),
+    },
+    Bug {
+        name: "pause-outlasts-its-pass",
+        file: "engine/src/tables/ddl_barrier.rs",
+        site: "«passes.ended > self.passes_seen»",
+        mistake: "false",
+        suits: |plan| plan.has_tables() && plan.has(TargetRollsBack) && !plan.disaster,
+    },
+    Bug {
+        name: "table-with-a-unique-key-stays-cut",
+        file: "engine/src/tables/table_pass.rs",
+        site: "«table.as_ref().is_none_or(|table| table.is_divisible())»",
+        mistake: "true",
+        suits: |plan| plan.has_tables() && plan.nodes > 1,
+    },
+    Bug {
+        name: "schema-changes-before-its-ts",
+        file: "engine/src/tables/decode_stage.rs",
+        site: "«change.ts <= through»",
+        mistake: "true",
+        suits: |plan| plan.has_tables(),
+    },
+    Bug {
+        name: "rows-do-not-wait-for-the-ddl-puller",
+        file: "source/src/tracker/parking.rs",
+        site: "map_or(Ts::MAX, |wanted| «wanted.through»)",
+        mistake: "Ts::MAX",
+        suits: |plan| plan.has_tables(),
+    },
+    Bug {
+        name: "deletes-need-no-old-values",
+        file: "engine/src/pass.rs",
+        site: "«has_tables || !capabilities.ignores_old_values»",
+        mistake: "!capabilities.ignores_old_values",
+        suits: |plan| plan.table_sink.ignores_old_values && plan.log.is_none(),
     },
 ];

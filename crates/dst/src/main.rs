@@ -1,5 +1,5 @@
 //! A deterministic simulation of the whole product: real nodes, with their source, engine,
-//! scheduler, TiKV sink and redo log, on a simulated network, clock and bucket.
+//! scheduler, TiKV sinks, table pipeline and redo log, on a simulated network, clock and bucket.
 //!
 //! Internal to spanfeed: this program's interface may change in any release.
 //!
@@ -9,17 +9,21 @@ mod ambient;
 mod batch;
 mod bucket;
 mod bugs;
-mod check;
-mod faults;
-mod history;
+mod fault;
+mod injector;
+mod keys;
 mod net;
 mod node;
+mod observer;
 mod operator;
 mod plan;
 mod planting;
 mod process;
+mod scenario;
+mod table_target;
+mod tables;
 mod trial;
-mod workload;
+mod world;
 
 use std::fmt;
 use std::process::ExitCode;
@@ -28,6 +32,7 @@ use clap::Parser;
 use tracing_subscriber::fmt::format::Writer;
 
 use crate::trial::Trial;
+use crate::world::World;
 
 /// More than this would only say the same again.
 const FAILURES_MAX: usize = 30;
@@ -71,11 +76,14 @@ fn main() -> ExitCode {
 
 fn seeds(seeds: std::ops::Range<u64>, jobs: usize) -> Result<(), String> {
     let program = std::env::current_exe().map_err(|error| error.to_string())?;
-    let tally = batch::run(|| std::process::Command::new(&program), seeds, jobs, FAILURES_MAX);
-    let seen: Vec<_> = tally.seen.iter().map(|(what, trials)| format!("{what}={trials}")).collect();
-    println!("{} seeds passed\nseen: {}", tally.passed, seen.join(" "));
-    tally.failed.iter().for_each(|(seed, why)| println!("seed {seed} {why}"));
-    match tally.failed.len() {
+    let outcomes = batch::run(|| std::process::Command::new(&program), seeds, jobs, FAILURES_MAX);
+    let seen: Vec<_> =
+        outcomes.seen.iter().map(|(what, trials)| format!("{what}={trials}")).collect();
+    println!("{} seeds passed\nseen: {}", outcomes.passed, seen.join(" "));
+    for (seed, why) in &outcomes.failed {
+        println!("seed {seed} {why}");
+    }
+    match outcomes.failed.len() {
         0 => Ok(()),
         count => Err(format!("with {count} seeds; `replay` shows one")),
     }
@@ -104,11 +112,11 @@ fn replay(seed: u64, quiet: bool) -> Result<(), String> {
         ambient::seize(seed);
         let mut trial = Trial::new(seed, scratch.path().into());
         let verdict = trial.run();
-        let Trial { plan, seen, checker, .. } = &trial;
+        let World { plan, seen, .. } = &trial.world;
         println!("seen: {plan} {}", Vec::from_iter(seen.clone()).join(" "));
         println!(
             "{} checkpoints in {} ms, digest {:016x}",
-            checker.judged,
+            trial.observer.judged,
             ambient::now_ms(),
             net::digest()
         );

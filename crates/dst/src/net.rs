@@ -31,18 +31,18 @@ pub enum Service {
 
 /// What is wrong between one machine and some servers.
 #[derive(Clone, Copy, Debug)]
-pub struct Trouble {
+pub struct NetworkFault {
     pub host: Host,
     /// `None` for all.
     pub service: Option<Service>,
     /// `None` for every server of the service.
     pub port: Option<u16>,
-    pub harm: Harm,
+    pub disruption: Disruption,
     pub until_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
+pub enum Disruption {
     Partition,
     /// Requests arrive, and nothing comes back.
     NoReplies,
@@ -65,7 +65,7 @@ const SERVER: usize = 1;
 struct Net {
     links: BTreeMap<u64, Link>,
     links_made: u64,
-    troubles: Vec<Trouble>,
+    faults: Vec<NetworkFault>,
     digest: u64,
 }
 
@@ -112,7 +112,8 @@ pub fn dial(
     address: &str,
     within: Option<Duration>,
 ) -> BoxFuture<'static, io::Result<Box<dyn Wire>>> {
-    let (net, (connecting, answer)) = (&mut *NET.lock(), oneshot::channel());
+    let net = &mut *NET.lock();
+    let (connecting, answer) = oneshot::channel();
     net.links_made += 1;
     let link = Link {
         host: running(),
@@ -136,10 +137,10 @@ pub fn dial(
 pub fn accept(mut admit: impl FnMut(SocketAddr, End) -> bool) {
     let mut through = Vec::new();
     let mut net = NET.lock();
-    let Net { links, troubles, .. } = &mut *net;
+    let Net { links, faults, .. } = &mut *net;
     for (id, link) in links.iter_mut().filter(|(_, link)| link.connecting.is_some()) {
-        let harm = harm_in(troubles, link.host, link.addr);
-        if !matches!(harm, Some(Harm::Partition | Harm::NoReplies)) {
+        let disruption = disruption_in(faults, link.host, link.addr);
+        if !matches!(disruption, Some(Disruption::Partition | Disruption::NoReplies)) {
             through.extend(link.connecting.take().map(|answer| (*id, link.addr, answer)));
         }
     }
@@ -151,11 +152,12 @@ pub fn accept(mut admit: impl FnMut(SocketAddr, End) -> bool) {
 
 /// Hands over all that is due.
 pub fn deliver() {
-    let (Net { links, troubles, digest, .. }, now) = (&mut *NET.lock(), now_ms());
-    troubles.retain(|trouble| trouble.until_ms > now);
+    let Net { links, faults, digest, .. } = &mut *NET.lock();
+    let now = now_ms();
+    faults.retain(|fault| fault.until_ms > now);
     links.retain(|id, link| {
         if link.pipes.iter().any(|pipe| !pipe.flying.is_empty()) {
-            link.deliver(harm_in(troubles, link.host, link.addr), |bytes| {
+            link.deliver(disruption_in(faults, link.host, link.addr), |bytes| {
                 let sum = checksum(CrcAlgorithm::Crc32Iscsi, bytes) ^ now << 32 ^ id << 52;
                 *digest = (digest.rotate_left(7) ^ sum).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             });
@@ -164,16 +166,16 @@ pub fn deliver() {
     });
 }
 
-pub fn cause(trouble: Trouble) {
-    NET.lock().troubles.push(trouble);
+pub fn inject(fault: NetworkFault) {
+    NET.lock().faults.push(fault);
 }
 
 pub fn heal() {
-    NET.lock().troubles.clear();
+    NET.lock().faults.clear();
 }
 
-pub fn harm(host: Host, addr: SocketAddr) -> Option<Harm> {
-    harm_in(&NET.lock().troubles, host, addr)
+pub fn disruption(host: Host, addr: SocketAddr) -> Option<Disruption> {
+    disruption_in(&NET.lock().faults, host, addr)
 }
 
 /// Of every byte delivered so far, with its connection and its time.
@@ -181,26 +183,28 @@ pub fn digest() -> u64 {
     NET.lock().digest
 }
 
-fn harm_in(troubles: &[Trouble], host: Host, addr: SocketAddr) -> Option<Harm> {
-    let strikes = |trouble: &&Trouble| {
-        trouble.host == host
-            && trouble.service.is_none_or(|service| service == Service::at(addr))
-            && trouble.port.is_none_or(|port| port == addr.port())
+fn disruption_in(faults: &[NetworkFault], host: Host, addr: SocketAddr) -> Option<Disruption> {
+    let strikes = |fault: &&NetworkFault| {
+        fault.host == host
+            && fault.service.is_none_or(|service| service == Service::at(addr))
+            && fault.port.is_none_or(|port| port == addr.port())
     };
-    troubles.iter().rfind(strikes).map(|trouble| trouble.harm)
+    faults.iter().rfind(strikes).map(|fault| fault.disruption)
 }
 
 impl Link {
-    fn deliver(&mut self, harm: Option<Harm>, mut note: impl FnMut(&[u8])) {
+    fn deliver(&mut self, disruption: Option<Disruption>, mut note: impl FnMut(&[u8])) {
         let now = now_ms();
         let waited = self.pipes[SERVER].flying.front().map(|packet| now - packet.sent_ms);
         let is_overdue = waited.zip(self.delivery_ms).is_some_and(|(waited, most)| waited >= most);
-        if is_overdue || harm == Some(Harm::Reset) && !self.pipes[CLIENT].flying.is_empty() {
+        if is_overdue
+            || disruption == Some(Disruption::Reset) && !self.pipes[CLIENT].flying.is_empty()
+        {
             return self.reset();
         }
-        let sides: &[usize] = match harm {
-            Some(Harm::Partition) => &[],
-            Some(Harm::NoReplies) => &[SERVER],
+        let sides: &[usize] = match disruption {
+            Some(Disruption::Partition) => &[],
+            Some(Disruption::NoReplies) => &[SERVER],
             _ => &[CLIENT, SERVER],
         };
         for &side in sides {
@@ -210,7 +214,9 @@ impl Link {
                 if !pipe.is_abandoned {
                     pipe.arrived.push_back(packet.bytes);
                 }
-                pipe.reader.take().into_iter().for_each(Waker::wake);
+                if let Some(reader) = pipe.reader.take() {
+                    reader.wake();
+                }
             }
         }
     }
@@ -220,18 +226,20 @@ impl Link {
         self.is_reset = true;
         for pipe in &mut self.pipes {
             pipe.flying.clear();
-            pipe.reader.take().into_iter().for_each(Waker::wake);
+            if let Some(reader) = pipe.reader.take() {
+                reader.wake();
+            }
         }
     }
 }
 
 impl End {
     fn send(&self, bytes: Bytes) -> io::Result<()> {
-        let Net { links, troubles, .. } = &mut *NET.lock();
+        let Net { links, faults, .. } = &mut *NET.lock();
         let link = links.get_mut(&self.link).filter(|link| !link.is_reset);
         let link = link.ok_or(ErrorKind::BrokenPipe)?;
-        let delay_ms = match harm_in(troubles, link.host, link.addr) {
-            Some(Harm::Delay(most)) => fastrand::u64(..most),
+        let delay_ms = match disruption_in(faults, link.host, link.addr) {
+            Some(Disruption::Delay(most)) => fastrand::u64(..most),
             _ => 0,
         };
         let packet = Packet { sent_ms: now_ms(), due_ms: now_ms() + delay_ms, bytes };

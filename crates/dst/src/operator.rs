@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use spanfeed_api::Failure;
 use spanfeed_api::shapes::{FeedRequest, ResyncRequest};
-use spanfeed_feed::connectors;
 use spanfeed_node::Admin;
 use spanfeed_replay::{ApplyOptions, FoundLog, apply, find_log};
+use spanfeed_sink::Connectors;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -23,7 +23,8 @@ const APPLY_MEMORY_BYTES: usize = 128 << 20;
 
 pub struct Operator {
     pub process: Process,
-    errand: Option<JoinHandle<()>>,
+    connectors: Connectors,
+    task: Option<JoinHandle<()>>,
 }
 
 #[derive(Clone)]
@@ -48,24 +49,24 @@ pub enum Command {
 }
 
 impl Operator {
-    pub fn new() -> Self {
-        Self { process: Process::new(HOST, 1000), errand: None }
+    pub fn new(connectors: Connectors) -> Self {
+        Self { process: Process::new(HOST, 1000), connectors, task: None }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.errand.as_ref().is_none_or(JoinHandle::is_finished)
+        self.task.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// Does nothing while it is busy.
     pub fn give(&mut self, command: Command) {
         if self.is_idle() {
-            self.errand = Some(self.process.runtime.spawn(command.run()));
+            self.task = Some(self.process.runtime.spawn(command.run(self.connectors.clone())));
         }
     }
 
     /// Ends the command under way, as a crash would.
     pub fn crash(&mut self) {
-        *self = Self::new();
+        *self = Self::new(self.connectors.clone());
     }
 }
 
@@ -74,33 +75,39 @@ impl Command {
         Self::Redo { sink_uri: sink_uri.into(), data_dir: data_dir.into(), restores }
     }
 
-    async fn run(self) {
+    async fn run(self, connectors: Connectors) {
         if let Self::Redo { sink_uri, data_dir, restores } = &self {
-            return insist(|| apply_log(sink_uri, data_dir, *restores)).await;
+            return retry_forever(|| apply_log(&connectors, sink_uri, data_dir, *restores)).await;
         }
-        let admin = &Admin::new(insist(node::metadata).await, Default::default(), connectors());
+        let admin =
+            &Admin::new(retry_forever(node::metadata).await, Default::default(), connectors);
         match &self {
-            Self::Create(request) => insist(|| create(admin, request)).await,
+            Self::Create(request) => retry_forever(|| create(admin, request)).await,
             Self::Pause(length) => {
-                insist(|| admin.pause(FEED)).await;
+                retry_forever(|| admin.pause(FEED)).await;
                 sleep(*length).await;
                 let request = Default::default();
-                insist(|| admin.resume(FEED, &request)).await;
+                retry_forever(|| admin.resume(FEED, &request)).await;
             }
-            Self::Move { span, node } => insist(|| move_span(admin, *span, node)).await,
-            Self::Rebalance => insist(|| admin.rebalance(FEED)).await,
-            Self::Resign => _ = insist(|| admin.metadata.resign()).await,
+            Self::Move { span, node } => retry_forever(|| move_span(admin, *span, node)).await,
+            Self::Rebalance => retry_forever(|| admin.rebalance(FEED)).await,
+            Self::Resign => _ = retry_forever(|| admin.metadata.resign()).await,
             Self::Resync => {
                 let whole = ResyncRequest::default();
-                insist(|| admin.resync(FEED, &whole)).await;
+                retry_forever(|| admin.resync(FEED, &whole)).await;
             }
-            Self::Remove => insist(|| admin.remove(FEED)).await,
+            Self::Remove => retry_forever(|| admin.remove(FEED)).await,
             Self::Redo { .. } => {}
         }
     }
 }
 
-async fn apply_log(sink_uri: &str, data_dir: &Path, restores: bool) -> spanfeed_core::Result<()> {
+async fn apply_log(
+    connectors: &Connectors,
+    sink_uri: &str,
+    data_dir: &Path,
+    restores: bool,
+) -> spanfeed_core::Result<()> {
     let FoundLog::Own(log) = find_log(bucket::URI.parse()?, None).await? else {
         panic!("no TiCDC writes to the bucket");
     };
@@ -109,7 +116,7 @@ async fn apply_log(sink_uri: &str, data_dir: &Path, restores: bool) -> spanfeed_
         data_dir: Some(data_dir.into()),
         ..ApplyOptions::new(sink_uri.parse()?, APPLY_MEMORY_BYTES)
     };
-    apply(&connectors(), &log, &options).await.map(drop)
+    apply(connectors, &log, &options).await.map(drop)
 }
 
 async fn create(admin: &Admin, request: &FeedRequest) -> Result<(), Failure> {
@@ -126,7 +133,9 @@ async fn move_span(admin: &Admin, span: u64, node: &str) -> Result<(), Failure> 
     }
 }
 
-async fn insist<T, E: Display, F: Future<Output = Result<T, E>>>(attempt: impl Fn() -> F) -> T {
+async fn retry_forever<T, E: Display, F: Future<Output = Result<T, E>>>(
+    attempt: impl Fn() -> F,
+) -> T {
     loop {
         match attempt().await {
             Ok(answer) => return answer,

@@ -8,11 +8,15 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use serde_json::json;
 use spanfeed_api::shapes::FeedRequest;
-use spanfeed_sim::{Config, Version};
+use spanfeed_sim::{ApiVersion, Config, Version};
 
 use crate::bucket;
-use crate::faults::Fault;
+use crate::fault::Fault;
 use crate::net::Service;
+use crate::table_target::{SCHEME, SinkKind};
+
+/// One seed in so many is a feed of tables.
+const TABLE_SEED_STEP: u64 = 5;
 
 pub const FEED: &str = "trial";
 /// A keyspace of the target that no feed writes.
@@ -25,6 +29,7 @@ pub struct Plan {
     pub log: Option<Log>,
     /// It ends in the loss of every node, and a recovery from the log.
     pub disaster: bool,
+    /// Also the most rows that a table has.
     pub keys: usize,
     /// The numbers of the keys that the feed reads.
     pub range: Range<usize>,
@@ -44,6 +49,7 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     pub fault_gap_ms: u64,
     pub storm_ms: u64,
+    pub table_sink: SinkKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +60,8 @@ pub enum Delivery {
     Versions,
     /// Transactional keys, in whole transactions.
     Transactions,
+    /// Rows and DDL.
+    Tables,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +75,17 @@ pub fn key(number: usize) -> Bytes {
 }
 
 impl Plan {
-    pub fn new(rng: &mut Rng) -> Self {
+    /// Also returns what is left of the seed's chance.
+    pub fn of_seed(seed: u64) -> (Self, Rng) {
+        let mut rng = Rng::with_seed(seed);
+        let mut plan = Self::of_keys(&mut rng);
+        if seed % TABLE_SEED_STEP == TABLE_SEED_STEP - 1 {
+            plan.switch_to_tables(&mut rng);
+        }
+        (plan, rng)
+    }
+
+    fn of_keys(rng: &mut Rng) -> Self {
         use Delivery::*;
         let delivery = pick(
             rng,
@@ -80,12 +98,9 @@ impl Plan {
         let fits = |fault: &Fault| match fault {
             Fault::Resync | Fault::CarelessGc => log.is_none(),
             Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
+            Fault::CrashAtDdl => false,
             Fault::TargetRollsBack => matches!(delivery, Versions | Transactions),
             _ => true,
-        };
-        let odds = |fault: &Fault| match fault {
-            Fault::Resync | Fault::CarelessGc | Fault::CrashAmidLateWrites | Fault::Zombie => 6,
-            _ => 2,
         };
         let mut plan = Self {
             delivery,
@@ -107,16 +122,44 @@ impl Plan {
                 .iter()
                 .copied()
                 .filter(fits)
-                .filter(|it| rng.u8(..odds(it)) == 0)
+                .filter(|it| rng.u8(..it.rarity()) == 0)
                 .collect(),
             fault_gap_ms: pick(rng, [1500, 4000, 7000]),
             storm_ms: rng.u64(10_000..30_000),
+            table_sink: SinkKind::default(),
         };
         // With the source gone, only the target's clock can say how long a key has left.
         if plan.disaster && plan.is_raw() {
             plan.skew_secs = 0;
         }
         plan
+    }
+
+    fn switch_to_tables(&mut self, rng: &mut Rng) {
+        self.delivery = Delivery::Tables;
+        self.range = 0..self.keys;
+        self.nodes = pick(rng, [1, 2, 2, 3, 3]);
+        self.table_sink =
+            SinkKind { ignores_old_values: rng.bool(), has_late_writes: rng.u8(..4) == 0 };
+        // A DDL across spans takes seconds, and some must get through between faults.
+        self.storm_ms += 10_000;
+        self.fault_gap_ms = pick(rng, [3000, 7000]);
+        // A log of tables has no retention.
+        let log = Log { flush_ms: pick(rng, [500, 2000]), retains: false };
+        self.log = rng.bool().then_some(log);
+        self.disaster = self.log.is_some() && rng.bool();
+        // A resync of tables leaves deleted rows behind, and no write to this target lands late.
+        let fits = |fault: &Fault| match fault {
+            Fault::Resync | Fault::CarelessGc | Fault::LateWrites => false,
+            Fault::BucketFlaky | Fault::BucketFull => self.log.is_some(),
+            _ => true,
+        };
+        let fitting = Fault::value_variants().iter().copied().filter(fits);
+        self.faults = fitting.filter(|fault| rng.u8(..fault.rarity()) == 0).collect();
+    }
+
+    pub fn has_tables(&self) -> bool {
+        self.delivery == Delivery::Tables
     }
 
     pub fn is_raw(&self) -> bool {
@@ -141,7 +184,8 @@ impl Plan {
             seed: rng.u64(..),
             version: self.version,
             transactional: !self.is_raw(),
-            keyspaces: vec![SPARE.into()],
+            api_version: if self.has_tables() { ApiVersion::V1 } else { ApiVersion::V2 },
+            keyspaces: if self.has_tables() { Vec::new() } else { vec![SPARE.into()] },
             clock_skew_ms: if is_source { 0 } else { self.skew_secs * 1000 },
             scan_slots: pick(rng, [1, 6]),
             ..Config::default()
@@ -149,6 +193,9 @@ impl Plan {
     }
 
     pub fn sink_uri(&self, keyspace: &str) -> String {
+        if self.has_tables() {
+            return format!("{SCHEME}://target");
+        }
         let atomicity = if self.delivery == Delivery::Transactions { "all" } else { "none" };
         format!(
             "tikv://{}?keyspace={keyspace}&transaction-atomicity={atomicity}&write-timeout={}s",
@@ -171,10 +218,15 @@ impl Plan {
             true => String::from_utf8_lossy(&key(number)).into(),
             false => String::new(),
         };
+        let mode = match self.delivery {
+            Delivery::Eager | Delivery::Ordered => "raw",
+            Delivery::Versions | Delivery::Transactions => "txn",
+            Delivery::Tables => "table",
+        };
         FeedRequest {
             changefeed_id: FEED.into(),
             sink_uri: self.sink_uri(spanfeed_sim::DEFAULT),
-            mode: if self.is_raw() { "raw" } else { "txn" }.into(),
+            mode: mode.into(),
             delivery: if self.delivery == Delivery::Eager { "eager" } else { "ordered" }.into(),
             copy: self.copies,
             format: "raw".into(),

@@ -6,8 +6,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fastrand::Rng;
-
 use crate::batch;
 use crate::bugs::{BUGS, Bug};
 use crate::plan::Plan;
@@ -57,8 +55,7 @@ pub fn run(args: &Args, jobs: usize) -> Result<(), String> {
     }
     let mut missed = Vec::new();
     for bug in chosen {
-        let suited =
-            (0..u64::MAX).filter(|&seed| (bug.suits)(&Plan::new(&mut Rng::with_seed(seed))));
+        let suited = (0..u64::MAX).filter(|&seed| (bug.suits)(&Plan::of_seed(seed).0));
         let caught = first_failure(bug.name, &mut suited.take(args.seeds));
         match caught.filter(|(seed, _)| first_failure("", &mut (*seed..=*seed)).is_none()) {
             Some((seed, why)) => println!("{}: seed {seed} {why}", bug.name),
@@ -92,7 +89,8 @@ fn build(root: &Path) -> io::Result<PathBuf> {
 
 /// Leaves files alone that are right already, so that Cargo builds only what has changed.
 fn mirror(root: &Path, copy: &Path, path: &Path) -> io::Result<()> {
-    let (from, to) = (root.join(path), copy.join(path));
+    let from = root.join(path);
+    let to = copy.join(path);
     if path.ends_with("node_modules") {
         return Ok(());
     }

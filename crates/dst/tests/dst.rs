@@ -11,11 +11,13 @@ fn dst(args: &[&str]) -> String {
 
 #[test]
 fn the_first_seeds_pass_and_between_them_meet_every_fault() {
-    let report = dst(&["seeds", "48"]);
+    let report = dst(&["seeds", "60"]);
     let faults = "Crash Signal Freeze Partition NoReplies Delay Reset Zombie DiskFull DiskDamage ClockStep \
                   EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow TargetRollsBack LateWrites \
-                  CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync";
-    let paths = "spilled spread compacted overtaken mended restored";
+                  CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync \
+                  CrashAtDdl";
+    let paths = "spilled spread compacted overtaken repaired restored ddl-across-spans ddl-repeated \
+                 barrier-refused";
     for what in faults.split(' ').chain(paths.split(' ')) {
         assert!(report.contains(&format!(" {what}=")), "no seed met {what}: {report}");
     }
@@ -25,7 +27,7 @@ fn the_first_seeds_pass_and_between_them_meet_every_fault() {
 #[test]
 fn a_seed_replays_exactly_with_its_logs() {
     let mut endings = Vec::new();
-    for seed in ["1", "2", "3"] {
+    for seed in ["1", "2", "3", "4"] {
         let replay = dst(&["replay", seed]);
         assert!(replay.contains("span starting"), "{replay}");
         assert_eq!(replay, dst(&["replay", seed]));

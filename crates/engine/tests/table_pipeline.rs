@@ -25,6 +25,8 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Source {
     cluster: Cluster,
+    db: Value,
+    table: Value,
     start_ts: Ts,
     ddl_ts: Ts,
     end_ts: Ts,
@@ -95,6 +97,23 @@ async fn a_skipped_ddl_reaches_the_log_and_not_the_sink() {
     assert_eq!(sink.confirmed(), ["Insert/2", "Update/3", "Delete/3"]);
 }
 
+#[tokio::test]
+async fn each_table_id_that_goes_is_reported_before_its_ddl() {
+    let mut source = Source::start().await;
+    let ids = [tidb::id_of(&source.table), tidb::new_id()];
+    source.table["id"] = ids[1].into();
+    let mut truncation = tidb::job(11, &source.db, &source.table, "TRUNCATE TABLE t");
+    truncation["table_id"] = ids[0].into();
+    for job in [truncation, tidb::job(4, &source.db, &source.table, "DROP TABLE t")] {
+        source.end_ts =
+            Ts(source.cluster.begin(DEFAULT).commit_in_one_phase([tidb::put_job(&job)]));
+    }
+    let sink = Recorder::default();
+    source.run(Output::Sink(Box::new(sink.clone())), &[]).await;
+    let [first, second] = ids.map(|id| format!("dropped [{id}]"));
+    assert_eq!(sink.confirmed()[HISTORY.len()..], [&first, "ddl", &second, "ddl"]);
+}
+
 impl Source {
     async fn start() -> Self {
         let config = Config {
@@ -116,12 +135,12 @@ impl Source {
         let ddl_ts = commit(tidb::ddl(5, &db, &table, "ALTER TABLE t ADD COLUMN b INT"));
         commit(vec![tidb::put_row(id, 1, &[(2, 10.into()), (3, 20.into())])]);
         let end_ts = commit(vec![(tidb::record_key(id, 1), None)]);
-        Self { cluster, start_ts, ddl_ts, end_ts }
+        Self { cluster, db, table, start_ts, ddl_ts, end_ts }
     }
 
     /// Runs a pipeline to the end of the history, as the successor of one that crashed.
     async fn run(&self, output: Output, skipped_ddl_ts: &[u64]) {
-        let addresses = [self.cluster.pd()];
+        let addresses = [self.cluster.pd_addrs()[0].to_string()];
         let pd = Pd::connect(&addresses, Network::shared(None)).await.unwrap();
         let clock = pd.clock().await.unwrap();
         let client = Client::open(pd, Mode::Table, None).await.unwrap();
@@ -220,6 +239,7 @@ fn describe(input: &Input) -> Vec<String> {
             .map(|row| format!("{:?}/{}", row.view().op(), row.table().schema.columns.len()))
             .collect(),
         Input::Table(TableEvent::Ddl(_)) => vec!["ddl".into()],
+        Input::Table(TableEvent::Dropped(ids)) => vec![format!("dropped {ids:?}")],
         Input::Changes(_) => vec!["undecoded".into()],
         _ => Vec::new(),
     }

@@ -81,8 +81,11 @@ impl DdlBarrier {
 
     fn can_resume(&self, paused_at: Ts, stored: PeerProgress) -> bool {
         let has_leader_stored = stored.first_ts >= paused_at;
+        if !self.is_leader {
+            return has_leader_stored;
+        }
         let have_others_stored = stored.others_ts > paused_at;
-        has_leader_stored && (have_others_stored || !self.is_leader)
+        have_others_stored && has_leader_stored
     }
 }
 

@@ -6,10 +6,11 @@ use bytes::Bytes;
 use spanfeed_core::Ts;
 use spanfeed_sim::Stored;
 
-use super::{Scene, Verdict};
-use crate::faults::CLOCK_STEP_MS_MAX;
-use crate::history::{Shown, Version};
+use super::history::{Shown, Version};
+use super::scene::Scene;
+use crate::fault::CLOCK_STEP_MS_MAX;
 use crate::plan::key;
+use crate::scenario::Verdict;
 
 /// A TTL is whole seconds, and counts from when its write lands.
 const EXPIRY_EARLY_SECS: i64 = 3 + CLOCK_STEP_MS_MAX / 1000;
@@ -34,10 +35,12 @@ impl Contents {
         floor: impl Fn(usize) -> u64,
         ceiling: u64,
     ) -> Verdict {
-        let (Scene { plan, history, .. }, mut known) = (scene, 0);
+        let Scene { plan, history, .. } = scene;
+        let mut known = 0;
         let now_secs = Ts(scene.source.now()).unix_secs() as i64;
         for number in plan.range.clone() {
-            let (found, floor) = (self.0.get(&key(number)), floor(number));
+            let found = self.0.get(&key(number));
+            let floor = floor(number);
             known += usize::from(found.is_some());
             let (before, after) = history.around(number, floor);
             let fits = |version: &Version| match (found, version.expires_at.map(|it| it as i64)) {

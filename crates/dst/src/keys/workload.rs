@@ -7,20 +7,19 @@ use fastrand::Rng;
 use spanfeed_core::Ts;
 use spanfeed_sim::{Cluster, DEFAULT, Txn};
 
-use crate::ambient::now_ms;
-use crate::history::{History, SERIAL_BYTES, Version};
+use super::history::{History, SERIAL_BYTES, Version};
+use crate::ambient::{TICK_MS, now_ms};
 use crate::plan::{Plan, key};
-use crate::trial::TICK_MS;
 
 pub struct Workload {
     pub history: History,
     rng: Rng,
     serial: u64,
-    open: Vec<Open>,
+    open: Vec<OpenTxn>,
 }
 
 /// A transaction that holds locks.
-struct Open {
+struct OpenTxn {
     txn: Txn,
     /// Until they are committed.
     changes: Vec<(usize, Option<Bytes>)>,
@@ -56,8 +55,10 @@ impl Workload {
     }
 
     fn write_raw(&mut self, plan: &Plan, source: &Cluster) {
-        let (number, value) = (self.number(plan), self.value(plan));
-        let (key, last) = (key(number), self.history.of(number).last().map_or(0, |it| it.ts));
+        let number = self.number(plan);
+        let value = self.value(plan);
+        let key = key(number);
+        let last = self.history.of(number).last().map_or(0, |it| it.ts);
         let put = |ts, value| Version { ts, value: Some(value), expires_at: None };
         let version = match self.rng.u8(..40) {
             0..6 => Version { ts: source.delete(DEFAULT, key), value: None, expires_at: None },
@@ -68,7 +69,8 @@ impl Workload {
             }
             // Two writes apply against the order of their timestamps.
             9..12 => {
-                let (ts, older) = (source.put(DEFAULT, &key, &value), self.value(plan));
+                let ts = source.put(DEFAULT, &key, &value);
+                let older = self.value(plan);
                 if ts - 1 > last {
                     source.put_at(DEFAULT, key, &older, ts - 1);
                     self.history.add(number, put(ts - 1, older));
@@ -90,7 +92,8 @@ impl Workload {
     }
 
     fn begin(&mut self, plan: &Plan, source: &Cluster) {
-        let (locks, mut changes) = (source.locks(), Vec::new());
+        let locks = source.locks();
+        let mut changes = Vec::new();
         for _ in 0..self.rng.usize(1..6) {
             let number = self.number(plan);
             let is_taken = changes.iter().any(|(other, _)| *other == number)
@@ -102,9 +105,11 @@ impl Workload {
         if changes.is_empty() {
             return;
         }
-        let (mut txn, kind) = (source.begin(DEFAULT), self.rng.u8(..30));
+        let mut txn = source.begin(DEFAULT);
+        let kind = self.rng.u8(..30);
         let pairs = || changes.iter().map(|(number, value)| (key(*number), value.clone()));
-        let (dies, must_commit) = (kind == 0, (1..6).contains(&kind));
+        let dies = kind == 0;
+        let must_commit = (1..6).contains(&kind);
         if kind >= 24 {
             let ts = txn.commit_in_one_phase(pairs());
             return self.note(changes, ts);
@@ -121,17 +126,19 @@ impl Workload {
         }
         let most_ms = if !dies && self.rng.u8(..20) == 0 { 5000 } else { 200 };
         let due_ms = now_ms() + self.rng.u64(..most_ms);
-        self.open.push(Open { txn, changes, due_ms, dies, must_commit });
+        self.open.push(OpenTxn { txn, changes, due_ms, dies, must_commit });
     }
 
-    fn settle(&mut self, mut open: Open) {
+    fn settle(&mut self, mut open: OpenTxn) {
         if open.changes.is_empty() {
             open.txn.commit();
         } else if open.must_commit || self.rng.u8(..8) > 0 {
             let ts = open.txn.commit_primary();
             self.note(std::mem::take(&mut open.changes), ts);
             open.due_ms += self.rng.u64(..300);
-            self.open.extend((!open.dies).then_some(open));
+            if !open.dies {
+                self.open.push(open);
+            }
         } else if !open.dies {
             open.txn.roll_back();
         }
