@@ -30,9 +30,10 @@ pub struct Chaos {
 impl World {
     pub fn set_chaos(&mut self, on: bool) {
         if on && self.chaos.is_none() {
-            let (mut rng, now) = (self.rng.fork(), Instant::now());
-            let (next_fault, next_outage) =
-                (now + millis(&mut rng, 100..500), now + millis(&mut rng, 1500..4000));
+            let mut rng = self.rng.fork();
+            let now = Instant::now();
+            let next_fault = now + millis(&mut rng, 100..500);
+            let next_outage = now + millis(&mut rng, 1500..4000);
             let regions_max = self.regions.iter().len() + EXTRA_REGIONS_MAX;
             self.chaos = Some(Chaos {
                 outage_rng: rng.fork(),
@@ -174,13 +175,13 @@ impl Chaos {
 
 fn write_fault(rng: &mut fastrand::Rng) -> WriteFault {
     // An entry that is too large stays so, and a client may rightly give up on it.
-    let passing: Vec<_> =
+    let retryable: Vec<_> =
         Refusal::ALL.into_iter().filter(|refusal| *refusal != Refusal::RaftEntryTooLarge).collect();
     match rng.u8(..12) {
         0 => WriteFault::LoseReply,
         1 => WriteFault::ApplyLate,
         2..5 => WriteFault::Overtaken(millis(rng, 1..100)),
-        _ => WriteFault::Refuse(passing[rng.usize(..passing.len())]),
+        _ => WriteFault::Refuse(retryable[rng.usize(..retryable.len())]),
     }
 }
 

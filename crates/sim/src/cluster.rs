@@ -47,7 +47,8 @@ impl Cluster {
                     .into_iter()
                     .map(|id| rpc::with_compression(store::router(&world, id), compression)),
             );
-        let (mut tasks, mut doors) = (JoinSet::new(), Vec::new());
+        let mut tasks = JoinSet::new();
+        let mut doors = Vec::new();
         for (port, router) in members.into_iter().chain(stores).zip(routers) {
             let door = port.door(router, tls.clone());
             tasks.spawn(port.serve(door.clone()));

@@ -14,7 +14,7 @@ use crate::keys::before;
 /// A write copies the chunk it touches if a snapshot holds it; a snapshot costs a pointer a chunk.
 const CHUNK_MAX: usize = 128;
 
-pub struct Data<T = Entry> {
+pub struct Data<T = RawVersion> {
     /// By lower bound. Keys below the first bound cannot exist: it is empty, or at or below a snapshot's start.
     chunks: BTreeMap<Bytes, Arc<Vec<T>>>,
 }
@@ -33,7 +33,7 @@ pub struct Mutation {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct RawVersion {
     /// Key, then value, copied so that no request's buffer stays alive.
     bytes: Bytes,
     key_len: u32,
@@ -45,7 +45,7 @@ pub struct Entry {
 
 impl Data {
     /// Returns whether the entry is now the key's newest version. Of two with one timestamp, the later wins.
-    pub fn insert(&mut self, entry: Entry) -> bool {
+    pub fn insert(&mut self, entry: RawVersion) -> bool {
         let mut newest = true;
         self.merge(entry, |old, new| {
             newest = new.ts >= old.ts;
@@ -185,13 +185,13 @@ impl Mutation {
     }
 }
 
-impl Keyed for Entry {
+impl Keyed for RawVersion {
     fn key(&self) -> &[u8] {
         &self.bytes[..self.key_len as usize]
     }
 }
 
-impl Entry {
+impl RawVersion {
     pub fn new(mutation: &Mutation, ts: u64, now_secs: u64) -> Self {
         Self {
             bytes: [&mutation.key, mutation.value.as_deref().unwrap_or_default()].concat().into(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::data::{Entry, Mutation};
+use crate::data::{Mutation, RawVersion};
 use crate::pd::ticks;
 use crate::world::World;
 use crate::{Cluster, keys};
@@ -122,7 +122,7 @@ impl Cluster {
         let put = world.put(keyspace, key.as_ref(), value.as_ref());
         let leader = world.regions.of_plain(&put.key).leader;
         let ts = world.stamp(leader);
-        world.data.insert(Entry::new(&put, ts, 0));
+        world.data.insert(RawVersion::new(&put, ts, 0));
         ts
     }
 
@@ -142,7 +142,8 @@ impl Cluster {
     pub fn dump(&self, keyspace: &str) -> BTreeMap<Bytes, Stored> {
         let world = self.world.lock();
         let (start, end) = world.keyspace_bounds(keys::RAW, keyspace);
-        let (snapshot, now) = (world.data.snapshot(&start, &end), world.pd.clock.unix_secs());
+        let snapshot = world.data.snapshot(&start, &end);
+        let now = world.pd.clock.unix_secs();
         drop(world);
         let pairs = snapshot.range(&start, &end);
         pairs
@@ -158,7 +159,8 @@ impl World {
 
     fn write_directly(&mut self, mut mutations: Vec<Mutation>) -> u64 {
         mutations.sort_by(|a, b| a.key.cmp(&b.key));
-        let (mut rest, mut newest) = (mutations.as_slice(), 0);
+        let mut rest = mutations.as_slice();
+        let mut newest = 0;
         while let Some(first) = rest.first() {
             let region = self.regions.of_plain(&first.key);
             let (batch, later) =
@@ -166,7 +168,8 @@ impl World {
             let (region, leader) = (region.id(), region.leader);
             let ts = self.stamp(leader);
             self.apply(region, ts, batch);
-            (rest, newest) = (later, newest.max(ts));
+            rest = later;
+            newest = newest.max(ts);
         }
         newest
     }

@@ -94,7 +94,9 @@ impl Etcd {
             .route("/etcdserverpb.Lease/LeaseRevoke", unary(&store, Store::revoke))
             .route("/etcdserverpb.Lease/LeaseKeepAlive", keep_alive(store.clone()))
             .route("/etcdserverpb.Watch/Watch", watch(store.clone()));
-        let (door, mut tasks, timed) = (port.door(routes, None), JoinSet::new(), store.clone());
+        let door = port.door(routes, None);
+        let mut tasks = JoinSet::new();
+        let timed = store.clone();
         tasks.spawn(port.serve(door.clone()));
         tasks.spawn(async move {
             loop {
@@ -118,7 +120,8 @@ impl Store {
             compare.revision == Some(compare::Revision::ModRevision(found))
         });
         let mut events = Vec::new();
-        for write in request.success.into_iter().filter(|_| succeeded).filter_map(|it| it.request) {
+        let operations = if succeeded { request.success } else { Vec::new() };
+        for write in operations.into_iter().filter_map(|it| it.request) {
             match write {
                 operation::Request::Put(pb::Put { key, value, lease }) => {
                     if lease != 0 && !self.leases.contains_key(&lease) {
@@ -173,7 +176,8 @@ impl Store {
         let mut answer = pb::WatchResponse::default();
         match request.request {
             Some(watch_request::Request::Start(start)) if start.start_revision < self.compacted => {
-                (answer.canceled, answer.compact_revision) = (true, self.compacted);
+                answer.canceled = true;
+                answer.compact_revision = self.compacted;
             }
             Some(watch_request::Request::Start(start)) => {
                 let past = self.history.range(start.start_revision..).flat_map(|it| it.1);
@@ -267,7 +271,8 @@ fn keep_alive(store: Shared) -> MethodRouter {
 
 fn watch(store: Shared) -> MethodRouter {
     rpc::streaming(move |requests: Request<Streaming<pb::WatchRequest>>| {
-        let (store, (watcher, answers)) = (store.clone(), unbounded());
+        let store = store.clone();
+        let (watcher, answers) = unbounded();
         let failures = requests.into_inner().filter_map(move |request| {
             let taken = request.and_then(|it| store.lock().led().map(|to| to.watch(it, &watcher)));
             future::ready(taken.err().map(Err))

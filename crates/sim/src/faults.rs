@@ -301,8 +301,8 @@ impl Cluster {
     /// A proper driver: it aims at `keep` before now, and stops at the lowest service safepoint.
     pub fn collect_garbage(&self, keep: Duration) -> u64 {
         let mut world = self.world.lock();
-        let (target, now) =
-            (world.pd.clock.allocate(1).saturating_sub(ticks(keep)), world.pd.clock.unix_secs());
+        let target = world.pd.clock.allocate(1).saturating_sub(ticks(keep));
+        let now = world.pd.clock.unix_secs();
         let allowed = world.pd.safepoints.announce(target, now);
         world.collect_garbage(allowed)
     }

@@ -157,7 +157,8 @@ impl Regions {
             store_id,
             ..Default::default()
         });
-        let (start_key, end_key) = (bounds.bound(&start), bounds.bound(&end));
+        let start_key = bounds.bound(&start);
+        let end_key = bounds.bound(&end);
         let meta = metapb::Region {
             id,
             start_key,
@@ -192,9 +193,11 @@ impl Regions {
         let region = self.by_id.get_mut(&id).expect("the caller found it");
         self.by_start.remove(&region.start);
         self.by_start.insert(start.clone(), id);
-        (region.meta.start_key, region.meta.end_key) = (bounds.bound(&start), bounds.bound(&end));
+        region.meta.start_key = bounds.bound(&start);
+        region.meta.end_key = bounds.bound(&end);
         region.meta.region_epoch = Some(metapb::RegionEpoch { version, ..region.epoch() });
-        (region.start, region.end) = (start, end);
+        region.start = start;
+        region.end = end;
         region
     }
 }
@@ -248,15 +251,22 @@ impl World {
     pub fn split(&mut self, key: Bytes) -> Option<u64> {
         let bounds = self.config.bounds();
         let region = Some(self.regions.of_plain(&key)).filter(|region| region.start != key)?;
-        let (id, start, end, version) =
-            (region.id(), region.start.clone(), region.end.clone(), region.version() + 1);
+        let id = region.id();
+        let start = region.start.clone();
+        let end = region.end.clone();
+        let version = region.version() + 1;
         let right = self.regions.reshape(bounds, id, key.clone(), end, version);
-        let (meta, epoch, leader, resolved, synced) =
-            (right.meta.clone(), right.epoch(), right.leader, right.resolved, right.synced);
+        let meta = right.meta.clone();
+        let epoch = right.epoch();
+        let leader = right.leader;
+        let resolved = right.resolved;
+        let synced = right.synced;
         let homes: Vec<u64> = meta.peers.iter().map(|peer| peer.store_id).collect();
         let left = self.regions.create(bounds, start, key, epoch, &homes, leader);
-        (left.resolved, left.synced) = (resolved, synced);
-        let (left_id, halves) = (left.id(), vec![left.meta.clone(), meta]);
+        left.resolved = resolved;
+        left.synced = synced;
+        let left_id = left.id();
+        let halves = vec![left.meta.clone(), meta];
         self.end_reshaped(id, leader, halves);
         self.report(left_id);
         self.report(id);
@@ -271,9 +281,11 @@ impl World {
         if left.end != right.start || source == target {
             return false;
         }
-        let (start, end, version) =
-            (left.start.clone(), right.end.clone(), from.version().max(into.version()) + 2);
-        let (source_start, leader) = (from.start.clone(), into.leader);
+        let start = left.start.clone();
+        let end = right.end.clone();
+        let version = from.version().max(into.version()) + 2;
+        let source_start = from.start.clone();
+        let leader = into.leader;
         self.end_reshaped(source, from.leader, Vec::new());
         // What is left on its followers would otherwise be forgotten with the region.
         self.end_subscriptions(source, |_| true, &feed::region_not_found(source));
@@ -317,7 +329,8 @@ impl World {
             region.meta.peers.push(newcomer);
             region.meta.region_epoch.get_or_insert_default().conf_ver += 3;
         }
-        (region.term, region.synced) = (region.term + 1, false);
+        region.term = region.term + 1;
+        region.synced = false;
         let leader = (self.rng.u8(..4) != 0).then(|| region.leader_peer());
         let error = cdcpb::Error {
             not_leader: Some(errorpb::NotLeader { region_id: id, leader }),

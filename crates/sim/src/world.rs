@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::chaos::Chaos;
-use crate::data::{Data, Entry, Mutation};
+use crate::data::{Data, Mutation, RawVersion};
 use crate::feed::Stream;
 use crate::net::Port;
 use crate::observe::Seen;
@@ -110,7 +110,7 @@ impl World {
     pub fn apply(&mut self, region: u64, ts: u64, mutations: &[Mutation]) {
         let now = self.pd.clock.unix_secs();
         let entries: Vec<_> =
-            mutations.iter().map(|mutation| Entry::new(mutation, ts, now)).collect();
+            mutations.iter().map(|mutation| RawVersion::new(mutation, ts, now)).collect();
         self.publish(region, &entries);
         for entry in entries {
             let noted = self
@@ -127,7 +127,8 @@ impl World {
 
     /// Raises the GC safepoint, and returns it. A real cluster takes longer to act on it, but need not.
     pub fn collect_garbage(&mut self, safepoint: u64) -> u64 {
-        let (safepoint, now) = (safepoint.max(self.pd.safepoints.gc), self.pd.clock.unix_secs());
+        let safepoint = safepoint.max(self.pd.safepoints.gc);
+        let now = self.pd.clock.unix_secs();
         self.pd.safepoints.gc = safepoint;
         self.data.erase(b"", b"", |entry| entry.ts < safepoint && !entry.is_live(now));
         self.mvcc.collect_garbage(safepoint);

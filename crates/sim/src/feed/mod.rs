@@ -20,7 +20,7 @@ pub use self::outbox::Meters;
 use self::outbox::{Ending, Outbox, Overflow};
 pub use self::resolved::Resolved;
 pub use self::subscription::Subscription;
-use crate::data::Entry;
+use crate::data::RawVersion;
 use crate::world::{Shared, World};
 use crate::{ApiVersion, StreamEnd, Version, rpc};
 
@@ -57,7 +57,7 @@ pub fn region_not_found(region_id: u64) -> cdcpb::Error {
 
 fn event_feed(shared: Shared, store: u64, reads_features: bool) -> MethodRouter {
     rpc::streaming(move |requests: tonic::Request<Streaming<ChangeDataRequest>>| {
-        let features = requests.metadata().get("features").filter(|_| reads_features);
+        let features = if reads_features { requests.metadata().get("features") } else { None };
         let features = features.map(|list| String::from_utf8_lossy(list.as_bytes()).into_owned());
         if let Some(unknown) = features
             .iter()
@@ -72,7 +72,8 @@ fn event_feed(shared: Shared, store: u64, reads_features: bool) -> MethodRouter 
         let (end, ended) = oneshot::channel();
         let (outbox, messages) =
             outbox::open(world.store(store).meters.clone(), world.rng.fork(), ended);
-        let (multiplexed, subscriptions) = (features.is_some(), BTreeMap::new());
+        let multiplexed = features.is_some();
+        let subscriptions = BTreeMap::new();
         world.streams.insert(
             id,
             Stream { store, multiplexed, client: None, subscriptions, outbox, silent: false, end },
@@ -94,7 +95,7 @@ async fn listen(shared: Shared, id: u64, mut requests: Streaming<ChangeDataReque
 
 impl World {
     /// Sends an applied raw write to the subscribers of its region.
-    pub fn publish(&mut self, id: u64, entries: &[Entry]) {
+    pub fn publish(&mut self, id: u64, entries: &[RawVersion]) {
         if self.config.api_version != ApiVersion::V2
             && let Some(region) = self.regions.get(id)
             && region.subscriptions.iter().any(|subscription| subscription.is_live())
@@ -113,7 +114,8 @@ impl World {
     fn send_live(&mut self, id: u64, rows: impl Fn(&Subscription) -> Vec<Row>) {
         let Some(region) = self.regions.get_mut(id) else { return };
         region.applied_index += 1;
-        let (leader, quota) = (region.leader, self.config.live_quota_bytes);
+        let leader = region.leader;
+        let quota = self.config.live_quota_bytes;
         let mut live = region.subscriptions.iter().filter(|subscription| subscription.is_live());
         let Err(overflow) = live.try_for_each(|subscription| {
             subscription.send_live(region.applied_index, rows(subscription), quota)

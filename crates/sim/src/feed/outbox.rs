@@ -84,8 +84,8 @@ pub fn open(
     rng: fastrand::Rng,
     ended: oneshot::Receiver<Ending>,
 ) -> (Outbox, impl Stream<Item = Result<ChangeDataEvent, Status>>) {
-    let ((live_in, live), (scans_in, scans)) =
-        (mpsc::unbounded_channel(), mpsc::channel(SCAN_EVENTS_QUEUED_MAX));
+    let (live_in, live) = mpsc::unbounded_channel();
+    let (scans_in, scans) = mpsc::channel(SCAN_EVENTS_QUEUED_MAX);
     let outbox = Outbox { meters: meters.clone(), live: live_in, scans: scans_in };
     (outbox, stream::try_unfold(Drain { meters, live, scans, ended, rng, held: None }, Drain::next))
 }
@@ -171,7 +171,8 @@ impl Drain {
 
     /// Whatever is queued, up to a message's limits. A resolved timestamp travels alone.
     fn message(&mut self) -> Option<ChangeDataEvent> {
-        let (mut events, mut bytes) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut bytes = 0;
         while events.len() < MESSAGE_EVENTS_MAX {
             match self.held.take().or_else(|| self.pop()) {
                 Some(Item::Resolved(resolved)) if events.is_empty() => {

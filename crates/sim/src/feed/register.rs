@@ -7,7 +7,7 @@ use spanfeed_proto::cdcpb::change_data_request::Request;
 use spanfeed_proto::cdcpb::{self, ChangeDataRequest, KvApi};
 use spanfeed_proto::errorpb;
 
-use super::subscription::{Marks, State};
+use super::subscription::{ResolvedTsFormat, State};
 use super::{Subscription, region_not_found, scan};
 use crate::world::{Shared, World};
 use crate::{ApiVersion, Registration, Version, keys};
@@ -22,8 +22,9 @@ impl World {
         };
         let said =
             Version::of_client(request.header.as_ref().map_or("", |header| &header.ticdc_version));
-        let (client, store, outbox) =
-            (*stream.client.get_or_insert(said), stream.store, stream.outbox.clone());
+        let client = *stream.client.get_or_insert(said);
+        let store = stream.store;
+        let outbox = stream.outbox.clone();
         let modern = self.config.version.multiplexes();
         match request.request {
             Some(Request::NotifyTxnStatus(_)) => {
@@ -64,8 +65,9 @@ impl World {
         client: Version,
         request: &ChangeDataRequest,
     ) -> Option<cdcpb::Error> {
-        let (stream, region_id, mut error) =
-            (&self.streams[&id], request.region_id, cdcpb::Error::default());
+        let stream = &self.streams[&id];
+        let region_id = request.region_id;
+        let mut error = cdcpb::Error::default();
         let cluster_id = request.header.as_ref().map_or(0, |header| header.cluster_id);
         let region =
             self.regions.get(region_id).filter(|region| region.peer_on(stream.store).is_some());
@@ -111,8 +113,8 @@ impl World {
         client: Version,
         request: &ChangeDataRequest,
     ) -> Arc<Subscription> {
-        let (stream, version) =
-            (self.streams.get_mut(&id).expect("it was checked"), self.config.version);
+        let stream = self.streams.get_mut(&id).expect("it was checked");
+        let version = self.config.version;
         let region = self.regions.get_mut(request.region_id).expect("it was checked");
         // One bound that does not decode, as an empty one does not, drops the whole filter.
         let range = keys::decode(&request.start_key)
@@ -122,9 +124,11 @@ impl World {
             range.start <= region.start && !region.end.is_empty() && region.end <= range.end
         });
         let marks = match (client.takes_batched_resolved(), stream.multiplexed) {
-            (true, multiplexed) => Marks::Batched(if multiplexed { request.request_id } else { 0 }),
-            (false, true) if version.reports_congestion() => Marks::Never,
-            (false, _) => Marks::Legacy,
+            (true, multiplexed) => {
+                ResolvedTsFormat::Batched(if multiplexed { request.request_id } else { 0 })
+            }
+            (false, true) if version.reports_congestion() => ResolvedTsFormat::Never,
+            (false, _) => ResolvedTsFormat::Legacy,
         };
         let subscription = Arc::new(Subscription {
             store: stream.store,
@@ -138,7 +142,7 @@ impl World {
             filter_loop: request.filter_loop,
             gets_generations: version.sends_generations(),
             covers_region,
-            range: range.filter(|_| version.filters_live_rows()),
+            range: if version.filters_live_rows() { range } else { None },
             marks,
             outlived_by_rows: version.sends_scan_rows_after_error(),
             outbox: stream.outbox.clone(),
@@ -147,8 +151,8 @@ impl World {
         stream.subscriptions.insert(key, subscription.clone());
         region.subscriptions.push(subscription.clone());
 
-        let (store, scans) =
-            (stream.store, stream.outbox.meters.unfinished_scans.fetch_add(1, SeqCst) + 1);
+        let store = stream.store;
+        let scans = stream.outbox.meters.unfinished_scans.fetch_add(1, SeqCst) + 1;
         self.seen.stats.unfinished_scans_peak = self.seen.stats.unfinished_scans_peak.max(scans);
         if scans == SCANS_HARMFUL {
             self.seen.violation(format!("store {store} was given {scans} scans at once"));

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use spanfeed_proto::cdcpb::{ResolvedTs, event};
 
 use super::Subscription;
-use super::subscription::Marks;
+use super::subscription::ResolvedTsFormat;
 use crate::regions::Region;
 use crate::world::World;
 use crate::{ApiVersion, ResolvedFault};
@@ -32,15 +32,17 @@ impl World {
     pub fn resolve(&mut self, store: u64) -> u64 {
         let ts = self.resolved_ts(store);
         let served = self.regions.led_by(store).filter(|region| !region.subscriptions.is_empty());
-        let (mut regions, any_locks) =
-            (Vec::new(), self.mvcc.locks.range(b"", b"").next().is_some());
+        let mut regions = Vec::new();
+        let any_locks = self.mvcc.locks.range(b"", b"").next().is_some();
         served.for_each(|region| self.resolve_region(region, ts, any_locks, &mut regions));
         regions.sort_by_key(|(ts, _)| *ts);
-        let (mut rest, mut size) = (regions.as_slice(), FIRST_GROUP);
+        let mut rest = regions.as_slice();
+        let mut size = FIRST_GROUP;
         while !rest.is_empty() {
             let (group, later) = rest.split_at(size.min(rest.len()));
             send(group, self.config.live_quota_bytes);
-            (rest, size) = (later, size * GROUP_GROWTH);
+            rest = later;
+            size = size * GROUP_GROWTH;
         }
         ts
     }
@@ -119,19 +121,19 @@ fn send(group: &[Report<'_>], quota: usize) {
         subscriptions.filter(|held| held.is_initialized() && !held.state.silenced.load(Relaxed))
     {
         match subscription.marks {
-            Marks::Batched(request_id) => {
+            ResolvedTsFormat::Batched(request_id) => {
                 let empty =
                     (&subscription.outbox, ResolvedTs { regions: Vec::new(), ts, request_id });
                 let (_, message) =
                     messages.entry((subscription.stream, request_id)).or_insert(empty);
                 message.regions.push(subscription.region);
             }
-            Marks::Legacy => {
+            ResolvedTsFormat::Legacy => {
                 _ = subscription
                     .outbox
                     .send_live(subscription.event(event::Event::ResolvedTs(ts)), quota)
             }
-            Marks::Never => {}
+            ResolvedTsFormat::Never => {}
         }
     }
     messages.into_values().for_each(|(outbox, message)| _ = outbox.send_resolved(message, quota));

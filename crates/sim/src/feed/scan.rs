@@ -37,8 +37,8 @@ struct Page {
 impl Page {
     /// Returns the rows so far, if this one belongs to the next event.
     fn add(&mut self, row: Row) -> Option<Self> {
-        let (size, count) =
-            (row.key.len() + row.value.len() + row.old_value.len(), self.rows.len());
+        let size = row.key.len() + row.value.len() + row.old_value.len();
+        let count = self.rows.len();
         let is_full =
             count > 0 && (self.bytes + size >= EVENT_BYTES_MAX || count == EVENT_ROWS_MAX);
         let full = is_full.then(|| {
@@ -69,7 +69,8 @@ async fn scan(world: &Shared, subscription: &Arc<Subscription>) -> Result<(), Ov
     let Some(Snapshot { raw, mvcc, start, end }) = world.lock().take_snapshot(subscription) else {
         return Ok(());
     };
-    let (mut page, checkpoint_ts) = (Page::default(), subscription.checkpoint_ts);
+    let mut page = Page::default();
+    let checkpoint_ts = subscription.checkpoint_ts;
     if subscription.raw {
         for (entry, nth) in raw.range(&start, &end).zip(1..) {
             take_turns(nth).await;
@@ -130,14 +131,16 @@ impl World {
         match self.regions.check(subscription.store, subscription.region, subscription.epoch) {
             Ok(region) => {
                 subscription.state.live.store(true, Relaxed);
-                let (start, end) = (region.start.clone(), region.end.clone());
-                let (raw, mvcc) =
-                    (self.data.snapshot(&start, &end), self.mvcc.snapshot(&start, &end));
+                let start = region.start.clone();
+                let end = region.end.clone();
+                let raw = self.data.snapshot(&start, &end);
+                let mvcc = self.mvcc.snapshot(&start, &end);
                 Some(Snapshot { raw, mvcc, start, end })
             }
             Err(error) => {
-                let (not_leader, epoch_not_match, region_not_found) =
-                    (error.not_leader, error.epoch_not_match, error.region_not_found);
+                let not_leader = error.not_leader;
+                let epoch_not_match = error.epoch_not_match;
+                let region_not_found = error.region_not_found;
                 let error = cdcpb::Error {
                     not_leader,
                     epoch_not_match,

@@ -9,7 +9,7 @@ use spanfeed_proto::metapb;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::{Outbox, Overflow};
-use crate::data::{Entry, Keyed};
+use crate::data::{Keyed, RawVersion};
 
 /// The marks of `txn_source` that stand for a feed's own writes. Rows with a higher bit reach nobody.
 const LOOP_SOURCE_MAX: u64 = 0xff;
@@ -31,7 +31,7 @@ pub struct Subscription {
     pub(super) range: Option<std::ops::Range<Bytes>>,
     /// Then nothing is filtered, not even a row without a key.
     pub(super) covers_region: bool,
-    pub(super) marks: Marks,
+    pub(super) marks: ResolvedTsFormat,
     /// Whether scan rows that are already queued go out after it has ended.
     pub(super) outlived_by_rows: bool,
     pub(super) outbox: Outbox,
@@ -40,7 +40,7 @@ pub struct Subscription {
 
 /// How its client gets resolved timestamps.
 #[derive(Clone, Copy)]
-pub(super) enum Marks {
+pub(super) enum ResolvedTsFormat {
     /// One event for each region.
     Legacy,
     /// Many regions in one message, under this request id.
@@ -90,7 +90,7 @@ impl Subscription {
         self.covers_region || self.range.as_ref().is_none_or(holds)
     }
 
-    pub(super) fn raw_rows(&self, entries: &[Entry]) -> Vec<Row> {
+    pub(super) fn raw_rows(&self, entries: &[RawVersion]) -> Vec<Row> {
         entries.iter().filter(|entry| self.raw && self.covers(entry.key())).map(row).collect()
     }
 
@@ -125,7 +125,7 @@ impl Subscription {
     }
 }
 
-pub(super) fn row(entry: &Entry) -> Row {
+pub(super) fn row(entry: &RawVersion) -> Row {
     Row {
         start_ts: entry.ts,
         commit_ts: entry.ts,

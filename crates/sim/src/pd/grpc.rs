@@ -11,7 +11,7 @@ use spanfeed_proto::pdpb::*;
 use tonic::{Status, Streaming};
 
 use super::clock::LOGICAL_BITS;
-use super::view::Known;
+use super::view::ReportedRegion;
 use crate::keys::before;
 use crate::world::{Shared, World};
 use crate::{PdFault, rpc};
@@ -134,7 +134,8 @@ impl World {
     }
 
     fn check_cluster_id(&self, header: RequestHeader) -> Result<(), Status> {
-        let (need, got) = (self.cluster_id, header.cluster_id);
+        let need = self.cluster_id;
+        let got = header.cluster_id;
         if need == got {
             Ok(())
         } else {
@@ -200,9 +201,9 @@ impl World {
     }
 }
 
-fn found(known: Option<&Known>) -> Answer<GetRegionResponse> {
-    let (region, leader) =
-        (known.map(|known| known.meta.clone()), known.and_then(|known| known.leader));
+fn found(known: Option<&ReportedRegion>) -> Answer<GetRegionResponse> {
+    let region = known.map(|known| known.meta.clone());
+    let leader = known.and_then(|known| known.leader);
     Ok(GetRegionResponse { region, leader, ..Default::default() })
 }
 
@@ -234,7 +235,7 @@ fn limit(limit: i32) -> usize {
 
 fn scan_regions(world: &mut World, request: ScanRegionsRequest) -> Answer<ScanRegionsResponse> {
     let known = world.pd.view.scan(&request.start_key, &request.end_key).take(limit(request.limit));
-    let regions: Vec<_> = known.map(Known::listed).collect();
+    let regions: Vec<_> = known.map(ReportedRegion::listed).collect();
     let region_metas = regions.iter().filter_map(|listed| listed.region.clone()).collect();
     let leaders = regions.iter().filter_map(|listed| listed.leader).collect();
     Ok(ScanRegionsResponse { header: None, region_metas, leaders, regions })
@@ -250,7 +251,7 @@ fn batch_scan_regions(
             "invalid key range, ranges overlapped".into(),
         ));
     }
-    let mut regions: Vec<&Known> = Vec::new();
+    let mut regions: Vec<&ReportedRegion> = Vec::new();
     for KeyRange { start_key, end_key } in &request.ranges {
         // The first key of the range that no region has covered yet.
         let mut uncovered = Some(start_key);
@@ -272,7 +273,11 @@ fn batch_scan_regions(
     }
     Ok(BatchScanRegionsResponse {
         header: None,
-        regions: regions.into_iter().take(limit(request.limit)).map(Known::listed).collect(),
+        regions: regions
+            .into_iter()
+            .take(limit(request.limit))
+            .map(ReportedRegion::listed)
+            .collect(),
     })
 }
 
@@ -299,7 +304,8 @@ fn update_service_safepoint(
     world: &mut World,
     request: UpdateServiceGcSafePointRequest,
 ) -> Answer<UpdateServiceGcSafePointResponse> {
-    let (id, now) = (String::from_utf8_lossy(&request.service_id), world.pd.clock.unix_secs());
+    let id = String::from_utf8_lossy(&request.service_id);
+    let now = world.pd.clock.unix_secs();
     let lowest = world.pd.safepoints.update(&id, request.ttl, request.safe_point, now);
     let lowest = lowest.map_err(|why| Failure::Call(Status::unknown(why)))?;
     Ok(UpdateServiceGcSafePointResponse {

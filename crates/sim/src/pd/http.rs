@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use spanfeed_proto::metapb;
 
-use super::view::Known;
+use super::view::ReportedRegion;
 use crate::regions::Region;
 use crate::world::{Shared, World};
 
@@ -58,7 +58,7 @@ async fn region_by_id(State(world): State<Shared>, Path(id): Path<u64>) -> Respo
     answer(&world, |world| Ok(world.pd.view.by_id(id).map_or(unknown, region)))
 }
 
-fn region(Known { meta, leader }: &Known) -> Value {
+fn region(ReportedRegion { meta, leader }: &ReportedRegion) -> Value {
     let peer = |peer: &metapb::Peer| json!({"role_name": "Voter", "id": peer.id, "store_id": peer.store_id});
     let epoch = meta.region_epoch.unwrap_or_default();
     json!({

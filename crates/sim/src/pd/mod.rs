@@ -73,7 +73,10 @@ async fn forward(etcd: Option<Channel>, request: Request) -> Response {
     let is_etcd = ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."]
         .iter()
         .any(|name| request.uri().path().starts_with(name));
-    let Some(etcd) = etcd.filter(|_| is_etcd) else { return rpc::unknown(&request) };
+    let etcd = match etcd {
+        Some(etcd) if is_etcd => etcd,
+        _ => return rpc::unknown(&request),
+    };
     match etcd.oneshot(request.map(tonic::body::Body::new)).await {
         Ok(response) => response.map(Body::new),
         Err(error) => Status::unavailable(format!("cannot reach etcd: {error}")).into_http(),
@@ -115,7 +118,8 @@ impl Pd {
                 .map(|step| (self.latest_leader + step) % count)
                 .find(|&n| self.members[n].is_up())
         {
-            (self.latest_leader, self.leaderless_since) = (next, None);
+            self.latest_leader = next;
+            self.leaderless_since = None;
         }
     }
 }

@@ -14,14 +14,14 @@ use crate::world::World;
 
 #[derive(Default)]
 pub struct View {
-    by_start: BTreeMap<Bytes, Known>,
+    by_start: BTreeMap<Bytes, ReportedRegion>,
     starts: HashMap<u64, Bytes>,
     lag: Duration,
     /// Reports on their way. Each tells of its region as it is on arrival.
     pending: Vec<(Instant, u64)>,
 }
 
-pub struct Known {
+pub struct ReportedRegion {
     pub meta: metapb::Region,
     pub leader: Option<metapb::Peer>,
 }
@@ -34,21 +34,27 @@ impl View {
             self.scan(&meta.start_key, &meta.end_key).map(|known| known.meta.id).collect();
         overlapped.into_iter().chain([meta.id]).for_each(|id| self.forget(id));
         self.starts.insert(meta.id, meta.start_key.clone());
-        self.by_start
-            .insert(meta.start_key.clone(), Known { meta, leader: Some(region.leader_peer()) });
+        self.by_start.insert(
+            meta.start_key.clone(),
+            ReportedRegion { meta, leader: Some(region.leader_peer()) },
+        );
     }
 
-    pub fn by_id(&self, id: u64) -> Option<&Known> {
+    pub fn by_id(&self, id: u64) -> Option<&ReportedRegion> {
         self.by_start.get(self.starts.get(&id)?)
     }
 
-    pub fn by_key(&self, key: &[u8]) -> Option<&Known> {
+    pub fn by_key(&self, key: &[u8]) -> Option<&ReportedRegion> {
         let (_, known) = self.by_start.range::<[u8], _>((Unbounded, Included(key))).next_back()?;
         before(key, &known.meta.end_key).then_some(known)
     }
 
     /// From the region that holds `start`, or the next one, to the last that starts before `end`.
-    pub fn scan<'a>(&'a self, start: &'a [u8], end: &'a [u8]) -> impl Iterator<Item = &'a Known> {
+    pub fn scan<'a>(
+        &'a self,
+        start: &'a [u8],
+        end: &'a [u8],
+    ) -> impl Iterator<Item = &'a ReportedRegion> {
         let first = self.by_key(start).map_or(start, |known| &known.meta.start_key);
         let onwards = self.by_start.range::<[u8], _>((Included(first), Unbounded));
         onwards.map(|(_, known)| known).take_while(move |known| before(&known.meta.start_key, end))
@@ -61,7 +67,7 @@ impl View {
     }
 }
 
-impl Known {
+impl ReportedRegion {
     /// In a list, an unknown leader is a peer of zeros.
     pub fn listed(&self) -> pdpb::Region {
         pdpb::Region {

@@ -173,8 +173,10 @@ impl World {
         if region.holds(key) {
             return Ok(());
         }
-        let suffix =
-            ts.filter(|_| self.config.api_version == ApiVersion::V2).map(|ts| (!ts).to_be_bytes());
+        let suffix = match ts {
+            Some(ts) if self.config.api_version == ApiVersion::V2 => Some((!ts).to_be_bytes()),
+            _ => None,
+        };
         let key: Bytes = self
             .config
             .bounds()
@@ -182,8 +184,9 @@ impl World {
             .into_iter()
             .chain(suffix.into_iter().flatten())
             .collect();
-        let (region_id, start_key, end_key) =
-            (region.id(), region.meta.start_key.clone(), region.meta.end_key.clone());
+        let region_id = region.id();
+        let start_key = region.meta.start_key.clone();
+        let end_key = region.meta.end_key.clone();
         let [shown, start, end] = [&key, &start_key, &end_key].map(hex::encode_upper);
         let message = format!(
             "key {shown} is not in region key range [{start}, {end}) for region {region_id}"
@@ -217,7 +220,8 @@ impl World {
     }
 
     fn raw_modes(&mut self, call: &Call) -> Result<Modes, Failure> {
-        let (request, cf) = (self.check_cluster(call)?, call.cf.as_str());
+        let request = self.check_cluster(call)?;
+        let cf = call.cf.as_str();
         match (self.config.api_version, request, cf) {
             (ApiVersion::V2, kvrpcpb::ApiVersion::V2, "") => Ok(Some(&[keys::RAW])),
             (ApiVersion::V2, kvrpcpb::ApiVersion::V2, _) => {

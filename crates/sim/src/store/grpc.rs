@@ -183,8 +183,8 @@ impl Server {
         let write =
             Write::new(call, vec![Mutation::put(request.key, request.value, request.ttl)], true);
         let outcome = Write { expected: Some(expected.clone()), ..write }.run(self.world).await;
-        let (succeed, previous_not_exist) =
-            (outcome.as_ref().is_ok_and(|found| *found == expected), matches!(outcome, Ok(None)));
+        let succeed = outcome.as_ref().is_ok_and(|found| *found == expected);
+        let previous_not_exist = matches!(outcome, Ok(None));
         let (region_error, error, found) = fields(outcome)?;
         Ok(RawCasResponse {
             region_error,

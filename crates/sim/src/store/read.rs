@@ -7,7 +7,7 @@ use spanfeed_proto::kvrpcpb::{KeyError, KeyRange, KvPair, RawChecksumResponse, R
 use tonic::Status;
 
 use super::checks::{Call, Failure};
-use crate::data::{Data, Entry};
+use crate::data::{Data, RawVersion};
 use crate::keys::before;
 use crate::regions::Region;
 use crate::world::World;
@@ -27,12 +27,13 @@ pub fn failed_pair(abort: String) -> KvPair {
 impl World {
     pub(super) fn get(&mut self, call: &Call, key: &Bytes) -> Result<Option<Bytes>, Failure> {
         let now = self.pd.clock.unix_secs();
-        Ok(self.newest(call, key)?.filter(|entry| entry.is_live(now)).map(Entry::shared_value))
+        Ok(self.newest(call, key)?.filter(|entry| entry.is_live(now)).map(RawVersion::shared_value))
     }
 
     /// On API V2 a tombstone reads as a key without a TTL.
     pub(super) fn get_ttl(&mut self, call: &Call, key: &Bytes) -> Result<Option<u64>, Failure> {
-        let (now, api) = (self.pd.clock.unix_secs(), self.config.api_version);
+        let now = self.pd.clock.unix_secs();
+        let api = self.config.api_version;
         if api == ApiVersion::V1 {
             self.check_keys(call, [key].into_iter())?;
             self.check_region(call)?;
@@ -55,7 +56,8 @@ impl World {
     ) -> Result<Vec<KvPair>, Failure> {
         self.check_keys(call, keys.iter())?;
         self.inject_read_failure()?;
-        let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
+        let region = self.check_region(call)?;
+        let now = self.pd.clock.unix_secs();
         let read = |key: &Bytes| match self.read(region, key) {
             Ok(entry) => entry.filter(|entry| entry.is_live(now)).map(|entry| pair(entry, false)),
             Err(error) => Some(failed_pair(format!("Error(Kv({}))", error.message))),
@@ -73,14 +75,15 @@ impl World {
         let (low, high) = if *reverse { (end_key, start_key) } else { (start_key, end_key) };
         self.check_range(call, low, high)?;
         self.inject_read_failure()?;
-        let (region, now) = (self.check_region(call)?, self.pd.clock.unix_secs());
+        let region = self.check_region(call)?;
+        let now = self.pd.clock.unix_secs();
         if self.config.api_version == ApiVersion::V1 && self.config.transactional {
             return self.scan_among_transactions(call, region, low, high, request);
         }
         self.check_bound_in(region, start_key)?;
         let (low, high) = clip(region, low, high);
         let live = self.data.range(low, high).filter(|entry| entry.is_live(now));
-        let ordered: Box<dyn Iterator<Item = &Entry>> =
+        let ordered: Box<dyn Iterator<Item = &RawVersion>> =
             if *reverse { Box::new(live.rev()) } else { Box::new(live) };
         Ok(ordered
             .take(request.limit as usize)
@@ -120,8 +123,9 @@ impl World {
         high: &[u8],
         request: &RawScanRequest,
     ) -> Result<Vec<KvPair>, Failure> {
-        let (first, last, from) =
-            (&region.meta.start_key, &region.meta.end_key, &request.start_key);
+        let first = &region.meta.start_key;
+        let last = &region.meta.end_key;
+        let from = &request.start_key;
         if from < first || !(from == last || before(from, last)) {
             return Err(Refusal::KeyNotInRegion.of(call));
         }
@@ -139,7 +143,7 @@ impl World {
         Ok(found.into_iter().take(request.limit as usize).map(pair).collect())
     }
 
-    fn newest(&mut self, call: &Call, key: &Bytes) -> Result<Option<&Entry>, Failure> {
+    fn newest(&mut self, call: &Call, key: &Bytes) -> Result<Option<&RawVersion>, Failure> {
         self.check_keys(call, [key].into_iter())?;
         self.inject_read_failure()?;
         self.read(self.check_region(call)?, key).map_err(|error| match self.config.api_version {
@@ -151,7 +155,11 @@ impl World {
     }
 
     /// API V2 seeks to the key, which is allowed at the region's end: the key there reads as absent, with no error.
-    fn read(&self, region: &Region, key: &Bytes) -> Result<Option<&Entry>, Box<errorpb::Error>> {
+    fn read(
+        &self,
+        region: &Region,
+        key: &Bytes,
+    ) -> Result<Option<&RawVersion>, Box<errorpb::Error>> {
         if self.config.api_version == ApiVersion::V2 && *key == region.end {
             return Ok(None);
         }
@@ -167,8 +175,8 @@ impl World {
 
 impl Checksum {
     pub fn compute(self) -> RawChecksumResponse {
-        let (mut response, mut digest) =
-            (RawChecksumResponse::default(), Digest::new(CrcAlgorithm::Crc64Xz));
+        let mut response = RawChecksumResponse::default();
+        let mut digest = Digest::new(CrcAlgorithm::Crc64Xz);
         let entries = self.parts.iter().flat_map(|(data, start, end)| data.range(start, end));
         for entry in entries.filter(|entry| entry.is_live(self.now_secs)) {
             digest.update(entry.key_and_value());
@@ -191,7 +199,7 @@ pub(super) fn clip<'a>(
     )
 }
 
-fn pair(entry: &Entry, key_only: bool) -> KvPair {
+fn pair(entry: &RawVersion, key_only: bool) -> KvPair {
     KvPair {
         error: None,
         key: entry.shared_key(),

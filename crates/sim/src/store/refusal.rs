@@ -7,7 +7,9 @@ use crate::Refusal;
 
 impl Refusal {
     pub(super) fn of(self, call: &Call) -> Failure {
-        let (region_id, store, present) = (call.context.region_id, call.store, Some(Present {}));
+        let region_id = call.context.region_id;
+        let store = call.store;
+        let present = Some(Present {});
         Failure::region(format!("simulated refusal: {self:?}"), |error| match self {
             Self::NotLeader => error.not_leader = Some(NotLeader { region_id, leader: None }),
             Self::EpochNotMatch => error.epoch_not_match = Some(EpochNotMatch::default()),

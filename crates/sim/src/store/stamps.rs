@@ -22,7 +22,9 @@ pub struct Stamps {
 impl Stamps {
     /// Starts as full as if the store had been running for a while.
     pub fn new(lag: Duration, clock: &mut Clock) -> Self {
-        let (last, lag, step) = (clock.allocate(BATCH), ticks(lag), ticks(RENEWAL));
+        let last = clock.allocate(BATCH);
+        let lag = ticks(lag);
+        let step = ticks(RENEWAL);
         let ends = (0..=lag.min(last - BATCH) / step).rev().map(|age| last - age * step);
         let batches = ends.map(|end| end - BATCH + 1..=end).collect();
         Self { batches, lag, next_renewal: Instant::now() + RENEWAL, in_flight: BTreeSet::new() }

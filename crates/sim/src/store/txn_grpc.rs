@@ -115,12 +115,14 @@ impl Server {
     }
 
     pub(super) async fn flush(self, request: FlushRequest) -> Result<FlushResponse, Status> {
-        let (call, about) = (self.call("flush", &request.context), locking(&request.mutations));
+        let call = self.call("flush", &request.context);
+        let about = locking(&request.mutations);
         self.command(call, about, request, |command, request| command.flush(request)).await
     }
 
     pub(super) async fn commit(self, request: CommitRequest) -> Result<CommitResponse, Status> {
-        let (call, about) = (self.call("commit", &request.context), touching(&request.keys));
+        let call = self.call("commit", &request.context);
+        let about = touching(&request.keys);
         self.command(call, about, request, |command, request| command.commit(request)).await
     }
 
@@ -128,7 +130,8 @@ impl Server {
         self,
         request: BatchRollbackRequest,
     ) -> Result<BatchRollbackResponse, Status> {
-        let (call, about) = (self.call("rollback", &request.context), touching(&request.keys));
+        let call = self.call("rollback", &request.context);
+        let about = touching(&request.keys);
         self.command(call, about, request, |command, request| command.roll_back(request)).await
     }
 
@@ -181,8 +184,8 @@ impl Server {
         let reads = request.return_values || request.check_existence;
         let reads_at = reads.then_some(request.for_update_ts).into_iter().collect();
         let about = About { reads_at, ..locking(&request.mutations) };
-        let (call, waits) =
-            (self.call("acquire_pessimistic_lock", &request.context), request.wait_timeout >= 0);
+        let call = self.call("acquire_pessimistic_lock", &request.context);
+        let waits = request.wait_timeout >= 0;
         let response =
             self.command(call, about, request, |command, request| command.lock(request)).await?;
         if waits && response.errors.iter().any(|error| error.locked.is_some()) {

@@ -98,7 +98,8 @@ impl<Q: Send + Sync + 'static, A: Send + 'static> TxnWrite<Q, A> {
             return Err(stopping());
         }
         about.reads_at.iter().for_each(|ts| world.raise_max_ts(call, *ts));
-        let (now, max_ts) = (world.pd.clock.allocate(1), world.store(call.store).max_ts);
+        let now = world.pd.clock.allocate(1);
+        let max_ts = world.store(call.store).max_ts;
         let region = world.check_region(call)?;
         let id = region.id();
         if about.chooses_commit_ts && !region.synced {

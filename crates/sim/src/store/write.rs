@@ -275,7 +275,8 @@ impl Call {
 
 /// Refuses a request whose limit runs out first.
 pub(super) async fn wait_for_turn(call: &Call, wait: Duration) -> Result<(), Failure> {
-    let (limit, reason) = (call.execution_limit(), "deadline is exceeded");
+    let limit = call.execution_limit();
+    let reason = "deadline is exceeded";
     sleep(wait.min(limit)).await;
     if wait > limit {
         return Err(Failure::region(reason.into(), |error| {

@@ -92,8 +92,8 @@ pub fn add_column<'a>(table: &'a mut Value, column: &str) -> &'a mut Value {
     } else {
         ("binary", "binary")
     };
-    let (length, scale) =
-        (if kind == "varchar" { 255 } else { -1 }, if kind == "float" { -1 } else { 0 });
+    let length = if kind == "varchar" { 255 } else { -1 };
+    let scale = if kind == "float" { -1 } else { 0 };
     let field = json!({"Tp": code, "Flag": 0, "Flen": length, "Decimal": scale, "Charset": charset, "Collate": collation, "Elems": null});
     let columns = table["cols"].as_array_mut().expect("a table has columns");
     let offset = columns.len();
@@ -168,8 +168,10 @@ pub fn put_row(table: i64, handle: i64, columns: &[(u32, Datum)]) -> Write {
 
 /// In the second format. Column ids must ascend.
 pub fn row(columns: &[(u32, Datum)]) -> Vec<u8> {
-    let (mut ids, mut null_ids, mut ends, mut data) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::<u8>::new());
+    let mut ids = Vec::new();
+    let mut null_ids = Vec::new();
+    let mut ends = Vec::new();
+    let mut data = Vec::<u8>::new();
     for (id, datum) in columns {
         match datum {
             Datum::Null => {

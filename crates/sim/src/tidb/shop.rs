@@ -25,7 +25,8 @@ pub struct Shop {
 impl Shop {
     /// Creates it, with a few rows.
     pub fn open(cluster: &Cluster, seed: u64) -> Self {
-        let (db, table) = (database("shop"), table("item", "id int, name varchar, stock int"));
+        let db = database("shop");
+        let table = table("item", "id int, name varchar, stock int");
         commit(cluster, ddl(1, &db, &Value::Null, "CREATE DATABASE shop"));
         commit(
             cluster,
@@ -54,7 +55,8 @@ impl Shop {
         if self.steps.is_multiple_of(STEPS_PER_DDL) && columns < COLUMNS_MAX {
             let name = format!("shelf{}", columns - 2);
             let column = add_column(&mut self.table, &format!("{name} int"));
-            (column["default"], column["origin_default"]) = ("1".into(), "1".into());
+            column["default"] = "1".into();
+            column["origin_default"] = "1".into();
             return commit(
                 cluster,
                 ddl(
@@ -65,11 +67,13 @@ impl Shop {
                 ),
             );
         }
-        let (id, table) = (self.random.i64(1..=ITEMS), id_of(&self.table));
+        let id = self.random.i64(1..=ITEMS);
+        let table = id_of(&self.table);
         let write = if self.random.u8(..4) == 0 && self.items.remove(&id).is_some() {
             (record_key(table, id), None)
         } else {
-            let (name, stock) = (GOODS[id as usize % GOODS.len()], self.random.i64(0..500));
+            let name = GOODS[id as usize % GOODS.len()];
+            let stock = self.random.i64(0..500);
             self.items.insert(id, (name, stock));
             put_row(table, id, &[(2, name.into()), (3, Datum::Int(stock))])
         };

@@ -48,7 +48,8 @@ impl Command<'_> {
                 }),
             };
             if !sound {
-                let (key, start_ts) = (lock.key.escape_ascii(), lock.start_ts);
+                let key = lock.key.escape_ascii();
+                let start_ts = lock.start_ts;
                 let verb = if outcome == Outcome::RolledBack { "rolled back" } else { "committed" };
                 self.violations.push(format!(
                     "{key} of transaction {start_ts} was {verb}, which its primary does not say"

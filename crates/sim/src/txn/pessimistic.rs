@@ -7,7 +7,8 @@ use super::{Answer, Command, Effect, Lock, Outcome, abort, owned};
 
 impl Command<'_> {
     pub fn lock(&mut self, request: &PessimisticLockRequest) -> Answer<PessimisticLockResponse> {
-        let (start_ts, mut response) = (request.start_version, PessimisticLockResponse::default());
+        let start_ts = request.start_version;
+        let mut response = PessimisticLockResponse::default();
         let template = Lock {
             op: Op::PessimisticLock,
             primary: owned(&request.primary_lock),

@@ -50,7 +50,9 @@ impl Command<'_> {
             one_pc_commit_ts: if request.try_one_pc { commit_ts } else { 0 },
             ..Default::default()
         };
-        let (mut locks, mut errors, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
+        let mut locks = Vec::new();
+        let mut errors = Vec::new();
+        let mut repeated = Vec::new();
         let mut actions = request.pessimistic_actions();
         for mutation in &request.mutations {
             let action = actions.next().unwrap_or_default();
@@ -89,8 +91,8 @@ impl Command<'_> {
             if request.try_one_pc {
                 return Effect::CommitInOnePhase(lock, commit_ts);
             }
-            let listed = request.secondaries.iter().filter(|_| lock.key == lock.primary);
-            let secondaries = Some(listed.map(|key| owned(key)).collect());
+            let listed = if lock.key == lock.primary { &request.secondaries[..] } else { &[] };
+            let secondaries = Some(listed.iter().map(|key| owned(key)).collect());
             Effect::Lock(Lock { secondaries, min_commit_ts: lock.min_commit_ts.max(floor), ..lock })
         }));
         Ok(decided(if commit_ts == 0 { floor } else { commit_ts }))
@@ -103,7 +105,8 @@ impl Command<'_> {
         mutation: &Mutation,
         action: PessimisticAction,
     ) -> Answer<Option<Lock>> {
-        let (key, start_ts) = (&mutation.key, template.start_ts);
+        let key = &mutation.key;
+        let start_ts = template.start_ts;
         let pessimistic = template.for_update_ts != 0;
         let must_hold = pessimistic && action == PessimisticAction::Locked;
         let lost = || abort(format_args!("Mvcc(Error(PessimisticLockNotFound {{ {start_ts} }}))"));
@@ -162,7 +165,9 @@ pub(super) fn conflict(
     key: &Bytes,
     (conflict_ts, conflict_commit_ts): (u64, u64),
 ) -> Box<KeyError> {
-    let (start_ts, key, primary) = (lock.start_ts, key.clone(), lock.primary.clone());
+    let start_ts = lock.start_ts;
+    let key = key.clone();
+    let primary = lock.primary.clone();
     key_error(|error| {
         error.retryable = format!("Error(Txn(Error(Mvcc(Error(WriteConflict {{ {start_ts} }})))))");
         error.conflict =

@@ -36,7 +36,8 @@ impl Command<'_> {
             0 => request.txn_infos.iter().map(|info| (info.txn, info.status)).collect(),
             _ => [(start_version, commit_version)].into(),
         };
-        let (mvcc, region) = (self.mvcc, self.region);
+        let mvcc = self.mvcc;
+        let region = self.region;
         let found = mvcc.locks.range(&region.start, &region.end);
         let found = found.take_while(|_| request.keys.is_empty());
         let named = request.keys.iter().map(|key| (key, start_version));

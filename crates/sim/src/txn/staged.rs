@@ -46,7 +46,8 @@ impl Cluster {
     /// Its locks live for an hour, and its primary is the first key written.
     pub fn begin(&self, keyspace: &str) -> Txn {
         let mut world = self.world.lock();
-        let (start_ts, ttl_ms) = (world.pd.clock.allocate(1), TTL_DEFAULT.as_millis() as u64);
+        let start_ts = world.pd.clock.allocate(1);
+        let ttl_ms = TTL_DEFAULT.as_millis() as u64;
         Txn {
             world: self.world.clone(),
             prefix: world.keyspace_bounds(keys::TRANSACTIONAL, keyspace).0,
@@ -76,7 +77,8 @@ impl Cluster {
         drop(world);
         let mut commits = Vec::new();
         let mut note = |key: &Bytes, op, value: &Bytes, start_ts, commit_ts, source| {
-            let (key, value) = (key.slice(start.len()..), (op == Op::Put).then(|| value.clone()));
+            let key = key.slice(start.len()..);
+            let value = (op == Op::Put).then(|| value.clone());
             if matches!(op, Op::Put | Op::Del) {
                 commits.push(Commit { commit_ts, start_ts, key, value, source });
             }
@@ -300,7 +302,8 @@ impl Txn {
     }
 
     fn held(&self, world: &World, key: &[u8]) -> Lock {
-        let (start_ts, shown) = (self.start_ts(), key.escape_ascii());
+        let start_ts = self.start_ts();
+        let shown = key.escape_ascii();
         let lock = world.mvcc.lock_of(key, start_ts);
         lock.unwrap_or_else(|| panic!("transaction {start_ts} holds no lock on {shown}")).clone()
     }
@@ -319,7 +322,8 @@ impl World {
         while let Some(first) = effects.peek() {
             let region = self.regions.of_plain(first.key());
             let batch = std::iter::from_fn(|| effects.next_if(|next| region.holds(next.key())));
-            let (id, batch) = (region.id(), batch.collect());
+            let id = region.id();
+            let batch = batch.collect();
             self.apply_effects(id, batch);
         }
     }

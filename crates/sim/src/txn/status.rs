@@ -6,7 +6,8 @@ use super::{Answer, Command, Effect, Lock, Outcome, key_error, owned};
 
 impl Command<'_> {
     pub fn heartbeat(&mut self, request: &TxnHeartBeatRequest) -> Answer<TxnHeartBeatResponse> {
-        let (key, start_ts) = (&request.primary_lock, request.start_version);
+        let key = &request.primary_lock;
+        let start_ts = request.start_version;
         let lock = self.mvcc.lock_of(key, start_ts).ok_or_else(|| not_found(key, start_ts))?;
         let lock_ttl = lock.ttl_ms.max(request.advise_lock_ttl);
         if lock_ttl > lock.ttl_ms {
@@ -46,7 +47,8 @@ impl Command<'_> {
             return Ok(ended(Action::TtlExpireRollback));
         }
         // A reader need not wait for a transaction that it has made commit later than its read.
-        let (reader, mut lock) = (request.caller_start_ts, lock.clone());
+        let reader = request.caller_start_ts;
+        let mut lock = lock.clone();
         if reader != u64::MAX && (1..=reader).contains(&lock.min_commit_ts) {
             lock.min_commit_ts = request.current_ts.max(reader + 1);
             self.effects.push(Effect::Relock(lock.clone()));
@@ -60,7 +62,8 @@ impl Command<'_> {
         &mut self,
         request: &CheckSecondaryLocksRequest,
     ) -> Answer<CheckSecondaryLocksResponse> {
-        let (start_ts, mut locks) = (request.start_version, Vec::new());
+        let start_ts = request.start_version;
+        let mut locks = Vec::new();
         for key in &request.keys {
             if let Some(lock) = self.mvcc.lock_of(key, start_ts).filter(|own| !own.is_pessimistic())
             {
@@ -84,7 +87,8 @@ impl Command<'_> {
         &mut self,
         request: &CheckTxnStatusRequest,
     ) -> Answer<CheckTxnStatusResponse> {
-        let (key, start_ts) = (&request.primary_key, request.lock_ts);
+        let key = &request.primary_key;
+        let start_ts = request.lock_ts;
         Ok(match self.mvcc.outcome(key, start_ts) {
             Some(Outcome::Committed(commit_version)) => {
                 CheckTxnStatusResponse { commit_version, ..Default::default() }
