@@ -113,7 +113,8 @@ mod tests {
     #[test]
     fn a_waiter_wakes_once_enough_is_returned() {
         let budget = Budget::new(10);
-        let (small, mut large) = (budget.lease(4), budget.lease(12));
+        let small = budget.lease(4);
+        let mut large = budget.lease(12);
         let mut room = Box::pin(budget.room());
         assert!(room.as_mut().now_or_never().is_none());
         drop(small);

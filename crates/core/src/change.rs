@@ -151,7 +151,9 @@ impl BatchBuilder {
     pub fn push(&mut self, change: ChangeRef<'_>) {
         let ChangeRef { op, key, value, ts, expires_at, start_ts, old_value } = change;
         let length = |part: &[u8]| u32::try_from(part.len()).expect("no transport carries 4 GiB");
-        let (key_len, value_len, transactional) = (length(key), length(value), start_ts > Ts::ZERO);
+        let key_len = length(key);
+        let value_len = length(value);
+        let transactional = start_ts > Ts::ZERO;
         let second_time = if transactional { start_ts.0 } else { expires_at };
         self.data.reserve(key.len() + value.len() + old_value.len());
         self.data.extend_from_slice(key);
@@ -206,7 +208,8 @@ impl AsRef<[u8]> for Buffer {
 /// `key=value@ts` for a put and `-key@ts` for a delete.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, value) = (self.key().escape_ascii(), self.value().escape_ascii());
+        let key = self.key().escape_ascii();
+        let value = self.value().escape_ascii();
         match self.op() {
             Op::Put => write!(f, "{key}={value}@{}", self.ts()),
             Op::Delete => write!(f, "-{key}@{}", self.ts()),

@@ -9,7 +9,8 @@ const LONGEST: Duration = Duration::from_secs(10_000 * 31_557_600);
 
 /// Reads `90s`, `1.5h` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let (mut rest, mut sum) = (text.trim(), Duration::ZERO);
+    let mut rest = text.trim();
+    let mut sum = Duration::ZERO;
     // The library panics on some sums that overflow, so it gets one term at a time.
     loop {
         let unit = rest.trim_start_matches(|c: char| !c.is_alphabetic());
@@ -17,7 +18,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
             rest.split_at(rest.len() - unit.trim_start_matches(char::is_alphabetic).len());
         let term = humantime::parse_duration(term)
             .map_err(|_| Error::invalid("expected a duration such as 90s or 1h30m"))?;
-        (rest, sum) = (after, sum.saturating_add(term));
+        rest = after;
+        sum = sum.saturating_add(term);
         if rest.is_empty() {
             return Ok(sum.min(LONGEST));
         }

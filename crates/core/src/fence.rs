@@ -41,7 +41,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_renewal_that_comes_too_late_does_not_reopen_it() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let fence = Fence::until(start + second);
         fence.set(start + 2 * second);
         tokio::time::advance(second).await;

@@ -113,8 +113,8 @@ mod tests {
             on_mismatch: Some(OnMismatch::Drop),
         };
         let filter = Filter::new(&config).unwrap();
-        let (yes, no) =
-            (ChangeRef::put(b"k\x007", b"yes", Ts(1)), ChangeRef::put(b"k\x007", b"no", Ts(1)));
+        let yes = ChangeRef::put(b"k\x007", b"yes", Ts(1));
+        let no = ChangeRef::put(b"k\x007", b"no", Ts(1));
         let delete = ChangeRef::delete(b"k\x007", Ts(1));
         assert_eq!([yes, no, delete].map(|c| filter.apply(c)), [Some(yes), None, Some(delete)]);
         assert_eq!(filter.apply(ChangeRef::delete(b"k\x008", Ts(1))), None);

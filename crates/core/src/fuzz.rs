@@ -12,7 +12,8 @@ spanfeed_fuzzkit::targets!(uri: 2000, pattern: 300, peer_pattern: 60, typed: 200
 
 fn uri(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
-    let (masked, uri) = (Uri::mask(text), text.parse::<Uri>().ok()?);
+    let masked = Uri::mask(text);
+    let uri = text.parse::<Uri>().ok()?;
     for name in uri.unknown() {
         let _ = (uri.flag(name), uri.duration(name), uri.number(name, 1..=9));
     }

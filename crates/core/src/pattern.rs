@@ -94,7 +94,8 @@ fn escape(text: &str, out: &mut String) -> usize {
         byte(value);
         return digits.len() + 3;
     }
-    if let Some(end) = text.find('}').filter(|_| matches!(text.get(..2), Some("x{" | "p{" | "P{")))
+    if matches!(text.get(..2), Some("x{" | "p{" | "P{"))
+        && let Some(end) = text.find('}')
     {
         // RE2 negates a named class inside the braces.
         let name = text[..=end].replacen("p{^", "P{", 1);

@@ -29,7 +29,7 @@ pub fn rewrite(pattern: &str) -> Result<String, String> {
         let theirs = Regex::new(&alone(&with_re2_classes(atom)))
             .map_err(|_| format!("{atom} is not understood"))?;
         let theirs = bytes(|byte| theirs.is_match(character(byte).encode_utf8(&mut [0; 4])));
-        let ours = compile(&alone(atom)).ok().filter(|_| is_one_byte(atom));
+        let ours = if is_one_byte(atom) { compile(&alone(atom)).ok() } else { None };
         if ours.is_none_or(|ours| bytes(|byte| ours.is_match(&[byte])) != theirs) {
             rewritten.replace_range(range, &class(&theirs));
         }
@@ -59,7 +59,8 @@ fn find_atoms(tree: &Ast, any_case: &mut bool, atoms: &mut Vec<(Range<usize>, bo
 
 /// In RE2 `\d`, `\w` and `\s` are ASCII, and the last lacks the vertical tab.
 fn with_re2_classes(atom: &str) -> String {
-    let (mut out, mut chars) = (String::new(), atom.chars());
+    let mut out = String::new();
+    let mut chars = atom.chars();
     while let Some(c) = chars.next() {
         let escaped = (c == '\\').then(|| chars.next()).flatten();
         let members = match escaped.map(|letter| letter.to_ascii_lowercase()) {
@@ -131,20 +132,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn a_rewritten_pattern_matches_the_bytes_whose_text_the_old_one_matched(
-            pattern in r"(\(\?i\))?((é|€|š|中|k|\.|\\x80|\\xc9|\[\^é\]|\[a-ÿ\]|\\pL)[+?|]?){1,3}",
-            subjects in prop::collection::vec(prop::collection::vec(
-                prop::sample::select(&b"kK\n\x80\x81\x8a\x9a\xc3\xa9\xc9\xe9"[..]), 0..4), 32),
-        ) {
-            let (theirs, ours) = (Regex::new(&pattern).unwrap(), rewrite(&pattern).unwrap());
-            let compiled = compile(&ours).unwrap();
-            for subject in subjects {
-                let text: String = subject.iter().copied().map(character).collect();
-                prop_assert_eq!(compiled.is_match(&subject), theirs.is_match(&text), "{}", ours);
+            #[test]
+            fn a_rewritten_pattern_matches_the_bytes_whose_text_the_old_one_matched(
+                pattern in r"(\(\?i\))?((é|€|š|中|k|\.|\\x80|\\xc9|\[\^é\]|\[a-ÿ\]|\\pL)[+?|]?){1,3}",
+                subjects in prop::collection::vec(prop::collection::vec(
+                    prop::sample::select(&b"kK\n\x80\x81\x8a\x9a\xc3\xa9\xc9\xe9"[..]), 0..4), 32),
+            ) {
+    let theirs = Regex::new(&pattern).unwrap();
+    let ours = rewrite(&pattern).unwrap();
+                let compiled = compile(&ours).unwrap();
+                for subject in subjects {
+                    let text: String = subject.iter().copied().map(character).collect();
+                    prop_assert_eq!(compiled.is_match(&subject), theirs.is_match(&text), "{}", ours);
+                }
             }
         }
-    }
 }

@@ -81,7 +81,8 @@ mod tests {
 
     #[test]
     fn a_span_is_cut_around_another() {
-        let (outer, inner) = (Span::new("b", ""), Span::new("d", "f"));
+        let outer = Span::new("b", "");
+        let inner = Span::new("d", "f");
         assert_eq!(show(outer.before(&inner)), "b..d");
         assert_eq!(show(outer.intersect(&inner)), "d..f");
         assert_eq!(show(outer.after(&inner)), "f..");

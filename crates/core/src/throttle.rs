@@ -121,9 +121,12 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim().trim_end_matches("/s");
-        let bytes =
-            || text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['b', 'B']));
-        match text.parse().ok().map(Self::Changes).or_else(|| Some(Self::Bytes(bytes()?.0))) {
+        let rate = if text.ends_with(['b', 'B']) {
+            text.parse::<bytesize::ByteSize>().ok().map(|size| Self::Bytes(size.0))
+        } else {
+            text.parse().ok().map(Self::Changes)
+        };
+        match rate {
             None | Some(Self::Changes(0) | Self::Bytes(0)) => Err(Error::invalid(
                 "a rate is changes a second, such as 5000, or bytes a second, such as 10MiB",
             )),
@@ -169,7 +172,9 @@ mod tests {
         let change = builder.finish(&Budget::new(1)).remove(0);
         for (rate, expected) in [(Rate::Changes(100), 1000), (Rate::Bytes(500), 500)] {
             let start = Instant::now();
-            let (mut throttle, mut now, mut sent) = (Throttle::new(Some(rate), start), start, 0);
+            let mut throttle = Throttle::new(Some(rate), start);
+            let mut now = start;
+            let mut sent = 0;
             while now < start + Duration::from_secs(10) {
                 throttle.spend(change.size(), now);
                 sent += 1;

@@ -164,14 +164,14 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "sink-runs-ahead-of-the-log",
-        file: "redo/src/write/follower.rs",
+        file: "redo/src/write/forwarder.rs",
         site: "«reader.ts() <= gate»",
         mistake: "true",
         suits: |plan| plan.log.is_some() && plan.nodes > 1,
     },
     Bug {
         name: "log-drops-the-sinks-refusal",
-        file: "redo/src/write/follower.rs",
+        file: "redo/src/write/forwarder.rs",
         site: "«receipt.was_refused()»",
         mistake: "false",
         suits: |plan| {
@@ -185,13 +185,13 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "log-cuts-inside-a-scan",
         file: "redo/src/write/committer.rs",
-        site: "«manifest.add_scans(&pen.span, &flush.scans)»",
+        site: "«manifest.add_scans(&manifest_writer.span, &flush.scans)»",
         mistake: "()",
         suits: |plan| plan.is_raw() && plan.log.is_some(),
     },
     Bug {
         name: "lost-manifest-race-counts-as-won",
-        file: "redo/src/pen.rs",
+        file: "redo/src/manifest_writer.rs",
         site: "«writer.commits == turn.commits»",
         mistake: "true",
         suits: |plan| plan.log.is_some() && plan.nodes > 1,

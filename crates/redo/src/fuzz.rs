@@ -1,4 +1,4 @@
-//! Fuzz targets: the files of our redo log, with their checksums mended, and those of TiCDC's.
+//! Fuzz targets: the files of our redo log, with their checksums repaired, and those of TiCDC's.
 
 use std::fmt::Debug;
 use std::sync::LazyLock;
@@ -18,7 +18,7 @@ use crate::format::record::Record;
 use crate::format::{Checksum, Index, Name, sealed};
 use crate::reader::Reader;
 use crate::ticdc::record::Event;
-use crate::{Bookmark, Entry, Kind, Log, Manifest, Origin, ticdc};
+use crate::{Bookmark, FileEntry, FileKind, Log, Manifest, Origin, ticdc};
 
 spanfeed_fuzzkit::targets!(file: 2000, manifest: 1000, ticdc: 1000);
 
@@ -36,16 +36,20 @@ fn file(input: &[u8]) -> Option<()> {
         block[..4].copy_from_slice(&checksum.to_le_bytes());
     }
     let bytes = file.len() as u64;
-    let entry = Entry { max_ts: Ts::MAX, bytes, ..Entry::draft(Kind::Log, Ts::ZERO, 1, 1) };
+    let entry =
+        FileEntry { max_ts: Ts::MAX, bytes, ..FileEntry::draft(FileKind::Log, Ts::ZERO, 1, 1) };
     let chunks = file.chunks(50).map(Bytes::copy_from_slice).collect();
-    let (mut reader, mut records) = (Reader::over(&LOG, entry, chunks), Vec::new());
+    let mut reader = Reader::over(&LOG, entry, chunks);
+    let mut records = Vec::new();
     while reader.advance().now_or_never().unwrap() == Ok(true) {
-        let (record, start) = (reader.record(), records.len());
+        let record = reader.record();
+        let start = records.len();
         record.append_to(&mut records);
         assert_eq!(Record::first(&records[start..]), Some((record, &[][..])));
         assert_eq!(record.size(), records.len() - start);
     }
-    let (mut packed, mut unpacked) = (Vec::new(), Vec::new());
+    let mut packed = Vec::new();
+    let mut unpacked = Vec::new();
     block::pack(Some(&records).filter(|records| !records.is_empty())?, true, &mut packed);
     block::unpack(&packed[..HEAD_BYTES], &packed[HEAD_BYTES..], &mut unpacked).unwrap();
     assert_eq!(unpacked, records);
@@ -70,7 +74,8 @@ fn manifest(input: &[u8]) -> Option<()> {
         assert_eq!((name.max_ts, name.writer, name.kind), (entry.max_ts, entry.writer, entry.kind));
     }
     let Some(mut manifest) = read::<Manifest>(&file) else { return Some(()) };
-    let (feed, span) = (manifest.feed.clone(), manifest.logged.span());
+    let feed = manifest.feed.clone();
+    let span = manifest.logged.span();
     let _ =
         (manifest.gate(), manifest.totals(), Bookmark::new(&manifest, "".into(), Origin::Empty));
     manifest.add_scans(&span, &index.gaps);
@@ -88,7 +93,8 @@ fn ticdc(input: &[u8]) -> Option<()> {
     if ticdc::Name::parse(str::from_utf8(name).ok()?)?.max_ts.is_none() {
         return ticdc::parse(file).ok().map(drop);
     }
-    let (mut frames, mut payload) = (ticdc::frames(file), Vec::new());
+    let mut frames = ticdc::frames(file);
+    let mut payload = Vec::new();
     while ticdc::next_frame(&mut frames, &mut payload).ok()? {
         let event = ticdc::event(&payload, &Zone::named("+08:00").unwrap()).ok()?;
         if let (_, Event::Row { table, old, new }) = event {

@@ -4,15 +4,16 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! ```text
-//! feed ─▶ intake ─▶ files ─▶ committer ─▶ follower ─▶ sink          (write)
-//!                              │ pen
-//!                           manifest ◀── upkeep: index, collect, compact, sweep
+//! feed ─▶ intake ─▶ files ─▶ committer ─▶ forwarder ─▶ sink         (write)
+//!                              │ manifest writer
+//!                           manifest ◀── maintenance: index, collect, compact, sweep
 //!                              │
-//!                             log ─▶ reader ─▶ merge                (meta, verify, dump, apply)
+//!                             log ─▶ reader ─▶ merge ─▶ input builder    (meta, verify, dump, apply)
 //! ```
 //!
 //! `docs/redo.md` gives the format and the invariants.
 
+mod check;
 mod config;
 mod connector;
 mod format;
@@ -20,31 +21,25 @@ mod format;
 pub mod fuzz;
 mod input_builder;
 mod log;
+mod manifest_writer;
 mod merge;
 mod metrics;
-mod pen;
 mod reader;
 mod schema_expiry;
 mod table_names;
+mod task;
 #[cfg(test)]
 mod tests;
 mod ticdc;
-mod upkeep;
 mod write;
 
+pub use check::Depth;
 pub use config::{Config, Settings};
 pub use connector::RedoConnector;
-pub use format::{Bookmark, Entry, Identity, Kind, Manifest, Origin};
+pub use format::{Bookmark, FileEntry, FileKind, Identity, Manifest, Origin};
 pub use input_builder::InputBuilder;
-pub use log::{Catalog, Depth, Log};
+pub use log::{Catalog, Log};
 pub use merge::Merge;
 pub use table_names::TableNames;
 pub use ticdc::TicdcLog;
 pub use write::{Host, Plan, open};
-
-use tokio_util::task::AbortOnDropHandle as Task;
-
-/// Runs `work` beside the caller, for no longer than the caller keeps the task.
-fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
-    Task::new(tokio::spawn(work))
-}

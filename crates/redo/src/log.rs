@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_storage::{Storage, Version};
 
-use crate::format::{Checksum, Entry, Gaps, Index, Kind, Manifest, Name, sealed};
-use crate::reader::{self, Reader};
-use crate::spawn;
+use crate::format::{Checksum, FileEntry, FileKind, Gaps, Index, Manifest, Name, sealed};
 
 pub(crate) const MANIFEST: &str = "manifest";
 const FILES: &str = "files";
@@ -29,18 +26,9 @@ struct Folders {
 #[derive(Default)]
 pub struct Catalog {
     /// Files of changes.
-    pub files: Vec<Entry>,
-    pub(crate) indexes: Vec<Entry>,
+    pub files: Vec<FileEntry>,
+    pub(crate) indexes: Vec<FileEntry>,
     pub(crate) gaps: Gaps,
-}
-
-/// How closely files are checked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
-    /// Each is there, with the length and the checksum that it was written with.
-    Bytes,
-    /// Each also reads as sorted changes.
-    Changes,
 }
 
 impl Log {
@@ -51,7 +39,8 @@ impl Log {
 
     /// The log of `feed`, or the only one. A cluster's feed is also found without its unique suffix.
     pub async fn find(storage: &Storage, feed: Option<&str>) -> Result<Self> {
-        let (root, mut listing) = (storage.root(), storage.list().await?);
+        let root = storage.root();
+        let mut listing = storage.list().await?;
         listing.folders.sort();
         let mut logs = Vec::new();
         for name in &listing.folders {
@@ -103,40 +92,22 @@ impl Log {
 
     /// What holds the changes after `after` and up to `through`.
     pub async fn catalog(&self, manifest: &Manifest, after: Ts, through: Ts) -> Result<Catalog> {
-        let wanted = |entry: &Entry| entry.max_ts > after && entry.min_ts <= through;
+        let wanted = |entry: &FileEntry| entry.max_ts > after && entry.min_ts <= through;
         let mut catalog = self.unfold(manifest.files.clone(), wanted).await?;
         catalog.gaps.add(manifest.gaps.all().iter().copied());
         Ok(catalog)
     }
 
     /// The files of the base, in key order.
-    pub async fn base(&self, manifest: &Manifest) -> Result<Vec<Entry>> {
+    pub async fn base(&self, manifest: &Manifest) -> Result<Vec<FileEntry>> {
         Ok(self.unfold(Vec::from_iter(manifest.base.clone()), |_| true).await?.files)
     }
 
-    /// The newest true cut that is no later than `ts`, if the log reaches back to one.
+    /// The newest consistent point that is no later than `ts`, if the log reaches back to one.
     pub async fn cut_at(&self, manifest: &Manifest, ts: Ts) -> Result<Option<Ts>> {
         let ts = ts.min(manifest.resolved());
         let cut = self.catalog(manifest, ts, ts).await?.gaps.cut_at(ts);
         Ok(Some(cut).filter(|&cut| cut >= manifest.earliest()))
-    }
-
-    /// Reads `files` to their ends, and tells `each` what it found.
-    pub async fn check(
-        &self,
-        files: &[Entry],
-        depth: Depth,
-        memory_bytes: usize,
-        mut each: impl FnMut(&Entry, Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let chunk_bytes = reader::chunk_bytes(memory_bytes, 2 * AT_ONCE);
-        let check =
-            |entry: &Entry| spawn(Reader::open(self, entry.clone(), chunk_bytes).check(depth));
-        let mut checks = stream::iter(files).map(check).map(joined).buffered(AT_ONCE);
-        for entry in files {
-            each(entry, checks.next().await.expect("each file has its check"))?;
-        }
-        Ok(())
     }
 
     pub(crate) fn own(&self) -> &Storage {
@@ -163,15 +134,15 @@ impl Log {
         Error::invalid(format!("{} is missing", self.own().location(MANIFEST)))
     }
 
-    pub(crate) fn fault(&self, entry: &Entry, what: impl std::fmt::Display) -> Error {
+    pub(crate) fn fault(&self, entry: &FileEntry, what: impl std::fmt::Display) -> Error {
         Error::invalid(format!("{} {what}", self.files().location(&entry.name())))
     }
 
     /// Opens the indexes among `entries`, and those in them, passing over what is not `wanted`.
     pub(crate) async fn unfold(
         &self,
-        mut entries: Vec<Entry>,
-        wanted: impl Fn(&Entry) -> bool,
+        mut entries: Vec<FileEntry>,
+        wanted: impl Fn(&FileEntry) -> bool,
     ) -> Result<Catalog> {
         let mut catalog = Catalog::default();
         while !entries.is_empty() {
@@ -203,15 +174,15 @@ impl Log {
         Ok(listing.objects.iter().any(|name| name == MANIFEST) || self.has_files().await?)
     }
 
-    async fn index(&self, entry: &Entry) -> Result<Index> {
+    async fn index(&self, entry: &FileEntry) -> Result<Index> {
         let read = self.files().get(&entry.name(), sealed::BYTES_MAX).await?;
         let (bytes, _) = read.ok_or_else(|| self.fault(entry, "is missing"))?;
         if (bytes.len() as u64, Checksum::of([&bytes])) != (entry.bytes, entry.crc32c) {
             return Err(self.fault(entry, "is damaged: its checksum is wrong"));
         }
         let index: Index = sealed::decode(&bytes).map_err(|why| self.fault(entry, why))?;
-        let is_lower = |listed: &Entry| match entry.kind {
-            Kind::Volume => listed.kind == Kind::Index,
+        let is_lower = |listed: &FileEntry| match entry.kind {
+            FileKind::Volume => listed.kind == FileKind::Index,
             _ => listed.kind.holds_changes(),
         };
         if !index.files.iter().all(is_lower) {
@@ -222,12 +193,12 @@ impl Log {
 }
 
 impl Catalog {
-    /// The open intervals in which no ts is a true cut.
+    /// The open intervals in which no ts is a consistent point.
     pub fn gaps(&self) -> &[(Ts, Ts)] {
         self.gaps.all()
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
-        self.files.iter().chain(&self.indexes).map(Entry::name)
+        self.files.iter().chain(&self.indexes).map(FileEntry::name)
     }
 }

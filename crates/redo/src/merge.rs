@@ -7,7 +7,7 @@ use spanfeed_core::{ChangeRef, Mode, Result, Ts};
 
 use crate::Log;
 use crate::format::table_record::TableRecord;
-use crate::format::{Entry, Kind};
+use crate::format::{FileEntry, FileKind};
 use crate::log::AT_ONCE;
 use crate::reader::{self, Reader};
 
@@ -19,7 +19,7 @@ pub struct Merge {
     through: Ts,
     chunk_bytes: usize,
     ahead_max: usize,
-    waiting: VecDeque<Entry>,
+    waiting: VecDeque<FileEntry>,
     /// The next files, whose first chunks are on their way.
     ahead: VecDeque<Reader>,
     /// The present change is that of the last.
@@ -33,7 +33,7 @@ impl Merge {
     /// The changes after `after` and up to `through`, and the whole of any base file.
     pub fn new(
         log: &Log,
-        mut files: Vec<Entry>,
+        mut files: Vec<FileEntry>,
         after: Ts,
         through: Ts,
         memory_bytes: usize,
@@ -102,7 +102,7 @@ impl Merge {
     async fn step(&mut self, mut reader: Box<Reader>) -> Result<()> {
         while reader.advance().await? && reader.ts() <= self.through {
             let is_new = reader.ts() > self.after
-                || reader.entry.kind == Kind::Base
+                || reader.entry.kind == FileKind::Base
                 || matches!(self.table_record(&reader), Some(TableRecord::Schema { .. }));
             if is_new && !reader.record().repeat {
                 let at = self.open.partition_point(|other| self.place(other) > self.place(&reader));
@@ -130,8 +130,9 @@ impl Merge {
 }
 
 /// The most of the sorted `files` that are open at once.
-fn overlap(files: &[Entry]) -> usize {
-    let (mut ends, mut most) = (BinaryHeap::new(), 1);
+fn overlap(files: &[FileEntry]) -> usize {
+    let mut ends = BinaryHeap::new();
+    let mut most = 1;
     for file in files {
         while ends.peek().is_some_and(|&Reverse(end)| end < (file.min_ts, file.rank())) {
             ends.pop();

@@ -38,11 +38,13 @@ impl LogMetrics {
             times: [
                 ("redo_checkpoint_time_seconds", "The stored checkpoint, as Unix time."),
                 ("redo_resolved_time_seconds", "The stored resolved ts, as Unix time."),
-                ("redo_cut_time_seconds", "The newest stored true cut, as Unix time."),
+                ("redo_cut_time_seconds", "The newest stored consistent point, as Unix time."),
             ]
             .map(|(name, help)| metrics.gauge(name, help)),
-            cut_age: metrics
-                .gauge("redo_cut_age_seconds", "From the newest stored true cut to PD's clock."),
+            cut_age: metrics.gauge(
+                "redo_cut_age_seconds",
+                "From the newest stored consistent point to PD's clock.",
+            ),
         }
     }
 

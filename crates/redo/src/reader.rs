@@ -6,10 +6,11 @@ use bytes::Bytes;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Error, Result, Ts};
 
+use crate::Log;
 use crate::format::block::{self, HEAD_BYTES, SIGNATURE};
 use crate::format::record::Record;
-use crate::format::{Checksum, Entry};
-use crate::{Depth, Log, Task, spawn};
+use crate::format::{Checksum, FileEntry};
+use crate::task::{Task, spawn};
 
 const CHUNK_BYTES_MIN: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 4 << 20;
@@ -20,7 +21,7 @@ type Fetched = Option<(Bytes, u64)>;
 /// It holds up to two chunks and one block.
 pub(crate) struct Reader {
     log: Log,
-    pub entry: Entry,
+    pub entry: FileEntry,
     chunk_bytes: u64,
     /// What has arrived and is not used yet.
     chunks: VecDeque<Bytes>,
@@ -43,14 +44,14 @@ pub(crate) fn chunk_bytes(memory_bytes: usize, chunks: usize) -> usize {
 
 impl Reader {
     /// Starts to fetch at once.
-    pub fn open(log: &Log, entry: Entry, chunk_bytes: usize) -> Self {
+    pub fn open(log: &Log, entry: FileEntry, chunk_bytes: usize) -> Self {
         let mut reader = Self { chunk_bytes: chunk_bytes as u64, ..Self::new(log, entry) };
         reader.fetch();
         reader
     }
 
     /// For a file that is still in memory.
-    pub fn over(log: &Log, entry: Entry, content: Vec<Bytes>) -> Self {
+    pub fn over(log: &Log, entry: FileEntry, content: Vec<Bytes>) -> Self {
         Self { chunks: content.into(), arrived_bytes: entry.bytes, ..Self::new(log, entry) }
     }
 
@@ -67,7 +68,9 @@ impl Reader {
         if change.ts < self.ts || change.ts > self.entry.max_ts {
             return Err(self.damaged("its changes are out of order"));
         }
-        (self.at, self.next, self.ts) = (self.next, self.block.len() - rest.len(), change.ts);
+        self.at = self.next;
+        self.next = self.block.len() - rest.len();
+        self.ts = change.ts;
         self.changes += u64::from(!repeat);
         Ok(true)
     }
@@ -83,8 +86,8 @@ impl Reader {
         self.ts
     }
 
-    pub async fn check(mut self, depth: Depth) -> Result<()> {
-        while depth == Depth::Changes && self.advance().await? {}
+    /// Checks the file's length and checksum, without decoding what is left of it.
+    pub async fn fetch_rest(mut self) -> Result<()> {
         while self.coming.is_some() {
             self.receive().await?;
             self.chunks.clear();
@@ -92,7 +95,7 @@ impl Reader {
         Ok(())
     }
 
-    fn new(log: &Log, entry: Entry) -> Self {
+    fn new(log: &Log, entry: FileEntry) -> Self {
         Self {
             log: log.clone(),
             ts: entry.min_ts,
@@ -148,7 +151,8 @@ impl Reader {
     }
 
     fn fetch(&mut self) {
-        let (log, name) = (self.log.clone(), self.entry.name());
+        let log = self.log.clone();
+        let name = self.entry.name();
         let range = self.arrived_bytes..self.arrived_bytes + self.chunk_bytes;
         self.coming = Some(spawn(async move { log.files().get_range(&name, range).await }));
     }

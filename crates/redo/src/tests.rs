@@ -12,13 +12,14 @@ use spanfeed_core::{
     BatchBuilder, Budget, ChangeRef, Fence, Keyspace, Mode, Op, Progress, Result, Span, Ts,
 };
 use spanfeed_sink::{
-    self as sink, self, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt,
+    self as sink, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt,
     Sink,
 };
 use tempfile::TempDir;
 use tokio::time::Instant;
 
-use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings, Task};
+use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings};
+use crate::task::{Task, spawn};
 
 mod damage;
 
@@ -105,7 +106,7 @@ impl Feed {
         let recorder = self.has_sink.then(|| Box::new(recorder) as _);
         let (outbox, inbox) = sink::channel(None);
         outbox.send(Input::Begin(span));
-        let task = crate::spawn(crate::open(&self.settings, plan, &context, recorder).run(inbox));
+        let task = spawn(crate::open(&self.settings, plan, &context, recorder).run(inbox));
         Writer { outbox, checkpoint, task }
     }
 
@@ -183,7 +184,8 @@ async fn contents(log: &Log) -> Result<String> {
     let catalog = log.catalog(&manifest, manifest.floor, Ts::MAX).await?;
     let files = [log.base(&manifest).await?, catalog.files].concat();
     log.check(&files, Depth::Changes, 0, |_, checked| checked).await?;
-    let (mut merge, mut words) = (Merge::new(log, files, manifest.floor, Ts::MAX, 0), Vec::new());
+    let mut merge = Merge::new(log, files, manifest.floor, Ts::MAX, 0);
+    let mut words = Vec::new();
     while merge.advance().await? {
         let ChangeRef { op, key, value, ts, .. } = merge.change();
         words.push(match op {
@@ -197,9 +199,10 @@ async fn contents(log: &Log) -> Result<String> {
 #[tokio::test]
 async fn the_sink_waits_for_a_silent_span_and_for_the_end_of_any_spans_scan() {
     let feed = Feed::new(true);
-    let (low, high) =
-        (feed.writer(1, Span::new("", "m"), 10), feed.writer(2, Span::new("m", ""), 10));
-    let (mut first, mut second) = (low.send("a=1@12", 15, &[]), low.send("b=1@25", 30, &[]));
+    let low = feed.writer(1, Span::new("", "m"), 10);
+    let high = feed.writer(2, Span::new("m", ""), 10);
+    let mut first = low.send("a=1@12", 15, &[]);
+    let mut second = low.send("b=1@25", 30, &[]);
     let manifest = feed.wait(|it| it.logged.to_string() == "..m@30 m..@10").await;
     assert_eq!((manifest.cut(), feed.seen()), (Some(Ts(10)), String::new()));
 
@@ -282,7 +285,8 @@ async fn a_refusal_of_the_sink_reaches_the_feed_and_the_changes_go_again() {
 #[tokio::test]
 async fn indexes_keep_the_manifest_short_and_keep_the_gaps() {
     let feed = Feed::new(false);
-    let (writer, mut expected) = (feed.writer(1, Span::all(), 0), Vec::new());
+    let writer = feed.writer(1, Span::all(), 0);
+    let mut expected = Vec::new();
     for ts in (10..=800).step_by(10) {
         expected.push(format!("k=v@{ts}"));
         assert!(writer.send(expected.last().unwrap(), ts, &[(ts - 5, ts)]).confirmed().await);
@@ -295,17 +299,20 @@ async fn indexes_keep_the_manifest_short_and_keep_the_gaps() {
     }
 }
 
-/// Each round is many times the memory for compaction, so its runs are merged in two steps.
+/// Each round is many times the memory for compaction, so its runs are merged in two file_commands.
 #[tokio::test]
 async fn compaction_keeps_each_keys_last_value_and_leaves_no_other_file() {
     let mut feed = Feed::new(false);
     feed.settings.retention = Some(Duration::from_millis(1));
-    let (writer, mut rng) = (feed.writer(1, Span::all(), 0), fastrand::Rng::with_seed(1));
+    let writer = feed.writer(1, Span::all(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut state = std::collections::BTreeMap::new();
     for round in 1..=2 {
-        let (start, mut changes) = (Ts::from_parts(round * 1000, 0).0, String::new());
+        let start = Ts::from_parts(round * 1000, 0).0;
+        let mut changes = String::new();
         for ts in start..start + 4000 {
-            let (key, value) = (format!("k{}", rng.u32(..2000)), format!("{ts:0400}"));
+            let key = format!("k{}", rng.u32(..2000));
+            let value = format!("{ts:0400}");
             if rng.u8(..4) == 0 {
                 changes += &format!("-{key}@{ts} ");
                 state.remove(&key);

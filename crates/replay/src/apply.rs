@@ -6,7 +6,7 @@ use spanfeed_core::{Error, ErrorKind, Keyspace, Mode, Result, Span, Ts};
 use spanfeed_engine::skip_ddl;
 use spanfeed_feed::identity::target_label;
 use spanfeed_feed::{DataDir, FeedSpec, Selection, check_skipped_ddl, file};
-use spanfeed_redo::{Bookmark, Depth, Entry, Log, Manifest, Origin, TicdcLog};
+use spanfeed_redo::{Bookmark, Depth, FileEntry, Log, Manifest, Origin, TicdcLog};
 use spanfeed_sink::{Connectors, Context, Delivery, Destination, TargetKind};
 use tokio::time::{Instant, sleep_until};
 
@@ -227,9 +227,9 @@ impl Apply<'_> {
         Ok(())
     }
 
-    async fn check_files(&self, files: &[Entry]) -> Result<()> {
+    async fn check_files(&self, files: &[FileEntry]) -> Result<()> {
         let progress = (self.options.progress)("checking", size(files));
-        let count = |file: &Entry, checked: Result<()>| checked.map(|()| progress(file.bytes));
+        let count = |file: &FileEntry, checked: Result<()>| checked.map(|()| progress(file.bytes));
         let checked = self.log.check(files, Depth::Bytes, self.options.memory_bytes, count).await;
         drop(progress);
         // A feed that runs collects files, and is then the better explanation.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_core::{Error, ErrorKind, Result, Ts, Uri};
-use spanfeed_redo::{Depth, Entry, Log, Manifest, Merge, TicdcLog};
+use spanfeed_redo::{Depth, FileEntry, Log, Manifest, Merge, TicdcLog};
 use spanfeed_storage::Storage;
 
 use crate::options::StartProgress;
@@ -94,11 +94,11 @@ pub async fn changes_between(
     Ok(Merge::new(log, files, after, through, memory_bytes).in_mode(manifest.feed.mode))
 }
 
-pub(crate) fn size(files: &[Entry]) -> u64 {
+pub(crate) fn size(files: &[FileEntry]) -> u64 {
     files.iter().map(|file| file.bytes).sum()
 }
 
-async fn all_files(log: &Log) -> Result<(Manifest, Vec<Entry>)> {
+async fn all_files(log: &Log) -> Result<(Manifest, Vec<FileEntry>)> {
     let mut manifest = log.manifest().await?;
     loop {
         let catalog = log.catalog(&manifest, manifest.floor, Ts::MAX);

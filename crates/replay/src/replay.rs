@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use spanfeed_core::{Budget, Error, Mode, Result, Ts};
 use spanfeed_feed::DataDir;
-use spanfeed_redo::{Bookmark, Entry, InputBuilder, Log, Merge};
+use spanfeed_redo::{Bookmark, FileEntry, InputBuilder, Log, Merge};
 use spanfeed_sink::{self as sink, Context, Delivery, Input, Outbox, Receipt, Sink};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -47,8 +47,8 @@ impl Replay<'_> {
     pub async fn run(
         self,
         sink: Box<dyn Sink>,
-        base: Vec<Entry>,
-        files: Vec<Entry>,
+        base: Vec<FileEntry>,
+        files: Vec<FileEntry>,
     ) -> Result<u64> {
         let (outbox, inbox) = sink::channel(None);
         let mut task = JoinSet::new();
@@ -82,7 +82,7 @@ impl Replay<'_> {
 }
 
 impl Pump<'_> {
-    async fn run(mut self, base: Vec<Entry>, files: Vec<Entry>) -> Result<u64> {
+    async fn run(mut self, base: Vec<FileEntry>, files: Vec<FileEntry>) -> Result<u64> {
         self.replay.save(&self.replay.bookmark).await?;
         self.sink.send(Input::Begin(self.replay.context.span.clone()));
         // In ordered delivery no barrier may part the changes of one ts.
@@ -103,7 +103,7 @@ impl Pump<'_> {
         Ok(self.changes)
     }
 
-    async fn send_all(&mut self, files: Vec<Entry>) -> Result<()> {
+    async fn send_all(&mut self, files: Vec<FileEntry>) -> Result<()> {
         let Replay { log, memory_bytes, ref bookmark, .. } = self.replay;
         let mut merge = Merge::new(log, files, bookmark.through, bookmark.bound, memory_bytes / 2)
             .in_mode(self.replay.mode);

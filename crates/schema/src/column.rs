@@ -117,8 +117,11 @@ const TYPE_NAMES: [(ColumnType, &str, &str); 24] = [
 impl ColumnType {
     /// The type of this name, and whether it holds bytes.
     pub fn named(name: &str) -> Option<(Self, bool)> {
+        if name.is_empty() {
+            return None;
+        }
         let found = TYPE_NAMES.iter().find(|(_, text, bytes)| [text, bytes].contains(&&name));
-        found.filter(|_| !name.is_empty()).map(|(kind, text, _)| (*kind, *text != name))
+        found.map(|(kind, text, _)| (*kind, *text != name))
     }
 
     pub fn family(self) -> Family {

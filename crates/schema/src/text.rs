@@ -18,7 +18,8 @@ pub fn write_integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
 pub fn write_padded(out: &mut Vec<u8>, mut number: u32, digits: usize) {
     let mut text = [b'0'; 9];
     for digit in text[..digits].iter_mut().rev() {
-        (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+        *digit = b'0' + (number % 10) as u8;
+        number = number / 10;
     }
     out.extend_from_slice(&text[..digits]);
 }

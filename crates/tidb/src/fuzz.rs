@@ -40,20 +40,24 @@ fn row(input: &[u8]) -> Option<()> {
 
 /// Databases and tables, one a line, and a job that acts on them.
 fn job(input: &[u8]) -> Option<()> {
-    let ([dbs, tables, job], mut step) = (parts(input), SchemaChange::default());
+    let [dbs, tables, job] = parts(input);
+    let mut schema_change = SchemaChange::default();
     let mut catalog = Catalog::new(Selection::new(&SelectionConfig::default()).unwrap().into());
     let ids = dbs.split(|&byte| byte == b'\n').map(|db| catalog.add_database(b"", db).ok()?);
     let db = ids.collect::<Option<Vec<_>>>()?[0];
     for table in tables.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
-        catalog.add_table(db, b"", table, &mut step).ok()?;
+        catalog.add_table(db, b"", table, &mut schema_change).ok()?;
     }
     // A large row of the second format, with the job in column 5.
     let row = [&[0x80, 1, 1, 0, 0, 0, 5, 0, 0, 0], &(job.len() as u32).to_le_bytes()[..], job];
-    let (key, row) = (keys::record(keys::JOB_TABLE, 1), row.concat());
+    let key = keys::record(keys::JOB_TABLE, 1);
+    let row = row.concat();
     let job = Job::advanced_by(ChangeRef::put(&key, &row, Ts(1))).ok()??;
     let stored = catalog.key_to_read(&job).and(tables.split(|&byte| byte == b'\n').next());
-    catalog.apply(job, stored, &mut step).ok()?;
-    for ddl in step.ddls.into_iter().map(|(_, ddl)| ddl).chain(catalog.creations().flatten()) {
+    catalog.apply(job, stored, &mut schema_change).ok()?;
+    for ddl in
+        schema_change.ddls.into_iter().map(|(_, ddl)| ddl).chain(catalog.creations().flatten())
+    {
         assert_eq!(Ddl::decode(&ddl.encode()).as_ref(), Ok(&ddl));
         let Some(table) = ddl.result else { continue };
         assert_eq!(TableSchema::decode(&table.encode()), Ok(table));

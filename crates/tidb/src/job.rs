@@ -6,7 +6,7 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::{ChangeRef, Error, Result, Ts};
 use spanfeed_schema::{Action, Zone};
 
-use crate::decode::Stored;
+use crate::decode::StoredRow;
 use crate::info::{DbInfo, Name, PUBLIC, TableInfo, list};
 use crate::keys;
 
@@ -112,7 +112,8 @@ impl Job {
                 && earlier.as_ref().is_none_or(|stage| stage.state != DONE)
         };
         let job = advances.then(|| parse(change.key, &text)).transpose()?;
-        let (earlier, start_ts) = (earlier.unwrap_or_default(), change.start_ts);
+        let earlier = earlier.unwrap_or_default();
+        let start_ts = change.start_ts;
         Ok(job.map(|job| Self { now, earlier, start_ts, is_history, ..job }))
     }
 
@@ -163,8 +164,8 @@ impl Job {
         let name = match self.reorg_meta.as_ref()?.location.as_ref()? {
             Location { name, offset: 0 } if !name.is_empty() => name.clone(),
             Location { offset, .. } => {
-                let (sign, minutes) =
-                    (if *offset < 0 { '-' } else { '+' }, offset.unsigned_abs() / 60);
+                let sign = if *offset < 0 { '-' } else { '+' };
+                let minutes = offset.unsigned_abs() / 60;
                 format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
             }
         };
@@ -190,13 +191,17 @@ impl Job {
 
 /// `None` for no row, and for a row of the table that lies between the two.
 fn read(key: &[u8], row: &[u8]) -> Result<Option<(Stage, Vec<u8>)>> {
-    let column = match keys::table_id(key).filter(|_| !row.is_empty()) {
+    if row.is_empty() {
+        return Ok(None);
+    }
+    let column = match keys::table_id(key) {
         Some(keys::JOB_TABLE) => 5,
         Some(keys::HISTORY_TABLE) => 2,
         _ => return Ok(None),
     };
-    let text =
-        Stored::read(row).and_then(|row| row.bytes(column)).map_err(|why| malformed(key, why))?;
+    let text = StoredRow::read(row)
+        .and_then(|row| row.bytes(column))
+        .map_err(|why| malformed(key, why))?;
     Ok(Some((parse(key, &text)?, text)))
 }
 

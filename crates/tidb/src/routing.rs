@@ -5,7 +5,7 @@ use serde::Deserialize;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::{RowValues, TableSchema, Value, Zone};
 
-use crate::rules::{Allowance, Rules};
+use crate::rules::{RuleBudget, Rules};
 
 const TOPIC_BYTES_MAX: usize = 249;
 
@@ -33,12 +33,12 @@ pub struct ColumnSelector {
 /// In each list the first match decides.
 #[derive(Clone, Debug, Default)]
 pub struct Router {
-    dispatchers: Vec<(Rules, String, Spread)>,
+    dispatchers: Vec<(Rules, String, PartitionBy)>,
     selectors: Vec<(Rules, Rules)>,
 }
 
 #[derive(Clone, Debug)]
-enum Spread {
+enum PartitionBy {
     Table,
     Ts,
     /// Empty for the handle key.
@@ -64,20 +64,20 @@ impl Router {
         selectors: &[ColumnSelector],
         case_sensitive: bool,
     ) -> Result<Self> {
-        let mut allowance = Allowance::default();
+        let mut budget = RuleBudget::default();
         let dispatcher = |rule: &Dispatcher| {
             let tables =
                 Rules::for_tables("sink.dispatchers.matcher", &rule.matcher, case_sensitive)?;
-            tables.count_against(&mut allowance, "sink.dispatchers.matcher")?;
-            Ok((tables, checked_topic(rule.topic.trim())?, rule.spread()?))
+            tables.count_against(&mut budget, "sink.dispatchers.matcher")?;
+            Ok((tables, checked_topic(rule.topic.trim())?, rule.partition_by()?))
         };
         let dispatchers = dispatchers.iter().map(dispatcher).collect::<Result<_>>()?;
         let selector = |rule: &ColumnSelector| {
             let tables =
                 Rules::for_tables("sink.column-selectors.matcher", &rule.matcher, case_sensitive)?;
             let columns = Rules::for_columns("sink.column-selectors.columns", &rule.columns)?;
-            tables.count_against(&mut allowance, "sink.column-selectors.matcher")?;
-            columns.count_against(&mut allowance, "sink.column-selectors.columns")?;
+            tables.count_against(&mut budget, "sink.column-selectors.matcher")?;
+            columns.count_against(&mut budget, "sink.column-selectors.columns")?;
             Ok((tables, columns))
         };
         Ok(Self { dispatchers, selectors: selectors.iter().map(selector).collect::<Result<_>>()? })
@@ -118,12 +118,15 @@ impl Router {
                 "sink.column-selectors must keep the whole of a primary or unique key".into(),
             ));
         }
-        let spread =
-            self.dispatcher(&table.db, &table.name).map_or(&Spread::Table, |(.., spread)| spread);
-        let columns = match spread {
-            Spread::Table | Spread::Ts => Vec::new(),
-            Spread::Index(name) if name.is_empty() => table.handle().filter(is_shown).collect(),
-            Spread::Index(name) => {
+        let partition_by = self
+            .dispatcher(&table.db, &table.name)
+            .map_or(&PartitionBy::Table, |(.., partition_by)| partition_by);
+        let columns = match partition_by {
+            PartitionBy::Table | PartitionBy::Ts => Vec::new(),
+            PartitionBy::Index(name) if name.is_empty() => {
+                table.handle().filter(is_shown).collect()
+            }
+            PartitionBy::Index(name) => {
                 let key = table
                     .unique_keys
                     .iter()
@@ -133,7 +136,7 @@ impl Router {
                 })?;
                 key.columns.iter().copied().filter(is_shown).collect()
             }
-            Spread::Columns(names) => {
+            PartitionBy::Columns(names) => {
                 let find = |name: &String| {
                     let at = table.column_named(name).filter(is_shown);
                     at.ok_or_else(|| {
@@ -143,30 +146,30 @@ impl Router {
                 names.iter().map(find).collect::<Result<_>>()?
             }
         };
-        let table_hash =
-            (!matches!(spread, Spread::Ts)).then(|| hash(&table.db, table.name.as_bytes()));
+        let table_hash = (!matches!(partition_by, PartitionBy::Ts))
+            .then(|| hash(&table.db, table.name.as_bytes()));
         Ok(Route { columns: shown, partitioner: Partitioner { table_hash, columns } })
     }
 
-    fn dispatcher(&self, db: &str, table: &str) -> Option<&(Rules, String, Spread)> {
+    fn dispatcher(&self, db: &str, table: &str) -> Option<&(Rules, String, PartitionBy)> {
         self.dispatchers.iter().find(|(tables, ..)| tables.matches(&[db, table]))
     }
 }
 
 impl Dispatcher {
-    fn spread(&self) -> Result<Spread> {
+    fn partition_by(&self) -> Result<PartitionBy> {
         let refuse = |why: &str| Err(Error::invalid(format!("sink.dispatchers: {why}")));
         if !self.partition.is_empty() && !self.dispatcher.is_empty() {
             return refuse("give partition or dispatcher, not both");
         }
         Ok(match &*[&*self.partition, &self.dispatcher].concat().trim().to_ascii_lowercase() {
-            "" | "default" | "table" => Spread::Table,
-            "ts" => Spread::Ts,
-            "index-value" | "rowid" => Spread::Index(self.index.clone()),
+            "" | "default" | "table" => PartitionBy::Table,
+            "ts" => PartitionBy::Ts,
+            "index-value" | "rowid" => PartitionBy::Index(self.index.clone()),
             "columns" if self.columns.is_empty() => {
                 return refuse("partition = \"columns\" needs columns");
             }
-            "columns" => Spread::Columns(self.columns.clone()),
+            "columns" => PartitionBy::Columns(self.columns.clone()),
             other => {
                 return refuse(&format!(
                     "partition {other:?} is none of table, ts, index-value and columns"

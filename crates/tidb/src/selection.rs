@@ -7,7 +7,7 @@ use spanfeed_core::{Error, Result, Ts, excerpt};
 use spanfeed_schema::{Action, Ddl, Zone};
 
 use crate::CatalogTable;
-use crate::rules::{Allowance, Pattern, Rules};
+use crate::rules::{Pattern, RuleBudget, Rules};
 
 const SYSTEM_DATABASES: [&str; 10] = [
     "mysql",
@@ -133,9 +133,9 @@ impl Selection {
         let compile =
             |rules: &[String]| Rules::for_tables("filter.rules", rules, config.case_sensitive);
         let rules = compile(&config.rules)?;
-        let mut allowance = Allowance::default();
-        rules.count_against(&mut allowance, "filter.rules")?;
-        let filter = |filter| Ignored::new(filter, config.case_sensitive, &mut allowance);
+        let mut budget = RuleBudget::default();
+        rules.count_against(&mut budget, "filter.rules")?;
+        let filter = |filter| Ignored::new(filter, config.case_sensitive, &mut budget);
         Ok(Self {
             rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
             filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
@@ -156,8 +156,8 @@ impl Selection {
         !is_system(db) && self.rules.matches_database(db)
     }
 
-    pub(crate) fn chooses(&self, known: &CatalogTable) -> bool {
-        let (db, table) = known.names();
+    pub(crate) fn chooses(&self, catalog_table: &CatalogTable) -> bool {
+        let (db, table) = catalog_table.names();
         self.chooses_name(db, table)
     }
 
@@ -166,15 +166,15 @@ impl Selection {
     }
 
     /// Whether the feed keeps its definition. A sequence and a temporary table have no rows to carry.
-    pub(crate) fn mirrors(&self, known: &CatalogTable) -> bool {
-        self.carries(known) || (self.chooses(known) && !known.has_rows())
+    pub(crate) fn mirrors(&self, catalog_table: &CatalogTable) -> bool {
+        self.carries(catalog_table) || (self.chooses(catalog_table) && !catalog_table.has_rows())
     }
 
     /// Whether it is both chosen and eligible.
-    pub(crate) fn carries(&self, known: &CatalogTable) -> bool {
-        let info = &known.info;
+    pub(crate) fn carries(&self, catalog_table: &CatalogTable) -> bool {
+        let info = &catalog_table.info;
         info.sequence.is_none()
-            && self.chooses(known)
+            && self.chooses(catalog_table)
             && (self.force_replicate || info.view.is_some() || !info.handle_key().is_empty())
     }
 
@@ -208,7 +208,7 @@ impl Selection {
 }
 
 impl Ignored {
-    fn new(filter: &EventFilter, case_sensitive: bool, allowance: &mut Allowance) -> Result<Self> {
+    fn new(filter: &EventFilter, case_sensitive: bool, budget: &mut RuleBudget) -> Result<Self> {
         for (name, expression) in [
             ("insert", &filter.ignore_insert_value_expr),
             ("delete", &filter.ignore_delete_value_expr),
@@ -221,7 +221,8 @@ impl Ignored {
                 )));
             }
         }
-        let (mut rows, mut actions) = ([false; 3], Vec::new());
+        let mut rows = [false; 3];
+        let mut actions = Vec::new();
         for event in filter.ignore_event.iter().map(|event| event.trim().to_ascii_lowercase()) {
             let of_rows = ROW_EVENTS.map(|name| event == name || event == "all dml");
             let before = actions.len();
@@ -246,14 +247,14 @@ impl Ignored {
         }
         let setting = "filter.event-filters.matcher";
         let tables = Rules::for_tables(setting, &filter.matcher, case_sensitive)?;
-        tables.count_against(allowance, setting)?;
+        tables.count_against(budget, setting)?;
         let setting = "filter.event-filters.ignore-sql";
         let mut texts = Vec::with_capacity(filter.ignore_sql.len());
         for text in &filter.ignore_sql {
             let pattern = Pattern::new(text, false).map_err(|why| {
                 Error::invalid(format!("invalid pattern {:?} in {setting}: {why}", excerpt(text)))
             })?;
-            allowance.count(setting, &pattern)?;
+            budget.count(setting, &pattern)?;
             texts.push(pattern);
         }
         Ok(Self { tables, rows, actions, texts })
@@ -262,7 +263,7 @@ impl Ignored {
 
 /// Whether messages carry DDL of this action.
 pub(crate) fn is_announced(action: Action) -> bool {
-    ACTIONS.iter().any(|(known, ..)| *known == action.0)
+    ACTIONS.iter().any(|(catalog_table, ..)| *catalog_table == action.0)
 }
 
 fn is_system(db: &str) -> bool {

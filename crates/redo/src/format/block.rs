@@ -15,7 +15,8 @@ const LZ4_GROWTH_MAX: usize = 255;
 
 /// Appends `records` to `out` as one block.
 pub(crate) fn pack(records: &[u8], lz4: bool, out: &mut Vec<u8>) {
-    let (head, body) = (out.len(), out.len() + HEAD_BYTES);
+    let head = out.len();
+    let body = out.len() + HEAD_BYTES;
     let mut packed = None;
     if lz4 {
         out.resize(body + lz4_flex::block::get_maximum_output_size(records.len()), 0);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use spanfeed_core::Ts;
 
 /// Open intervals, in order and apart. A scan gave only the newest version of each key, so inside
-/// its interval the log may lack a value that the source had. Every other ts is a true cut.
+/// its interval the log may lack a value that the source had. Every other ts is a consistent point.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct Gaps(Vec<(Ts, Ts)>);
 
@@ -25,7 +25,7 @@ impl Gaps {
         });
     }
 
-    /// The newest true cut that is no later than `ts`.
+    /// The newest consistent point that is no later than `ts`.
     pub fn cut_at(&self, ts: Ts) -> Ts {
         self.0.iter().find(|&&(start, end)| start < ts && ts < end).map_or(ts, |gap| gap.0)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, FilterConfig, Mode, Progress, Result, Span, Ts, identity};
 
-use super::{Checksum, Entry, Gaps};
+use super::{Checksum, FileEntry, Gaps};
 
 const RULES_BYTES_MAX: usize = 4096;
 
@@ -21,13 +21,13 @@ pub struct Manifest {
     /// Changes at or below it have been collected, or folded into the base.
     pub floor: Ts,
     /// Lists every key's value at the floor.
-    pub base: Option<Entry>,
-    /// How far the sink may have gone, if the feed ended at a target ts that is no true cut.
+    pub base: Option<FileEntry>,
+    /// How far the sink may have gone, if the feed ended at a target ts that is no consistent point.
     pub overshoot: Ts,
     /// The newer ones. The others are in the indexes.
     pub(crate) gaps: Gaps,
     pub(crate) writers: Vec<Writer>,
-    pub(crate) files: Vec<Entry>,
+    pub(crate) files: Vec<FileEntry>,
 }
 
 /// Whose log it is.
@@ -125,13 +125,18 @@ impl Manifest {
 
     /// How many changes it holds, and in how many bytes.
     pub fn totals(&self) -> (u64, u64) {
-        let add = |(changes, bytes): (u64, u64), file: &Entry| {
+        let add = |(changes, bytes): (u64, u64), file: &FileEntry| {
             (changes.saturating_add(file.changes), bytes.saturating_add(file.total_bytes))
         };
         self.files.iter().chain(&self.base).fold((0, 0), add)
     }
 
-    /// The newest true cut.
+    /// What a floor at `ts` would free.
+    pub(crate) fn bytes_through(&self, ts: Ts) -> u64 {
+        self.files.iter().filter(|file| file.max_ts <= ts).map(|file| file.total_bytes).sum()
+    }
+
+    /// The newest consistent point.
     pub fn cut(&self) -> Option<Ts> {
         Some(self.gaps.cut_at(self.resolved())).filter(|&cut| cut >= self.earliest())
     }
@@ -170,9 +175,9 @@ impl Manifest {
         if self.writers.iter().any(|writer| overlaps(writer) && writer.id > id) {
             return Err(Error::unavailable("a later writer has these keys"));
         }
-        let logged = self.logged.clip(&span).filter(|_| self.logged.span() == *whole);
-        let is_ours = (&self.feed.id, self.feed.mode) == (&feed.id, feed.mode);
-        let Some(logged) = logged.filter(|_| is_ours) else {
+        let is_ours =
+            self.feed.id == feed.id && self.feed.mode == feed.mode && self.logged.span() == *whole;
+        let (true, Some(logged)) = (is_ours, self.logged.clip(&span)) else {
             return Err(Error::invalid("it is the log of another feed, or of other keys"));
         };
         self.feed.refuse_other_history(feed)?;
@@ -218,7 +223,7 @@ impl Manifest {
     }
 
     /// Raises the floor, and takes out the files that lie under it.
-    pub(crate) fn collect(&mut self, floor: Ts) -> Vec<Entry> {
+    pub(crate) fn collect(&mut self, floor: Ts) -> Vec<FileEntry> {
         self.floor = self.floor.max(floor);
         self.gaps.split_through(floor);
         self.files.extract_if(.., |file| file.max_ts <= floor).collect()

@@ -2,7 +2,7 @@
 
 pub(crate) mod block;
 mod bookmark;
-mod entry;
+mod file_entry;
 mod gaps;
 mod manifest;
 pub(crate) mod record;
@@ -10,8 +10,8 @@ pub(crate) mod sealed;
 pub(crate) mod table_record;
 
 pub use bookmark::{Bookmark, Origin};
-pub use entry::{Entry, Kind};
-pub(crate) use entry::{Index, Name};
+pub use file_entry::{FileEntry, FileKind};
+pub(crate) use file_entry::{Index, Name};
 pub(crate) use gaps::Gaps;
 pub use manifest::{Identity, Manifest};
 

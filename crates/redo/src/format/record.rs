@@ -69,7 +69,8 @@ impl<'a> Record<'a> {
         let ts = Ts(number(&mut rest)?);
         let expires_at = if flags & HAS_EXPIRY != 0 { number(&mut rest)? } else { 0 };
         let start_ts = Ts(if flags & HAS_START_TS != 0 { number(&mut rest)? } else { 0 });
-        let (key, value) = (field(&mut rest)?, field(&mut rest)?);
+        let key = field(&mut rest)?;
+        let value = field(&mut rest)?;
         let old_value = if flags & HAS_OLD_VALUE != 0 { field(&mut rest)? } else { &[] };
         let change = ChangeRef { op, key, value, ts, expires_at, start_ts, old_value };
         Some((Self { change, repeat: flags & REPEAT != 0 }, rest))

@@ -1,4 +1,4 @@
-//! The reader, given bytes that no writer made. Checksums are mended after the damage, so that it
+//! The reader, given bytes that no writer made. Checksums are repaired after the damage, so that it
 //! gets to the code behind them.
 
 use proptest::prelude::*;
@@ -8,16 +8,18 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::format::block::{self, HEAD_BYTES, SIGNATURE};
 use crate::format::record::Record;
-use crate::format::{Checksum, Entry, Kind, sealed};
+use crate::format::{Checksum, FileEntry, FileKind, sealed};
 use crate::reader::Reader;
 
 fn records() -> Vec<u8> {
-    let (mut records, value) = (Vec::new(), [b'v'; 90]);
+    let mut records = Vec::new();
+    let value = [b'v'; 90];
     for change in [
         ChangeRef { expires_at: 9, ..ChangeRef::put(b"a", &value, Ts(1)) },
         ChangeRef { start_ts: Ts(1), old_value: &value, ..ChangeRef::delete(b"b", Ts(2)) },
     ] {
-        let (record, start) = (Record { change, repeat: false }, records.len());
+        let record = Record { change, repeat: false };
+        let start = records.len();
         record.append_to(&mut records);
         assert_eq!(Record::first(&records[start..]), Some((record, &[][..])));
         assert_eq!(record.size(), records.len() - start);
@@ -52,10 +54,10 @@ proptest! {
         prop_assert!(unpacked.capacity() <= 255 * packed.len());
 
         let bytes = (SIGNATURE.len() + packed.len()) as u64;
-        let entry = Entry { max_ts: Ts(2), bytes, changes: 2, ..Entry::draft(Kind::Log, Ts(1), 1, 1) };
+        let entry = FileEntry { max_ts: Ts(2), bytes, changes: 2, ..FileEntry::draft(FileKind::Log, Ts(1), 1, 1) };
         let storage = spanfeed_storage::Storage::open(&"file:///unread".parse().unwrap()).unwrap();
         let reader = Reader::over(&Log::new(&storage, "feed"), entry, vec![SIGNATURE[..].into(), packed.into()]);
-        if let Err(error) = reader.check(Depth::Changes).now_or_never().unwrap() {
+        if let Err(error) = crate::check::check_file(reader, Depth::Changes).now_or_never().unwrap() {
             prop_assert!(error.to_string().contains("-1-1.log is damaged"), "{error}");
         }
     }

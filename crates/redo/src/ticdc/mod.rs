@@ -78,8 +78,8 @@ impl TicdcLog {
             let (checkpoint, resolved) = ts("checkpointTs")
                 .zip(ts("resolvedTs"))
                 .ok_or_else(|| log.damaged(object, "it holds no timestamps"))?;
-            (log.checkpoint, log.resolved) =
-                (log.checkpoint.max(checkpoint), log.resolved.max(resolved));
+            log.checkpoint = log.checkpoint.max(checkpoint);
+            log.resolved = log.resolved.max(resolved);
         }
         if log.resolved < log.checkpoint {
             return Err(Error::invalid(format!(
@@ -103,7 +103,8 @@ impl TicdcLog {
         skipped_ts: &[u64],
         row_sorter: &mut RowSorter,
     ) -> Result<()> {
-        let (mut payload, mut ddls) = (Vec::new(), Vec::new());
+        let mut payload = Vec::new();
+        let mut ddls = Vec::new();
         for name in &self.files {
             let bytes = self.get(name).await?;
             let mut frames = frames(&bytes);
@@ -207,7 +208,8 @@ pub(crate) fn next_frame(frames: &mut dyn Read, payload: &mut Vec<u8>) -> Result
         return if payload.is_empty() { Ok(false) } else { Err("it is cut short".into()) };
     };
     let word = u64::from_le_bytes(word);
-    let (length, padding) = (word & (u64::MAX >> 8), (word >> 63) * (word >> 56 & 7));
+    let length = word & (u64::MAX >> 8);
+    let padding = (word >> 63) * (word >> 56 & 7);
     if length > FILE_BYTES_MAX || !read(length + padding, payload)? {
         return Err("it is cut short".into());
     }

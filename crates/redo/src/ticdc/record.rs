@@ -24,7 +24,8 @@ impl Event {
         let inner = field(part, if is_row { "row" } else { "ddl" });
         let ts = Ts(field(inner, "commit-ts").as_u64().ok_or(MALFORMED)?);
         let names = if is_row { field(inner, "table") } else { field(part, "table-name") };
-        let (db, name) = (text(field(names, "db-name")), text(field(names, "tbl-name")));
+        let db = text(field(names, "db-name"));
+        let name = text(field(names, "tbl-name"));
         if !is_row {
             let action =
                 field(part, "type").as_u64().and_then(|it| it.try_into().ok()).ok_or(MALFORMED)?;
@@ -41,7 +42,8 @@ impl Event {
         let mut image = |which| -> Result<Image, String> {
             let mut image = Image::default();
             let mut columns = Vec::new();
-            let (abouts, values) = (list(inner, which), list(part, which));
+            let abouts = list(inner, which);
+            let values = list(part, which);
             if abouts.len() != values.len() {
                 return Err(UNEVEN.into());
             }
@@ -51,8 +53,8 @@ impl Event {
                 let byte = |of, name| {
                     field(of, name).as_u64().and_then(|it| u8::try_from(it).ok()).ok_or(MALFORMED)
                 };
-                let (kind, flags) =
-                    (ColumnType::try_from(byte(about, "type")?)?, Flags(byte(value, "flag")?));
+                let kind = ColumnType::try_from(byte(about, "type")?)?;
+                let flags = Flags(byte(value, "flag")?);
                 let column =
                     Column { name: text(field(about, "name")), kind, flags, ..Column::default() };
                 image.push(zone.read(&column, read_value(&column, value)?));
@@ -67,7 +69,8 @@ impl Event {
             }
             Ok(image)
         };
-        let (old, new) = (image("pre-columns")?, image("columns")?);
+        let old = image("pre-columns")?;
+        let new = image("columns")?;
         if table.columns.is_empty() {
             return Err(MALFORMED.into());
         }

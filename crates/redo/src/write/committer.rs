@@ -7,14 +7,14 @@ use spanfeed_core::{Result, Span, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
-use super::files::File;
-use super::lane::Lane;
-use crate::Task;
+use super::delivery_queue::DeliveryQueue;
+use super::log_file::File;
+use super::shared::Shared;
 use crate::format::Gaps;
+use crate::task::Task;
 
 /// A flush queues behind the uploads that it covers, so it cannot miss the failure of one.
-pub(super) enum Job {
+pub(super) enum CommitCommand {
     Upload(Task<Result<File>>),
     Settle(Settle),
 }
@@ -29,7 +29,7 @@ pub(super) enum Settle {
 pub(super) struct Flush {
     pub proved: Vec<(Span, Ts)>,
     pub scans: Gaps,
-    pub lane: Arc<Lane>,
+    pub queue: Arc<DeliveryQueue>,
     pub began: Instant,
 }
 
@@ -45,15 +45,16 @@ impl<'a> Committer<'a> {
         Self { shared, uploaded: Vec::new(), awaited: Ts::ZERO }
     }
 
-    pub async fn run(mut self, mut jobs: UnboundedReceiver<Job>) -> Result<()> {
-        let pen = &self.shared.pen;
+    pub async fn run(mut self, mut commits: UnboundedReceiver<CommitCommand>) -> Result<()> {
+        let manifest_writer = &self.shared.manifest_writer;
         loop {
-            let waits_for_others = pen.has_company() && pen.manifest().gate() < self.awaited;
+            let waits_for_others = manifest_writer.has_other_spans()
+                && manifest_writer.manifest().gate() < self.awaited;
             tokio::select! {
-                job = jobs.recv() => match job {
+                commit = commits.recv() => match commit {
                     None => return Ok(()),
-                    Some(Job::Upload(upload)) => self.uploaded.push(joined(upload).await?),
-                    Some(Job::Settle(settle)) => {
+                    Some(CommitCommand::Upload(upload)) => self.uploaded.push(joined(upload).await?),
+                    Some(CommitCommand::Settle(settle)) => {
                         match settle {
                             Settle::Flush(flush) => self.commit(flush).await?,
                             Settle::Discard => self.discard().await,
@@ -62,23 +63,27 @@ impl<'a> Committer<'a> {
                     }
                 },
                 () = sleep(self.shared.settings.poll_interval), if waits_for_others => {
-                    pen.refresh().await?;
+                    manifest_writer.refresh().await?;
                 }
             }
         }
     }
 
     async fn commit(&mut self, flush: Flush) -> Result<()> {
-        let Shared { pen, plan, metrics, context, .. } = self.shared;
-        let (files, checkpoint) = (std::mem::take(&mut self.uploaded), plan.host.checkpoint());
-        pen.commit(|manifest| {
-            manifest.add_scans(&pen.span, &flush.scans);
-            manifest.files.extend(files.iter().map(|file| file.draft.entry.clone()));
-            flush.proved.iter().for_each(|(span, through)| manifest.logged.forward(span, *through));
-            manifest.applied.forward(&pen.span, checkpoint);
-            manifest.finish_at(plan.target_ts);
-        })
-        .await?;
+        let Shared { manifest_writer, plan, metrics, context, .. } = self.shared;
+        let files = std::mem::take(&mut self.uploaded);
+        let checkpoint = plan.host.checkpoint();
+        manifest_writer
+            .commit(|manifest| {
+                manifest.add_scans(&manifest_writer.span, &flush.scans);
+                manifest.files.extend(files.iter().map(|file| file.draft.entry.clone()));
+                for (span, through) in &flush.proved {
+                    manifest.logged.forward(span, *through);
+                }
+                manifest.applied.forward(&manifest_writer.span, checkpoint);
+                manifest.finish_at(plan.target_ts);
+            })
+            .await?;
         metrics.flushes.observe(flush.began.elapsed().as_secs_f64());
         if flush.proved.iter().any(|(_, through)| *through >= plan.target_ts) {
             self.awaited = self.awaited.max(plan.target_ts);
@@ -86,9 +91,10 @@ impl<'a> Committer<'a> {
         for file in files {
             if plan.feed.has_sink {
                 self.awaited = self.awaited.max(file.draft.entry.max_ts);
-                flush.lane.add(file);
+                flush.queue.add(file);
             } else {
-                let (changes, bytes) = (file.draft.records as usize, file.draft.bytes);
+                let changes = file.draft.records as usize;
+                let bytes = file.draft.bytes;
                 context.metrics.sent().add(changes, bytes, flush.began.elapsed());
             }
         }
@@ -97,7 +103,7 @@ impl<'a> Committer<'a> {
 
     async fn discard(&mut self) {
         let names: Vec<_> = self.uploaded.drain(..).map(|file| file.draft.entry.name()).collect();
-        if let Err(error) = self.shared.pen.log.delete(names).await {
+        if let Err(error) = self.shared.manifest_writer.log.delete(names).await {
             tracing::warn!(%error, "files of the redo log that nothing needs are left for later");
         }
     }

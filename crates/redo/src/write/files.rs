@@ -8,47 +8,35 @@ use spanfeed_core::{Budget, Lease, Result};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{Receiver, UnboundedSender};
 
-use super::Shared;
-use super::committer::{Job, Settle};
+use super::committer::{CommitCommand, Settle};
+use super::log_file::{Draft, File};
 use super::pool::{PAGE_BYTES, Page};
+use super::shared::Shared;
+use crate::format::Checksum;
 use crate::format::block::SIGNATURE;
-use crate::format::{Checksum, Entry};
-use crate::{Task, spawn};
+use crate::task::{Task, spawn};
 
 /// A quarter of the log's budget keeps files for the sink, which saves fetching them again.
 const KEPT_PER_BUDGET: usize = 4;
 
-pub(super) enum Step {
+pub(super) enum FileCommand {
     Block(Task<Page>),
     /// The lease ends with the upload.
     EndFile(Draft, Lease),
     Settle(Settle),
 }
 
-/// A file that is being filled.
-pub(super) struct Draft {
-    pub entry: Entry,
-    /// With repeats, and before compression.
-    pub records: u64,
-    pub bytes: usize,
-}
-
-/// A file that has been uploaded.
-pub(super) struct File {
-    pub draft: Draft,
-    pub kept: Option<(Vec<Bytes>, Lease)>,
-}
-
 pub(super) async fn assemble(
     shared: &Arc<Shared>,
-    mut steps: Receiver<Step>,
-    jobs: UnboundedSender<Job>,
+    mut file_commands: Receiver<FileCommand>,
+    commits: UnboundedSender<CommitCommand>,
 ) {
-    let (turns, kept) = (Arc::new(Semaphore::new(shared.settings.uploads)), Budget::default());
+    let turns = Arc::new(Semaphore::new(shared.settings.uploads));
+    let kept = Budget::default();
     let mut pages = Vec::new();
-    while let Some(step) = steps.recv().await {
-        let job = match step {
-            Step::Block(pack) => {
+    while let Some(command) = file_commands.recv().await {
+        let commit = match command {
+            FileCommand::Block(pack) => {
                 if pages.is_empty() {
                     append(shared, &mut pages, &SIGNATURE);
                 }
@@ -61,18 +49,21 @@ pub(super) async fn assemble(
                 }
                 continue;
             }
-            Step::EndFile(draft, mut lease) => {
+            FileCommand::EndFile(draft, mut lease) => {
                 let content = Vec::from_iter(pages.drain(..).map(Page::share));
                 lease.resize(memory_bytes(&content));
-                let (shared, turns, kept) = (shared.clone(), turns.clone(), kept.clone());
-                Job::Upload(spawn(async move {
-                    let (_turn, _lease) = (turns.acquire().await, lease);
+                let shared = shared.clone();
+                let turns = turns.clone();
+                let kept = kept.clone();
+                CommitCommand::Upload(spawn(async move {
+                    let _turn = turns.acquire().await;
+                    let _lease = lease;
                     upload(&shared, draft, content, &kept).await
                 }))
             }
-            Step::Settle(settle) => Job::Settle(settle),
+            FileCommand::Settle(settle) => CommitCommand::Settle(settle),
         };
-        let _ = jobs.send(job);
+        let _ = commits.send(commit);
     }
 }
 
@@ -99,10 +90,17 @@ async fn upload(
     content: Vec<Bytes>,
     kept: &Budget,
 ) -> Result<File> {
-    let (entry, timer) = (&mut draft.entry, shared.metrics.uploads.start_timer());
+    let entry = &mut draft.entry;
+    let timer = shared.metrics.uploads.start_timer();
     entry.bytes = content.iter().map(|page| page.len() as u64).sum();
-    (entry.total_bytes, entry.crc32c) = (entry.bytes, Checksum::of(&content));
-    shared.pen.log.files().upload(&entry.name(), content.clone(), shared.settings.parts).await?;
+    entry.total_bytes = entry.bytes;
+    entry.crc32c = Checksum::of(&content);
+    shared
+        .manifest_writer
+        .log
+        .files()
+        .upload(&entry.name(), content.clone(), shared.settings.parts)
+        .await?;
     timer.observe_duration();
     shared.metrics.stored_bytes.inc_by(entry.bytes);
     let lease = kept.lease(memory_bytes(&content));

@@ -9,16 +9,17 @@ use spanfeed_tidb::keys;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
 
-use super::Shared;
 use super::committer::{Flush, Settle};
+use super::delivery_queue::DeliveryQueue;
 use super::file_schemas::FileSchemas;
-use super::files::{Draft, Step};
-use super::lane::Lane;
+use super::files::FileCommand;
+use super::log_file::Draft;
 use super::pool::{PAGE_BYTES, Page};
+use super::shared::Shared;
 use crate::format::block::{self, BLOCK_BYTES};
 use crate::format::record::Record;
-use crate::format::{Entry, Gaps, Kind, Manifest};
-use crate::spawn;
+use crate::format::{FileEntry, FileKind, Gaps, Manifest};
+use crate::task::spawn;
 
 /// Of the log's budget, the open file takes a sixth, and those on their way a third and one more.
 const FILES_PER_BUDGET: usize = 6;
@@ -26,10 +27,10 @@ const UPLOADS_PER_BUDGET: usize = 3;
 
 pub(super) struct Intake<'a> {
     shared: &'a Shared,
-    steps: Sender<Step>,
-    lanes: UnboundedSender<Arc<Lane>>,
+    file_commands: Sender<FileCommand>,
+    queues: UnboundedSender<Arc<DeliveryQueue>>,
     /// The present delivery, and the manifest when it began.
-    lane: Arc<Lane>,
+    queue: Arc<DeliveryQueue>,
     before: Arc<Manifest>,
     /// No change above this can be a repeat.
     repeats_end: Ts,
@@ -67,16 +68,20 @@ struct Uncounted {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(shared: &'a Shared, steps: Sender<Step>, lanes: UnboundedSender<Arc<Lane>>) -> Self {
+    pub fn new(
+        shared: &'a Shared,
+        file_commands: Sender<FileCommand>,
+        queues: UnboundedSender<Arc<DeliveryQueue>>,
+    ) -> Self {
         Self {
             shared,
-            steps,
-            lanes,
-            lane: Arc::default(),
-            before: shared.pen.manifest(),
+            file_commands,
+            queues,
+            queue: Arc::default(),
+            before: shared.manifest_writer.manifest(),
             repeats_end: Ts::ZERO,
             records: 0,
-            span: shared.pen.span.clone(),
+            span: shared.manifest_writer.span.clone(),
             block: shared.pool.take(),
             file: None,
             file_bytes_max: file_bytes_max(shared),
@@ -97,7 +102,7 @@ impl<'a> Intake<'a> {
         self.begin_delivery();
         loop {
             let is_idle = *settled.borrow_and_update() == self.settles_asked;
-            let due = self.flush_due().filter(|_| is_idle);
+            let due = if is_idle { self.flush_due() } else { None };
             if due.is_some_and(|due| due <= Instant::now()) {
                 self.flush().await;
                 continue;
@@ -107,7 +112,7 @@ impl<'a> Intake<'a> {
                     None => return,
                     Some(Input::Begin(span)) => {
                         self.span = span.clone();
-                        self.lane.mark(self.records, Input::Begin(span));
+                        self.queue.mark(self.records, Input::Begin(span));
                     }
                     Some(Input::Changes(changes)) => self.append_changes(changes).await,
                     Some(Input::Table(event)) => self.append_table_event(event).await,
@@ -121,10 +126,12 @@ impl<'a> Intake<'a> {
     }
 
     fn begin_delivery(&mut self) {
-        (self.lane, self.before, self.records) = (Arc::default(), self.shared.pen.manifest(), 0);
+        self.queue = Arc::default();
+        self.before = self.shared.manifest_writer.manifest();
+        self.records = 0;
         self.repeats_end =
             self.before.logged.ranges().iter().map(|(_, ts)| *ts).max().unwrap_or_default();
-        let _ = self.lanes.send(self.lane.clone());
+        let _ = self.queues.send(self.queue.clone());
     }
 
     async fn end_delivery(&mut self, last: Barrier) {
@@ -136,7 +143,7 @@ impl<'a> Intake<'a> {
         }
         let asked = self.settles_asked;
         let _ = self.shared.settled.subscribe().wait_for(|&settled| settled == asked).await;
-        self.lane.end(last);
+        self.queue.end(last);
         self.begin_delivery();
     }
 
@@ -164,13 +171,13 @@ impl<'a> Intake<'a> {
                 }
             }
             // The sink hears of these after the records so far. Files need not say so.
-            added @ TableEvent::Added(_) => self.lane.mark(self.records, Input::Table(added)),
+            added @ TableEvent::Added(_) => self.queue.mark(self.records, Input::Table(added)),
             TableEvent::Dropped(ids) => {
                 for &id in &ids {
                     self.schemas.drop_table(id);
                 }
 
-                self.lane.mark(self.records, Input::Table(TableEvent::Dropped(ids)));
+                self.queue.mark(self.records, Input::Table(TableEvent::Dropped(ids)));
             }
         }
         self.end_batch();
@@ -236,10 +243,15 @@ impl<'a> Intake<'a> {
     /// Returns the file that has got it.
     #[inline]
     fn write(&mut self, record: Record<'_>) -> &mut Draft {
-        let pen = &self.shared.pen;
+        let manifest_writer = &self.shared.manifest_writer;
         let ts = record.change.ts;
         let file = self.file.get_or_insert_with(|| Draft {
-            entry: Entry::draft(Kind::Log, ts, pen.number, pen.next_file_number()),
+            entry: FileEntry::draft(
+                FileKind::Log,
+                ts,
+                manifest_writer.number,
+                manifest_writer.next_file_number(),
+            ),
             records: 0,
             bytes: 0,
         });
@@ -276,12 +288,16 @@ impl<'a> Intake<'a> {
         self.proved.pop_if(|(span, _)| *span == self.span);
         self.proved.push((self.span.clone(), barrier.through));
         self.is_mid_release = false;
-        self.lane.mark(self.records, Input::Barrier(barrier));
+        self.queue.mark(self.records, Input::Barrier(barrier));
     }
 
     fn flush_due(&self) -> Option<Instant> {
-        let &(_, through) = self.proved.last().filter(|_| !self.is_mid_release)?;
-        let (plan, interval) = (&self.shared.plan, self.shared.settings.flush_interval);
+        if self.is_mid_release {
+            return None;
+        }
+        let &(_, through) = self.proved.last()?;
+        let plan = &self.shared.plan;
+        let interval = self.shared.settings.flush_interval;
         let (began, flushed) = self.flushed;
         let is_page = !plan.feed.mode.is_raw() && through <= plan.feed.copy_ts;
         Some(if is_page || through >= plan.target_ts {
@@ -295,16 +311,17 @@ impl<'a> Intake<'a> {
     }
 
     async fn flush(&mut self) {
-        let (proved, scans) = (std::mem::take(&mut self.proved), std::mem::take(&mut self.scans));
+        let proved = std::mem::take(&mut self.proved);
+        let scans = std::mem::take(&mut self.scans);
         self.flushed = (Instant::now(), proved.last().map_or(Ts::ZERO, |(_, through)| *through));
-        let flush = Flush { proved, scans, lane: self.lane.clone(), began: self.flushed.0 };
+        let flush = Flush { proved, scans, queue: self.queue.clone(), began: self.flushed.0 };
         self.settle(Settle::Flush(flush)).await;
     }
 
     async fn settle(&mut self, settle: Settle) {
         self.end_file().await;
         self.settles_asked += 1;
-        self.send(Step::Settle(settle)).await;
+        self.send(FileCommand::Settle(settle)).await;
     }
 
     async fn end_file(&mut self) {
@@ -313,7 +330,7 @@ impl<'a> Intake<'a> {
             self.schemas = FileSchemas::default();
             self.room_to_upload().await;
             let lease = self.uploading.lease(draft.bytes);
-            self.send(Step::EndFile(draft, lease)).await;
+            self.send(FileCommand::EndFile(draft, lease)).await;
         }
     }
 
@@ -325,21 +342,22 @@ impl<'a> Intake<'a> {
         if self.block.bytes.is_empty() {
             return;
         }
-        let (pool, lz4) = (&self.shared.pool, self.shared.settings.lz4);
-        let (mut records, mut packed) =
-            (std::mem::replace(&mut self.block, pool.take()), pool.take());
+        let pool = &self.shared.pool;
+        let lz4 = self.shared.settings.lz4;
+        let mut records = std::mem::replace(&mut self.block, pool.take());
+        let mut packed = pool.take();
         records.count();
         let pack = spawn(async move {
             block::pack(records.as_ref(), lz4, &mut packed.bytes);
             packed.count();
             packed
         });
-        self.send(Step::Block(pack)).await;
+        self.send(FileCommand::Block(pack)).await;
     }
 
-    async fn send(&self, step: Step) {
+    async fn send(&self, command: FileCommand) {
         // The other stages end only together with this one.
-        let _ = self.steps.send(step).await;
+        let _ = self.file_commands.send(command).await;
     }
 }
 

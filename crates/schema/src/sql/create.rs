@@ -132,7 +132,8 @@ pub fn index(index: &Index) -> String {
             format!("{}({length})", name(column))
         }
     };
-    let (own, parts) = (name(&index.name), join(index.parts.iter().map(part)));
+    let own = name(&index.name);
+    let parts = join(index.parts.iter().map(part));
     let mut text = match index.kind {
         IndexKind::Plain => format!("KEY {own} ({parts})"),
         IndexKind::Unique => format!("UNIQUE KEY {own} ({parts})"),

@@ -17,7 +17,8 @@ pub fn respell_tables(
     spell: impl Fn(&str, &str) -> Option<(String, String)>,
 ) -> String {
     let tokens = tokens::read(select, 0);
-    let (mut declared, mut spellings) = (BTreeMap::new(), BTreeMap::new());
+    let mut declared = BTreeMap::new();
+    let mut spellings = BTreeMap::new();
     for at in pairs(&tokens) {
         if let Some((db, table)) = spell(&tokens[at].name(), &tokens[at + 2].name()) {
             spellings.entry(db.to_lowercase()).or_insert_with(|| db.clone());

@@ -56,7 +56,8 @@ impl Statement {
 
     /// With TiDB's own syntax in its comments, without placement rules, and with TTL turned off.
     pub fn portable(&self) -> String {
-        let (mut text, mut at) = (String::new(), 0);
+        let mut text = String::new();
+        let mut at = 0;
         while let Some(token) = self.0.get(at) {
             let (count, respelled) = self.respell(at).unwrap_or_else(|| (1, token.text.clone()));
             at += count;
@@ -76,7 +77,8 @@ impl Statement {
 
     /// How many tokens from `at` on are TiDB's own, and what stands for them.
     fn respell(&self, at: usize) -> Option<(usize, String)> {
-        let (before, rest) = (&self.0[at.checked_sub(1)?], &self.0[at..]);
+        let before = &self.0[at.checked_sub(1)?];
+        let rest = &self.0[at..];
         let is = |offset: usize, word: &str| rest.get(offset).is_some_and(|token| token.is(word));
         let comment = |feature: &str, count: usize| {
             let words =
@@ -101,7 +103,7 @@ impl Statement {
         if is(0, "CLUSTERED") || is(0, "NONCLUSTERED") {
             let ends_key =
                 before.is(")") || (before.is("KEY") && at > 1 && self.0[at - 2].is("PRIMARY"));
-            return comment("[clustered_index]", 1).filter(|_| ends_key);
+            return if ends_key { comment("[clustered_index]", 1) } else { None };
         }
         if is(0, "AUTO_RANDOM")
             && !["(", ",", "ADD", "COLUMN", "MODIFY"].iter().any(|it| before.is(it))

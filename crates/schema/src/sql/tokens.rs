@@ -80,7 +80,8 @@ pub fn read(sql: &str, sql_mode: u64) -> Vec<Token> {
 
 impl Reader {
     fn read(&mut self, sql: &str, dialect: &Tidb) {
-        let (mut lexemes, mut rest) = (Vec::new(), Rest { text: sql, at: Location::new(1, 1) });
+        let mut lexemes = Vec::new();
+        let mut rest = Rest { text: sql, at: Location::new(1, 1) };
         let mut tokenizer = Tokenizer::new(dialect, sql).with_unescape(false);
         let outcome = tokenizer.tokenize_with_location_into_buf(&mut lexemes);
         let mut lexemes = lexemes.into_iter().peekable();

@@ -4,15 +4,15 @@ use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Change, Exchange, Occasion};
 use spanfeed_schema::{Action, Ddl, sql};
 
-use super::apply::Applying;
+use super::apply::JobApplier;
 use super::{CatalogTable, Rewrite};
 use crate::info::TableInfo;
 use crate::selection::is_announced;
 
-impl Applying<'_> {
+impl JobApplier<'_> {
     /// The table's id changes if it is truncated, or partitioned anew.
     pub(super) fn alter(&mut self, info: TableInfo) -> Result<()> {
-        let before = self.known(self.job.table_id)?;
+        let before = self.catalog_table(self.job.table_id)?;
         let after = self.catalog.in_database(before.db.id, info)?;
         if !self.catalog.selection.chooses(&after) {
             self.replace(&before, after, false);
@@ -41,9 +41,10 @@ impl Applying<'_> {
                 change.occasion = Occasion::UnseenRows;
             }
             (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
-                let (session, feed) = (self.job.zone(), &selection.zone);
+                let session = self.job.zone();
+                let feed = &selection.zone;
                 let zones = [session.as_ref().unwrap_or(feed), feed];
-                self.rewrite = Rewrite::of(&before, &after, &change, self.step.ts, zones)?;
+                self.rewrite = Rewrite::of(&before, &after, &change, self.schema_change.ts, zones)?;
             }
             (true, true) => {}
         }
@@ -72,21 +73,22 @@ impl Applying<'_> {
     pub(super) fn rename_each(&mut self) -> Result<()> {
         let renames = self.job.renames();
         for rename in renames.ok_or_else(|| Error::invalid("its job's arguments cannot be read"))? {
-            let info = self.known(rename.table_id)?.info.clone();
+            let info = self.catalog_table(rename.table_id)?.info.clone();
             self.rename(rename.new_schema_id, TableInfo { name: rename.new_table_name, ..info })?;
         }
         Ok(())
     }
 
     pub(super) fn rename(&mut self, db: i64, info: TableInfo) -> Result<()> {
-        let before = self.known(info.id)?;
+        let before = self.catalog_table(info.id)?;
         let after = self.catalog.in_database(db, info)?;
         if before.names() == after.names() {
             return Ok(());
         }
         let after = self.replace(&before, after, true);
         let selection = &self.catalog.selection;
-        let (was_mirrored, is_mirrored) = (selection.mirrors(&before), selection.mirrors(&after));
+        let was_mirrored = selection.mirrors(&before);
+        let is_mirrored = selection.mirrors(&after);
         if !was_mirrored && !is_mirrored {
             return Ok(());
         }
@@ -99,25 +101,27 @@ impl Applying<'_> {
             let why = format!("it brings {before} into the feed, and the sink lacks that table");
             return self.refuse(&ddl, why);
         }
-        let change = self.change(Some(&*before).filter(|_| was_mirrored), Some(&after))?;
+        let change = self.change(was_mirrored.then_some(&*before), Some(&after))?;
         self.push(ddl, change);
         Ok(())
     }
 
     /// The job's own table is the plain one, and `info` is the partitioned one.
     pub(super) fn exchange(&mut self, info: TableInfo) -> Result<()> {
-        let (plain, before) = (self.known(self.job.table_id)?, self.known(info.id)?);
+        let plain = self.catalog_table(self.job.table_id)?;
+        let before = self.catalog_table(info.id)?;
         let kept = info.physical_ids();
         let mut partitions = before.info.partitioning().into_iter().flat_map(|it| &it.definitions);
         let left = partitions.find(|partition| !kept.contains(&partition.id));
         let left = left.ok_or_else(|| Error::invalid("its job shows no partition leaving"))?;
         for id in [plain.info.id, before.info.id] {
-            self.catalog.take(id, self.step);
+            self.catalog.take(id, self.schema_change);
         }
         self.put(plain.db.id, TableInfo { id: left.id, ..plain.info.clone() })?;
         let after = self.put(before.db.id, info)?;
 
-        let carried = [&plain, &after].map(|known| self.catalog.selection.carries(known));
+        let carried =
+            [&plain, &after].map(|catalog_table| self.catalog.selection.carries(catalog_table));
         if carried == [false; 2] {
             return Ok(());
         }
@@ -145,6 +149,6 @@ impl Applying<'_> {
     }
 }
 
-fn names(known: &CatalogTable) -> Option<(String, String)> {
-    Some((known.names().0.into(), known.names().1.into()))
+fn names(catalog_table: &CatalogTable) -> Option<(String, String)> {
+    Some((catalog_table.names().0.into(), catalog_table.names().1.into()))
 }

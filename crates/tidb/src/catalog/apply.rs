@@ -16,11 +16,11 @@ use crate::job::Outcome;
 use crate::selection::is_announced;
 use crate::{Job, keys};
 
-/// One step of a job, on its way into a step of the feed.
-pub(super) struct Applying<'a> {
+/// One step of a job, on its way into a schema change.
+pub(super) struct JobApplier<'a> {
     pub catalog: &'a mut Catalog,
     pub job: &'a Job,
-    pub step: &'a mut SchemaChange,
+    pub schema_change: &'a mut SchemaChange,
     pub rewrite: Option<Rewrite>,
 }
 
@@ -28,26 +28,31 @@ impl Catalog {
     /// Where the definition lies that this step of the job may have changed. A job that is done
     /// holds its own.
     pub fn key_to_read(&self, job: &Job) -> Option<Vec<u8>> {
-        let known = self.tables.get(&job.table_id).filter(|_| !job.is_done())?;
+        if job.is_done() {
+            return None;
+        }
+        let catalog_table = self.tables.get(&job.table_id)?;
         if job.action == Action::RENAME_TABLE {
             return job.renames_now().then(|| keys::definition(job.schema_id, job.table_id));
         }
-        self.selection.chooses(known).then(|| keys::definition(known.db.id, job.table_id))
+        self.selection
+            .chooses(catalog_table)
+            .then(|| keys::definition(catalog_table.db.id, job.table_id))
     }
 
-    /// Adds to `step`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
-    /// What it returns must complete the step's last DDL.
+    /// Adds to `schema_change`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
+    /// What it returns must complete its last DDL.
     pub fn apply(
         &mut self,
         mut job: Job,
         stored: Option<&[u8]>,
-        step: &mut SchemaChange,
+        schema_change: &mut SchemaChange,
     ) -> Result<Option<Rewrite>> {
         if job.is_at_first_step() {
             self.jobs.entry(job.id).or_insert(false);
         }
         let outcome = job.binlog.take().unwrap_or_default();
-        let mut applying = Applying { catalog: self, job: &job, step, rewrite: None };
+        let mut applying = JobApplier { catalog: self, job: &job, schema_change, rewrite: None };
         let applied =
             if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
         let applied = applied.map(|()| applying.rewrite);
@@ -56,12 +61,12 @@ impl Catalog {
         }
         applied.map_err(|error| {
             let query = format!("{:?}", job.query);
-            error.context(format_args!("the DDL {query:.300} at ts {}", step.ts))
+            error.context(format_args!("the DDL {query:.300} at ts {}", schema_change.ts))
         })
     }
 }
 
-impl Applying<'_> {
+impl JobApplier<'_> {
     fn advance(&mut self, stored: Option<&[u8]>) -> Result<()> {
         let stored = stored.map(serde_json::from_slice::<TableInfo>).transpose();
         let stored = stored
@@ -86,9 +91,12 @@ impl Applying<'_> {
         if outcome.schema_version == 0 {
             return Ok(());
         }
-        let (sent, end) = (self.step.ddls.len(), self.unfollowed_end(&outcome));
+        let sent = self.schema_change.ddls.len();
+        let end = self.unfollowed_end(&outcome);
         self.take_outcome(outcome)?;
-        if let Some(ddl) = end.filter(|_| self.step.ddls.len() == sent) {
+        if let Some(ddl) = end
+            && self.schema_change.ddls.len() == sent
+        {
             self.push(ddl, Change { occasion: Occasion::JobEnd, ..Change::default() });
         }
         Ok(())
@@ -130,7 +138,8 @@ impl Applying<'_> {
         }
         let db = dbs.get(&self.job.schema_id).map(|db| &**db).or(outcome.db_info.as_ref())?;
         let table = outcome.table_info.iter().chain(&outcome.multiple_table_infos).next();
-        let (db, table) = (&db.db_name.0, table.map_or("", |info| &info.name.0));
+        let db = &db.db_name.0;
+        let table = table.map_or("", |info| &info.name.0);
         let is_chosen = match table {
             "" => selection.chooses_database(db),
             table => selection.chooses_name(db, table),
@@ -163,9 +172,10 @@ impl Applying<'_> {
 
     fn drop_database(&mut self) -> Result<()> {
         let Some(db) = self.catalog.dbs.remove(&self.job.schema_id) else { return Ok(()) };
-        let tables = self.catalog.tables.values().filter(|known| known.db.id == db.id);
-        for id in Vec::from_iter(tables.map(|known| known.info.id)) {
-            self.catalog.take(id, self.step);
+        let tables =
+            self.catalog.tables.values().filter(|catalog_table| catalog_table.db.id == db.id);
+        for id in Vec::from_iter(tables.map(|catalog_table| catalog_table.info.id)) {
+            self.catalog.take(id, self.schema_change);
         }
         let change = Change { before: Some(db.define()), ..Change::default() };
         self.send_for_database(&db, self.statement().for_database(None), change);
@@ -181,21 +191,23 @@ impl Applying<'_> {
             if self.job.is_history && self.catalog.tables.contains_key(&info.id) {
                 continue;
             }
-            let known = self.put(self.job.schema_id, info)?;
-            if !self.catalog.selection.mirrors(&known) {
-                if self.catalog.selection.chooses(&known) {
-                    tracing::warn!("the new table {known} has no key, so it is not replicated");
+            let catalog_table = self.put(self.job.schema_id, info)?;
+            if !self.catalog.selection.mirrors(&catalog_table) {
+                if self.catalog.selection.chooses(&catalog_table) {
+                    tracing::warn!(
+                        "the new table {catalog_table} has no key, so it is not replicated"
+                    );
                 }
                 continue;
             }
-            let defaults = (&*known.info.charset, &*known.info.collate);
-            let own = statements.get(index).filter(|_| known.is_table());
+            let defaults = (&*catalog_table.info.charset, &*catalog_table.info.collate);
+            let own = if catalog_table.is_table() { statements.get(index) } else { None };
             let query = match own.and_then(|statement| statement.for_table(defaults)) {
                 Some(query) => query,
-                None => create::statement(&self.catalog.define(&known)?),
+                None => create::statement(&self.catalog.define(&catalog_table)?),
             };
-            let change = self.change(None, Some(&known))?;
-            self.send(&known, known.creation(), query, change)?;
+            let change = self.change(None, Some(&catalog_table))?;
+            self.send(&catalog_table, catalog_table.creation(), query, change)?;
         }
         Ok(())
     }
@@ -203,44 +215,49 @@ impl Applying<'_> {
     /// One that replaces another has a new id.
     fn put_view(&mut self, info: TableInfo) -> Result<()> {
         let db = self.catalog.db(self.job.schema_id)?;
-        let old = self.catalog.find(&db.db_name.0, &info.name.0).map(|known| known.info.id);
-        let before = old.and_then(|id| self.catalog.take(id, self.step));
+        let old = self
+            .catalog
+            .find(&db.db_name.0, &info.name.0)
+            .map(|catalog_table| catalog_table.info.id);
+        let before = old.and_then(|id| self.catalog.take(id, self.schema_change));
         let after = self.put(db.id, info)?;
         let change = self.change(before.as_deref(), Some(&after))?;
         self.send(&after, self.job.action, self.statement().portable(), change)
     }
 
     fn recover(&mut self, info: TableInfo) -> Result<()> {
-        let known = self.put(self.job.schema_id, info)?;
-        let mut change = self.change(None, Some(&known))?;
-        if known.has_rows() {
+        let catalog_table = self.put(self.job.schema_id, info)?;
+        let mut change = self.change(None, Some(&catalog_table))?;
+        if catalog_table.has_rows() {
             change.occasion = Occasion::UnseenRows;
         }
-        self.send(&known, self.job.action, self.statement().portable(), change)
+        self.send(&catalog_table, self.job.action, self.statement().portable(), change)
     }
 
     fn drop_table(&mut self) -> Result<()> {
-        let Some(known) = self.catalog.take(self.job.table_id, self.step) else { return Ok(()) };
+        let Some(catalog_table) = self.catalog.take(self.job.table_id, self.schema_change) else {
+            return Ok(());
+        };
         let what = match self.job.action {
             Action::DROP_VIEW => "VIEW",
             Action::DROP_SEQUENCE => "SEQUENCE",
             _ => "TABLE",
         };
-        let change = self.change(Some(&known), None)?;
-        self.send(&known, self.job.action, format!("DROP {what} {known}"), change)
+        let change = self.change(Some(&catalog_table), None)?;
+        self.send(&catalog_table, self.job.action, format!("DROP {what} {catalog_table}"), change)
     }
 
     pub(super) fn statement(&self) -> Statement {
         Statement::new(&self.job.query, self.job.sql_mode)
     }
 
-    pub(super) fn known(&self, id: i64) -> Result<Arc<CatalogTable>> {
-        let known = self.catalog.tables.get(&id).cloned();
-        known.ok_or_else(|| Error::invalid(format!("there is no table with id {id}")))
+    pub(super) fn catalog_table(&self, id: i64) -> Result<Arc<CatalogTable>> {
+        let catalog_table = self.catalog.tables.get(&id).cloned();
+        catalog_table.ok_or_else(|| Error::invalid(format!("there is no table with id {id}")))
     }
 
     pub(super) fn put(&mut self, db: i64, info: TableInfo) -> Result<Arc<CatalogTable>> {
-        Ok(self.catalog.put(self.catalog.in_database(db, info)?, self.step))
+        Ok(self.catalog.put(self.catalog.in_database(db, info)?, self.schema_change))
     }
 
     /// Unless it `concerns_rows`, those go on being read by `before`.
@@ -250,9 +267,10 @@ impl Applying<'_> {
         after: CatalogTable,
         concerns_rows: bool,
     ) -> Arc<CatalogTable> {
-        let step = if concerns_rows { &mut *self.step } else { &mut SchemaChange::default() };
-        self.catalog.take(before.info.id, step);
-        self.catalog.put(after, step)
+        let schema_change =
+            if concerns_rows { &mut *self.schema_change } else { &mut SchemaChange::default() };
+        self.catalog.take(before.info.id, schema_change);
+        self.catalog.put(after, schema_change)
     }
 
     pub(super) fn change(
@@ -260,11 +278,12 @@ impl Applying<'_> {
         before: Option<&CatalogTable>,
         after: Option<&CatalogTable>,
     ) -> Result<Change> {
-        self.catalog.change(before, after, self.step.ts)
+        self.catalog.change(before, after, self.schema_change.ts)
     }
 
     fn send_for_database(&mut self, db: &DbInfo, query: String, change: Change) {
-        let (action, db) = (self.job.action, db.db_name.0.clone());
+        let action = self.job.action;
+        let db = db.db_name.0.clone();
         if self.catalog.selection.chooses_database(&db) {
             let is_quiet = !is_announced(action);
             self.push(Ddl { action, db, query, is_quiet, ..Ddl::default() }, change);
@@ -273,14 +292,14 @@ impl Applying<'_> {
 
     fn send(
         &mut self,
-        known: &CatalogTable,
+        catalog_table: &CatalogTable,
         action: Action,
         query: String,
         change: Change,
     ) -> Result<()> {
-        if self.catalog.selection.mirrors(known) {
-            let is_quiet = !self.catalog.selection.carries(known);
-            self.push(Ddl { is_quiet, ..known.ddl(action, query)? }, change);
+        if self.catalog.selection.mirrors(catalog_table) {
+            let is_quiet = !self.catalog.selection.carries(catalog_table);
+            self.push(Ddl { is_quiet, ..catalog_table.ddl(action, query)? }, change);
         }
         Ok(())
     }
@@ -291,13 +310,15 @@ impl Applying<'_> {
         }
         if !self.catalog.selection.ignores_ddl(&ddl, self.job.start_ts) {
             let ddl = Ddl { change: Some(change.into()), ..ddl };
-            self.step.ddls.push((self.job.start_ts.max(Ts(1)), ddl));
+            self.schema_change.ddls.push((self.job.start_ts.max(Ts(1)), ddl));
         }
     }
 
     /// Stops the feed, unless the user has said to go on without the DDL.
     pub(super) fn refuse(&self, ddl: &Ddl, why: String) -> Result<()> {
-        let (selection, ts, start_ts) = (&self.catalog.selection, self.step.ts, self.job.start_ts);
+        let selection = &self.catalog.selection;
+        let ts = self.schema_change.ts;
+        let start_ts = self.job.start_ts;
         if selection.skips_ddl(ts) {
             tracing::warn!(%ts, "skipped the DDL {:.200}", ddl.query.escape_debug().to_string());
             return Ok(());

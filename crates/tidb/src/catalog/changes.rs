@@ -19,8 +19,8 @@ impl Catalog {
         ts: Ts,
     ) -> Result<Change> {
         let mut change = Change {
-            before: before.map(|known| self.define(known)).transpose()?,
-            after: after.map(|known| self.define(known)).transpose()?,
+            before: before.map(|catalog_table| self.define(catalog_table)).transpose()?,
+            after: after.map(|catalog_table| self.define(catalog_table)).transpose()?,
             ..Change::default()
         };
         let (Some(Definition::Table(old)), Some(Definition::Table(new)), Some(before), Some(after)) =
@@ -39,9 +39,9 @@ impl Catalog {
 
     /// TiDB keeps the names of other tables as a client typed them, and finds them in any letter
     /// case. MySQL does not, so they are spelled here as they were declared.
-    pub(super) fn define(&self, known: &CatalogTable) -> Result<Definition> {
-        let definition = known.info.define(known.names().0, &self.selection.zone);
-        let mut definition = definition.map_err(|why| known.unusable(&why))?;
+    pub(super) fn define(&self, catalog_table: &CatalogTable) -> Result<Definition> {
+        let definition = catalog_table.info.define(catalog_table.names().0, &self.selection.zone);
+        let mut definition = definition.map_err(|why| catalog_table.unusable(&why))?;
         let spell = |db: &str, table: &str| {
             let (db, table) = self.find(db, table)?.names();
             Some((db.to_owned(), table.to_owned()))
@@ -64,14 +64,16 @@ impl Catalog {
     }
 
     fn needs_tidb(&self, select: &str) -> bool {
-        let (mut waiting, mut seen) = (sql::named_tables(select), BTreeSet::new());
+        let mut waiting = sql::named_tables(select);
+        let mut seen = BTreeSet::new();
         while let Some((db, table)) = waiting.pop() {
-            let Some(known) = self.find(&db, &table).filter(|it| seen.insert(it.info.id)) else {
+            let Some(catalog_table) = self.find(&db, &table).filter(|it| seen.insert(it.info.id))
+            else {
                 continue;
             };
-            match &known.info.view {
+            match &catalog_table.info.view {
                 Some(view) => waiting.extend(sql::named_tables(&view.view_select)),
-                None if known.has_rows() => {}
+                None if catalog_table.has_rows() => {}
                 None => return true,
             }
         }

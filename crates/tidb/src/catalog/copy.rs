@@ -20,25 +20,30 @@ impl Catalog {
         });
         let objects =
             self.of_kind(Action::CREATE_SEQUENCE).chain(self.of_kind(Action::CREATE_TABLE));
-        let objects = objects.chain(self.views_in_order()).map(|known| {
-            let ddl = known.ddl(known.creation(), String::new())?;
-            Ok(copied(Ddl { is_quiet: !known.has_rows(), ..ddl }, self.define(known)?))
+        let objects = objects.chain(self.views_in_order()).map(|catalog_table| {
+            let ddl = catalog_table.ddl(catalog_table.creation(), String::new())?;
+            Ok(copied(
+                Ddl { is_quiet: !catalog_table.has_rows(), ..ddl },
+                self.define(catalog_table)?,
+            ))
         });
         dbs.chain(objects)
             .filter(|ddl| !ddl.as_ref().is_ok_and(|ddl| self.selection.ignores_ddl(ddl, Ts::ZERO)))
     }
 
     fn of_kind(&self, creation: Action) -> impl Iterator<Item = &CatalogTable> {
-        let all = self.tables.values().map(|known| &**known);
-        all.filter(move |known| known.creation() == creation && self.selection.mirrors(known))
+        let all = self.tables.values().map(|catalog_table| &**catalog_table);
+        all.filter(move |catalog_table| {
+            catalog_table.creation() == creation && self.selection.mirrors(catalog_table)
+        })
     }
 
     fn views_in_order(&self) -> Vec<&CatalogTable> {
         let folded = |(db, table): (&str, &str)| (db.to_lowercase(), table.to_lowercase());
-        let mut waiting = Vec::from_iter(self.of_kind(Action::CREATE_VIEW).map(|known| {
-            let select = known.info.view.as_ref().map_or("", |view| &view.view_select);
+        let mut waiting = Vec::from_iter(self.of_kind(Action::CREATE_VIEW).map(|catalog_table| {
+            let select = catalog_table.info.view.as_ref().map_or("", |view| &view.view_select);
             let reads = sql::named_tables(select);
-            (known, Vec::from_iter(reads.iter().map(|(db, table)| folded((db, table)))))
+            (catalog_table, Vec::from_iter(reads.iter().map(|(db, table)| folded((db, table)))))
         }));
         let mut ordered = Vec::new();
         while !waiting.is_empty() {
@@ -50,7 +55,7 @@ impl Catalog {
             if ready.is_empty() {
                 ready.append(&mut rest);
             }
-            ordered.extend(ready.into_iter().map(|(known, _)| known));
+            ordered.extend(ready.into_iter().map(|(catalog_table, _)| catalog_table));
             waiting = rest;
         }
         ordered

@@ -20,8 +20,8 @@ struct Interner {
 }
 
 /// An equal definition if some catalog has one, and otherwise this one.
-pub(super) fn intern(known: CatalogTable) -> Arc<CatalogTable> {
-    DEFINITIONS.lock().expect("no panic under this lock").intern(known)
+pub(super) fn intern(catalog_table: CatalogTable) -> Arc<CatalogTable> {
+    DEFINITIONS.lock().expect("no panic under this lock").intern(catalog_table)
 }
 
 impl Interner {
@@ -29,19 +29,21 @@ impl Interner {
         Self { tables: BTreeMap::new(), prune_at: PRUNE_AT_MIN }
     }
 
-    fn intern(&mut self, known: CatalogTable) -> Arc<CatalogTable> {
+    fn intern(&mut self, catalog_table: CatalogTable) -> Arc<CatalogTable> {
         if self.tables.len() >= self.prune_at {
             self.tables.retain(|_, versions| versions.iter().any(is_in_use));
             self.prune_at = PRUNE_AT_MIN.max(2 * self.tables.len());
         }
-        let versions = self.tables.entry(known.info.id).or_default();
+        let versions = self.tables.entry(catalog_table.info.id).or_default();
         versions.retain(is_in_use);
-        if let Some(equal) = versions.iter().filter_map(Weak::upgrade).find(|it| **it == known) {
+        if let Some(equal) =
+            versions.iter().filter_map(Weak::upgrade).find(|it| **it == catalog_table)
+        {
             return equal;
         }
-        let known = Arc::new(known);
-        versions.push(Arc::downgrade(&known));
-        known
+        let catalog_table = Arc::new(catalog_table);
+        versions.push(Arc::downgrade(&catalog_table));
+        catalog_table
     }
 }
 

@@ -67,7 +67,7 @@ impl Catalog {
         db: i64,
         key: &[u8],
         value: &[u8],
-        step: &mut SchemaChange,
+        schema_change: &mut SchemaChange,
     ) -> Result<()> {
         let db = self.db(db)?;
         let info: TableInfo = serde_json::from_slice(value).map_err(|why| {
@@ -79,7 +79,7 @@ impl Catalog {
             ))
         })?;
         if is_visible(info.state) {
-            self.put(self.in_database(db.id, info)?, step);
+            self.put(self.in_database(db.id, info)?, schema_change);
         }
         Ok(())
     }
@@ -91,23 +91,24 @@ impl Catalog {
 
     /// The rows of `mysql.tidb`, where TiDB keeps the settings that it was set up with.
     pub fn settings(&self) -> Option<Span> {
-        self.find("mysql", "tidb").map(|known| keys::records(known.info.id))
+        self.find("mysql", "tidb").map(|catalog_table| keys::records(catalog_table.info.id))
     }
 
     /// Takes a pair of [`Self::settings`].
     pub fn add_setting(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        let Some(known) = self.find("mysql", "tidb") else { return Ok(()) };
+        let Some(catalog_table) = self.find("mysql", "tidb") else { return Ok(()) };
         let mut image = Image::default();
-        let decoder = Decoder::new(&known.info, "mysql", known.info.id, &self.selection.zone);
+        let decoder =
+            Decoder::new(&catalog_table.info, "mysql", catalog_table.info.id, &self.selection.zone);
         let decoded = decoder.and_then(|it| it.decode(key, value, Ts::ZERO, &mut image));
-        decoded.map_err(|why| known.unusable(&why))?;
+        decoded.map_err(|why| catalog_table.unusable(&why))?;
         if let [Value::Bytes(b"new_collation_enabled"), Value::Bytes(b"False"), ..] =
             Vec::from_iter(image.view().values())[..]
         {
             self.compares_bytes = true;
-            for known in self.tables.values_mut() {
-                let info = TableInfo { compares_bytes: true, ..known.info.clone() };
-                *known = intern(CatalogTable { db: known.db.clone(), info });
+            for catalog_table in self.tables.values_mut() {
+                let info = TableInfo { compares_bytes: true, ..catalog_table.info.clone() };
+                *catalog_table = intern(CatalogTable { db: catalog_table.db.clone(), info });
             }
         }
         Ok(())
@@ -115,21 +116,28 @@ impl Catalog {
 
     /// The tables whose rows the feed carries.
     pub fn replicated(&self) -> impl Iterator<Item = &Arc<CatalogTable>> {
-        self.tables.values().filter(|known| known.has_rows() && self.selection.carries(known))
+        self.tables.values().filter(|catalog_table| {
+            catalog_table.has_rows() && self.selection.carries(catalog_table)
+        })
     }
 
     /// The tables that the rules choose, and that are left out for want of a key.
     pub fn ineligible(&self) -> impl Iterator<Item = &Arc<CatalogTable>> {
-        let is_left_out =
-            |known: &CatalogTable| self.selection.chooses(known) && !self.selection.mirrors(known);
-        self.tables.values().filter(move |known| is_left_out(known))
+        let is_left_out = |catalog_table: &CatalogTable| {
+            self.selection.chooses(catalog_table) && !self.selection.mirrors(catalog_table)
+        };
+        self.tables.values().filter(move |catalog_table| is_left_out(catalog_table))
     }
 
-    /// The step that leads from nothing to this.
+    /// The change that leads from nothing to this.
     pub fn first_step(&self, ts: Ts) -> SchemaChange {
-        let ids = |known: &Arc<CatalogTable>| {
-            let known = known.clone();
-            known.info.physical_ids().into_iter().map(move |id| (id, Some(known.clone())))
+        let ids = |catalog_table: &Arc<CatalogTable>| {
+            let catalog_table = catalog_table.clone();
+            catalog_table
+                .info
+                .physical_ids()
+                .into_iter()
+                .map(move |id| (id, Some(catalog_table.clone())))
         };
         SchemaChange { ts, ddls: Vec::new(), tables: self.replicated().flat_map(ids).collect() }
     }
@@ -148,26 +156,38 @@ impl Catalog {
 
     /// In any letter case, as TiDB does.
     fn find(&self, db: &str, table: &str) -> Option<&Arc<CatalogTable>> {
-        self.tables.values().find(|known| {
-            sql::same_name(known.names().1, table) && sql::same_name(known.names().0, db)
+        self.tables.values().find(|catalog_table| {
+            sql::same_name(catalog_table.names().1, table)
+                && sql::same_name(catalog_table.names().0, db)
         })
     }
 
-    fn take(&mut self, id: i64, step: &mut SchemaChange) -> Option<Arc<CatalogTable>> {
-        let known = self.tables.remove(&id)?;
-        if self.selection.carries(&known) {
-            step.tables.extend(known.info.physical_ids().into_iter().map(|id| (id, None)));
+    fn take(&mut self, id: i64, schema_change: &mut SchemaChange) -> Option<Arc<CatalogTable>> {
+        let catalog_table = self.tables.remove(&id)?;
+        if self.selection.carries(&catalog_table) {
+            schema_change
+                .tables
+                .extend(catalog_table.info.physical_ids().into_iter().map(|id| (id, None)));
         }
-        Some(known)
+        Some(catalog_table)
     }
 
-    fn put(&mut self, known: CatalogTable, step: &mut SchemaChange) -> Arc<CatalogTable> {
-        let known = intern(known);
-        if self.selection.carries(&known) {
-            step.tables
-                .extend(known.info.physical_ids().into_iter().map(|id| (id, Some(known.clone()))));
+    fn put(
+        &mut self,
+        catalog_table: CatalogTable,
+        schema_change: &mut SchemaChange,
+    ) -> Arc<CatalogTable> {
+        let catalog_table = intern(catalog_table);
+        if self.selection.carries(&catalog_table) {
+            schema_change.tables.extend(
+                catalog_table
+                    .info
+                    .physical_ids()
+                    .into_iter()
+                    .map(|id| (id, Some(catalog_table.clone()))),
+            );
         }
-        self.tables.insert(known.info.id, known.clone());
-        known
+        self.tables.insert(catalog_table.info.id, catalog_table.clone());
+        catalog_table
     }
 }

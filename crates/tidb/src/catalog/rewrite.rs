@@ -73,9 +73,9 @@ impl Rewrite {
         if pairs.is_empty() && !settles_dates {
             return Ok(None);
         }
-        let decoder = |known: &CatalogTable| {
-            Decoder::new(&known.info, known.names().0, known.info.id, feed)
-                .map_err(|why| known.unusable(&why))
+        let decoder = |catalog_table: &CatalogTable| {
+            Decoder::new(&catalog_table.info, catalog_table.names().0, catalog_table.info.id, feed)
+                .map_err(|why| catalog_table.unusable(&why))
         };
         let decoders = [decoder(before)?, decoder(after)?];
         let places = |[old, new]: [&Column; 2]| {
@@ -86,7 +86,8 @@ impl Rewrite {
         };
         let crosses_zones = pairs.iter().any(|[old, new]| old.crosses_zones_to(new));
         // MySQL knows every offset, and names only if its owner has loaded them.
-        let names = [Some(session.offset_at(ts)), session.name().filter(|_| crosses_zones)];
+        let zone_name = if crosses_zones { session.name() } else { None };
+        let names = [Some(session.offset_at(ts)), zone_name];
         let candidate = |name: String| {
             Ok(Candidate { zone: Zone::named(&name)?, name, rows: Vec::new(), bytes: 0 })
         };
@@ -192,7 +193,8 @@ fn is_same_moment(old: ColumnValue<'_>, new: ColumnValue<'_>, zone: &Zone) -> bo
         digits.resize(DIGITS_COMPARED, b'0');
         digits
     };
-    let (from, to) = (digits(old), digits(new));
+    let from = digits(old);
+    let to = digits(new);
     // A time that the clocks show twice stands for either of two instants.
     let is_sure = zone.read(new.0, zone.show(new.0, new.1)) == new.1;
     let old_text = old.1.to_text();

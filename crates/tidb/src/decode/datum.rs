@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use spanfeed_schema::text::write_padded;
 use spanfeed_schema::{Column, ColumnType, DateTime, Image, Time, Value};
 
-use super::{Decoded, json};
+use super::bytes::{Decoded, SHORT, finite, split, take_unsigned, word};
+use super::json;
 use crate::keys;
 
-pub(super) const SHORT: &str = "it is cut short";
 /// The bytes that a decimal gives to a group of this many digits.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
@@ -117,32 +117,6 @@ impl<'a> Datum<'a> {
     }
 }
 
-#[inline]
-pub(super) fn split<'a>(from: &mut &'a [u8], count: usize) -> Decoded<&'a [u8]> {
-    from.split_off(..count).ok_or(SHORT)
-}
-
-pub(super) fn word<const N: usize>(from: &mut &[u8]) -> Decoded<[u8; N]> {
-    split(from, N)?.try_into().map_err(|_| SHORT)
-}
-
-pub(super) fn take_unsigned(from: &mut &[u8]) -> Decoded<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = split(from, 1)?[0];
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok(number);
-        }
-    }
-    Err("a number has no end")
-}
-
-/// JSON has no spelling for the others, and TiDB stores none in a document or a vector.
-pub(super) fn finite<F: Copy + Into<f64>>(number: F) -> Decoded<F> {
-    if number.into().is_finite() { Ok(number) } else { Err("a number is not finite") }
-}
-
 fn take_signed(from: &mut &[u8]) -> Decoded<i64> {
     take_unsigned(from).map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
 }
@@ -194,9 +168,11 @@ fn digit_groups(decimal: &[u8]) -> Decoded<impl Iterator<Item = usize> + use<>> 
 
 fn write_decimal(decimal: &[u8], out: &mut Vec<u8>) -> Decoded<()> {
     let groups = digit_groups(decimal)?;
-    let (scale, mut rest) = (usize::from(decimal[1]), &decimal[2..]);
+    let scale = usize::from(decimal[1]);
+    let mut rest = &decimal[2..];
     let is_negative = *rest.first().ok_or(SHORT)? < 0x80;
-    let (inverted, mut sign_bit) = (if is_negative { 0xff } else { 0 }, 0x80);
+    let inverted = if is_negative { 0xff } else { 0 };
+    let mut sign_bit = 0x80;
     let start = out.len();
     out.push(b'0');
     for digits in groups {
@@ -221,7 +197,9 @@ fn write_decimal(decimal: &[u8], out: &mut Vec<u8>) -> Decoded<()> {
 fn write_vector(mut bytes: &[u8], out: &mut Vec<u8>) -> Decoded<()> {
     out.push(b'[');
     for index in 0..u32::from_le_bytes(word(&mut bytes)?) {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         Value::Float(finite(f32::from_le_bytes(word(&mut bytes)?))?).write_text(out);
     }
     out.push(b']');

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use spanfeed_core::Ts;
 use spanfeed_schema::{Column, ColumnType, DateTime, Flags, Time, Zone};
 
-use super::Decoded;
+use super::bytes::Decoded;
 use crate::info::ColumnInfo;
 
 /// What a column is in a row that was stored without it.

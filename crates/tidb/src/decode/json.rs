@@ -3,8 +3,7 @@
 use spanfeed_schema::text::{write_float, write_integer, write_quoted};
 use spanfeed_schema::{DateTime, Time};
 
-use super::Decoded;
-use super::datum::{SHORT, finite, split, take_unsigned, word};
+use super::bytes::{Decoded, SHORT, finite, split, take_unsigned, word};
 
 /// TiDB's own limit is 100.
 const DEPTH_MAX: usize = 200;
@@ -49,7 +48,8 @@ impl Printer<'_> {
         if depth > DEPTH_MAX || self.out.len() > self.end {
             return Err("its JSON is nested too deeply, or refers to itself");
         }
-        let (out, body) = (&mut *self.out, &mut body);
+        let out = &mut *self.out;
+        let body = &mut body;
         match kind {
             OBJECT | ARRAY => self.container(kind == OBJECT, body, depth)?,
             LITERAL => {

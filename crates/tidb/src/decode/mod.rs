@@ -1,5 +1,6 @@
 //! A stored row to an image.
 
+mod bytes;
 mod datum;
 mod defaults;
 mod json;
@@ -11,16 +12,14 @@ use std::sync::Arc;
 
 use spanfeed_core::Ts;
 
+use self::bytes::Decoded;
 use self::datum::Datum;
 pub(crate) use self::defaults::{Fill, literal};
-pub(crate) use self::stored::Stored;
+pub(crate) use self::stored::StoredRow;
 use spanfeed_schema::{Image, PhysicalTable, TableSchema, Value, Zone};
 
 use crate::info::TableInfo;
 use crate::keys;
-
-/// What is wrong with some bytes.
-type Decoded<T> = Result<T, &'static str>;
 
 pub(crate) struct Decoder {
     pub table: Arc<PhysicalTable>,
@@ -73,7 +72,7 @@ impl Decoder {
         if value.is_empty() {
             return Ok(());
         }
-        let stored = Stored::read(value)?;
+        let stored = StoredRow::read(value)?;
         for (source, column) in self.sources.iter().zip(&self.schema().columns) {
             let mut write = || -> Decoded<()> {
                 // A key may hold only a string's sort key or prefix, and then the value has it too.
@@ -97,10 +96,10 @@ impl Decoder {
 
     /// Whether the row holds the column at `at`, if only as NULL.
     pub fn is_stored(&self, value: &[u8], at: usize) -> bool {
-        let datum = |row: Stored<'_>| {
+        let datum = |row: StoredRow<'_>| {
             row.get(self.sources[at].id, &self.schema().columns[at]).map(|it| it.is_some())
         };
-        Stored::read(value).and_then(datum).unwrap_or(false)
+        StoredRow::read(value).and_then(datum).unwrap_or(false)
     }
 
     #[inline]

@@ -2,14 +2,14 @@
 
 use spanfeed_schema::Column;
 
-use super::Decoded;
-use super::datum::{Datum, SHORT, split};
+use super::bytes::{Decoded, SHORT, split};
+use super::datum::Datum;
 
 const SECOND_FORMAT: u8 = 0x80;
 const LARGE: u8 = 0x01;
 
 /// A row's values, by column id.
-pub(crate) enum Stored<'a> {
+pub(crate) enum StoredRow<'a> {
     First(Vec<(i64, Datum<'a>)>),
     /// Its data can be followed by a checksum.
     Second {
@@ -26,7 +26,7 @@ pub(crate) struct Numbers<'a> {
     width: usize,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredRow<'a> {
     #[inline]
     pub fn read(mut value: &'a [u8]) -> Decoded<Self> {
         if value.first() != Some(&SECOND_FORMAT) {
@@ -37,7 +37,8 @@ impl<'a> Stored<'a> {
         let (id_bytes, end_bytes) = if flags & LARGE == 0 { (1, 2) } else { (4, 4) };
         let mut take =
             |count, width| split(&mut value, count * width).map(|bytes| Numbers { bytes, width });
-        let (ids, null_ids) = (take(present, id_bytes)?, take(nulls, id_bytes)?);
+        let ids = take(present, id_bytes)?;
+        let null_ids = take(nulls, id_bytes)?;
         let ends = take(present, end_bytes)?;
         Ok(Self::Second { ids, null_ids, ends, data: value })
     }
@@ -93,7 +94,8 @@ impl Numbers<'_> {
         match self.width {
             1 => self.bytes.binary_search(&id.try_into().ok()?).ok(),
             _ => {
-                let (id, (words, _)) = (id.try_into().ok()?, self.bytes.as_chunks());
+                let id = id.try_into().ok()?;
+                let (words, _) = self.bytes.as_chunks();
                 words.binary_search_by_key(&id, |word| u32::from_le_bytes(*word)).ok()
             }
         }

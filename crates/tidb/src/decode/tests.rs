@@ -72,7 +72,8 @@ fn a_default_that_its_type_cannot_hold_is_no_value() {
 
 #[test]
 fn damaged_rows_are_errors_and_never_panics() {
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
     for _ in 0..20_000 {
         let (kind, scale, data, _) = SAMPLES[random.usize(..SAMPLES.len())];
         let data = hex::decode(data).unwrap();

@@ -99,8 +99,8 @@ impl TableInfo {
     /// Only after [`Self::check_indexes`].
     pub(super) fn define_indexes(&self) -> impl Iterator<Item = Index> {
         // An integer key that is the row's handle has no index of its own.
-        let handle = self.clustered_key().into_iter().filter(|_| self.pk_is_handle);
-        let handle = handle.map(|at| Index {
+        let handle = if self.pk_is_handle { self.clustered_key() } else { Vec::new() };
+        let handle = handle.into_iter().map(|at| Index {
             name: "PRIMARY".into(),
             kind: IndexKind::Primary,
             parts: vec![IndexPart::Column { name: self.cols[at].name.0.clone(), prefix: None }],
@@ -223,7 +223,10 @@ impl ColumnInfo {
         // TiDB keeps a BIT's default that was dropped, and takes one for a counter. It uses neither.
         let is_used =
             !column.has(Flags::GENERATED) && !self.has(flag::NO_DEFAULT | flag::AUTO_INCREMENT);
-        let text = self.default_text().filter(|_| is_used)?;
+        if !is_used {
+            return None;
+        }
+        let text = self.default_text()?;
         let is_time = matches!(column.kind, ColumnType::Datetime | ColumnType::Timestamp);
         let is = |word: &str| text.eq_ignore_ascii_case(word);
         Some(if is_time && is("CURRENT_TIMESTAMP") {

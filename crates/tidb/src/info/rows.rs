@@ -174,7 +174,8 @@ impl ColumnInfo {
 
     /// With the flags that depend on no index.
     pub fn describe(&self) -> Result<Column, String> {
-        let (name, field) = (&self.name.0, &self.field);
+        let name = &self.name.0;
+        let field = &self.field;
         let flags = [
             (Flags::BINARY, field.charset == "binary"),
             (Flags::GENERATED, !self.generated_expr_string.is_empty()),
@@ -199,8 +200,9 @@ impl ColumnInfo {
             depends_on_zone: false,
         };
         let text = self.default_text().or_else(|| self.origin_text());
-        column.default =
-            text.filter(|_| !self.default_is_expr).and_then(|it| literal(&column, &it));
+        if !self.default_is_expr {
+            column.default = text.and_then(|text| literal(&column, &text));
+        }
         Ok(column)
     }
 }

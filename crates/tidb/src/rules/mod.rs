@@ -1,6 +1,6 @@
 //! TiDB's table filter syntax.
 
-mod allowance;
+mod budget;
 mod class;
 mod pattern;
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use regex_syntax::escape;
 use spanfeed_core::{Error, Result, excerpt};
 
-pub(crate) use self::allowance::Allowance;
+pub(crate) use self::budget::RuleBudget;
 pub(crate) use self::pattern::Pattern;
 
 const RULES_MAX: usize = 10_000;
@@ -45,9 +45,9 @@ impl Rules {
         self.0.is_empty()
     }
 
-    /// For settings that have many lists, and one allowance for all of them.
-    pub fn count_against(&self, allowance: &mut Allowance, setting: &str) -> Result<()> {
-        self.0.iter().try_for_each(|rule| rule.count_against(allowance, setting))
+    /// For settings that have many lists, and one budget for all of them.
+    pub fn count_against(&self, budget: &mut RuleBudget, setting: &str) -> Result<()> {
+        self.0.iter().try_for_each(|rule| rule.count_against(budget, setting))
     }
 
     pub fn matches(&self, names: &[&str]) -> bool {
@@ -70,7 +70,7 @@ impl Rules {
             return Err(Error::invalid(format!("{setting} has more than {RULES_MAX} rules")));
         }
         let mut parsed = Vec::with_capacity(rules.len());
-        let mut allowance = Allowance::default();
+        let mut budget = RuleBudget::default();
         for text in rules.iter().map(|rule| rule.trim()) {
             if text.is_empty() || text.starts_with('#') {
                 continue;
@@ -78,7 +78,7 @@ impl Rules {
             let rule = Rule::parse(text, parts, case_sensitive).map_err(|why| {
                 Error::invalid(format!("invalid rule {:?} in {setting}: {why}", excerpt(text)))
             })?;
-            rule.count_against(&mut allowance, setting)?;
+            rule.count_against(&mut budget, setting)?;
             parsed.push(rule);
         }
         Ok(Self(parsed.into()))
@@ -86,10 +86,10 @@ impl Rules {
 }
 
 impl Rule {
-    fn count_against(&self, allowance: &mut Allowance, setting: &str) -> Result<()> {
+    fn count_against(&self, budget: &mut RuleBudget, setting: &str) -> Result<()> {
         for part in &self.parts {
             if let Part::Matching(pattern) = part {
-                allowance.count(setting, pattern)?;
+                budget.count(setting, pattern)?;
             }
         }
         Ok(())
@@ -102,7 +102,8 @@ impl Rule {
         if rule.starts_with('@') {
             return Err("rules are not read from files; list them here".into());
         }
-        let (mut rest, mut parts) = (rule.strip_prefix('!').unwrap_or(rule), Vec::new());
+        let mut rest = rule.strip_prefix('!').unwrap_or(rule);
+        let mut parts = Vec::new();
         while parts.len() < count {
             if !parts.is_empty() {
                 rest = rest.strip_prefix('.').ok_or("it must be database.table")?;
@@ -169,7 +170,8 @@ fn take_quoted(chars: &mut std::str::Chars<'_>, quote: char) -> Result<String, &
 }
 
 fn take_glob(chars: &mut std::str::Chars<'_>) -> Result<String, String> {
-    let (mut regex, literal) = (String::new(), |c: char| escape(&c.to_string()));
+    let mut regex = String::new();
+    let literal = |c: char| escape(&c.to_string());
     while !chars.as_str().starts_with('.')
         && let Some(c) = chars.next()
     {

@@ -7,13 +7,13 @@ use spanfeed_core::Ts;
 use spanfeed_sink::{Barrier, Input};
 use tokio::sync::Notify;
 
-use super::files::File;
+use super::log_file::File;
 
 /// The feed stops resolving while many barriers are open, and the log must go on.
 const BARRIERS_MAX: usize = 20;
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct DeliveryQueue {
     state: Mutex<State>,
     pub changed: Notify,
 }
@@ -26,7 +26,7 @@ struct State {
     last: Option<Barrier>,
 }
 
-/// What the follower is to do.
+/// What the forwarder is to do.
 pub(super) enum Next {
     Pass(Input),
     /// Up to this many records come before the next mark.
@@ -34,7 +34,7 @@ pub(super) enum Next {
     Wait,
 }
 
-impl Lane {
+impl DeliveryQueue {
     pub fn mark(&self, records: u64, mark: Input) {
         self.change(|state| {
             let adds_barrier = is_barrier(&mark);
@@ -126,14 +126,14 @@ mod tests {
 
     #[test]
     fn barriers_are_waived_across_dropped_tables_which_all_stay() {
-        let lane = Lane::default();
+        let queue = DeliveryQueue::default();
         for ts in 1..=100 {
-            lane.mark(0, Input::Table(spanfeed_schema::TableEvent::Dropped(vec![1])));
-            lane.mark(0, Input::Barrier(Barrier::new(Ts(ts), Ts(ts)).0));
+            queue.mark(0, Input::Table(spanfeed_schema::TableEvent::Dropped(vec![1])));
+            queue.mark(0, Input::Barrier(Barrier::new(Ts(ts), Ts(ts)).0));
         }
         let mut barriers = Vec::new();
         let mut batches = 0;
-        while let Next::Pass(mark) = lane.next(0, Ts::MAX) {
+        while let Next::Pass(mark) = queue.next(0, Ts::MAX) {
             match mark {
                 Input::Barrier(barrier) => barriers.push(barrier.through),
                 _ => batches += 1,

@@ -7,8 +7,8 @@ use super::Gaps;
 
 /// A file that never changes, and all that is needed to tell if it did.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Entry {
-    pub kind: Kind,
+pub struct FileEntry {
+    pub kind: FileKind,
     pub min_ts: Ts,
     pub max_ts: Ts,
     /// Who wrote it, and which of their files it is.
@@ -23,7 +23,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum FileKind {
     /// Changes in ts order.
     Log,
     /// The value of each key at one ts, in key order.
@@ -37,7 +37,7 @@ pub enum Kind {
 /// The content of an index or a volume.
 #[derive(Default, Deserialize, Serialize)]
 pub(crate) struct Index {
-    pub files: Vec<Entry>,
+    pub files: Vec<FileEntry>,
     pub gaps: Gaps,
 }
 
@@ -45,18 +45,19 @@ pub(crate) struct Index {
 pub(crate) struct Name {
     pub max_ts: Ts,
     pub writer: u64,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
-impl Entry {
+impl FileEntry {
     pub fn name(&self) -> String {
         let Self { min_ts, max_ts, writer, number, .. } = self;
         format!("{:020}-{:020}-{writer}-{number}.{}", min_ts.0, max_ts.0, self.kind.extension())
     }
 
     /// An entry for a file that is yet to be filled.
-    pub(crate) fn draft(kind: Kind, ts: Ts, writer: u64, number: u64) -> Self {
-        let (min_ts, max_ts) = (ts, ts);
+    pub(crate) fn draft(kind: FileKind, ts: Ts, writer: u64, number: u64) -> Self {
+        let min_ts = ts;
+        let max_ts = ts;
         Self {
             kind,
             min_ts,
@@ -76,7 +77,7 @@ impl Entry {
     }
 }
 
-impl Kind {
+impl FileKind {
     pub(crate) fn holds_changes(self) -> bool {
         matches!(self, Self::Log | Self::Base)
     }
@@ -96,9 +97,12 @@ impl Name {
     pub fn parse(name: &str) -> Option<Self> {
         let mut parts = name.split(['-', '.', '#']);
         let mut number = || parts.next()?.parse::<u64>().ok();
-        let (_, max_ts, writer, _) = (number()?, Ts(number()?), number()?, number()?);
+        let _ = number()?;
+        let max_ts = Ts(number()?);
+        let writer = number()?;
+        let _ = number()?;
         let extension = parts.next()?;
-        let kinds = [Kind::Log, Kind::Base, Kind::Index, Kind::Volume];
+        let kinds = [FileKind::Log, FileKind::Base, FileKind::Index, FileKind::Volume];
         Some(Self {
             max_ts,
             writer,

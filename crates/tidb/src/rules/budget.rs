@@ -10,13 +10,13 @@ const BYTES_MAX: usize = 16 << 20;
 
 /// What the patterns of some settings take together.
 #[derive(Default)]
-pub(crate) struct Allowance {
+pub(crate) struct RuleBudget {
     bytes: usize,
     /// The ids of the classes that have been counted.
     classes: HashSet<usize>,
 }
 
-impl Allowance {
+impl RuleBudget {
     pub fn count(&mut self, setting: &str, pattern: &Pattern) -> Result<()> {
         self.bytes += pattern.bytes();
         for class in pattern.classes() {

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use spanfeed_core::{ChangeRef, Op, Result, Ts};
 
-use super::old_bytes;
 use crate::Merge;
 use crate::format::block::{self, BLOCK_BYTES, SIGNATURE};
 use crate::format::record::Record;
-use crate::format::{Checksum, Entry, Kind, Manifest};
-use crate::write::Shared;
+use crate::format::{Checksum, FileEntry, FileKind, Manifest};
+use crate::write::shared::Shared;
 
 const RUNS_PER_MERGE: usize = 16;
 /// A compaction takes a quarter of the log's budget.
@@ -20,7 +19,7 @@ const PER_BUDGET: usize = 4;
 const MEMORY_BYTES_MIN: usize = 256 << 10;
 
 /// Files in key order, with each key once.
-type Run = Vec<Entry>;
+type Run = Vec<FileEntry>;
 
 struct Compaction<'a> {
     shared: &'a Shared,
@@ -39,17 +38,18 @@ struct RunWriter<'a> {
 /// Each compaction writes the whole base again, so it waits until it frees a fair share of that.
 pub(super) fn is_due(manifest: &Manifest, floor: Ts, retention: Duration) -> bool {
     let base_bytes = manifest.base.as_ref().map_or(0, |base| base.total_bytes);
-    let is_worthwhile = old_bytes(manifest, floor) >= base_bytes / 2;
+    let is_worthwhile = manifest.bytes_through(floor) >= base_bytes / 2;
     let wait = if is_worthwhile { retention / 2 } else { retention.saturating_mul(4) };
     floor.since(manifest.floor) >= wait
 }
 
-/// Writes the base for `floor`, which must be a true cut.
+/// Writes the base for `floor`, which must be a consistent point.
 pub(super) async fn compact(shared: &Shared, manifest: &Manifest, floor: Ts) -> Result<Run> {
-    let (budget, log) = (&shared.plan.file_budget, &shared.pen.log);
+    let budget = &shared.plan.file_budget;
+    let log = &shared.manifest_writer.log;
     let memory_bytes = (budget.limit() / PER_BUDGET).max(MEMORY_BYTES_MIN);
-    let (_lease, compaction) =
-        (budget.lease(memory_bytes), Compaction { shared, floor, memory_bytes });
+    let _lease = budget.lease(memory_bytes);
+    let compaction = Compaction { shared, floor, memory_bytes };
     let files = log.catalog(manifest, manifest.floor, floor).await?.files;
     let changes = Merge::new(log, files, manifest.floor, floor, memory_bytes / 4);
     let mut runs = compaction.sort(changes).await?;
@@ -66,7 +66,9 @@ pub(super) async fn compact(shared: &Shared, manifest: &Manifest, floor: Ts) -> 
 impl Compaction<'_> {
     /// Runs from the oldest to the newest.
     async fn sort(&self, mut changes: Merge) -> Result<Vec<Run>> {
-        let (mut runs, mut records, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut records = Vec::new();
+        let mut starts = Vec::new();
         records.reserve_exact(self.memory_bytes / 2);
         let mut has_more = changes.advance().await?;
         while has_more {
@@ -93,7 +95,8 @@ impl Compaction<'_> {
     /// Keeps each key's newest value, and deletes `runs`. Together with the old `base` nothing
     /// older is left, and so deleted and expired keys can go.
     async fn merge(&self, base: Option<Run>, runs: &[Run]) -> Result<Run> {
-        let (log, mut inputs) = (&self.shared.pen.log, Vec::new());
+        let log = &self.shared.manifest_writer.log;
+        let mut inputs = Vec::new();
         let memory_bytes = self.memory_bytes / 2 / RUNS_PER_MERGE;
         for run in base.iter().chain(runs) {
             let mut input = Merge::new(log, run.clone(), Ts::ZERO, Ts::MAX, memory_bytes);
@@ -101,7 +104,8 @@ impl Compaction<'_> {
                 inputs.push(input);
             }
         }
-        let (mut writer, mut key) = (RunWriter::new(self), Vec::new());
+        let mut writer = RunWriter::new(self);
+        let mut key = Vec::new();
         while let Some(change) = inputs.iter().rev().map(Merge::change).min_by_key(|it| it.key) {
             let has_expired = (1..=self.floor.unix_secs()).contains(&change.expires_at);
             if base.is_none() || change.op == Op::Put && !has_expired {
@@ -115,7 +119,7 @@ impl Compaction<'_> {
             }
         }
         let merged = writer.finish().await?;
-        log.delete(runs.iter().flatten().map(Entry::name).collect::<Vec<_>>()).await?;
+        log.delete(runs.iter().flatten().map(FileEntry::name).collect::<Vec<_>>()).await?;
         Ok(merged)
     }
 
@@ -169,18 +173,28 @@ impl<'a> RunWriter<'a> {
     }
 
     async fn end_file(&mut self) -> Result<()> {
-        let (Shared { pen, settings, .. }, file) = (self.of.shared, std::mem::take(&mut self.file));
+        let Shared { manifest_writer, settings, .. } = self.of.shared;
+        let file = std::mem::take(&mut self.file);
         if file.is_empty() {
             return Ok(());
         }
-        let entry = Entry {
+        let entry = FileEntry {
             bytes: file.len() as u64,
             total_bytes: file.len() as u64,
             crc32c: Checksum::of([&file]),
             changes: std::mem::take(&mut self.changes),
-            ..Entry::draft(Kind::Base, self.of.floor, pen.number, pen.next_file_number())
+            ..FileEntry::draft(
+                FileKind::Base,
+                self.of.floor,
+                manifest_writer.number,
+                manifest_writer.next_file_number(),
+            )
         };
-        pen.log.files().upload(&entry.name(), vec![file.into()], settings.parts).await?;
+        manifest_writer
+            .log
+            .files()
+            .upload(&entry.name(), vec![file.into()], settings.parts)
+            .await?;
         self.run.push(entry);
         Ok(())
     }

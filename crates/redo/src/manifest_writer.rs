@@ -20,7 +20,7 @@ const LOCATION_PIN: &str = "redo-log";
 
 /// Every write is conditional on the manifest that it was made from. A successor strikes its
 /// predecessors from the manifest, so they find out before they can change anything.
-pub(crate) struct Pen {
+pub(crate) struct ManifestWriter {
     pub log: Log,
     pub number: u64,
     pub span: Span,
@@ -39,7 +39,7 @@ struct Turn {
     last_write: Instant,
 }
 
-impl Pen {
+impl ManifestWriter {
     /// Takes over the keys of `from`, and begins the log, for the keys of `whole`, if the feed has
     /// never had one there.
     pub async fn take(
@@ -95,7 +95,7 @@ impl Pen {
     }
 
     /// Whether the feed has other spans.
-    pub fn has_company(&self) -> bool {
+    pub fn has_other_spans(&self) -> bool {
         self.stored.borrow().logged.span() != self.span
     }
 
@@ -116,15 +116,16 @@ impl Pen {
         self.leave_room_for_others(turn.last_write).await;
         let _timer = self.writes.start_timer();
         turn.commits += 1;
-        if self.has_company() {
+        if self.has_other_spans() {
             turn.version = self.reload().await?;
         }
         let mut failures = 0;
         loop {
             let mut next = Manifest::clone(&self.manifest());
             next.serial += 1;
-            let ours = next.writers.iter_mut().filter(|writer| writer.number == self.number);
-            ours.for_each(|writer| writer.commits = turn.commits);
+            for writer in next.writers.iter_mut().filter(|writer| writer.number == self.number) {
+                writer.commits = turn.commits;
+            }
             let outcome = change(&mut next);
             let content = sealed::encode(&next);
             if let Some(version) =

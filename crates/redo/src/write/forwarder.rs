@@ -1,4 +1,4 @@
-//! Gives the wrapped sink what is stored, as far as the newest stored true cut.
+//! Gives the wrapped sink what is stored, as far as the newest stored consistent point.
 
 use std::sync::Arc;
 
@@ -6,17 +6,17 @@ use spanfeed_core::{KEPT_BUFFER_BYTES_MAX, Lease, Result, Span, Ts};
 use spanfeed_sink::{Barrier, Input, Outbox, Receipt};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
 
-use super::Shared;
-use super::lane::{Lane, Next};
+use super::delivery_queue::{DeliveryQueue, Next};
+use super::shared::Shared;
 use crate::Manifest;
 use crate::input_builder::InputBuilder;
 use crate::reader::{self, Reader};
 
 const BATCH_BYTES: usize = 128 << 10;
-/// A sink that stands still gets no more barriers than this. The lane can waive the others.
+/// A sink that stands still gets no more barriers than this. The queue can waive the others.
 const BARRIERS_OPEN_MAX: usize = 8;
 
-pub(super) struct Follower {
+pub(super) struct Forwarder {
     shared: Arc<Shared>,
     /// `None` for `redo://`.
     sink: Option<Outbox>,
@@ -24,21 +24,21 @@ pub(super) struct Follower {
     batch: InputBuilder,
 }
 
-/// How far a lane has been followed.
+/// How far a queue has been followed.
 #[derive(Default)]
-struct Place {
+struct Cursor {
     sent: u64,
     /// It stands at the next record to send.
     file: Option<(Reader, Lease)>,
 }
 
-impl Follower {
+impl Forwarder {
     pub fn new(shared: Arc<Shared>, sink: Option<Outbox>) -> Self {
         let batch = InputBuilder::new(shared.plan.feed.mode);
-        Self { span: shared.pen.span.clone(), shared, sink, batch }
+        Self { span: shared.manifest_writer.span.clone(), shared, sink, batch }
     }
 
-    pub async fn run(mut self, mut lanes: UnboundedReceiver<Arc<Lane>>) -> Result<()> {
+    pub async fn run(mut self, mut queues: UnboundedReceiver<Arc<DeliveryQueue>>) -> Result<()> {
         let (open, mut answers) = mpsc::channel::<(Receipt, Barrier)>(BARRIERS_OPEN_MAX);
         let relay = async {
             while let Some((mut receipt, barrier)) = answers.recv().await {
@@ -52,26 +52,31 @@ impl Follower {
             Ok(())
         };
         let follow = async move {
-            while let Some(lane) = lanes.recv().await {
-                self.follow(&lane, &open).await?;
+            while let Some(queue) = queues.recv().await {
+                self.follow(&queue, &open).await?;
             }
             Ok(())
         };
         tokio::try_join!(follow, relay).map(drop)
     }
 
-    async fn follow(&mut self, lane: &Lane, open: &Sender<(Receipt, Barrier)>) -> Result<()> {
-        let (mut stored, mut place) = (self.shared.pen.watch(), Place::default());
+    async fn follow(
+        &mut self,
+        queue: &DeliveryQueue,
+        open: &Sender<(Receipt, Barrier)>,
+    ) -> Result<()> {
+        let mut stored = self.shared.manifest_writer.watch();
+        let mut cursor = Cursor::default();
         loop {
-            // Read first: once it is true, the lane and the manifest hold all that they will.
-            let has_ended = lane.has_ended();
+            // Read first: once it is true, the queue and the manifest hold all that they will.
+            let has_ended = queue.has_ended();
             let manifest = stored.borrow_and_update().clone();
-            let has_moved = match lane.next(place.sent, self.barrier_gate(&manifest)) {
+            let has_moved = match queue.next(cursor.sent, self.barrier_gate(&manifest)) {
                 Next::Pass(mark) => {
                     self.pass(mark, open).await;
                     true
                 }
-                Next::Records(count) => self.send(lane, &mut place, count, &manifest).await?,
+                Next::Records(count) => self.send(queue, &mut cursor, count, &manifest).await?,
                 Next::Wait => false,
             };
             if has_moved {
@@ -81,11 +86,11 @@ impl Follower {
                 break;
             }
             tokio::select! {
-                () = lane.changed.notified() => {}
+                () = queue.changed.notified() => {}
                 _ = stored.changed() => {}
             }
         }
-        if let Some(last) = lane.close() {
+        if let Some(last) = queue.close() {
             self.pass(Input::Barrier(last), open).await;
         }
         Ok(())
@@ -94,7 +99,7 @@ impl Follower {
     fn barrier_gate(&self, manifest: &Manifest) -> Ts {
         let logged = manifest.logged.clip(&self.span).map_or(Ts::ZERO, |logged| logged.min());
         // An archive takes a backlog a subrange at a time, and there is no cut until the last.
-        let is_subrange = self.sink.is_none() && self.span != self.shared.pen.span;
+        let is_subrange = self.sink.is_none() && self.span != self.shared.manifest_writer.span;
         if is_subrange { logged } else { logged.min(manifest.gate()) }
     }
 
@@ -107,7 +112,8 @@ impl Follower {
             (Input::Barrier(barrier), Some(sink)) => {
                 let Ok(turn) = open.reserve().await else { return };
                 let (mut inner, receipt) = Barrier::new(barrier.through, barrier.resolved);
-                (inner.last, inner.pause) = (barrier.last, barrier.pause);
+                inner.last = barrier.last;
+                inner.pause = barrier.pause;
                 sink.send(Input::Barrier(inner));
                 turn.send((receipt, barrier));
             }
@@ -119,34 +125,38 @@ impl Follower {
     /// Sends a batch of up to `count` records. False if none can go yet.
     async fn send(
         &mut self,
-        lane: &Lane,
-        place: &mut Place,
+        queue: &DeliveryQueue,
+        cursor: &mut Cursor,
         count: u64,
         manifest: &Manifest,
     ) -> Result<bool> {
         let Some(sink) = &self.sink else {
-            place.sent += count;
+            cursor.sent += count;
             return Ok(true);
         };
-        let Some((reader, _)) = &mut place.file else {
-            return self.open_file(lane, place, manifest).await;
+        let Some((reader, _)) = &mut cursor.file else {
+            return self.open_file(queue, cursor, manifest).await;
         };
-        let (budget, gate, end) =
-            (&self.shared.plan.read_back_budget, manifest.gate(), place.sent + count);
-        let sent_before = place.sent;
+        let budget = &self.shared.plan.read_back_budget;
+        let gate = manifest.gate();
+        let end = cursor.sent + count;
+        let sent_before = cursor.sent;
         let mut has_more = true;
-        while has_more && place.sent < end && reader.ts() <= gate && self.batch.cost() < BATCH_BYTES
+        while has_more
+            && cursor.sent < end
+            && reader.ts() <= gate
+            && self.batch.cost() < BATCH_BYTES
         {
             self.batch.push(reader.record().change)?;
-            place.sent += 1;
+            cursor.sent += 1;
             has_more = reader.advance().await?;
         }
         if !has_more {
-            place.file = None;
+            cursor.file = None;
             self.batch.end_file();
         }
         if self.batch.is_empty() {
-            return Ok(place.sent > sent_before);
+            return Ok(cursor.sent > sent_before);
         }
         budget.room().await;
         let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
@@ -162,23 +172,32 @@ impl Follower {
         Ok(true)
     }
 
-    async fn open_file(&self, lane: &Lane, place: &mut Place, manifest: &Manifest) -> Result<bool> {
-        let Some(file) = lane.next_file() else { return Ok(false) };
-        let (Shared { pen, pool, metrics, .. }, entry) = (&*self.shared, file.draft.entry);
+    async fn open_file(
+        &self,
+        queue: &DeliveryQueue,
+        cursor: &mut Cursor,
+        manifest: &Manifest,
+    ) -> Result<bool> {
+        let Some(file) = queue.next_file() else { return Ok(false) };
+        let Shared { manifest_writer, pool, metrics, .. } = &*self.shared;
+        let entry = file.draft.entry;
         if entry.max_ts <= manifest.floor {
             // An earlier delivery has got these to the sink after all, and the file is collected.
-            place.sent += file.draft.records;
+            cursor.sent += file.draft.records;
             return Ok(true);
         }
         let (mut reader, lease) = match file.kept {
-            Some((content, lease)) => (Reader::over(&pen.log, entry, content), lease),
+            Some((content, lease)) => (Reader::over(&manifest_writer.log, entry, content), lease),
             None => {
                 metrics.read_back_bytes.inc_by(entry.bytes);
                 let chunk_bytes = reader::chunk_bytes(pool.budget.limit() / 12, 2);
-                (Reader::open(&pen.log, entry, chunk_bytes), pool.budget.lease(2 * chunk_bytes))
+                (
+                    Reader::open(&manifest_writer.log, entry, chunk_bytes),
+                    pool.budget.lease(2 * chunk_bytes),
+                )
             }
         };
-        place.file = reader.advance().await?.then_some((reader, lease));
+        cursor.file = reader.advance().await?.then_some((reader, lease));
         Ok(true)
     }
 }
