@@ -12,14 +12,13 @@ use spanfeed_core::{
     BatchBuilder, Budget, ChangeRef, Fence, Keyspace, Mode, Op, Progress, Result, Span, Ts,
 };
 use spanfeed_sink::{
-    self as sink, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt,
-    Sink,
+    self as sink, Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink,
 };
 use tempfile::TempDir;
 use tokio::time::Instant;
 
-use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings};
 use crate::task::{Task, spawn};
+use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings};
 
 mod damage;
 

@@ -126,16 +126,6 @@ impl Admin {
     }
 }
 
-/// A log holds one history, so what is written to it cannot change.
-pub fn refuse_mixed_log(past: &Identity, next: &Identity) -> spanfeed_core::Result<()> {
-    match past.differences(next).iter().find(|it| it.subject.is_content()) {
-        None => Ok(()),
-        Some(difference) => Err(Error::invalid(format!(
-            "a redo log holds one history, and {difference}; give the feed other storage too"
-        ))),
-    }
-}
-
 /// A second copy sends old changes again.
 pub fn refuse_second_copy(spec: &FeedSpec, target_ts: Ts, now: Ts) -> Result<()> {
     let guarantees = spec.guarantees;

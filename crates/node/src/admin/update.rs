@@ -96,7 +96,8 @@ impl Admin {
         let Some(past) = past else { return Ok(Some(plan)) };
         let next = self.next_identity(id, &plan.feed, &past).await?;
         if old.is_some_and(|old| plan.keeps_log(&old)) {
-            continuity::refuse_mixed_log(&past, &next)?;
+            spanfeed_redo::Identity::refuse_other_content(&past, &next)
+                .map_err(|error| error.context("the redo log"))?;
         }
         if !target_has_data {
             plan.identities = Some([past, next]);

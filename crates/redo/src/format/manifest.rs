@@ -70,6 +70,14 @@ impl Identity {
             filter: self.filter.clone(),
             ..asked.clone()
         });
+        Self::refuse_other_content(&stored, asked)
+    }
+
+    /// The same for a log that has been written under `stored`.
+    pub fn refuse_other_content(
+        stored: &identity::Identity,
+        asked: &identity::Identity,
+    ) -> Result<()> {
         match stored.differences(asked).iter().find(|it| it.subject.is_content()) {
             None => Ok(()),
             Some(difference) => Err(Error::invalid(format!(

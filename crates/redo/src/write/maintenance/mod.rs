@@ -14,7 +14,7 @@ use spanfeed_core::{Result, Ts};
 use tokio::time::{Instant, sleep};
 
 use super::shared::Shared;
-use crate::format::{Checksum, FileEntry, FileKind, Index,  Name, sealed};
+use crate::format::{Checksum, FileEntry, FileKind, Index, Name, sealed};
 use crate::log::MANIFEST;
 
 /// A round takes no request unless there is something to do.
