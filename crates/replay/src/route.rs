@@ -57,14 +57,14 @@ pub async fn goal(
     if inexact {
         if cut != Some(ts) {
             tracing::warn!(
-                "ts {ts} is no true cut: some keys will have older values than they had then"
+                "ts {ts} is no consistent point: some keys will have older values than they had then"
             );
         }
         return Ok(ts);
     }
     let Some(cut) = cut else {
         return Err(Error::invalid(format!(
-            "the log has no true cut up to ts {}, since scans cover all of that time; --inexact goes there \
+            "the log has no consistent point up to ts {}, since scans cover all of that time; --inexact goes there \
              all the same",
             ts.described()
         )));
@@ -72,17 +72,17 @@ pub async fn goal(
     match origin {
         Origin::Sink { .. } if cut < manifest.overshoot => Err(Error::invalid(format!(
             "the feed ended at its target ts inside a scan, so the target may hold changes from after the \
-             newest true cut, {}; --inexact applies them all",
+             newest consistent point, {}; --inexact applies them all",
             cut.described()
         ))),
         Origin::Snapshot(start_ts) if cut < start_ts => Err(Error::invalid(format!(
-            "the newest true cut up to there is {}, which is before --start-ts",
+            "the newest consistent point up to there is {}, which is before --start-ts",
             cut.described()
         ))),
         _ => {
             if cut < ts {
                 tracing::warn!(
-                    "ts {ts} lies inside a scan; stopping {:.1?} earlier, at a true cut (--inexact goes on)",
+                    "ts {ts} lies inside a scan; stopping {:.1?} earlier, at a consistent point (--inexact goes on)",
                     ts.since(cut)
                 );
             }

@@ -23,7 +23,7 @@ pub struct Args {
     /// The target already holds the source's data as of this ts, from a backup say
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     start_ts: Option<When>,
-    /// Go on past the newest true cut, although some keys may then be older than the rest
+    /// Go on past the newest consistent point, although some keys may then be older than the rest
     #[arg(long)]
     inexact: bool,
     /// Restore although the target has keys in the range [default: refuse]

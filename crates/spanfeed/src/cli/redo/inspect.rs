@@ -88,7 +88,7 @@ pub async fn meta(log: &Log, args: &MetaArgs) -> Result<()> {
             ),
         ),
         ("checkpoint", shown(manifest.checkpoint())),
-        ("newest true cut", shown(cut.unwrap_or_default())),
+        ("newest consistent point", shown(cut.unwrap_or_default())),
         ("stored up to", shown(manifest.resolved())),
         ("restores an empty target", restores),
         ("size", format!("{changes} changes in {}", ByteSize(bytes))),
@@ -113,7 +113,7 @@ pub async fn verify(log: &Log, memory_bytes: usize) -> Result<()> {
     let bytes = ByteSize(bytes);
     let cut = contents.cut.map_or("none yet".into(), Ts::described);
     say(format_args!(
-        "sound: {changes} changes in {files} files of {bytes}; newest true cut: {cut}"
+        "sound: {changes} changes in {files} files of {bytes}; newest consistent point: {cut}"
     ));
     Ok(())
 }

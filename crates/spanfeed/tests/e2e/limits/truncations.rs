@@ -56,17 +56,14 @@ fn feed(source: &Cluster, uri: &str, start_ts: u64, folder: &TempDir, toml: &str
     ])
 }
 
-/// Plain `blackhole://` counts all that it is given: rows, headings, and notices of ids that are gone.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sink_is_told_of_each_id_that_is_gone() {
+async fn a_sink_gets_the_rows_of_each_id_once() {
     let (source, start_ts) = backlog().await;
     let folder = TempDir::new().unwrap();
     let mut feed = feed(&source, "blackhole://", start_ts, &folder, IGNORE_TRUNCATIONS);
     feed.start().await;
     feed.catch_up(&source).await;
-    let rows = 2 * TRUNCATIONS;
-    let headings = 1 + TRUNCATIONS;
-    assert_eq!(feed.metric("changes_sent_total").await as i64, rows + headings + TRUNCATIONS);
+    assert_eq!(feed.metric("changes_sent_total").await as i64, 2 * TRUNCATIONS);
 }
 
 #[tokio::test(flavor = "multi_thread")]
