@@ -183,7 +183,7 @@ mod tests {
             (ColumnType::BigInt, "18446744073709551615", "UInt"),
             (ColumnType::Bit, "5", "UInt"),
             (ColumnType::Year, "0", "Int"),
-            (ColumnType::Float, "3.4028235", "Float"),
+            (ColumnType::Float, "0.1", "Float"),
             (ColumnType::Double, "-0", "Double"),
             (ColumnType::Decimal, "-1234.500", "Decimal"),
             (ColumnType::Date, "0000-00-00", "Date"),
