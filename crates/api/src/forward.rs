@@ -1,4 +1,4 @@
-//! Passing a request on to the owner.
+//! Forwarding a request to the owner.
 
 use std::time::Duration;
 

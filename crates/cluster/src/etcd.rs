@@ -22,7 +22,7 @@ use crate::txn::Txn;
 /// Several of these fit in the shortest lease.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for an election, and short of the time that the API gives a request.
-const PATIENCE: Duration = Duration::from_secs(6);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(6);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const BACKOFF: Backoff = Backoff::from_millis(20, 300);
 const PAGE_KEYS: i64 = 256;
@@ -55,13 +55,13 @@ struct Shared {
 #[derive(Default)]
 struct Members {
     /// Counts the members given up, and so picks the one in use.
-    turn: usize,
+    failovers: usize,
     channels: HashMap<String, Channel>,
 }
 
 pub(crate) struct Watch {
     etcd: Etcd,
-    turn: usize,
+    failovers: usize,
     /// The caller has all changes up to it.
     revision: i64,
     responses: Streaming<pb::WatchResponse>,
@@ -109,12 +109,11 @@ impl Etcd {
             if request.revision == 0 {
                 request.revision = page.header.unwrap_or_default().revision;
             }
-            let next =
-                page.kvs.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
+            let next = page.kvs.last().map(|last| [&last.key[..], b"\0"].concat());
             pairs.extend(page.kvs);
             match next {
-                Some(next) => request.key = next.into(),
-                None => return Ok((request.revision, pairs)),
+                Some(next) if page.more => request.key = next.into(),
+                _ => return Ok((request.revision, pairs)),
             }
         }
     }
@@ -125,7 +124,7 @@ impl Etcd {
         let request = pb::RangeRequest { key, range_end, ..Default::default() };
         let send = |channel| async {
             let mut client = KvClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
-            match client.range(led(request.clone())).await {
+            match client.range(require_leader(request.clone())).await {
                 Ok(response) => Ok(Some(response.into_inner().kvs)),
                 Err(status) if status.code() == Code::Unimplemented => Ok(None),
                 Err(status) => Err(status),
@@ -170,8 +169,9 @@ impl Etcd {
 
     pub(crate) async fn grant(&self, ttl: Duration) -> Result<i64> {
         let request = pb::LeaseGrantRequest { ttl: ttl.as_secs() as i64 };
-        let send =
-            |channel| async move { LeaseClient::new(channel).lease_grant(led(request)).await };
+        let send = |channel| async move {
+            LeaseClient::new(channel).lease_grant(require_leader(request)).await
+        };
         Ok(self.call("Grant", 0, send).await?.into_inner().id)
     }
 
@@ -179,9 +179,10 @@ impl Etcd {
     /// before the request left, so no delay can make it too late.
     pub(crate) async fn keep_alive(&self, id: i64) -> Result<Option<Instant>> {
         let send = |channel| async move {
-            let (sent, request) =
-                (Instant::now(), stream::iter([pb::LeaseKeepAliveRequest { id }]));
-            let mut answers = LeaseClient::new(channel).lease_keep_alive(led(request)).await?;
+            let sent = Instant::now();
+            let request = stream::iter([pb::LeaseKeepAliveRequest { id }]);
+            let mut answers =
+                LeaseClient::new(channel).lease_keep_alive(require_leader(request)).await?;
             let answer = answers.get_mut().message().await?;
             let ttl = answer.ok_or_else(|| Status::unavailable("no answer"))?.ttl;
             Ok(u32::try_from(ttl)
@@ -194,7 +195,8 @@ impl Etcd {
 
     pub(crate) async fn revoke(&self, id: i64) -> Result<()> {
         let send = |channel| async move {
-            match LeaseClient::new(channel).lease_revoke(led(pb::LeaseRevokeRequest { id })).await {
+            let request = require_leader(pb::LeaseRevokeRequest { id });
+            match LeaseClient::new(channel).lease_revoke(request).await {
                 Err(status) if status.code() != Code::NotFound => Err(status),
                 _ => Ok(()),
             }
@@ -218,13 +220,16 @@ impl Etcd {
         });
         let requests =
             stream::iter([start]).chain(pings).map(|it| pb::WatchRequest { request: Some(it) });
-        let (turn, _, channel) = self.member()?;
+        let (failovers, _, channel) = self.member()?;
         let mut client = WatchClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
-        match answer(CALL_TIMEOUT, client.watch(led(requests))).await {
-            Ok(response) => {
-                Ok(Watch { etcd: self.clone(), turn, revision, responses: response.into_inner() })
-            }
-            Err(status) => Err(self.give_up(turn, &status)),
+        match with_timeout(CALL_TIMEOUT, client.watch(require_leader(requests))).await {
+            Ok(response) => Ok(Watch {
+                etcd: self.clone(),
+                failovers,
+                revision,
+                responses: response.into_inner(),
+            }),
+            Err(status) => Err(self.fail_over(failovers, &status)),
         }
     }
 
@@ -237,7 +242,8 @@ impl Etcd {
         let success =
             writes.into_iter().map(|write| pb::Operation { request: Some(write) }).collect();
         let request = pb::TxnRequest { compare, success };
-        let send = |channel| async { KvClient::new(channel).txn(led(request.clone())).await };
+        let send =
+            |channel| async { KvClient::new(channel).txn(require_leader(request.clone())).await };
         let response = self.call("Txn", bytes, send).await?.into_inner();
         Ok(response.succeeded.then(|| response.header.unwrap_or_default().revision))
     }
@@ -245,7 +251,7 @@ impl Etcd {
     async fn range(&self, request: &pb::RangeRequest) -> Result<pb::RangeResponse> {
         let send = |channel| async {
             let mut client = KvClient::new(channel).max_decoding_message_size(RESPONSE_BYTES_MAX);
-            client.range(led(request.clone())).await
+            client.range(require_leader(request.clone())).await
         };
         Ok(self.call("Get", 0, send).await?.into_inner())
     }
@@ -259,15 +265,16 @@ impl Etcd {
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let (deadline, mut failures) = (Instant::now() + PATIENCE, 0);
+        let deadline = Instant::now() + RETRY_TIMEOUT;
+        let mut failures = 0;
         loop {
-            let ((turn, address, channel), start) = (self.member()?, Instant::now());
-            let status = match answer(CALL_TIMEOUT, send(channel)).await {
+            let (failovers, address, channel) = self.member()?;
+            let start = Instant::now();
+            let status = match with_timeout(CALL_TIMEOUT, send(channel)).await {
                 Ok(response) => {
-                    self.0
-                        .observer
-                        .iter()
-                        .for_each(|tell| tell(Request { kind, bytes, took: start.elapsed() }));
+                    if let Some(observer) = &self.0.observer {
+                        observer(Request { kind, bytes, took: start.elapsed() });
+                    }
                     return Ok(response);
                 }
                 Err(status) => status,
@@ -283,7 +290,7 @@ impl Etcd {
                     return Err(Error::invalid(why));
                 }
                 Code::NotFound | Code::OutOfRange => return Err(Error::unavailable(why)),
-                _ => self.give_up(turn, &status),
+                _ => self.fail_over(failovers, &status),
             };
             if Instant::now() >= deadline {
                 return Err(Error::unavailable(why));
@@ -297,20 +304,20 @@ impl Etcd {
         let addresses =
             if self.0.addresses.is_empty() { &self.pd().addresses() } else { &self.0.addresses };
         let mut members = self.members();
-        let address = addresses[members.turn % addresses.len()].clone();
+        let address = addresses[members.failovers % addresses.len()].clone();
         let channel = match members.channels.get(&address) {
             Some(channel) => channel.clone(),
             None => self.pd().connector().channel(&address, Server::Pd)?,
         };
         members.channels.insert(address.clone(), channel.clone());
-        Ok((members.turn, address, channel))
+        Ok((members.failovers, address, channel))
     }
 
     /// Calls that fail together skip one member, not one each.
-    fn give_up(&self, turn: usize, status: &Status) -> Error {
+    fn fail_over(&self, failovers: usize, status: &Status) -> Error {
         let mut members = self.members();
-        if members.turn == turn {
-            *members = Members { turn: turn + 1, channels: HashMap::new() };
+        if members.failovers == failovers {
+            *members = Members { failovers: failovers + 1, channels: HashMap::new() };
         }
         Error::unavailable(format!("etcd: {}", describe(status)))
     }
@@ -323,14 +330,14 @@ impl Etcd {
 impl Watch {
     /// The changes of whole revisions; none in answer to a ping. After an error, list again.
     pub async fn next(&mut self) -> Result<Vec<pb::Event>> {
-        match answer(PING_INTERVAL + CALL_TIMEOUT, self.responses.message()).await {
+        match with_timeout(PING_INTERVAL + CALL_TIMEOUT, self.responses.message()).await {
             Ok(Some(mut response)) if !response.canceled && response.compact_revision == 0 => {
                 let is_new = |pair: &pb::KeyValue| pair.mod_revision > self.revision;
                 response.events.retain(|event| event.kv.as_ref().is_some_and(is_new));
                 Ok(response.events)
             }
             Ok(_) => Err(Error::unavailable("etcd ended the watch")),
-            Err(status) => Err(self.etcd.give_up(self.turn, &status)),
+            Err(status) => Err(self.etcd.fail_over(self.failovers, &status)),
         }
     }
 }
@@ -341,17 +348,17 @@ fn bounds(prefix: &str) -> (Bytes, Bytes) {
 }
 
 /// A member that is cut off from its leader then refuses, where it would have kept us waiting.
-fn led<T>(message: T) -> tonic::Request<T> {
+fn require_leader<T>(message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     request
 }
 
-async fn answer<T>(
-    within: Duration,
+async fn with_timeout<T>(
+    limit: Duration,
     call: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, Status> {
-    timeout(within, call)
+    timeout(limit, call)
         .await
         .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
 }

@@ -8,8 +8,9 @@ use spanfeed_core::{Error, Mode, Progress, Rate, Result, Span, Ts};
 use spanfeed_engine::State;
 use spanfeed_sink::Delivery;
 
+use crate::reassignment::{Placement, Reassignment};
 use crate::record::is_default;
-use crate::slot::{Part, Resync, Slot, Step, hull};
+use crate::slot::{Resync, Slot, covering_span};
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Feed {
@@ -28,14 +29,14 @@ pub struct Feed {
     pub skip_ddl_ts: Vec<u64>,
     /// They tile the feed's range, in key order.
     pub slots: Vec<Slot>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) step: Option<Step>,
+    #[serde(rename = "step", default, skip_serializing_if = "is_default")]
+    pub(crate) reassignment: Option<Reassignment>,
     /// It waits for the writers of its keys to end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resync: Option<Resync>,
     /// It still has the GC hold that it was created under.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) held_apart: bool,
+    #[serde(rename = "held_apart", default, skip_serializing_if = "is_default")]
+    pub(crate) has_creation_hold: bool,
 }
 
 /// What the user asked for. A span reads it when it starts, and only `rate` after that.
@@ -100,14 +101,14 @@ impl Feed {
             history: Vec::new(),
             skip_ddl_ts: Vec::new(),
             slots: vec![slot],
-            step: None,
+            reassignment: None,
             resync: None,
-            held_apart: true,
+            has_creation_hold: true,
         }
     }
 
     pub fn span(&self) -> Span {
-        self.slots.iter().map(Slot::span).reduce(hull).unwrap_or_default()
+        self.slots.iter().map(Slot::span).reduce(covering_span).unwrap_or_default()
     }
 
     /// [`Ts::MAX`] for a feed without end.
@@ -124,9 +125,13 @@ impl Feed {
 
     /// Also ends any wait for a retry.
     pub fn resume(&mut self) {
-        (self.state, self.error) = (FeedState::Normal, None);
+        self.state = FeedState::Normal;
+        self.error = None;
         self.history.clear();
-        self.slots.iter_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, Ts::ZERO));
+        for slot in &mut self.slots {
+            slot.failures = 0;
+            slot.retry_at = Ts::ZERO;
+        }
     }
 
     /// A span reads this when it starts, so those that run are made to start again.
@@ -152,7 +157,10 @@ impl Feed {
                 "a transactional feed is resynced as a whole, since its copy is one snapshot",
             ));
         }
-        let span = self.resync.take().into_iter().map(|earlier| earlier.span).fold(span, hull);
+        let span = match self.resync.take() {
+            Some(earlier) => covering_span(span, earlier.span),
+            None => span,
+        };
         self.stop_within(&span);
         self.resync =
             Some(Resync { span, copy_ts: State::start_at(mode, now), keeps_extra: false });
@@ -176,10 +184,11 @@ impl Feed {
     pub fn move_span(&mut self, id: u64, node: &str) -> Option<bool> {
         let slot =
             self.slots.iter().find(|slot| slot.writer.as_ref().is_some_and(|it| it.id == id))?;
-        let part = Part { span: slot.span(), node: node.into(), load: slot.load };
-        let free = self.step.as_ref().is_none_or(|step| step.span() == part.span);
+        let part = Placement { span: slot.span(), node: node.into(), load: slot.load };
+        let free =
+            self.reassignment.as_ref().is_none_or(|reassignment| reassignment.span() == part.span);
         if free {
-            self.begin(Step { parts: vec![part], pinned: true });
+            self.begin(Reassignment { parts: vec![part], pinned: true });
         }
         Some(free)
     }
@@ -187,23 +196,29 @@ impl Feed {
     /// Makes the feed one span, of the keys in `span`. Those that are new to it begin at its
     /// checkpoint. False while it has a writer.
     pub fn reshape(&mut self, span: &Span) -> bool {
-        let whole = Part { span: self.span(), node: String::new(), load: 0 };
-        let joined = Step { parts: vec![whole], pinned: false }.apply(&self.slots);
-        let is_still = self.slots.iter().all(|slot| slot.writer.is_none());
-        let Some(mut slots) = joined.filter(|_| is_still) else { return false };
+        if self.slots.iter().any(|slot| slot.writer.is_some()) {
+            return false;
+        }
+        let whole = Placement { span: self.span(), node: String::new(), load: 0 };
+        let merge = Reassignment { parts: vec![whole], pinned: false };
+        let Some(mut slots) = merge.apply(&self.slots) else { return false };
         for slot in &mut slots {
             let mut progress = Progress::new(span.clone(), slot.state.progress.min());
             progress.merge(&slot.state.progress, Ts::max);
-            (slot.state.progress, slot.home) = (progress, None);
+            slot.state.progress = progress;
+            slot.preferred_node = None;
             slot.prune = slot.prune.take().and_then(|prune| prune.intersect(span));
         }
-        (self.slots, self.step) = (slots, None);
+        self.slots = slots;
+        self.reassignment = None;
         true
     }
 
     /// Gives the spans that an operator has placed back to the scheduler.
     pub fn rebalance(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.pinned = false);
+        for slot in &mut self.slots {
+            slot.pinned = false;
+        }
     }
 
     pub(crate) fn halt(&mut self, state: FeedState) {
@@ -211,33 +226,33 @@ impl Feed {
         self.slots.iter_mut().for_each(Slot::stop);
     }
 
-    pub(crate) fn fail(&mut self, fault: Fault) {
+    pub(crate) fn fail(&mut self, error: Fault) {
         if self.state.holds_gc() {
             self.halt(FeedState::Failed);
-            self.error = Some(fault);
+            self.error = Some(error);
         }
     }
 
-    pub(crate) fn begin(&mut self, step: Step) {
-        self.stop_within(&step.span());
-        self.step = Some(step);
+    pub(crate) fn begin(&mut self, reassignment: Reassignment) {
+        self.stop_within(&reassignment.span());
+        self.reassignment = Some(reassignment);
     }
 
-    /// Whether what was read can be relied on: slots that tile, and a step along their bounds.
-    pub(crate) fn is_whole(&self) -> bool {
+    /// Whether what was read can be relied on: slots that tile, and a reassignment along their bounds.
+    pub(crate) fn is_consistent(&self) -> bool {
         let tiles = |spans: &[Span]| {
             !spans.is_empty()
                 && spans.windows(2).all(|two| two[0].end.as_ref() == Some(&two[1].start))
         };
         let slots: Vec<_> = self.slots.iter().map(Slot::span).collect();
-        let fits = |step: &Step| {
-            let (parts, span): (Vec<_>, _) =
-                (step.parts.iter().map(|it| it.span.clone()).collect(), step.span());
+        let fits = |reassignment: &Reassignment| {
+            let parts: Vec<_> = reassignment.parts.iter().map(|it| it.span.clone()).collect();
+            let span = reassignment.span();
             tiles(&parts)
                 && slots.iter().any(|slot| slot.start == span.start)
                 && slots.iter().any(|slot| slot.end == span.end)
         };
-        tiles(&slots) && self.step.as_ref().is_none_or(fits)
+        tiles(&slots) && self.reassignment.as_ref().is_none_or(fits)
     }
 
     fn stop_within(&mut self, span: &Span) {

@@ -20,7 +20,8 @@ fn records(input: &[u8]) -> Option<()> {
     let policy = Policy { split_regions: 2, hot_load: 2 };
     for (id, feed) in scheduler::plan(&view, policy, Ts(2000), 5000).feeds {
         let Some(feed) = feed else { continue };
-        let (key, span) = (format!("feed/{id}"), view.feeds[&id].value.span());
+        let key = format!("feed/{id}");
+        let span = view.feeds[&id].value.span();
         view.apply(&key, Some(&record::encode(&feed)), 2);
         assert_eq!((view.unreadable.get(&key), feed.span()), (None, span));
     }

@@ -43,7 +43,10 @@ pub(crate) async fn renew(
         hold.place(lost_through).await?;
     }
     let fail = |(id, feed): (&str, &Feed)| {
-        let needs = Some(view.needs(feed)).filter(|&needs| needs < lost_through)?;
+        let needs = view.needs(feed);
+        if needs >= lost_through {
+            return None;
+        }
         let (code, why) = if needs < oldest {
             ("CDC:ErrGCTTLExceeded", "it has stood still for longer than gc-ttl: ")
         } else {
@@ -106,9 +109,9 @@ async fn mark_and_hand_over(pd: &Pd, view: &View, markers: &mut Markers) -> Resu
 async fn hand_over(pd: &Pd, view: &View, chosen: impl Fn(&Feed) -> bool) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for (id, feed) in view.feeds() {
-        if feed.held_apart && chosen(feed) {
+        if feed.has_creation_hold && chosen(feed) {
             creation_hold(pd, id, feed).release().await?;
-            changes.push((id.to_owned(), Some(Feed { held_apart: false, ..feed.clone() })));
+            changes.push((id.to_owned(), Some(Feed { has_creation_hold: false, ..feed.clone() })));
         }
     }
     Ok(changes)

@@ -5,25 +5,29 @@
 //!
 //! Nodes do not talk to one another. The owner writes in each [`Feed`] which node runs which span,
 //! each node writes one report of all its spans, and everyone watches both. The `scheduler`
-//! and the `agent` decide without I/O; `owner` and `host` carry their decisions out.
+//! and the `agent` decide without I/O; `owner` and `processor` carry their decisions out.
 
 mod agent;
+mod config;
 mod etcd;
 mod feed;
 mod feed_hold;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gc;
-mod host;
 mod job;
 mod markers;
 mod member;
 mod metadata;
 mod owner;
 mod pins;
+mod processor;
+mod reassignment;
 mod record;
 mod report;
+mod reporter;
 mod scheduler;
+mod session;
 #[cfg(test)]
 mod simulation;
 mod slot;
@@ -31,13 +35,15 @@ pub mod tidb;
 mod txn;
 mod view;
 
+pub use config::Config;
 pub use etcd::{Etcd, Observer, Request};
 pub use feed::{Definition, Fault, Feed, FeedState};
 pub use feed_hold::FeedHold;
-pub use job::{Job, Reporter, Runner};
-pub use member::{Config, Member, new_uuid};
+pub use job::{Job, Runner};
+pub use member::{Member, new_uuid};
 pub use metadata::Metadata;
 pub use report::{Node, SPANS_MAX, SpanReport};
+pub use reporter::Reporter;
 pub use scheduler::Policy;
 pub use slot::{Assignment, Slot};
 pub use view::View;

@@ -1,17 +1,17 @@
-//! A process's place in the cluster: its lease, and joining again when that is lost.
+//! A process's membership of the cluster: its lease, and joining again when that is lost.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use spanfeed_core::metrics::Histogram;
 use spanfeed_core::{Clock, Error, Fence, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::session::Session;
 use crate::txn::{Identity, Txn};
 use crate::view::NODE;
-use crate::{Metadata, Node, Policy, Runner, View, host, owner};
+use crate::{Config, Metadata, Node, Runner, View, owner, processor};
 
 /// A node stops writing this long before its lease can end. It allows for clocks that run at
 /// different speeds, and for a write that has just passed the fence.
@@ -19,19 +19,7 @@ const FENCE_MARGIN: Duration = Duration::from_millis(500);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
 const REJOIN_PAUSE: Duration = Duration::from_secs(1);
 /// Longer than a span takes to give up on a sink that is stuck.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(20);
-
-pub struct Config {
-    /// Where others reach this node.
-    pub address: String,
-    pub release: String,
-    pub lease: Duration,
-    pub gc_ttl: Duration,
-    pub zone: Option<String>,
-    pub policy: Policy,
-    /// Is told how long the owner takes to plan each round.
-    pub schedule_seconds: Histogram,
-}
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Member {
     metadata: Metadata,
@@ -39,16 +27,6 @@ pub struct Member {
     clock: Clock,
     views: watch::Sender<Arc<View>>,
     session: watch::Sender<Session>,
-}
-
-/// The life of one node id.
-#[derive(Clone)]
-pub(crate) struct Session {
-    pub metadata: Metadata,
-    pub clock: Clock,
-    pub views: watch::Receiver<Arc<View>>,
-    pub identity: Identity,
-    pub fence: Fence,
 }
 
 impl Member {
@@ -85,7 +63,7 @@ impl Member {
             loop {
                 let session = self.session.borrow().clone();
                 let lost = tokio::select! {
-                    () = session.keep() => true,
+                    () = session.keep_alive() => true,
                     () = self.serve(&session, runner.clone(), leave) => false,
                 };
                 session.fence.set(Instant::now());
@@ -116,12 +94,12 @@ impl Member {
                 // Failing that, it goes with the lease.
                 let _ = self.metadata.commit(&Txn::resign(term)).await;
             }
-            sleep(LEAVE_PATIENCE).await;
+            sleep(LEAVE_TIMEOUT).await;
             tracing::warn!("leaving before every span has stopped");
         };
         tokio::select! {
             () = own => {}
-            () = host::run(session, runner, leave) => {}
+            () = processor::run(session, runner, leave) => {}
         }
     }
 
@@ -133,7 +111,10 @@ impl Member {
                 Session::begin(&self.metadata, &self.config, &self.clock, &self.views).await
             };
             match begin.await {
-                Ok(session) => return drop(self.session.send_replace(session)),
+                Ok(session) => {
+                    self.session.send_replace(session);
+                    return;
+                }
                 Err(error) => tracing::warn!(%error, "cannot join the cluster"),
             }
             sleep(REJOIN_PAUSE).await;
@@ -142,31 +123,14 @@ impl Member {
 }
 
 impl Session {
-    pub fn view(&self) -> Arc<View> {
-        self.views.borrow().clone()
-    }
-
-    pub async fn view_where(&self, holds: impl Fn(&View) -> bool) -> Arc<View> {
-        let mut views = self.views.clone();
-        views.wait_for(|view| holds(view)).await.expect("the member outlives its sessions").clone()
-    }
-
-    /// The revision of the owner's key, if this node is the owner.
-    pub fn term(&self) -> Option<i64> {
-        self.view()
-            .owner
-            .as_ref()
-            .filter(|owner| owner.value.node == self.identity.node)
-            .map(|owner| owner.revision)
-    }
-
     async fn begin(
         metadata: &Metadata,
         config: &Config,
         clock: &Clock,
         views: &watch::Sender<Arc<View>>,
     ) -> Result<Self> {
-        let (etcd, node) = (metadata.etcd(), new_uuid());
+        let etcd = metadata.etcd();
+        let node = new_uuid();
         let lease = etcd.grant(config.lease).await?;
         let record = Node {
             address: config.address.clone(),
@@ -176,17 +140,23 @@ impl Session {
         };
         metadata.commit(&Txn::join(&node, &record, lease)).await?;
         let ended = || Error::unavailable("the lease ended as soon as it began");
-        let joined = Some(metadata.revision_of(NODE, &node).await?)
-            .filter(|&at| at != 0)
-            .ok_or_else(ended)?;
+        let joined = metadata.revision_of(NODE, &node).await?;
+        if joined == 0 {
+            return Err(ended());
+        }
         let fence = Fence::until(etcd.keep_alive(lease).await?.ok_or_else(ended)? - FENCE_MARGIN);
         tracing::info!(id = node, "joined the cluster");
-        let (metadata, clock, views) = (metadata.clone(), clock.clone(), views.subscribe());
-        Ok(Self { metadata, clock, views, identity: Identity { node, lease, joined }, fence })
+        Ok(Self {
+            metadata: metadata.clone(),
+            clock: clock.clone(),
+            views: views.subscribe(),
+            identity: Identity { node, lease, joined },
+            fence,
+        })
     }
 
     /// Returns when the lease has ended, or may have.
-    async fn keep(&self) {
+    async fn keep_alive(&self) {
         let renew = async {
             loop {
                 match self.metadata.etcd().keep_alive(self.identity.lease).await {

@@ -18,7 +18,7 @@ use crate::{Etcd, Feed, FeedState, View, gc, tidb};
 /// Leaves room for its spans within etcd's limit on a request.
 const DEFINITION_BYTES_MAX: usize = 128 << 10;
 /// How long the id of a removed feed is waited for.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
 
@@ -47,7 +47,9 @@ impl Metadata {
     pub async fn view(&self) -> Result<View> {
         let (revision, pairs) = self.etcd.list(&self.prefix).await?;
         let mut view = View { revision, ..View::default() };
-        pairs.iter().for_each(|pair| self.apply(&mut view, pair, false));
+        for pair in &pairs {
+            self.apply(&mut view, pair, false);
+        }
         Ok(view)
     }
 
@@ -56,7 +58,7 @@ impl Metadata {
     pub async fn create(&self, id: &str, feed: &Feed) -> Result<bool> {
         check_size(feed)?;
         if !feed.state.holds_gc() {
-            return self.insert(id, &Feed { held_apart: false, ..feed.clone() }).await;
+            return self.insert(id, &Feed { has_creation_hold: false, ..feed.clone() }).await;
         }
         let pd = self.etcd.pd();
         let mut hold = gc::creation_hold(pd, id, feed);
@@ -108,7 +110,7 @@ impl Metadata {
             Ok::<_, Error>(feed.clone())
         };
         let Some(feed) = self.update(id, halt).await? else { return Ok(false) };
-        if feed.held_apart {
+        if feed.has_creation_hold {
             gc::release(gc::creation_hold(self.etcd.pd(), id, &feed)).await;
         }
         self.remove_pins(&feed).await?;
@@ -129,7 +131,8 @@ impl Metadata {
 
     /// Forgets every feed and node. Live nodes join again.
     pub async fn reset(&self) -> Result<()> {
-        let (view, (_, nodes)) = (self.view().await?, self.etcd.list(&self.key(NODE, "")).await?);
+        let view = self.view().await?;
+        let (_, nodes) = self.etcd.list(&self.key(NODE, "")).await?;
         self.etcd.delete_under(&self.prefix).await?;
         for node in nodes {
             self.etcd.revoke(node.lease).await?;
@@ -175,7 +178,9 @@ impl Metadata {
         loop {
             let events = watch.next().await?;
             for event in &events {
-                event.kv.iter().for_each(|pair| self.apply(&mut view, pair, event.deleted));
+                if let Some(pair) = &event.kv {
+                    self.apply(&mut view, pair, event.deleted);
+                }
             }
             if !events.is_empty() {
                 publish(&view);
@@ -191,7 +196,7 @@ impl Metadata {
     /// A removed feed keeps its id until its writers have ended, so that they cannot write over
     /// those of its namesake.
     async fn insert(&self, id: &str, feed: &Feed) -> Result<bool> {
-        let deadline = Instant::now() + REMOVAL_PATIENCE;
+        let deadline = Instant::now() + REMOVAL_TIMEOUT;
         loop {
             let revision = match self.load(id).await? {
                 None => Some(0),

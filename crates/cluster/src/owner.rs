@@ -7,7 +7,7 @@ use std::time::Duration;
 use spanfeed_core::{Error, Result};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::member::Session;
+use crate::session::Session;
 use crate::txn::Txn;
 use crate::{Config, View, gc};
 
@@ -17,7 +17,7 @@ const RESIGNED_PAUSE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(500);
 const HOLD_INTERVAL: Duration = Duration::from_secs(5);
 /// Feeds that are created within this time of one another share a renewal.
-const HOLD_GAP: Duration = Duration::from_millis(200);
+const HOLD_INTERVAL_MIN: Duration = Duration::from_millis(200);
 
 struct Term<'a> {
     session: &'a Session,
@@ -31,7 +31,7 @@ pub(crate) async fn campaign(session: &Session, config: &Config) -> Infallible {
             .view_where(|view| view.owner().is_none_or(|owner| owner == session.identity.node))
             .await;
         let Some(revision) = session.term() else {
-            if let Err(error) = session.metadata.commit(&Txn::stand(&session.identity)).await {
+            if let Err(error) = session.metadata.commit(&Txn::campaign(&session.identity)).await {
                 tracing::warn!(%error, "cannot stand for owner");
             }
             let _ = timeout(TICK, session.view_where(|view| view.owner.is_some())).await;
@@ -53,7 +53,8 @@ pub(crate) async fn campaign(session: &Session, config: &Config) -> Infallible {
 
 impl Term<'_> {
     async fn schedule(&self) -> Infallible {
-        let (mut view, hold_id) = (self.session.view(), fastrand::u64(..));
+        let mut view = self.session.view();
+        let hold_id = fastrand::u64(..);
         loop {
             let began = Instant::now();
             let txn = Txn::schedule(
@@ -75,9 +76,9 @@ impl Term<'_> {
                 .filter(|(id, feed)| old.feed(id).is_none_or(|old| old.state != feed.state))
             {
                 match &feed.error {
-                    Some(fault) => tracing::warn!(
+                    Some(error) => tracing::warn!(
                         feed = id,
-                        error = fault.message,
+                        error = error.message,
                         "the feed is {}",
                         feed.state.name()
                     ),
@@ -91,17 +92,18 @@ impl Term<'_> {
     async fn hold_gc(&self) -> Infallible {
         let Config { gc_ttl, address, .. } = self.config;
         let holders = |view: &View| -> BTreeSet<_> {
-            let feeds = view.feeds().filter(|(_, feed)| feed.state.holds_gc() || feed.held_apart);
+            let feeds =
+                view.feeds().filter(|(_, feed)| feed.state.holds_gc() || feed.has_creation_hold);
             feeds
-                .map(|(_, feed)| (feed.uid.clone(), feed.held_apart, feed.resync.is_some()))
+                .map(|(_, feed)| (feed.uid.clone(), feed.has_creation_hold, feed.resync.is_some()))
                 .collect()
         };
         let interval = HOLD_INTERVAL.min(*gc_ttl / 3);
         let pd = self.session.metadata.etcd().pd();
         let mut markers = None;
         loop {
-            let (view, began) =
-                (self.session.view_where(|view| view.meta.is_some()).await, Instant::now());
+            let view = self.session.view_where(|view| view.meta.is_some()).await;
+            let began = Instant::now();
             // Only a reset renames the hold, and that ends the term.
             let meta = &view.meta.as_ref().expect("it was waited for").value;
             let markers = markers.get_or_insert_with(|| gc::cluster_markers(pd, meta, *gc_ttl));
@@ -113,7 +115,7 @@ impl Term<'_> {
             };
             let at_rest =
                 renew.await.inspect_err(|error| tracing::warn!(%error, "cannot renew the GC hold"));
-            sleep(HOLD_GAP).await;
+            sleep(HOLD_INTERVAL_MIN).await;
             if at_rest == Ok(true) {
                 let known = holders(&view);
                 let changed = self.session.view_where(|next| holders(next) != known);

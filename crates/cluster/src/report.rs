@@ -53,8 +53,8 @@ pub(crate) struct Report {
 #[serde(default)]
 pub struct SpanReport {
     /// `None` until the sink is open, and so has fenced the span's predecessors.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) at: Option<Reached>,
+    #[serde(rename = "at", skip_serializing_if = "is_default")]
+    pub(crate) checkpoint: Option<SpanCheckpoint>,
     pub resolved: Ts,
     /// Changes that the sink has taken.
     #[serde(skip_serializing_if = "is_default")]
@@ -67,8 +67,8 @@ pub struct SpanReport {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) upper_half: Option<Span>,
     /// Whether its start, and its end, lie inside a table that must be in one span.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) torn: [bool; 2],
+    #[serde(rename = "torn", skip_serializing_if = "is_default")]
+    pub(crate) splits_table: [bool; 2],
     /// The live lock that holds it back: the start of its key, escaped, and its start ts.
     #[serde(skip_serializing_if = "is_default")]
     pub lock: Option<(String, Ts)>,
@@ -83,20 +83,20 @@ pub struct SpanReport {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) pruned: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) end: Option<End>,
+    pub(crate) end: Option<SpanEnd>,
 }
 
 /// A span's checkpoint. Most have one ts, and reports are written often.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Reached {
+pub(crate) enum SpanCheckpoint {
     All(Ts),
     Ranges(Progress),
 }
 
 /// The writer sends nothing more.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(crate) struct End {
+pub(crate) struct SpanEnd {
     /// Nor is anything still on its way.
     pub clean: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -133,32 +133,36 @@ impl Report {
 
 impl SpanReport {
     pub(crate) fn set_progress(&mut self, progress: &Progress) {
-        self.at = Some(match progress.ranges() {
-            [(_, ts)] => Reached::All(*ts),
-            _ => Reached::Ranges(shortened(progress)),
+        self.checkpoint = Some(match progress.ranges() {
+            [(_, ts)] => SpanCheckpoint::All(*ts),
+            _ => SpanCheckpoint::Ranges(shortened(progress)),
         });
     }
 
     /// Brings the state that the span started from up to this report.
     pub(crate) fn advance(&self, state: &mut State) {
-        match &self.at {
+        match &self.checkpoint {
             None => {}
-            Some(Reached::All(ts)) => state.progress = Progress::new(state.progress.span(), *ts),
-            Some(Reached::Ranges(progress)) => state.progress.merge(progress, |_, theirs| theirs),
+            Some(SpanCheckpoint::All(ts)) => {
+                state.progress = Progress::new(state.progress.span(), *ts)
+            }
+            Some(SpanCheckpoint::Ranges(progress)) => {
+                state.progress.merge(progress, |_, theirs| theirs)
+            }
         }
     }
 
     /// Then the span is not split, and a successor repeats its ranges from the lowest ts.
     fn drop_hints(&mut self) {
         self.upper_half = None;
-        if let Some(Reached::Ranges(progress)) = &self.at {
-            self.at = Some(Reached::All(progress.min()));
+        if let Some(SpanCheckpoint::Ranges(progress)) = &self.checkpoint {
+            self.checkpoint = Some(SpanCheckpoint::All(progress.min()));
         }
     }
 
     /// The node's log has all of it.
     fn shorten_error(&mut self) {
-        if let Some(End { error: Some(error), .. }) = &mut self.end {
+        if let Some(SpanEnd { error: Some(error), .. }) = &mut self.end {
             let start = &error[..error.floor_char_boundary(SHORT_ERROR_BYTES)];
             // JSON takes six bytes for a control character.
             *error = start.replace(char::is_control, " ");
@@ -206,25 +210,25 @@ mod tests {
         let ranges =
             [(Span::new("a", middle.clone()), Ts::MAX), (Span::new(middle, "z"), Ts(u64::MAX - 1))];
         let span = SpanReport {
-            at: Some(Reached::Ranges(Progress::from_ranges(ranges).unwrap())),
+            checkpoint: Some(SpanCheckpoint::Ranges(Progress::from_ranges(ranges).unwrap())),
             resolved: Ts::MAX,
             count: u64::MAX,
             load: Some(u64::MAX),
             regions: u64::MAX,
             upper_half: Some(Span::new("n".repeat(500), "z")),
-            torn: [true, false],
+            splits_table: [true, false],
             lock: Some(("k".repeat(1024), Ts::MAX)),
             obstacle: Some(LagCause::Ddl { statement: "s".repeat(480) }),
             stall: Some(Stall::RedoLog),
             copied: Some(100),
             pruned: true,
-            end: Some(End { clean: false, error: Some("\"".repeat(1024)), lost: true }),
+            end: Some(SpanEnd { clean: false, error: Some("\"".repeat(1024)), lost: true }),
         };
         let report = report_of(SPANS_MAX, &span).bounded();
         assert!(encode(&report).len() < ETCD_REQUEST_BYTES_MAX);
         assert_eq!(report.spans.len(), SPANS_MAX);
         for span in report.spans.values() {
-            assert_eq!(span.at, Some(Reached::All(Ts(u64::MAX - 1))));
+            assert_eq!(span.checkpoint, Some(SpanCheckpoint::All(Ts(u64::MAX - 1))));
             assert!(span.end.as_ref().is_some_and(|end| end.lost && end.error.is_some()));
         }
     }
@@ -232,7 +236,7 @@ mod tests {
     #[test]
     fn a_report_of_500_feeds_is_whole_and_due_within_two_seconds() {
         let span = SpanReport {
-            at: Some(Reached::All(Ts::MAX)),
+            checkpoint: Some(SpanCheckpoint::All(Ts::MAX)),
             resolved: Ts::MAX,
             upper_half: Some(Span::new("user/5000", "user0")),
             obstacle: Some(LagCause::Sink { is_stalled: true }),

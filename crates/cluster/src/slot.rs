@@ -1,4 +1,4 @@
-//! A feed's spans as etcd holds them, and how they are cut and joined.
+//! A feed's spans as etcd holds them.
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Span, Ts};
@@ -20,8 +20,8 @@ pub struct Slot {
     #[serde(default, skip_serializing_if = "is_default")]
     pub predecessors: Vec<u64>,
     /// The node that it goes to, if that one can take it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) home: Option<String>,
+    #[serde(rename = "home", default, skip_serializing_if = "is_default")]
+    pub(crate) preferred_node: Option<String>,
     /// An operator chose its node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) pinned: bool,
@@ -44,22 +44,6 @@ pub struct Assignment {
     pub stop: bool,
 }
 
-/// Adjacent slots that become other ones once all their writers have ended: a move, a split or a
-/// merge. Until then they are untouched, so there is no state between before and after.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Step {
-    /// In key order.
-    pub parts: Vec<Part>,
-    pub pinned: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Part {
-    pub span: Span,
-    pub node: String,
-    pub load: u64,
-}
-
 /// Keys to copy again.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Resync {
@@ -77,7 +61,7 @@ impl Slot {
             prune: None,
             writer: None,
             predecessors: Vec::new(),
-            home: None,
+            preferred_node: None,
             pinned: false,
             load: 0,
             failures: 0,
@@ -94,44 +78,17 @@ impl Slot {
     }
 
     pub(crate) fn stop(&mut self) {
-        self.writer.iter_mut().for_each(|writer| writer.stop = true);
+        if let Some(writer) = &mut self.writer {
+            writer.stop = true;
+        }
     }
 
     pub(crate) fn add_prune(&mut self, span: &Span) {
-        self.prune = self.prune.take().into_iter().chain(span.intersect(&self.span())).reduce(hull);
-    }
-}
-
-impl Step {
-    pub fn span(&self) -> Span {
-        self.parts.iter().map(|part| part.span.clone()).reduce(hull).unwrap_or_default()
-    }
-
-    /// Each new slot takes over all that the old ones under it have done and still owe.
-    pub fn apply(&self, old: &[Slot]) -> Option<Vec<Slot>> {
-        let cut = |part: &Part| {
-            let under: Vec<_> = old.iter().filter(|slot| slot.overlaps(&part.span)).collect();
-            let states = || under.iter().map(|slot| &slot.state);
-            let ranges = states().flat_map(|state| state.progress.ranges().iter().cloned());
-            let progress = Progress::from_ranges(ranges)?.clip(&part.span)?;
-            let copy_ts =
-                if states().any(is_copying) { State::needs } else { |it: &State| it.copy_ts };
-            let mut slot = Slot::new(State {
-                start_ts: states().map(|state| state.start_ts).min()?,
-                copy_ts: states().map(copy_ts).min()?,
-                clean: states().all(|state| state.clean),
-                progress,
-            });
-            for old in &under {
-                old.prune.iter().for_each(|span| slot.add_prune(span));
-                slot.predecessors.extend(&old.predecessors);
-            }
-            slot.predecessors.sort_unstable();
-            slot.predecessors.dedup();
-            (slot.home, slot.pinned, slot.load) = (Some(part.node.clone()), self.pinned, part.load);
-            Some(slot)
-        };
-        self.parts.iter().map(cut).collect()
+        let Some(added) = span.intersect(&self.span()) else { return };
+        self.prune = Some(match self.prune.take() {
+            Some(earlier) => covering_span(earlier, added),
+            None => added,
+        });
     }
 }
 
@@ -156,7 +113,7 @@ pub(crate) fn is_copying(state: &State) -> bool {
 }
 
 /// The least span that holds both.
-pub(crate) fn hull(a: Span, b: Span) -> Span {
+pub(crate) fn covering_span(a: Span, b: Span) -> Span {
     Span { start: a.start.min(b.start), end: a.end.zip(b.end).map(|(a, b)| a.max(b)) }
 }
 

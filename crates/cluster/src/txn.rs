@@ -38,7 +38,7 @@ impl Txn {
         Self { lease, ..Self::default() }.replace(format!("{NODE}{node}"), 0, Some(encode(record)))
     }
 
-    pub fn stand(by: &Identity) -> Self {
+    pub fn campaign(by: &Identity) -> Self {
         let owner = encode(&Owner { node: by.node.clone() });
         Self { lease: by.lease, ..Self::by(by) }.replace(OWNER.into(), 0, Some(owner))
     }

@@ -82,8 +82,12 @@ impl View {
     /// Where the slot would resume if its writer died now.
     pub fn state(&self, feed: &Feed, slot: &Slot) -> State {
         let mut state = slot.state.clone();
-        self.report(slot).iter().for_each(|report| report.advance(&mut state));
-        feed.resync.iter().for_each(|resync| resync.apply(&mut state));
+        if let Some(report) = self.report(slot) {
+            report.advance(&mut state);
+        }
+        if let Some(resync) = &feed.resync {
+            resync.apply(&mut state);
+        }
         state
     }
 
@@ -127,7 +131,9 @@ impl View {
             set(&mut self.reports, id, read(value, revision))
         } else if let Some(id) = key.strip_prefix(FEED) {
             let feed = read(value, revision).and_then(|feed: Option<Stored<Feed>>| match feed {
-                Some(feed) if !feed.value.is_whole() => Err("has spans that do not tile".into()),
+                Some(feed) if !feed.value.is_consistent() => {
+                    Err("has spans that do not tile".into())
+                }
                 whole => Ok(whole),
             });
             set(&mut self.feeds, id, feed)
@@ -145,14 +151,17 @@ impl View {
     }
 }
 
-type Reading<T> = Result<Option<Stored<T>>, String>;
+/// `None` for a deleted key. An error says what is wrong with the value.
+type Decoded<T> = Result<Option<Stored<T>>, String>;
 
-fn read<T: serde::de::DeserializeOwned>(value: Option<&[u8]>, revision: i64) -> Reading<T> {
+fn read<T: serde::de::DeserializeOwned>(value: Option<&[u8]>, revision: i64) -> Decoded<T> {
     value.map(|value| Ok(Stored { value: Arc::new(decode(value)?), revision })).transpose()
 }
 
-fn set<T>(map: &mut BTreeMap<String, Stored<T>>, id: &str, read: Reading<T>) -> Result<(), String> {
+fn set<T>(map: &mut BTreeMap<String, Stored<T>>, id: &str, read: Decoded<T>) -> Result<(), String> {
     map.remove(id);
-    map.extend(read?.map(|stored| (id.into(), stored)));
+    if let Some(stored) = read? {
+        map.insert(id.into(), stored);
+    }
     Ok(())
 }

@@ -12,7 +12,8 @@ fn content(length: usize) -> Vec<u8> {
 #[test]
 fn a_file_holds_what_was_written_whatever_its_length_and_wherever_it_was_flushed() {
     for (length, flushed_at) in [(0, 0), (5, 0), (1 << 20, 0), ((2 << 20) + 1, 0), (3 << 20, 7)] {
-        let (file, content) = (NamedTempFile::new().unwrap(), content(length));
+        let file = NamedTempFile::new().unwrap();
+        let content = content(length);
         let mut writer = Writer::new(file.reopen().unwrap());
         // After an odd flush, no step is aligned, and a disk refuses each of them.
         for part in [&content[..flushed_at], &content[flushed_at..]] {
@@ -25,7 +26,8 @@ fn a_file_holds_what_was_written_whatever_its_length_and_wherever_it_was_flushed
 
 #[test]
 fn any_range_is_read_in_any_order_and_none_past_the_end() {
-    let (file, content) = (NamedTempFile::new().unwrap(), content(50_001));
+    let file = NamedTempFile::new().unwrap();
+    let content = content(50_001);
     std::fs::write(&file, &content).unwrap();
     let mut reader = Reader::new(8192);
     let mut read = |offset: usize, length| {

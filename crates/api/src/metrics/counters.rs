@@ -77,7 +77,9 @@ impl Tally {
     /// `refresh` is called before each scrape, for the gauges that depend on the time.
     pub fn show(&self, metrics: Metrics, refresh: impl Fn() + Send + Sync + 'static) {
         let running = RunningSpan { metrics, refresh: Arc::new(refresh) };
-        self.update(|counters| drop(counters.spans.insert(self.span, Some(running))));
+        self.update(|counters| {
+            counters.spans.insert(self.span, Some(running));
+        });
     }
 
     pub fn count_failure(&self) {

@@ -102,7 +102,9 @@ impl Series {
         let samples = &mut self.0.entry(name.into()).or_insert_with(new).samples;
         match samples.get_mut(&labels) {
             Some(known) => known.merge(name, &sample),
-            None => drop(samples.insert(labels, sample)),
+            None => {
+                samples.insert(labels, sample);
+            }
         }
     }
 }

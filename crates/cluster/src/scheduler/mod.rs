@@ -3,29 +3,23 @@
 //! Each change is to one feed, and is right on its own provided that the feed has not changed
 //! since the view. So any of them may be lost, with the owner or without, and planned again.
 
-mod endings;
-mod shape;
+mod balance;
+mod policy;
+mod span_ends;
 
 use std::time::Duration;
 
 use spanfeed_core::{Mode, Ts};
 
-use self::shape::Loads;
+use self::balance::NodeLoads;
 #[cfg(test)]
-pub(crate) use self::shape::STEPS_MAX;
+pub(crate) use self::balance::REASSIGNMENTS_MAX;
+pub use self::policy::Policy;
 use crate::{Assignment, Feed, FeedState, Slot, View};
 
 /// A transactional sink skips a snapshot that is not newer than all that it has applied. This
 /// covers the error of the owner's clock.
 const SNAPSHOT_LEAD: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Policy {
-    /// A span of this many regions is cut, until its feed has a span for each node.
-    pub split_regions: u64,
-    /// A span with this many changes a second is cut when moving it cannot even out the load.
-    pub hot_load: u64,
-}
 
 /// A feed's id, and what it becomes. `None` deletes it.
 pub(crate) type Change = (String, Option<Feed>);
@@ -41,14 +35,14 @@ pub(crate) struct Plan {
 pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> Plan {
     let mut feeds: Vec<_> = view.feeds.values().map(|feed| Feed::clone(&feed.value)).collect();
     for feed in &mut feeds {
-        endings::take_in(feed, view, now);
-        complete(feed, now);
+        span_ends::handle_ended_spans(feed, view, now);
+        finish_pending(feed, now);
     }
-    let mut loads = Loads::measure(&feeds, view);
+    let mut loads = NodeLoads::measure(&feeds, view);
     for feed in feeds.iter_mut().filter(|feed| feed.state.runs()) {
         assign(feed, &mut loads, now, &mut next_span);
     }
-    shape::improve(&mut feeds, view, &mut loads, policy);
+    balance::begin_reassignments(&mut feeds, view, &mut loads, policy);
 
     let changes = view.feeds.iter().zip(feeds).filter_map(|((id, old), feed)| {
         let gone =
@@ -70,13 +64,16 @@ pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> 
 }
 
 /// Does whatever was waiting for writers to end.
-fn complete(feed: &mut Feed, now: Ts) {
+fn finish_pending(feed: &mut Feed, now: Ts) {
     let is_idle = |slots: &[Slot], span| {
         slots.iter().all(|slot| slot.writer.is_none() || !slot.overlaps(&span))
     };
-    if let Some(step) = feed.step.take_if(|step| is_idle(&feed.slots, step.span())) {
-        let span = step.span();
-        let new = step.apply(&feed.slots).expect("a step lies along its feed's slots");
+    if let Some(reassignment) =
+        feed.reassignment.take_if(|reassignment| is_idle(&feed.slots, reassignment.span()))
+    {
+        let span = reassignment.span();
+        let new =
+            reassignment.apply(&feed.slots).expect("a reassignment lies along its feed's slots");
         let first = feed.slots.partition_point(|slot| slot.span().start < span.start);
         feed.slots.retain(|slot| !slot.overlaps(&span));
         feed.slots.splice(first..first, new);
@@ -95,25 +92,27 @@ fn complete(feed: &mut Feed, now: Ts) {
     let is_done =
         |slot: &Slot| slot.writer.is_none() && slot.state.progress.min() >= feed.target_ts();
     if feed.state.runs() && feed.resync.is_none() && feed.slots.iter().all(is_done) {
-        (feed.state, feed.error) = (FeedState::Finished, None);
+        feed.state = FeedState::Finished;
+        feed.error = None;
     }
 }
 
-fn assign(feed: &mut Feed, loads: &mut Loads, now: Ts, next_span: &mut u64) {
-    let step = feed.step.iter().map(|step| step.span());
-    let waiting: Vec<_> = step.chain(feed.resync.iter().map(|it| it.span.clone())).collect();
+fn assign(feed: &mut Feed, loads: &mut NodeLoads, now: Ts, next_span: &mut u64) {
+    let reassigned = feed.reassignment.as_ref().map(|reassignment| reassignment.span());
+    let resynced = feed.resync.as_ref().map(|resync| resync.span.clone());
+    let waiting = [reassigned, resynced];
     let target_ts = feed.target_ts();
     for slot in &mut feed.slots {
         if slot.writer.is_some()
             || slot.retry_at > now
             || slot.state.progress.min() >= target_ts
-            || waiting.iter().any(|span| slot.overlaps(span))
+            || waiting.iter().flatten().any(|span| slot.overlaps(span))
         {
             continue;
         }
-        let Some(node) = loads.place(slot) else { return };
-        slot.pinned &= slot.home.as_ref() == Some(&node);
-        slot.home = Some(node.clone());
+        let Some(node) = loads.choose_node(slot) else { return };
+        slot.pinned &= slot.preferred_node.as_ref() == Some(&node);
+        slot.preferred_node = Some(node.clone());
         slot.writer = Some(Assignment { id: *next_span, node, stop: false });
         *next_span += 1;
     }

@@ -25,7 +25,9 @@ impl Etcd {
             let revision = self.view.revision + 1;
             for (key, value) in &txn.writes {
                 self.keys.remove(key);
-                self.keys.extend(value.as_ref().map(|_| (key.clone(), (revision, txn.lease))));
+                if value.is_some() {
+                    self.keys.insert(key.clone(), (revision, txn.lease));
+                }
                 Arc::make_mut(&mut self.view).apply(key, value.as_deref(), revision);
             }
             self.history.push(self.view.clone());
@@ -39,11 +41,10 @@ impl Etcd {
 
     pub fn expire(&mut self, tick: u64) {
         let ended = self.leases.iter().filter(|(_, end)| **end <= tick);
-        ended
-            .map(|(lease, _)| *lease)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|lease| self.revoke(lease));
+        let ended: Vec<_> = ended.map(|(lease, _)| *lease).collect();
+        for lease in ended {
+            self.revoke(lease);
+        }
     }
 
     pub fn revoke(&mut self, lease: i64) {

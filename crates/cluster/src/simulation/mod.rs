@@ -4,6 +4,7 @@
 //! Nodes hear of changes late, their writes arrive late or not at all, and they crash, freeze and
 //! leave between any two steps. [`World::check`] runs after each step.
 
+mod environment;
 mod etcd;
 mod process;
 mod tests;
@@ -14,65 +15,31 @@ use spanfeed_core::{Mode, Span, Ts};
 use spanfeed_engine::State;
 use spanfeed_sink::Delivery;
 
+use self::environment::{Environment, KEYS, SinkKey, TICK_MS, keys_in};
 use self::etcd::Etcd;
 use self::process::Process;
-use crate::scheduler::STEPS_MAX;
+use crate::scheduler::REASSIGNMENTS_MAX;
 use crate::txn::Txn;
-use crate::{Definition, Feed, Policy, View};
-
-/// Each is a region of its own.
-const KEYS: &[u8; 16] = b"abcdefghijklmnop";
-const TICK_MS: u64 = 100;
-const LEASE_TICKS: u64 = 20;
-const POLICY: Policy = Policy { split_regions: 6, hot_load: 1000 };
+use crate::{Definition, Feed, View};
 
 struct World {
     etcd: Etcd,
     processes: Vec<Process>,
     /// Writes that have left their nodes.
     in_flight: Vec<Txn>,
-    outside: Outside,
+    env: Environment,
     /// The revision, and the number of writers started, at the last check.
     checked: (i64, usize),
 }
 
-/// The source and the sinks.
-struct Outside {
-    rng: fastrand::Rng,
-    tick: u64,
-    /// Changes a second, by key.
-    loads: BTreeMap<u8, u64>,
-    /// Every region has been merged into its neighbours.
-    shrunk: bool,
-    /// Keys that sinks refuse.
-    refused: BTreeSet<u8>,
-    /// By the feed's uid and the key.
-    sinks: BTreeMap<(String, u8), Key>,
-    started: BTreeSet<u64>,
-}
-
-/// What a sink has of one key.
-#[derive(Default)]
-struct Key {
-    /// Everything up to here has been sent, with no gap.
-    sent: Ts,
-    /// A write may still be on its way.
-    dirty: bool,
-    /// Writers that have opened the sink, and that no successor has fenced.
-    unfenced: BTreeSet<u64>,
-}
-
 impl World {
     fn new(seed: u64, nodes: usize) -> Self {
-        let (loads, refused, sinks, started) = Default::default();
-        let rng = fastrand::Rng::with_seed(seed);
-        let outside = Outside { rng, tick: 1000, loads, shrunk: false, refused, sinks, started };
         let mut world = Self {
             etcd: Etcd::default(),
             processes: Vec::new(),
             in_flight: Vec::new(),
             checked: (0, 0),
-            outside,
+            env: Environment::new(seed),
         };
         (0..nodes).for_each(|_| world.add_process());
         world
@@ -83,12 +50,13 @@ impl World {
     }
 
     fn add_process(&mut self) {
-        self.processes.push(Process::join(&mut self.etcd, self.outside.tick));
+        self.processes.push(Process::join(&mut self.etcd, self.env.tick));
     }
 
     /// Does nothing if the id is taken.
     fn create(&mut self, id: &str, copy: bool, spreads: bool) {
-        let (now, span) = (self.outside.now(), Span::new("a", "q"));
+        let now = self.env.now();
+        let span = Span::new("a", "q");
         let state = if copy {
             State::copying(Mode::Raw, span, now, Ts::MAX)
         } else {
@@ -114,8 +82,8 @@ impl World {
         };
         let feed = Feed::new(format!("{id}-{}", self.view().revision), definition, state, copy);
         if self.etcd.commit(&Txn::feed(id, 0, &feed)) {
-            let key = || Key { sent: feed.definition.start_ts, ..Key::default() };
-            self.outside.sinks.extend(KEYS.map(|name| ((feed.uid.clone(), name), key())));
+            let key = || SinkKey { sent: feed.definition.start_ts, ..SinkKey::default() };
+            self.env.sinks.extend(KEYS.map(|name| ((feed.uid.clone(), name), key())));
         }
     }
 
@@ -126,9 +94,10 @@ impl World {
     }
 
     fn resync(&mut self, id: &str, span: &Span) {
-        let (now, Some(feed)) = (self.outside.now(), self.view().feed(id).cloned()) else { return };
+        let now = self.env.now();
+        let Some(feed) = self.view().feed(id).cloned() else { return };
         self.command(id, |feed| feed.resync(span, now).unwrap());
-        keys_in(span).for_each(|key| self.outside.key(&feed.uid, key).sent = Ts::ZERO);
+        keys_in(span).for_each(|key| self.env.key(&feed.uid, key).sent = Ts::ZERO);
     }
 
     fn run(&mut self, seconds: u64) {
@@ -149,24 +118,24 @@ impl World {
     }
 
     fn act(&mut self, index: usize, action: usize) {
-        self.in_flight.extend(self.processes[index].act(action, &mut self.etcd, &mut self.outside));
+        self.in_flight.extend(self.processes[index].act(action, &mut self.etcd, &mut self.env));
     }
 
     fn pass_time(&mut self) {
-        self.outside.tick += 1;
-        self.etcd.expire(self.outside.tick);
+        self.env.tick += 1;
+        self.etcd.expire(self.env.tick);
         self.processes.retain(|process| !process.has_left);
     }
 
     fn check(&mut self) {
         // Nothing else can break what held before.
-        let now = (self.view().revision, self.outside.started.len());
+        let now = (self.view().revision, self.env.started.len());
         if std::mem::replace(&mut self.checked, now) == now {
             return;
         }
-        let (view, mut writing) = (self.view(), BTreeSet::new());
-        for process in self.processes.iter().filter(|process| process.may_write(self.outside.tick))
-        {
+        let view = self.view();
+        let mut writing = BTreeSet::new();
+        for process in self.processes.iter().filter(|process| process.may_write(self.env.tick)) {
             for writer in process.writers.values() {
                 for key in keys_in(&writer.slot.span()) {
                     assert!(
@@ -191,7 +160,7 @@ impl World {
                 let state = view.state(feed, slot);
                 assert!(state.needs() > Ts::ZERO, "{id} holds GC at the beginning of time");
                 for key in keys_in(&slot.span()) {
-                    let sent = self.outside.sinks[&(feed.uid.clone(), key)].sent;
+                    let sent = self.env.sinks[&(feed.uid.clone(), key)].sent;
                     assert!(
                         state.progress.at(&[key]) <= Some(sent),
                         "the checkpoint of {id} has passed unsent data"
@@ -199,10 +168,11 @@ impl World {
                 }
             }
         }
-        let steps =
-            view.feeds().filter(|(_, feed)| feed.step.as_ref().is_some_and(|step| !step.pinned));
-        // An owner that is behind may not know yet of the steps that it began last.
-        assert!(steps.count() <= 2 * STEPS_MAX, "too many steps at once");
+        let reassignments = view.feeds().filter(|(_, feed)| {
+            feed.reassignment.as_ref().is_some_and(|reassignment| !reassignment.pinned)
+        });
+        // An owner that is behind may not know yet of the reassignments that it began last.
+        assert!(reassignments.count() <= 2 * REASSIGNMENTS_MAX, "too many reassignments at once");
     }
 
     /// The feed's spans with their nodes, such as `a..i:1 i..q:2`.
@@ -213,23 +183,4 @@ impl World {
         };
         slots.map(show).collect::<Vec<_>>().join(" ")
     }
-}
-
-impl Outside {
-    fn now(&self) -> Ts {
-        Ts::from_parts(self.tick * TICK_MS, 0)
-    }
-
-    fn key(&mut self, uid: &str, key: u8) -> &mut Key {
-        self.sinks.get_mut(&(uid.to_owned(), key)).unwrap()
-    }
-
-    fn load(&self, span: &Span) -> u64 {
-        keys_in(span).filter_map(|key| self.loads.get(&key)).sum()
-    }
-}
-
-fn keys_in(span: &Span) -> impl Iterator<Item = u8> + use<> {
-    let span = span.clone();
-    KEYS.iter().copied().filter(move |key| span.contains(&[*key]))
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use spanfeed_core::{Span, Ts};
 
+use super::environment::{Environment, keys_in};
 use super::etcd::Etcd;
-use super::{LEASE_TICKS, Outside, POLICY, keys_in};
-use crate::agent::{Agent, Order};
-use crate::report::End;
+use crate::agent::{Action, Agent};
+use crate::report::SpanEnd;
 use crate::txn::{Identity, Txn};
 use crate::view::REPORT;
-use crate::{Node, Slot};
+use crate::{Node, Policy, Slot};
 
 pub(super) const ACTIONS: usize = 4;
+pub(super) const LEASE_TICKS: u64 = 20;
+const POLICY: Policy = Policy { split_regions: 6, hot_load: 1000 };
 /// How long a writer runs before its load is known, and before late writes are over.
 const SETTLE_TICKS: u64 = 5;
 
@@ -45,7 +47,8 @@ impl Process {
         let record =
             Node { address: String::new(), release: String::new(), gc_ttl: None, zone: None };
         assert!(etcd.commit(&Txn::join(&identity.node, &record, joined)));
-        let (agent, heard) = (Agent::new(identity.node.clone()), etcd.history.len() - 1);
+        let agent = Agent::new(identity.node.clone());
+        let heard = etcd.history.len() - 1;
         Self {
             identity,
             agent,
@@ -66,45 +69,49 @@ impl Process {
     }
 
     /// One of its tasks takes a step. Returns the write that it sends, if any.
-    pub fn act(&mut self, action: usize, etcd: &mut Etcd, outside: &mut Outside) -> Option<Txn> {
-        if outside.tick < self.frozen_until || self.has_left {
+    pub fn act(&mut self, action: usize, etcd: &mut Etcd, env: &mut Environment) -> Option<Txn> {
+        if env.tick < self.frozen_until || self.has_left {
             return None;
         }
-        if !self.may_write(outside.tick) {
+        if !self.may_write(env.tick) {
             etcd.revoke(self.identity.lease);
-            *self = Self::join(etcd, outside.tick);
+            *self = Self::join(etcd, env.tick);
         }
-        self.fence = outside.tick + LEASE_TICKS;
+        self.fence = env.tick + LEASE_TICKS;
         etcd.leases.insert(self.identity.lease, self.fence);
         match action {
-            0 => self.reconcile(etcd, outside),
-            1 => self.writers.retain(|id, writer| writer.step(*id, &mut self.agent, outside)),
+            0 => self.reconcile(etcd, env),
+            1 => self.writers.retain(|id, writer| writer.step(*id, &mut self.agent, env)),
             2 => return self.report(etcd),
-            _ => return self.own(etcd, outside.now()),
+            _ => return self.own(etcd, env.now()),
         }
         None
     }
 
-    fn reconcile(&mut self, etcd: &Etcd, outside: &mut Outside) {
-        for order in self.agent.reconcile(&etcd.history[self.heard]) {
-            match order {
-                Order::Start(id, place) => {
-                    assert!(outside.started.insert(id), "span id {id} is used again");
-                    let (uid, target_ts) = (place.feed.uid.clone(), place.feed.target_ts());
-                    let (feed_id, slot) = (place.feed_id.into(), place.slot.clone());
-                    self.writers.insert(
-                        id,
-                        Writer { feed_id, slot, opened: None, uid, target_ts, stop: false },
-                    );
+    fn reconcile(&mut self, etcd: &Etcd, env: &mut Environment) {
+        for action in self.agent.reconcile(&etcd.history[self.heard]) {
+            match action {
+                Action::Start(id, assigned) => {
+                    assert!(env.started.insert(id), "span id {id} is used again");
+                    let writer = Writer {
+                        feed_id: assigned.feed_id.into(),
+                        slot: assigned.slot.clone(),
+                        opened: None,
+                        uid: assigned.feed.uid.clone(),
+                        target_ts: assigned.feed.target_ts(),
+                        stop: false,
+                    };
+                    self.writers.insert(id, writer);
                 }
-                Order::Keep(..) => {}
-                Order::Stop(id) => self.writers.get_mut(&id).unwrap().stop = true,
+                Action::Keep(..) => {}
+                Action::Stop(id) => self.writers.get_mut(&id).unwrap().stop = true,
             }
         }
     }
 
     fn report(&mut self, etcd: &mut Etcd) -> Option<Txn> {
-        let (node, report) = (&self.identity.node, &self.agent.report);
+        let node = &self.identity.node;
+        let report = &self.agent.report;
         if etcd.view.reports.get(node).is_none_or(|stored| *stored.value != *report) {
             return Some(Txn::report(
                 &self.identity,
@@ -120,9 +127,10 @@ impl Process {
     }
 
     fn own(&self, etcd: &Etcd, now: Ts) -> Option<Txn> {
-        let (view, leaving) = (&etcd.history[self.heard], self.agent.report.leaving);
+        let view = &etcd.history[self.heard];
+        let leaving = self.agent.report.leaving;
         match &view.owner {
-            None => (!leaving).then(|| Txn::stand(&self.identity)),
+            None => (!leaving).then(|| Txn::campaign(&self.identity)),
             Some(owner) if owner.value.node != self.identity.node => None,
             Some(owner) if leaving => Some(Txn::resign(owner.revision)),
             Some(owner) => Some(Txn::schedule(view, owner.revision, POLICY, now, 0)),
@@ -132,57 +140,62 @@ impl Process {
 
 impl Writer {
     /// False once it has ended.
-    fn step(&mut self, id: u64, agent: &mut Agent, outside: &mut Outside) -> bool {
-        let (span, report) = (self.slot.span(), agent.span(id));
-        let refused = keys_in(&span).any(|key| outside.refused.contains(&key));
-        let settled = self.opened.is_some_and(|tick| outside.tick >= tick + SETTLE_TICKS);
+    fn step(&mut self, id: u64, agent: &mut Agent, env: &mut Environment) -> bool {
+        let span = self.slot.span();
+        let report = agent.span(id);
+        let refused = keys_in(&span).any(|key| env.refused.contains(&key));
+        let settled = self.opened.is_some_and(|tick| env.tick >= tick + SETTLE_TICKS);
         if self.stop || refused || self.slot.state.progress.min() >= self.target_ts {
             let clean = (self.slot.state.clean || settled) && !(refused && self.opened.is_some());
             if clean {
-                keys_in(&span).for_each(|key| outside.key(&self.uid, key).dirty = false);
+                keys_in(&span).for_each(|key| env.key(&self.uid, key).dirty = false);
             }
-            report.end = Some(End { clean, error: refused.then(|| "refused".into()), lost: false });
+            report.end =
+                Some(SpanEnd { clean, error: refused.then(|| "refused".into()), lost: false });
             return false;
         }
         if self.opened.is_none() {
-            self.open(id, &span, outside);
+            self.open(id, &span, env);
         } else {
-            self.send(&span, outside);
+            self.send(&span, env);
         }
         report.set_progress(&self.slot.state.progress);
         let keys: Vec<_> = keys_in(&span).collect();
-        report.regions = if outside.shrunk { 1 } else { keys.len() as u64 };
-        report.load = settled.then(|| outside.load(&span));
+        report.regions = if env.shrunk { 1 } else { keys.len() as u64 };
+        report.load = settled.then(|| env.load(&span));
         let halves =
             keys[1..].iter().map(|key| Span { start: vec![*key].into(), end: span.end.clone() });
-        let weight = |span: &Span| outside.load(span) + keys_in(span).count() as u64;
-        report.upper_half = halves
-            .filter(|_| !outside.shrunk)
-            .min_by_key(|half| weight(&span).abs_diff(2 * weight(half)));
+        let weight = |span: &Span| env.load(span) + keys_in(span).count() as u64;
+        report.upper_half = if env.shrunk {
+            None
+        } else {
+            halves.min_by_key(|half| weight(&span).abs_diff(2 * weight(half)))
+        };
         true
     }
 
-    fn open(&mut self, id: u64, span: &Span, outside: &mut Outside) {
-        for ((uid, _), key) in &mut outside.sinks {
+    fn open(&mut self, id: u64, span: &Span, env: &mut Environment) {
+        for ((uid, _), key) in &mut env.sinks {
             key.unfenced
                 .retain(|earlier| *uid != self.uid || !self.slot.predecessors.contains(earlier));
         }
         for name in keys_in(span) {
-            let key = outside.key(&self.uid, name);
+            let key = env.key(&self.uid, name);
             assert_eq!(key.unfenced.first(), None, "span {id} does not fence an earlier writer");
             assert!(!(key.dirty && self.slot.state.clean), "span {id} is not told of late writes");
             key.unfenced.insert(id);
             key.dirty = true;
         }
-        self.opened = Some(outside.tick);
+        self.opened = Some(env.tick);
     }
 
     /// A copy takes a key at a time.
-    fn send(&mut self, span: &Span, outside: &mut Outside) {
-        let (progress, through) =
-            (&mut self.slot.state.progress, outside.now().min(self.target_ts));
+    fn send(&mut self, span: &Span, env: &mut Environment) {
+        let progress = &mut self.slot.state.progress;
+        let through = env.now().min(self.target_ts);
         for name in keys_in(span) {
-            let (from, key) = (progress.at(&[name]).unwrap(), outside.key(&self.uid, name));
+            let from = progress.at(&[name]).unwrap();
+            let key = env.key(&self.uid, name);
             if from <= key.sent {
                 key.sent = key.sent.max(through);
             }

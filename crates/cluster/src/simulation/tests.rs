@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::process::LEASE_TICKS;
 use super::*;
 use crate::FeedState;
 
@@ -23,8 +24,8 @@ impl World {
         let phase = |slot: &crate::Slot| {
             let writer = slot.writer.as_ref()?;
             let index = self.processes.iter().position(|it| it.identity.node == writer.node)?;
-            let (running, report) =
-                (self.processes[index].writers.get(&writer.id), view.report(slot));
+            let running = self.processes[index].writers.get(&writer.id);
+            let report = view.report(slot);
             let phase = match (writer.stop, running) {
                 _ if report.is_some_and(|it| it.end.is_some()) => Phase::Reported,
                 (true, Some(_)) => Phase::Stopping,
@@ -32,24 +33,22 @@ impl World {
                 (false, None) => Phase::Assigned,
                 (false, Some(running)) if running.opened.is_none() => Phase::Started,
                 (false, Some(_)) => {
-                    report.is_none_or(|it| it.at.is_none()).then_some(Phase::Opened)?
+                    report.is_none_or(|it| it.checkpoint.is_none()).then_some(Phase::Opened)?
                 }
             };
             Some((phase, index))
         };
         let moving: Vec<_> =
             view.feeds().flat_map(|(_, feed)| &feed.slots).filter_map(phase).collect();
-        self.outside.rng.choice(moving)
+        self.env.rng.choice(moving)
     }
 
     /// Kills the node that a moving span is with, the owner, or both.
     fn crash_a_move(&mut self) -> Option<(Phase, [bool; 2])> {
-        let ((phase, index), owner) = (self.moving()?, self.view().owner()?.to_owned());
-        let (node, victims) = (
-            self.processes[index].identity.node.clone(),
-            [[true, false], [false, true], [true, true]],
-        );
-        let victims = self.outside.rng.choice(victims)?;
+        let (phase, index) = self.moving()?;
+        let owner = self.view().owner()?.to_owned();
+        let node = self.processes[index].identity.node.clone();
+        let victims = self.env.rng.choice([[true, false], [false, true], [true, true]])?;
         let dies = |id: &String| {
             [*id == node, *id == owner].iter().zip(victims).any(|(is, dies)| *is && dies)
         };
@@ -58,25 +57,27 @@ impl World {
     }
 
     fn disturb(&mut self) {
-        let rng = &mut self.outside.rng;
-        let (feed, key, index) =
-            (FEEDS[rng.usize(..2)], KEYS[rng.usize(..16)], rng.usize(..self.processes.len()));
-        let (node, (first, second)) =
-            (self.processes[index].identity.node.clone(), (rng.bool(), rng.bool()));
+        let rng = &mut self.env.rng;
+        let feed = FEEDS[rng.usize(..2)];
+        let key = KEYS[rng.usize(..16)];
+        let index = rng.usize(..self.processes.len());
+        let node = self.processes[index].identity.node.clone();
+        let first = rng.bool();
+        let second = rng.bool();
         match rng.u8(..14) {
-            0 => {
-                self.processes[index].frozen_until = self.outside.tick + rng.u64(..2 * LEASE_TICKS)
-            }
+            0 => self.processes[index].frozen_until = self.env.tick + rng.u64(..2 * LEASE_TICKS),
             1 => self.processes[index].agent.report.leaving = true,
-            2 => self
-                .in_flight
-                .extend(self.etcd.view.owner.as_ref().map(|it| Txn::resign(it.revision))),
+            2 => {
+                if let Some(owner) = &self.etcd.view.owner {
+                    self.in_flight.push(Txn::resign(owner.revision));
+                }
+            }
             3 => {
-                self.outside.loads =
+                self.env.loads =
                     BTreeMap::from_iter((key..key + 4).map(|key| (key, rng.u64(..2000))))
             }
-            4 => self.outside.loads.clear(),
-            5 => self.outside.refused = BTreeSet::from_iter((first && second).then_some(key)),
+            4 => self.env.loads.clear(),
+            5 => self.env.refused = BTreeSet::from_iter((first && second).then_some(key)),
             6 => self.command(feed, Feed::pause),
             7 | 8 => self.command(feed, Feed::resume),
             9 if first && second => self.command(feed, |feed| feed.halt(FeedState::Removed)),
@@ -97,8 +98,9 @@ impl World {
         while self.processes.len() < 3 {
             self.add_process();
         }
-        let rng = &mut self.outside.rng;
-        let (index, action) = (rng.usize(..self.processes.len()), rng.usize(..process::ACTIONS));
+        let rng = &mut self.env.rng;
+        let index = rng.usize(..self.processes.len());
+        let action = rng.usize(..process::ACTIONS);
         match rng.u32(..1000) {
             0..2 => return self.crash_a_move(),
             2..12 => self.disturb(),
@@ -116,12 +118,12 @@ impl World {
     }
 
     fn assert_at_rest(&mut self) {
-        let started = self.outside.started.len();
+        let started = self.env.started.len();
         self.run(3);
-        assert_eq!(self.outside.started.len(), started, "spans are still being moved");
+        assert_eq!(self.env.started.len(), started, "spans are still being moved");
         for (id, feed) in self.view().feeds() {
             assert!(
-                self.outside.now().since(self.view().checkpoint(feed)) < Duration::from_secs(1),
+                self.env.now().since(self.view().checkpoint(feed)) < Duration::from_secs(1),
                 "{id} is behind"
             );
         }
@@ -145,7 +147,7 @@ fn hazard_no_crash_in_a_move_gives_a_key_two_writers_or_lets_a_checkpoint_pass_u
             crashes.extend(world.step_at_random());
             world.check();
         }
-        world.outside.refused.clear();
+        world.env.refused.clear();
         world.add_process();
         world.run(5);
         FEEDS.iter().for_each(|id| world.command(id, Feed::resume));
@@ -166,7 +168,7 @@ fn a_feed_spreads_over_the_nodes_and_comes_together_when_its_regions_do() {
     world.run(5);
     assert_eq!(world.layout("x"), "a..e:1 e..i:3 i..q:2");
     world.assert_at_rest();
-    world.outside.shrunk = true;
+    world.env.shrunk = true;
     world.run(5);
     assert_eq!(world.view().feed("x").unwrap().slots.len(), 1, "{}", world.layout("x"));
 }
@@ -176,11 +178,11 @@ fn a_hot_span_is_split_and_merged_again_once_cold() {
     let mut world = World::new(0, 2);
     world.create("x", false, true);
     world.run(5);
-    world.outside.loads = BTreeMap::from([(b'a', 3000), (b'b', 3000)]);
+    world.env.loads = BTreeMap::from([(b'a', 3000), (b'b', 3000)]);
     world.run(5);
     assert_eq!(world.layout("x"), "a..b:1 b..i:2 i..q:2");
     world.assert_at_rest();
-    world.outside.loads.clear();
+    world.env.loads.clear();
     world.run(5);
     assert_eq!(world.view().feed("x").unwrap().slots.len(), 2, "{}", world.layout("x"));
 }
@@ -194,9 +196,10 @@ fn a_new_node_takes_its_share_of_many_feeds_a_few_at_a_time() {
     let mut most = 0;
     for _ in 0..50 {
         world.tick();
-        most = most.max(world.view().feeds().filter(|(_, feed)| feed.step.is_some()).count());
+        most =
+            most.max(world.view().feeds().filter(|(_, feed)| feed.reassignment.is_some()).count());
     }
-    assert_eq!(most, STEPS_MAX);
+    assert_eq!(most, REASSIGNMENTS_MAX);
     assert_eq!(
         world.processes.iter().map(|process| process.writers.len()).collect::<Vec<_>>(),
         [13, 11]
@@ -209,19 +212,21 @@ fn a_span_that_keeps_failing_backs_off_while_the_others_run_on() {
     let mut world = World::new(0, 2);
     world.create("x", false, true);
     world.run(5);
-    let (started, stuck) = (world.outside.started.len(), world.outside.now());
-    world.outside.refused.insert(b'a');
+    let started = world.env.started.len();
+    let stuck = world.env.now();
+    world.env.refused.insert(b'a');
     world.run(120);
-    let (view, feed) = (world.view(), world.view().feed("x").unwrap());
+    let view = world.view();
+    let feed = view.feed("x").unwrap();
     assert_eq!((feed.state, &*feed.error.as_ref().unwrap().message), (FeedState::Error, "refused"));
-    assert!((8..=10).contains(&(world.outside.started.len() - started)));
+    assert!((8..=10).contains(&(world.env.started.len() - started)));
     assert!(view.checkpoint(feed) <= stuck);
     assert!(
         view.state(feed, feed.slots.last().unwrap()).progress.min()
             > stuck.plus(Duration::from_secs(119))
     );
 
-    world.outside.refused.clear();
+    world.env.refused.clear();
     world.run(61);
     let feed = world.view().feed("x").unwrap();
     assert_eq!((feed.state, feed.error.clone()), (FeedState::Normal, None));
@@ -231,7 +236,7 @@ fn a_span_that_keeps_failing_backs_off_while_the_others_run_on() {
 fn a_feed_finishes_when_its_last_span_reaches_the_target() {
     let mut world = World::new(0, 3);
     world.create("x", true, true);
-    let target_ts = world.outside.now().plus(Duration::from_secs(6));
+    let target_ts = world.env.now().plus(Duration::from_secs(6));
     world.command("x", |feed| feed.definition.target_ts = Some(target_ts));
     world.run(8);
     let feed = world.view().feed("x").unwrap();

@@ -77,7 +77,9 @@ impl Provider {
 
     /// The chain keeps the files that it has read, so each call makes a new one.
     async fn fetch(&self) -> Result<Credentials, BoxError> {
-        if let (Some(keys), None) = (&self.keys, &self.role) {
+        if self.role.is_none()
+            && let Some(keys) = &self.keys
+        {
             return Ok(keys.clone());
         }
         let files = profile_files()?;

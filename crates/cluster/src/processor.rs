@@ -15,18 +15,18 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::agent::{Agent, Order, Place};
-use crate::member::Session;
-use crate::report::{End, INTERVAL_MIN, Report};
+use crate::agent::{Action, Agent, AssignedSpan};
+use crate::report::{INTERVAL_MIN, Report, SpanEnd};
+use crate::session::Session;
 use crate::txn::Txn;
 use crate::view::REPORT;
 use crate::{Job, Reporter, Runner, View};
 
 /// Spans that end within this time of one another share a report.
-const URGENT_GAP: Duration = Duration::from_millis(100);
+const URGENT_INTERVAL: Duration = Duration::from_millis(100);
 const ERROR_CHARS_MAX: usize = 1024;
 
-struct Host<'a> {
+struct Processor<'a> {
     session: &'a Session,
     runner: Arc<dyn Runner>,
     agent: Agent,
@@ -44,29 +44,35 @@ struct Running {
 /// Returns once `leave` is cancelled and the end of every span is stored. Dropping it abandons them.
 pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &CancellationToken) {
     let agent = Agent::new(session.identity.node.clone());
-    let mut host = Host { session, runner, agent, running: BTreeMap::new(), tasks: JoinSet::new() };
-    let (mut views, mut stored, mut revision) = (session.views.clone(), Report::default(), 0);
+    let mut processor =
+        Processor { session, runner, agent, running: BTreeMap::new(), tasks: JoinSet::new() };
+    let mut views = session.views.clone();
+    let mut stored = Report::default();
+    let mut revision = 0;
     let mut writing: Option<BoxFuture<(Report, i64)>> = None;
-    let (mut written_at, mut interval) = (Instant::now(), INTERVAL_MIN);
+    let mut written_at = Instant::now();
+    let mut interval = INTERVAL_MIN;
     loop {
         let view = views.borrow_and_update().clone();
-        host.reconcile(&view);
-        let report = &host.agent.report;
-        if report.leaving && host.running.is_empty() && writing.is_none() && *report == stored {
+        processor.reconcile(&view);
+        let report = &processor.agent.report;
+        if report.leaving && processor.running.is_empty() && writing.is_none() && *report == stored
+        {
             return;
         }
-        let gap = if owner_waits_for(report, &stored) { URGENT_GAP } else { interval };
+        let gap = if owner_waits_for(report, &stored) { URGENT_INTERVAL } else { interval };
         tokio::select! {
             Ok(()) = views.changed() => {}
-            () = leave.cancelled(), if !report.leaving => host.agent.report.leaving = true,
-            Some(Ok((id, outcome))) = host.tasks.join_next() => host.end(id, outcome),
-            Some(written) = OptionFuture::from(writing.as_mut()) => {
-                (stored, revision) = written;
+            () = leave.cancelled(), if !report.leaving => processor.agent.report.leaving = true,
+            Some(Ok((id, outcome))) = processor.tasks.join_next() => processor.end(id, outcome),
+            Some((report, new_revision)) = OptionFuture::from(writing.as_mut()) => {
+                stored = report;
+                revision = new_revision;
                 writing = None;
             }
             () = sleep_until(written_at + gap), if writing.is_none() => {
                 written_at = Instant::now();
-                let report = host.sample();
+                let report = processor.sample();
                 if report != stored {
                     interval = report.interval();
                     writing = Some(store(session, report, revision).boxed());
@@ -76,39 +82,40 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
     }
 }
 
-impl Host<'_> {
+impl Processor<'_> {
     fn reconcile(&mut self, view: &View) {
-        for order in self.agent.reconcile(view) {
-            match order {
-                Order::Start(id, place) => self.start(id, &place, view),
-                Order::Keep(id, place) => self.running[&id].adjust(id, &place, view),
-                Order::Stop(id) => self.running[&id].stop.cancel(),
+        for action in self.agent.reconcile(view) {
+            match action {
+                Action::Start(id, assigned) => self.start(id, &assigned, view),
+                Action::Keep(id, assigned) => self.running[&id].update(id, &assigned, view),
+                Action::Stop(id) => self.running[&id].stop.cancel(),
             }
         }
     }
 
-    fn start(&mut self, id: u64, place: &Place, view: &View) {
+    fn start(&mut self, id: u64, assigned: &AssignedSpan, view: &View) {
         let running = Running {
             stop: CancellationToken::new(),
             rate: Limit::default(),
             peers: watch::Sender::default(),
-            reporter: Reporter::new(place.slot),
+            reporter: Reporter::new(assigned.slot),
         };
-        running.adjust(id, place, view);
+        running.update(id, assigned, view);
         let job = Job {
             id,
-            feed_id: place.feed_id.into(),
-            feed: place.feed.clone(),
-            slot: place.slot.clone(),
+            feed_id: assigned.feed_id.into(),
+            feed: assigned.feed.clone(),
+            slot: assigned.slot.clone(),
             node: self.session.identity.node.clone(),
             fence: self.session.fence.clone(),
             stop: running.stop.clone(),
             rate: running.rate.clone(),
             peers: running.peers.subscribe(),
             reporter: running.reporter.clone(),
-            pins: self.session.metadata.pins(place.feed_id, place.feed),
+            pins: self.session.metadata.pins(assigned.feed_id, assigned.feed),
         };
-        let (runner, keys) = (self.runner.clone(), place.slot.span());
+        let runner = self.runner.clone();
+        let keys = assigned.slot.span();
         let run = async move {
             tracing::info!(%keys, "span starting");
             // A bug that one feed meets must not take the others with it, from node to node.
@@ -122,13 +129,13 @@ impl Host<'_> {
             }
             (id, outcome)
         };
-        self.tasks.spawn(run.instrument(tracing::error_span!("span", feed = place.feed_id, id)));
+        self.tasks.spawn(run.instrument(tracing::error_span!("span", feed = assigned.feed_id, id)));
         self.running.insert(id, running);
     }
 
     fn end(&mut self, id: u64, outcome: Result<()>) {
         let reporter = self.running.remove(&id).expect("a span ends once").reporter;
-        let end = End {
+        let end = SpanEnd {
             clean: reporter.is_clean(),
             lost: outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost),
             error: outcome
@@ -147,7 +154,7 @@ impl Host<'_> {
 }
 
 impl Running {
-    fn adjust(&self, id: u64, Place { feed, .. }: &Place, view: &View) {
+    fn update(&self, id: u64, AssignedSpan { feed, .. }: &AssignedSpan, view: &View) {
         self.rate.set(feed.definition.rate.map(|rate| rate.share(feed.slots.len() as u64)));
         let others =
             feed.slots.iter().filter(|slot| slot.writer.as_ref().is_none_or(|it| it.id != id));
@@ -187,6 +194,6 @@ async fn store(
         if let Err(error) = outcome {
             tracing::warn!(%error, "checkpoints have to wait");
         }
-        sleep(URGENT_GAP).await;
+        sleep(URGENT_INTERVAL).await;
     }
 }

@@ -6,18 +6,19 @@ use std::collections::BTreeMap;
 
 use spanfeed_core::Span;
 
-use super::Policy;
-use crate::slot::{Part, Step, hull, is_copying};
+use super::policy::Policy;
+use crate::reassignment::{Placement, Reassignment};
+use crate::slot::{covering_span, is_copying};
 use crate::{Feed, SPANS_MAX, Slot, View};
 
-/// Steps under way at once, in the whole cluster. Each interrupts its spans and scans their regions.
-pub(crate) const STEPS_MAX: usize = 4;
+/// Reassignments under way at once, in the whole cluster. Each interrupts its spans and scans their regions.
+pub(crate) const REASSIGNMENTS_MAX: usize = 4;
 /// What an idle span costs its node, in changes a second.
 const SPAN_WEIGHT: u64 = 50;
 /// Of one feed.
 const SPANS_PER_NODE_MAX: usize = 4;
 
-pub(super) struct Loads {
+pub(super) struct NodeLoads {
     /// Of each node that takes spans, counting those on their way to it.
     weights: BTreeMap<String, u64>,
     /// The spans that each node has to report.
@@ -25,7 +26,7 @@ pub(super) struct Loads {
 }
 
 /// A span that has run undisturbed for long enough to be measured.
-struct Settled<'a> {
+struct MeasuredSpan<'a> {
     feed: usize,
     span: Span,
     node: &'a str,
@@ -37,7 +38,7 @@ struct Settled<'a> {
     needs_previous: bool,
 }
 
-impl Loads {
+impl NodeLoads {
     pub fn measure(feeds: &[Feed], view: &View) -> Self {
         let staying = view.nodes.keys().filter(|node| !view.is_leaving(node));
         let weights = staying.map(|node| (node.clone(), 0)).collect();
@@ -55,21 +56,23 @@ impl Loads {
                     view.report(slot).and_then(|it| it.load).unwrap_or(slot.load),
                 );
             }
-            feed.step
-                .iter()
-                .flat_map(|step| &step.parts)
-                .for_each(|part| loads.add(&part.node, part.load));
+            if let Some(reassignment) = &feed.reassignment {
+                loads.add_parts(reassignment);
+            }
         }
         loads
     }
 
     /// A span that keeps failing tries each node in turn. It weighs nothing, or its visits would
     /// drive healthy spans away.
-    pub fn place(&mut self, slot: &Slot) -> Option<String> {
+    pub fn choose_node(&mut self, slot: &Slot) -> Option<String> {
         let open = self.with_room();
-        let home = slot.home.clone().filter(|home| open.iter().any(|(node, _)| node == home));
+        let preferred_node = slot
+            .preferred_node
+            .clone()
+            .filter(|preferred_node| open.iter().any(|(node, _)| node == preferred_node));
         let turn = (slot.failures as usize).checked_rem(open.len())?;
-        let node = home.unwrap_or_else(|| open[turn].0.to_owned());
+        let node = preferred_node.unwrap_or_else(|| open[turn].0.to_owned());
         self.count_writer(&node);
         if slot.failures == 0 {
             self.add(&node, slot.load);
@@ -80,6 +83,12 @@ impl Loads {
     fn add(&mut self, node: &str, load: u64) {
         if let Some(total) = self.weights.get_mut(node) {
             *total = total.saturating_add(weight(load));
+        }
+    }
+
+    fn add_parts(&mut self, reassignment: &Reassignment) {
+        for part in &reassignment.parts {
+            self.add(&part.node, part.load);
         }
     }
 
@@ -102,42 +111,46 @@ impl Loads {
     }
 }
 
-pub(super) fn improve(feeds: &mut [Feed], view: &View, loads: &mut Loads, policy: Policy) {
-    let mut spans = settled(feeds, view, loads);
-    for _ in feeds.iter().filter(|feed| feed.step.is_some()).count()..STEPS_MAX {
+pub(super) fn begin_reassignments(
+    feeds: &mut [Feed],
+    view: &View,
+    loads: &mut NodeLoads,
+    policy: Policy,
+) {
+    let mut spans = measured_spans(feeds, view, loads);
+    for _ in feeds.iter().filter(|feed| feed.reassignment.is_some()).count()..REASSIGNMENTS_MAX {
         let chosen = merge(feeds, &spans, loads, policy)
             .or_else(|| spread(feeds, &spans, loads, policy))
-            .or_else(|| balance(feeds, &spans, loads, policy));
+            .or_else(|| shift_load(feeds, &spans, loads, policy));
         let Some((feed, parts)) = chosen else { return };
-        let step = Step { parts, pinned: false };
+        let reassignment = Reassignment { parts, pinned: false };
         for old in spans.extract_if(.., |span| span.feed == feed) {
-            if let Some(total) = loads
-                .weights
-                .get_mut(old.node)
-                .filter(|_| old.span.intersect(&step.span()).is_some())
+            if old.span.intersect(&reassignment.span()).is_some()
+                && let Some(total) = loads.weights.get_mut(old.node)
             {
                 *total = total.saturating_sub(weight(old.load));
             }
         }
-        step.parts.iter().for_each(|part| loads.add(&part.node, part.load));
-        feeds[feed].begin(step);
+        loads.add_parts(&reassignment);
+        feeds[feed].begin(reassignment);
     }
 }
 
 /// In order of feed and key.
-fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>> {
+fn measured_spans<'a>(feeds: &[Feed], view: &'a View, loads: &NodeLoads) -> Vec<MeasuredSpan<'a>> {
     let mut spans = Vec::new();
-    let at_rest = |feed: &Feed| feed.state.runs() && feed.step.is_none() && feed.resync.is_none();
+    let at_rest =
+        |feed: &Feed| feed.state.runs() && feed.reassignment.is_none() && feed.resync.is_none();
     for (index, feed) in feeds.iter().enumerate().filter(|(_, feed)| at_rest(feed)) {
         let measured = |slot: &Slot| {
             let writer = slot
                 .writer
                 .as_ref()
                 .filter(|it| !it.stop && loads.weights.contains_key(&it.node))?;
-            let report = view
-                .report(slot)
-                .filter(|it| it.torn != [false; 2] || (!slot.pinned && slot.failures == 0))?;
-            Some(Settled {
+            let report = view.report(slot).filter(|it| {
+                it.splits_table != [false; 2] || (!slot.pinned && slot.failures == 0)
+            })?;
+            Some(MeasuredSpan {
                 feed: index,
                 span: slot.span(),
                 node: view.nodes.get_key_value(&writer.node)?.0,
@@ -145,7 +158,7 @@ fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>
                 regions: report.regions,
                 upper_half: report.upper_half.as_ref(),
                 copying: is_copying(&view.state(feed, slot)),
-                needs_previous: report.torn[0],
+                needs_previous: report.splits_table[0],
             })
         };
         spans.extend(feed.slots.iter().filter_map(measured));
@@ -154,10 +167,10 @@ fn settled<'a>(feeds: &[Feed], view: &'a View, loads: &Loads) -> Vec<Settled<'a>
 }
 
 /// A feed's index, and what some of its spans become.
-type Choice = Option<(usize, Vec<Part>)>;
+type Proposal = Option<(usize, Vec<Placement>)>;
 
 /// Joins cold neighbours that are small, or more than the nodes can use.
-fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+fn merge(feeds: &[Feed], spans: &[MeasuredSpan], loads: &NodeLoads, policy: Policy) -> Proposal {
     let pairs = spans.array_windows().filter(|[a, b]| {
         let feed = &feeds[a.feed];
         let small = a.regions.saturating_add(b.regions) < policy.split_regions / 2;
@@ -173,12 +186,12 @@ fn merge(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Ch
     });
     let [a, b] = pairs.min_by_key(|[a, b]| a.regions.saturating_add(b.regions))?;
     let node = [a.node, b.node].into_iter().min_by_key(|node| loads.weights[*node])?;
-    let span = hull(a.span.clone(), b.span.clone());
-    Some((a.feed, vec![Part { span, node: node.into(), load: a.load.saturating_add(b.load) }]))
+    let span = covering_span(a.span.clone(), b.span.clone());
+    Some((a.feed, vec![Placement { span, node: node.into(), load: a.load.saturating_add(b.load) }]))
 }
 
 /// Cuts a large span of a feed that some node has no part of.
-fn spread(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+fn spread(feeds: &[Feed], spans: &[MeasuredSpan], loads: &NodeLoads, policy: Policy) -> Proposal {
     let large = spans.iter().filter(|span| {
         let feed = &feeds[span.feed];
         span.regions >= policy.split_regions
@@ -194,7 +207,12 @@ fn spread(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> C
 }
 
 /// Shifts load to the lightest node from one that has a third more: a whole span, or half a hot one.
-fn balance(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> Choice {
+fn shift_load(
+    feeds: &[Feed],
+    spans: &[MeasuredSpan],
+    loads: &NodeLoads,
+    policy: Policy,
+) -> Proposal {
     let nodes = loads.lightest_first();
     let &(lightest, least) = loads.with_room().first()?;
     let uneven = nodes
@@ -202,7 +220,8 @@ fn balance(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> 
         .rev()
         .take_while(|(_, total)| total.saturating_sub(least) >= total.div_ceil(4).max(1));
     uneven.into_iter().find_map(|&(node, total)| {
-        let (gap, here) = (total - least, spans.iter().filter(|span| span.node == node));
+        let gap = total - least;
+        let here = spans.iter().filter(|span| span.node == node);
         let helps = |load| weight(load) <= gap / 3 * 2;
         // Idle spans are not sent away one after another to make up for a hot one.
         let hot = here.clone().filter(|span| {
@@ -214,21 +233,21 @@ fn balance(feeds: &[Feed], spans: &[Settled], loads: &Loads, policy: Policy) -> 
                 && feed.slots.len() < SPANS_PER_NODE_MAX * nodes.len()
         });
         hot.filter_map(|span| split(span, lightest)).next().or_else(|| {
-            let closest = |span: &&Settled| {
+            let closest = |span: &&MeasuredSpan| {
                 (weight(span.load).abs_diff(gap / 2), runs_on(&feeds[span.feed], lightest))
             };
             let span = here.filter(|span| helps(span.load)).min_by_key(closest)?;
             Some((
                 span.feed,
-                vec![Part { span: span.span.clone(), node: lightest.into(), load: span.load }],
+                vec![Placement { span: span.span.clone(), node: lightest.into(), load: span.load }],
             ))
         })
     })
 }
 
-fn split(span: &Settled, to: &str) -> Choice {
+fn split(span: &MeasuredSpan, to: &str) -> Proposal {
     let upper = span.span.intersect(span.upper_half?).filter(|upper| upper.end == span.span.end)?;
-    let part = |half, node: &str| Part { span: half, node: node.into(), load: span.load / 2 };
+    let part = |half, node: &str| Placement { span: half, node: node.into(), load: span.load / 2 };
     Some((span.feed, vec![part(span.span.before(&upper)?, span.node), part(upper, to)]))
 }
 
@@ -249,13 +268,13 @@ mod tests {
 
     #[test]
     fn a_full_node_gets_no_span_even_if_it_is_the_lightest_or_the_spans_home() {
-        let mut loads = Loads {
+        let mut loads = NodeLoads {
             weights: BTreeMap::from([("full".into(), 0), ("other".into(), 1000)]),
             writers: BTreeMap::from([("full".into(), SPANS_MAX), ("other".into(), SPANS_MAX - 1)]),
         };
         let mut slot = Slot::new(State::starting(Span::all(), Ts(1)));
-        slot.home = Some("full".into());
-        assert_eq!(loads.place(&slot).as_deref(), Some("other"));
-        assert_eq!(loads.place(&slot), None);
+        slot.preferred_node = Some("full".into());
+        assert_eq!(loads.choose_node(&slot).as_deref(), Some("other"));
+        assert_eq!(loads.choose_node(&slot), None);
     }
 }

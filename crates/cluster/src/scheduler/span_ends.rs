@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spanfeed_core::{Backoff, Ts};
 
-use crate::report::End;
+use crate::report::SpanEnd;
 use crate::{Fault, Feed, FeedState, Slot, View};
 
 const BACKOFF: Backoff = Backoff::from_millis(500, 60_000);
@@ -13,25 +13,28 @@ const FAILURES_SHOWN: u32 = 3;
 const HISTORY_AGE: Duration = Duration::from_secs(120);
 const HISTORY_MAX: usize = 8;
 
-pub(super) fn take_in(feed: &mut Feed, view: &View, now: Ts) {
+pub(super) fn handle_ended_spans(feed: &mut Feed, view: &View, now: Ts) {
     for index in 0..feed.slots.len() {
         let slot = &mut feed.slots[index];
-        let Some((addr, End { error: Some(message), lost, .. })) = free(slot, view) else {
+        let Some((addr, SpanEnd { error: Some(message), lost, .. })) = release_slot(slot, view)
+        else {
             continue;
         };
         if feed.resync.as_ref().is_some_and(|resync| slot.overlaps(&resync.span)) {
             continue;
         }
-        let fault = |code: &str| Fault { addr, code: code.into(), message };
+        let error_with = |code: &str| Fault { addr, code: code.into(), message };
         if lost {
-            feed.fail(fault("CDC:ErrSnapshotLostByGC"));
+            feed.fail(error_with("CDC:ErrSnapshotLostByGC"));
         } else if feed.state.runs() {
             slot.retry_at =
                 now.plus(BACKOFF.delay(slot.failures, now.0 ^ slot.predecessors.len() as u64));
             slot.failures = slot.failures.saturating_add(1);
             // The cause may lie with the node.
-            slot.home.take_if(|_| !slot.pinned);
-            feed.error = Some(fault("CDC:ErrProcessorUnknown"));
+            if !slot.pinned {
+                slot.preferred_node = None;
+            }
+            feed.error = Some(error_with("CDC:ErrProcessorUnknown"));
             feed.history.retain(|&at| at >= now.minus(HISTORY_AGE).unix_ms());
             feed.history.push(now.unix_ms());
             feed.history.drain(..feed.history.len().saturating_sub(HISTORY_MAX));
@@ -40,14 +43,17 @@ pub(super) fn take_in(feed: &mut Feed, view: &View, now: Ts) {
     if feed.state.runs() {
         let failures = feed.slots.iter().map(|slot| slot.failures).max().unwrap_or(0);
         feed.state = if failures >= FAILURES_SHOWN { FeedState::Error } else { FeedState::Normal };
-        feed.error.take_if(|_| failures == 0);
+        if failures == 0 {
+            feed.error = None;
+        }
     }
 }
 
 /// Takes the slot back from a writer that has ended, or whose node's lease has. Returns the node's
 /// address and how the writer ended, if it said.
-fn free(slot: &mut Slot, view: &View) -> Option<(String, End)> {
-    let (writer, report) = (slot.writer.clone()?, view.report(slot).cloned().unwrap_or_default());
+fn release_slot(slot: &mut Slot, view: &View) -> Option<(String, SpanEnd)> {
+    let writer = slot.writer.clone()?;
+    let report = view.report(slot).cloned().unwrap_or_default();
     let mut state = slot.state.clone();
     report.advance(&mut state);
     // A sink can open, and even take what comes before the change that it refuses, and so only
@@ -61,9 +67,13 @@ fn free(slot: &mut Slot, view: &View) -> Option<(String, End)> {
         return None;
     }
     state.clean = report.end.as_ref().is_some_and(|end| end.clean);
-    (slot.state, slot.writer, slot.load) = (state, None, report.load.unwrap_or(slot.load));
-    slot.prune.take_if(|_| report.pruned);
-    if report.at.is_some() {
+    slot.state = state;
+    slot.writer = None;
+    slot.load = report.load.unwrap_or(slot.load);
+    if report.pruned {
+        slot.prune = None;
+    }
+    if report.checkpoint.is_some() {
         slot.predecessors = vec![writer.id];
     } else if report.end.is_none() {
         // It may have opened its sink since its last report.
