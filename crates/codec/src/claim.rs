@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use spanfeed_core::{Error, Result};
 
-use crate::{Event, Message, Protocol, raw, read_base64, read_json, write_base64};
+use crate::keys::{CLAIM_HEADER, Event, OLD_VALUE_HEADER, Protocol};
+use crate::message::Message;
+use crate::text::{read_base64, read_json, write_base64};
 
 /// What an object holds. Its name's ending tells which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl Layout {
         }
         let mut out = Vec::with_capacity(message.size() / 3 * 4 + 32);
         let parts = [(r#"{"key":"#, message.key), (r#","value":"#, message.value)];
-        let old_value = message.header(raw::OLD_VALUE).map(|old| (r#","old_value":"#, Some(old)));
+        let old_value = message.header(OLD_VALUE_HEADER).map(|old| (r#","old_value":"#, Some(old)));
         for (opening, part) in parts.into_iter().chain(old_value) {
             out.extend_from_slice(opening.as_bytes());
             if let Some(bytes) = part {
@@ -68,19 +70,19 @@ impl Layout {
     /// Decodes the message that `claim` stands for, given the `object` at its location.
     pub fn decode(
         self,
-        protocol: Protocol,
+        protocol: &Protocol,
         claim: &Message<'_>,
         object: &[u8],
         each: impl FnMut(Event<'_>),
     ) -> Result<()> {
         let mut headers = claim.headers.clone();
-        headers.retain(|(name, _)| *name != raw::CLAIM);
+        headers.retain(|(name, _)| *name != CLAIM_HEADER);
         if self == Self::ValueOnly {
             return protocol
                 .decode(&Message { key: claim.key, value: Some(object), headers }, each);
         }
         let [key, value, old_value] = unwrap(object)?;
-        headers.extend(old_value.as_deref().map(|old| (raw::OLD_VALUE, old)));
+        headers.extend(old_value.as_deref().map(|old| (OLD_VALUE_HEADER, old)));
         protocol.decode(&Message { key: key.as_deref(), value: value.as_deref(), headers }, each)
     }
 }

@@ -6,12 +6,13 @@ use serde::de::IgnoredAny;
 use spanfeed_core::{Budget, ChangeRef, Keyspace, Op, Ts};
 use spanfeed_fuzzkit::parts;
 use spanfeed_schema::{ImageRef, RowRef, RowValues, TableEventBuilder, TableSchema, Value, Zone};
-use spanfeed_tidb::{Catalog, RowDecoder, SchemaChange, Selection, SelectionConfig, keys};
+use spanfeed_tidb::{Catalog, RowDecoder, SchemaChange, Selection, SelectionConfig};
 
 use crate::claim::Layout;
+use crate::keys::{self, Event};
 use crate::rows::plain::Printer;
-use crate::rows::{self, Extent, Form, Format, RowEvent, RowProtocol};
-use crate::{Encoder, Event, Message, Messages, Protocol};
+use crate::rows::{self, Extent, RowEvent};
+use crate::{Message, Messages, Options};
 
 spanfeed_fuzzkit::targets!(changes: 1000, rows: 1000, stored_row: 150);
 
@@ -24,7 +25,8 @@ fn changes(input: &[u8]) -> Option<()> {
         value: Some(value).filter(|value| !value.is_empty()),
         headers: headers.map(|(name, value)| (name, value.as_bytes())).collect(),
     };
-    let (protocol, mut layout) = (Protocol::of(&message), None);
+    let protocol = keys::protocol_of(&message);
+    let mut layout = None;
     let mut each = |event: Event<'_>| match event {
         Event::Change(change) => assert_every_protocol_keeps(change),
         Event::Claim(location) => layout = Some(Layout::of(location)),
@@ -37,17 +39,13 @@ fn changes(input: &[u8]) -> Option<()> {
 fn assert_every_protocol_keeps(change: ChangeRef<'_>) {
     let expires_at = if change.op == Op::Put { change.expires_at } else { 0 };
     let change = ChangeRef { expires_at, ..change };
-    for protocol in Protocol::ALL {
-        let encoder = Encoder {
-            protocol,
-            keyspace: Keyspace::raw(1),
-            batch_changes_max: 1,
-            batch_bytes_max: usize::MAX,
-            message_bytes_max: usize::MAX,
-        };
-        let (mut out, mut count) = (Messages::default(), 0);
-        encoder.encode(&mut [change].into_iter(), &mut out).unwrap();
-        assert_eq!(Protocol::of(&out.get(0)), protocol);
+    let uri = "fuzz://".parse().unwrap();
+    for protocol in keys::PROTOCOLS {
+        let format = (protocol.configure)(&Options::of(&uri)).unwrap();
+        let mut out = Messages::default();
+        format.write(Keyspace::raw(1), change, None, &mut out);
+        assert_eq!(keys::protocol_of(&out.get(0)).name(), protocol.name());
+        let mut count = 0;
         let each = |event: Event<'_>| {
             assert_eq!(event, Event::Change(change), "{protocol}");
             count += 1;
@@ -74,15 +72,16 @@ fn rows(input: &[u8]) -> Option<()> {
 
 /// A table's definition, a record key and its value, on their way from TiDB into every format.
 fn stored_row(input: &[u8]) -> Option<()> {
-    let ([info, key, value], mut step) = (parts(input), SchemaChange::default());
+    let [info, key, value] = parts(input);
+    let mut step = SchemaChange::default();
     let config = SelectionConfig { force_replicate: true, ..SelectionConfig::default() };
     let selection = std::sync::Arc::new(Selection::new(&config).unwrap());
-    let (mut catalog, mut row_decoder) =
-        (Catalog::new(selection.clone()), RowDecoder::new(selection));
+    let mut catalog = Catalog::new(selection.clone());
+    let mut row_decoder = RowDecoder::new(selection);
     catalog.add_database(b"", br#"{"id":1,"db_name":"d"}"#).unwrap();
     catalog.add_table(1, b"", info, &mut step).ok()?;
     row_decoder.redefine(&step.tables);
-    if !keys::is_record(key) {
+    if !spanfeed_tidb::keys::is_record(key) {
         return None;
     }
     let decoded = row_decoder.decode(ChangeRef::put(key, value, Ts(2))).ok()??;
@@ -97,31 +96,26 @@ fn stored_row(input: &[u8]) -> Option<()> {
     let mut line = Vec::new();
     Printer::new(Zone::default(), true).print(&events.finish(&Budget::default())[0], &mut line);
     assert!(is_json(&line));
-    for protocol in
-        [RowProtocol::Canal, RowProtocol::Open, RowProtocol::Debezium, RowProtocol::Avro]
-    {
-        let format = Format { protocol, extension: true, ..Format::default() };
-        let form = Form::new(&format, table.clone(), 1, (0..table.columns.len()).collect());
+    let uri = "fuzz://?enable-tidb-extension=true".parse().unwrap();
+    for protocol in rows::PROTOCOLS {
+        let encoder = rows::configure(protocol, &Options::of(&uri), &Zone::default()).unwrap();
+        let encoder = encoder.for_table(decoded.table.clone(), (0..table.columns.len()).collect());
         let mut out = Messages::default();
-        if form.write(&row, Extent::Whole, 0, &mut out).is_err() {
+        if encoder.write(&row, Extent::Whole, 0, &mut out).is_err() {
             continue;
         }
-        match protocol {
-            RowProtocol::Avro => {
-                assert!(form.avro_schemas().iter().all(|it| is_json(it.as_bytes())))
-            }
-            RowProtocol::Debezium => assert!(is_json(out.get(0).value.unwrap())),
-            RowProtocol::Canal | RowProtocol::Open => {
-                let events = rows::decode(&out.get(0), &Zone::default()).unwrap();
-                let [RowEvent::Row { table: read, old, new, .. }] = &events[..] else {
-                    panic!("{protocol:?} gave no row");
-                };
-                assert_eq!(
-                    (values(read, new.view()), old),
-                    (values(table, image), new),
-                    "{protocol:?}"
-                );
-            }
+        let name = protocol.name();
+        if let Some(schemas) = encoder.schemas() {
+            assert!(schemas.iter().all(|schema| is_json(schema.as_bytes())), "{name}");
+        } else if protocol.is_readable() {
+            let events = rows::decode(&out.get(0), &Zone::default()).unwrap();
+            let [RowEvent::Row { table: read, old, new, .. }] = &events[..] else {
+                panic!("{name} gave no row");
+            };
+            assert_eq!(values(read, new.view()), values(table, image), "{name}");
+            assert_eq!(old, new, "{name}");
+        } else {
+            assert!(is_json(out.get(0).value.unwrap()), "{name}");
         }
     }
     Some(())

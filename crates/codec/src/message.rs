@@ -1,6 +1,6 @@
 //! Messages, and the buffers that encoders write them into.
 
-/// The most that Kafka adds around one record's key and value.
+/// The most that a broker adds around one record's key and value.
 const FRAMING_BYTES: usize = 36;
 /// The same around one header.
 const HEADER_FRAMING_BYTES: usize = 10;
@@ -76,7 +76,8 @@ impl Messages {
     }
 
     pub fn get(&self, index: usize) -> Message<'_> {
-        let (start, end) = (self.start(index), self.ends[index]);
+        let start = self.start(index);
+        let end = self.ends[index];
         let header = |at: usize| {
             let (name, end) = self.headers[at];
             (name, &self.header_values[self.header_start(at)..end])
@@ -103,8 +104,13 @@ impl Messages {
 
     /// Makes a message of what was appended since the last one.
     pub(crate) fn end(&mut self, has_key: bool, has_value: bool) {
-        let (key, value, header) = (self.keys.len(), self.values.len(), self.headers.len());
-        self.ends.push(End { key, value, header, has_key, has_value });
+        self.ends.push(End {
+            key: self.keys.len(),
+            value: self.values.len(),
+            header: self.headers.len(),
+            has_key,
+            has_value,
+        });
     }
 
     /// Adds what `write` appends to the last message, which has no headers, unless that would take
@@ -113,7 +119,9 @@ impl Messages {
     pub(crate) fn extend_last(&mut self, size_max: usize, write: impl FnOnce(&mut Self)) -> bool {
         write(self);
         let last = self.len() - 1;
-        let (start, key, value) = (self.start(last), self.keys.len(), self.values.len());
+        let start = self.start(last);
+        let key = self.keys.len();
+        let value = self.values.len();
         let fits = key - start.key + value - start.value + FRAMING_BYTES <= size_max;
         if fits {
             self.ends[last] = End { key, value, ..self.ends[last] };
@@ -130,7 +138,8 @@ impl Messages {
     /// Moves the last message to buffers of its own.
     pub fn split_off_last(&mut self) -> Self {
         let last = self.len() - 1;
-        let (start, end) = (self.start(last), self.ends[last]);
+        let start = self.start(last);
+        let end = self.ends[last];
         let mut alone = Self {
             keys: self.keys[start.key..].to_vec(),
             values: self.values[start.value..].to_vec(),

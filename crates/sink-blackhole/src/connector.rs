@@ -9,7 +9,8 @@ use spanfeed_sink::{
     Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
 };
 
-use crate::destination::{BlackholeDestination, open_encoding};
+use crate::destination::BlackholeDestination;
+use crate::encoding::open_encoding;
 
 pub struct BlackholeConnector;
 

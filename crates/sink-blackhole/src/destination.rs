@@ -1,11 +1,10 @@
 //! What a feed asks of its target before it writes.
 
 use async_trait::async_trait;
-use spanfeed_core::metrics::Sent;
-use spanfeed_core::{Mode, Progress, Result, identity};
+use spanfeed_core::{Progress, Result, identity};
 use spanfeed_sink::{Context, Destination, Options, Schemas, Sink, SourceCluster, Store};
-use spanfeed_sink_kafka::{KafkaConfig, TableConfig};
 
+use crate::encoding::open_encoding;
 use crate::sink::BlackholeSink;
 
 pub(crate) struct BlackholeDestination {
@@ -47,13 +46,4 @@ impl Destination for BlackholeDestination {
         let encoding = open_encoding(&self.options, sent.clone())?;
         Ok(encoding.unwrap_or_else(|| Box::new(BlackholeSink { sent: sent.clone() })))
     }
-}
-
-pub(crate) fn open_encoding(options: &Options, sent: Sent) -> Result<Option<Box<dyn Sink>>> {
-    if options.uri.get("protocol").is_none() || options.mode != Mode::Table {
-        return Ok(None);
-    }
-    let config: KafkaConfig = options.setting("sink.kafka-config")?;
-    let tables = TableConfig { zone: options.zone.clone(), ..TableConfig::default() };
-    spanfeed_sink_kafka::open_discarding(&options.uri, &config, &tables, sent).map(Some)
 }

@@ -7,6 +7,7 @@
 
 mod connector;
 mod destination;
+mod encoding;
 mod sink;
 
 pub use connector::BlackholeConnector;

@@ -8,10 +8,13 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use spanfeed_core::{Backoff, Error, Result, retry};
 
-use crate::cluster::{Cluster, GRACE, PAUSE, Shape, Shared};
-use crate::connection::Listener;
+use crate::blocking::Shared;
+use crate::cluster::{Cluster, GRACE, PAUSE, Shape};
 use crate::ffi;
+use crate::listener::Listener;
 
+/// librdkafka sends nothing larger.
+pub const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 const BACKOFF: Backoff = Backoff::from_millis(100, 2000);
 /// With these, a topic takes writes while one broker is away.
 const SAFE_REPLICAS: u16 = 3;
@@ -22,10 +25,10 @@ type Configs = HashMap<String, String>;
 type Config<'a> = (&'a str, &'a str);
 
 pub struct Admin<'a> {
-    pub cluster: &'a Cluster,
+    cluster: &'a Cluster,
     client: Shared<AdminClient<Listener>>,
     /// The brokers are only asked whether they would create a topic.
-    pub is_rehearsal: bool,
+    is_dry_run: bool,
 }
 
 /// How to create a topic.
@@ -62,10 +65,10 @@ impl Plan {
 }
 
 impl<'a> Admin<'a> {
-    pub fn new(cluster: &'a Cluster) -> Result<Self> {
+    pub fn new(cluster: &'a Cluster, is_dry_run: bool) -> Result<Self> {
         let connection = &cluster.connection;
         let client = connection.client(&[], connection.listener(false))?;
-        Ok(Self { cluster, client: Shared::new(client), is_rehearsal: false })
+        Ok(Self { cluster, client: Shared::new(client), is_dry_run })
     }
 
     /// Finds a topic that can take writes, or creates it if there is a plan.
@@ -92,7 +95,7 @@ impl<'a> Admin<'a> {
         let found = self.cluster.shape(name).await?;
         let shape = match (found, plan) {
             (Some(shape), _) => shape,
-            (None, Some(plan)) if self.is_rehearsal => return self.rehearse(name, plan).await,
+            (None, Some(plan)) if self.is_dry_run => return self.try_dry_run(name, plan).await,
             (None, Some(plan)) => {
                 self.create(name, plan).await?;
                 let timeout = self.cluster.connection.request_timeout;
@@ -123,7 +126,7 @@ impl<'a> Admin<'a> {
     }
 
     /// The topic that would be created.
-    async fn rehearse(&self, name: &str, plan: Plan) -> Result<Topic> {
+    async fn try_dry_run(&self, name: &str, plan: Plan) -> Result<Topic> {
         let shape = self.create(name, plan).await?;
         let mut defaults = self.broker_configs(&self.cluster.broker_ids(name).await?).await?;
         let mut configs = Configs::new();
@@ -179,13 +182,13 @@ impl<'a> Admin<'a> {
         let replication = TopicReplication::Fixed(replicas.into());
         let mut topic = NewTopic::new(name, partitions as i32, replication);
         topic.config = configs.to_vec();
-        let options = self.prepare_request().await?.validate_only(self.is_rehearsal);
+        let options = self.prepare_request().await?.validate_only(self.is_dry_run);
         let results = self.client.create_topics([&topic], &options).await;
         let failed = |error| self.cluster.failed(&format!("create topic {name}"), &error);
         match results.map_err(failed)?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
             Some(Err((_, code))) => return Ok(Err(code)),
-            _ if self.is_rehearsal => {}
+            _ if self.is_dry_run => {}
             _ => tracing::info!(topic = name, partitions, replicas, "created a Kafka topic"),
         }
         Ok(Ok(()))
@@ -245,7 +248,7 @@ impl Topic {
     pub fn message_bytes_max(&self) -> usize {
         /// What a batch of records takes beyond its one message, with room to spare.
         const BATCH_FRAMING_BYTES: usize = 128;
-        self.bytes_max().min(crate::producer::MESSAGE_BYTES_MAX).saturating_sub(BATCH_FRAMING_BYTES)
+        self.bytes_max().min(MESSAGE_BYTES_MAX).saturating_sub(BATCH_FRAMING_BYTES)
     }
 
     pub fn cleanup_policy(&self) -> Option<&str> {

@@ -1,15 +1,14 @@
 //! Reaching a cluster, and what its metadata tells.
 
-use std::ops::Deref;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use spanfeed_core::{Error, Result};
 
-use crate::blocking;
-use crate::connection::{Connection, Listener};
+use crate::blocking::Shared;
+use crate::connection::Connection;
+use crate::listener::Listener;
 
 /// How long brokers may all refuse connections, or one may lag behind the others.
 pub const GRACE: Duration = Duration::from_secs(2);
@@ -28,9 +27,6 @@ pub struct Shape {
     pub replicas: u16,
 }
 
-/// A client for blocking calls. It closes on a thread of its own, because closing blocks too.
-pub struct Shared<T: Send + Sync + 'static>(Option<Arc<T>>);
-
 impl Cluster {
     /// `topic` need not exist.
     pub async fn reach(connection: Connection, topic: &str) -> Result<Self> {
@@ -40,13 +36,15 @@ impl Cluster {
         let settings = [("isolation.level", "read_uncommitted")];
         let probe: Shared<BaseConsumer<_>> =
             Shared::new(connection.client(&settings, connection.listener(false))?);
-        let (start, brokers) = (Instant::now(), &connection.brokers);
+        let brokers = &connection.brokers;
+        let start = Instant::now();
         loop {
-            let (topic, patience) = (topic.to_owned(), (start.elapsed() / 2).max(3 * PAUSE));
+            let topic = topic.to_owned();
+            let timeout = (start.elapsed() / 2).clamp(3 * PAUSE, GRACE);
             let answer = probe
                 .call(move |probe| {
                     serve_events(probe);
-                    let metadata = probe.fetch_metadata(Some(&topic), patience.min(GRACE));
+                    let metadata = probe.fetch_metadata(Some(&topic), timeout);
                     serve_events(probe);
                     let metadata = metadata.ok()?;
                     let hosts = metadata.brokers().iter().map(|broker| broker.host().to_owned());
@@ -54,18 +52,18 @@ impl Cluster {
                 })
                 .await;
             if let Some(hosts) = answer {
-                hosts.iter().try_for_each(|host| connection.reach.admit(host))?;
+                hosts.iter().try_for_each(|host| connection.allowed.admit(host))?;
                 return Ok(Self { connection, probe });
             }
-            let trouble = probe.context().trouble();
-            if let Some(why) = trouble.refusal {
+            let errors = probe.context().errors();
+            if let Some(why) = errors.refusal {
                 return Err(Error::invalid(format!(
                     "cannot connect securely to Kafka at {brokers}: {why}"
                 )));
             }
             let limit = connection.dial_timeout;
-            if start.elapsed() >= if trouble.all_brokers_down { GRACE.min(limit) } else { limit } {
-                let why = trouble.last.unwrap_or_else(|| format!("no answer in {limit:?}"));
+            if start.elapsed() >= if errors.all_brokers_down { GRACE.min(limit) } else { limit } {
+                let why = errors.last.unwrap_or_else(|| format!("no answer in {limit:?}"));
                 // A broker says nothing to a client that speaks the wrong way.
                 let hint = if why.contains("Disconnected") {
                     "; does that port need TLS or SASL?"
@@ -89,7 +87,8 @@ impl Cluster {
 
     /// `None` if there is no such topic.
     pub async fn shape(&self, topic: &str) -> Result<Option<Shape>> {
-        let (name, timeout) = (topic.to_owned(), self.connection.request_timeout);
+        let name = topic.to_owned();
+        let timeout = self.connection.request_timeout;
         let fetch = move |probe: &BaseConsumer<Listener>| {
             serve_events(probe);
             let metadata = probe.fetch_metadata(Some(&name), timeout)?;
@@ -115,12 +114,12 @@ impl Cluster {
             .map_err(|error| self.failed(&format!("look up topic {topic}"), &error))
     }
 
-    /// `None` if the topic has not appeared within `patience`.
-    pub async fn wait_for(&self, topic: &str, patience: Duration) -> Result<Option<Shape>> {
+    /// `None` if the topic has not appeared within `timeout`.
+    pub async fn wait_for(&self, topic: &str, timeout: Duration) -> Result<Option<Shape>> {
         let start = Instant::now();
         loop {
             let shape = self.shape(topic).await?;
-            if shape.is_some() || start.elapsed() >= patience {
+            if shape.is_some() || start.elapsed() >= timeout {
                 return Ok(shape);
             }
             tokio::time::sleep((start.elapsed() / 10).clamp(PAUSE, GRACE)).await;
@@ -129,7 +128,8 @@ impl Cluster {
 
     /// The brokers that are up, of which there is at least one. `topic` need not exist.
     pub async fn broker_ids(&self, topic: &str) -> Result<Vec<i32>> {
-        let (topic, timeout) = (topic.to_owned(), self.connection.request_timeout);
+        let topic = topic.to_owned();
+        let timeout = self.connection.request_timeout;
         let fetch = move |probe: &BaseConsumer<Listener>| {
             serve_events(probe);
             let metadata = probe.fetch_metadata(Some(&topic), timeout)?;
@@ -141,7 +141,7 @@ impl Cluster {
         self.probe.call(fetch).await.map_err(|error| self.failed("list the brokers", &error))
     }
 
-    /// Sorts an error of librdkafka's by whether waiting can mend it.
+    /// Sorts an error of librdkafka's by whether it is retryable.
     pub fn failed(&self, what: &str, error: &KafkaError) -> Error {
         use RDKafkaErrorCode::*;
         let code = match error {
@@ -150,41 +150,15 @@ impl Cluster {
         };
         let why = code.map_or_else(|| error.to_string(), |code| code.to_string());
         let text = format!("cannot {what} in Kafka at {}: {why}", self.connection.brokers);
-        match (code, self.probe.context().trouble().last) {
+        match (code, self.probe.context().errors().last) {
             (Some(OperationTimedOut | BrokerTransportFailure | AllBrokersDown), Some(last)) => {
                 Error::unavailable(format!("{text}; {last}"))
             }
             // These credentials have been accepted, so a token has expired or a connection broken.
             (Some(Authentication), _) => Error::unavailable(text),
-            (Some(code), _) if is_passing(code) => Error::unavailable(text),
+            (Some(code), _) if is_retryable(code) => Error::unavailable(text),
             _ => Error::invalid(text),
         }
-    }
-}
-
-impl<T: Send + Sync + 'static> Shared<T> {
-    pub fn new(client: T) -> Self {
-        Self(Some(Arc::new(client)))
-    }
-
-    pub async fn call<R: Send + 'static>(&self, call: impl FnOnce(&T) -> R + Send + 'static) -> R {
-        let client = self.0.clone().expect("it is there until dropped");
-        blocking(move || call(&client)).await
-    }
-}
-
-impl<T: Send + Sync + 'static> Deref for Shared<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.0.as_ref().expect("it is there until dropped")
-    }
-}
-
-impl<T: Send + Sync + 'static> Drop for Shared<T> {
-    fn drop(&mut self) {
-        let client = self.0.take();
-        std::thread::spawn(move || drop(client));
     }
 }
 
@@ -194,7 +168,7 @@ pub fn serve_events(consumer: &BaseConsumer<Listener>) {
 }
 
 /// A broker is away, busy or behind the others, or a role is moving from one to another.
-fn is_passing(code: RDKafkaErrorCode) -> bool {
+fn is_retryable(code: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::*;
     matches!(
         code,

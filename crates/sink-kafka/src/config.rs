@@ -1,11 +1,13 @@
 //! The parameters of a Kafka URI, which are also the keys of `[sink.kafka-config]`.
+//!
+//! The driver and the formats read their own among them. Those are listed here too, so that the file's
+//! keys are checked, and so that `consume` takes a sink's URI.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::Deserialize;
 use spanfeed_core::{Error, Mode, Result, Uri};
-use spanfeed_sink::Options;
 
 /// Parameters for table rows that have no key in `[sink.kafka-config]`.
 const ROW_PARAMETERS: [&str; 6] = [
@@ -30,9 +32,7 @@ macro_rules! parameters {
 
         impl $table {
             fn overlay(&mut self, uri: &Uri) -> Result<()> {
-                $(if let Some(value) = Parameter::read(uri, $name)? {
-                    self.$field = Some(value);
-                })*
+                $(self.$field = Parameter::read(uri, $name)?.or(self.$field.take());)*
                 Ok(())
             }
         }
@@ -87,12 +87,6 @@ parameters! {
     }
     pub(crate) codec_config: CodecConfig,
     pub(crate) large_message_handle: LargeMessageConfig,
-    /// From `[sink] protocol`.
-    #[serde(skip)]
-    pub protocol: Option<String>,
-    /// The rest of `[sink]`, in table mode.
-    #[serde(skip)]
-    pub tables: Option<crate::TableConfig>,
 }
 
 parameters! {
@@ -129,24 +123,9 @@ trait Parameter: Sized {
 }
 
 impl KafkaConfig {
-    /// What the feed's file says.
-    pub(crate) fn of(options: &Options) -> Result<Self> {
-        let mut config: Self = options.setting("sink.kafka-config")?;
-        config.protocol = options.setting("sink.protocol")?;
-        if options.mode == Mode::Table {
-            config.tables = Some(crate::TableConfig::of(options)?);
-        }
-        Ok(config)
-    }
-
     /// Only TLS files, as a command's flags give them.
     pub fn with_tls(ca: Option<String>, cert: Option<String>, key: Option<String>) -> Self {
         Self { ca, cert, key, ..Self::default() }
-    }
-
-    /// Whether an update that changes a unique key is to stay one event.
-    pub fn keeps_updates(&self, uri: &Uri) -> Result<bool> {
-        Ok(uri.flag("output-raw-change-event")?.or(self.output_raw_change_event) == Some(true))
     }
 
     /// These settings, with the URI's parameters in place of theirs. It asks for every parameter of
@@ -156,8 +135,7 @@ impl KafkaConfig {
         merged.overlay(uri)?;
         merged.codec_config.overlay(uri)?;
         merged.large_message_handle.overlay(uri)?;
-        let protocol = uri.get("protocol").map(str::to_owned).or(merged.protocol);
-        merged.protocol = protocol.filter(|name| !name.is_empty());
+        uri.get("protocol");
         for name in ROW_PARAMETERS {
             uri.get(name);
         }
@@ -165,7 +143,7 @@ impl KafkaConfig {
     }
 
     /// The peers' parameters that are accepted so that their URIs work, and that change nothing.
-    pub(crate) fn warn_of_idle_parameters(&self, uri: &Uri) {
+    pub(crate) fn warn_of_idle_parameters(&self, uri: &Uri, mode: Mode) {
         let codec = &self.codec_config;
         let in_uri = ROW_PARAMETERS.map(|name| (name, uri.get(name).is_some()));
         let for_tables = [
@@ -180,7 +158,7 @@ impl KafkaConfig {
             ("output-raw-change-event", self.output_raw_change_event.is_some()),
         ];
         for (name, is_given) in for_tables.into_iter().chain(in_uri) {
-            if is_given && self.tables.is_none() {
+            if is_given && mode != Mode::Table {
                 tracing::warn!("{name} has no effect: it concerns only table rows");
             }
         }
@@ -193,18 +171,6 @@ impl KafkaConfig {
             );
         }
     }
-}
-
-/// A number that must lie in `range`, if it is given.
-pub fn within<T: TryFrom<i64>>(
-    name: &str,
-    number: Option<i64>,
-    range: std::ops::RangeInclusive<i64>,
-) -> Result<Option<T>> {
-    let (least, most) = (range.start(), range.end());
-    let refuse = || Error::invalid(format!("{name} must be a whole number from {least} to {most}"));
-    let check = |number| T::try_from(number).ok().filter(|_| range.contains(&number));
-    number.map(|number| check(number).ok_or_else(refuse)).transpose()
 }
 
 /// A word in lower case. The peers write an absent one into their files as an empty string.

@@ -1,25 +1,24 @@
-//! How every client reaches the brokers and proves who it is, and what it hears back.
+//! How every client reaches the brokers and proves who it is.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::admin::AdminClient;
-use rdkafka::client::{Client, OAuthToken};
+use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext};
 use spanfeed_core::{Error, Result, Uri};
 
 use crate::config::{KafkaConfig, Period, given, kafka_name, word};
 use crate::ffi;
+use crate::listener::{AllowedHosts, Listener, Listening, host_of};
 use crate::oauth::Tokens;
-use crate::relay::Relay;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const WARNING_GAP: Duration = Duration::from_secs(10);
 /// The parameters that name a file, each with librdkafka's setting.
 const FILES: [(&str, &str); 4] = [
     ("ca", "ssl.ca.location"),
@@ -36,51 +35,15 @@ pub struct Connection {
     pub dial_timeout: Duration,
     pub request_timeout: Duration,
     pub tokens: Option<Arc<Tokens>>,
-    pub reach: Reach,
+    pub allowed: AllowedHosts,
     /// As they were named. `config` may hold their contents instead.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
 }
 
-/// Which brokers a client may connect to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Anywhere,
-    /// Its login shows a secret to the network. A broker on loopback may name others that are not.
-    Loopback,
-}
-
-/// A client's context, which is or has a [`Listener`].
-pub trait Listening: ClientContext {
-    fn listener(&self) -> &Listener;
-}
-
 /// Any kind of client.
 pub trait AnyClient<C: ClientContext>: FromClientConfigAndContext<C> {
     fn handle(&self) -> &Client<C>;
-}
-
-/// Answers librdkafka's callbacks for one client: its log, its errors and its need of tokens.
-pub struct Listener {
-    tokens: Option<Arc<Tokens>>,
-    /// Off while starting, when the error that is returned says it all.
-    warns: bool,
-    trouble: Mutex<Trouble>,
-    /// Why the last commit of offsets failed.
-    commit_error: Mutex<Option<KafkaError>>,
-    reach: Reach,
-    /// Carries the client's connections, if it is there.
-    pub relay: Option<Relay>,
-}
-
-/// What has gone wrong with a client's connections so far.
-#[derive(Clone, Debug, Default)]
-pub struct Trouble {
-    warned_at: Option<Instant>,
-    pub last: Option<String>,
-    /// Why a broker and this client would not accept each other. Waiting does not mend that.
-    pub refusal: Option<String>,
-    pub all_brokers_down: bool,
 }
 
 impl Connection {
@@ -92,7 +55,9 @@ impl Connection {
                 Error::invalid(format!("cannot read the {name} file {path:?}: {error}"))
             })?;
             // OpenSSL reads neither UTF-16 nor indented lines. A CA can also be a folder.
-            if let Some(stem) = setting.strip_suffix(".location").filter(|_| found.is_file()) {
+            if found.is_file()
+                && let Some(stem) = setting.strip_suffix(".location")
+            {
                 let pem = spanfeed_storage::read_pem(path.as_ref())?;
                 if std::fs::read(path).is_ok_and(|saved| saved != pem) {
                     let config = connection.config.remove(setting);
@@ -141,25 +106,18 @@ impl Connection {
         config.set("security.protocol", security);
         let shows_secret =
             !tls && matches!(config.get("sasl.mechanism"), Some("PLAIN" | "OAUTHBEARER"));
-        let reach = if shows_secret && settings.allow_cleartext_secrets != Some(true) {
-            Reach::Loopback
+        let allowed = if shows_secret && settings.allow_cleartext_secrets != Some(true) {
+            AllowedHosts::Loopback
         } else {
-            Reach::Anywhere
+            AllowedHosts::Anywhere
         };
-        uri.addresses()?.iter().try_for_each(|address| reach.admit(host_of(address)))?;
+        uri.addresses()?.iter().try_for_each(|address| allowed.admit(host_of(address)))?;
         let [ca, cert] = [&settings.ca, &settings.cert].map(|path| given(path).map(PathBuf::from));
-        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, reach, ca, cert })
+        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, allowed, ca, cert })
     }
 
     pub fn listener(&self, warns: bool) -> Listener {
-        Listener {
-            tokens: self.tokens.clone(),
-            warns,
-            trouble: Mutex::default(),
-            commit_error: Mutex::default(),
-            reach: self.reach,
-            relay: None,
-        }
+        Listener::new(self.tokens.clone(), self.allowed, warns)
     }
 
     /// A client with `settings` on top of the shared ones.
@@ -170,7 +128,8 @@ impl Connection {
     ) -> Result<T> {
         let mut config = self.config.clone();
         config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-        let connects_itself = self.reach == Reach::Anywhere && context.listener().relay.is_none();
+        let connects_itself =
+            self.allowed == AllowedHosts::Anywhere && context.listener().relay.is_none();
         if !connects_itself {
             config.remove("bootstrap.servers");
         }
@@ -188,18 +147,6 @@ impl Connection {
             ffi::connect_through_listener(client.handle(), &self.brokers)?;
         }
         Ok(client)
-    }
-}
-
-impl Reach {
-    pub fn admit(self, host: &str) -> Result<()> {
-        if self == Self::Anywhere || Uri::is_loopback(host) {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "the SASL login would send its password or token to the broker at {host} in clear. Turn TLS on \
-             with enable-tls=true or ca, or add allow-cleartext-secrets=true"
-        )))
     }
 }
 
@@ -221,85 +168,6 @@ impl<C: ClientContext> AnyClient<C> for AdminClient<C> {
     }
 }
 
-impl Listening for Listener {
-    fn listener(&self) -> &Listener {
-        self
-    }
-}
-
-impl Listener {
-    /// Whether the client may connect to `address`, which is `host:port`.
-    pub fn admits(&self, address: &str) -> bool {
-        let Err(error) = self.reach.admit(host_of(address)) else { return true };
-        let mut trouble = self.trouble.lock().expect("no panic under this lock");
-        if trouble.refusal.replace(error.to_string()).is_none() && self.warns {
-            tracing::warn!("Kafka: {error}");
-        }
-        false
-    }
-
-    pub fn take_commit_error(&self) -> Option<KafkaError> {
-        self.commit_error.lock().expect("no panic under this lock").take()
-    }
-
-    pub fn trouble(&self) -> Trouble {
-        self.trouble.lock().expect("no panic under this lock").clone()
-    }
-}
-
-impl ClientContext for Listener {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(facility, "librdkafka: {message}");
-        // A connection that the broker closes is only logged, yet may be all that we learn.
-        if facility == "FAIL" {
-            let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
-            self.trouble.lock().expect("no panic under this lock").last = Some(reason.to_owned());
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        let mut trouble = self.trouble.lock().expect("no panic under this lock");
-        match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::AllBrokersDown) => return trouble.all_brokers_down = true,
-            // librdkafka also blames the login for a connection that breaks during it.
-            Some(RDKafkaErrorCode::Authentication)
-                if reason.contains("Broker transport failure") => {}
-            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
-                trouble.refusal = Some(reason.to_owned());
-            }
-            _ => {}
-        }
-        // librdkafka reports every attempt to connect, several times a second.
-        if self.warns && trouble.warned_at.is_none_or(|at| at.elapsed() >= WARNING_GAP) {
-            trouble.warned_at = Some(Instant::now());
-            tracing::warn!("Kafka: {reason}");
-        }
-        trouble.last = Some(reason.to_owned());
-    }
-
-    fn generate_oauth_token(
-        &self,
-        _: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        Ok(self.tokens.as_ref().ok_or("OAuth is not set up")?.wait()?)
-    }
-}
-
-impl ConsumerContext for Listener {
-    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
-        // Kafka may refuse only some of the partitions.
-        let each = || offsets.elements().iter().try_for_each(|offset| offset.error());
-        *self.commit_error.lock().expect("no panic under this lock") =
-            result.and_then(|()| each()).err();
-    }
-}
-
-fn host_of(address: &str) -> &str {
-    address.rsplit_once(':').map_or(address, |(host, _)| host)
-}
-
 /// librdkafka asks each broker what it speaks, so the version is only checked.
 pub fn check_version(version: Option<&str>) -> Result<()> {
     let numbers =
@@ -314,7 +182,7 @@ pub fn check_version(version: Option<&str>) -> Result<()> {
 }
 
 fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Result<bool> {
-    let (ca, cert, key) = (given(&settings.ca), given(&settings.cert), given(&settings.key));
+    let [ca, cert, key] = [&settings.ca, &settings.cert, &settings.key].map(given);
     if cert.is_some() != key.is_some() {
         return Err(Error::invalid("cert and key go together: give both or neither"));
     }

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use spanfeed_core::identity::Target;
-use spanfeed_core::{Fence, Keyspace, Pins, Result, Span};
+use spanfeed_core::{Fence, Pins, Result};
+use spanfeed_messages::protocol_name;
 use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
 use spanfeed_sink::{
-    Connector, Context, Credential, Delivery, Destination, Guarantees, Options, Properties,
-    TargetKind, sorted_hosts,
+    Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
+    sorted_hosts,
 };
 
-use crate::config::KafkaConfig;
+use crate::connection::Connection;
 use crate::destination::KafkaDestination;
-use crate::{check, opening, pinned};
+use crate::settings::Settings;
+use crate::{check, pinned};
 
 pub struct KafkaConnector;
 
@@ -55,20 +57,23 @@ impl Connector for KafkaConnector {
     }
 
     fn validate(&self, options: &Options, delivery: Delivery) -> Result<Guarantees> {
-        let config = KafkaConfig::of(options)?;
-        let promises = opening::check(&options.uri, &config, &context(options, delivery))?;
+        let settings = Settings::read(options)?;
+        settings.check_delivery(delivery)?;
+        Connection::parse(&options.uri, &settings.config, "spanfeed")?;
+        let transactions = settings.transactions.as_ref();
         Ok(Guarantees {
-            resolved_messages: promises.resolved_messages,
-            exactly_once: promises.exactly_once,
-            inherits_position: promises.inherits_position,
+            resolved_messages: settings.driver.resolved_messages(),
+            exactly_once: transactions.is_some(),
+            inherits_position: transactions.is_some_and(|it| it.given_id.is_some()),
         })
     }
 
     /// Each span makes clients of its own, so the brokers are not reached yet.
     async fn connect(&self, options: &Options, _: Option<Fence>) -> Result<Arc<dyn Destination>> {
-        let config = KafkaConfig::of(options)?;
-        opening::check_here(&options.uri, &config, &context(options, Delivery::Ordered))?;
-        Ok(Arc::new(KafkaDestination { uri: options.uri.clone(), config }))
+        let settings = Settings::read(options)?;
+        // The files that its storage names must be on this machine.
+        settings.driver.claim_check()?;
+        Ok(Arc::new(KafkaDestination { settings }))
     }
 
     async fn check(
@@ -77,20 +82,15 @@ impl Connector for KafkaConnector {
         feed: &FeedInfo<'_>,
         report: &Report,
     ) -> Option<Arc<dyn Destination>> {
-        let read = async { KafkaConfig::of(options) };
-        let config = report.attempt(CONNECTION, CONNECT_ADVICE, read).await?;
-        let context = context(options, feed.delivery);
-        check::check(&options.uri, &config, &context, feed, report).await;
-        Some(Arc::new(KafkaDestination { uri: options.uri.clone(), config }))
+        let read = async { Settings::read(options) };
+        let settings = report.attempt(CONNECTION, CONNECT_ADVICE, read).await?;
+        check::check(&settings, feed, report).await;
+        Some(Arc::new(KafkaDestination { settings }))
     }
 
     async fn accept_new_target(&self, pins: &dyn Pins) -> Result<()> {
         pinned::accept_new_topics(pins).await
     }
-}
-
-fn context(options: &Options, delivery: Delivery) -> Context {
-    Context::standalone("check", Span::all(), Keyspace::raw(0).in_mode(options.mode), delivery, 0)
 }
 
 fn keeps_updates(options: &Options) -> bool {
@@ -99,12 +99,95 @@ fn keeps_updates(options: &Options) -> bool {
     in_uri.or_else(in_file) == Some(true)
 }
 
-/// The peers have several names for one protocol.
-fn protocol_name(options: &Options) -> String {
-    let written = options.uri.get("protocol").or_else(|| options.value("sink.protocol")?.as_str());
-    match written.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
-        "" | "default" => "open-protocol".into(),
-        "flat-avro" => "avro".into(),
-        name => name.into(),
+#[cfg(test)]
+mod tests {
+    use spanfeed_core::Mode;
+
+    use super::*;
+
+    fn options(rest: &str) -> Options {
+        Options::new(format!("kafka://localhost:9092/{rest}").parse().unwrap(), Mode::Raw)
+    }
+
+    /// All that is checked before a broker is asked.
+    async fn refusal(rest: &str, delivery: Delivery) -> String {
+        let options = options(rest);
+        let checks = async {
+            spanfeed_sink::validate(&KafkaConnector, &options, delivery)?;
+            KafkaConnector.connect(&options, None).await?;
+            Connection::read(&options.uri, &Settings::read(&options)?.config, "test")
+        };
+        checks.await.err().expect(rest).to_string()
+    }
+
+    #[tokio::test]
+    async fn bad_parameters_are_refused_with_their_cause() {
+        let kerberos = "t?protocol=raw&sasl-mechanism=gssapi&sasl-gssapi-realm=R&sasl-gssapi-keytab-path=/no/keytab";
+        let claim = "large-message-handle-option=claim-check&claim-check-storage-uri";
+        for (rest, cause) in [
+            ("t", "needs a protocol"),
+            ("t?protocol=canal-json", "describes table rows"),
+            ("t?protocol=xml", "is unknown"),
+            ("?protocol=json", "names no topic"),
+            ("a/b?protocol=json", "the topic's name"),
+            ("..?protocol=json", "the topic's name"),
+            ("t?protocol=json&required-acks=0", "required-acks=0 is refused"),
+            ("t?protocol=json&required-acks=1", "required-acks=1 is refused"),
+            ("t?protocol=json&partition-num=0", "partition-num must be"),
+            ("t?protocol=json&max-batch-size=many", "max-batch-size must be"),
+            ("t?protocol=json&replication-factor=70000", "replication-factor must be"),
+            ("t?protocol=json&kafka-version=0.10.2", "kafka-version must be"),
+            ("t?protocol=json&kafka-client-id=a:b", "kafka-client-id must be"),
+            ("t?protocol=json&delivery-guarantee=twice", "delivery-guarantee must be"),
+            ("t?protocol=json&compression=brotli", "compression must be"),
+            ("t?protocol=json&transactional-id=mine", "add delivery-guarantee=exactly-once"),
+            ("t?protocol=json&insecure-skip-verify=true", "does not turn TLS on"),
+            ("t?protocol=json&sasl-gssapi-user=u", "need sasl-mechanism"),
+            ("t?protocol=json&ca=/no/such.pem", "/no/such.pem"),
+            ("t?protocol=json&cert=c.pem", "cert and key"),
+            ("t?protocol=json&ca=c.pem&enable-tls=false", "enable-tls=false"),
+            ("t?protocol=json&sasl-user=u&sasl-password=p", "need sasl-mechanism"),
+            ("t?protocol=json&sasl-mechanism=plain", "needs sasl-user"),
+            ("t?protocol=json&sasl-mechanism=oauthbearer", "sasl-oauth-token-url"),
+            (&format!("{kerberos}&sasl-gssapi-auth-type=user"), "must be keytab"),
+            (&format!("{kerberos}&sasl-gssapi-user=a;b"), "sasl-gssapi-user"),
+            (
+                &format!("{kerberos}&sasl-gssapi-user=a"),
+                if cfg!(feature = "kerberos") { "/no/keytab" } else { "feature kerberos" },
+            ),
+            ("t?protocol=json&large-message-handle-option=handle-key-only", "only table rows"),
+            (
+                "t?protocol=json&large-message-handle-compression=lz4",
+                "large-message-handle-compression",
+            ),
+            (
+                "t?protocol=json&large-message-handle-option=claim-check",
+                "needs claim-check-storage-uri",
+            ),
+            (&format!("t?protocol=json&{claim}=ftp://h/d"), "file:///folder or s3://"),
+            (
+                &format!("t?protocol=default&{claim}=file:///d&claim-check-raw-value=true"),
+                "claim-check-raw-value",
+            ),
+        ] {
+            let error = refusal(rest, Delivery::Ordered).await;
+            assert!(error.contains(cause), "{rest}: {error}");
+        }
+        for query in ["delivery-guarantee=exactly-once", "resolved-messages=true"] {
+            let error = refusal(&format!("t?protocol=json&{query}"), Delivery::Eager).await;
+            assert!(error.contains("needs ordered delivery"), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_a_transactional_id_of_the_users_can_have_an_earlier_feeds_position() {
+        let guarantees = |query: &str| {
+            let options = options(&format!("t?protocol=json&{query}"));
+            KafkaConnector.validate(&options, Delivery::Ordered).unwrap()
+        };
+        assert_eq!(guarantees(""), Guarantees::AT_LEAST_ONCE);
+        let own = guarantees("delivery-guarantee=exactly-once");
+        assert!(own.exactly_once && !own.inherits_position);
+        assert!(guarantees("delivery-guarantee=exactly-once&transactional-id=a").inherits_position);
     }
 }

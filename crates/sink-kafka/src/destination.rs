@@ -1,18 +1,18 @@
 //! A topic, and the topics of its feed's tables.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use spanfeed_core::identity::Target;
-use spanfeed_core::{Progress, Result, Uri};
+use spanfeed_core::{Progress, Result};
 use spanfeed_sink::{Context, Destination, Schemas, Sink, SourceCluster, Store};
 
-use crate::config::KafkaConfig;
-use crate::{opening, sink};
+use crate::cluster::Cluster;
+use crate::connection::Connection;
+use crate::reach::reach;
+use crate::settings::Settings;
+use crate::transport;
 
 pub struct KafkaDestination {
-    pub uri: Uri,
-    pub config: KafkaConfig,
+    pub settings: Settings,
 }
 
 #[async_trait]
@@ -22,20 +22,26 @@ impl Destination for KafkaDestination {
     }
 
     async fn id(&self) -> Result<Option<String>> {
-        let id = opening::cluster_id(&self.uri, &self.config).await?;
-        Ok(Some(format!("cluster {id}")))
+        let Settings { uri, config, topic, .. } = &self.settings;
+        let cluster = Cluster::reach(Connection::read(uri, config, "spanfeed")?, topic).await?;
+        Ok(Some(format!("cluster {}", cluster.id().await)))
     }
 
     fn check_tables(&self, tables: &mut Schemas<'_>) -> Result<()> {
-        self.config.check_tables(&self.uri, tables.map(|table| table.map(Arc::unwrap_or_clone)))
+        self.settings.driver.check_tables(&self.settings.topic, tables)
     }
 
     fn store(&self) -> Store<'_> {
         Store::None
     }
 
+    /// It fences nobody, so a live writer may take the position further.
     async fn probe(&self, context: &Context) -> Result<Option<Progress>> {
-        opening::probe(&self.uri, &self.config, context).await
+        let reached = reach(&self.settings, context, false).await?;
+        match &reached.positions {
+            Some((store, _)) => store.read(&reached.cluster, &context.span).await,
+            None => Ok(None),
+        }
     }
 
     /// A cluster gave itself an id when it was formatted.
@@ -44,6 +50,6 @@ impl Destination for KafkaDestination {
     }
 
     async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        sink::open(&self.uri, &self.config, context).await
+        Ok(Box::new(transport::open(&self.settings, context).await?))
     }
 }

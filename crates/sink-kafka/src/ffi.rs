@@ -19,7 +19,7 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 use rustix::io::{FdFlags, dup2, fcntl_setfd};
 use spanfeed_core::{Error, Result};
 
-use crate::connection::Listening;
+use crate::listener::Listening;
 use crate::relay::Relay;
 
 /// `None` from brokers that give topics no id.
@@ -202,7 +202,8 @@ unsafe fn described_ids(event: *mut bindings::rd_kafka_event_t) -> KafkaResult<V
 
 /// The headers that have a value and a UTF-8 name. The crate's own reader panics on other names.
 pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<(&'a str, &'a [u8])> {
-    let (mut list, mut found) = (ptr::null_mut(), Vec::new());
+    let mut list = ptr::null_mut();
+    let mut found = Vec::new();
     // SAFETY: the list and all that it points to belong to the message. Names end in a zero byte,
     // and a value that is not null has `size` bytes.
     unsafe {
@@ -210,7 +211,9 @@ pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<(&'a str, &'a [u8])>
             return found;
         }
         for index in 0..bindings::rd_kafka_header_cnt(list) {
-            let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+            let mut name = ptr::null();
+            let mut value = ptr::null();
+            let mut size = 0;
             let code =
                 bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size);
             if code == NO_ERROR

@@ -114,7 +114,8 @@ impl Tokens {
 
     /// The same, for a thread that may block.
     pub fn wait(self: &Arc<Self>) -> Result<OAuthToken> {
-        let (tokens, (answer, answered)) = (self.clone(), std::sync::mpsc::channel());
+        let tokens = self.clone();
+        let (answer, answered) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { drop(answer.send(tokens.get().await)) });
         answered.recv().map_err(|_| Error::unavailable("the process is stopping"))?
     }
@@ -126,7 +127,7 @@ impl Tokens {
         if status.is_client_error() {
             (status, answer) = self.ask(false).await?;
         }
-        let Some(text) = answer.access_token.filter(|_| status.is_success()) else {
+        let (true, Some(text)) = (status.is_success(), answer.access_token) else {
             let error = answer.error.unwrap_or_else(|| "no access_token".into());
             let why =
                 format!("the server answered {status}: {:.80}", error.escape_debug().to_string());
@@ -159,7 +160,8 @@ impl Tokens {
         let request =
             request.header("content-type", "application/x-www-form-urlencoded").body(form);
         let failed = |error: reqwest::Error| Error::unavailable(causes(&error.without_url()));
-        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        let mut response = request.send().await.map_err(failed)?;
+        let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             body.extend_from_slice(&chunk);
             if body.len() > ANSWER_BYTES_MAX {

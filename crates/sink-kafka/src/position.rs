@@ -13,13 +13,15 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, Progress, Result, Span, Ts};
+use spanfeed_messages::CheckpointRecord;
+use spanfeed_sink::Context;
 
 use crate::admin::{Admin, Plan, Replicas, Topic};
-use crate::cluster::{Cluster, PAUSE, Shared, serve_events};
-use crate::connection::Listener;
+use crate::blocking::Shared;
+use crate::cluster::{Cluster, PAUSE, serve_events};
+use crate::listener::Listener;
 use crate::pinned::PinnedTopics;
-use crate::pipeline::Seal;
-use crate::settings::Transactions;
+use crate::settings::TransactionSettings;
 
 const VERSION: u32 = 1;
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
@@ -33,14 +35,16 @@ const TOPIC_CONFIGS: &[&[(&str, &str)]] = &[
     &[COMPACT, SMALL_SEGMENTS],
     &[COMPACT],
 ];
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where one feed's position is kept.
-pub struct Place {
+pub struct PositionStore {
     topic: Arc<str>,
     key: Arc<str>,
     /// The feed's key, which each writer's begins with.
     feed_key: Arc<str>,
+    /// librdkafka wants a group's name, although the reader joins none.
+    group: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -58,16 +62,26 @@ struct Range {
     ts: String,
 }
 
-impl Place {
+impl PositionStore {
+    pub fn new(transactions: &TransactionSettings, data_topic: &str, context: &Context) -> Self {
+        let feed_id = transactions.id(&context.feed_id, None);
+        let own_id =
+            transactions.id(&context.feed_id, context.writer.as_ref().map(|writer| writer.id));
+        Self {
+            topic: transactions.position_topic.as_str().into(),
+            key: format!("{data_topic}/{own_id}").into(),
+            feed_key: format!("{data_topic}/{feed_id}").into(),
+            group: feed_id,
+        }
+    }
+
     /// Finds or creates the topic. `replicas` is `None` if it may not be created.
-    pub async fn prepare(
+    pub async fn find_topic(
         admin: &Admin<'_>,
         pinned: &PinnedTopics,
-        transactions: &Transactions,
-        writer: Option<u64>,
-        data_topic: &str,
+        transactions: &TransactionSettings,
         replicas: Option<Replicas>,
-    ) -> Result<(Self, Topic)> {
+    ) -> Result<Topic> {
         let name = &transactions.position_topic;
         let plan =
             replicas.map(|replicas| Plan { partitions: 1, replicas, configs: TOPIC_CONFIGS });
@@ -77,34 +91,29 @@ impl Place {
                 "topic {name} must have cleanup.policy=compact, not {policy}, or the feed's position would expire"
             )));
         }
-        let place = Self {
-            topic: name.as_str().into(),
-            key: format!("{data_topic}/{}", transactions.id_of(writer)).into(),
-            feed_key: format!("{data_topic}/{}", transactions.id).into(),
-        };
-        Ok((place, topic))
+        Ok(topic)
     }
 
-    pub fn seal(&self, position: &Progress) -> Seal {
-        Seal { topic: self.topic.clone(), key: self.key.clone(), value: encode(position) }
+    pub fn record(&self, position: &Progress) -> CheckpointRecord {
+        CheckpointRecord {
+            topic: self.topic.clone(),
+            key: self.key.clone(),
+            value: encode(position),
+        }
     }
 
     /// The last position committed. Every earlier producer of `span` must have been fenced.
-    pub async fn read(
-        &self,
-        cluster: &Cluster,
-        group: &str,
-        span: &Span,
-    ) -> Result<Option<Progress>> {
+    pub async fn read(&self, cluster: &Cluster, span: &Span) -> Result<Option<Progress>> {
         let mut position = None;
-        for (key, bytes) in self.last_values(cluster, group).await? {
+        for (key, bytes) in self.last_values(cluster).await? {
             let Some(bytes) = bytes else { continue };
-            let place = format!("the position under key {key} of topic {}", self.topic);
-            let stored = decode(&bytes).map_err(|why| Error::invalid(format!("{place} {why}")))?;
+            let location = format!("the position under key {key} of topic {}", self.topic);
+            let stored =
+                decode(&bytes).map_err(|why| Error::invalid(format!("{location} {why}")))?;
             // A writer's record covers only its own span, but that of `run` covers its whole feed.
             if *key == *self.feed_key && stored.span().intersect(span).as_ref() != Some(span) {
                 return Err(Error::invalid(format!(
-                    "{place} covers the keys {}, and this feed covers {span}: give it a transactional-id of its own",
+                    "{location} covers the keys {}, and this feed covers {span}: give it a transactional-id of its own",
                     stored.span()
                 )));
             }
@@ -115,12 +124,11 @@ impl Place {
         Ok(position)
     }
 
-    async fn last_values(&self, cluster: &Cluster, group: &str) -> Result<Values> {
+    async fn last_values(&self, cluster: &Cluster) -> Result<Values> {
         let connection = &cluster.connection;
         let failed = |error| cluster.failed(&format!("read topic {}", self.topic), &error);
-        // librdkafka wants a group's name, although this reader joins none.
         let settings = [
-            ("group.id", group),
+            ("group.id", &*self.group),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("isolation.level", "read_committed"),
@@ -131,16 +139,16 @@ impl Place {
         ];
         let reader = Shared::new(connection.client(&settings, connection.listener(false))?);
         // Another feed's open transaction hides all that follows it, which may be our last record.
-        let (start, mut written) = (Instant::now(), None);
+        let start = Instant::now();
+        let mut written = None;
         loop {
-            let (client, wanted) =
-                if written.is_some() { (&reader, written) } else { (&cluster.probe, None) };
+            let client = if written.is_some() { &reader } else { &cluster.probe };
             match self.end(client, connection.request_timeout).await {
-                Ok((first, end)) if wanted.is_none() && first == end => return Ok(Values::new()),
-                Ok((_, end)) if wanted.is_none() => written = Some(end),
-                Ok((_, decided)) if Some(decided) >= wanted => break,
-                Err(error) if start.elapsed() > PATIENCE => return Err(failed(error)),
-                Ok(_) if start.elapsed() > PATIENCE => {
+                Ok((first, end)) if written.is_none() && first == end => return Ok(Values::new()),
+                Ok((_, end)) if written.is_none() => written = Some(end),
+                Ok((_, decided)) if Some(decided) >= written => break,
+                Err(error) if start.elapsed() > READ_TIMEOUT => return Err(failed(error)),
+                Ok(_) if start.elapsed() > READ_TIMEOUT => {
                     return Err(Error::unavailable(format!(
                         "another feed has left a transaction open in topic {}: start that feed, or wait for its \
                          transaction-timeout",
@@ -153,8 +161,9 @@ impl Place {
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_offset(&self.topic, 0, Offset::Beginning).map_err(failed)?;
         reader.assign(&partitions).map_err(failed)?;
-        let (mut values, mut heard) = (Values::new(), Instant::now());
-        while heard.elapsed() < PATIENCE {
+        let mut values = Values::new();
+        let mut heard = Instant::now();
+        while heard.elapsed() < READ_TIMEOUT {
             let key = self.feed_key.clone();
             let found = reader
                 .call(move |reader| read_some(reader, key.as_bytes()))
@@ -190,14 +199,15 @@ impl Place {
 type Values = BTreeMap<String, Option<Vec<u8>>>;
 
 #[derive(Default)]
-struct Found {
+struct Polled {
     any: bool,
     values: Values,
     at_end: bool,
 }
 
-fn read_some(reader: &BaseConsumer<Listener>, key: &[u8]) -> Result<Found, KafkaError> {
-    let (start, mut found) = (Instant::now(), Found::default());
+fn read_some(reader: &BaseConsumer<Listener>, key: &[u8]) -> Result<Polled, KafkaError> {
+    let start = Instant::now();
+    let mut found = Polled::default();
     while !found.at_end && start.elapsed() < 5 * PAUSE {
         match reader.poll(PAUSE) {
             Some(Ok(record)) => {

@@ -12,38 +12,33 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, ProducerContex
 use rdkafka::producer::{Producer as _, PurgeConfig};
 use rdkafka::{ClientContext, Message as _, Statistics};
 use spanfeed_codec::Message;
-use spanfeed_core::{Error, Fence, Lease, Result};
-use tokio::sync::{Notify, watch};
+use spanfeed_core::{Error, Result};
+use spanfeed_messages::InFlightBatch;
+use spanfeed_sink::Context;
+use tokio::sync::watch;
 
-use crate::admin::Topic;
-use crate::connection::{Connection, Listener, Listening};
+use crate::admin::{MESSAGE_BYTES_MAX, Topic};
+use crate::blocking::blocking;
+use crate::connection::Connection;
+use crate::ffi;
+use crate::listener::{Listener, Listening};
 use crate::metrics::ProducerMetrics;
 use crate::relay::Relay;
 use crate::settings::Settings;
-use crate::{blocking, ffi};
 
 /// The longest that one call blocks.
 const SLICE: Duration = Duration::from_secs(1);
 const REPORTS_AFTER_TRAFFIC: usize = 2;
 /// The most that records add up to in one batch, whatever the topic takes.
 const BATCH_BYTES_MAX: usize = 1 << 20;
-/// librdkafka sends nothing larger.
-pub const MESSAGE_BYTES_MAX: usize = 1_000_000_000;
 
 /// Dropping it abandons whatever Kafka has not acknowledged.
 pub struct Producer(Arc<BaseProducer<Callbacks>>);
 
-/// Messages sent together, and the memory that librdkafka holds for them.
-pub struct Flight {
-    unacknowledged: AtomicUsize,
-    landed: Notify,
-    _lease: Lease,
-}
-
 struct Callbacks {
     listener: Listener,
     metrics: OnceLock<ProducerMetrics>,
-    /// The first error that no retry mends.
+    /// The first error that no retry can fix.
     failure: watch::Sender<Option<Error>>,
     /// Reports are costly to read, so an idle producer reads only enough to show that it is idle.
     reports_due: AtomicUsize,
@@ -51,16 +46,18 @@ struct Callbacks {
 }
 
 impl Producer {
-    /// `topic` is that of the URI. Nothing is sent once `fence` closes.
+    /// `topic` is that of the URI. `writer` may be a predecessor's, to fence it. Nothing is sent once the
+    /// node's own fence closes.
     pub fn new(
         connection: &Connection,
         settings: &Settings,
+        context: &Context,
         writer: Option<u64>,
-        fence: Option<&Fence>,
         topic: &Topic,
     ) -> Result<Self> {
         // librdkafka has one limit for all topics, and those of tables are not known yet.
-        let limit = if settings.routes_to_topics() { MESSAGE_BYTES_MAX } else { topic.bytes_max() };
+        let limit =
+            if settings.driver.routes_to_topics() { MESSAGE_BYTES_MAX } else { topic.bytes_max() };
         let message_bytes = limit.clamp(1000, MESSAGE_BYTES_MAX).to_string();
         let batch_bytes = batch_bytes(topic).to_string();
         let report_ms = ProducerMetrics::INTERVAL.as_millis().to_string();
@@ -83,7 +80,7 @@ impl Producer {
             timeout = transactions.timeout.as_millis().to_string();
             socket_timeout =
                 connection.request_timeout.min(transactions.timeout).as_millis().to_string();
-            id = transactions.id_of(writer);
+            id = transactions.id(&context.feed_id, writer);
             config.push(("transactional.id", &id));
             config.extend([
                 ("transaction.timeout.ms", &*timeout),
@@ -96,7 +93,7 @@ impl Producer {
         let mut listener = connection.listener(true);
         // With transactions, Kafka itself shuts out a producer that has been replaced.
         if settings.transactions.is_none() {
-            listener.relay = fence.cloned().map(Relay::new);
+            listener.relay = context.writer.as_ref().map(|own| Relay::new(own.fence.clone()));
         }
         let callbacks = Callbacks {
             listener,
@@ -120,7 +117,8 @@ impl Producer {
 
     /// Learns the topic's leaders now, so that the first change does not wait for that.
     pub async fn prepare(&self, topic: &str) {
-        let (producer, topic) = (self.0.clone(), topic.to_owned());
+        let producer = self.0.clone();
+        let topic = topic.to_owned();
         blocking(move || drop(producer.client().fetch_metadata(Some(&topic), SLICE))).await;
     }
 
@@ -139,7 +137,7 @@ impl Producer {
         topic: &str,
         partition: u32,
         message: &Message<'_>,
-        flight: &Arc<Flight>,
+        batch: &Arc<InFlightBatch>,
     ) -> Result<()> {
         let add = |headers: OwnedHeaders, &(key, value): &(&str, &[u8])| {
             headers.insert(Header { key, value: Some(value) })
@@ -154,7 +152,7 @@ impl Producer {
             headers: (count > 0)
                 .then(|| message.headers.iter().fold(OwnedHeaders::new_with_capacity(count), add)),
             timestamp: None,
-            delivery_opaque: flight.clone(),
+            delivery_opaque: batch.clone(),
         };
         self.0.send(record).map_err(|(error, _)| {
             let known = self.0.context().failure.borrow().clone();
@@ -165,7 +163,7 @@ impl Producer {
         })
     }
 
-    /// Waits for an error that no retry mends.
+    /// Waits for an error that no retry can fix.
     pub async fn failed(&self) -> Error {
         let mut failure = self.0.context().failure.subscribe();
         let failure = failure.wait_for(Option::is_some).await.expect("we hold the sender");
@@ -173,8 +171,8 @@ impl Producer {
     }
 
     /// Ends the transaction that an earlier producer with our id left open, and shuts that one out.
-    pub async fn fence(&self, patience: Duration) -> Result<()> {
-        self.transact("start transactions", Some(patience), |producer| {
+    pub async fn fence(&self, timeout: Duration) -> Result<()> {
+        self.transact("start transactions", Some(timeout), |producer| {
             producer.init_transactions(SLICE)
         })
         .await
@@ -211,7 +209,7 @@ impl Producer {
     async fn transact(
         &self,
         what: &str,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
         call: fn(&BaseProducer<Callbacks>) -> KafkaResult<()>,
     ) -> Result<()> {
         let start = Instant::now();
@@ -222,7 +220,7 @@ impl Producer {
                 KafkaError::Transaction(error) => error.is_retriable(),
                 other => matches!(other, KafkaError::Flush(_)),
             };
-            if !retriable || patience.is_some_and(|patience| start.elapsed() >= patience) {
+            if !retriable || timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
                 return Err(transaction_failed(what, &error));
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -234,21 +232,10 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.0.context().closed.store(true, Ordering::SeqCst);
         // A record sent from now on could land after a successor's.
-        self.0.context().listener.relay.iter().for_each(Relay::cut);
-        self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
-    }
-}
-
-impl Flight {
-    pub fn new(messages: usize, lease: Lease) -> Arc<Self> {
-        Arc::new(Self { unacknowledged: messages.into(), landed: Notify::new(), _lease: lease })
-    }
-
-    /// Waits until Kafka has every message. If it refuses one, that is never.
-    pub async fn landed(&self) {
-        if self.unacknowledged.load(Ordering::SeqCst) > 0 {
-            self.landed.notified().await;
+        if let Some(relay) = &self.0.context().listener.relay {
+            relay.cut();
         }
+        self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }
 
@@ -265,14 +252,13 @@ impl Listening for Callbacks {
 }
 
 impl ProducerContext for Callbacks {
-    type DeliveryOpaque = Arc<Flight>;
+    type DeliveryOpaque = Arc<InFlightBatch>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, flight: Arc<Flight>) {
+    fn delivery(&self, result: &DeliveryResult<'_>, batch: Arc<InFlightBatch>) {
         use RDKafkaErrorCode::{PurgeInflight, PurgeQueue};
         match result {
-            Ok(_) if flight.unacknowledged.fetch_sub(1, Ordering::SeqCst) == 1 => {
+            Ok(_) if batch.acknowledge() => {
                 self.reports_due.store(REPORTS_AFTER_TRAFFIC, Ordering::Relaxed);
-                flight.landed.notify_one()
             }
             Ok(_) => {}
             // The error behind a purge comes on its own, and says more.

@@ -54,12 +54,13 @@ impl Relay {
 }
 
 async fn carry(far: std::os::unix::net::UnixStream, broker: &str) -> io::Result<()> {
-    let (mut far, mut broker) = (UnixStream::from_std(far)?, TcpStream::connect(broker).await?);
+    let mut far = UnixStream::from_std(far)?;
+    let mut broker = TcpStream::connect(broker).await?;
     broker.set_nodelay(true)?;
     // Otherwise the kernel goes on sending for minutes after the close, once the network is back.
     broker.set_zero_linger()?;
-    let ((from_producer, mut to_producer), (from_broker, mut to_broker)) =
-        (far.split(), broker.split());
+    let (from_producer, mut to_producer) = far.split();
+    let (from_broker, mut to_broker) = broker.split();
     let mut requests = tokio::io::BufReader::with_capacity(BUFFER_BYTES, from_producer);
     let mut answers = tokio::io::BufReader::new(from_broker);
     tokio::select! {

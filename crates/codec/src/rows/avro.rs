@@ -2,17 +2,59 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
-use spanfeed_core::Ts;
-use spanfeed_schema::{Column, ColumnType, Ddl, Flags, RowValues, Value};
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::{Column, ColumnType, Ddl, Flags, RowValues, Value, Zone};
 
-use super::exactness::{DecimalMode, Unfit, UnsignedMode, signed};
-use super::{Form, Format, Written, decimal, push_json, sanitised};
-use crate::Messages;
+use super::decimal;
+use super::exactness::{DecimalMode, MALFORMED, Unfit, UnsignedMode, signed, stated_default};
+use super::format::{Capabilities, Format, Protocol, TableEncoder, refuse_flag};
+use super::projection::{Extent, Projection};
+use super::spelling::{push_json, sanitised};
+use crate::message::Messages;
+use crate::options::Options;
+
+pub(super) static PROTOCOL: Protocol = Protocol {
+    names: &["avro", "flat-avro"],
+    configure,
+    accept_options,
+    exclusive_options: &[],
+    decoder: None,
+};
+
+const DECIMAL_OPTION: &str = "avro-decimal-handling-mode";
+const DECIMAL_MODES: [(&str, DecimalMode); 2] =
+    [("precise", DecimalMode::Precise), ("string", DecimalMode::String)];
+const UNSIGNED_OPTION: &str = "avro-bigint-unsigned-handling-mode";
+const UNSIGNED_MODES: [(&str, UnsignedMode); 2] =
+    [("long", UnsignedMode::Long), ("string", UnsignedMode::String)];
+
+const TOO_LARGE: Unfit = "a number that is too large for a long; add \
+    avro-bigint-unsigned-handling-mode=string to the sink URI, or \
+    avro-bigint-unsigned-handling-mode=long to send it as a negative number";
 
 const OP_FIELD: &str = "_tidb_op";
 const TIME_FIELDS: [&str; 2] = ["_tidb_commit_ts", "_tidb_commit_physical_time"];
+
+#[derive(Clone, Copy)]
+struct Avro {
+    extension: bool,
+    /// And DDL, in a framing of TiCDC's own.
+    has_watermarks: bool,
+    decimal_mode: Option<DecimalMode>,
+    unsigned_mode: Option<UnsignedMode>,
+    states_nullable_defaults: bool,
+}
+
+struct AvroTable {
+    format: Avro,
+    projection: Projection,
+    /// What comes before a key's record, and before a value's. Empty until the schemas have ids.
+    key_header: Vec<u8>,
+    value_header: Vec<u8>,
+}
 
 /// What a column is in a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,78 +68,163 @@ enum Type {
     String,
 }
 
-pub(super) fn schemas(form: &Form) -> [String; 2] {
-    let names = field_names(form);
-    let field_at = |at: &usize| field(&form.format, &form.table.columns[*at], &names[at]);
-    let fields = |columns: &[usize]| Vec::from_iter(columns.iter().map(field_at));
-    let mut value = fields(&form.shown);
-    if form.format.extension {
-        value.push(json!({"name": OP_FIELD, "type": "string", "default": ""}));
-        value.extend(TIME_FIELDS.map(|name| json!({"name": name, "type": "long", "default": 0})));
-    }
-    let (name, namespace) =
-        (sanitised(&form.table.name), format!("default.{}", sanitised(&form.table.db)));
-    [fields(&form.handle), value].map(|fields| {
-        json!({"type": "record", "name": name, "namespace": namespace, "fields": fields})
-            .to_string()
-    })
+fn configure(options: &Options<'_>) -> Result<Arc<dyn Format>> {
+    accept_options(options)?;
+    Ok(Arc::new(Avro {
+        extension: options.is_on("enable-tidb-extension")?,
+        has_watermarks: options.is_on("avro-enable-watermark")?,
+        decimal_mode: options.choice(DECIMAL_OPTION, &DECIMAL_MODES)?,
+        unsigned_mode: options.choice(UNSIGNED_OPTION, &UNSIGNED_MODES)?,
+        states_nullable_defaults: options.flag("ignore.default.for.nullables")? == Some(false),
+    }))
 }
 
-pub(super) fn write_row<'a>(
-    form: &'a Form,
-    row: &RowValues<'_>,
-    messages: &mut Messages,
-) -> Written<'a> {
-    let record = |out: &mut Vec<u8>, framing: &[u8], columns: &[usize]| {
-        out.extend_from_slice(framing);
-        columns.iter().try_for_each(|&at| {
-            let column = &form.table.columns[at];
-            write_field(&form.format, column, row.image()[at], out).map_err(|unfit| (column, unfit))
-        })
-    };
-    record(&mut messages.keys, &form.fixed[0], &form.handle)?;
-    if !row.new.is_empty() {
-        let out = &mut messages.values;
-        record(out, &form.fixed[1], &form.shown)?;
-        if form.format.extension {
-            write_bytes(out, if row.is_update() { b"u" } else { b"c" });
-            [row.ts.0, row.ts.unix_ms()]
-                .into_iter()
-                .for_each(|time| write_long(out, time.cast_signed()));
-        }
+fn accept_options(options: &Options<'_>) -> Result<()> {
+    // With another format, the modes may be any word.
+    options.text(DECIMAL_OPTION);
+    options.text(UNSIGNED_OPTION);
+    refuse_flag(options, "avro-include-before-value")?;
+    if options.is_on("avro-enable-watermark")? && !options.is_on("enable-tidb-extension")? {
+        return Err(Error::invalid("avro-enable-watermark needs enable-tidb-extension"));
     }
-    messages.end(true, !row.new.is_empty());
     Ok(())
 }
 
-pub(super) fn write_ddl(ddl: &Ddl, ts: Ts, out: &mut Messages) {
-    out.values.push(1);
-    push_json(
-        &mut out.values,
-        &json!({"query": ddl.query, "type": ddl.action, "schema": ddl.db, "table": ddl.table, "commitTs": ts}),
-    );
-    out.end(false, true);
+impl Format for Avro {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_watermarks: self.has_watermarks,
+            ddl_to_all_partitions: true,
+            shares_messages: false,
+            needs_key: true,
+            marks_large_rows: false,
+            claim_keeps_key: true,
+            uses_registry: true,
+        }
+    }
+
+    fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+        Box::new(AvroTable {
+            format: *self,
+            projection,
+            key_header: Vec::new(),
+            value_header: Vec::new(),
+        })
+    }
+
+    fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
+        if !self.has_watermarks {
+            return;
+        }
+        let event = json!({
+            "query": ddl.query,
+            "type": ddl.action,
+            "schema": ddl.db,
+            "table": ddl.table,
+            "commitTs": ts,
+        });
+        out.values.push(1);
+        push_json(&mut out.values, &event);
+        out.end(false, true);
+    }
+
+    fn write_watermark(&self, ts: Ts, out: &mut Messages) {
+        out.values.push(2);
+        out.values.extend(ts.0.to_be_bytes());
+        out.end(false, true);
+    }
 }
 
-pub(super) fn write_watermark(ts: Ts, out: &mut Messages) {
-    out.values.extend([2].into_iter().chain(ts.0.to_be_bytes()));
-    out.end(false, true);
+impl TableEncoder for AvroTable {
+    fn overhead_bytes(&self) -> usize {
+        self.key_header.len() + self.value_header.len() + self.projection.overhead_bytes()
+    }
+
+    fn write(
+        &self,
+        row: &RowValues<'_>,
+        _: Extent<'_>,
+        _: u64,
+        messages: &mut Messages,
+    ) -> Result<usize> {
+        let projection = &self.projection;
+        projection.check_texts(row)?;
+        projection.check_local_times(row)?;
+        messages.keys.extend_from_slice(&self.key_header);
+        self.write_record(row, &projection.handle, &mut messages.keys)?;
+        let has_value = !row.new.is_empty();
+        if has_value {
+            let out = &mut messages.values;
+            out.extend_from_slice(&self.value_header);
+            self.write_record(row, &projection.shown, out)?;
+            if self.format.extension {
+                write_bytes(out, if row.is_update() { b"u" } else { b"c" });
+                write_long(out, row.ts.0.cast_signed());
+                write_long(out, row.ts.unix_ms().cast_signed());
+            }
+        }
+        messages.end(true, has_value);
+        Ok(messages.last_size())
+    }
+
+    fn schemas(&self) -> Option<[String; 2]> {
+        let Self { format, projection, .. } = self;
+        let names = field_names(format, projection);
+        let field_at = |at: &usize| field(format, projection.column(*at), &names[at]);
+        let fields = |columns: &[usize]| Vec::from_iter(columns.iter().map(field_at));
+        let mut value = fields(&projection.shown);
+        if format.extension {
+            value.push(json!({"name": OP_FIELD, "type": "string", "default": ""}));
+            value.extend(
+                TIME_FIELDS.map(|name| json!({"name": name, "type": "long", "default": 0})),
+            );
+        }
+        let name = sanitised(&projection.table.schema.name);
+        let namespace = format!("default.{}", sanitised(&projection.table.schema.db));
+        Some([fields(&projection.handle), value].map(|fields| {
+            json!({"type": "record", "name": name, "namespace": namespace, "fields": fields})
+                .to_string()
+        }))
+    }
+
+    fn set_schema_ids(&mut self, [key_id, value_id]: [u32; 2]) {
+        let header = |id: u32| [&[0][..], &id.to_be_bytes()].concat();
+        self.key_header = header(key_id);
+        self.value_header = header(value_id);
+    }
+}
+
+impl AvroTable {
+    fn write_record(
+        &self,
+        row: &RowValues<'_>,
+        columns: &[usize],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let Self { format, projection, .. } = self;
+        let image = row.image();
+        for &at in columns {
+            write_field(format, &projection.zone, projection.column(at), image[at], out)
+                .map_err(|unfit| projection.refuse(row, at, unfit))?;
+        }
+        Ok(())
+    }
 }
 
 /// A name of its own for each column that is shown, by its place in the table.
 ///
 /// TiCDC puts an underscore for each character that Avro does not allow. Where that would give two
 /// fields one name, such characters are spelled out, as in Debezium's `avro_unicode`.
-fn field_names(form: &Form) -> BTreeMap<usize, String> {
+fn field_names(format: &Avro, projection: &Projection) -> BTreeMap<usize, String> {
     let mut uses = BTreeMap::<String, usize>::new();
-    for &at in &form.shown {
-        *uses.entry(sanitised(&form.table.columns[at].name)).or_default() += 1;
+    for &at in &projection.shown {
+        *uses.entry(sanitised(&projection.column(at).name)).or_default() += 1;
     }
     let is_added =
-        |name: &str| form.format.extension && (name == OP_FIELD || TIME_FIELDS.contains(&name));
+        |name: &str| format.extension && (name == OP_FIELD || TIME_FIELDS.contains(&name));
     let mut names = BTreeMap::new();
-    for &at in &form.shown {
-        let own = &form.table.columns[at].name;
+    for &at in &projection.shown {
+        let own = &projection.column(at).name;
         let mut name = sanitised(own);
         if is_added(&name) || (uses[&name] > 1 && name != *own) {
             name = spelled_out(own);
@@ -123,7 +250,7 @@ fn spelled_out(name: &str) -> String {
     spelled
 }
 
-fn type_of(format: &Format, column: &Column) -> Type {
+fn type_of(format: &Avro, column: &Column) -> Type {
     match (column.kind, column.has(Flags::UNSIGNED)) {
         (ColumnType::BigInt, true) if format.unsigned_mode == Some(UnsignedMode::String) => {
             Type::String
@@ -148,17 +275,20 @@ fn type_of(format: &Format, column: &Column) -> Type {
 }
 
 /// A union's default must be of its first type, so this also decides where null is.
-fn default_of<'a>(format: &Format, column: &'a Column) -> Option<Value<'a>> {
-    let default = Value::from_text(column, format.stated_default(column)?.as_bytes());
+fn default_of<'a>(format: &Avro, column: &'a Column) -> Option<Value<'a>> {
+    let default = Value::from_text(
+        column,
+        stated_default(column, format.states_nullable_defaults)?.as_bytes(),
+    );
     match type_of(format, column) {
         Type::Decimal => None,
         // A reader fills it into older records, so it must be the source's.
-        Type::Long if signed(default, format.unsigned_mode) == Err(Unfit::Wrapped) => None,
+        Type::Long if signed(default, format.unsigned_mode, TOO_LARGE) == Err(TOO_LARGE) => None,
         _ => Some(default),
     }
 }
 
-fn field(format: &Format, column: &Column, name: &str) -> Json {
+fn field(format: &Avro, column: &Column, name: &str) -> Json {
     let tidb_type = match column.kind {
         ColumnType::BigInt => {
             format!("BIGINT{}", if column.has(Flags::UNSIGNED) { " UNSIGNED" } else { "" })
@@ -170,7 +300,8 @@ fn field(format: &Format, column: &Column, name: &str) -> Json {
         ColumnType::Vector => "TiDBVECTORFloat32".into(),
         _ => column.type_name().to_uppercase(),
     };
-    let (avro_type, mut parameters) = (type_of(format, column), json!({"tidb_type": tidb_type}));
+    let avro_type = type_of(format, column);
+    let mut parameters = json!({"tidb_type": tidb_type});
     match column.kind {
         ColumnType::Enum | ColumnType::Set => {
             parameters["allowed"] =
@@ -185,8 +316,9 @@ fn field(format: &Format, column: &Column, name: &str) -> Json {
         ["int", "long", "float", "double", "bytes", "bytes", "string"][avro_type as usize];
     let mut schema = json!({"type": type_name, "connect.parameters": parameters});
     if avro_type == Type::Decimal {
-        (schema["logicalType"], schema["precision"], schema["scale"]) =
-            ("decimal".into(), column.length.into(), column.decimal_scale().into());
+        schema["logicalType"] = "decimal".into();
+        schema["precision"] = column.length.into();
+        schema["scale"] = column.decimal_scale().into();
     }
     let default = default_of(format, column).map(|value| default_json(column, avro_type, value));
     match (column.has(Flags::NULLABLE), default) {
@@ -202,7 +334,9 @@ fn field(format: &Format, column: &Column, name: &str) -> Json {
 fn default_json(column: &Column, avro_type: Type, default: Value<'_>) -> Json {
     let text = String::from_utf8_lossy(&default.to_text()).into_owned();
     match avro_type {
-        Type::Int | Type::Long => json!(signed(default, Some(UnsignedMode::Long)).unwrap_or(0)),
+        Type::Int | Type::Long => {
+            json!(signed(default, Some(UnsignedMode::Long), TOO_LARGE).unwrap_or(0))
+        }
         // A FLOAT keeps its shortest digits, which widening it would not.
         Type::Float | Type::Double => json!(text.parse::<f64>().unwrap_or(0.0)),
         Type::Bytes => {
@@ -217,7 +351,8 @@ fn default_json(column: &Column, avro_type: Type, default: Value<'_>) -> Json {
 }
 
 fn write_field(
-    format: &Format,
+    format: &Avro,
+    zone: &Zone,
     column: &Column,
     value: Value<'_>,
     out: &mut Vec<u8>,
@@ -230,21 +365,23 @@ fn write_field(
         }
     }
     match (type_of(format, column), value) {
-        (_, Value::Null) => return Err(Unfit::Malformed),
-        (Type::Int | Type::Long, _) => write_long(out, signed(value, format.unsigned_mode)?),
+        (_, Value::Null) => return Err(MALFORMED),
+        (Type::Int | Type::Long, _) => {
+            write_long(out, signed(value, format.unsigned_mode, TOO_LARGE)?)
+        }
         (Type::Float, Value::Float(number)) => out.extend(number.to_le_bytes()),
         (Type::Double, Value::Double(number)) => out.extend(number.to_le_bytes()),
-        (Type::Float | Type::Double, _) => return Err(Unfit::Malformed),
+        (Type::Float | Type::Double, _) => return Err(MALFORMED),
         (Type::Decimal, _) => {
             let unscaled = decimal::unscaled(value, column.decimal_scale());
-            write_bytes(out, &unscaled.ok_or(Unfit::Malformed)?);
+            write_bytes(out, &unscaled.ok_or(MALFORMED)?);
         }
-        (Type::Bytes, _) => write_bytes(out, &bytes_of(value).ok_or(Unfit::Malformed)?),
+        (Type::Bytes, _) => write_bytes(out, &bytes_of(value).ok_or(MALFORMED)?),
         (Type::String, _) if matches!(column.kind, ColumnType::Enum | ColumnType::Set) => {
             write_bytes(out, value.label(column).as_bytes())
         }
         (Type::String, _) => {
-            let shown = format.zone.show(column, value);
+            let shown = zone.show(column, value);
             shown.with_text(|text| write_bytes(out, String::from_utf8_lossy(text).as_bytes()))
         }
     }

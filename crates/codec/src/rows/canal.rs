@@ -1,20 +1,55 @@
 //! `canal-json`: one event a message, with every value a string.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
-use spanfeed_core::Ts;
+use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::text::{write_integer, write_quoted};
 use spanfeed_schema::{
     Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone, sql,
 };
 
-use super::{
-    Extent, Form, Format, KEY_ONLY, RowEvent, Written, now_ms, push_shown, quoted, write_as_string,
+use super::format::{
+    Capabilities, Decoded, Decoder, Format, KEY_ONLY, Protocol, RowEvent, TableEncoder, now_ms,
 };
-use crate::{Messages, read_json};
+use super::jdbc::jdbc_type;
+use super::projection::{Extent, Projection, old_columns};
+use super::spelling::{push_shown, quoted, write_as_string};
+use crate::message::{Message, Messages};
+use crate::options::Options;
+use crate::text::read_json;
+
+pub(super) static PROTOCOL: Protocol = Protocol {
+    names: &["canal-json"],
+    configure,
+    accept_options: |options| Canal::read(options).map(drop),
+    exclusive_options: &["include.schema.changes"],
+    decoder: Some(Decoder {
+        recognises: |message| message.value.is_some_and(|value| value.starts_with(b"{")),
+        decode,
+    }),
+};
 
 const WATERMARK: &str = "TIDB_WATERMARK";
+
+#[derive(Clone, Copy)]
+struct Canal {
+    extension: bool,
+    has_ddl: bool,
+    /// `mysqlType` has each column's whole type, as Canal itself writes it.
+    full_types: bool,
+    only_updated_columns: bool,
+}
+
+struct CanalTable {
+    format: Canal,
+    projection: Projection,
+    /// All before a row's kind.
+    head: Vec<u8>,
+    /// The members for the columns' types. Empty if they depend on a row's values.
+    types: Vec<u8>,
+}
 
 type Members = BTreeMap<String, Option<String>>;
 
@@ -42,96 +77,178 @@ struct Extension {
     claim_check_location: String,
 }
 
-/// All before a row's kind, and its types unless they depend on its values.
-pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
-    let (table, mut types) = (&form.table, Vec::new());
-    let primary =
-        form.shown.iter().map(|&at| &table.columns[at]).filter(|column| column.has(Flags::PRIMARY));
-    let primary = Vec::from_iter(primary.map(|column| quoted(&column.name))).join(&b',');
-    let mut head = opening(&table.db, &table.name);
-    head.extend([&b"["[..], &primary, br#"],"isDdl":false,"type":""#].concat());
-    if !table.columns.iter().any(|column| wider_type(column).is_some()) {
-        write_types(form, &form.shown, &vec![Value::Null; table.columns.len()], &mut types);
+fn configure(options: &Options<'_>) -> Result<Arc<dyn Format>> {
+    let canal = Canal::read(options)?;
+    if canal.extension && !canal.has_ddl {
+        return Err(Error::invalid(
+            "canal-json with enable-tidb-extension must have its DDL, which `consume` relies on; \
+             leave out include.schema.changes=false",
+        ));
     }
-    [head, types]
+    Ok(Arc::new(canal))
 }
 
-#[inline]
-pub(super) fn write_row<'a>(
-    form: &'a Form,
-    row: &RowValues<'_>,
-    extent: Extent<'_>,
-    now_ms: u64,
-    messages: &mut Messages,
-) -> Written<'a> {
-    let (out, [head, types], columns) =
-        (&mut messages.values, &form.fixed, form.columns_of(row, extent));
-    out.extend_from_slice(head);
-    out.extend_from_slice(match row.op() {
-        RowOp::Insert => b"INSERT",
-        RowOp::Update => b"UPDATE",
-        RowOp::Delete => b"DELETE",
-    });
-    write_times(out, row.ts, now_ms);
-    out.extend_from_slice(b"\"\"");
-    if types.is_empty() || columns.len() < form.shown.len() {
-        write_types(form, columns, row.image(), out);
-    } else {
-        out.extend_from_slice(types);
+impl Canal {
+    fn read(options: &Options<'_>) -> Result<Self> {
+        let full_types = options.is_on("content-compatible")?;
+        Ok(Self {
+            extension: options.is_on("enable-tidb-extension")?,
+            has_ddl: options.flag("include.schema.changes")?.unwrap_or(true),
+            full_types,
+            only_updated_columns: options.is_on("only-output-updated-columns")? || full_types,
+        })
     }
-    if row.is_update() {
-        out.extend_from_slice(br#","old":["#);
-        form.write_object(out, form.old_columns(row, columns), |out, at| {
-            write_value(form, at, row.old[at], out)
+
+    fn write_types(
+        &self,
+        projection: &Projection,
+        columns: &[usize],
+        values: &[Value<'_>],
+        out: &mut Vec<u8>,
+    ) {
+        out.extend_from_slice(br#","sqlType":"#);
+        projection.write_object(out, columns.iter().copied(), |out, at| {
+            let column = projection.column(at);
+            let wider = wider_type(column).filter(|(most, _)| values[at].as_u64() > Some(*most));
+            write_integer(out, wider.map_or_else(|| jdbc_type(column), |(_, code)| code));
         });
-        out.extend_from_slice(br#"],"data":["#);
-    } else {
-        out.extend_from_slice(br#","old":null,"data":["#);
-    }
-    form.write_object(out, columns.iter().copied(), |out, at| {
-        write_value(form, at, row.image()[at], out)
-    });
-    out.push(b']');
-    if form.format.extension {
-        write_extension(out, "commitTs", row.ts);
-        match extent {
-            Extent::Whole => {}
-            Extent::KeyOnly => out.extend_from_slice(br#","onlyHandleKey":true"#),
-            Extent::Claim(location) => {
-                out.extend([&br#","claimCheckLocation":"#[..], &quoted(location)].concat())
+        out.extend_from_slice(br#","mysqlType":"#);
+        projection.write_object(out, columns.iter().copied(), |out, at| {
+            let column = projection.column(at);
+            if self.full_types {
+                return write_quoted(out, column.full_type().as_bytes());
             }
+            out.push(b'"');
+            out.extend_from_slice(column.type_name().as_bytes());
+            out.extend_from_slice(column.type_attributes().as_bytes());
+            out.push(b'"');
+        });
+    }
+}
+
+impl Format for Canal {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_watermarks: self.extension,
+            ddl_to_all_partitions: false,
+            shares_messages: false,
+            needs_key: false,
+            marks_large_rows: self.extension,
+            claim_keeps_key: true,
+            uses_registry: false,
+        }
+    }
+
+    fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+        let table = &projection.table.schema;
+        let shown = projection.shown.iter().map(|&at| projection.column(at));
+        let primary = shown.filter(|column| column.has(Flags::PRIMARY));
+        let primary = Vec::from_iter(primary.map(|column| quoted(&column.name))).join(&b',');
+        let mut head = opening(&table.db, &table.name);
+        head.extend([&b"["[..], &primary, br#"],"isDdl":false,"type":""#].concat());
+        let mut types = Vec::new();
+        if !table.columns.iter().any(|column| wider_type(column).is_some()) {
+            let nulls = vec![Value::Null; table.columns.len()];
+            self.write_types(&projection, &projection.shown, &nulls, &mut types);
+        }
+        Box::new(CanalTable { format: *self, projection, head, types })
+    }
+
+    fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
+        if !self.has_ddl {
+            return;
+        }
+        let kind = match ddl.action.0 {
+            3 => "CREATE",
+            4 => "ERASE",
+            14 => "RENAME",
+            11 => "TRUNCATE",
+            7 | 9 | 32 => "CINDEX",
+            8 | 10 | 33 => "DINDEX",
+            5 | 6 | 12 | 13 | 15 | 17..=20 | 22 | 23 | 37 | 38 | 41 | 61 | 64 | 71 | 72 => "ALTER",
+            _ => "QUERY",
+        };
+        write_rowless(ddl, kind, self.extension.then_some("commitTs"), ts, out);
+    }
+
+    fn write_watermark(&self, ts: Ts, out: &mut Messages) {
+        write_rowless(&Ddl::default(), WATERMARK, Some("watermarkTs"), ts, out);
+    }
+}
+
+impl TableEncoder for CanalTable {
+    fn overhead_bytes(&self) -> usize {
+        self.head.len() + self.types.len() + self.projection.overhead_bytes()
+    }
+
+    fn write(
+        &self,
+        row: &RowValues<'_>,
+        extent: Extent<'_>,
+        now_ms: u64,
+        messages: &mut Messages,
+    ) -> Result<usize> {
+        let Self { format, projection, head, types } = self;
+        projection.check_texts(row)?;
+        projection.check_local_times(row)?;
+        let columns = projection.columns_of(row, extent);
+        let image = row.image();
+        let out = &mut messages.values;
+        out.extend_from_slice(head);
+        out.extend_from_slice(match row.op() {
+            RowOp::Insert => b"INSERT",
+            RowOp::Update => b"UPDATE",
+            RowOp::Delete => b"DELETE",
+        });
+        write_times(out, row.ts, now_ms);
+        out.extend_from_slice(b"\"\"");
+        if types.is_empty() || columns.len() < projection.shown.len() {
+            format.write_types(projection, columns, image, out);
+        } else {
+            out.extend_from_slice(types);
+        }
+        if row.is_update() {
+            out.extend_from_slice(br#","old":["#);
+            let old = old_columns(row, columns, format.only_updated_columns);
+            projection
+                .write_object(out, old, |out, at| write_value(projection, at, row.old[at], out));
+            out.extend_from_slice(br#"],"data":["#);
+        } else {
+            out.extend_from_slice(br#","old":null,"data":["#);
+        }
+        projection.write_object(out, columns.iter().copied(), |out, at| {
+            write_value(projection, at, image[at], out)
+        });
+        out.push(b']');
+        if format.extension {
+            write_extension(out, "commitTs", row.ts);
+            match extent {
+                Extent::Whole => {}
+                Extent::KeyOnly => out.extend_from_slice(br#","onlyHandleKey":true"#),
+                Extent::Claim(location) => {
+                    out.extend_from_slice(br#","claimCheckLocation":"#);
+                    write_quoted(out, location.as_bytes());
+                }
+            }
+            out.push(b'}');
         }
         out.push(b'}');
+        messages.end(false, true);
+        Ok(messages.last_size())
     }
-    out.push(b'}');
-    messages.end(false, true);
-    Ok(())
 }
 
-pub(super) fn write_ddl(format: &Format, ddl: &Ddl, ts: Ts, out: &mut Messages) {
-    let kind = match ddl.action.0 {
-        3 => "CREATE",
-        4 => "ERASE",
-        14 => "RENAME",
-        11 => "TRUNCATE",
-        7 | 9 | 32 => "CINDEX",
-        8 | 10 | 33 => "DINDEX",
-        5 | 6 | 12 | 13 | 15 | 17..=20 | 22 | 23 | 37 | 38 | 41 | 61 | 64 | 71 | 72 => "ALTER",
-        _ => "QUERY",
-    };
-    write_rowless(ddl, kind, format.extension.then_some("commitTs"), ts, out);
+fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
+    Ok(vec![read_event(message.value.unwrap_or_default(), zone)?])
 }
 
-pub(super) fn write_watermark(ts: Ts, out: &mut Messages) {
-    write_rowless(&Ddl::default(), WATERMARK, Some("watermarkTs"), ts, out);
-}
-
-pub(super) fn decode(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
+fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
     let object: Object = read_json("the value", value)?;
     let extension = object
         .extension
         .ok_or("it has no _tidb member; the feed needs enable-tidb-extension=true")?;
-    let (db, name, ts) = (object.database, object.table, Ts(extension.commit_ts));
+    let Object { database: db, table: name, .. } = object;
+    let ts = Ts(extension.commit_ts);
     match &*object.r#type {
         WATERMARK => return Ok(RowEvent::Watermark(Ts(extension.watermark_ts))),
         _ if ts == Ts::ZERO => return Err("it has no commitTs".into()),
@@ -249,46 +366,10 @@ fn write_times(out: &mut Vec<u8>, ts: Ts, now_ms: u64) {
 
 #[inline]
 fn write_extension(out: &mut Vec<u8>, name: &str, ts: Ts) {
-    [r#","_tidb":{""#, name, "\":"].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    out.extend_from_slice(br#","_tidb":{""#);
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b"\":");
     write_integer(out, ts.0);
-}
-
-fn write_types(form: &Form, columns: &[usize], values: &[Value<'_>], out: &mut Vec<u8>) {
-    out.extend_from_slice(br#","sqlType":"#);
-    form.write_object(out, columns.iter().copied(), |out, at| {
-        let column = &form.table.columns[at];
-        let wider = wider_type(column).filter(|(most, _)| values[at].as_u64() > Some(*most));
-        write_integer(out, wider.map_or_else(|| jdbc_type(column), |(_, code)| code));
-    });
-    out.extend_from_slice(br#","mysqlType":"#);
-    form.write_object(out, columns.iter().copied(), |out, at| match &form.table.columns[at] {
-        column if form.format.full_types => write_quoted(out, column.full_type().as_bytes()),
-        column => ["\"", column.type_name(), column.type_attributes(), "\""]
-            .iter()
-            .for_each(|it| out.extend_from_slice(it.as_bytes())),
-    });
-}
-
-pub(super) fn jdbc_type(column: &Column) -> i32 {
-    match column.kind {
-        _ if column.holds_bytes() => 2004,
-        ColumnType::TinyText | ColumnType::MediumText | ColumnType::LongText | ColumnType::Text => {
-            2005
-        }
-        ColumnType::TinyInt => -6,
-        ColumnType::SmallInt => 5,
-        ColumnType::MediumInt | ColumnType::Int | ColumnType::Enum => 4,
-        ColumnType::BigInt => -5,
-        ColumnType::Float => 7,
-        ColumnType::Double => 8,
-        ColumnType::Decimal => 3,
-        ColumnType::Date => 91,
-        ColumnType::Time => 92,
-        ColumnType::Datetime | ColumnType::Timestamp => 93,
-        ColumnType::Char => 1,
-        ColumnType::Set | ColumnType::Bit => -7,
-        ColumnType::Year | ColumnType::Varchar | ColumnType::Json | ColumnType::Vector => 12,
-    }
 }
 
 /// The largest value that an unsigned column's signed type holds, and the type of those above it.
@@ -304,13 +385,13 @@ fn wider_type(column: &Column) -> Option<(u64, i32)> {
 }
 
 #[inline]
-fn write_value(form: &Form, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
-    let column = &form.table.columns[at];
+fn write_value(projection: &Projection, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
+    let column = projection.column(at);
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Bytes(bytes) if column.holds_bytes() => {
             write_quoted(out, bytes.iter().copied().map(char::from).collect::<String>().as_bytes());
         }
-        _ => write_as_string(out, form.format.zone.show(column, value)),
+        _ => write_as_string(out, projection.zone.show(column, value)),
     }
 }

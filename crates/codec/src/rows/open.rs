@@ -1,23 +1,54 @@
 //! TiCDC's open protocol. Its framing is that of TiKV-CDC's.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use spanfeed_core::Ts;
+use spanfeed_core::{Result, Ts};
 use spanfeed_schema::text::{write_float, write_integer, write_quoted};
 use spanfeed_schema::{
     Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone,
 };
 use spanfeed_tidb::keys;
 
-use super::{
-    Extent, Form, KEY_ONLY, RowEvent, Written, push_json, push_shown, quoted, quoting,
-    write_as_string,
+use super::format::{
+    Capabilities, Decoded, Decoder, Format, KEY_ONLY, Protocol, RowEvent, TableEncoder,
 };
-use crate::open::{VERSION, framed, next_frame};
-use crate::{Message, Messages, read_base64, read_json, write_base64};
+use super::projection::{Extent, Projection, old_columns};
+use super::quoting;
+use super::spelling::{push_json, push_shown, quoted, write_as_string};
+use crate::framing::{self, VERSION, framed, next_frame};
+use crate::message::{Message, Messages};
+use crate::options::Options;
+use crate::text::{read_base64, read_json, write_base64};
+
+pub(super) static PROTOCOL: Protocol = Protocol {
+    names: &["open-protocol", "default"],
+    configure: |options| Ok(Arc::new(Open::read(options)?)),
+    accept_options: |options| Open::read(options).map(drop),
+    exclusive_options: &[],
+    decoder: Some(DECODER),
+};
+
+pub(super) const DECODER: Decoder = Decoder {
+    recognises: |message| message.key.is_some_and(|key| key.starts_with(&VERSION)),
+    decode,
+};
+
+#[derive(Clone, Copy)]
+struct Open {
+    has_old_values: bool,
+    only_updated_columns: bool,
+}
+
+struct OpenTable {
+    format: Open,
+    projection: Projection,
+    /// The members of a key that name the table.
+    names: Vec<u8>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -55,80 +86,140 @@ struct Statement {
     t: Action,
 }
 
-/// The names in a key.
-pub(super) fn fixed(form: &Form) -> [Vec<u8>; 2] {
-    [names(&form.table.db, &form.table.name), Vec::new()]
+impl Open {
+    fn read(options: &Options<'_>) -> Result<Self> {
+        Ok(Self {
+            has_old_values: options.file_flag("open.output-old-value").unwrap_or(true),
+            only_updated_columns: options.is_on("only-output-updated-columns")?,
+        })
+    }
 }
 
-pub(super) fn push_row<'a>(
-    form: &'a Form,
-    row: &RowValues<'_>,
-    extent: Extent<'_>,
-    out: &mut Messages,
-) -> Written<'a> {
-    out.keys.extend_from_slice(&VERSION);
-    write_row(form, row, extent, out);
-    out.end(true, true);
-    Ok(())
+impl Format for Open {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_watermarks: true,
+            ddl_to_all_partitions: true,
+            shares_messages: true,
+            needs_key: false,
+            marks_large_rows: true,
+            claim_keeps_key: false,
+            uses_registry: false,
+        }
+    }
+
+    fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+        let table = &projection.table.schema;
+        Box::new(OpenTable { format: *self, names: names(&table.db, &table.name), projection })
+    }
+
+    fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
+        out.keys.extend_from_slice(&VERSION);
+        let key =
+            [format!(r#"{{"ts":{ts}"#).as_bytes(), &names(&ddl.db, &ddl.table), br#","t":2}"#]
+                .concat();
+        framed(&mut out.keys, |out| out.extend(key));
+        framed(&mut out.values, |out| push_json(out, &json!({"q": ddl.query, "t": ddl.action})));
+        out.end(true, true);
+    }
+
+    fn write_watermark(&self, ts: Ts, out: &mut Messages) {
+        framing::write_resolved(ts, out);
+    }
 }
 
-/// Appends one event.
-pub(super) fn write_row(form: &Form, row: &RowValues<'_>, extent: Extent<'_>, out: &mut Messages) {
-    framed(&mut out.keys, |out| {
+impl TableEncoder for OpenTable {
+    fn overhead_bytes(&self) -> usize {
+        self.names.len() + self.projection.overhead_bytes()
+    }
+
+    fn write(
+        &self,
+        row: &RowValues<'_>,
+        extent: Extent<'_>,
+        _: u64,
+        out: &mut Messages,
+    ) -> Result<usize> {
+        self.check(row)?;
+        out.keys.extend_from_slice(&VERSION);
+        self.write_event(row, extent, out);
+        out.end(true, true);
+        Ok(out.last_size())
+    }
+
+    fn extend(&self, row: &RowValues<'_>, size_max: usize, out: &mut Messages) -> bool {
+        self.check(row).is_ok()
+            && out.extend_last(size_max, |out| self.write_event(row, Extent::Whole, out))
+    }
+}
+
+impl OpenTable {
+    #[inline]
+    fn check(&self, row: &RowValues<'_>) -> Result<()> {
+        self.projection.check_texts(row)?;
+        self.projection.check_local_times(row)
+    }
+
+    fn write_event(&self, row: &RowValues<'_>, extent: Extent<'_>, out: &mut Messages) {
+        framed(&mut out.keys, |out| self.write_key(row, extent, out));
+        framed(&mut out.values, |out| self.write_value(row, extent, out));
+    }
+
+    fn write_key(&self, row: &RowValues<'_>, extent: Extent<'_>, out: &mut Vec<u8>) {
         out.extend_from_slice(br#"{"ts":"#);
         write_integer(out, row.ts.0);
-        out.extend_from_slice(&form.fixed[0]);
-        let row_id = keys::row_id(row.key).filter(|&id| id != 0);
-        for (name, number) in
-            [(br#","rid":"#, row_id), (br#","ptn":"#, form.table.partitioned.then_some(form.id))]
-        {
-            if let Some(number) = number {
-                out.extend_from_slice(name);
-                write_integer(out, number);
-            }
+        out.extend_from_slice(&self.names);
+        if let Some(row_id) = keys::row_id(row.key).filter(|&id| id != 0) {
+            out.extend_from_slice(br#","rid":"#);
+            write_integer(out, row_id);
+        }
+        let table = &self.projection.table;
+        if table.schema.partitioned {
+            out.extend_from_slice(br#","ptn":"#);
+            write_integer(out, table.id);
         }
         out.extend_from_slice(br#","t":1"#);
         match extent {
             Extent::Whole => {}
             Extent::KeyOnly => out.extend_from_slice(br#","ohk":true"#),
-            Extent::Claim(location) => out.extend([&br#","ccl":"#[..], &quoted(location)].concat()),
+            Extent::Claim(location) => {
+                out.extend_from_slice(br#","ccl":"#);
+                write_quoted(out, location.as_bytes());
+            }
         }
         out.push(b'}');
-    });
-    framed(&mut out.values, |out| {
-        let columns = form.columns_of(row, extent);
+    }
+
+    fn write_value(&self, row: &RowValues<'_>, extent: Extent<'_>, out: &mut Vec<u8>) {
+        let Self { format, projection, .. } = self;
+        let columns = projection.columns_of(row, extent);
+        let image = row.image();
         out.extend_from_slice(if row.op() == RowOp::Delete { br#"{"d":"# } else { br#"{"u":"# });
-        form.write_object(out, columns.iter().copied(), |out, at| {
-            write_column(form, at, row.image()[at], out)
+        projection.write_object(out, columns.iter().copied(), |out, at| {
+            write_column(projection, at, image[at], out)
         });
-        let old = form.old_columns(row, columns);
-        if row.is_update() && !form.format.without_old_values && old.clone().next().is_some() {
+        let old = old_columns(row, columns, format.only_updated_columns);
+        if row.is_update() && format.has_old_values && old.clone().next().is_some() {
             out.extend_from_slice(br#","p":"#);
-            form.write_object(out, old, |out, at| write_column(form, at, row.old[at], out));
+            projection
+                .write_object(out, old, |out, at| write_column(projection, at, row.old[at], out));
         }
         out.push(b'}');
-    });
+    }
 }
 
-pub(super) fn write_ddl(ddl: &Ddl, ts: Ts, out: &mut Messages) {
-    out.keys.extend_from_slice(&VERSION);
-    let key =
-        [format!(r#"{{"ts":{ts}"#).as_bytes(), &names(&ddl.db, &ddl.table), br#","t":2}"#].concat();
-    framed(&mut out.keys, |out| out.extend(key));
-    framed(&mut out.values, |out| push_json(out, &json!({"q": ddl.query, "t": ddl.action})));
-    out.end(true, true);
-}
-
-pub(super) fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>, String> {
+fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
     let keys = message.key.and_then(|key| key.strip_prefix(&VERSION));
     let mut keys = keys.ok_or(
         "the key does not start with version 1; only canal-json and open-protocol can be read",
     )?;
-    let (mut values, mut events) = (message.value.unwrap_or_default(), Vec::new());
+    let mut values = message.value.unwrap_or_default();
+    let mut events = Vec::new();
     while !keys.is_empty() {
         let Key { ts, scm: db, tbl: name, t, ohk, ccl } =
             read_json("an event's key", next_frame(&mut keys)?)?;
-        let (ts, value) = (Ts(ts), next_frame(&mut values)?);
+        let ts = Ts(ts);
+        let value = next_frame(&mut values)?;
         events.push(match t {
             1 if !ccl.is_empty() => RowEvent::Claim(ccl),
             1 if ohk => return Err(KEY_ONLY.into()),
@@ -160,8 +251,8 @@ fn names(db: &str, table: &str) -> Vec<u8> {
     given.flat_map(|(member, name)| [&member[..], &quoted(name)].concat()).collect()
 }
 
-fn write_column(form: &Form, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
-    let column = &form.table.columns[at];
+fn write_column(projection: &Projection, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
+    let column = projection.column(at);
     out.extend_from_slice(br#"{"t":"#);
     write_integer(out, u8::from(column.kind));
     out.extend_from_slice(if column.has(Flags::HANDLE) {
@@ -185,7 +276,7 @@ fn write_column(form: &Form, at: usize, value: Value<'_>, out: &mut Vec<u8>) {
         Value::Bytes(bytes) if column.holds_bytes() => {
             write_quoted(out, quoting::quote(bytes).as_bytes())
         }
-        _ => write_as_string(out, form.format.zone.show(column, value)),
+        _ => write_as_string(out, projection.zone.show(column, value)),
     }
     out.push(b'}');
 }
@@ -210,9 +301,10 @@ fn read_row(
     // An old image may hold only what has changed.
     let image = |given: &Members<'_>| -> Result<Image, String> {
         let mut image = Image::default();
-        for (column, value) in
-            table.columns.iter().zip(whole.values()).filter(|_| !given.is_empty())
-        {
+        if given.is_empty() {
+            return Ok(image);
+        }
+        for (column, value) in table.columns.iter().zip(whole.values()) {
             let text = given
                 .get(&column.name)
                 .unwrap_or(value)

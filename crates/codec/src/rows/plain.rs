@@ -44,7 +44,8 @@ impl Printer {
     fn write(&self, line: Line<'_>, out: &mut Vec<u8>) {
         let Line { op, db, table, content, ts, start_ts } = line;
         let text = if self.as_json {
-            let (db, table) = (json!(db), json!(table));
+            let db = json!(db);
+            let table = json!(table);
             format!(
                 r#"{{"op":"{op}","db":{db},"table":{table}{content},"ts":"{ts}","start_ts":"{start_ts}"}}"#
             )

@@ -7,7 +7,7 @@ use super::*;
 
 const TS: Ts = Ts(434_715_754_103_047_044);
 
-fn samples(protocol: Protocol) -> String {
+fn samples(name: &str) -> String {
     let expiring =
         ChangeRef { expires_at: 1_700_000_000, ..ChangeRef::put(b"key1", b"value1", TS) };
     let changes = [
@@ -16,8 +16,8 @@ fn samples(protocol: Protocol) -> String {
         ChangeRef::put(b"\xff", b"\xfe", Ts(3)),
         ChangeRef::delete(b"key1", Ts(4)),
     ];
-    let encoder = Encoder { batch_changes_max: 3, ..encoder(protocol) };
-    let mut out = encode(encoder, &changes);
+    let encoder = encoder(named(name), Limits { batch_changes_max: 3, ..LIMITS });
+    let mut out = encode(&encoder, &changes);
     encoder.encode_resolved(Ts(5), &mut out);
     encoder.encode_claim(ChangeRef::put(b"big", b"...", Ts(6)), "s3://b/6.json", &mut out);
     lines(&out)
@@ -44,7 +44,7 @@ fn open_protocol_is_frozen() {
 #\x01#!{"ts":4,"k":"cgAAAGtleTE=","t":4} => #\x08{"op":2};
 #\x01#\x0e{"ts":5,"t":3} => #\x00;
 #\x01#7{"ts":6,"k":"cgAAAGJpZw==","t":4,"ccl":"s3://b/6.json"} => #\x00;"#;
-    assert_eq!(samples(Protocol::Open), frozen);
+    assert_eq!(samples("open-protocol"), frozen);
 }
 
 #[test]
@@ -56,7 +56,7 @@ e => {"op":"put","key":"e","value":"","ts":"2"};
 key1 => {"op":"delete","key":"key1","ts":"4"};
 null => {"op":"resolved","ts":"5"};
 big => {"op":"put","key":"big","claim_check":"s3://b/6.json","ts":"6"};"#;
-    assert_eq!(samples(Protocol::Json), frozen);
+    assert_eq!(samples("json"), frozen);
 }
 
 #[test]
@@ -68,7 +68,7 @@ e => ; ts:2
 key1 => null; ts:4
 null => null; ts:5 op:resolved
 big => s3://b/6.json; ts:6 claim_check:s3://b/6.json";
-    assert_eq!(samples(Protocol::Raw), frozen);
+    assert_eq!(samples("raw"), frozen);
 }
 
 #[test]
@@ -86,10 +86,10 @@ l => {"op":"delete","key":"l","old_value_base64":"/g==","ts":"8","start_ts":"7"}
 k => new; ts:8 start_ts:7 old_value:old
 l => null; ts:8 start_ts:7 old_value:\xfe"#;
     let (v1, v2) = (Keyspace::V1Txn, Keyspace::V2(*b"x\0\0\0"));
-    let cases =
-        [(Protocol::Open, v2), (Protocol::Open, v1), (Protocol::Json, v2), (Protocol::Raw, v2)];
-    let written = cases.map(|(protocol, keyspace)| {
-        let out = encode(Encoder { keyspace, ..encoder(protocol) }, &changes);
+    let cases = [("open-protocol", v2), ("open-protocol", v1), ("json", v2), ("raw", v2)];
+    let written = cases.map(|(name, keyspace)| {
+        let protocol = named(name);
+        let out = encode(&Encoder { keyspace, ..encoder(protocol, LIMITS) }, &changes);
         let decoded = out.iter().flat_map(|message| decode(protocol, &message).unwrap());
         assert_eq!(decoded.collect::<Vec<_>>(), events(&changes));
         lines(&out)

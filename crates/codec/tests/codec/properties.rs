@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use spanfeed_codec::claim::Layout;
 use spanfeed_codec::json;
-use spanfeed_core::{BatchBuilder, Budget, Change, Op, Ts};
+use spanfeed_core::{Op, Ts};
 
 use super::*;
 
@@ -32,8 +32,8 @@ fn changes(rng: &mut Rng) -> Vec<Change> {
     builder.finish(&Budget::new(1))
 }
 
-fn for_each_case(check: impl Fn(&mut Rng, Protocol, &[ChangeRef<'_>])) {
-    for (seed, protocol) in (0..150).zip(Protocol::ALL.into_iter().cycle()) {
+fn for_each_case(check: impl Fn(&mut Rng, &Protocol, &[ChangeRef<'_>])) {
+    for (seed, protocol) in (0..150).zip(PROTOCOLS.iter().cycle()) {
         let mut rng = Rng::with_seed(seed);
         let changes = changes(&mut rng);
         check(&mut rng, protocol, &Vec::from_iter(changes.iter().map(Change::view)));
@@ -44,10 +44,10 @@ fn for_each_case(check: impl Fn(&mut Rng, Protocol, &[ChangeRef<'_>])) {
 fn changes_come_back_as_they_went_and_within_their_limits() {
     for_each_case(|rng, protocol, changes| {
         let (batch_changes_max, batch_bytes_max) = (rng.usize(1..20), rng.usize(1..2000));
-        let encoder = Encoder { batch_changes_max, batch_bytes_max, ..encoder(protocol) };
+        let encoder = encoder(protocol, Limits { batch_changes_max, batch_bytes_max, ..LIMITS });
         let mut decoded = Vec::new();
-        for message in encode(encoder, changes).iter() {
-            assert_eq!(Protocol::of(&message), protocol);
+        for message in encode(&encoder, changes).iter() {
+            assert_eq!(keys::protocol_of(&message).name(), protocol.name());
             let events = decode(protocol, &message).unwrap();
             assert!(events.len() <= batch_changes_max);
             assert!(events.len() == 1 || message.size() <= batch_bytes_max);
@@ -55,7 +55,9 @@ fn changes_come_back_as_they_went_and_within_their_limits() {
         }
         assert_eq!(decoded, events(changes));
         for &change in changes {
-            assert!(encode(encoder, &[change]).get(0).size() <= encoder.size_bound(change));
+            assert!(
+                encode(&encoder, &[change]).get(0).size() <= route(&encoder, change, 1).size_bound
+            );
         }
     });
 }
@@ -63,19 +65,23 @@ fn changes_come_back_as_they_went_and_within_their_limits() {
 #[test]
 fn a_change_that_fits_nowhere_comes_back_through_its_claim() {
     for_each_case(|rng, protocol, changes| {
-        let encoder = Encoder { message_bytes_max: 180, ..encoder(protocol) };
-        let layout = if protocol == Protocol::Open || rng.bool() {
+        let encoder = encoder(protocol, Limits { message_bytes_max: 180, ..LIMITS });
+        let layout = if !protocol.claim_keeps_key || rng.bool() {
             Layout::Wrapped
         } else {
             Layout::ValueOnly
         };
-        let (mut rest, mut out, mut stored) =
-            (changes.iter().copied(), Messages::default(), Vec::new());
-        while let Err(large) = encoder.encode(&mut rest, &mut out) {
+        let owned = owned(changes);
+        let mut rest = &owned[..];
+        let mut out = Messages::default();
+        let mut stored = Vec::new();
+        while let Err(large) = encoder.encode(rest, &mut out) {
+            let change = rest[large.index].view();
+            rest = &rest[large.index + 1..];
             assert!(large.whole.get(0).size() > 180);
-            let layout = layout.holding(large.change);
+            let layout = layout.holding(change);
             stored.push((layout, layout.encode(&large.whole.get(0))));
-            encoder.encode_claim(large.change, "there", &mut out);
+            encoder.encode_claim(change, "there", &mut out);
         }
         let (mut stored, mut decoded) = (stored.into_iter(), Vec::new());
         for message in out.iter() {
@@ -142,13 +148,13 @@ fn damaged_bytes_never_panic_or_decode_to_more_than_they_hold() {
     };
     let refused = std::cell::Cell::new(0);
     for_each_case(|rng, protocol, changes| {
-        for whole in encode(encoder(protocol), changes).iter() {
+        for whole in encode(&encoder(protocol, LIMITS), changes).iter() {
             let key = damage(rng, whole.key.unwrap_or_default());
             let value = damage(rng, whole.value.unwrap_or_default());
             let ts = damage(rng, whole.header("ts").unwrap_or_default());
             let headers = Vec::from_iter(ts.as_deref().map(|ts| ("ts", ts)));
             let message = Message { key: key.as_deref(), value: value.as_deref(), headers };
-            for protocol in Protocol::ALL {
+            for protocol in PROTOCOLS {
                 let mut size = 0;
                 let result = protocol.decode(&message, |event| {
                     if let Event::Change(change) = event {
@@ -172,7 +178,7 @@ fn damaged_bytes_never_panic_or_decode_to_more_than_they_hold() {
 #[test]
 fn a_length_larger_than_the_message_is_refused() {
     let key = [1u64.to_be_bytes(), (1u64 << 40).to_be_bytes()].concat();
-    let error = decode(Protocol::Open, &Message { key: Some(&key), ..Message::default() });
+    let error = decode(named("open-protocol"), &Message { key: Some(&key), ..Message::default() });
     assert_eq!(
         error.unwrap_err().to_string(),
         "not a valid open-protocol message: an event is cut short"

@@ -31,7 +31,7 @@ use tempfile::NamedTempFile;
 use crate::common::{BINARY, command, json_lines, run, testdata};
 
 /// Writes what TiDB would, and has the database `d`.
-struct Tidb {
+pub struct Tidb {
     client: TxnClient,
     db: Value,
 }
@@ -48,7 +48,7 @@ fn api_v1() -> Options {
     Options { api: Api::V1, txn: true, ..Options::default() }
 }
 
-async fn tidb() -> (Cluster, Tidb) {
+pub async fn tidb() -> (Cluster, Tidb) {
     let source = Cluster::start(api_v1()).await;
     let tidb = Tidb::on(source.txn()).await;
     (source, tidb)
@@ -74,7 +74,7 @@ impl Tidb {
     }
 
     /// One transaction. Returns its commit ts.
-    async fn commit(&self, writes: impl IntoIterator<Item = Write>) -> u64 {
+    pub async fn commit(&self, writes: impl IntoIterator<Item = Write>) -> u64 {
         let mut changes = Vec::from_iter(
             writes
                 .into_iter()
@@ -84,12 +84,12 @@ impl Tidb {
         self.client.commit(&changes).await.commit_ts
     }
 
-    async fn ddl(&self, action: u8, table: &Value, query: &str) -> u64 {
+    pub async fn ddl(&self, action: u8, table: &Value, query: &str) -> u64 {
         self.commit(tidb::ddl(action, &self.db, table, query)).await
     }
 
     /// `columns` is as for [`tidb::table`].
-    async fn create(&self, name: &str, columns: &str) -> Value {
+    pub async fn create(&self, name: &str, columns: &str) -> Value {
         let table = tidb::table(name, columns);
         let columns =
             columns.replace("varchar", "varchar(255)").replacen(" int", " int PRIMARY KEY", 1);
@@ -97,13 +97,13 @@ impl Tidb {
         table
     }
 
-    async fn put(&self, table: &Value, id: i64, cells: &[Datum]) -> u64 {
+    pub async fn put(&self, table: &Value, id: i64, cells: &[Datum]) -> u64 {
         self.commit([row(table, id, cells)]).await
     }
 }
 
 /// `cells` are those after the key.
-fn row(table: &Value, id: i64, cells: &[Datum]) -> Write {
+pub fn row(table: &Value, id: i64, cells: &[Datum]) -> Write {
     tidb::put_row(id_of(table), id, &Vec::from_iter((2..).zip(cells.iter().cloned())))
 }
 
@@ -116,13 +116,13 @@ fn make_unique(table: &mut Value) {
     table["index_info"] = serde_json::json!([{"id": 1, "idx_name": "u", "idx_cols": [{"offset": 1, "length": -1}], "state": 5, "is_unique": true}]);
 }
 
-fn config(text: &str) -> NamedTempFile {
+pub fn config(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     file
 }
 
-fn path(file: &NamedTempFile) -> &str {
+pub fn path(file: &NamedTempFile) -> &str {
     file.path().to_str().unwrap()
 }
 

@@ -4,10 +4,20 @@ use serde_json::{Value as Json, json};
 use spanfeed_schema::text::{write_float, write_integer, write_quoted};
 use spanfeed_schema::{Column, ColumnType, DateTime, Family, Flags, Value};
 
-use super::with;
-use crate::rows::exactness::{DateMode, DecimalMode, Unfit, UnsignedMode, signed};
-use crate::rows::{Format, decimal};
-use crate::write_base64;
+use super::envelope::with;
+use super::options::{DateMode, Debezium};
+use crate::rows::decimal;
+use crate::rows::exactness::{DecimalMode, MALFORMED, Unfit, UnsignedMode, signed, stated_default};
+use crate::text::write_base64;
+
+const ROUNDED: Unfit = "a decimal that a double would round; add decimal.handling.mode=precise or \
+    decimal.handling.mode=string to the sink URI, or decimal.handling.mode=double to send it rounded";
+const TOO_LARGE: Unfit = "a number that is too large for an int64; add \
+    bigint.unsigned.handling.mode=precise or bigint.unsigned.handling.mode=string to the sink URI, or \
+    bigint.unsigned.handling.mode=long to send it as a negative number";
+const NO_SUCH_DAY: Unfit = "a date that no calendar has, such as 0000-00-00; add \
+    date.handling.mode=string to the sink URI, or date.handling.mode=epoch to send it as null or as \
+    1970-01-01";
 
 const CONNECT_DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 const EPOCH: &str = "1970-01-01 00:00:00";
@@ -22,7 +32,7 @@ enum Exact {
     String,
 }
 
-pub(super) fn schema(format: &Format, column: &Column) -> Json {
+pub(super) fn schema(format: &Debezium, column: &Column) -> Json {
     let mut schema = match exact_type(format, column) {
         Some(Exact::Decimal { precision, scale }) => json!({
             "type": "bytes",
@@ -46,7 +56,7 @@ pub(super) fn schema(format: &Format, column: &Column) -> Json {
 
 #[inline]
 pub(super) fn write_value(
-    format: &Format,
+    format: &Debezium,
     column: &Column,
     value: Value<'_>,
     out: &mut Vec<u8>,
@@ -54,7 +64,7 @@ pub(super) fn write_value(
     match exact_type(format, column) {
         _ if value.is_null() => out.extend_from_slice(b"null"),
         Some(Exact::Decimal { scale, .. }) => {
-            write_bytes(out, &decimal::unscaled(value, scale).ok_or(Unfit::Malformed)?);
+            write_bytes(out, &decimal::unscaled(value, scale).ok_or(MALFORMED)?);
         }
         Some(Exact::String) => write_iso(column, value, out),
         None => write_usual(format, column, value, out)?,
@@ -63,7 +73,7 @@ pub(super) fn write_value(
 }
 
 #[inline]
-fn exact_type(format: &Format, column: &Column) -> Option<Exact> {
+fn exact_type(format: &Debezium, column: &Column) -> Option<Exact> {
     match column.kind {
         ColumnType::Decimal => match format.decimal_mode? {
             DecimalMode::Precise => {
@@ -122,8 +132,8 @@ fn usual_type(column: &Column) -> Json {
 }
 
 /// `None` also for a default that would not survive.
-fn default(format: &Format, column: &Column) -> Option<Json> {
-    let mut text = format.stated_default(column)?;
+fn default(format: &Debezium, column: &Column) -> Option<Json> {
+    let mut text = stated_default(column, format.states_nullable_defaults)?;
     if !column.kind.is_string() && text.eq_ignore_ascii_case("CURRENT_TIMESTAMP") {
         text = EPOCH;
     }
@@ -134,7 +144,7 @@ fn default(format: &Format, column: &Column) -> Option<Json> {
 
 #[inline]
 fn write_usual(
-    format: &Format,
+    format: &Debezium,
     column: &Column,
     value: Value<'_>,
     out: &mut Vec<u8>,
@@ -152,14 +162,14 @@ fn write_usual(
             write_quoted(out, value.label(column).as_bytes())
         }
         (Value::Int(_) | Value::UInt(_), _) => {
-            write_integer(out, signed(value, format.unsigned_mode)?)
+            write_integer(out, signed(value, format.unsigned_mode, TOO_LARGE)?)
         }
         (Value::Float(number), _) => write_float(out, number),
         (Value::Double(number), _) => write_float(out, number),
         (Value::Decimal(decimal), _) => {
             let double = decimal.to_f64();
             if format.decimal_mode.is_none() && !decimal.survives_as(double) {
-                return Err(Unfit::Rounded);
+                return Err(ROUNDED);
             }
             write_float(out, double);
         }
@@ -167,13 +177,13 @@ fn write_usual(
         (Value::Date(date_time) | Value::DateTime(date_time), _) => {
             write_date_time(format, column, date_time, out)?
         }
-        (Value::Null | Value::Bytes(_), _) => return Err(Unfit::Malformed),
+        (Value::Null | Value::Bytes(_), _) => return Err(MALFORMED),
     }
     Ok(())
 }
 
 fn write_date_time(
-    format: &Format,
+    format: &Debezium,
     column: &Column,
     date_time: DateTime,
     out: &mut Vec<u8>,
@@ -191,7 +201,7 @@ fn write_date_time(
         (Some(micros), ColumnType::Date) => write_integer(out, micros.div_euclid(DAY_MICROS)),
         (Some(micros), _) if column.scale <= 3 => write_integer(out, micros.div_euclid(1000)),
         (Some(micros), _) => write_integer(out, micros),
-        (None, _) if format.date_mode.is_none() => return Err(Unfit::NoSuchDay),
+        (None, _) if format.date_mode.is_none() => return Err(NO_SUCH_DAY),
         (None, ColumnType::Timestamp) => {
             write_iso(column, Value::from_text(column, EPOCH.as_bytes()), out)
         }

@@ -4,8 +4,9 @@ use futures::future::join_all;
 use spanfeed_testkit::kafka::Trio;
 use spanfeed_testkit::{Workload, until};
 
-use super::rows::{CANAL, Tables, routed_to};
+use super::rows::{CANAL, COLUMNS, insert, routed_to, table_feed};
 use super::*;
+use crate::tables::{path, tidb};
 
 /// It is the first that Kafka lists.
 const DEAD: i32 = 1;
@@ -19,8 +20,8 @@ async fn assert_three_replicas(trio: &Trio, topic: &str) {
 /// One test, because three brokers are costly to start.
 #[tokio::test]
 async fn topics_get_three_replicas_and_a_dead_broker_loses_doubles_and_blocks_nothing() {
-    let (mut trio, source, tables) =
-        tokio::join!(Trio::start(), Cluster::simulated(quick()), Tables::start());
+    let (mut trio, source, (table_source, tidb)) =
+        tokio::join!(Trio::start(), Cluster::simulated(quick()), tidb());
     // These ids hash to three different partitions of the transaction log, so one feed loses its
     // coordinator too.
     let topics = ["once-0", "once-1", "once-2"];
@@ -29,9 +30,9 @@ async fn topics_get_three_replicas_and_a_dead_broker_loses_doubles_and_blocks_no
         feed(&source, &trio.uri(topic, &query))
     });
     let routing = routed_to("rows-{schema}-{table}");
-    let mut table_feed = tables.feed(&trio.uri("rows", CANAL)).await;
+    let mut rows_feed = table_feed(&table_source, &trio.uri("rows", CANAL)).await;
     join_all(feeds.iter_mut().map(Feed::start)).await;
-    table_feed.start_with(&["--config", routing.path().to_str().unwrap()]).await;
+    rows_feed.start_with(&["--config", path(&routing)]).await;
     for topic in topics {
         assert_three_replicas(&trio, topic).await;
         assert_three_replicas(&trio, &format!("{topic}-spanfeed-position")).await;
@@ -42,11 +43,11 @@ async fn topics_get_three_replicas_and_a_dead_broker_loses_doubles_and_blocks_no
     join_all(feeds.iter().map(|feed| feed.wait_for_metric("changes_sent_total", 50.0))).await;
     trio.kill(DEAD);
     // The first table comes while Kafka still lists the dead broker, and the second afterwards.
-    tables.insert(&tables.create("early").await, 0..1).await;
+    insert(&tidb, &tidb.create("early", COLUMNS).await, 0..1).await;
     until("the broker's session to end", || async { !trio.live_brokers().await.contains(&DEAD) })
         .await;
-    tables.insert(&tables.create("late").await, 0..1).await;
-    table_feed.catch_up(&tables.source).await;
+    insert(&tidb, &tidb.create("late", COLUMNS).await, 0..1).await;
+    rows_feed.catch_up(&table_source).await;
     for topic in ["rows-d-early", "rows-d-late"] {
         assert_three_replicas(&trio, topic).await;
         assert_eq!(super::rows::count_inserts(&trio.read(topic).await), 1);

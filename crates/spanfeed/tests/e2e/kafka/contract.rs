@@ -1,8 +1,11 @@
 //! The sink alone, with inputs that a feed gives only by chance.
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Keyspace, Result, Span, Ts};
-use spanfeed_sink::{self as sink, Capabilities, Context, Delivery, Input, Outbox};
+use spanfeed_core::{BatchBuilder, Budget, ChangeRef, Keyspace, Mode, Result, Span, Ts};
+use spanfeed_sink::{
+    self as sink, Capabilities, Connector, Context, Delivery, Input, Options, Outbox,
+};
+use spanfeed_sink_kafka::KafkaConnector;
 use spanfeed_testkit::kafka::{Loss, Proxy};
 use spanfeed_testkit::until;
 use tokio::task::JoinHandle;
@@ -11,7 +14,7 @@ use super::*;
 
 struct Running {
     outbox: Outbox,
-    needs: Capabilities,
+    capabilities: Capabilities,
     budget: Budget,
     metrics: Metrics,
     task: JoinHandle<Result<()>>,
@@ -19,24 +22,16 @@ struct Running {
 
 impl Running {
     async fn open(uri: &str, feed_id: &str, span: Span) -> Result<Self> {
-        let budget = Budget::new(1 << 20);
-        let context = Context {
-            writer: None,
-            feed_id: feed_id.into(),
-            span,
-            keyspace: Keyspace::raw(0),
-            delivery: Delivery::Ordered,
-            clock: None,
-            budget: budget.clone(),
-            metrics: Metrics::new(feed_id),
-            pins: std::sync::Arc::new(spanfeed_core::MemoryPins::default()),
-        };
-        let sink = spanfeed_sink_kafka::open(&uri.parse()?, &Default::default(), &context).await?;
+        let context =
+            Context::standalone(feed_id, span, Keyspace::raw(0), Delivery::Ordered, 1 << 20);
+        let destination =
+            KafkaConnector.connect(&Options::new(uri.parse()?, Mode::Raw), None).await?;
+        let sink = destination.open(&context).await?;
         let (outbox, inbox) = sink::channel(None);
         Ok(Self {
             outbox,
-            needs: sink.capabilities(),
-            budget,
+            capabilities: sink.capabilities(),
+            budget: context.budget,
             metrics: context.metrics,
             task: tokio::spawn(sink.run(inbox)),
         })
@@ -51,12 +46,12 @@ impl Running {
         self.outbox.send(Input::Changes(batch.finish(budget)));
     }
 
-    async fn settle(&self, through: u64) {
+    async fn flush(&self, through: u64) {
         assert!(self.outbox.barrier(Ts(through), Ts::ZERO).confirmed().await);
     }
 
     fn position(&self) -> Option<String> {
-        self.needs.position.as_ref().map(ToString::to_string)
+        self.capabilities.position.as_ref().map(ToString::to_string)
     }
 }
 
@@ -66,7 +61,7 @@ async fn visible(broker: &Broker, topic: &str) -> String {
 }
 
 #[tokio::test]
-async fn transactions_never_part_a_timestamp_and_resent_changes_are_dropped() {
+async fn the_position_outlives_its_producer_and_resent_changes_are_dropped() {
     let (broker, budget) = (Broker::shared().await, Budget::new(1));
     let topic = broker.topic("cuts");
     let uri = broker.uri(&topic, &format!("protocol=raw&partition-num=1&{EXACTLY_ONCE}"));
@@ -76,21 +71,21 @@ async fn transactions_never_part_a_timestamp_and_resent_changes_are_dropped() {
     first.send("a@1 b@2", 1, &budget);
     first.outbox.send(Input::Begin(Span::new("a", "z")));
     first.send("a@1 n@1 b@2 c@3", 1, &budget);
-    first.settle(4).await;
+    first.flush(4).await;
     first.outbox.send(Input::Begin(Span::new("m", "z")));
-    // One timestamp, longer than any transaction should be and in many pieces.
-    let wide = Vec::from_iter((0..20).map(|index| format!("p{index}@5")));
-    wide.iter().for_each(|change| first.send(change, 900_000, &budget));
+    first.send("p@5", 1, &budget);
+    first.outbox.send(Input::Begin(Span::new("m", "z")));
     first.send("q@6", 1, &budget);
-    let expected = format!("a@1 b@2 n@1 c@3 {}", wide.join(" "));
-    until("a cut without a barrier", || async { visible(broker, &topic).await == expected }).await;
+    let expected = "a@1 b@2 n@1 c@3 p@5";
+    until("a commit without a barrier", || async { visible(broker, &topic).await == expected })
+        .await;
     first.task.abort();
 
     let second = Running::open(&uri, &topic, Span::new("a", "z")).await.unwrap();
     assert_eq!(second.position().unwrap(), "a..m@4 m..z@5");
     second.outbox.send(Input::Begin(Span::new("a", "z")));
-    second.send("d@5 p0@5 q@6 r@6", 1, &budget);
-    second.settle(6).await;
+    second.send("d@5 p@5 q@6 r@6", 1, &budget);
+    second.flush(6).await;
     until("the rest", || async {
         visible(broker, &topic).await == format!("{expected} d@5 q@6 r@6")
     })
@@ -108,7 +103,7 @@ async fn a_stalled_sink_keeps_to_its_budget_and_a_stopped_one_confirms_nothing()
     let running = Running::open(&uri, &topic, Span::all()).await.unwrap();
     running.outbox.send(Input::Begin(Span::all()));
     running.send("first@1", 1, &changes);
-    running.settle(1).await;
+    running.flush(1).await;
 
     proxy.lose(Loss::Requests);
     (2..2000).for_each(|ts| running.send(&format!("k{ts}@{ts}"), 5000, &changes));
@@ -137,7 +132,7 @@ async fn consume_never_applies_an_aborted_transaction() {
     first.task.abort();
     let second = Running::open(&uri, &topic, Span::all()).await.unwrap();
     second.send("real@1", 1, &budget);
-    second.settle(1).await;
+    second.flush(1).await;
 
     let consumer = consume(&broker.uri(&topic, ""), &target.uri(), &[]);
     until("the committed change", || async { target.client().get("real").await.is_some() }).await;

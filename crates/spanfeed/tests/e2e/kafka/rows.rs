@@ -4,77 +4,29 @@ use std::ops::Range;
 
 use serde_json::Value;
 use spanfeed_testkit::mysql::Mariadb;
-use spanfeed_testkit::sim::tidb::{self, Write};
-use spanfeed_testkit::{Api, Options, eventually, txn, until};
+use spanfeed_testkit::{eventually, until};
 use tempfile::NamedTempFile;
 
 use super::*;
+use crate::tables::{Tidb, config, path, row, tidb};
 
 pub const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
-const CREATE_DATABASE: u8 = 1;
-const CREATE_TABLE: u8 = 3;
+pub const COLUMNS: &str = "id int, body varchar";
 const DROP_TABLE: u8 = 4;
 
-/// A source that is written as TiDB would write it, with the database `d`.
-pub struct Tables {
-    pub source: Cluster,
-    db: Value,
+/// A feed of all that happens from now on.
+pub async fn table_feed(source: &Cluster, uri: &str) -> Feed {
+    let start_ts = source.now().await.to_string();
+    Feed::new(BINARY, source, uri).args(&["--mode=table", "--start-ts", &start_ts])
 }
 
-impl Tables {
-    pub async fn start() -> Self {
-        let source =
-            Cluster::start(Options { api: Api::V1, txn: true, ..Options::default() }).await;
-        let tables = Self { source, db: tidb::database("d") };
-        tables.ddl(CREATE_DATABASE, &Value::Null, "CREATE DATABASE d").await;
-        tables
-    }
-
-    /// A feed of all that happens from now on.
-    pub async fn feed(&self, uri: &str) -> Feed {
-        let start_ts = self.source.now().await.to_string();
-        Feed::new(BINARY, &self.source, uri).args(&["--mode=table", "--start-ts", &start_ts])
-    }
-
-    pub async fn create(&self, name: &str) -> Value {
-        let table = tidb::table(name, "id int, body varchar");
-        let query = format!("CREATE TABLE {name} (id int PRIMARY KEY, body varchar(255))");
-        self.ddl(CREATE_TABLE, &table, &query).await;
-        table
-    }
-
-    pub async fn insert(&self, table: &Value, ids: Range<i64>) {
-        self.commit(ids.map(|id| row(table, id, "x"))).await;
-    }
-
-    async fn ddl(&self, action: u8, table: &Value, query: &str) {
-        self.commit(tidb::ddl(action, &self.db, table, query)).await;
-    }
-
-    async fn commit(&self, writes: impl IntoIterator<Item = Write>) {
-        let change = |(key, value): Write| match value {
-            Some(value) => txn::put(&key, value),
-            None => txn::delete(&key),
-        };
-        let mut changes = Vec::from_iter(writes.into_iter().map(change));
-        changes.sort();
-        self.source.txn().commit(&changes).await;
-    }
-}
-
-fn row(table: &Value, id: i64, body: &str) -> Write {
-    tidb::put_row(tidb::id_of(table), id, &[(2, body.into())])
-}
-
-fn file(text: &str) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
-    file
+pub async fn insert(tidb: &Tidb, table: &Value, ids: Range<i64>) {
+    tidb.commit(ids.map(|id| row(table, id, &["x".into()]))).await;
 }
 
 /// A feed's file that sends every table to the topic of `expression`.
 pub fn routed_to(expression: &str) -> NamedTempFile {
-    file(&format!("[[sink.dispatchers]]\nmatcher = ['d.*']\ntopic = '{expression}'"))
+    config(&format!("[[sink.dispatchers]]\nmatcher = ['d.*']\ntopic = '{expression}'"))
 }
 
 pub fn count_inserts(records: &[Record]) -> usize {
@@ -114,20 +66,20 @@ async fn wait_for_count(server: &Mariadb, consumer: &Process, count: usize) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn consume_gets_every_row_as_the_feed_uses_more_partitions_and_fewer() {
-    let (tables, server, broker) = tokio::join!(Tables::start(), target(), Broker::shared());
+    let ((source, tidb), server, broker) = tokio::join!(tidb(), target(), Broker::shared());
     let topic = broker.topic("growing");
-    let mut feed = tables.feed(&broker.uri(&topic, CANAL)).await;
+    let mut feed = table_feed(&source, &broker.uri(&topic, CANAL)).await;
     let mut send = async |partitions: u32, table: &Value, ids: Range<i64>| {
-        let config = file(&format!(
+        let file = config(&format!(
             "[sink.kafka-config]\npartition-num = {partitions}\n\
              [[sink.dispatchers]]\nmatcher = ['d.*']\npartition = 'index-value'"
         ));
-        feed.start_with(&["--config", config.path().to_str().unwrap()]).await;
-        tables.insert(table, ids).await;
-        feed.catch_up(&tables.source).await;
+        feed.start_with(&["--config", path(&file)]).await;
+        insert(&tidb, table, ids).await;
+        feed.catch_up(&source).await;
         feed.stop().await;
     };
-    let table = tables.create("t").await;
+    let table = tidb.create("t", COLUMNS).await;
     let upstream = broker.uri(&topic, &format!("consumer-group-id={topic}"));
     send(2, &table, 0..100).await;
     let consumer = consume_rows(&upstream, &server);
@@ -148,19 +100,20 @@ async fn consume_gets_every_row_as_the_feed_uses_more_partitions_and_fewer() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn consume_repeats_no_drop_and_jumps_no_gap_whatever_becomes_of_its_offsets() {
-    let (tables, server, broker) = tokio::join!(Tables::start(), target(), Broker::shared());
+    let ((source, tidb), server, broker) = tokio::join!(tidb(), target(), Broker::shared());
     let topic = broker.topic("dropped");
-    let mut feed = tables.feed(&broker.uri(&topic, &format!("{CANAL}&partition-num=1"))).await;
+    let mut feed =
+        table_feed(&source, &broker.uri(&topic, &format!("{CANAL}&partition-num=1"))).await;
     feed.start().await;
-    let first = tables.create("t").await;
-    tables.insert(&first, 100..110).await;
-    tables.ddl(DROP_TABLE, &first, "DROP TABLE t").await;
-    let table = tables.create("t").await;
-    tables.create("ready").await;
+    let first = tidb.create("t", COLUMNS).await;
+    insert(&tidb, &first, 100..110).await;
+    tidb.ddl(DROP_TABLE, &first, "DROP TABLE t").await;
+    let table = tidb.create("t", COLUMNS).await;
+    tidb.create("ready", COLUMNS).await;
     let upstream = broker.uri(&topic, "");
     // Gives the count of rows, and the consumer's group.
     let apply = async |id: i64| {
-        tables.insert(&table, id..id + 1).await;
+        insert(&tidb, &table, id..id + 1).await;
         let consumer = consume_rows(&upstream, &server);
         let count = count_through(&server, &consumer, id).await;
         stop(&consumer).await;
@@ -197,16 +150,17 @@ async fn consume_stops_if_kafka_refuses_its_offsets() {
 
 #[tokio::test]
 async fn each_topic_has_its_own_size_limit() {
-    let (tables, broker) = tokio::join!(Tables::start(), Broker::shared());
+    let ((source, tidb), broker) = tokio::join!(tidb(), Broker::shared());
     let [own, wide] = ["own", "wide"].map(|stem| broker.topic(stem));
     broker.create_topic(&own, 1, &[("max.message.bytes", "5000")]).await;
     broker.create_topic(&wide, 1, &[("max.message.bytes", "50000")]).await;
-    let (table, routing) = (tables.create("t").await, routed_to(&wide));
-    let mut feed = tables.feed(&broker.uri(&own, CANAL)).await;
-    feed.start_with(&["--config", routing.path().to_str().unwrap()]).await;
-    tables.commit([row(&table, 1, &"x".repeat(30_000))]).await;
-    feed.catch_up(&tables.source).await;
-    tables.commit([row(&table, 2, &"x".repeat(60_000))]).await;
+    let table = tidb.create("t", COLUMNS).await;
+    let routing = routed_to(&wide);
+    let mut feed = table_feed(&source, &broker.uri(&own, CANAL)).await;
+    feed.start_with(&["--config", path(&routing)]).await;
+    tidb.put(&table, 1, &["x".repeat(30_000).as_str().into()]).await;
+    feed.catch_up(&source).await;
+    tidb.put(&table, 2, &["x".repeat(60_000).as_str().into()]).await;
     feed.process()
         .exit()
         .await
@@ -216,14 +170,16 @@ async fn each_topic_has_its_own_size_limit() {
 
 #[tokio::test]
 async fn a_tables_topic_keeps_its_count_of_partitions_too() {
-    let (tables, broker) = tokio::join!(Tables::start(), Broker::shared());
+    let ((source, tidb), broker) = tokio::join!(tidb(), Broker::shared());
     let [own, routed] = ["own", "routed"].map(|stem| broker.topic(stem));
-    let (table, routing) = (tables.create("t").await, routed_to(&routed));
-    let mut feed = tables.feed(&broker.uri(&own, &format!("{CANAL}&partition-num=2"))).await;
+    let table = tidb.create("t", COLUMNS).await;
+    let routing = routed_to(&routed);
+    let mut feed =
+        table_feed(&source, &broker.uri(&own, &format!("{CANAL}&partition-num=2"))).await;
     for id in [1, 2] {
-        feed.start_with(&["--config", routing.path().to_str().unwrap()]).await;
-        tables.insert(&table, id..id + 1).await;
-        feed.catch_up(&tables.source).await;
+        feed.start_with(&["--config", path(&routing)]).await;
+        insert(&tidb, &table, id..id + 1).await;
+        feed.catch_up(&source).await;
         feed.stop().await;
         broker.add_partitions(&routed, 4 + id as usize).await;
     }

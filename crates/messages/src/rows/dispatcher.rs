@@ -1,0 +1,254 @@
+//! Decides where each row, DDL and watermark goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use spanfeed_codec::Messages;
+use spanfeed_codec::rows::TableEncoder;
+use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowValues, TableAdded, TableSchema, Zone};
+use spanfeed_sink::Barrier;
+use spanfeed_tidb::Partitioner;
+use tokio::time::Instant;
+
+use super::encoder::{RoutedRow, RowEncoder};
+use super::settings::RowSettings;
+use super::topics::Topics;
+use crate::intake::{Batch, Dispatcher};
+use crate::pipeline::Pipeline;
+use crate::registry::{shared_subject, subject_stem};
+use crate::sender::Partition;
+use crate::transport::Topic;
+
+/// A little under the second between a store's resolved marks, so that each can be passed on.
+const WATERMARK_GAP: Duration = Duration::from_millis(900);
+
+pub struct RowDispatcher<'a> {
+    settings: &'a RowSettings,
+    topics: Topics<'a>,
+    /// What the brokers call a topic's size limit.
+    size_setting: &'static str,
+    /// By physical table id.
+    routes: HashMap<i64, TableRoute>,
+    /// The table that last registered its schemas under each subject's stem.
+    subjects: HashMap<String, i64>,
+    /// How far the feed is, how far consumers have been told, and when they may be told more.
+    resolved: Ts,
+    announced: Ts,
+    next_watermark: Instant,
+}
+
+/// How one table's rows are sent.
+struct TableRoute {
+    table: Arc<PhysicalTable>,
+    topic: Arc<Topic>,
+    partitioner: Partitioner,
+    encoder: Arc<dyn TableEncoder>,
+    /// The encoder's, so that a row need not ask it.
+    overhead_bytes: usize,
+}
+
+impl<'a> RowDispatcher<'a> {
+    pub fn new(settings: &'a RowSettings, topics: Topics<'a>, size_setting: &'static str) -> Self {
+        Self {
+            settings,
+            topics,
+            size_setting,
+            routes: HashMap::default(),
+            subjects: HashMap::default(),
+            resolved: Ts::ZERO,
+            announced: Ts::ZERO,
+            next_watermark: Instant::now(),
+        }
+    }
+
+    async fn send_rows(
+        &mut self,
+        rows: Vec<Row>,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
+        let zone = &self.settings.zone;
+        for row in rows {
+            let table = row.table();
+            let route = match self.routes.get(&table.id) {
+                Some(route) if Arc::ptr_eq(&route.table, table) => route,
+                _ => {
+                    self.add_route(table).await?;
+                    &self.routes[&table.id]
+                }
+            };
+            let partition = route.partition(&row, zone);
+            // Escapes and base64 seldom double a row.
+            let size_estimate = route.overhead_bytes + 2 * row.size();
+            let routed = RoutedRow { row, encoder: route.encoder.clone() };
+            if pipeline.push(&route.topic, partition, routed, size_estimate) {
+                pipeline.submit().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_route(&mut self, table: &Arc<PhysicalTable>) -> Result<()> {
+        if let Some(route) = self.routes.get_mut(&table.id)
+            && route.table == *table
+        {
+            route.table = table.clone();
+            return Ok(());
+        }
+        let settings = self.settings;
+        let schema = &table.schema;
+        let route = settings.route(schema)?;
+        let topic = self.topics.get(settings.router.topic(&schema.db, &schema.name)).await?;
+        let mut encoder = settings.encoder.for_table(table.clone(), route.columns);
+        self.remove_route(table.id);
+        if let Some(registry) = &settings.registry
+            && let Some(schemas) = encoder.schemas()
+        {
+            let stem = self.reserve_subject(&topic, table)?;
+            let ids = registry.register_table(&stem, &schemas).await;
+            encoder.set_schema_ids(
+                ids.map_err(|error| error.context(format_args!("table {schema}")))?,
+            );
+        }
+        let route = TableRoute {
+            table: table.clone(),
+            topic,
+            partitioner: route.partitioner,
+            overhead_bytes: encoder.overhead_bytes(),
+            encoder: encoder.into(),
+        };
+        self.routes.insert(table.id, route);
+        Ok(())
+    }
+
+    /// Returns the stem of the topic's subjects, unless another table has them.
+    fn reserve_subject(&mut self, topic: &Topic, table: &PhysicalTable) -> Result<String> {
+        let stem = subject_stem(&topic.name);
+        let previous = self.subjects.insert(stem.clone(), table.id);
+        if let Some(other) = previous.and_then(|id| self.routes.get(&id))
+            && !is_one_table(&other.table.schema, &table.schema)
+        {
+            return Err(shared_subject(&stem, &other.table.schema, &table.schema));
+        }
+        Ok(stem)
+    }
+
+    fn remove_route(&mut self, id: i64) {
+        let Some(route) = self.routes.remove(&id) else { return };
+        let stem = subject_stem(&route.topic.name);
+        if self.subjects.get(&stem) == Some(&id) {
+            self.subjects.remove(&stem);
+        }
+    }
+
+    async fn send_ddl(
+        &mut self,
+        event: &DdlEvent,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
+        let DdlEvent { ddl, ts, .. } = event;
+        if ddl.is_quiet {
+            return Ok(());
+        }
+        let RowSettings { encoder, router, .. } = self.settings;
+        let mut messages = Messages::default();
+        encoder.write_ddl(ddl, *ts, &mut messages);
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let (db, table) = ddl.names_before();
+        let topic = self.topics.get(router.topic(db, table)).await?;
+        let size = messages.get(0).size();
+        if size > topic.message_bytes_max {
+            return Err(Error::invalid(format!(
+                "the DDL at ts {ts} takes {size} bytes, and topic {} takes {}. Raise the topic's {}",
+                topic.name, topic.message_bytes_max, self.size_setting
+            )));
+        }
+        let count = if encoder.capabilities.ddl_to_all_partitions { usize::MAX } else { 1 };
+        let partitions = Partition::all_of(&topic).take(count).collect();
+        // Partitions share no order, so it goes alone: after all earlier rows, and before all later ones.
+        pipeline.flush().await;
+        pipeline.broadcast(messages, partitions).await;
+        pipeline.flush().await;
+        Ok(())
+    }
+
+    /// Watermarks go to the topics of tables without rows too.
+    async fn open_topics(&mut self, tables: Vec<TableAdded>) -> Result<()> {
+        if !self.settings.encoder.capabilities.has_watermarks {
+            return Ok(());
+        }
+        for TableAdded { db, table } in tables {
+            self.topics.get(self.settings.router.topic(&db, &table)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Dispatcher for RowDispatcher<'_> {
+    type Encoder = RowEncoder;
+
+    async fn dispatch(&mut self, batch: Batch, pipeline: &mut Pipeline<RowEncoder>) -> Result<()> {
+        match batch {
+            Batch::Rows(rows) => self.send_rows(rows, pipeline).await?,
+            Batch::Ddl(events) => {
+                for event in events {
+                    self.send_ddl(&event, pipeline).await?;
+                }
+            }
+            Batch::Added(tables) => self.open_topics(tables).await?,
+            Batch::Dropped(ids) => {
+                for id in ids {
+                    self.remove_route(id);
+                }
+            }
+            Batch::Changes(_) => {
+                return Err(Error::invalid("this sink was opened for rows, and cannot take keys"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn announce(
+        &mut self,
+        barrier: &Barrier,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
+        let encoder = &self.settings.encoder;
+        if !encoder.capabilities.has_watermarks {
+            return Ok(());
+        }
+        self.resolved = self.resolved.max(barrier.resolved);
+        let is_due = barrier.last || self.next_watermark <= Instant::now();
+        if is_due && self.resolved > self.announced {
+            self.announced = self.resolved;
+            self.next_watermark = Instant::now() + WATERMARK_GAP;
+            let mut messages = Messages::default();
+            encoder.write_watermark(self.resolved, &mut messages);
+            let partitions = self.topics.all().flat_map(Partition::all_of).collect();
+            pipeline.flush().await;
+            pipeline.broadcast(messages, partitions).await;
+        }
+        Ok(())
+    }
+}
+
+impl TableRoute {
+    #[inline]
+    fn partition(&self, row: &Row, zone: &Zone) -> u32 {
+        let mut values = RowValues { ts: row.ts(), ..RowValues::default() };
+        if self.partitioner.reads_values() {
+            values.read(row.view());
+        }
+        self.partitioner.partition(&self.table.schema, &values, zone, self.topic.partitions)
+    }
+}
+
+/// Whether two physical tables may be parts of one. After a rename, a partition keeps the old name
+/// here until its next row.
+fn is_one_table(first: &TableSchema, second: &TableSchema) -> bool {
+    let has_one_name = first.db == second.db && first.name == second.name;
+    has_one_name || (first.partitioned && second.partitioned && first.columns == second.columns)
+}
