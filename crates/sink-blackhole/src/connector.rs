@@ -10,7 +10,7 @@ use spanfeed_sink::{
 };
 
 use crate::destination::BlackholeDestination;
-use crate::encoding::open_encoding;
+use crate::settings::Settings;
 
 pub struct BlackholeConnector;
 
@@ -21,7 +21,7 @@ impl Connector for BlackholeConnector {
     }
 
     fn credentials(&self) -> &'static [Credential] {
-        &[]
+        &[Credential::Url("schema-registry")]
     }
 
     fn properties(&self, _: &Options) -> Properties {
@@ -36,19 +36,19 @@ impl Connector for BlackholeConnector {
             keeps_updates: false,
             shares_destination: false,
             opts: &[],
+            // The peers have no code of their own for it.
             error_code: "ErrTiKVInvalidConfig",
         }
     }
 
-    /// A parameter that is not read here is refused as unknown.
     fn validate(&self, options: &Options, _: Delivery) -> Result<Guarantees> {
-        open_encoding(options, spanfeed_core::metrics::Metrics::new("check").sent().clone())?;
+        Settings::read(options)?;
         Ok(Guarantees::AT_LEAST_ONCE)
     }
 
     /// A sink with a server logs in here, so that a wrong address is found before anything is stored.
     async fn connect(&self, options: &Options, _: Option<Fence>) -> Result<Arc<dyn Destination>> {
-        Ok(Arc::new(BlackholeDestination { options: options.clone() }))
+        Ok(Arc::new(BlackholeDestination { settings: Settings::read(options)? }))
     }
 
     /// A sink with a server goes on to report its TLS, its permissions and its size limit.

@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 use spanfeed_core::{Progress, Result, identity};
-use spanfeed_sink::{Context, Destination, Options, Schemas, Sink, SourceCluster, Store};
+use spanfeed_sink::{Context, Destination, Schemas, Sink, SourceCluster, Store};
 
-use crate::encoding::open_encoding;
+use crate::settings::Settings;
 use crate::sink::BlackholeSink;
 
 pub(crate) struct BlackholeDestination {
-    pub options: Options,
+    pub settings: Settings,
 }
 
 #[async_trait]
@@ -23,6 +23,7 @@ impl Destination for BlackholeDestination {
         Ok(None)
     }
 
+    /// A table that the format cannot carry stops the feed at its first row, and no data is at stake.
     fn check_tables(&self, _: &mut Schemas<'_>) -> Result<()> {
         Ok(())
     }
@@ -42,8 +43,6 @@ impl Destination for BlackholeDestination {
     }
 
     async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        let sent = context.metrics.sent();
-        let encoding = open_encoding(&self.options, sent.clone())?;
-        Ok(encoding.unwrap_or_else(|| Box::new(BlackholeSink { sent: sent.clone() })))
+        Ok(Box::new(BlackholeSink::new(&self.settings, context)))
     }
 }

@@ -3,11 +3,13 @@
 //!
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
-//! It is the worked example of a sink. Read `connector`, `destination` and `sink`, in that order.
+//! It is the worked example of a sink. Read `connector`, `settings`, `destination` and `sink`, in that
+//! order, beside `docs/contributing.md`.
 
 mod connector;
 mod destination;
-mod encoding;
+mod encoder;
+mod settings;
 mod sink;
 
 pub use connector::BlackholeConnector;
