@@ -8,24 +8,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::state::chaos::{Chaos, Cure};
 use crate::world::World;
 use crate::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};
 
 const PD_LAG: Duration = Duration::from_millis(150);
 /// Splits and merges keep the number of regions within this many of where it started.
 const EXTRA_REGIONS_MAX: usize = 24;
-
-type Cure = Box<dyn FnOnce(&mut World) + Send>;
-
-pub struct Chaos {
-    /// Generators of their own, so that neither traffic nor timing shifts either sequence.
-    rng: fastrand::Rng,
-    outage_rng: fastrand::Rng,
-    next_fault: Instant,
-    next_outage: Instant,
-    cures: Vec<(Instant, Cure)>,
-    regions_max: usize,
-}
 
 impl World {
     pub fn set_chaos(&mut self, on: bool) {
@@ -45,7 +34,7 @@ impl World {
             });
             self.set_pd_lag(PD_LAG);
         } else if !on && let Some(chaos) = self.chaos.take() {
-            chaos.cures.into_iter().for_each(|(_, cure)| cure(self));
+            chaos.cures.into_iter().for_each(|(_, cure)| self.cure(cure));
             self.writes.next.clear();
             self.writes.late.clear();
             self.set_pd_lag(Duration::ZERO);
@@ -54,7 +43,7 @@ impl World {
 
     pub fn tick_chaos(&mut self, now: Instant) {
         let Some(mut chaos) = self.chaos.take() else { return };
-        chaos.cures.extract_if(.., |(due, _)| *due <= now).for_each(|(_, cure)| cure(self));
+        chaos.cures.extract_if(.., |(due, _)| *due <= now).for_each(|(_, cure)| self.cure(cure));
         if chaos.next_fault <= now {
             chaos.next_fault = now + millis(&mut chaos.rng, 100..500);
             chaos.fault(self, now);
@@ -68,6 +57,17 @@ impl World {
             self.seen.stats.chaos_faults += 1;
         }
         self.chaos = Some(chaos);
+    }
+
+    fn cure(&mut self, cure: Cure) {
+        match cure {
+            Cure::ReviveStore(store) => self.revive_store(store),
+            Cure::RestorePd => self.pd.restore(),
+            Cure::ClearPdFault => self.pd.fault = None,
+            Cure::ClearResolvedFaults => self.clear_resolved_faults(),
+            Cure::SetScansPaused(paused) => _ = self.scans_paused.send_replace(paused),
+            Cure::SetWriteLatency(latency) => self.writes.latency = latency,
+        }
     }
 }
 
@@ -83,7 +83,9 @@ impl Chaos {
             .unwrap_or_else(|| world.region_key(crate::DEFAULT, &[rng.u8(..)]));
         world.rewrite_a_lock(rng);
         let region = world.regions.of_plain(&key);
-        let (region, leader, end) = (region.id(), region.leader, region.end.clone());
+        let leader = region.leader;
+        let end = region.end.clone();
+        let region = region.id();
         match kind {
             0..4 if world.regions.iter().len() < self.regions_max => drop(world.split(key)),
             0..7 => {
@@ -107,8 +109,7 @@ impl Chaos {
                     [rng.usize(..3)];
                 world.set_resolved_fault(region, Some(fault));
                 // By then the fault may have been handed down to the halves of a split.
-                self.cures
-                    .push((now + millis(rng, 500..2500), Box::new(World::clear_resolved_faults)));
+                self.cures.push((now + millis(rng, 500..2500), Cure::ClearResolvedFaults));
             }
             14 if rng.bool() => world.hide_region(region, millis(rng, 50..500)),
             14 => world.hide_leader(region, millis(rng, 50..500)),
@@ -122,33 +123,31 @@ impl Chaos {
     fn outage(&mut self, world: &mut World, length: Duration) -> Cure {
         let store =
             self.outage_rng.choice(world.stores.keys().copied()).expect("a cluster has a store");
-        let revive: Cure = Box::new(move |world| world.revive_store(store));
-        let restore: Cure = Box::new(|world| world.pd.restore());
         match self.outage_rng.u8(..10) {
             0 | 1 => {
                 world.kill_store(store, Duration::ZERO);
-                revive
+                Cure::ReviveStore(store)
             }
             2 => {
                 world.store(store).node.freeze();
-                revive
+                Cure::ReviveStore(store)
             }
             3 => {
                 world.kill_store(store, length);
                 world.revive_store(store);
-                revive
+                Cure::ReviveStore(store)
             }
             4 => {
                 world.pd.stop_leader(|node| node.kill(Duration::ZERO));
-                restore
+                Cure::RestorePd
             }
             5 => {
                 world.pd.stop_leader(|node| node.freeze());
-                restore
+                Cure::RestorePd
             }
             6 => {
                 world.pd.stop_leader(|_| ());
-                restore
+                Cure::RestorePd
             }
             7 => {
                 world.pd.fault = self.outage_rng.choice([
@@ -156,18 +155,18 @@ impl Chaos {
                     PdFault::NotBootstrapped,
                     PdFault::RateLimited,
                 ]);
-                Box::new(|world| world.pd.fault = None)
+                Cure::ClearPdFault
             }
             8 => {
                 let before = world.scans_paused.send_replace(true);
-                Box::new(move |world| _ = world.scans_paused.send_replace(before))
+                Cure::SetScansPaused(before)
             }
             _ => {
                 let before = std::mem::replace(
                     &mut world.writes.latency,
                     millis(&mut self.outage_rng, 20..200),
                 );
-                Box::new(move |world| world.writes.latency = before)
+                Cure::SetWriteLatency(before)
             }
         }
     }

@@ -1,17 +1,20 @@
-//! Starting and stopping.
+//! Starting the cluster, keeping its time, and stopping it.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::net::{self, Door, Port};
-use crate::world::{Shared, TICK, World};
-use crate::{Compression, Config, pd, rpc, store};
+use crate::world::{Shared, World};
+use crate::{Compression, Config, StreamEnd, pd, rpc, store};
+
+const TICK: Duration = Duration::from_millis(20);
 
 /// A running cluster. Dropping it closes its sockets.
 pub struct Cluster {
@@ -37,7 +40,9 @@ impl Cluster {
         let stores = members.split_off(config.pd_members);
 
         let compression = config.compression;
-        let world = Arc::new(Mutex::new(World::new(config, &members, &stores)));
+        let mut world = World::new(config, &members, &stores);
+        world.set_chaos(world.config.chaos);
+        let world = Arc::new(Mutex::new(world));
         let store_ids: Vec<u64> = world.lock().stores.keys().copied().collect();
         let routers = (0..members.len())
             .map(|member| pd::router(&world, member, etcd.clone()))
@@ -99,6 +104,31 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.world.lock().shut_down();
+    }
+}
+
+impl World {
+    fn tick(&mut self) {
+        let now = Instant::now();
+        self.pd.hold_election(now, self.config.election);
+        for store in self.stores.keys().copied().collect::<Vec<_>>() {
+            self.tick_store(store, now);
+        }
+        self.deliver_reports(now);
+        self.apply_late_writes(|late| late.due <= now);
+        self.tick_chaos(now);
+    }
+
+    fn shut_down(&mut self) {
+        self.pd.members.iter_mut().for_each(|member| member.kill(Duration::ZERO));
+        for store in self.stores.keys().copied().collect::<Vec<_>>() {
+            self.store(store).node.kill(Duration::ZERO);
+            self.end_streams(store, StreamEnd::Error);
+        }
+        self.regions
+            .iter()
+            .flat_map(|region| &region.subscriptions)
+            .for_each(|subscription| subscription.stop());
     }
 }
 

@@ -5,21 +5,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::data::{Mutation, RawVersion};
-use crate::pd::ticks;
+use crate::state::clock::ticks;
+use crate::state::data::{Mutation, RawVersion, Stored};
 use crate::world::World;
 use crate::{Cluster, keys};
 
 /// Pairs that [`Cluster::batch_put`] writes under one hold of the lock.
 const BATCH: usize = 256;
-
-/// A live value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
-    pub value: Bytes,
-    /// Unix seconds on the cluster's clock.
-    pub expires_at: Option<u64>,
-}
 
 /// Each write returns its timestamp.
 impl Cluster {
@@ -90,7 +82,8 @@ impl Cluster {
         let [older, newer] =
             [older.as_ref(), newer.as_ref()].map(|value| world.put(keyspace, key.as_ref(), value));
         let region = world.regions.of_plain(&older.key);
-        let (region, leader) = (region.id(), region.leader);
+        let leader = region.leader;
+        let region = region.id();
         let ts = world.stamp(leader);
         world.write_directly(vec![newer]);
         world.apply(region, ts, &[older]);
@@ -108,7 +101,8 @@ impl Cluster {
         let mut world = self.world.lock();
         let put = world.put(keyspace, key.as_ref(), value.as_ref());
         let region = world.regions.of_plain(&put.key);
-        let (region, leader) = (region.id(), region.leader);
+        let leader = region.leader;
+        let region = region.id();
         let ts = world.resolve(leader).saturating_sub(ticks(below));
         let successor = world.successor(region).unwrap_or(leader);
         world.elect(region, successor);
@@ -165,7 +159,8 @@ impl World {
             let region = self.regions.of_plain(&first.key);
             let (batch, later) =
                 rest.split_at(rest.partition_point(|mutation| region.holds(&mutation.key)));
-            let (region, leader) = (region.id(), region.leader);
+            let leader = region.leader;
+            let region = region.id();
             let ts = self.stamp(leader);
             self.apply(region, ts, batch);
             rest = later;

@@ -7,23 +7,32 @@
 //! take effect before they return. Those that take a key take a keyspace's name and a user key, and panic if the keyspace,
 //! or likewise a store, does not exist. An API V1 cluster has the one keyspace [`DEFAULT`].
 //!
-//! Inside, the whole cluster is one `World` behind one lock, which is never held while waiting or scanning. The crate
-//! shares nothing with the product but the protocol, so that it shares no mistake with it either.
+//! Inside, the whole cluster is one `World` behind one lock, which is never held while waiting or scanning. Each layer
+//! uses only those before it:
+//!
+//! 1. `state/` has the parts, such as regions, stores, subscriptions and data. None of them knows `World`.
+//! 2. `world.rs` puts them together.
+//! 3. `pd/`, `store/`, `feed/`, `txn/`, `apply.rs`, `region_changes.rs` and `chaos.rs` act on it.
+//! 4. `cluster.rs` starts it, and the three groups of methods above drive it.
+//!
+//! The crate shares nothing with the product but the protocol, so that it shares no mistake with it either.
 
+mod apply;
 mod chaos;
 mod cluster;
 mod config;
-mod data;
 mod direct;
 mod etcd;
+mod fault_kinds;
 mod faults;
 mod feed;
 mod keys;
 mod net;
 mod observe;
 mod pd;
-mod regions;
+mod region_changes;
 mod rpc;
+mod state;
 mod store;
 pub mod tidb;
 mod txn;
@@ -32,9 +41,11 @@ mod world;
 
 pub use cluster::Cluster;
 pub use config::{ApiVersion, Compression, Config, DEFAULT, Tls};
-pub use direct::Stored;
 pub use etcd::Etcd;
-pub use faults::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};
-pub use observe::{RegionInfo, Registration, ServiceSafepoint, Stats};
+pub use fault_kinds::{PdFault, Refusal, ResolvedFault, StreamEnd, WriteFault};
+pub use observe::RegionInfo;
+pub use state::data::Stored;
+pub use state::safepoints::ServiceSafepoint;
+pub use state::seen::{Registration, Stats};
 pub use txn::{Commit, Txn};
 pub use version::Version;

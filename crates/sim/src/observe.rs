@@ -1,62 +1,12 @@
 //! What the cluster saw its clients do.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use crate::Cluster;
-use crate::regions::Region;
-
-/// How many registrations and violations are remembered, so that a cluster can run for days.
-const LOG_MAX: usize = 200_000;
-
-/// Counts over all stores. Reads and writes that skip the network are not in them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stats {
-    /// Feed streams open now.
-    pub streams: usize,
-    pub streams_opened: u64,
-    /// Streams that their client broke off without closing its half first.
-    pub streams_reset: u64,
-    /// Subscriptions held now, those that a reset stream left behind included.
-    pub subscriptions: usize,
-    /// Registrations received, refused ones included.
-    pub registrations: u64,
-    pub deregistrations: u64,
-    /// Subscriptions that wait for a scan slot or have not sent `INITIALIZED` yet.
-    pub unfinished_scans: usize,
-    /// The most that any one store has had at once.
-    pub unfinished_scans_peak: usize,
-    pub scan_rows_sent: u64,
-    pub live_rows_sent: u64,
-    /// Times that a region's subscriptions ended because the quota for live rows was full.
-    pub quota_overflows: u64,
-    /// Write requests received, refused ones included.
-    pub write_requests: u64,
-    /// Those of them with `for_cas` set.
-    pub write_requests_for_cas: u64,
-    pub write_keys: u64,
-    /// Writes that [`WriteFault::ApplyLate`](crate::WriteFault::ApplyLate) has applied.
-    pub late_writes_applied: u64,
-    /// Faults that chaos has caused.
-    pub chaos_faults: u64,
-}
-
-/// A request to subscribe.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Registration {
-    pub store: u64,
-    /// Streams are numbered from 1 in the order they opened.
-    pub stream: u64,
-    pub region: u64,
-    pub request_id: u64,
-    /// The range with its keyspace prefix, decoded. A bound that does not decode is empty.
-    pub start_key: Bytes,
-    pub end_key: Bytes,
-    pub checkpoint_ts: u64,
-}
+use crate::state::regions::Region;
+use crate::{Cluster, Registration, ServiceSafepoint, Stats};
 
 /// A region as its leader knows it. PD may lag behind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,14 +18,6 @@ pub struct RegionInfo {
     /// The bounds with their keyspace prefix, decoded. Empty means unbounded.
     pub start_key: Bytes,
     pub end_key: Bytes,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceSafepoint {
-    pub service_id: String,
-    pub safe_point: u64,
-    /// Unix seconds on the cluster's clock.
-    pub expires_at: i64,
 }
 
 impl Cluster {
@@ -136,29 +78,6 @@ impl Cluster {
     pub fn service_safepoints(&self) -> Vec<ServiceSafepoint> {
         let world = self.world.lock();
         world.pd.safepoints.of_clients(world.pd.clock.unix_secs())
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Seen {
-    pub stats: Stats,
-    violations: Vec<String>,
-    registrations: VecDeque<Registration>,
-}
-
-impl Seen {
-    pub fn violation(&mut self, what: String) {
-        if self.violations.len() < LOG_MAX {
-            self.violations.push(what);
-        }
-    }
-
-    pub fn registration(&mut self, registration: Registration) {
-        self.stats.registrations += 1;
-        if self.registrations.len() == LOG_MAX {
-            self.registrations.pop_front();
-        }
-        self.registrations.push_back(registration);
     }
 }
 

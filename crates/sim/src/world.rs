@@ -1,4 +1,4 @@
-//! The state of the whole cluster, and what time does to it.
+//! The state of the whole cluster: the parts of `state/` put together, and the small steps that all else builds on.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,18 +9,20 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::chaos::Chaos;
-use crate::data::{Data, Mutation, RawVersion};
-use crate::feed::Stream;
 use crate::net::Port;
-use crate::observe::Seen;
-use crate::pd::Pd;
-use crate::regions::Regions;
-use crate::store::{Store, Writes};
-use crate::txn::Mvcc;
-use crate::{ApiVersion, Config, StreamEnd, keys};
+use crate::state::chaos::Chaos;
+use crate::state::data::Data;
+use crate::state::mvcc::Mvcc;
+use crate::state::pd::Pd;
+use crate::state::regions::Regions;
+use crate::state::seen::Seen;
+use crate::state::store::Store;
+use crate::state::stream::Stream;
+use crate::state::writes::Writes;
+use crate::{ApiVersion, Config, keys};
 
-pub const TICK: Duration = Duration::from_millis(20);
+/// How long a new leader takes to refill its timestamps.
+const SYNC: Duration = Duration::from_millis(10);
 
 pub type Shared = Arc<Mutex<World>>;
 
@@ -56,7 +58,7 @@ impl World {
             .collect();
         let regions = Regions::new(&config, &stores.keys().copied().collect::<Vec<_>>());
         regions.iter().for_each(|region| pd.view.report(region));
-        let mut world = Self {
+        Self {
             // Not from the seed: a feed tells its source from its target by this id.
             cluster_id: pd.clock.unix_secs() << 32 | u64::from(fastrand::u32(..)),
             rng,
@@ -74,55 +76,23 @@ impl World {
             chaos: None,
             seen: Seen::default(),
             config,
-        };
-        world.set_chaos(world.config.chaos);
-        world
-    }
-
-    pub fn tick(&mut self) {
-        let now = Instant::now();
-        self.pd.hold_election(now, self.config.election);
-        for store in self.stores.keys().copied().collect::<Vec<_>>() {
-            self.tick_store(store, now);
         }
-        self.deliver_reports(now);
-        self.apply_late_writes(|late| late.due <= now);
-        self.tick_chaos(now);
-    }
-
-    pub fn shut_down(&mut self) {
-        self.pd.members.iter_mut().for_each(|member| member.kill(Duration::ZERO));
-        for store in self.stores.keys().copied().collect::<Vec<_>>() {
-            self.store(store).node.kill(Duration::ZERO);
-            self.end_streams(store, StreamEnd::Error);
-        }
-        self.regions
-            .iter()
-            .flat_map(|region| &region.subscriptions)
-            .for_each(|subscription| subscription.stop());
     }
 
     pub fn store(&mut self, id: u64) -> &mut Store {
         self.stores.get_mut(&id).unwrap_or_else(|| panic!("the cluster has no store {id}"))
     }
 
-    /// Stores one write and sends it to the region's subscribers.
-    pub fn apply(&mut self, region: u64, ts: u64, mutations: &[Mutation]) {
-        let now = self.pd.clock.unix_secs();
-        let entries: Vec<_> =
-            mutations.iter().map(|mutation| RawVersion::new(mutation, ts, now)).collect();
-        self.publish(region, &entries);
-        for entry in entries {
-            let noted = self
-                .config
-                .history
-                .then(|| (entry.shared_key(), (!entry.deleted).then(|| entry.shared_value())));
-            if self.data.insert(entry)
-                && let Some((key, value)) = noted
-            {
-                self.history.entry(key).or_default().push(value);
-            }
-        }
+    /// The next timestamp from a store's cache.
+    pub fn stamp(&mut self, store: u64) -> u64 {
+        self.stores.get_mut(&store).expect("a leader is a store").stamps.take(&mut self.pd.clock)
+    }
+
+    /// A store that takes over keys must stamp them above anything they had before.
+    pub fn refresh_timestamps(&mut self, id: u64) {
+        let store = self.store(id);
+        store.stamps.clear();
+        store.sync_due.get_or_insert(Instant::now() + SYNC);
     }
 
     /// Raises the GC safepoint, and returns it. A real cluster takes longer to act on it, but need not.
@@ -154,5 +124,10 @@ impl World {
             ApiVersion::V2 => (keys::prefix(mode, id), keys::prefix(mode, id + 1)),
             ApiVersion::V1 | ApiVersion::V1Ttl => Default::default(),
         }
+    }
+
+    /// The feed takes every key that starts with `r` for a raw one, even on API V1.
+    pub fn passes_for_raw(&self, key: &[u8]) -> bool {
+        self.config.api_version != ApiVersion::V2 && key.first() == Some(&keys::RAW)
     }
 }

@@ -7,8 +7,9 @@ use spanfeed_proto::cdcpb::change_data_request::Request;
 use spanfeed_proto::cdcpb::{self, ChangeDataRequest, KvApi};
 use spanfeed_proto::errorpb;
 
-use super::subscription::{ResolvedTsFormat, State};
-use super::{Subscription, region_not_found, scan};
+use super::endings::region_not_found;
+use super::scan;
+use crate::state::subscription::{ResolvedTsFormat, Subscription};
 use crate::world::{Shared, World};
 use crate::{ApiVersion, Registration, Version, keys};
 
@@ -146,7 +147,7 @@ impl World {
             marks,
             outlived_by_rows: version.sends_scan_rows_after_error(),
             outbox: stream.outbox.clone(),
-            state: State::default(),
+            progress: Arc::default(),
         });
         stream.subscriptions.insert(key, subscription.clone());
         region.subscriptions.push(subscription.clone());

@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use spanfeed_proto::cdcpb::{ResolvedTs, event};
 
-use super::Subscription;
-use super::subscription::ResolvedTsFormat;
-use crate::regions::Region;
+use crate::state::regions::{Region, Resolved};
+use crate::state::subscription::{ResolvedTsFormat, Subscription};
 use crate::world::World;
 use crate::{ApiVersion, ResolvedFault};
 
@@ -17,15 +16,6 @@ const GROUP_GROWTH: usize = 4;
 
 /// A resolved timestamp, and the subscriptions of one region that it is for.
 type Report<'a> = (u64, &'a [Arc<Subscription>]);
-
-/// What a region reports in place of its store's resolved timestamp.
-#[derive(Clone, Copy, Default)]
-pub enum Resolved {
-    #[default]
-    Current,
-    AtMost(u64),
-    Nothing,
-}
 
 impl World {
     /// Sends a store's resolved timestamp for the regions that it leads, and returns it.
@@ -42,7 +32,7 @@ impl World {
             let (group, later) = rest.split_at(size.min(rest.len()));
             send(group, self.config.live_quota_bytes);
             rest = later;
-            size = size * GROUP_GROWTH;
+            size *= GROUP_GROWTH;
         }
         ts
     }
@@ -65,7 +55,7 @@ impl World {
     pub fn silence_subscriptions(&mut self, region: u64) {
         let subscriptions =
             self.regions.get(region).into_iter().flat_map(|region| &region.subscriptions);
-        subscriptions.for_each(|subscription| subscription.state.silenced.store(true, Relaxed));
+        subscriptions.for_each(|subscription| subscription.progress.silenced.store(true, Relaxed));
     }
 
     /// The oldest lock holds back all of a region's subscriptions, or from 8.5 on those whose range it lies in.
@@ -94,7 +84,7 @@ impl World {
             let pinned = pinning.map(|lock| lock.start_ts).fold(ts, u64::min);
             let ts = held.iter().map(|one| one.resolved_ts()).fold(pinned, u64::max);
             let live = held.iter().filter(|one| one.is_live());
-            live.for_each(|one| one.state.resolved_ts.store(ts, Relaxed));
+            live.for_each(|one| one.progress.resolved_ts.store(ts, Relaxed));
             (ts.min(limit), held)
         };
         out.extend(region.subscriptions.chunks(if by_range { 1 } else { usize::MAX }).map(report));
@@ -117,8 +107,8 @@ fn send(group: &[Report<'_>], quota: usize) {
     let ts = group[0].0;
     let mut messages = BTreeMap::new();
     let subscriptions = group.iter().flat_map(|(_, held)| *held);
-    for subscription in
-        subscriptions.filter(|held| held.is_initialized() && !held.state.silenced.load(Relaxed))
+    for subscription in subscriptions
+        .filter(|held| held.progress.is_initialized() && !held.progress.silenced.load(Relaxed))
     {
         match subscription.marks {
             ResolvedTsFormat::Batched(request_id) => {

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use spanfeed_proto::cdcpb::{self, Row, RowType};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::outbox::{Overflow, Scanned};
-use super::subscription::row;
-use super::{Subscription, region_not_found};
-use crate::data::Data;
-use crate::txn::Mvcc;
+use super::endings::region_not_found;
+use crate::state::data::Data;
+use crate::state::mvcc::Mvcc;
+use crate::state::outbox::{Overflow, Scanned};
+use crate::state::subscription::{Subscription, row};
 use crate::world::{Shared, World};
 
 const EVENT_BYTES_MAX: usize = 32 * 1024;
@@ -52,7 +52,7 @@ impl Page {
 
 pub async fn run(world: Shared, subscription: Arc<Subscription>) {
     if let Some(Err(_)) =
-        subscription.state.stopped.run_until_cancelled(scan(&world, &subscription)).await
+        subscription.progress.stopped.run_until_cancelled(scan(&world, &subscription)).await
     {
         let region = subscription.region;
         world.lock().end_subscriptions(
@@ -63,7 +63,7 @@ pub async fn run(world: Shared, subscription: Arc<Subscription>) {
     }
 }
 
-async fn scan(world: &Shared, subscription: &Arc<Subscription>) -> Result<(), Overflow> {
+async fn scan(world: &Shared, subscription: &Subscription) -> Result<(), Overflow> {
     let slots = world.lock().store(subscription.store).scan_slots.clone();
     let slot = slots.acquire_owned().await.expect("the semaphore is never closed");
     let Some(Snapshot { raw, mvcc, start, end }) = world.lock().take_snapshot(subscription) else {
@@ -102,7 +102,7 @@ async fn take_turns(nth_key: usize) {
 
 async fn send(
     world: &Shared,
-    subscription: &Arc<Subscription>,
+    subscription: &Subscription,
     Page { rows, bytes }: Page,
     slot: Option<OwnedSemaphorePermit>,
 ) -> Result<(), Overflow> {
@@ -116,21 +116,24 @@ async fn send(
         tokio::time::sleep(wait).await;
     }
     paused.wait_for(|paused| !paused).await.map_err(|_| Overflow::ReaderGone)?;
-    subscription
-        .outbox
-        .send_scanned(Scanned { subscription: subscription.clone(), rows, slot })
-        .await
+    let scanned = Scanned {
+        event: subscription.event_of(rows),
+        progress: subscription.progress.clone(),
+        outlives_subscription: subscription.outlived_by_rows,
+        slot,
+    };
+    subscription.outbox.send_scanned(scanned).await
 }
 
 impl World {
     /// Divides history: what was applied before comes from the scan, and what is applied after comes live.
     fn take_snapshot(&mut self, subscription: &Subscription) -> Option<Snapshot> {
-        if subscription.state.stopped.is_cancelled() {
+        if subscription.progress.stopped.is_cancelled() {
             return None;
         }
         match self.regions.check(subscription.store, subscription.region, subscription.epoch) {
             Ok(region) => {
-                subscription.state.live.store(true, Relaxed);
+                subscription.progress.live.store(true, Relaxed);
                 let start = region.start.clone();
                 let end = region.end.clone();
                 let raw = self.data.snapshot(&start, &end);

@@ -10,9 +10,9 @@ use spanfeed_proto::keyspacepb::{KeyspaceMeta, LoadKeyspaceRequest, LoadKeyspace
 use spanfeed_proto::pdpb::*;
 use tonic::{Status, Streaming};
 
-use super::clock::LOGICAL_BITS;
-use super::view::ReportedRegion;
 use crate::keys::before;
+use crate::state::clock::LOGICAL_BITS;
+use crate::state::view::ReportedRegion;
 use crate::world::{Shared, World};
 use crate::{PdFault, rpc};
 
@@ -105,7 +105,8 @@ fn method<Q: Message + Default + 'static, A: Message + 'static>(
 
 fn tso(world: Shared, member: usize) -> MethodRouter {
     rpc::streaming(move |requests: tonic::Request<Streaming<TsoRequest>>| {
-        let (world, generation) = (world.clone(), world.lock().pd.tso_generation);
+        let world = world.clone();
+        let generation = world.lock().pd.tso_generation;
         Ok(requests
             .into_inner()
             .map(move |request| world.lock().tso(member, generation, &request?)))

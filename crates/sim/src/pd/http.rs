@@ -11,8 +11,8 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use spanfeed_proto::metapb;
 
-use super::view::ReportedRegion;
-use crate::regions::Region;
+use crate::state::regions::Region;
+use crate::state::view::ReportedRegion;
 use crate::world::{Shared, World};
 
 type Refused = (StatusCode, String);

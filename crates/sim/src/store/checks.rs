@@ -2,10 +2,12 @@
 
 use bytes::Bytes;
 use spanfeed_proto::errorpb;
-use spanfeed_proto::kvrpcpb::{self, Context, KeyError};
+use spanfeed_proto::kvrpcpb;
 use tonic::Status;
 
-use crate::regions::Region;
+use super::failure::Failure;
+use crate::state::call::Call;
+use crate::state::regions::Region;
 use crate::txn::{Answer, key_error};
 use crate::world::World;
 use crate::{ApiVersion, keys};
@@ -15,62 +17,6 @@ const TIDB_MODES: &[u8] = b"mt";
 
 /// The bytes that a request's keys may start with, if the store cares.
 type Modes = Option<&'static [u8]>;
-
-/// Where a request came, and what it says about itself.
-#[derive(Clone)]
-pub struct Call {
-    pub store: u64,
-    /// The store's name for the command.
-    pub command: &'static str,
-    pub context: Context,
-    pub cf: String,
-}
-
-pub enum Failure {
-    Region(Box<errorpb::Error>),
-    /// Worded for an `error` field, and for a pair, in responses that have no such field.
-    Request {
-        error: String,
-        abort: String,
-    },
-    Key(Box<KeyError>),
-    Call(Status),
-}
-
-impl Call {
-    pub fn new(store: u64, command: &'static str, context: Option<Context>, cf: String) -> Self {
-        Self { store, command, context: context.unwrap_or_default(), cf }
-    }
-}
-
-impl Failure {
-    pub fn request(error: impl Into<String>) -> Self {
-        let error = error.into();
-        Self::Request { abort: format!("Error({error})"), error }
-    }
-
-    fn detailed(error: String, detail: String) -> Self {
-        Self::Request { error, abort: format!("Error({detail})") }
-    }
-
-    pub fn region(message: String, fill: impl FnOnce(&mut errorpb::Error)) -> Self {
-        let mut error = Box::new(errorpb::Error { message, ..Default::default() });
-        fill(&mut error);
-        Self::Region(error)
-    }
-}
-
-impl From<Box<errorpb::Error>> for Failure {
-    fn from(error: Box<errorpb::Error>) -> Self {
-        Self::Region(error)
-    }
-}
-
-impl From<Box<KeyError>> for Failure {
-    fn from(error: Box<KeyError>) -> Self {
-        Self::Key(error)
-    }
-}
 
 impl World {
     pub(super) fn check_keys<'a>(

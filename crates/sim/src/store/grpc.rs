@@ -3,7 +3,6 @@
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
-use prost::Message;
 use serde_json::json;
 use spanfeed_proto::errorpb;
 use spanfeed_proto::kvrpcpb::*;
@@ -12,20 +11,16 @@ use spanfeed_proto::tikvpb::batched_response::Answer;
 use spanfeed_proto::tikvpb::{BatchCommandsRequest, BatchCommandsResponse, BatchedResponse};
 use tonic::{Status, Streaming};
 
-use super::checks::{Call, Failure};
+use super::failure::Failure;
 use super::read::failed_pair;
-use super::write::Write;
-use crate::data::Mutation;
+use super::server::Server;
+use crate::state::call::Call;
+use crate::state::data::Mutation;
+use crate::state::writes::Write;
 use crate::world::Shared;
 use crate::{ApiVersion, feed, rpc};
 
 const BATCHED_CALLS_MAX: usize = 1024;
-
-#[derive(Clone)]
-pub(super) struct Server {
-    pub world: Shared,
-    pub store: u64,
-}
 
 pub fn router(world: &Shared, store: u64) -> Router {
     let server = Server { world: world.clone(), store };
@@ -76,16 +71,6 @@ fn pairs(
 }
 
 impl Server {
-    pub(super) fn method<Q, A, F>(&self, handle: fn(Self, Q) -> F) -> MethodRouter
-    where
-        Q: Message + Default + 'static,
-        A: Message + 'static,
-        F: Future<Output = Result<A, Status>> + Send + 'static,
-    {
-        let server = self.clone();
-        rpc::unary(move |request| handle(server.clone(), request))
-    }
-
     async fn get(self, request: RawGetRequest) -> Result<RawGetResponse, Status> {
         let call = Call::new(self.store, "raw_get", request.context, request.cf);
         let result = self.world.lock().get(&call, &request.key);

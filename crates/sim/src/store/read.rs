@@ -6,10 +6,11 @@ use spanfeed_proto::errorpb;
 use spanfeed_proto::kvrpcpb::{KeyError, KeyRange, KvPair, RawChecksumResponse, RawScanRequest};
 use tonic::Status;
 
-use super::checks::{Call, Failure};
-use crate::data::{Data, RawVersion};
+use super::failure::Failure;
 use crate::keys::before;
-use crate::regions::Region;
+use crate::state::call::Call;
+use crate::state::data::{Data, RawVersion};
+use crate::state::regions::Region;
 use crate::world::World;
 use crate::{ApiVersion, Refusal};
 

@@ -2,8 +2,9 @@
 
 use spanfeed_proto::errorpb::*;
 
-use super::checks::{Call, Failure};
+use super::failure::Failure;
 use crate::Refusal;
+use crate::state::call::Call;
 
 impl Refusal {
     pub(super) fn of(self, call: &Call) -> Failure {

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use spanfeed_proto::kvrpcpb::*;
 use tonic::Status;
 
-use super::checks::{Call, Failure};
-use super::grpc::Server;
+use super::failure::Failure;
+use super::server::Server;
 use super::txn_write::{About, TxnWrite};
+use crate::state::call::Call;
 use crate::txn::{Answer, Command};
 use crate::world::World;
 

@@ -3,10 +3,12 @@
 use bytes::Bytes;
 use spanfeed_proto::kvrpcpb::*;
 
-use super::checks::{Call, Failure};
+use super::failure::Failure;
 use super::read::clip;
 use crate::keys::before;
-use crate::txn::{Answer, History, abort};
+use crate::state::call::Call;
+use crate::state::mvcc::History;
+use crate::txn::{Answer, abort};
 use crate::world::World;
 
 /// How far past PD's newest timestamp a commit ts that a store has computed can lie.

@@ -6,9 +6,12 @@ use bytes::Bytes;
 use spanfeed_proto::errorpb;
 use tokio::time::sleep;
 
-use super::checks::{Call, Failure, check_key_size};
-use super::write::{lost_reply, stopping, timed_out, wait_for_turn};
-use crate::txn::{Answer, Command, Effect};
+use super::checks::check_key_size;
+use super::failure::{Failure, lost_reply, stopping, timed_out};
+use super::write::wait_for_turn;
+use crate::state::call::Call;
+use crate::state::mvcc::Effect;
+use crate::txn::{Answer, Command};
 use crate::world::{Shared, World};
 use crate::{Refusal, WriteFault};
 
@@ -110,8 +113,14 @@ impl<Q: Send + Sync + 'static, A: Send + 'static> TxnWrite<Q, A> {
         }
         about.keys.iter().try_for_each(|key| world.check_txn_key_in(region, key))?;
 
-        let (effects, violations) = Default::default();
-        let mut command = Command { mvcc: &world.mvcc, region, now, max_ts, effects, violations };
+        let mut command = Command {
+            mvcc: &world.mvcc,
+            region,
+            now,
+            max_ts,
+            effects: Vec::new(),
+            violations: Vec::new(),
+        };
         let answer = (self.run)(&mut command, &self.request);
         let Command { effects, violations, .. } = command;
         violations.into_iter().for_each(|violation| world.seen.violation(violation));

@@ -1,59 +1,24 @@
 //! The path of a raw write: checked, perhaps delayed, stamped, and applied.
 
-use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_proto::errorpb;
 use tokio::time::{Instant, sleep};
-use tonic::Status;
 
-use super::Pace;
-use super::checks::{Call, Failure, check_key_size};
+use super::checks::check_key_size;
+use super::failure::{Failure, lost_reply, stopping, timed_out};
 use super::refusal::busy;
-use crate::data::Mutation;
+use crate::state::call::{Call, EXECUTION_DEFAULT};
+use crate::state::data::Mutation;
+use crate::state::writes::{Late, Write};
 use crate::world::{Shared, World};
 use crate::{ApiVersion, Refusal, WriteFault, keys};
-
-/// The limit that TiKV's Go client asks for.
-const EXECUTION_DEFAULT: Duration = Duration::from_secs(20);
-
-/// The faults that wait for writes, and the writes that wait because of faults.
-#[derive(Default)]
-pub struct Writes {
-    pub next: VecDeque<(usize, WriteFault)>,
-    pub refusal: Option<Refusal>,
-    pub latency: Duration,
-    pub pace: Pace,
-    pub late: Vec<Late>,
-}
-
-pub struct Late {
-    pub due: Instant,
-    deadline: Instant,
-    term: u64,
-    write: Write,
-    values: HashMap<Bytes, Option<Bytes>>,
-}
-
-pub struct Write {
-    pub call: Call,
-    pub mutations: Vec<Mutation>,
-    pub for_cas: bool,
-    /// The request gave a number of TTLs that fits neither all pairs nor each.
-    pub miscounted_ttls: bool,
-    /// For a compare-and-swap, the value that the key must have.
-    pub expected: Option<Option<Bytes>>,
-}
 
 /// For a compare-and-swap, the value that the key had.
 pub type Outcome = Result<Option<Bytes>, Failure>;
 
 impl Write {
-    pub fn new(call: Call, mutations: Vec<Mutation>, for_cas: bool) -> Self {
-        Self { call, mutations, for_cas, miscounted_ttls: false, expected: None }
-    }
-
     pub async fn run(self, world: Shared) -> Outcome {
         let (fault, wait) = {
             let mut world = world.lock();
@@ -105,10 +70,10 @@ impl Write {
             Some(WriteFault::Overtaken(delay)) if !self.for_cas => {
                 let (term, ts) = {
                     let mut world = world.lock();
-                    let stamped =
-                        (world.check_region(&self.call)?.term, world.stamp(self.call.store));
-                    world.store(self.call.store).stamps.in_flight.insert(stamped.1);
-                    stamped
+                    let term = world.check_region(&self.call)?.term;
+                    let ts = world.stamp(self.call.store);
+                    world.store(self.call.store).stamps.in_flight.insert(ts);
+                    (term, ts)
                 };
                 sleep(delay).await;
                 let mut world = world.lock();
@@ -264,15 +229,6 @@ impl World {
     }
 }
 
-impl Call {
-    pub(super) fn execution_limit(&self) -> Duration {
-        match self.context.max_execution_duration_ms {
-            0 => EXECUTION_DEFAULT,
-            ms => Duration::from_millis(ms.min(u32::MAX.into())),
-        }
-    }
-}
-
 /// Refuses a request whose limit runs out first.
 pub(super) async fn wait_for_turn(call: &Call, wait: Duration) -> Result<(), Failure> {
     let limit = call.execution_limit();
@@ -284,27 +240,4 @@ pub(super) async fn wait_for_turn(call: &Call, wait: Duration) -> Result<(), Fai
         }));
     }
     Ok(())
-}
-
-pub(super) fn stopping() -> Failure {
-    Failure::Call(Status::unavailable("the store is stopping"))
-}
-
-pub(super) fn lost_reply() -> Failure {
-    Failure::Call(Status::unavailable("simulated loss of a reply"))
-}
-
-pub(super) fn timed_out() -> Failure {
-    Failure::Call(Status::deadline_exceeded("simulated timeout"))
-}
-
-impl Writes {
-    fn take_fault(&mut self) -> Option<WriteFault> {
-        self.next.retain(|(count, _)| *count > 0);
-        let (count, fault) = self.next.front_mut()?;
-        *count -= 1;
-        let fault = *fault;
-        self.next.pop_front_if(|(count, _)| *count == 0);
-        Some(fault)
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{Command, Effect, Lock, Outcome};
+use super::command::Command;
+use crate::state::mvcc::{Effect, Lock, Outcome};
 
 impl Command<'_> {
     /// Whether a transaction has locks, and none that has expired.

@@ -2,8 +2,9 @@
 
 use spanfeed_proto::kvrpcpb::*;
 
+use super::command::{Answer, Command, abort, owned};
 use super::prewrite::conflict;
-use super::{Answer, Command, Effect, Lock, Outcome, abort, owned};
+use crate::state::mvcc::{Effect, Lock, Outcome};
 
 impl Command<'_> {
     pub fn lock(&mut self, request: &PessimisticLockRequest) -> Answer<PessimisticLockResponse> {

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use spanfeed_proto::kvrpcpb::*;
 
-use super::{Answer, Command, Effect, Lock, Outcome, abort, key_error, owned};
+use super::command::{Answer, Command, abort, key_error, owned};
+use crate::state::mvcc::{Effect, Lock, Outcome};
 
 impl Command<'_> {
     pub fn prewrite(&mut self, request: &PrewriteRequest) -> Answer<PrewriteResponse> {

@@ -1,10 +1,9 @@
 //! Locks and versions as a feed shows them.
 
-use bytes::Bytes;
 use spanfeed_proto::cdcpb::{OpType, Row, RowType};
 use spanfeed_proto::kvrpcpb::Op;
 
-use super::{Effect, History, Lock, Mvcc, SHORT_VALUE_MAX};
+use crate::state::mvcc::{Effect, History, Lock, Mvcc, SHORT_VALUE_MAX, short};
 use crate::world::World;
 
 impl Mvcc {
@@ -43,7 +42,7 @@ impl Mvcc {
 
 impl World {
     /// Must come before the effects are stored, so that the old values are still the newest.
-    pub(super) fn publish_effects(&mut self, id: u64, effects: &[Effect]) {
+    pub fn publish_effects(&mut self, id: u64, effects: &[Effect]) {
         let Some(region) = self.regions.get(id) else { return };
         if region.subscriptions.is_empty() {
             return self.publish_txn_rows(id, &[]);
@@ -105,11 +104,6 @@ impl World {
             }
         }
     }
-}
-
-/// The value, if it is stored within its lock or commit record.
-pub(super) fn short(value: &Bytes) -> Bytes {
-    if value.len() <= SHORT_VALUE_MAX { value.clone() } else { Bytes::new() }
 }
 
 fn bare_row(lock: &Lock, kind: RowType, commit_ts: u64) -> Row {

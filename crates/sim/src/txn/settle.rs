@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use spanfeed_proto::kvrpcpb::*;
 
-use super::{Answer, Command, Effect, Outcome, abort, key_error, owned};
+use super::command::{Answer, Command, abort, key_error, owned};
+use crate::state::mvcc::{Effect, Outcome};
 
 impl Command<'_> {
     pub fn commit(&mut self, request: &CommitRequest) -> Answer<CommitResponse> {
@@ -38,10 +39,13 @@ impl Command<'_> {
         };
         let mvcc = self.mvcc;
         let region = self.region;
-        let found = mvcc.locks.range(&region.start, &region.end);
-        let found = found.take_while(|_| request.keys.is_empty());
-        let named = request.keys.iter().map(|key| (key, start_version));
-        for (key, start_ts) in found.map(|lock| (&lock.key, lock.start_ts)).chain(named) {
+        let keys: Vec<(&Bytes, u64)> = if request.keys.is_empty() {
+            let locks = mvcc.locks.range(&region.start, &region.end);
+            locks.map(|lock| (&lock.key, lock.start_ts)).collect()
+        } else {
+            request.keys.iter().map(|key| (key, start_version)).collect()
+        };
+        for (key, start_ts) in keys {
             match outcomes.get(&start_ts) {
                 None => {}
                 Some(0) => self.roll_back_key(key, start_ts)?,

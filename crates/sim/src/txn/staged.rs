@@ -7,7 +7,9 @@ use bytes::Bytes;
 use spanfeed_proto::cdcpb::{Row, RowType};
 use spanfeed_proto::kvrpcpb::{LockInfo, Op};
 
-use super::{Effect, Lock, Outcome, owned};
+use super::command::owned;
+use crate::state::clock::LOGICAL_BITS;
+use crate::state::mvcc::{Effect, Lock, Outcome};
 use crate::world::{Shared, World};
 use crate::{Cluster, keys};
 
@@ -186,7 +188,7 @@ impl Txn {
     pub fn heartbeat(&mut self, ttl: Duration) -> &mut Self {
         let mut world = self.world.lock();
         let lock = self.held(&world, &self.template.primary);
-        let age_ms = (world.pd.clock.allocate(1) - lock.start_ts) >> crate::pd::LOGICAL_BITS;
+        let age_ms = (world.pd.clock.allocate(1) - lock.start_ts) >> LOGICAL_BITS;
         let ttl_ms = lock.ttl_ms.max(age_ms + ttl.as_millis() as u64);
         world.apply_directly(vec![Effect::Relock(Lock { ttl_ms, ..lock })]);
         drop(world);

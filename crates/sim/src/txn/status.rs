@@ -2,7 +2,8 @@
 
 use spanfeed_proto::kvrpcpb::*;
 
-use super::{Answer, Command, Effect, Lock, Outcome, key_error, owned};
+use super::command::{Answer, Command, key_error, owned};
+use crate::state::mvcc::{Effect, Lock, Outcome};
 
 impl Command<'_> {
     pub fn heartbeat(&mut self, request: &TxnHeartBeatRequest) -> Answer<TxnHeartBeatResponse> {

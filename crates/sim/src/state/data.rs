@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Stored;
 use crate::keys::before;
 
 /// A write copies the chunk it touches if a snapshot holds it; a snapshot costs a pointer a chunk.
@@ -41,6 +40,14 @@ pub struct RawVersion {
     pub ts: u64,
     /// Unix seconds, or 0 for never.
     pub expires_at: u64,
+}
+
+/// A live value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub value: Bytes,
+    /// Unix seconds on the cluster's clock.
+    pub expires_at: Option<u64>,
 }
 
 impl Data {

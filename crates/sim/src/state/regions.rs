@@ -1,15 +1,14 @@
-//! The regions as their leaders know them: splits, merges and leader changes.
+//! The regions as their leaders know them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spanfeed_proto::{cdcpb, errorpb, metapb};
+use spanfeed_proto::{errorpb, metapb};
 
-use crate::feed::{self, Resolved, Subscription};
+use super::subscription::Subscription;
 use crate::keys::Bounds;
-use crate::world::World;
 use crate::{ApiVersion, Config, keys};
 
 const REPLICAS: usize = 3;
@@ -36,6 +35,15 @@ pub struct Region {
     pub resolved: Resolved,
     /// On any store: those on followers are waiting to be refused.
     pub subscriptions: Vec<Arc<Subscription>>,
+}
+
+/// What a region reports in place of its store's resolved timestamp.
+#[derive(Clone, Copy, Default)]
+pub enum Resolved {
+    #[default]
+    Current,
+    AtMost(u64),
+    Nothing,
 }
 
 impl Regions {
@@ -137,12 +145,7 @@ impl Regions {
         Ok(region)
     }
 
-    fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
-    }
-
-    fn create(
+    pub fn create(
         &mut self,
         bounds: Bounds,
         start: Bytes,
@@ -167,7 +170,6 @@ impl Regions {
             peers: peers.collect(),
         };
         self.by_start.insert(start.clone(), id);
-        let (resolved, subscriptions) = Default::default();
         let region = Region {
             meta,
             start,
@@ -176,13 +178,13 @@ impl Regions {
             term: 0,
             applied_index: 5,
             synced: true,
-            resolved,
-            subscriptions,
+            resolved: Resolved::default(),
+            subscriptions: Vec::new(),
         };
         self.by_id.entry(id).or_insert(region)
     }
 
-    fn reshape(
+    pub fn reshape(
         &mut self,
         bounds: Bounds,
         id: u64,
@@ -199,6 +201,33 @@ impl Regions {
         region.start = start;
         region.end = end;
         region
+    }
+
+    /// Leaves a gap, which the caller closes by reshaping a neighbour.
+    pub fn remove(&mut self, id: u64) {
+        let region = self.by_id.remove(&id).expect("the caller found it");
+        self.by_start.remove(&region.start);
+    }
+
+    /// Makes `store` the leader, and returns the former one with the region.
+    pub fn start_term(&mut self, id: u64, store: u64) -> Option<(u64, &Region)> {
+        let newcomer = metapb::Peer { id: self.last_id + 1, store_id: store, ..Default::default() };
+        let region = self.by_id.get_mut(&id)?;
+        let former = std::mem::replace(&mut region.leader, store);
+        if region.peer_on(store).is_none() {
+            self.last_id = newcomer.id;
+            region.meta.peers.retain(|peer| peer.store_id != former);
+            region.meta.peers.push(newcomer);
+            region.meta.region_epoch.get_or_insert_default().conf_ver += 3;
+        }
+        region.term += 1;
+        region.synced = false;
+        Some((former, region))
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
     }
 }
 
@@ -243,113 +272,5 @@ impl Region {
 
     pub fn leader_peer(&self) -> metapb::Peer {
         self.peer_on(self.leader).expect("the leader is a peer")
-    }
-}
-
-impl World {
-    /// Returns the id of the new, left half.
-    pub fn split(&mut self, key: Bytes) -> Option<u64> {
-        let bounds = self.config.bounds();
-        let region = Some(self.regions.of_plain(&key)).filter(|region| region.start != key)?;
-        let id = region.id();
-        let start = region.start.clone();
-        let end = region.end.clone();
-        let version = region.version() + 1;
-        let right = self.regions.reshape(bounds, id, key.clone(), end, version);
-        let meta = right.meta.clone();
-        let epoch = right.epoch();
-        let leader = right.leader;
-        let resolved = right.resolved;
-        let synced = right.synced;
-        let homes: Vec<u64> = meta.peers.iter().map(|peer| peer.store_id).collect();
-        let left = self.regions.create(bounds, start, key, epoch, &homes, leader);
-        left.resolved = resolved;
-        left.synced = synced;
-        let left_id = left.id();
-        let halves = vec![left.meta.clone(), meta];
-        self.end_reshaped(id, leader, halves);
-        self.report(left_id);
-        self.report(id);
-        Some(left_id)
-    }
-
-    pub fn merge(&mut self, source: u64, target: u64) -> bool {
-        let (Some(from), Some(into)) = (self.regions.get(source), self.regions.get(target)) else {
-            return false;
-        };
-        let (left, right) = if from.start < into.start { (from, into) } else { (into, from) };
-        if left.end != right.start || source == target {
-            return false;
-        }
-        let start = left.start.clone();
-        let end = right.end.clone();
-        let version = from.version().max(into.version()) + 2;
-        let source_start = from.start.clone();
-        let leader = into.leader;
-        self.end_reshaped(source, from.leader, Vec::new());
-        // What is left on its followers would otherwise be forgotten with the region.
-        self.end_subscriptions(source, |_| true, &feed::region_not_found(source));
-        self.end_reshaped(target, leader, Vec::new());
-        self.regions.by_id.remove(&source);
-        self.regions.by_start.remove(&source_start);
-        self.regions.reshape(self.config.bounds(), target, start, end, version).synced = false;
-        self.refresh_timestamps(leader);
-        self.report(target);
-        true
-    }
-
-    /// A running store that could take over: one with a peer, if there is any.
-    pub fn successor(&mut self, region: u64) -> Option<u64> {
-        let region = self.regions.get(region)?;
-        let others =
-            self.stores.iter().filter(|(id, store)| **id != region.leader && store.node.is_up());
-        let (peers, strangers): (Vec<u64>, Vec<u64>) =
-            others.map(|(id, _)| *id).partition(|id| region.peer_on(*id).is_some());
-        self.rng.choice(if peers.is_empty() { strangers } else { peers })
-    }
-
-    pub fn transfer_leader(&mut self, region: u64, store: u64) -> bool {
-        let possible = self.regions.get(region).is_some_and(|region| region.leader != store)
-            && self.store(store).node.is_up();
-        if possible {
-            self.elect(region, store);
-        }
-        possible
-    }
-
-    /// Starts a new term. If `store` has no peer, the old leader's moves there.
-    pub fn elect(&mut self, id: u64, store: u64) {
-        let newcomer =
-            metapb::Peer { id: self.regions.last_id + 1, store_id: store, ..Default::default() };
-        let Some(region) = self.regions.by_id.get_mut(&id) else { return };
-        let former = std::mem::replace(&mut region.leader, store);
-        if region.peer_on(store).is_none() {
-            self.regions.last_id = newcomer.id;
-            region.meta.peers.retain(|peer| peer.store_id != former);
-            region.meta.peers.push(newcomer);
-            region.meta.region_epoch.get_or_insert_default().conf_ver += 3;
-        }
-        region.term = region.term + 1;
-        region.synced = false;
-        let leader = (self.rng.u8(..4) != 0).then(|| region.leader_peer());
-        let error = cdcpb::Error {
-            not_leader: Some(errorpb::NotLeader { region_id: id, leader }),
-            ..Default::default()
-        };
-        self.end_subscriptions(id, |subscription| subscription.store == former, &error);
-        self.refresh_timestamps(store);
-        self.report(id);
-    }
-
-    /// A store reports a split or a merge in either of two ways.
-    fn end_reshaped(&mut self, region: u64, leader: u64, current_regions: Vec<metapb::Region>) {
-        let error = match self.rng.u8(..4) {
-            0 => feed::region_not_found(region),
-            _ => cdcpb::Error {
-                epoch_not_match: Some(errorpb::EpochNotMatch { current_regions }),
-                ..Default::default()
-            },
-        };
-        self.end_subscriptions(region, |subscription| subscription.store == leader, &error);
     }
 }

@@ -8,17 +8,16 @@ use bytes::Bytes;
 use spanfeed_proto::{metapb, pdpb};
 use tokio::time::Instant;
 
+use super::regions::Region;
 use crate::keys::before;
-use crate::regions::Region;
-use crate::world::World;
 
 #[derive(Default)]
 pub struct View {
     by_start: BTreeMap<Bytes, ReportedRegion>,
     starts: HashMap<u64, Bytes>,
-    lag: Duration,
+    pub lag: Duration,
     /// Reports on their way. Each tells of its region as it is on arrival.
-    pending: Vec<(Instant, u64)>,
+    pub pending: Vec<(Instant, u64)>,
 }
 
 pub struct ReportedRegion {
@@ -60,7 +59,17 @@ impl View {
         onwards.map(|(_, known)| known).take_while(move |known| before(&known.meta.start_key, end))
     }
 
-    fn forget(&mut self, id: u64) {
+    /// Returns whether PD knows the region.
+    pub fn forget_leader(&mut self, id: u64) -> bool {
+        let Some(known) = self.starts.get(&id).and_then(|start| self.by_start.get_mut(start))
+        else {
+            return false;
+        };
+        known.leader = None;
+        true
+    }
+
+    pub fn forget(&mut self, id: u64) {
         if let Some(start) = self.starts.remove(&id) {
             self.by_start.remove(&start);
         }
@@ -74,46 +83,6 @@ impl ReportedRegion {
             region: Some(self.meta.clone()),
             leader: Some(self.leader.unwrap_or_default()),
             pending_peers: vec![],
-        }
-    }
-}
-
-impl World {
-    pub fn report(&mut self, id: u64) {
-        if !self.pd.view.lag.is_zero() {
-            let delay = self.pd.view.lag.mul_f64(self.rng.f64());
-            self.pd.view.pending.push((Instant::now() + delay, id));
-        } else if let Some(region) = self.regions.get(id) {
-            self.pd.view.report(region);
-        }
-    }
-
-    pub fn deliver_reports(&mut self, now: Instant) {
-        let due: Vec<_> = self.pd.view.pending.extract_if(.., |(due, _)| *due <= now).collect();
-        due.into_iter()
-            .filter_map(|(_, id)| self.regions.get(id))
-            .for_each(|region| self.pd.view.report(region));
-    }
-
-    pub fn set_pd_lag(&mut self, lag: Duration) {
-        self.pd.view.lag = lag;
-        if lag.is_zero() {
-            std::mem::take(&mut self.pd.view.pending)
-                .into_iter()
-                .for_each(|(_, id)| self.report(id));
-        }
-    }
-
-    pub fn hide_region(&mut self, id: u64, duration: Duration) {
-        self.pd.view.forget(id);
-        self.pd.view.pending.push((Instant::now() + duration, id));
-    }
-
-    pub fn hide_leader(&mut self, id: u64, duration: Duration) {
-        let view = &mut self.pd.view;
-        if let Some(known) = view.starts.get(&id).and_then(|start| view.by_start.get_mut(start)) {
-            known.leader = None;
-            view.pending.push((Instant::now() + duration, id));
         }
     }
 }

@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use crate::ServiceSafepoint;
-
 /// The GC driver's own entry, which always exists.
 const DRIVER: &str = "gc_worker";
 
 pub struct Safepoints {
     pub gc: u64,
     pub services: BTreeMap<String, ServiceSafepoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceSafepoint {
+    pub service_id: String,
+    pub safe_point: u64,
+    /// Unix seconds on the cluster's clock.
+    pub expires_at: i64,
 }
 
 impl Safepoints {

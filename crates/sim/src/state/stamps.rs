@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::pd::{Clock, ticks};
+use super::clock::{Clock, ticks};
 
 const RENEWAL: Duration = Duration::from_millis(100);
 const BATCH: u64 = 2048;

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures::{Stream, stream};
@@ -11,22 +10,14 @@ use spanfeed_proto::cdcpb::{self, ChangeDataEvent, Event, ResolvedTs, Row, event
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tonic::Status;
 
-use super::Subscription;
+use super::meters::Meters;
+use super::progress::Progress;
 
 const SCAN_EVENTS_QUEUED_MAX: usize = 128;
 const MESSAGE_EVENTS_MAX: usize = 64;
 const MESSAGE_BYTES_MAX: usize = 6 << 20;
 /// What timestamps, types and framing add to a row's key and value.
 const ROW_OVERHEAD: usize = 30;
-
-/// A store's counts, which its streams keep without the cluster's lock.
-#[derive(Default)]
-pub struct Meters {
-    pub unfinished_scans: AtomicUsize,
-    pub scan_rows_sent: AtomicU64,
-    pub live_rows_sent: AtomicU64,
-    queued_bytes: AtomicUsize,
-}
 
 #[derive(Clone)]
 pub struct Outbox {
@@ -48,8 +39,11 @@ pub struct Ending {
 }
 
 pub struct Scanned {
-    pub subscription: Arc<Subscription>,
-    pub rows: Vec<Row>,
+    pub event: Event,
+    /// That of its subscription.
+    pub progress: Arc<Progress>,
+    /// Whether it goes out even if the subscription has ended by then.
+    pub outlives_subscription: bool,
     /// The event that ends in `INITIALIZED` holds the scan's slot until it is sent.
     pub slot: Option<OwnedSemaphorePermit>,
 }
@@ -221,17 +215,17 @@ impl Drain {
         live.item
     }
 
-    fn pass_scanned(&self, Scanned { subscription, rows, slot }: Scanned) -> Option<Item> {
-        if subscription.state.stopped.is_cancelled() && !subscription.outlived_by_rows {
+    fn pass_scanned(&self, scanned: Scanned) -> Option<Item> {
+        let Scanned { event, progress, outlives_subscription, slot } = scanned;
+        if progress.stopped.is_cancelled() && !outlives_subscription {
             return None;
         }
         if slot.is_some() {
-            subscription.finish_scan();
+            progress.finish_scan(&self.meters);
         }
-        self.meters
-            .scan_rows_sent
-            .fetch_add((rows.len() - usize::from(slot.is_some())) as u64, Relaxed);
-        Some(Item::Event(subscription.event_of(rows)))
+        let sent = rows(&event).len() - usize::from(slot.is_some());
+        self.meters.scan_rows_sent.fetch_add(sent as u64, Relaxed);
+        Some(Item::Event(event))
     }
 }
 
