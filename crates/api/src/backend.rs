@@ -4,8 +4,8 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use spanfeed_core::{Change, Ts};
 
-use crate::console::shapes::{Board, Explanation};
-use crate::shapes::{FeedRequest, ResumeRequest, ResyncRequest, Status, WatchRequest};
+use crate::console::model::{Board, Explanation};
+use crate::model::{FeedRequest, ResumeRequest, ResyncRequest, Status, WatchRequest};
 use crate::{Failure, Overview};
 
 pub trait Backend: Send + Sync {
@@ -33,10 +33,10 @@ pub trait Backend: Send + Sync {
     fn execute(&self, command: Command) -> BoxFuture<'_, Result<(), Failure>>;
 
     /// Subscribes to the source, until the stream is dropped.
-    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<Sightings, Failure>>;
+    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<WatchStream, Failure>>;
 }
 
-pub type Sightings = BoxStream<'static, Result<WatchEvent, Failure>>;
+pub type WatchStream = BoxStream<'static, Result<WatchEvent, Failure>>;
 
 /// What a watcher is told.
 pub enum WatchEvent {

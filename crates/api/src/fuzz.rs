@@ -1,8 +1,8 @@
 //! Fuzz targets: the bodies of requests, and the subjects of certificates.
 
+use crate::model::FeedRequest;
 use crate::request::read;
-use crate::shapes::FeedRequest;
-use crate::v2::shapes::ChangefeedConfig;
+use crate::v2::model::ChangefeedConfig;
 use crate::{json, tls};
 
 spanfeed_fuzzkit::targets!(body: 1000, subject: 1000);

@@ -26,7 +26,7 @@ use tower::util::MapResponse;
 
 use crate::access::{self, AccessGuard, Admission, Hosts, REQUEST_TIMEOUT, Token};
 use crate::reload::Reloading;
-use crate::{Site, tls};
+use crate::{NodeService, tls};
 
 /// For a TLS handshake, and for the headers of each request.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -98,8 +98,8 @@ impl Listener {
     }
 
     /// Serves until dropped. `advertised` is the `host:port` under which others know this node.
-    pub async fn serve(self, site: Site, advertised: String) -> Infallible {
-        self.serve_routes(site.into_router(), advertised).await
+    pub async fn serve(self, service: NodeService, advertised: String) -> Infallible {
+        self.serve_routes(service.into_router(), advertised).await
     }
 
     pub(crate) async fn serve_routes(self, routes: Router, advertised: String) -> Infallible {

@@ -13,7 +13,7 @@ use spanfeed_core::metrics::Metrics;
 use spanfeed_sink::Stall;
 
 use crate::Listener;
-use crate::shapes::Lock;
+use crate::model::Lock;
 
 /// A checkpoint further behind than this is unhealthy, unless a copy explains it.
 const STALLED_SECONDS: f64 = 600.0;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Failure;
-use crate::shapes::{
+use crate::model::{
     FeedDetail, FeedError, FeedOptions, Keyspan, Lock, Processor, ProcessorListing, Summary, Task,
     local_time, ts_time,
 };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use spanfeed_core::{Error, Result, saved};
+use spanfeed_core::{Error, Result, text_file};
 
 type Make<T> = Box<dyn Fn(&[File]) -> Result<T> + Send + Sync>;
 
@@ -67,8 +67,8 @@ impl File {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let bytes = saved::read(path.display(), std::fs::File::open(path))?;
-        Ok(Self { path: path.into(), text: saved::credentials(&bytes) })
+        let bytes = text_file::read(path.display(), std::fs::File::open(path))?;
+        Ok(Self { path: path.into(), text: text_file::credentials(&bytes) })
     }
 }
 

@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use spanfeed_core::{excerpt, saved};
+use spanfeed_core::{excerpt, text_file};
 
 use crate::state::ApiState;
 use crate::{Failure, is_valid_id};
@@ -52,7 +52,7 @@ pub(crate) fn read_optional<T: DeserializeOwned + Default>(body: &[u8]) -> Resul
 /// As Go reads an object: whatever the content type and the case of the names, with null as absent.
 pub(crate) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let refuse = |why: String| Failure::parameter(format!("invalid api parameter: {why}"));
-    let body = saved::text(body);
+    let body = text_file::text(body);
     json_limits::check(&body).map_err(|error| refuse(error.to_string()))?;
     let fields = read_fields(&body).map_err(refuse)?;
     check_settings_size(&fields)?;

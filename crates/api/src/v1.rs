@@ -8,9 +8,9 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::console::shapes::{Board, BoardRequest, Explanation};
+use crate::console::model::{Board, BoardRequest, Explanation};
+use crate::model::*;
 use crate::request::{FeedId, check_id, parameter, read, read_optional};
-use crate::shapes::*;
 use crate::state::ApiState;
 use crate::{Command, Failure, json};
 

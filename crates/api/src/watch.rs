@@ -17,9 +17,9 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::listener::Disconnect;
-use crate::shapes::WatchRequest;
+use crate::model::WatchRequest;
 use crate::state::ApiState;
-use crate::{Failure, Sightings, WatchEvent};
+use crate::{Failure, WatchEvent, WatchStream};
 
 /// A client that takes less than one chunk in this time is disconnected.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ pub(crate) async fn watch(
 }
 
 async fn relay(
-    mut events: Sightings,
+    mut events: WatchStream,
     chunks: &mpsc::Sender<Vec<u8>>,
 ) -> Result<(), SendTimeoutError<Vec<u8>>> {
     loop {

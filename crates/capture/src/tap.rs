@@ -53,7 +53,7 @@ impl Tap {
         let id = format!("watch-{}", launch::new_feed_id());
         let stop = CancellationToken::new();
         let hold = Hold::new(source.client.pd().clone(), &id, GC_TTL);
-        if let Err(error) = hold.renew(state.needs()).await {
+        if let Err(error) = hold.renew(state.needed_ts()).await {
             launch::end_hold(hold.release()).await;
             return Err(error);
         }

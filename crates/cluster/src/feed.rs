@@ -20,7 +20,7 @@ pub struct Feed {
     pub state: FeedState,
     /// The last error, until every span has got past its own.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub error: Option<Fault>,
+    pub error: Option<RunningError>,
     /// When the latest errors came, in Unix milliseconds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<u64>,
@@ -81,7 +81,7 @@ pub enum FeedState {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Fault {
+pub struct RunningError {
     /// The node where it happened.
     pub addr: String,
     /// TiKV-CDC's, such as `CDC:ErrGCTTLExceeded`.
@@ -226,7 +226,7 @@ impl Feed {
         self.slots.iter_mut().for_each(Slot::stop);
     }
 
-    pub(crate) fn fail(&mut self, error: Fault) {
+    pub(crate) fn fail(&mut self, error: RunningError) {
         if self.state.holds_gc() {
             self.halt(FeedState::Failed);
             self.error = Some(error);

@@ -14,7 +14,7 @@ fn records(input: &[u8]) -> Option<()> {
         view.apply(key, Some(value.as_bytes()), 1);
     }
     for (_, feed) in view.feeds() {
-        assert!(view.checkpoint(feed) <= view.resolved(feed).min(view.needs(feed)));
+        assert!(view.checkpoint(feed) <= view.resolved(feed).min(view.needed_ts(feed)));
     }
     Agent::new("n1".into()).reconcile(&view);
     let policy = Policy { split_regions: 2, hot_load: 2 };

@@ -11,7 +11,7 @@ use spanfeed_tikv::Pd;
 use crate::markers::Markers;
 use crate::scheduler::Change;
 use crate::view::{FEED, Meta};
-use crate::{Fault, Feed, FeedHold, View};
+use crate::{Feed, FeedHold, RunningError, View};
 
 /// A feed can be created while no node runs, and waits this long for an owner.
 const CREATION_TTL: Duration = Duration::from_secs(86_400);
@@ -32,7 +32,7 @@ pub(crate) async fn renew(
     let oldest = now.minus(ttl);
     // What an unreadable record needs is unknown, so everything stays that the TTL allows.
     let unknown = (!view.unreadable.is_empty()).then_some(oldest);
-    let Some(needs) = holders().map(|(_, feed)| view.needs(feed)).chain(unknown).min() else {
+    let Some(needs) = holders().map(|(_, feed)| view.needed_ts(feed)).chain(unknown).min() else {
         hold.release().await?;
         return mark_and_hand_over(pd, view, markers).await;
     };
@@ -43,7 +43,7 @@ pub(crate) async fn renew(
         hold.place(lost_through).await?;
     }
     let fail = |(id, feed): (&str, &Feed)| {
-        let needs = view.needs(feed);
+        let needs = view.needed_ts(feed);
         if needs >= lost_through {
             return None;
         }
@@ -54,7 +54,7 @@ pub(crate) async fn renew(
         };
         let message = format!("{why}{}", overtaken(needs, lost_through));
         let mut feed = feed.clone();
-        feed.fail(Fault { addr: addr.into(), code: code.into(), message });
+        feed.fail(RunningError { addr: addr.into(), code: code.into(), message });
         Some((id.to_owned(), Some(feed)))
     };
     let failed: Vec<_> = holders().filter_map(fail).collect();

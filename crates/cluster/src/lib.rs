@@ -15,7 +15,6 @@ mod feed_hold;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gc;
-mod job;
 mod markers;
 mod member;
 mod metadata;
@@ -31,19 +30,20 @@ mod session;
 #[cfg(test)]
 mod simulation;
 mod slot;
+mod task;
 pub mod tidb;
 mod txn;
 mod view;
 
 pub use config::Config;
 pub use etcd::{Etcd, Observer, Request};
-pub use feed::{Definition, Fault, Feed, FeedState};
+pub use feed::{Definition, Feed, FeedState, RunningError};
 pub use feed_hold::FeedHold;
-pub use job::{Job, Runner};
 pub use member::{Member, new_uuid};
 pub use metadata::Metadata;
 pub use report::{Node, SPANS_MAX, SpanReport};
 pub use reporter::Reporter;
 pub use scheduler::Policy;
 pub use slot::{Assignment, Slot};
+pub use task::{Runner, SpanTask};
 pub use view::View;

@@ -63,7 +63,7 @@ impl Metadata {
         let pd = self.etcd.pd();
         let mut hold = gc::creation_hold(pd, id, feed);
         let secure = async {
-            hold.place(View::default().needs(feed)).await?;
+            hold.place(View::default().needed_ts(feed)).await?;
             tidb::refuse_import(pd, feed.definition.mode).await
         };
         let created = match secure.await {

@@ -20,7 +20,7 @@ use crate::report::{INTERVAL_MIN, Report, SpanEnd};
 use crate::session::Session;
 use crate::txn::Txn;
 use crate::view::REPORT;
-use crate::{Job, Reporter, Runner, View};
+use crate::{Reporter, Runner, SpanTask, View};
 
 /// Spans that end within this time of one another share a report.
 const URGENT_INTERVAL: Duration = Duration::from_millis(100);
@@ -101,7 +101,7 @@ impl Processor<'_> {
             reporter: Reporter::new(assigned.slot),
         };
         running.update(id, assigned, view);
-        let job = Job {
+        let task = SpanTask {
             id,
             feed_id: assigned.feed_id.into(),
             feed: assigned.feed.clone(),
@@ -119,7 +119,7 @@ impl Processor<'_> {
         let run = async move {
             tracing::info!(%keys, "span starting");
             // A bug that one feed meets must not take the others with it, from node to node.
-            let outcome = AssertUnwindSafe(runner.run(job)).catch_unwind().await;
+            let outcome = AssertUnwindSafe(runner.run(task)).catch_unwind().await;
             let outcome = outcome.unwrap_or_else(|_| {
                 Err(Error::unavailable("the span panicked; see the node's log"))
             });

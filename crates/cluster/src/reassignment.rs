@@ -36,7 +36,7 @@ impl Reassignment {
             let ranges = states().flat_map(|state| state.progress.ranges().iter().cloned());
             let progress = Progress::from_ranges(ranges)?.clip(&part.span)?;
             let copy_ts =
-                if states().any(is_copying) { State::needs } else { |it: &State| it.copy_ts };
+                if states().any(is_copying) { State::needed_ts } else { |it: &State| it.copy_ts };
             let mut slot = Slot::new(State {
                 start_ts: states().map(|state| state.start_ts).min()?,
                 copy_ts: states().map(copy_ts).min()?,

@@ -71,7 +71,7 @@ mod tests {
         let feed = view.feed("orders").unwrap();
         let states = feed.slots.iter().map(|slot| view.state(feed, slot).progress.to_string());
         assert_eq!(Vec::from_iter(states), ["a..g@900", "g..k@800 k..m@0", "m..x@700 x..@0"]);
-        assert_eq!(view.needs(feed).0, 600);
+        assert_eq!(view.needed_ts(feed).0, 600);
     }
 
     #[test]

@@ -73,8 +73,8 @@ pub struct SpanReport {
     #[serde(skip_serializing_if = "is_default")]
     pub lock: Option<(String, Ts)>,
     /// Only while it is behind.
-    #[serde(skip_serializing_if = "is_default")]
-    pub obstacle: Option<LagCause>,
+    #[serde(rename = "obstacle", skip_serializing_if = "is_default")]
+    pub lag_cause: Option<LagCause>,
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<Stall>,
     /// The percentage of its regions that a copy has read, while one lasts.
@@ -171,7 +171,7 @@ impl SpanReport {
 
     fn drop_diagnostics(&mut self) {
         self.lock = None;
-        self.obstacle = None;
+        self.lag_cause = None;
     }
 }
 
@@ -218,7 +218,7 @@ mod tests {
             upper_half: Some(Span::new("n".repeat(500), "z")),
             splits_table: [true, false],
             lock: Some(("k".repeat(1024), Ts::MAX)),
-            obstacle: Some(LagCause::Ddl { statement: "s".repeat(480) }),
+            lag_cause: Some(LagCause::Ddl { statement: "s".repeat(480) }),
             stall: Some(Stall::RedoLog),
             copied: Some(100),
             pruned: true,
@@ -239,7 +239,7 @@ mod tests {
             checkpoint: Some(SpanCheckpoint::All(Ts::MAX)),
             resolved: Ts::MAX,
             upper_half: Some(Span::new("user/5000", "user0")),
-            obstacle: Some(LagCause::Sink { is_stalled: true }),
+            lag_cause: Some(LagCause::Sink { is_stalled: true }),
             ..SpanReport::default()
         };
         let report = report_of(500, &span);

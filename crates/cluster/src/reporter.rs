@@ -87,9 +87,9 @@ impl Reporter {
             report.count = sent.changes();
             report.regions = load.regions;
             report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
-            report.obstacle = status.lag_cause();
+            report.lag_cause = status.lag_cause();
             report.stall = status.stall();
-            report.lock = status.blocker().map(|lock| {
+            report.lock = status.blocking_lock().map(|lock| {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
                 (Readable(shown).to_string(), lock.start_ts)
             });

@@ -102,7 +102,8 @@ impl Resync {
         }
         let beside = [whole.before(&self.span), whole.after(&self.span)];
         let needs = beside.iter().flatten().filter_map(|span| state.progress.clip(span));
-        state.copy_ts = needs.map(|rest| rest.min()).fold(self.copy_ts, Ts::min).max(state.needs());
+        state.copy_ts =
+            needs.map(|rest| rest.min()).fold(self.copy_ts, Ts::min).max(state.needed_ts());
         state.start_ts = Ts::ZERO;
         state.progress.merge(&Progress::new(self.span.clone(), Ts::ZERO), Ts::min);
     }
@@ -127,7 +128,7 @@ mod tests {
             let mut state = State::starting(Span::new("a", "z"), Ts(50));
             Resync { span, copy_ts: Ts(copy_ts), keeps_extra: false }.apply(&mut state);
             assert_eq!(state.progress.min(), Ts::ZERO);
-            state.needs().0
+            state.needed_ts().0
         };
         assert_eq!([needs(Span::all(), 40), needs(Span::all(), 60)], [50, 60]);
         assert_eq!([needs(Span::new("a", "m"), 40), needs(Span::new("a", "m"), 60)], [50, 50]);

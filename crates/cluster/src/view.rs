@@ -104,8 +104,8 @@ impl View {
     }
 
     /// What garbage collection must not pass: the checkpoint, or the start of a copy.
-    pub fn needs(&self, feed: &Feed) -> Ts {
-        self.lowest(feed, |slot| self.state(feed, slot).needs())
+    pub fn needed_ts(&self, feed: &Feed) -> Ts {
+        self.lowest(feed, |slot| self.state(feed, slot).needed_ts())
     }
 
     pub(crate) fn is_leaving(&self, node: &str) -> bool {

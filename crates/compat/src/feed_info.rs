@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use spanfeed_api::shapes::FeedError;
+use spanfeed_api::model::FeedError;
 use spanfeed_cluster::{Definition, Feed, FeedState};
 use spanfeed_core::{Ts, Uri};
 use spanfeed_node::{admin, secrets};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use spanfeed_api::Overview;
-use spanfeed_api::shapes::{FeedError, Keyspan, Lock, Processor, Summary};
+use spanfeed_api::model::{FeedError, Keyspan, Lock, Processor, Summary};
 use spanfeed_cluster::Feed;
 use spanfeed_node::admin::Result;
 use spanfeed_node::version::{BUILD_TIME, GIT_BRANCH, GIT_HASH, RELEASE};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use spanfeed_api::shapes::{FeedRequest, ResumeRequest};
+use spanfeed_api::model::{FeedRequest, ResumeRequest};
 use spanfeed_api::{Client, Credentials, Failure, is_valid_id};
 use spanfeed_core::Ts;
 use spanfeed_node::admin::Result;

@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Unavailable,
     /// An operator must change a setting or free a resource. Nothing is lost meanwhile.
     Invalid,
-    /// The source no longer holds what the feed needs. Only a new copy mends that.
+    /// The source no longer holds what the feed needs. Only a new copy repairs that.
     Lost,
 }
 

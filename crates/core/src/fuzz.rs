@@ -6,7 +6,7 @@ use regex::Regex;
 use spanfeed_fuzzkit::parts;
 
 use crate::key::{Format, Readable};
-use crate::{MASK, Rate, Uri, parse_duration, pattern, peer_pattern, saved};
+use crate::{MASK, Rate, Uri, parse_duration, pattern, peer_pattern, text_file};
 
 spanfeed_fuzzkit::targets!(uri: 2000, pattern: 300, peer_pattern: 60, typed: 2000);
 
@@ -68,10 +68,10 @@ fn typed(input: &[u8]) -> Option<()> {
     if let Ok(key) = Format::Hex.decode(input) {
         assert!(hex::encode(key).as_bytes().eq_ignore_ascii_case(input.trim_ascii()));
     }
-    let _ = saved::credentials(input);
+    let _ = text_file::credentials(input);
     let text = str::from_utf8(input).ok()?;
     let utf16 = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes);
-    assert_eq!(saved::text(&Vec::from_iter(utf16)), input);
+    assert_eq!(text_file::text(&Vec::from_iter(utf16)), input);
     if let Ok(rate) = text.parse::<Rate>() {
         assert_eq!(rate.to_string().parse(), Ok(rate));
     }

@@ -197,7 +197,7 @@ fn compare_filters(stored: &FilterConfig, asked: &FilterConfig) -> Option<Differ
     let drops = |filter: &FilterConfig| {
         !filter.value_pattern.is_empty() && filter.on_mismatch == Some(OnMismatch::Drop)
     };
-    // Going from `drop` to `delete` only mends the target.
+    // Going from `drop` to `delete` only repairs the target.
     let show = |filter: &FilterConfig, drops: bool| {
         let FilterConfig { key_prefix, key_pattern, value_pattern, .. } = filter;
         let ending = if drops { ", on-mismatch drop" } else { "" };

@@ -96,7 +96,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "timed-out-write-cannot-land",
         file: "sink-tikv/src/writer.rs",
-        site: "«matches!(refusal, Refusal::Undetermined(_))»",
+        site: "«matches!(refusal, StoreError::Undetermined(_))»",
         mistake: "false",
         suits: |plan| plan.is_raw() && plan.has(LateWrites) && plan.writes_per_sec > 4,
     },

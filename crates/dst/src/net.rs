@@ -12,7 +12,7 @@ use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, checksum};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use spanfeed_tikv::Wire;
+use spanfeed_tikv::ByteStream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
@@ -111,7 +111,7 @@ impl Service {
 pub fn dial(
     address: &str,
     within: Option<Duration>,
-) -> BoxFuture<'static, io::Result<Box<dyn Wire>>> {
+) -> BoxFuture<'static, io::Result<Box<dyn ByteStream>>> {
     let net = &mut *NET.lock();
     let (connecting, answer) = oneshot::channel();
     net.links_made += 1;
@@ -127,7 +127,7 @@ pub fn dial(
     let end = End { link: net.links_made, side: CLIENT };
     Box::pin(async {
         match answer.await {
-            Ok(true) => Ok(Box::new(end) as Box<dyn Wire>),
+            Ok(true) => Ok(Box::new(end) as Box<dyn ByteStream>),
             _ => Err(ErrorKind::ConnectionRefused.into()),
         }
     })

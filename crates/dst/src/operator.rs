@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::{FeedRequest, ResyncRequest};
+use spanfeed_api::model::{FeedRequest, ResyncRequest};
 use spanfeed_node::Admin;
 use spanfeed_replay::{ApplyOptions, FoundLog, apply, find_log};
 use spanfeed_sink::Connectors;

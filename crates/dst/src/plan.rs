@@ -7,7 +7,7 @@ use bytes::Bytes;
 use clap::ValueEnum;
 use fastrand::Rng;
 use serde_json::json;
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_sim::{ApiVersion, Config, Version};
 
 use crate::bucket;

@@ -63,7 +63,7 @@ impl Checkpointer {
             status,
             handle,
             events,
-            scanned_from: stored.needs(),
+            scanned_from: stored.needed_ts(),
             stored,
             published: watch::Sender::new(PeerProgress::alone(Ts::ZERO)),
             unsaved: None,
@@ -124,7 +124,7 @@ impl Checkpointer {
         self.checkpoints.save(&state).await?;
         self.status.stored(&state);
         self.published.send_replace(PeerProgress::alone(state.progress.min()));
-        self.scanned_from = state.needs();
+        self.scanned_from = state.needed_ts();
         self.stored = state;
         self.unsaved = None;
         Ok(())
@@ -132,7 +132,7 @@ impl Checkpointer {
 
     pub async fn renew(&self) -> Result<()> {
         match &self.hold {
-            Some(hold) => hold.renew(self.stored.needs()).await,
+            Some(hold) => hold.renew(self.stored.needed_ts()).await,
             None => Ok(()),
         }
     }
@@ -140,7 +140,7 @@ impl Checkpointer {
     fn handle_event(&mut self, event: CheckpointEvent) {
         match event {
             CheckpointEvent::Confirmed(progress) => {
-                self.scanned_from = self.scanned_from.min(self.stored.needs_at(progress.min()));
+                self.scanned_from = self.scanned_from.min(self.stored.needed_ts_at(progress.min()));
                 self.unsaved = Some(progress);
             }
             CheckpointEvent::Awaited => self.save_due = Instant::now(),

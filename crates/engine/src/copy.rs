@@ -58,7 +58,7 @@ pub(crate) async fn copy(context: &mut PipelineContext) -> Result<()> {
 
 impl<'a> SnapshotCopy<'a> {
     async fn plan(context: &'a mut PipelineContext, schema: Option<&'a Schema>) -> Result<Self> {
-        context.client.pd().reach(context.copy_ts).await?;
+        context.client.pd().wait_until(context.copy_ts).await?;
         let mut waiting = VecDeque::new();
         let mut regions = 0;
         let tables = schema.map(|schema| TableCopy::new(&schema.selection, &schema.catalog));

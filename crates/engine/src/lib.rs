@@ -50,5 +50,5 @@ pub use progress::PeerProgress;
 pub use spanfeed_order::Spill;
 pub use spanfeed_source::Sharing;
 pub use state::{Checkpoints, State};
-pub use status::{Blocker, Load, Snapshot, Status};
+pub use status::{BlockingLock, Load, Snapshot, Status};
 pub use tables::{load_catalog, skip_ddl};

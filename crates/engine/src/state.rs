@@ -49,13 +49,13 @@ impl State {
     }
 
     /// Garbage collection must not pass this.
-    pub fn needs(&self) -> Ts {
-        self.needs_at(self.progress.min())
+    pub fn needed_ts(&self) -> Ts {
+        self.needed_ts_at(self.progress.min())
     }
 
     /// The same with another checkpoint. It is never below the start: a backup holds garbage
     /// collection exactly at its ts, and a feed must be able to go on from there.
-    pub(crate) fn needs_at(&self, checkpoint: Ts) -> Ts {
+    pub(crate) fn needed_ts_at(&self, checkpoint: Ts) -> Ts {
         checkpoint.max(self.copy_ts).max(self.start_ts)
     }
 }

@@ -47,7 +47,7 @@ pub struct Snapshot {
 
 /// A live transaction that holds the feed back.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Blocker {
+pub struct BlockingLock {
     /// One of its locked keys.
     pub key: Bytes,
     pub start_ts: Ts,
@@ -159,9 +159,9 @@ impl Status {
         snapshot
     }
 
-    pub fn blocker(&self) -> Option<Blocker> {
+    pub fn blocking_lock(&self) -> Option<BlockingLock> {
         let Lock { key, start_ts } = self.shown().lock.clone()?;
-        Some(Blocker { key, start_ts, age: self.clock.now().since(start_ts) })
+        Some(BlockingLock { key, start_ts, age: self.clock.now().since(start_ts) })
     }
 
     pub fn stall(&self) -> Option<Stall> {
@@ -213,7 +213,7 @@ impl Status {
         let start_ts = lock.as_ref().map(|lock| lock.start_ts);
         let before = std::mem::replace(&mut self.shown().lock, lock);
         let is_new = before.map(|lock| lock.start_ts) != start_ts;
-        if is_new && let Some(blocker) = self.blocker() {
+        if is_new && let Some(blocker) = self.blocking_lock() {
             tracing::warn!("{blocker}; its transaction is alive, so the feed waits for it");
         }
     }
@@ -261,7 +261,7 @@ impl Status {
     }
 }
 
-impl std::fmt::Display for Blocker {
+impl std::fmt::Display for BlockingLock {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { key, start_ts, age } = self;
         write!(

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::buffers::{self, BufferPool};
 use crate::metrics::PipelineMetrics;
-use crate::sender::{Encoded, Partition, PartitionId, Step};
+use crate::sender::{Encoded, Partition, PartitionId, SendCommand};
 use crate::transport::{CheckpointRecord, Topic};
 
 const BATCH_ITEMS_MAX: usize = 2048;
@@ -41,7 +41,7 @@ pub struct Pipeline<E: Encoder> {
     workers: Arc<Workers<E>>,
     /// How many tasks may encode one batch.
     concurrency: usize,
-    steps: mpsc::UnboundedSender<Step>,
+    steps: mpsc::UnboundedSender<SendCommand>,
     /// The batch being collected, and since when.
     groups: HashMap<PartitionId, Group<E::Item>>,
     count: usize,
@@ -68,7 +68,7 @@ impl<E: Encoder> Pipeline<E> {
         concurrency: usize,
         buffers: Arc<BufferPool>,
         metrics: PipelineMetrics,
-        steps: mpsc::UnboundedSender<Step>,
+        steps: mpsc::UnboundedSender<SendCommand>,
     ) -> Self {
         Self {
             workers: Arc::new(Workers { encoder, buffers, metrics }),
@@ -129,7 +129,7 @@ impl<E: Encoder> Pipeline<E> {
                 metrics.jobs_unsent.inc();
                 let encoding = self.workers.clone().encode(std::mem::take(&mut job), lease);
                 let task = AbortOnDropHandle::new(tokio::spawn(encoding));
-                let _ = self.steps.send(Step::Encoding(task));
+                let _ = self.steps.send(SendCommand::Encoding(task));
             }
         }
         self.count = 0;
@@ -145,27 +145,27 @@ impl<E: Encoder> Pipeline<E> {
         let buffers = &self.workers.buffers;
         buffers.room_for(cost).await;
         let lease = buffers.budget.lease(cost);
-        let _ = self.steps.send(Step::Encoded(Encoded { messages, items: 0, runs, lease }));
+        let _ = self.steps.send(SendCommand::Encoded(Encoded { messages, items: 0, runs, lease }));
     }
 
     /// Sends nothing more until everything pushed so far is acknowledged. A consumer that reads a
     /// later message in one partition can then find all that came before in the others.
     pub async fn flush(&mut self) {
-        self.submit_then(Step::Flush).await;
+        self.submit_then(SendCommand::Flush).await;
     }
 
     /// Commits everything pushed since the last commit, together with `record`.
     pub async fn commit(&mut self, record: CheckpointRecord) {
-        self.submit_then(Step::Commit(record)).await;
+        self.submit_then(SendCommand::Commit(record)).await;
     }
 
     /// Confirms the barrier once everything pushed so far is acknowledged. With transactions, call
     /// it right after [`Self::commit`].
     pub async fn confirm(&mut self, barrier: Barrier) {
-        self.submit_then(Step::Confirm(barrier)).await;
+        self.submit_then(SendCommand::Confirm(barrier)).await;
     }
 
-    async fn submit_then(&mut self, step: Step) {
+    async fn submit_then(&mut self, step: SendCommand) {
         self.submit().await;
         // A sender that has stopped reports why by itself.
         let _ = self.steps.send(step);

@@ -20,7 +20,7 @@ use crate::transport::{CheckpointRecord, InFlightBatch, Topic, Transport};
 /// After an error, how long what was sent before it may take to be acknowledged.
 const LAST_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub enum Step {
+pub enum SendCommand {
     Encoding(AbortOnDropHandle<Result<Encoded>>),
     Encoded(Encoded),
     Commit(CheckpointRecord),
@@ -83,7 +83,7 @@ impl PartitionId {
 /// Carries out `steps` until one fails, or the transport does. Dropping it abandons all that is not
 /// confirmed.
 pub async fn run<T: Transport>(
-    steps: mpsc::UnboundedReceiver<Step>,
+    steps: mpsc::UnboundedReceiver<SendCommand>,
     transport: &T,
     buffers: &BufferPool,
     metrics: &PipelineMetrics,
@@ -105,11 +105,11 @@ pub async fn run<T: Transport>(
 }
 
 impl<T: Transport> Sender<'_, T> {
-    async fn send_all(&mut self, mut steps: mpsc::UnboundedReceiver<Step>) -> Result<()> {
+    async fn send_all(&mut self, mut steps: mpsc::UnboundedReceiver<SendCommand>) -> Result<()> {
         let transactions = self.transport.transactions();
         let mut is_in_transaction = false;
         while let Some(step) = steps.recv().await {
-            let sends = !matches!(step, Step::Confirm(_) | Step::Flush);
+            let sends = !matches!(step, SendCommand::Confirm(_) | SendCommand::Flush);
             if let Some(transactions) = transactions
                 && sends
                 && !is_in_transaction
@@ -118,15 +118,15 @@ impl<T: Transport> Sender<'_, T> {
                 is_in_transaction = true;
             }
             match step {
-                Step::Encoding(task) => {
+                SendCommand::Encoding(task) => {
                     let encoded = joined(task).await?;
                     self.metrics.jobs_unsent.dec();
                     self.send(encoded).await?;
                 }
-                Step::Encoded(encoded) => self.send(encoded).await?,
-                Step::Confirm(barrier) => self.expect(Pending::Barrier(barrier)),
-                Step::Flush => self.flush().await,
-                Step::Commit(record) => {
+                SendCommand::Encoded(encoded) => self.send(encoded).await?,
+                SendCommand::Confirm(barrier) => self.expect(Pending::Barrier(barrier)),
+                SendCommand::Flush => self.flush().await,
+                SendCommand::Commit(record) => {
                     self.send_checkpoint(&record).await?;
                     transactions.expect("only an exactly-once feed commits").commit().await?;
                     is_in_transaction = false;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::Feed;
 use spanfeed_core::Ts;
 use spanfeed_engine::State;

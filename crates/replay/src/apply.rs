@@ -53,7 +53,7 @@ pub async fn apply_ticdc(
 ) -> Result<()> {
     if options.restores || options.start_ts.is_some() {
         return Err(Error::invalid(
-            "a log of TiCDC can only mend its own target, so --until and --start-ts do not apply",
+            "a log of TiCDC can only repair its own target, so --until and --start-ts do not apply",
         ));
     }
     let uri = options.sink_uri.clone();
@@ -196,7 +196,7 @@ impl Apply<'_> {
             // The log does not name its target, but a copy leaves its DDL in the journal there.
             (None, Some(tables)) if has_copied => {
                 let is_unknown = tables.last_ddl(&manifest.feed.id).await?.is_none();
-                is_unknown.then(|| "its ledger has no DDL of this feed".to_owned())
+                is_unknown.then(|| "its journal has no DDL of this feed".to_owned())
             }
             (None, _) => None,
         };

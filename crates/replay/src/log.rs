@@ -33,7 +33,7 @@ pub async fn find_log(storage: Uri, feed: Option<&str>) -> Result<FoundLog> {
         Some(inner) if storage.scheme() == "redo" => inner,
         _ => storage,
     };
-    let storage = Storage::open(&storage)?.with_patience(STORAGE_TIMEOUT);
+    let storage = Storage::open(&storage)?.with_retry_timeout(STORAGE_TIMEOUT);
     Ok(match TicdcLog::find(&storage, feed).await? {
         Some(log) => FoundLog::Ticdc(Box::new(log)),
         None => FoundLog::Own(Log::find(&storage, feed).await?),

@@ -21,7 +21,7 @@ pub fn origin(manifest: &Manifest, restores: bool, start_ts: Option<Ts>) -> Resu
         ))),
         None if manifest.feed.has_sink => Ok(Origin::Sink { serial: manifest.serial }),
         None => Err(Error::invalid(
-            "this is an archive, and its feed had no target to mend; restore one with --until latest",
+            "this is an archive, and its feed had no target to repair; restore one with --until latest",
         )),
     }
 }

@@ -1,8 +1,8 @@
 //! The port on which `run` serves its metrics and its health.
 
 use spanfeed_api::Listener;
+use spanfeed_api::model::Lock;
 use spanfeed_api::monitor::{self, Health};
-use spanfeed_api::shapes::Lock;
 use spanfeed_core::Result;
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
@@ -24,7 +24,7 @@ pub async fn serve(listener: Listener, metrics: Metrics, status: Status) {
 
 fn health(status: &Status) -> Health {
     let Snapshot { checkpoint, resolved, lag, copied } = status.snapshot();
-    let lock = status.blocker().map(|lock| Lock {
+    let lock = status.blocking_lock().map(|lock| Lock {
         key: Readable(&lock.key).to_string(),
         start_ts: lock.start_ts.to_string(),
         age_seconds: lock.age.as_secs_f64(),

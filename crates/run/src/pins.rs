@@ -8,7 +8,7 @@ use std::path::Path;
 
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use spanfeed_core::{Error, Pins, Result, saved};
+use spanfeed_core::{Error, Pins, Result, text_file};
 use spanfeed_feed::DataDir;
 use tokio::sync::Mutex;
 
@@ -84,7 +84,7 @@ pub fn peek(directory: &Path, name: &str) -> Option<String> {
 
 /// The error says what is wrong with the file.
 fn decode(bytes: &[u8]) -> Result<Stored, String> {
-    let stored: Stored = serde_json::from_slice(&saved::text(bytes))
+    let stored: Stored = serde_json::from_slice(&text_file::text(bytes))
         .map_err(|error| format!("is damaged ({error}); restore it"))?;
     match stored.version {
         VERSION => Ok(stored),

@@ -116,7 +116,7 @@ impl Accepted<'_> {
         self.refuse_import().await?;
         if self.is_new {
             let needs_empty = self.options.bounds.needs_empty_target();
-            self.feed.check_target(self.record.state.needs(), needs_empty).await?;
+            self.feed.check_target(self.record.state.needed_ts(), needs_empty).await?;
         }
         let OpenSpan { launch, output } = self.open(target_ts).await?;
         let position = output.position();
@@ -169,7 +169,7 @@ impl Accepted<'_> {
         let mut hold =
             FeedHold::new(self.feed.source.client.pd(), id, id, mode, self.options.gc_ttl);
         let secure = async {
-            hold.place(self.record.state.needs()).await?;
+            hold.place(self.record.state.needed_ts()).await?;
             self.refuse_import().await?;
             identity::store(&*self.pins, &self.identity).await?;
             checkpoint::store(&self.data_dir, &self.record).await

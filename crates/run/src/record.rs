@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use spanfeed_core::identity::{Identity, Target};
-use spanfeed_core::{FilterConfig, Mode, OnMismatch, Progress, Span, Ts, saved};
+use spanfeed_core::{FilterConfig, Mode, OnMismatch, Progress, Span, Ts, text_file};
 use spanfeed_engine::State;
 use spanfeed_feed::identity::target_label;
 use spanfeed_sink::Properties;
@@ -90,7 +90,7 @@ impl Record {
     /// The error says what is wrong with the file.
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
         let damaged = |why: &dyn std::fmt::Display| format!("is damaged ({why})");
-        let bytes = saved::text(bytes);
+        let bytes = text_file::text(bytes);
         let file: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         let field = |name| file.get(name).unwrap_or(&Value::Null);
         match field("version").as_u64() {

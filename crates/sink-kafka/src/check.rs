@@ -42,7 +42,7 @@ pub async fn check(settings: &Settings, feed: &FeedInfo<'_>, report: &Report) {
     }
     if let Some(claim_check) = &reached.claim_check {
         let storage = claim_check.store.storage();
-        let probe = storage.try_without_trace(storage.probe());
+        let probe = storage.probe_and_clean_up(storage.probe());
         report.storage("claim storage", storage.root(), probe).await;
     }
 }

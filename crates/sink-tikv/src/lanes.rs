@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use slab::Slab;
 use spanfeed_core::{Backoff, Change, Span, Throttle};
-use spanfeed_tikv::{Refusal, Region};
+use spanfeed_tikv::{Region, StoreError};
 use tokio::time::Instant;
 
 use crate::pending::{KeyId, Pending};
@@ -213,7 +213,7 @@ impl Lanes {
         id: LaneId,
         region: &Region,
         bytes: usize,
-        refusal: Option<&Refusal>,
+        refusal: Option<&StoreError>,
         now: Instant,
     ) -> u32 {
         self.free_slot(store_of(region));
@@ -223,16 +223,16 @@ impl Lanes {
             None => lane.failures = 0,
             // An earlier answer has already sent the lane elsewhere.
             Some(_) if lane.region.as_ref() != Some(region) => {}
-            Some(Refusal::TooLarge) => lane.batch_bytes = lane.batch_bytes.min(bytes / 2),
-            Some(Refusal::Busy(_)) => lane.back_off(BUSY_BACKOFF, now),
+            Some(StoreError::TooLarge) => lane.batch_bytes = lane.batch_bytes.min(bytes / 2),
+            Some(StoreError::ServerIsBusy(_)) => lane.back_off(BUSY_BACKOFF, now),
             Some(refusal) => {
                 lane.region = match refusal {
                     // Hints can go round in a circle, and a peer can stay unready, so PD gets its say.
                     _ if lane.failures % 4 == 3 => None,
-                    Refusal::Moved(leader) => {
+                    StoreError::NotLeader(leader) => {
                         Some(Region { leader: Some(*leader), ..region.clone() })
                     }
-                    Refusal::NotYet(_) => Some(region.clone()),
+                    StoreError::NotReady(_) => Some(region.clone()),
                     _ => None,
                 };
                 lane.back_off(BACKOFF, now);
@@ -424,7 +424,7 @@ mod tests {
             writes.join(" ")
         }
 
-        fn answer(&mut self, refusal: Option<Refusal>) {
+        fn answer(&mut self, refusal: Option<StoreError>) {
             let (id, region) = self.in_flight.remove(0);
             self.lanes.answered(id, &region, 0, refusal.as_ref(), self.now);
         }
@@ -449,7 +449,7 @@ mod tests {
     fn a_refused_lane_backs_off_alone_and_rejoins_after_a_merge() {
         let mut harness = Harness::new(&[("", "m"), ("m", "")]);
         assert_eq!(harness.push("a", "v"), "a");
-        harness.answer(Some(Refusal::Stale(String::new())));
+        harness.answer(Some(StoreError::StaleRegion(String::new())));
         assert_eq!(harness.push("b y", "v"), "y");
         harness.layout = vec![("", "")];
         harness.now += Duration::from_secs(1);

@@ -8,7 +8,7 @@ use futures::{FutureExt, StreamExt};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Budget, Change, Clock, Error, ErrorKind, Lease, Op, Result, Throttle};
 use spanfeed_sink::{Capabilities, Context, Inbox, Input, Sink};
-use spanfeed_tikv::{Deletes, Puts, Refusal, Region, Write};
+use spanfeed_tikv::{Deletes, Puts, Region, StoreError, Write};
 use tokio::time::{Instant, sleep_until};
 
 use crate::lanes::{LaneId, Lanes, Work, weight};
@@ -49,7 +49,7 @@ struct Part {
     keys: Vec<KeyId>,
     bytes: usize,
     weight: usize,
-    refusal: Option<Refusal>,
+    refusal: Option<StoreError>,
 }
 
 impl Sink for RawWriter {
@@ -203,7 +203,7 @@ impl RawWriter {
                 let failures =
                     self.lanes.answered(lane, &region, weight.unwrap_or(0), refusal, now);
                 let period = match refusal {
-                    Some(Refusal::Busy(_)) => BUSY_FAILURES_PER_WARNING,
+                    Some(StoreError::ServerIsBusy(_)) => BUSY_FAILURES_PER_WARNING,
                     _ => FAILURES_PER_WARNING,
                 };
                 if let Some(refusal) = refusal
@@ -223,13 +223,13 @@ impl RawWriter {
     fn finish_part(&mut self, part: Part, started: Instant, now: Instant) -> Result<()> {
         match &part.refusal {
             None => self.metrics.sent.add(part.keys.len(), part.bytes, now - started),
-            Some(refusal @ Refusal::Permanent(_)) => return Err(self.refused(&part, refusal)),
-            Some(refusal @ Refusal::TooLarge) if part.keys.len() == 1 => {
+            Some(refusal @ StoreError::Permanent(_)) => return Err(self.refused(&part, refusal)),
+            Some(refusal @ StoreError::TooLarge) if part.keys.len() == 1 => {
                 return Err(self.refused(&part, refusal));
             }
             Some(refusal) => {
                 self.metrics.retries.inc();
-                if matches!(refusal, Refusal::Undetermined(_)) {
+                if matches!(refusal, StoreError::Undetermined(_)) {
                     self.metrics.sent.count_error();
                     self.pending.doubt(&part.keys, now + self.late_writes());
                 }
@@ -244,7 +244,7 @@ impl RawWriter {
     }
 
     /// Names the likeliest culprit, since a store refuses a request as a whole.
-    fn refused(&self, part: &Part, refusal: &Refusal) -> Error {
+    fn refused(&self, part: &Part, refusal: &StoreError) -> Error {
         let about_ttl = refusal.to_string().to_ascii_lowercase().contains("ttl");
         let changes = part.keys.iter().map(|&key| self.pending.change(key));
         let culprit = changes

@@ -216,7 +216,7 @@ impl Source {
         if self.last_errors.insert(store_id, text.clone()) != Some(text) {
             tracing::warn!(store = store_id, %error, "lost a stream from the source; subscribing again");
         }
-        self.client.doubt_store(store_id);
+        self.client.invalidate_store(store_id);
         self.tracker.handle_ended(stream, now(&self.clock));
     }
 
@@ -277,7 +277,7 @@ impl Source {
 
 /// Returns the oldest lock that is alive. What fails is tried again at the next sweep.
 async fn clear_locks(client: Client, keys: Vec<Bytes>, up_to: Ts) -> Option<Lock> {
-    let calls: Vec<_> = keys.iter().map(|key| client.clear_region(key, up_to)).collect();
+    let calls: Vec<_> = keys.iter().map(|key| client.resolve_expired_locks(key, up_to)).collect();
     let outcomes: Vec<_> =
         futures::stream::iter(calls).buffer_unordered(LOCK_SCANS_AT_ONCE).collect().await;
     if let Some(error) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {

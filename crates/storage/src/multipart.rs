@@ -50,7 +50,7 @@ impl Storage {
             let path = self.path(name);
             let id = String::from_utf8_lossy(&id).into_owned();
             let abort = || async { found(service.abort_multipart(&path, &id).await) };
-            self.with_patience(ABORT_RETRY_TIMEOUT)
+            self.with_retry_timeout(ABORT_RETRY_TIMEOUT)
                 .retry("abort the upload of", name, abort)
                 .await?;
         }

@@ -39,8 +39,11 @@ impl Storage {
 
     /// Runs one of the probes, and removes the local folders that it made. Returns false, and has
     /// written nothing, if this user may read but could not delete the probe's object.
-    pub async fn try_without_trace(&self, probe: impl Future<Output = Result<()>>) -> Result<bool> {
-        let storage = self.with_patience(PROBE_RETRY_TIMEOUT);
+    pub async fn probe_and_clean_up(
+        &self,
+        probe: impl Future<Output = Result<()>>,
+    ) -> Result<bool> {
+        let storage = self.with_retry_timeout(PROBE_RETRY_TIMEOUT);
         match storage.delete(&new_name()).await {
             Err(error) if error.kind() == ErrorKind::Invalid => {
                 return storage.list().await.map(|_| false);
@@ -59,7 +62,7 @@ impl Storage {
     }
 
     async fn run_probe(&self, test: impl AsyncFnOnce(&Self, &str) -> Result<()>) -> Result<()> {
-        let storage = self.with_patience(PROBE_RETRY_TIMEOUT);
+        let storage = self.with_retry_timeout(PROBE_RETRY_TIMEOUT);
         let name = new_name();
         let tested = timeout(PROBE_TIMEOUT, test(&storage, &name)).await;
         let tested =

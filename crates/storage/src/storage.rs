@@ -27,7 +27,7 @@ pub(crate) const PROBE_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 /// One folder of objects. A name may hold slashes.
 ///
 /// A write returns once it is durable. Each call is repeated for as long as its error is
-/// retryable, unless [`Storage::with_patience`] sets a limit.
+/// retryable, unless [`Storage::with_retry_timeout`] sets a limit.
 #[derive(Clone)]
 pub struct Storage {
     pub(crate) backend: Arc<Backend>,
@@ -64,7 +64,7 @@ impl Storage {
     }
 
     #[must_use]
-    pub fn with_patience(&self, retry_timeout: Duration) -> Self {
+    pub fn with_retry_timeout(&self, retry_timeout: Duration) -> Self {
         Self { retry_timeout, ..self.clone() }
     }
 

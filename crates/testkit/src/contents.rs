@@ -11,16 +11,16 @@ use crate::{Client, eventually};
 const TTL_SLACK_SECS: u64 = 20;
 
 #[derive(Clone, Debug, Default)]
-pub struct Contents(pub BTreeMap<Vec<u8>, Entry>);
+pub struct Contents(pub BTreeMap<Vec<u8>, StoredValue>);
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct StoredValue {
     pub value: Vec<u8>,
     /// In Unix seconds on this machine's clock, whatever the cluster's says.
     pub expires_at: Option<u64>,
 }
 
-impl Entry {
+impl StoredValue {
     /// An entry with `ttl` seconds left, or with no expiry if that is 0.
     pub fn new(value: Vec<u8>, ttl: u64) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
@@ -32,7 +32,7 @@ impl Contents {
     /// Reads every pair and, with one call each, its TTL.
     pub async fn read(client: &Client) -> Self {
         let entries = futures::stream::iter(client.scan().await).map(|(key, value)| async move {
-            let entry = Entry::new(value, client.ttl(&key).await?);
+            let entry = StoredValue::new(value, client.ttl(&key).await?);
             Some((key, entry))
         });
         Self(entries.buffer_unordered(16).filter_map(std::future::ready).collect().await)
@@ -45,7 +45,7 @@ impl Contents {
                 .scan()
                 .await
                 .into_iter()
-                .map(|(key, value)| (key, Entry::new(value, 0)))
+                .map(|(key, value)| (key, StoredValue::new(value, 0)))
                 .collect(),
         )
     }
@@ -114,7 +114,7 @@ mod tests {
             Contents(
                 entries
                     .iter()
-                    .map(|&(key, value, ttl)| (key.into(), Entry::new(value.into(), ttl)))
+                    .map(|&(key, value, ttl)| (key.into(), StoredValue::new(value.into(), ttl)))
                     .collect(),
             )
         };

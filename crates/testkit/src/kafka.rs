@@ -1,6 +1,7 @@
 //! A real Apache Kafka, what a consumer sees of it, and the validator that judges that.
 
 mod broker;
+mod broker_cluster;
 mod client;
 mod events;
 mod kdc;
@@ -8,10 +9,10 @@ mod proxy;
 mod reader;
 mod registry;
 mod tokens;
-mod trio;
 mod validator;
 
 pub use broker::Broker;
+pub use broker_cluster::{BrokerCluster, Placement};
 pub use client::{PASSWORD, USER};
 pub use events::{Change, Event, Record, frames};
 pub use kdc::{Kdc, REALM};
@@ -19,5 +20,4 @@ pub use proxy::{Loss, Proxy};
 pub use reader::Reader;
 pub use registry::Registry;
 pub use tokens::TokenServer;
-pub use trio::{Placement, Trio};
 pub use validator::{Promise, validate};

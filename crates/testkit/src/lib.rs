@@ -36,7 +36,7 @@ pub use capture::Capture;
 pub use certs::{Authority, Certs};
 pub use client::{Ack, Client, Put};
 pub use cluster::{Cluster, Options};
-pub use contents::{Contents, Entry, assert_equal};
+pub use contents::{Contents, StoredValue, assert_equal};
 pub use etcd::{Etcd, Stored};
 pub use feed::Feed;
 pub use net::{free_addr, http, silent_addr};

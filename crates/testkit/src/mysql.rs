@@ -1,8 +1,8 @@
 //! A real MySQL or MariaDB, read and written through its own client.
 
-mod cutter;
+mod ddl_proxy;
+mod disconnect_proxy;
 mod flavor;
-mod tripwire;
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -14,9 +14,9 @@ use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-pub use self::cutter::Cutter;
+pub use self::ddl_proxy::DdlProxy;
+pub use self::disconnect_proxy::DisconnectProxy;
 pub use self::flavor::{Flavor, MariadbFlavor, MysqlFlavor};
-pub use self::tripwire::Tripwire;
 use crate::{Certs, Process, eventually, free_addr};
 
 pub const PASSWORD: &str = "p@ss/w?rd";

@@ -4,13 +4,13 @@
 //! Every URI from here carries an endpoint and credentials, so that no client looks for either.
 
 mod azurite;
+mod fake_gcs;
 mod minio;
 mod mock;
 mod proxy;
-mod stand_in;
 
 pub use azurite::Azurite;
+pub use fake_gcs::FakeGcs;
 pub use minio::{ACCESS_KEY, Minio, SECRET_KEY};
 pub use mock::{Mock, Reply};
 pub use proxy::{Fault, Proxy};
-pub use stand_in::StandIn;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::task::JoinSet;
 
-use crate::{Ack, Client, Contents, Entry, Put, until};
+use crate::{Ack, Client, Contents, Put, StoredValue, until};
 
 const WRITERS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(60);
@@ -104,9 +104,9 @@ async fn write(
             };
             let puts: Vec<_> = keys[slots.clone()].iter().map(put).collect();
             let ack = client.put_all(puts.clone()).await;
-            contents
-                .0
-                .extend(puts.into_iter().map(|put| (put.key, Entry::new(put.value, put.ttl))));
+            contents.0.extend(
+                puts.into_iter().map(|put| (put.key, StoredValue::new(put.value, put.ttl))),
+            );
             ack
         };
         let serial = progress.writes.fetch_add(1, Relaxed);

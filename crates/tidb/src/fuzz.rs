@@ -13,7 +13,7 @@ use spanfeed_schema::{
 use crate::decode::Decoder;
 use crate::info::TableInfo;
 use crate::rules::Rules;
-use crate::{Catalog, Job, Router, SchemaChange, Selection, SelectionConfig, keys};
+use crate::{Catalog, DdlJob, Router, SchemaChange, Selection, SelectionConfig, keys};
 
 spanfeed_fuzzkit::targets!(row: 2000, job: 500, statement: 2000, rules: 100, time: 2000);
 
@@ -52,7 +52,7 @@ fn job(input: &[u8]) -> Option<()> {
     let row = [&[0x80, 1, 1, 0, 0, 0, 5, 0, 0, 0], &(job.len() as u32).to_le_bytes()[..], job];
     let key = keys::record(keys::JOB_TABLE, 1);
     let row = row.concat();
-    let job = Job::advanced_by(ChangeRef::put(&key, &row, Ts(1))).ok()??;
+    let job = DdlJob::advanced_by(ChangeRef::put(&key, &row, Ts(1))).ok()??;
     let stored = catalog.key_to_read(&job).and(tables.split(|&byte| byte == b'\n').next());
     catalog.apply(job, stored, &mut schema_change).ok()?;
     for ddl in

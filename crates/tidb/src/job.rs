@@ -21,7 +21,7 @@ const SYNCED: u8 = 6;
 /// A job after one of its steps. TiDB commits a step together with the job's row.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Job {
+pub struct DdlJob {
     pub(crate) id: i64,
     #[serde(rename = "type")]
     pub(crate) action: Action,
@@ -97,7 +97,7 @@ pub(crate) struct Rename {
     pub new_table_name: Name,
 }
 
-impl Job {
+impl DdlJob {
     /// The job that a change in [`keys::jobs`] takes a step further, if it does.
     pub fn advanced_by(change: ChangeRef<'_>) -> Result<Option<Self>> {
         let Some((now, text)) = read(change.key, change.value)? else { return Ok(None) };
@@ -123,7 +123,7 @@ impl Job {
         (self.action == Action::FLASHBACK_DATABASE && self.is_done()).then_some(db.id)
     }
 
-    pub(crate) fn is_at_first_step(&self) -> bool {
+    pub(crate) fn is_at_initial_change(&self) -> bool {
         ![RUNNING, ROLLING_BACK].contains(&self.earlier.state)
     }
 

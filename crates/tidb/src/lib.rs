@@ -21,7 +21,7 @@ mod rules;
 mod selection;
 
 pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
-pub use job::Job;
+pub use job::DdlJob;
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
 pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;

@@ -11,7 +11,7 @@ use spanfeed_proto::{kvrpcpb, metapb};
 use tonic::codec::CompressionEncoding;
 use tonic::transport::Channel;
 
-use crate::{Leader, Pd, Refusal, Region, Server, keys, region};
+use crate::{Leader, Pd, Region, Server, StoreError, keys, region};
 
 const DEFAULT_KEYSPACE: &str = "DEFAULT";
 /// Also for a compressed response, once it is inflated.
@@ -164,7 +164,7 @@ impl Client {
     }
 
     /// Makes the next use of a store ask PD first: it may have moved, or been upgraded.
-    pub fn doubt_store(&self, id: u64) {
+    pub fn invalidate_store(&self, id: u64) {
         if let Some(cached) = self.stores().get_mut(&id) {
             cached.is_stale = true;
         }
@@ -177,26 +177,29 @@ impl Client {
         region: &Region,
         timeout: Duration,
         send: impl FnOnce(Store, kvrpcpb::Context) -> F,
-    ) -> Result<T, Refusal>
+    ) -> Result<T, StoreError>
     where
         F: Future<Output = Result<Reply<T>, tonic::Status>>,
     {
-        let leader =
-            region.leader.ok_or_else(|| Refusal::Stale("the region has no leader".into()))?;
-        let store =
-            self.store(leader.store_id).await.map_err(|error| Refusal::Stale(error.to_string()))?;
+        let leader = region
+            .leader
+            .ok_or_else(|| StoreError::StaleRegion("the region has no leader".into()))?;
+        let store = self
+            .store(leader.store_id)
+            .await
+            .map_err(|error| StoreError::StaleRegion(error.to_string()))?;
         let call = send(store, self.context(region, leader, timeout));
         let refusal = match tokio::time::timeout(timeout + timeout / 2, call).await {
             Ok(Ok((None, message, value))) if message.is_empty() => return Ok(value),
-            Ok(Ok((None, message, _))) => return Err(Refusal::from_message(message)),
+            Ok(Ok((None, message, _))) => return Err(StoreError::from_message(message)),
             Ok(Ok((Some(error), ..))) if error.store_not_match.is_none() => {
-                return Err(Refusal::from_region_error(error));
+                return Err(StoreError::from_region_error(error));
             }
-            Ok(Ok((Some(error), ..))) => Refusal::from_region_error(error),
-            Ok(Err(status)) => Refusal::from_status(&status),
-            Err(_) => Refusal::Undetermined("no answer in time".into()),
+            Ok(Ok((Some(error), ..))) => StoreError::from_region_error(error),
+            Ok(Err(status)) => StoreError::from_status(&status),
+            Err(_) => StoreError::Undetermined("no answer in time".into()),
         };
-        self.doubt_store(leader.store_id);
+        self.invalidate_store(leader.store_id);
         Err(refusal)
     }
 

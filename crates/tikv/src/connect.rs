@@ -39,11 +39,11 @@ const FRAME_BYTES_MAX: u32 = 128 << 10;
 static SIMULATED_DIAL: OnceLock<Dial> = OnceLock::new();
 
 /// Connects to `host:port`. Bytes that it has not delivered within the duration end the connection.
-pub type Dial = fn(&str, Option<Duration>) -> BoxFuture<'static, io::Result<Box<dyn Wire>>>;
+pub type Dial = fn(&str, Option<Duration>) -> BoxFuture<'static, io::Result<Box<dyn ByteStream>>>;
 
-pub trait Wire: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Wire for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
 /// Makes connections.
 pub trait Connector: Send + Sync {
@@ -78,7 +78,7 @@ struct Dialer {
 /// Refuses to send once its fence has closed. This is the last step before the kernel, so that
 /// not even a request that was already queued leaves a process that wakes from a freeze.
 pub struct Socket {
-    stream: Box<dyn Wire>,
+    stream: Box<dyn ByteStream>,
     fence: Option<Fence>,
     coalescer: Option<ReadCoalescer>,
 }
@@ -164,7 +164,7 @@ impl Service<Uri> for Dialer {
 }
 
 impl Socket {
-    fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Box<dyn Wire>>> {
+    fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Box<dyn ByteStream>>> {
         if let Some(coalescer) = &mut self.coalescer {
             coalescer.on_write(cx);
         }

@@ -18,7 +18,7 @@ use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::Store;
 use crate::call::{RequestBuffer, ResponseStream, call};
-use crate::refusal::describe;
+use crate::store_error::describe;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -17,7 +17,7 @@ use tonic::{Code, Status};
 
 use crate::connect::{Connector, Server};
 use crate::http::get_json;
-use crate::refusal::describe;
+use crate::store_error::describe;
 
 /// A member that is silent for this long is given up for another.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -50,7 +50,7 @@ struct Members {
 
 /// The lowest service safepoint in the cluster, which is what PD answers to any update.
 #[derive(Debug)]
-pub struct Minimum {
+pub struct MinServiceSafePoint {
     pub service_id: String,
     pub safe_point: Ts,
 }
@@ -142,7 +142,7 @@ impl Pd {
     }
 
     /// Waits until PD's clock has passed `ts`. A snapshot ahead of it could still change.
-    pub async fn reach(&self, ts: Ts) -> Result<()> {
+    pub async fn wait_until(&self, ts: Ts) -> Result<()> {
         loop {
             match self.now().await? {
                 now if now >= ts => return Ok(()),
@@ -164,7 +164,7 @@ impl Pd {
         id: &str,
         safe_point: Ts,
         ttl: Duration,
-    ) -> Result<Minimum> {
+    ) -> Result<MinServiceSafePoint> {
         let request = pdpb::UpdateServiceGcSafePointRequest {
             header: None,
             service_id: Bytes::copy_from_slice(id.as_bytes()),
@@ -173,7 +173,7 @@ impl Pd {
         };
         let response = unary!(self, PdClient.update_service_gc_safe_point, request.clone()).await?;
         let service_id = String::from_utf8_lossy(&response.service_id).into_owned();
-        Ok(Minimum { service_id, safe_point: Ts(response.min_safe_point) })
+        Ok(MinServiceSafePoint { service_id, safe_point: Ts(response.min_safe_point) })
     }
 
     /// The service safepoints that have not expired, with their ids. Only PD's HTTP API lists them.

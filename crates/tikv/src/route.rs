@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
 
 use crate::client::Reply;
-use crate::{Client, Refusal, Region};
+use crate::{Client, Region, StoreError};
 
 pub(crate) const POINT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A call about a range may pass over a whole region.
@@ -77,7 +77,7 @@ impl Client {
 
     async fn retry<T, F>(&self, key: &[u8], attempt: impl Fn(Region) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Refusal>>,
+        F: Future<Output = Result<T, StoreError>>,
     {
         let deadline = Instant::now() + RETRY_TIMEOUT;
         let mut failures = 0;
@@ -85,7 +85,7 @@ impl Client {
         loop {
             let refusal = match region.take() {
                 None => match self.load_region(key).await? {
-                    None => Refusal::Stale("PD knows of no region there".into()),
+                    None => StoreError::StaleRegion("PD knows of no region there".into()),
                     found => {
                         region = found;
                         continue;
@@ -93,15 +93,15 @@ impl Client {
                 },
                 Some(tried) => match attempt(tried.clone()).await {
                     Ok(value) => return Ok(value),
-                    Err(Refusal::Permanent(error)) => return Err(error),
-                    Err(refusal @ Refusal::TooLarge) => {
+                    Err(StoreError::Permanent(error)) => return Err(error),
+                    Err(refusal @ StoreError::TooLarge) => {
                         return Err(Error::invalid(refusal.to_string()));
                     }
-                    Err(Refusal::Moved(leader)) => {
+                    Err(StoreError::NotLeader(leader)) => {
                         let moved = Region { leader: Some(leader), ..tried };
                         self.cache_regions([moved.clone()]);
                         region = Some(moved);
-                        Refusal::Moved(leader)
+                        StoreError::NotLeader(leader)
                     }
                     Err(refusal) => refusal,
                 },

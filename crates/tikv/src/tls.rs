@@ -8,7 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
-use spanfeed_core::{Error, Result, saved};
+use spanfeed_core::{Error, Result, text_file};
 
 /// A CA to trust and, for mutual TLS, our certificate and key. The files are read again for each
 /// connection, so they can be replaced without a restart.
@@ -94,5 +94,5 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn credentials(path: &Path) -> Result<Vec<u8>> {
-    Ok(saved::credentials(&saved::read(path.display(), File::open(path))?))
+    Ok(text_file::credentials(&text_file::read(path.display(), File::open(path))?))
 }

@@ -13,7 +13,7 @@ use spanfeed_proto::kvrpcpb::{
 use tonic::body::Body;
 
 use crate::call::{RequestBuffer, call};
-use crate::{Client, Refusal, Region};
+use crate::{Client, Region, StoreError};
 
 /// The tags of fields 2 and 3 with a length. A request's pairs or keys are its field 2, and so is
 /// a pair's key.
@@ -60,7 +60,7 @@ impl Client {
         region: &Region,
         write: Write,
         options: WriteOptions,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), StoreError> {
         self.call(region, options.execution_limit, |store, context| async move {
             let (path, message) = write.finish(context, options.for_cas);
             // The answer to deletes has the same fields.

@@ -29,7 +29,7 @@ pub struct Comparison {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum DifferenceKind {
     Missing,
     Extra,
     Differs,
@@ -38,7 +38,7 @@ pub enum Kind {
 
 pub struct Suspect {
     pub key: Bytes,
-    pub kind: Kind,
+    pub kind: DifferenceKind,
     /// Digests of what the source and the target held when it was found.
     first_seen: [u64; 2],
     /// Whether each has held something else since.
@@ -144,10 +144,12 @@ impl Comparison {
     async fn suspects(&self, pairs: Vec<Pair>) -> Result<Vec<Suspect>> {
         let judge = |(key, source, target): Pair| async move {
             let kind = match (self.expected(&key, source.as_ref()), &target) {
-                (Some(Some(_)), None) => Kind::Missing,
-                (Some(None), Some(_)) => Kind::Extra,
-                (Some(Some(expected)), Some(held)) if expected != held => Kind::Differs,
-                (Some(Some(_)), Some(_)) if self.ttl && !self.same_ttl(&key).await? => Kind::Ttl,
+                (Some(Some(_)), None) => DifferenceKind::Missing,
+                (Some(None), Some(_)) => DifferenceKind::Extra,
+                (Some(Some(expected)), Some(held)) if expected != held => DifferenceKind::Differs,
+                (Some(Some(_)), Some(_)) if self.ttl && !self.same_ttl(&key).await? => {
+                    DifferenceKind::Ttl
+                }
                 _ => return Ok::<_, spanfeed_core::Error>(None),
             };
             let value_bytes = source.iter().chain(&target).map(Bytes::len).max().unwrap_or(0);
@@ -239,7 +241,7 @@ impl Suspect {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for DifferenceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Missing => "missing",
@@ -272,7 +274,7 @@ mod tests {
         let page_sizes = |count: usize, value_bytes: usize| {
             let suspect = |_| Suspect {
                 key: Bytes::new(),
-                kind: Kind::Differs,
+                kind: DifferenceKind::Differs,
                 first_seen: [0; 2],
                 moved: [false; 2],
                 value_bytes,

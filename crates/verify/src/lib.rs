@@ -11,5 +11,5 @@ mod repair;
 mod snapshots;
 mod verifier;
 
-pub use compare::Kind;
+pub use compare::DifferenceKind;
 pub use verifier::{Outcome, VerifyOptions, verify};

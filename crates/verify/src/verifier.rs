@@ -8,7 +8,7 @@ use spanfeed_core::{Clock, Error, Mode, Result, Span, Ts, Uri};
 use spanfeed_feed::{ConnectedFeed, FeedSpec, Selection, WriteMarker, database_schemes};
 use spanfeed_sink::{Connectors, DirectWriter};
 
-use crate::compare::{Comparison, Kind, Suspect};
+use crate::compare::{Comparison, DifferenceKind, Suspect};
 use crate::repair;
 use crate::snapshots::Snapshots;
 
@@ -27,7 +27,7 @@ pub struct VerifyOptions {
     /// A repair also deletes the keys that only the target has.
     pub deletes_extra: bool,
     /// Is told of each key that differs.
-    pub on_difference: fn(Kind, &[u8]),
+    pub on_difference: fn(DifferenceKind, &[u8]),
 }
 
 /// Counts of keys.
@@ -133,7 +133,7 @@ impl Verifier<'_> {
             (self.options.on_difference)(difference.kind, &difference.key);
         }
         if let Some(writer) = &mut self.writer {
-            differences.retain(|it| it.kind != Kind::Extra || self.options.deletes_extra);
+            differences.retain(|it| it.kind != DifferenceKind::Extra || self.options.deletes_extra);
             repair::repair(&self.comparison, &self.clock, writer, &differences).await?;
             self.outcome.repaired += differences.len() as u64;
         }

@@ -18,7 +18,7 @@ export function feedPage(id) {
     return [
       heading(id, stateBadge(feed), controls(feed)),
       diagnosis(feed),
-      standing(feed),
+      feedFigures(feed),
       html(
         "div",
         { class: "pair" },
@@ -63,7 +63,7 @@ function diagnosis(feed) {
 }
 
 /** @param {Feed} feed */
-function standing(feed) {
+function feedFigures(feed) {
   const { checkpoint_ms, gc_seconds_left: left, explanation, options, state } = feed;
   const [date, time] = dateAndClock(checkpoint_ms).split(" ");
   const holdsNothing = state === "failed" || state === "finished";

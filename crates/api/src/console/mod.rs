@@ -1,6 +1,6 @@
 //! The console's files. They hold no data, so whoever reaches the port may fetch them.
 
-pub mod shapes;
+pub mod model;
 
 use axum::Router;
 use axum::http::{HeaderName, header};

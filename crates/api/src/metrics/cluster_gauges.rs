@@ -9,26 +9,26 @@ const STATES: [&str; 5] = ["normal", "error", "failed", "stopped", "finished"];
 
 /// The cluster, as this node has last heard of it.
 #[derive(Default)]
-pub struct Standing {
+pub struct ClusterSnapshot {
     /// By PD's clock.
     pub now: Ts,
     pub is_owner: bool,
     /// Their addresses.
     pub nodes: Vec<String>,
-    pub feeds: Vec<FeedStanding>,
+    pub feeds: Vec<FeedSnapshot>,
 }
 
-pub struct FeedStanding {
+pub struct FeedSnapshot {
     pub id: String,
     pub uid: String,
     pub state: &'static str,
     pub has_error: bool,
     /// Of its sink's URI.
     pub scheme: String,
-    pub spans: Vec<SpanStanding>,
+    pub spans: Vec<SpanSnapshot>,
 }
 
-pub struct SpanStanding {
+pub struct SpanSnapshot {
     /// The address of the node that has it.
     pub node: Option<String>,
     /// It is starting or stopping.
@@ -37,7 +37,7 @@ pub struct SpanStanding {
     pub checkpoint: Ts,
     pub resolved: Ts,
     /// The checkpoint, or the start of a copy.
-    pub needs: Ts,
+    pub needed_ts: Ts,
 }
 
 /// How far the slowest of some spans has got.
@@ -53,7 +53,7 @@ const CHECKPOINT_LAG: &str = "Seconds from the stored checkpoint to PD's clock."
 const RESOLVED: &str = "The resolved ts, in Unix milliseconds.";
 const RESOLVED_LAG: &str = "Seconds from the resolved ts to PD's clock.";
 
-impl Standing {
+impl ClusterSnapshot {
     /// `address` is this node's.
     pub(super) fn add_to(&self, series: &mut Series, address: &str) {
         let is_owner = f64::from(self.is_owner);
@@ -70,8 +70,8 @@ impl Standing {
 
     /// TiKV-CDC's critical alerts read these. A span that keeps failing is now on one node and now
     /// on none, so the owner answers for it, in a series that lasts long enough to raise them.
-    fn add_processor_gauges(&self, feed: &FeedStanding, series: &mut Series, address: &str) {
-        let is_ours = |span: &&SpanStanding| {
+    fn add_processor_gauges(&self, feed: &FeedSnapshot, series: &mut Series, address: &str) {
+        let is_ours = |span: &&SpanSnapshot| {
             span.node.as_deref() == Some(address)
                 || self.is_owner && (span.node.is_none() || feed.has_error)
         };
@@ -88,7 +88,7 @@ impl Standing {
         }
     }
 
-    fn add_owner_gauges(&self, feed: &FeedStanding, series: &mut Series) {
+    fn add_owner_gauges(&self, feed: &FeedSnapshot, series: &mut Series) {
         let Some(position) = self.position(feed, feed.spans.iter()) else { return };
         let mut gauge = |name, help, labels: &[(&str, &str)], value| {
             series.add(name, help, labels, Sample::Gauge(value));
@@ -137,17 +137,17 @@ impl Standing {
 
     fn position<'a>(
         &self,
-        feed: &FeedStanding,
-        spans: impl Iterator<Item = &'a SpanStanding> + Clone,
+        feed: &FeedSnapshot,
+        spans: impl Iterator<Item = &'a SpanSnapshot> + Clone,
     ) -> Option<Position> {
-        let lowest = |of: fn(&SpanStanding) -> Ts| spans.clone().map(of).min();
+        let lowest = |of: fn(&SpanSnapshot) -> Ts| spans.clone().map(of).min();
         let lag =
             |ts| if feed.state == "finished" { 0.0 } else { self.now.since(ts).as_secs_f64() };
         Some(Position {
             checkpoint_ms: lowest(|span| span.checkpoint)?.unix_ms() as f64,
-            checkpoint_lag: lag(lowest(|span| span.needs)?),
+            checkpoint_lag: lag(lowest(|span| span.needed_ts)?),
             resolved_ms: lowest(|span| span.resolved)?.unix_ms() as f64,
-            resolved_lag: lag(lowest(|span| span.resolved.max(span.needs))?),
+            resolved_lag: lag(lowest(|span| span.resolved.max(span.needed_ts))?),
         })
     }
 }

@@ -27,16 +27,16 @@ struct RunningSpan {
 }
 
 /// One run of a span. Dropping it moves the span's counts to its feed.
-pub struct Tally {
+pub struct SpanCounters {
     node: NodeCounters,
     uid: String,
     span: u64,
 }
 
 impl NodeCounters {
-    pub fn start_span(&self, uid: &str, span: u64) -> Tally {
+    pub fn start_span(&self, uid: &str, span: u64) -> SpanCounters {
         self.feeds().entry(uid.into()).or_default().spans.insert(span, None);
-        Tally { node: self.clone(), uid: uid.into(), span }
+        SpanCounters { node: self.clone(), uid: uid.into(), span }
     }
 
     /// A copy, so that no span waits for a scrape.
@@ -73,9 +73,9 @@ impl FeedCounters {
     }
 }
 
-impl Tally {
+impl SpanCounters {
     /// `refresh` is called before each scrape, for the gauges that depend on the time.
-    pub fn show(&self, metrics: Metrics, refresh: impl Fn() + Send + Sync + 'static) {
+    pub fn register(&self, metrics: Metrics, refresh: impl Fn() + Send + Sync + 'static) {
         let running = RunningSpan { metrics, refresh: Arc::new(refresh) };
         self.update(|counters| {
             counters.spans.insert(self.span, Some(running));
@@ -91,7 +91,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for SpanCounters {
     fn drop(&mut self) {
         self.update(|counters| {
             if std::thread::panicking() {

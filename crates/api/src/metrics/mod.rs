@@ -16,9 +16,9 @@ use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, IntGauge, Regist
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-pub use self::cluster_gauges::{FeedStanding, SpanStanding, Standing};
+pub use self::cluster_gauges::{ClusterSnapshot, FeedSnapshot, SpanSnapshot};
 use self::counters::NodeCounters;
-pub use self::counters::Tally;
+pub use self::counters::SpanCounters;
 use self::series::Series;
 use self::tikv_cdc::Aliases;
 
@@ -30,7 +30,7 @@ const TICKS_PER_SWEEP: u32 = 60;
 pub trait Membership: Send + Sync {
     fn is_owner(&self) -> bool;
 
-    fn standing(&self) -> Standing;
+    fn cluster_snapshot(&self) -> ClusterSnapshot;
 }
 
 pub struct NodeMetrics {
@@ -82,7 +82,7 @@ impl NodeMetrics {
         }
     }
 
-    pub fn tally(&self, feed_uid: &str, span: u64) -> Tally {
+    pub fn span_counters(&self, feed_uid: &str, span: u64) -> SpanCounters {
         self.counters.start_span(feed_uid, span)
     }
 
@@ -142,9 +142,9 @@ impl NodeMetrics {
     }
 
     /// Forgets the feeds that are not in the snapshot that it returns.
-    fn sweep(&self, removed: &mut Series) -> Standing {
-        let Some(membership) = self.membership.get() else { return Standing::default() };
-        let cluster = membership.standing();
+    fn sweep(&self, removed: &mut Series) -> ClusterSnapshot {
+        let Some(membership) = self.membership.get() else { return ClusterSnapshot::default() };
+        let cluster = membership.cluster_snapshot();
         let uids: HashSet<_> = cluster.feeds.iter().map(|feed| &*feed.uid).collect();
         for counters in self.counters.take_removed(|uid| uids.contains(uid)) {
             self.aliases.add(&counters.into_series(""), None, removed);

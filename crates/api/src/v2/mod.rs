@@ -1,6 +1,6 @@
 //! `/api/v2`: TiCDC's routes for feeds, nodes, status and health.
 
-pub(crate) mod shapes;
+pub(crate) mod model;
 
 use axum::body::Bytes;
 use axum::extract::{RawQuery, Request, State};
@@ -10,12 +10,12 @@ use serde_json::json;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::shapes::{
+use self::model::{
     Changefeed, ChangefeedConfig, ChangefeedListing, ChangefeedStatus, ClusterCapture,
     ClusterProcessor, DEFAULT, List, ResumeConfig, ServerStatus, Tso, check_namespace,
 };
+use crate::model::{LogRequest, ProcessorListing, ResumeRequest, Status};
 use crate::request::{FeedId, check_id, parameter, read, read_optional};
-use crate::shapes::{LogRequest, ProcessorListing, ResumeRequest, Status};
 use crate::state::ApiState;
 use crate::{Command, Failure, json};
 
@@ -93,7 +93,7 @@ async fn list_changefeeds(State(api): State<ApiState>, RawQuery(query): RawQuery
     let wanted =
         |state| asked == "all" || asked == state || (asked.is_empty() && state != "finished");
     let overview = api.backend.overview().await?;
-    let feeds = overview.feeds.iter().filter(|(_, feed)| wanted(shapes::state(feed)));
+    let feeds = overview.feeds.iter().filter(|(_, feed)| wanted(model::state(feed)));
     reply(&List::from_iter(feeds.map(|(id, feed)| overview.listing(id, feed))))
 }
 

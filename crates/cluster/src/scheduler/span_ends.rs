@@ -5,7 +5,7 @@ use std::time::Duration;
 use spanfeed_core::{Backoff, Ts};
 
 use crate::report::SpanEnd;
-use crate::{Fault, Feed, FeedState, Slot, View};
+use crate::{Feed, FeedState, RunningError, Slot, View};
 
 const BACKOFF: Backoff = Backoff::from_millis(500, 60_000);
 /// Failures in a row, of one span, that put its feed in state `error`.
@@ -23,7 +23,7 @@ pub(super) fn handle_ended_spans(feed: &mut Feed, view: &View, now: Ts) {
         if feed.resync.as_ref().is_some_and(|resync| slot.overlaps(&resync.span)) {
             continue;
         }
-        let error_with = |code: &str| Fault { addr, code: code.into(), message };
+        let error_with = |code: &str| RunningError { addr, code: code.into(), message };
         if lost {
             feed.fail(error_with("CDC:ErrSnapshotLostByGC"));
         } else if feed.state.runs() {

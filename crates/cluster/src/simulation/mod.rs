@@ -158,7 +158,7 @@ impl World {
             assert!(feed.definition.spreads || feed.slots.len() == 1, "{id} was cut");
             for slot in &feed.slots {
                 let state = view.state(feed, slot);
-                assert!(state.needs() > Ts::ZERO, "{id} holds GC at the beginning of time");
+                assert!(state.needed_ts() > Ts::ZERO, "{id} holds GC at the beginning of time");
                 for key in keys_in(&slot.span()) {
                     let sent = self.env.sinks[&(feed.uid.clone(), key)].sent;
                     assert!(

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_api::{Failure, is_valid_id};
-use spanfeed_cluster::{Fault, Feed, FeedState, new_uuid};
+use spanfeed_cluster::{Feed, FeedState, RunningError, new_uuid};
 use spanfeed_core::Ts;
 use spanfeed_engine::State;
 use spanfeed_node::admin::{self, Result};
@@ -47,13 +47,13 @@ struct Info {
     sort_engine: String,
     config: Option<Map<String, Value>>,
     state: String,
-    error: Option<Fault>,
+    error: Option<RunningError>,
     creator_version: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Job {
+struct FeedStatus {
     checkpoint_ts: Ts,
 }
 
@@ -76,7 +76,7 @@ impl Metadata {
             _ => return Err(Failure::no_feed(id)),
         };
         let checkpoint =
-            self.record::<Job>(JOB, id)?.map_or(info.start_ts, |job| job.checkpoint_ts);
+            self.record::<FeedStatus>(JOB, id)?.map_or(info.start_ts, |job| job.checkpoint_ts);
         if info.start_ts == Ts::ZERO || checkpoint < info.start_ts {
             return Err(Failure::refused(
                 "",

@@ -87,8 +87,8 @@ fn check(
             "TiKV-CDC still runs it, and two writers would undo each other; pause it there, or stop every capture",
         ));
     }
-    if state.holds_gc() && view.needs(feed) < safe_point {
-        return Err(Failure::from(overtaken(view.needs(feed), safe_point)));
+    if state.holds_gc() && view.needed_ts(feed) < safe_point {
+        return Err(Failure::from(overtaken(view.needed_ts(feed), safe_point)));
     }
     Ok(Ok(imported))
 }

@@ -58,7 +58,7 @@ impl KeyScenario {
         contents: &Contents,
     ) -> Verdict {
         let is_copying = self.checkpoints[world.plan.range.clone()].contains(&0);
-        let needed_ts = view.feed(FEED).map_or(0, |feed| view.needs(feed).0);
+        let needed_ts = view.feed(FEED).map_or(0, |feed| view.needed_ts(feed).0);
         if is_copying && world.source.gc_safepoint() < needed_ts {
             world.may_have_gaps = false;
         }

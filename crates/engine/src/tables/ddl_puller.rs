@@ -183,7 +183,7 @@ impl JobReader {
         if !keys::is_record(change.key) {
             return check_job_table_switch(change.value);
         }
-        let Some(job) = spanfeed_tidb::Job::advanced_by(change)? else { return Ok(()) };
+        let Some(job) = spanfeed_tidb::DdlJob::advanced_by(change)? else { return Ok(()) };
         let snapshot = self.client.at(change.ts);
         let revived = job.revives();
         let stored = match self.catalog.key_to_read(&job) {

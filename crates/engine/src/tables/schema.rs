@@ -79,7 +79,7 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
 }
 
 async fn wait_for_snapshot(client: &Client, ts: Ts) -> Result<()> {
-    retried(|| client.pd().reach(ts)).await
+    retried(|| client.pd().wait_until(ts)).await
 }
 
 pub(super) async fn load_tables(

@@ -18,7 +18,7 @@ pub(crate) struct TableCopy<'a> {
 
 impl<'a> TableCopy<'a> {
     pub fn new(selection: &Arc<Selection>, catalog: &'a Catalog) -> Self {
-        let initial = catalog.first_step(Ts::ZERO);
+        let initial = catalog.initial_change(Ts::ZERO);
         let mut row_decoder = RowDecoder::new(selection.clone());
         row_decoder.redefine(&initial.tables);
         Self {

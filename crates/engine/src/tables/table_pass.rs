@@ -54,7 +54,7 @@ impl TablePass {
     ) -> (Self, Outbox) {
         let Schema { selection, catalog } = schema;
         let schedule = DdlSchedule::new(span);
-        let initial = catalog.first_step(from);
+        let initial = catalog.initial_change(from);
 
         let (to_decode, schema_changes) = mpsc::unbounded_channel();
         let (outbox, inbox) = sink::channel(None);

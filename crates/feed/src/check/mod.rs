@@ -79,6 +79,6 @@ async fn check_sink(
 
 async fn check_redo_log(report: &Report, spec: &FeedSpec) {
     let Some(log) = &spec.redo_log else { return };
-    let probe = log.storage.try_without_trace(log.probe());
+    let probe = log.storage.probe_and_clean_up(log.probe());
     report.storage("redo storage", log.storage.root(), probe).await;
 }

@@ -47,11 +47,11 @@ pub async fn check(
     if let Err(error) = bounds.target(&state, now) {
         report.fail("source range", error, "give a later --target-ts");
     }
-    check_gc(report, &pd, state.needs(), now).await;
+    check_gc(report, &pd, state.needed_ts(), now).await;
     if selection.mode == Mode::Table {
         check_imports(report, &pd).await;
     }
-    Some(CheckedSource { source, from: state.needs(), write_limit })
+    Some(CheckedSource { source, from: state.needed_ts(), write_limit })
 }
 
 async fn check_imports(report: &Report, pd: &Pd) {

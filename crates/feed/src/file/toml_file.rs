@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use spanfeed_core::{Error, Result, saved, suggest};
+use spanfeed_core::{Error, Result, suggest, text_file};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
@@ -33,7 +33,7 @@ impl<'a> TomlFile<'a> {
             return Err(invalid(path, "it is larger than 1 MiB"));
         }
         // UTF-16 without its mark can pass for UTF-8 that is full of zeros.
-        let Some(text) = saved::decode(&bytes).filter(|text| !text.contains('\0')) else {
+        let Some(text) = text_file::decode(&bytes).filter(|text| !text.contains('\0')) else {
             let why = "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8";
             return Err(invalid(path, why));
         };

@@ -1,6 +1,6 @@
 //! The cluster as the console shows it.
 
-use spanfeed_api::console::shapes::{Board, BoardFeed, BoardNode, BoardSpan};
+use spanfeed_api::console::model::{Board, BoardFeed, BoardNode, BoardSpan};
 use spanfeed_cluster::{Feed, FeedState, Node, Slot, View};
 use spanfeed_core::Ts;
 use spanfeed_core::key::Readable;
@@ -56,7 +56,7 @@ fn span(view: &View, feed: &Feed, slot: &Slot, now: Ts) -> BoardSpan {
     let keys = slot.span();
     let report = view.report(slot);
     let node = slot.writer.as_ref().map(|writer| writer.node.clone());
-    let lag = now.since(view.state(feed, slot).needs());
+    let lag = now.since(view.state(feed, slot).needed_ts());
     BoardSpan {
         start: Readable(&keys.start).to_string(),
         end: keys.end.map(|end| Readable(&end).to_string()),

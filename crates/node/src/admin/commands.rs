@@ -1,7 +1,7 @@
 //! The commands that need no plan.
 
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::ResyncRequest;
+use spanfeed_api::model::ResyncRequest;
 use spanfeed_cluster::Feed;
 use spanfeed_core::{Error, Mode};
 

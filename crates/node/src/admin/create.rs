@@ -1,6 +1,6 @@
 //! What a new feed must pass before its sink is asked.
 
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_api::{Failure, is_valid_id};
 use spanfeed_cluster::{Feed, View, new_uuid, tidb};
 use spanfeed_core::{Mode, Ts};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_api::Failure;
-use spanfeed_api::console::shapes::{Cause, Explanation};
+use spanfeed_api::console::model::{Cause, Explanation};
 use spanfeed_cluster::{Feed, FeedState, SPANS_MAX, Slot, View};
 use spanfeed_core::Ts;
 use spanfeed_engine::{LagCause, Site};
@@ -42,7 +42,7 @@ pub fn explain(view: &View, id: &str, feed: &Feed, now: Ts) -> Explanation {
             format!("{id} has finished: it has reached its target ts."),
             String::new(),
         ),
-        None if view.checkpoint(feed) < view.needs(feed) => {
+        None if view.checkpoint(feed) < view.needed_ts(feed) => {
             (Cause::None, format!("{id} has just begun its copy."), String::new())
         }
         None => {
@@ -55,7 +55,7 @@ pub fn explain(view: &View, id: &str, feed: &Feed, now: Ts) -> Explanation {
 
 /// From the checkpoint, or from the start of a copy.
 pub fn lag(view: &View, feed: &Feed, now: Ts) -> Duration {
-    if feed.state == FeedState::Finished { Duration::ZERO } else { now.since(view.needs(feed)) }
+    if feed.state == FeedState::Finished { Duration::ZERO } else { now.since(view.needed_ts(feed)) }
 }
 
 /// The percentage that a copy has read, while every span that has some to read says so.
@@ -103,16 +103,16 @@ fn find(view: &View, id: &str, feed: &Feed, now: Ts) -> Option<Finding> {
 }
 
 fn slowest<'a>(view: &View, feed: &'a Feed) -> &'a Slot {
-    let slots = feed.slots.iter().min_by_key(|slot| view.state(feed, slot).needs());
+    let slots = feed.slots.iter().min_by_key(|slot| view.state(feed, slot).needed_ts());
     let slowest = slots.expect("a feed has a slot");
-    let cause = view.report(slowest).and_then(|report| report.obstacle.as_ref());
+    let cause = view.report(slowest).and_then(|report| report.lag_cause.as_ref());
     if cause != Some(&LagCause::Redo) {
         return slowest;
     }
     // A redo log's cut is that of all spans, so one that logs nothing holds the others.
     let is_to_blame = |slot: &&Slot| match view.report(slot) {
-        None => view.state(feed, slot).needs() < feed.target_ts(),
-        Some(report) => report.obstacle.as_ref().is_some_and(|it| *it != LagCause::Redo),
+        None => view.state(feed, slot).needed_ts() < feed.target_ts(),
+        Some(report) => report.lag_cause.as_ref().is_some_and(|it| *it != LagCause::Redo),
     };
     feed.slots.iter().find(is_to_blame).unwrap_or(slowest)
 }
@@ -124,7 +124,7 @@ fn error(id: &str, feed: &Feed) -> Option<Finding> {
         Cause::Error,
         format!("a span keeps failing, last on {}: {}", fault.addr, message.trim_end_matches('.')),
         format!(
-            "Mend what the error names. It is retried within a minute, or at once by \
+            "Repair what the error names. It is retried within a minute, or at once by \
              `cli changefeed resume -c {id}`."
         ),
     ))
@@ -155,7 +155,7 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
             )
         });
     };
-    match (&report.obstacle, &report.lock) {
+    match (&report.lag_cause, &report.lock) {
         (
             None | Some(LagCause::Unresolved(_) | LagCause::Copy | LagCause::Schema),
             Some((key, start_ts)),
@@ -169,7 +169,7 @@ fn of_span(view: &View, id: &str, feed: &Feed, slot: &Slot, now: Ts) -> Finding 
              client dies.",
         ),
         (cause, _) => {
-            let unconfirmed = report.resolved.since(view.state(feed, slot).needs());
+            let unconfirmed = report.resolved.since(view.state(feed, slot).needed_ts());
             of_lag_cause(cause.as_ref().unwrap_or(&LagCause::Unknown), id, feed, node, unconfirmed)
         }
     }

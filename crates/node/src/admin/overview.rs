@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use spanfeed_api::shapes::{FeedError, FeedOptions, FilterRequest, Lock};
+use spanfeed_api::model::{FeedError, FeedOptions, FilterRequest, Lock};
 use spanfeed_api::{FeedInfo, NodeInfo, Overview, SpanInfo};
-use spanfeed_cluster::{Fault, Feed, FeedState, Slot, View};
+use spanfeed_cluster::{Feed, FeedState, RunningError, Slot, View};
 use spanfeed_core::{Keyspace, Span, Ts, Uri};
 use spanfeed_sink::Delivery;
 
@@ -95,7 +95,7 @@ fn stall_error(view: &View, feed: &Feed) -> Option<FeedError> {
     })
 }
 
-pub(super) fn error_of(Fault { addr, code, message }: Fault) -> FeedError {
+pub(super) fn error_of(RunningError { addr, code, message }: RunningError) -> FeedError {
     FeedError { addr, code, message }
 }
 
@@ -125,7 +125,7 @@ pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> 
             mode: definition.mode.to_string(),
             keyspace: definition.keyspace.clone().unwrap_or_default(),
             copy: definition.start_ts == Ts::ZERO,
-            copying: checkpoint < view.needs(feed),
+            copying: checkpoint < view.needed_ts(feed),
             delivery: delivery_name(definition.delivery).into(),
             rate_limit: definition.rate.map(|rate| rate.to_string()),
             filter: filter.and_then(|filter| filter.ok()).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::{FutureExt, select_ok};
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_api::{Client, Credentials, Failure};
 use spanfeed_cluster::Feed;
 use spanfeed_core::{Error, Keyspace, Progress, Ts};
@@ -82,7 +82,7 @@ impl Admin {
         let from = if plan.copy.is_some() && plan.before.is_some() {
             self.pd().now().await?
         } else {
-            feed.slots.iter().map(|slot| slot.state.needs()).max().unwrap_or_default()
+            feed.slots.iter().map(|slot| slot.state.needed_ts()).max().unwrap_or_default()
         };
         match tokio::time::timeout(PROBE_TIMEOUT, self.ask_sink(plan, &spec, from)).await {
             Ok(position) => position,

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Map;
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Definition, Feed};
 use spanfeed_core::{Mode, Ts, Uri};
 use spanfeed_feed::file::DEPTH_MAX;

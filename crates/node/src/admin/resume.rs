@@ -1,7 +1,7 @@
 //! Resuming a feed, perhaps past a DDL that has stopped it.
 
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::ResumeRequest;
+use spanfeed_api::model::ResumeRequest;
 use spanfeed_cluster::{Feed, FeedState, View, tidb};
 use spanfeed_core::{Mode, Ts};
 

@@ -1,7 +1,7 @@
 //! What an update may change, and when.
 
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Definition, Feed, View};
 use spanfeed_core::{Error, Mode, Ts};
 use spanfeed_feed::{CopyMode, FeedSpec};

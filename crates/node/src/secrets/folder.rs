@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use spanfeed_core::{Error, Result, saved};
+use spanfeed_core::{Error, Result, text_file};
 
 const HOSTS_SUFFIX: &str = ".hosts";
 const NAME_BYTES_MAX: usize = 128;
@@ -72,7 +72,7 @@ impl Folder {
 
     fn read(&self, file: &str) -> io::Result<String> {
         let bytes = fs::read(self.locate(file)?)?;
-        let text = saved::decode(&bytes).ok_or_else(|| {
+        let text = text_file::decode(&bytes).ok_or_else(|| {
             io::Error::other("it is neither UTF-8 nor UTF-16 with a byte-order mark")
         })?;
         Ok(text.into_owned())

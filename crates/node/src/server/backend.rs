@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use spanfeed_api::console::shapes::{Board, Explanation};
-use spanfeed_api::shapes::{Status, WatchRequest};
-use spanfeed_api::{Backend, Command, Failure, Overview, Sightings};
+use spanfeed_api::console::model::{Board, Explanation};
+use spanfeed_api::model::{Status, WatchRequest};
+use spanfeed_api::{Backend, Command, Failure, Overview, WatchStream};
 use spanfeed_cluster::Member;
 use spanfeed_core::Clock;
 
@@ -115,7 +115,7 @@ impl Backend for NodeBackend {
         self.carry_out(command).boxed()
     }
 
-    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<Sightings>> {
+    fn watch(&self, request: WatchRequest) -> BoxFuture<'_, Result<WatchStream>> {
         self.watchers.open(self.admin.pd().clone(), request).boxed()
     }
 }

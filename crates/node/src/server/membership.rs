@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spanfeed_api::metrics::{FeedStanding, Membership, SpanStanding, Standing};
+use spanfeed_api::metrics::{ClusterSnapshot, FeedSnapshot, Membership, SpanSnapshot};
 use spanfeed_cluster::{Feed, Member, Slot, View};
 use spanfeed_core::{Clock, Ts, Uri};
 
@@ -17,13 +17,13 @@ impl Membership for Joined {
     }
 
     /// It asks nothing of etcd or PD, so that lags go on growing while those are away.
-    fn standing(&self) -> Standing {
+    fn cluster_snapshot(&self) -> ClusterSnapshot {
         let view = self.member.view();
         let mut nodes: Vec<_> = view.nodes().map(|(_, node)| node.address.clone()).collect();
         // A process that was killed and started again is listed twice until its lease ends.
         nodes.sort();
         nodes.dedup();
-        let feeds = view.feeds().map(|(id, feed)| FeedStanding {
+        let feeds = view.feeds().map(|(id, feed)| FeedSnapshot {
             id: id.into(),
             uid: feed.uid.clone(),
             state: feed.state.name(),
@@ -36,20 +36,25 @@ impl Membership for Joined {
                 .unwrap_or_default(),
             spans: feed.slots.iter().map(|slot| span(&view, feed, slot)).collect(),
         });
-        Standing { now: self.clock.now(), is_owner: self.is_owner(), nodes, feeds: feeds.collect() }
+        ClusterSnapshot {
+            now: self.clock.now(),
+            is_owner: self.is_owner(),
+            nodes,
+            feeds: feeds.collect(),
+        }
     }
 }
 
-fn span(view: &View, feed: &Feed, slot: &Slot) -> SpanStanding {
+fn span(view: &View, feed: &Feed, slot: &Slot) -> SpanSnapshot {
     let state = view.state(feed, slot);
     let writer = slot.writer.as_ref();
     let report = view.report(slot);
     let checkpoint = state.progress.min();
-    SpanStanding {
+    SpanSnapshot {
         node: writer.and_then(|writer| view.node(&writer.node)).map(|node| node.address.clone()),
         is_changing: writer.is_some_and(|writer| writer.stop || report.is_none()),
         checkpoint,
         resolved: report.map_or(Ts::ZERO, |report| report.resolved).max(checkpoint),
-        needs: state.needs(),
+        needed_ts: state.needed_ts(),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use spanfeed_cluster::{Job, Runner};
+use spanfeed_cluster::{Runner, SpanTask};
 use spanfeed_core::{Error, ErrorKind, Result};
 use spanfeed_sink::Connectors;
 
@@ -17,10 +17,10 @@ pub struct SecretRunner {
 }
 
 impl Runner for SecretRunner {
-    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
+    fn run(self: Arc<Self>, task: SpanTask) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let feed = Arc::new(self.secrets.reveal(&job.feed, &self.connectors)?);
-            let outcome = self.inner.clone().run(Job { feed, ..job }).await;
+            let feed = Arc::new(self.secrets.reveal(&task.feed, &self.connectors)?);
+            let outcome = self.inner.clone().run(SpanTask { feed, ..task }).await;
             // The error goes to etcd, and from there into replies.
             outcome.map_err(redacted)
         })

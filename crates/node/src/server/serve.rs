@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use spanfeed_api::metrics::NodeMetrics;
-use spanfeed_api::{Client, Listener, Site};
+use spanfeed_api::{Client, Listener, NodeService};
 use spanfeed_capture::spill;
 use spanfeed_cluster::{Config, Etcd, Member, Metadata, Observer};
 use spanfeed_core::{ErrorKind, Result};
@@ -49,8 +49,8 @@ pub async fn serve(
 
     let etcd = if settings.etcd.is_empty() { &settings.pd.endpoints } else { &settings.etcd };
     let metrics = Arc::new(NodeMetrics::new(address.clone(), etcd.join(",")));
-    let site = Site::new(metrics.clone());
-    tokio::spawn(listener.serve(site.clone(), address.clone()));
+    let service = NodeService::new(metrics.clone());
+    tokio::spawn(listener.serve(service.clone(), address.clone()));
     let Some(joined) = stop.run_until_cancelled(join(settings, &address, &metrics)).await else {
         return Ok(());
     };
@@ -62,10 +62,10 @@ pub async fn serve(
     let watchers = Watchers(shares.clone());
     let admin = Admin::new(metadata, settings.secrets.clone(), connectors.clone());
     let backend = Arc::new(NodeBackend::new(admin, member.clone(), watchers));
-    site.open(spanfeed_api::router(backend.clone(), client, set_log_level));
+    service.open(spanfeed_api::router(backend.clone(), client, set_log_level));
     let membership = member.clone();
     let leaving = stop.clone();
-    site.readiness.follow(move || match (leaving.is_cancelled(), membership.has_lease()) {
+    service.readiness.follow(move || match (leaving.is_cancelled(), membership.has_lease()) {
         (true, _) => Some("it is handing over its spans"),
         (false, false) => Some("it has lost its lease in etcd"),
         (false, true) => None,

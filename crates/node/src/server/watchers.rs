@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use spanfeed_api::shapes::WatchRequest;
-use spanfeed_api::{Failure, Sightings, WatchEvent};
+use spanfeed_api::model::WatchRequest;
+use spanfeed_api::{Failure, WatchEvent, WatchStream};
 use spanfeed_capture::{Tap, TapEvent};
 use spanfeed_core::{Mode, Ts};
 use spanfeed_engine::{PipelineConfig, State};
@@ -20,7 +20,7 @@ use crate::definition;
 pub struct Watchers(pub(super) Arc<Shares>);
 
 impl Watchers {
-    pub async fn open(&self, pd: Pd, request: WatchRequest) -> Result<Sightings, Failure> {
+    pub async fn open(&self, pd: Pd, request: WatchRequest) -> Result<WatchStream, Failure> {
         let mode = mode(&request.mode)?.unwrap_or_default();
         if mode == Mode::Table {
             return Err(Failure::parameter(

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::future::BoxFuture;
-use spanfeed_api::metrics::{NodeMetrics, Tally};
+use spanfeed_api::metrics::{NodeMetrics, SpanCounters};
 use spanfeed_capture::{Source, warn_of_overshoot};
-use spanfeed_cluster::{Job, Runner};
+use spanfeed_cluster::{Runner, SpanTask};
 use spanfeed_core::identity::Identity;
 use spanfeed_core::{Mode, Progress, Result, Ts};
 use spanfeed_engine::{ClusterContext, Pipeline, Sharing, check_safe_point, within_fence};
@@ -73,56 +73,61 @@ impl Worker {
         }
     }
 
-    async fn run_span(&self, job: &Job, tally: &Tally) -> Result<()> {
-        let definition = &job.feed.definition;
-        let spec = self.spec(job).await?;
+    async fn run_span(&self, task: &SpanTask, counters: &SpanCounters) -> Result<()> {
+        let definition = &task.feed.definition;
+        let spec = self.spec(task).await?;
         let source = self.sources.get((definition.mode, definition.keyspace.clone()));
         let sink = format!("{} {:?}", definition.sink_uri, definition.opts);
-        let shared = self.destinations.get((job.node.clone(), definition.mode, sink));
+        let shared = self.destinations.get((task.node.clone(), definition.mode, sink));
         // A destination that is not shared has its marker for as long as this span runs.
         let shared = if spec.properties.shares_destination { shared } else { Arc::default() };
-        let _tenancy = Tenancy { worker: self, id: job.id };
+        let _tenancy = Tenancy { worker: self, id: task.id };
         let start = async {
             let keyspace = definition.keyspace.as_deref();
             let open = || Source::open_unchecked(self.pd.clone(), definition.mode, keyspace);
             let source = source.get_or_try_init(open).await?;
-            source.client.check_capture(&job.slot.span()).await?;
-            check_safe_point(&self.pd, job.slot.state.needs()).await?;
-            let connected = shared.get_or_try_init(|| self.connect(job, &spec)).await?;
+            source.client.check_capture(&task.slot.span()).await?;
+            check_safe_point(&self.pd, task.slot.state.needed_ts()).await?;
+            let connected = shared.get_or_try_init(|| self.connect(task, &spec)).await?;
             let destination = connected.destination.clone();
             let feed = ConnectedFeed::new(spec.clone(), source.clone(), destination).await?;
-            self.start(job, tally, &feed).await
+            self.start(task, counters, &feed).await
         };
-        let Some(pipeline) = job.stop.run_until_cancelled(start).await else { return Ok(()) };
-        pipeline?.run(job.stop.clone()).await.map(warn_of_overshoot)
+        let Some(pipeline) = task.stop.run_until_cancelled(start).await else { return Ok(()) };
+        pipeline?.run(task.stop.clone()).await.map(warn_of_overshoot)
     }
 
     /// A feed that names no zone has this node's. Where messages show the zone, it is that of the
     /// first node to run the feed.
-    async fn spec(&self, job: &Job) -> Result<FeedSpec> {
-        let definition = &job.feed.definition;
-        let mut spec = definition::spec(&self.connectors, &job.feed)?;
+    async fn spec(&self, task: &SpanTask) -> Result<FeedSpec> {
+        let definition = &task.feed.definition;
+        let mut spec = definition::spec(&self.connectors, &task.feed)?;
         if definition.mode != Mode::Table || definition::names_zone(definition) {
             return Ok(spec);
         }
         // A stored `system` has always meant the machine's zone, whatever the node's own.
         let own_zone = if definition.config.contains_key("time-zone") { "" } else { &self.zone };
         if spec.takes_messages() {
-            spec.set_zone(&identity::pin_zone(&*job.pins, &Zone::named(own_zone)?).await?)?;
+            spec.set_zone(&identity::pin_zone(&*task.pins, &Zone::named(own_zone)?).await?)?;
         } else {
             spec.set_zone(own_zone)?;
         }
         Ok(spec)
     }
 
-    async fn start(&self, job: &Job, tally: &Tally, feed: &ConnectedFeed) -> Result<Pipeline> {
-        let Job { slot, reporter, .. } = job;
+    async fn start(
+        &self,
+        task: &SpanTask,
+        counters: &SpanCounters,
+        feed: &ConnectedFeed,
+    ) -> Result<Pipeline> {
+        let SpanTask { slot, reporter, .. } = task;
         let mut asked = feed.identity().await?;
-        if let Some(past) = identity::load(&*job.pins).await? {
+        if let Some(past) = identity::load(&*task.pins).await? {
             identity::refuse_gap(&past, &asked)?;
         }
-        let OpenSpan { launch, output } = self.open(job, feed, &mut asked).await?;
-        identity::store(&*job.pins, &asked).await?;
+        let OpenSpan { launch, output } = self.open(task, feed, &mut asked).await?;
+        identity::store(&*task.pins, &asked).await?;
         reporter.writing(&slot.state);
         if let Some(span) = &slot.prune
             && feed.spec.writes_keys()
@@ -132,7 +137,7 @@ impl Worker {
             let position = output.position();
             let applied = position.iter().flat_map(Progress::ranges).map(|(_, ts)| *ts);
             let snapshot_ts = applied.fold(slot.state.copy_ts, Ts::max);
-            self.pd.reach(snapshot_ts).await?;
+            self.pd.wait_until(snapshot_ts).await?;
             feed.delete_extra(span, snapshot_ts, !slot.state.clean).await?;
         }
         reporter.pruned();
@@ -141,47 +146,47 @@ impl Worker {
         let pipeline = launch.pipeline(output, Box::new(reporter.clone()), None);
         reporter.measure(pipeline.status.clone(), metrics.sent().clone());
         let status = pipeline.status.clone();
-        tally.show(metrics, move || _ = status.snapshot());
-        self.shares.add_span(job.id, pipeline.memory.clone());
+        counters.register(metrics, move || _ = status.snapshot());
+        self.shares.add_span(task.id, pipeline.memory.clone());
         Ok(pipeline)
     }
 
     async fn open(
         &self,
-        job: &Job,
+        task: &SpanTask,
         feed: &ConnectedFeed,
         identity: &mut Identity,
     ) -> Result<OpenSpan> {
         let setup = SpanSetup {
-            feed_id: job.feed.uid.clone(),
-            feed_name: job.feed_id.clone(),
+            feed_id: task.feed.uid.clone(),
+            feed_name: task.feed_id.clone(),
             // A feed's name can be used again, and its log's folder must not be.
-            log_folder: format!("{}-{}", job.feed_id, job.feed.uid.replace('-', "")),
-            state: job.slot.state.clone(),
-            target_ts: job.feed.target_ts(),
-            rate: job.rate.clone(),
+            log_folder: format!("{}-{}", task.feed_id, task.feed.uid.replace('-', "")),
+            state: task.slot.state.clone(),
+            target_ts: task.feed.target_ts(),
+            rate: task.rate.clone(),
             memory_bytes: self.shares.memory_bytes,
             spill: self.shares.spill.clone(),
-            pins: job.pins.clone(),
+            pins: task.pins.clone(),
             cluster: Some(ClusterContext {
-                peers: job.peers.clone(),
-                fence: job.fence.clone(),
+                peers: task.peers.clone(),
+                fence: task.fence.clone(),
                 sharing: self.sharing.clone(),
                 schema_permits: self.schema_permits.clone(),
             }),
             writer: Some(Writer {
-                id: job.id,
-                predecessors: job.slot.predecessors.clone(),
-                fence: job.fence.clone(),
+                id: task.id,
+                predecessors: task.slot.predecessors.clone(),
+                fence: task.fence.clone(),
             }),
         };
         feed.open(setup, identity).await
     }
 
-    async fn connect(&self, job: &Job, spec: &FeedSpec) -> Result<SharedDestination> {
-        let destination = spec.connect(Some(job.fence.clone())).await?;
+    async fn connect(&self, task: &SpanTask, spec: &FeedSpec) -> Result<SharedDestination> {
+        let destination = spec.connect(Some(task.fence.clone())).await?;
         let unused = CancellationToken::new();
-        let writer = format!("{}-{}", job.feed_id, job.id);
+        let writer = format!("{}-{}", task.feed_id, task.id);
         if let Some(marker) = WriteMarker::put(&self.pd, &*destination, &writer).await? {
             let unused = unused.clone();
             tokio::spawn(async move {
@@ -194,11 +199,11 @@ impl Worker {
 }
 
 impl Runner for Worker {
-    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>> {
+    fn run(self: Arc<Self>, task: SpanTask) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let tally = self.metrics.tally(&job.feed.uid, job.id);
-            let outcome = within_fence(&job.fence, self.run_span(&job, &tally)).await;
-            outcome.inspect_err(|_| tally.count_failure())
+            let counters = self.metrics.span_counters(&task.feed.uid, task.id);
+            let outcome = within_fence(&task.fence, self.run_span(&task, &counters)).await;
+            outcome.inspect_err(|_| counters.count_failure())
         })
     }
 }

@@ -43,7 +43,7 @@ async fn survive(version: Version, seed: u64) {
     let followers =
         futures::future::join_all((0..KEYS).map(|key| follow(&cluster, key, &finished)));
     let ((), followed) =
-        timeout(PATIENCE * 2, async { tokio::join!(write, followers) }).await.unwrap();
+        timeout(TIMEOUT * 2, async { tokio::join!(write, followers) }).await.unwrap();
 
     let stored: BTreeMap<_, _> =
         cluster.dump(DEFAULT).into_iter().map(|(key, stored)| (key[0], stored.value)).collect();

@@ -19,7 +19,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Several resolved intervals: long enough for what should not come to have come.
 pub const QUIET: Duration = Duration::from_millis(200);
 pub const EVENT_FEED: &str = "/cdcpb.ChangeData/EventFeed";
@@ -34,7 +34,7 @@ pub async fn start(change: impl FnOnce(&mut Config)) -> Cluster {
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds().await {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         sleep(Duration::from_millis(5)).await;
@@ -144,7 +144,7 @@ impl<Q: Message + 'static, A: Message + Default + 'static> Duplex<Q, A> {
             }
             self.answers.as_mut().unwrap().message().await
         };
-        timeout(PATIENCE, next).await.expect("the stream stayed silent")
+        timeout(TIMEOUT, next).await.expect("the stream stayed silent")
     }
 }
 
@@ -258,7 +258,7 @@ impl Feed {
     }
 
     pub fn over(stream: Duplex<ChangeDataRequest, ChangeDataEvent>) -> Self {
-        Self { stream, events: VecDeque::new(), deadline: Instant::now() + PATIENCE * 4 }
+        Self { stream, events: VecDeque::new(), deadline: Instant::now() + TIMEOUT * 4 }
     }
 
     pub fn send(&self, request: ChangeDataRequest) {
@@ -295,7 +295,7 @@ impl Feed {
                 }
             }
         };
-        timeout(PATIENCE, news).await.expect("only resolved timestamps came")
+        timeout(TIMEOUT, news).await.expect("only resolved timestamps came")
     }
 
     pub async fn rows(&mut self) -> Vec<Row> {
@@ -337,7 +337,7 @@ impl Feed {
                 assert!(matches!(item, Item::Resolved(_)), "{item:?}");
             }
         };
-        timeout(PATIENCE, silence).await.expect("resolved timestamps kept coming");
+        timeout(TIMEOUT, silence).await.expect("resolved timestamps kept coming");
     }
 }
 

@@ -323,7 +323,7 @@ impl Replay {
         let is_close = |(a, b): (Captures, Captures)| {
             let slack = match &a[1] {
                 "ttl: " if &a[2] == "0" => 0,
-                "ttl: " => PATIENCE.as_secs(),
+                "ttl: " => TIMEOUT.as_secs(),
                 "expire_ts_unix_secs: " => CLOSE_SECS,
                 "physical: " => CLOSE_SECS * 1000,
                 _ => (CLOSE_SECS * 1000) << 18,

@@ -89,7 +89,7 @@ async fn an_old_connection_can_outlive_a_restart() {
     let cluster = start(|_| ()).await;
     let route = Route::of(&cluster, "a").await;
     let mut old = route.live_feed().await;
-    cluster.restart_store_lingering(route.store, PATIENCE * 10);
+    cluster.restart_store_lingering(route.store, TIMEOUT * 10);
     let mut new = route.live_feed().await;
     cluster.put(DEFAULT, "a", "1");
     assert_eq!(show(&new.rows().await), "a=1");

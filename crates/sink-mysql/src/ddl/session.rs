@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
         }
         self.was_refused = true;
         Err(Error::invalid(format!(
-            "{error}, for {:.600}; mend the target and start again, or make all of the source's \
+            "{error}, for {:.600}; repair the target and start again, or make all of the source's \
              statement by hand and skip the DDL",
             format!("{statement:?}")
         )))

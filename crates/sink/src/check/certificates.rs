@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use spanfeed_core::{Error, Result, saved};
+use spanfeed_core::{Error, Result, text_file};
 use yasna::models::TaggedDerValue;
 
 use super::report::Report;
@@ -46,8 +46,8 @@ pub fn check(report: &Report, name: &str, is_on: bool, ca: Option<&Path>, cert: 
 
 fn ends_in(path: &Path) -> Result<Vec<Timestamp>> {
     let lacks = |what| Error::invalid(format!("{} holds no PEM {what}", path.display()));
-    let bytes = saved::read(path.display(), File::open(path))?;
-    let text = saved::credentials(&bytes);
+    let bytes = text_file::read(path.display(), File::open(path))?;
+    let text = text_file::credentials(&bytes);
     let ends = if text.windows(10).any(|start| start == b"-----BEGIN") {
         CertificateDer::pem_slice_iter(&text).map(|der| end_of(&der.ok()?)).collect()
     } else if bytes.first() == Some(&DER_SEQUENCE) {

@@ -56,7 +56,7 @@ impl Report {
         outcome.inspect_err(|error| self.fail(name, error, next)).ok()
     }
 
-    /// Reports on the storage at `root`. `probe` is its `try_without_trace`.
+    /// Reports on the storage at `root`. `probe` is its `probe_and_clean_up`.
     pub async fn storage(&self, name: &str, root: &str, probe: impl Future<Output = Result<bool>>) {
         let next = "check the storage's address, its credentials and their permissions";
         match self.attempt(name, next, probe).await {

@@ -37,7 +37,7 @@ pub const EXAMPLES: &[(&str, &str, &str)] = &[
     ("verify", "Compare", "--pd source:2379 --sink-uri tikv://target:2379"),
     (
         "verify",
-        "Mend the target of a stopped feed",
+        "Repair the target of a stopped feed",
         "--pd source:2379 --sink-uri tikv://target:2379 --repair",
     ),
     (
@@ -48,7 +48,7 @@ pub const EXAMPLES: &[(&str, &str, &str)] = &[
     ("redo", "See how far a log goes", "meta --storage s3://bucket/backup"),
     (
         "redo apply",
-        "Mend a feed's target",
+        "Repair a feed's target",
         "--storage s3://bucket/log --sink-uri tikv://target:2379",
     ),
     (

@@ -30,7 +30,7 @@ fn read(value: &str) -> Result<String, String> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(format!("{path} is larger than 64 KiB; it must hold one line, the URI"));
     }
-    let text = saved::decode(&bytes)
+    let text = text_file::decode(&bytes)
         .ok_or_else(|| format!("{path} is neither UTF-8 nor UTF-16 with a byte-order mark"))?;
     let uri = text.trim();
     if uri.lines().count() != 1 {

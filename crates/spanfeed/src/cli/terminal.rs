@@ -114,7 +114,7 @@ pub async fn show_status(status: Status, sent: Sent) {
             line.set_style(style("{wide_msg}"));
             let checkpoint = snapshot.checkpoint.time();
             let lag = snapshot.lag.as_secs_f64();
-            let held = status.blocker().map(|lock| format!(" | {lock}")).unwrap_or_default();
+            let held = status.blocking_lock().map(|lock| format!(" | {lock}")).unwrap_or_default();
             line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s{held}"));
         }
     }

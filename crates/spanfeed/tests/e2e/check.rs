@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use spanfeed_testkit::kafka::{Broker, PASSWORD, USER};
 use spanfeed_testkit::sim::{Config, Version};
-use spanfeed_testkit::storage::{Minio, StandIn};
+use spanfeed_testkit::storage::{FakeGcs, Minio};
 use spanfeed_testkit::{Api, Certs, Cluster, Exit, Options, free_addr, silent_addr, ts_of_ms};
 use tempfile::TempDir;
 
@@ -198,7 +198,7 @@ async fn kafka_is_asked_whether_it_would_make_the_topics_and_makes_none() {
 
 #[tokio::test]
 async fn a_storage_is_written_to_and_left_as_it_was() {
-    let (source, minio, careless) = tokio::join!(cluster(), Minio::start(), StandIn::start());
+    let (source, minio, careless) = tokio::join!(cluster(), Minio::start(), FakeGcs::start());
     let dir = TempDir::new().unwrap();
     let with = async |uri: String| check(&source, &["--sink-uri", &format!("redo://{uri}")]).await;
     for uri in [minio.uri("log"), format!("file://{}/not/yet", dir.path().display())] {

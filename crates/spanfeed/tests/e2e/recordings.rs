@@ -5,7 +5,7 @@ use std::process::Command;
 
 use futures::future::join_all;
 use serde_json::Value;
-use spanfeed_testkit::{Contents, Entry, Feed, Player, Recording, Served, eventually};
+use spanfeed_testkit::{Contents, Feed, Player, Recording, Served, StoredValue, eventually};
 
 use crate::common::*;
 
@@ -24,7 +24,7 @@ async fn play(recording: Recording, delivery: &str) -> (Vec<String>, Served) {
     feed.stop().await;
     assert!(!expected.0.is_empty());
     // The recording is played faster than it was made, so keys with seconds to live are still there.
-    let soon = Entry::new(Vec::new(), 30).expires_at;
+    let soon = StoredValue::new(Vec::new(), 30).expires_at;
     let replica = eventually("brief keys to expire", || async {
         let replica = Contents::read(target.client()).await;
         let brief = replica

@@ -162,7 +162,7 @@ async fn a_feeds_file_is_refused_in_the_same_words() {
 }
 
 #[tokio::test]
-async fn a_node_that_waits_for_pd_says_so_until_a_signal_or_the_end_of_its_patience() {
+async fn a_node_that_waits_for_pd_says_so_until_a_signal_or_the_end_of_its_timeout() {
     let addr = free_addr().to_string();
     let [patient, signalled] =
         [&addr, "127.0.0.1:0"].map(|addr| Alone::start("", &["--addr", addr]));

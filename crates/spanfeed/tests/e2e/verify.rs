@@ -157,7 +157,7 @@ async fn under_load_a_healthy_feed_passes_and_one_planted_difference_does_not() 
 }
 
 #[tokio::test]
-async fn repair_mends_the_target_and_deletes_only_when_told_to() {
+async fn repair_repairs_the_target_and_deletes_only_when_told_to() {
     let (source, target) = pair().await;
     put_each(source.client(), "differs=new same=1").await;
     source.client().put_with_ttl("missing", "1", 5000).await;

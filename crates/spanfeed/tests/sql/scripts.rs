@@ -25,7 +25,7 @@ async fn writes_in_every_state_of_each_ddl_end_equal() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_fault_that_a_seed_found_stays_mended() {
+async fn each_fault_that_a_seed_found_stays_repaired() {
     run_folder("found").await;
 }
 

@@ -13,7 +13,7 @@ use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use futures::future::BoxFuture;
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
-use spanfeed_core::{Result, Uri, causes, saved};
+use spanfeed_core::{Result, Uri, causes, text_file};
 use tokio::sync::Mutex;
 
 use super::http;
@@ -160,7 +160,7 @@ fn profile_files() -> Result<EnvConfigFiles> {
     let Some(path) = path.filter(|path| path.exists()) else {
         return Ok(EnvConfigFiles::default());
     };
-    let text = saved::credentials(read_text(&path)?.as_bytes());
+    let text = text_file::credentials(read_text(&path)?.as_bytes());
     let unquoted = |line: &str| match line.to_ascii_lowercase().starts_with("aws_") {
         true => line.replace(['"', '\''], ""),
         false => line.to_owned(),

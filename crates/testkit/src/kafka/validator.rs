@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Change, Event, Record};
-use crate::{Contents, Entry};
+use crate::{Contents, StoredValue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -66,7 +66,7 @@ fn violations(
         }
         *newest = ts.max(*newest);
         match value {
-            Some(value) => applied.0.insert(key, Entry { value, expires_at }),
+            Some(value) => applied.0.insert(key, StoredValue { value, expires_at }),
             None => applied.0.remove(&key),
         };
     }
@@ -98,7 +98,7 @@ mod tests {
             let change = Event::Change(Change { key: key.into(), ts, value, expires_at });
             (partition.parse().unwrap(), if key.is_empty() { Event::Resolved(ts) } else { change })
         };
-        let source = Contents([("a".into(), Entry::new("2".into(), 0))].into());
+        let source = Contents([("a".into(), StoredValue::new("2".into(), 0))].into());
         assert_eq!(violations(topic.split(' ').map(event), &source, promise), expected);
     }
 

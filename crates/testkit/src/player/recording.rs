@@ -13,7 +13,7 @@ use serde_json::Value;
 use spanfeed_proto::cdcpb::{self, ChangeDataEvent, ChangeDataRequest, Row, RowType, event::Event};
 use spanfeed_proto::{metapb, pdpb};
 
-use crate::{Contents, Entry, ms_of_ts};
+use crate::{Contents, StoredValue, ms_of_ts};
 
 /// One of the `raw-*`, `txn-*` or `table-*` folders of `testdata/recordings`.
 pub struct Recording {
@@ -122,7 +122,7 @@ impl Recording {
             } else {
                 0
             };
-            recording.expected.0.insert(pair.0, Entry::new(pair.1, ttl));
+            recording.expected.0.insert(pair.0, StoredValue::new(pair.1, ttl));
         }
         recording
     }

@@ -8,7 +8,7 @@ use spanfeed_proto::metapb::Region;
 
 use super::TxnClient;
 use crate::client::decode;
-use crate::{Contents, Entry, eventually, ms_of_ts};
+use crate::{Contents, StoredValue, eventually, ms_of_ts};
 
 const PAGE: u32 = 1024;
 /// On API V1, where keys have no keyspace, a feed keeps its own records from here on.
@@ -79,7 +79,7 @@ impl TxnClient {
 
     pub async fn contents(&self) -> Contents {
         let pairs = self.scan().await.into_iter();
-        Contents(pairs.map(|(key, value)| (key, Entry::new(value, 0))).collect())
+        Contents(pairs.map(|(key, value)| (key, StoredValue::new(value, 0))).collect())
     }
 
     /// Waits until the keyspace holds `expected`.

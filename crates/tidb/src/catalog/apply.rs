@@ -14,12 +14,12 @@ use super::{Catalog, CatalogTable, Rewrite, SchemaChange};
 use crate::info::{DbInfo, TableInfo, is_visible};
 use crate::job::Outcome;
 use crate::selection::is_announced;
-use crate::{Job, keys};
+use crate::{DdlJob, keys};
 
 /// One step of a job, on its way into a schema change.
 pub(super) struct JobApplier<'a> {
     pub catalog: &'a mut Catalog,
-    pub job: &'a Job,
+    pub job: &'a DdlJob,
     pub schema_change: &'a mut SchemaChange,
     pub rewrite: Option<Rewrite>,
 }
@@ -27,7 +27,7 @@ pub(super) struct JobApplier<'a> {
 impl Catalog {
     /// Where the definition lies that this step of the job may have changed. A job that is done
     /// holds its own.
-    pub fn key_to_read(&self, job: &Job) -> Option<Vec<u8>> {
+    pub fn key_to_read(&self, job: &DdlJob) -> Option<Vec<u8>> {
         if job.is_done() {
             return None;
         }
@@ -44,11 +44,11 @@ impl Catalog {
     /// What it returns must complete its last DDL.
     pub fn apply(
         &mut self,
-        mut job: Job,
+        mut job: DdlJob,
         stored: Option<&[u8]>,
         schema_change: &mut SchemaChange,
     ) -> Result<Option<Rewrite>> {
-        if job.is_at_first_step() {
+        if job.is_at_initial_change() {
             self.jobs.entry(job.id).or_insert(false);
         }
         let outcome = job.binlog.take().unwrap_or_default();
@@ -103,7 +103,7 @@ impl JobApplier<'_> {
     }
 
     fn take_outcome(&mut self, outcome: Outcome) -> Result<()> {
-        let Job { action, table_id, schema_id, .. } = *self.job;
+        let DdlJob { action, table_id, schema_id, .. } = *self.job;
         let info = outcome.table_info.ok_or_else(|| Error::invalid("its job holds no table"));
         let db = outcome.db_info.ok_or_else(|| Error::invalid("its job holds no database"));
         match action {

@@ -66,7 +66,7 @@ mod tests {
         let table = format!(r#"{{"id": 2, "name": "t", "comment": "{comment}"}}"#);
         catalog.add_database(b"", db.as_bytes()).unwrap();
         catalog.add_table(1, b"", table.as_bytes(), &mut SchemaChange::default()).unwrap();
-        catalog.first_step(Ts::ZERO).tables.remove(0).1.unwrap()
+        catalog.initial_change(Ts::ZERO).tables.remove(0).1.unwrap()
     }
 
     #[test]

@@ -130,7 +130,7 @@ impl Catalog {
     }
 
     /// The change that leads from nothing to this.
-    pub fn first_step(&self, ts: Ts) -> SchemaChange {
+    pub fn initial_change(&self, ts: Ts) -> SchemaChange {
         let ids = |catalog_table: &Arc<CatalogTable>| {
             let catalog_table = catalog_table.clone();
             catalog_table

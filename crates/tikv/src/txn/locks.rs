@@ -35,7 +35,7 @@ enum TxnStatus {
 impl Client {
     /// Resolves dead writers' locks from up to `up_to` in the region that holds `key`, and returns
     /// the oldest that remains. Any lock in a region holds its resolved ts, whatever its keyspace.
-    pub async fn clear_region(&self, key: &[u8], mut up_to: Ts) -> Result<Option<Lock>> {
+    pub async fn resolve_expired_locks(&self, key: &[u8], mut up_to: Ts) -> Result<Option<Lock>> {
         let cluster = self.unprefixed();
         let key = prefixed(self.keyspace(), key);
         let mut rest = Span::all();

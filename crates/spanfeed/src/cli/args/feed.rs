@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use spanfeed_api::shapes::{FeedRequest, FilterRequest};
+use spanfeed_api::model::{FeedRequest, FilterRequest};
 use spanfeed_capture::PdConfig;
 use spanfeed_core::key::Format;
 use spanfeed_core::{Mode, OnMismatch, Result};

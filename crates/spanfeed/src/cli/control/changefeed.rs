@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use spanfeed_api::shapes::{ResumeRequest, ResyncRequest};
+use spanfeed_api::model::{ResumeRequest, ResyncRequest};
 use spanfeed_api::{Failure, FeedInfo, json};
 use spanfeed_compat::replies;
 use spanfeed_node::admin::Result;
@@ -120,7 +120,7 @@ impl Command {
                 if let Some(feed) = view.feed(&id)
                     && !no_confirm
                 {
-                    define::confirm_lag(view.needs(feed), admin.pd().now().await?)?;
+                    define::confirm_lag(view.needed_ts(feed), admin.pd().now().await?)?;
                 }
                 let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };
                 unless_unknown(admin.resume(&id, &request).await)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_api::json;
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Definition, new_uuid};
 use spanfeed_compat::feed_info::{Info, differences};
 use spanfeed_core::{Span, Ts};
@@ -128,7 +128,7 @@ impl CreateArgs {
         request.start_ts = changes.start_ts.and_then(|when| when.resolve(now)).map_or(0, |ts| ts.0);
         request.target_ts = bounds.target(&state, now)?.0;
 
-        Ok((request, state.needs()))
+        Ok((request, state.needed_ts()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `cli --server`: TiCDC's commands with its output, carried out by a node.
 
-use spanfeed_api::shapes::ResumeRequest;
+use spanfeed_api::model::ResumeRequest;
 use spanfeed_api::{Credentials, Failure};
 use spanfeed_compat::ticdc::Server;
 use spanfeed_core::Ts;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanfeed_api::Failure;
-use spanfeed_api::shapes::FeedRequest;
+use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Etcd, Metadata, View};
 use spanfeed_compat::server::ServerFile;
 use spanfeed_core::{Error, Result, Ts};

@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, value_name = "URI")]
     sink_uri: String,
     /// Restore an empty target to this: latest, a ts, a date and time, or an offset such as -10m
-    /// [default: mend the feed's own target, from its checkpoint to the latest]
+    /// [default: repair the feed's own target, from its checkpoint to the latest]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     until: Option<Until>,
     /// The target already holds the source's data as of this ts, from a backup say
@@ -29,7 +29,7 @@ pub struct Args {
     /// Restore although the target has keys in the range [default: refuse]
     #[arg(long, value_enum, ignore_case = true, requires = "until")]
     existing: Option<Existing>,
-    /// Mend another target than the feed's own, which holds all that the feed has delivered
+    /// Repair another target than the feed's own, which holds all that the feed has delivered
     #[arg(long, conflicts_with_all = ["until", "start_ts"])]
     target_has_data: bool,
     #[command(flatten)]

@@ -53,7 +53,7 @@ async fn a_refused_change_stops_only_its_own_span_which_recovers_by_itself() {
     .await;
 
     // A scan returns only the newest version, so the next try no longer meets the refused one.
-    source.put(&poisoned, "mended").await;
+    source.put(&poisoned, "repaired").await;
     for (feed, before) in rig.feeds.iter().zip(before) {
         wait_for_recovery(nodes, feed).await;
         let restarted = format!("feed=\"{feed}\" id={}}}: span failed", before[0].id);

@@ -130,7 +130,7 @@ async fn hazard_after_all_nodes_were_down_past_the_ttl_feeds_fail_until_a_resync
 }
 
 #[tokio::test]
-async fn a_resync_mends_its_range_across_spans_under_load_and_leaves_the_rest() {
+async fn a_resync_repairs_its_range_across_spans_under_load_and_leaves_the_rest() {
     let nodes = nodes(2, &format!("{LONG_LEASE}\n{SPREAD}")).await;
     // A resync scans whole regions again, so the rest must lie in others.
     for bound in ["b", "c", "y"] {

@@ -50,7 +50,7 @@ async fn w20_wait_lasts_until_a_live_rate_limit_is_lifted_and_statistics_count_t
 }
 
 #[tokio::test]
-async fn resync_mends_a_range_and_rescues_a_feed_that_gc_overtook() {
+async fn resync_repairs_a_range_and_rescues_a_feed_that_gc_overtook() {
     let (nodes, target) = tokio::join!(nodes(1), cluster());
     let (source, replica) = (nodes.source.client(), target.client());
     nodes.source.split("m").await;

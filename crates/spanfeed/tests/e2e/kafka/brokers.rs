@@ -1,7 +1,7 @@
 //! A cluster of three brokers, of which one dies.
 
 use futures::future::join_all;
-use spanfeed_testkit::kafka::Trio;
+use spanfeed_testkit::kafka::BrokerCluster;
 use spanfeed_testkit::{Workload, until};
 
 use super::rows::{CANAL, COLUMNS, insert, routed_to, table_feed};
@@ -11,7 +11,7 @@ use crate::tables::{path, tidb};
 /// It is the first that Kafka lists.
 const DEAD: i32 = 1;
 
-async fn assert_three_replicas(trio: &Trio, topic: &str) {
+async fn assert_three_replicas(trio: &BrokerCluster, topic: &str) {
     let placements = trio.placements(topic).await;
     let has_three = placements.iter().all(|partition| partition.replicas.len() == 3);
     assert!(!placements.is_empty() && has_three, "{topic}: {placements:?}");
@@ -21,7 +21,7 @@ async fn assert_three_replicas(trio: &Trio, topic: &str) {
 #[tokio::test]
 async fn topics_get_three_replicas_and_a_dead_broker_loses_doubles_and_blocks_nothing() {
     let (mut trio, source, (table_source, tidb)) =
-        tokio::join!(Trio::start(), Cluster::simulated(quick()), tidb());
+        tokio::join!(BrokerCluster::start(), Cluster::simulated(quick()), tidb());
     // These ids hash to three different partitions of the transaction log, so one feed loses its
     // coordinator too.
     let topics = ["once-0", "once-1", "once-2"];

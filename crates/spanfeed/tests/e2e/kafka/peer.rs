@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
-use spanfeed_testkit::{Entry, Options, Player, Recording, gzipped_lines, ms_of_ts};
+use spanfeed_testkit::{Options, Player, Recording, StoredValue, gzipped_lines, ms_of_ts};
 
 use super::*;
 
@@ -42,7 +42,7 @@ fn peers_final_state() -> Contents {
     for Change { key, value, expires_at, .. } in changes(&peers_records(), OPEN) {
         let is_live = expires_at.is_none_or(|expiry| expiry > now);
         match value {
-            Some(value) if is_live => state.0.insert(key, Entry { value, expires_at }),
+            Some(value) if is_live => state.0.insert(key, StoredValue { value, expires_at }),
             _ => state.0.remove(&key),
         };
     }

@@ -38,7 +38,7 @@ async fn apply_shows_progress_and_resumes_after_kill_9() {
 }
 
 #[tokio::test]
-async fn the_runbook_mends_a_standby_and_restores_an_empty_cluster() {
+async fn the_runbook_repairs_a_standby_and_restores_an_empty_cluster() {
     let (mut nodes, standby, empty) =
         tokio::join!(Nodes::new(BINARY, Options::default()), cluster(), cluster());
     nodes.start(1).await;

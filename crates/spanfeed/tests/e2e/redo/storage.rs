@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use spanfeed_testkit::storage::{Azurite, Fault, Minio, Mock, Proxy, Reply, SECRET_KEY, StandIn};
+use spanfeed_testkit::storage::{Azurite, FakeGcs, Fault, Minio, Mock, Proxy, Reply, SECRET_KEY};
 use spanfeed_testkit::{Nodes, sim};
 
 use super::*;
@@ -142,7 +142,7 @@ async fn azure_holds_a_log_and_takes_parts_with_their_tier_and_scope_although_a_
 
 #[tokio::test]
 async fn gcs_holds_a_log_and_a_server_that_ignores_conditions_is_refused() {
-    let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
+    let (source, service) = tokio::join!(Cluster::simulated(quick()), FakeGcs::start());
     source.client().put_all(workload::pairs(1, 20, 100)).await;
     let storage = service.gcs_uri("log") + "&storage-class=NEARLINE&predefined-acl=bucketOwnerRead";
     let log = Log::at(&storage, "");
@@ -160,7 +160,7 @@ async fn gcs_holds_a_log_and_a_server_that_ignores_conditions_is_refused() {
 #[tokio::test]
 async fn three_spans_keep_to_gcss_one_write_a_second_and_each_gets_its_turn() {
     let source = sim::Config { split_keys: vec![b"h".into(), b"p".into()], ..quick() };
-    let (nodes, service) = tokio::join!(Nodes::simulated(BINARY, source), StandIn::start());
+    let (nodes, service) = tokio::join!(Nodes::simulated(BINARY, source), FakeGcs::start());
     let mut nodes = nodes.config("[scheduler]\nsplit-regions = 2");
     let log = Log::at(&service.gcs_uri("log"), "");
     nodes.start(3).await;
@@ -178,7 +178,7 @@ async fn three_spans_keep_to_gcss_one_write_a_second_and_each_gets_its_turn() {
 
 #[tokio::test]
 async fn a_conflict_that_lasts_stops_the_feed_with_the_services_reason() {
-    let (source, service) = tokio::join!(Cluster::simulated(quick()), StandIn::start());
+    let (source, service) = tokio::join!(Cluster::simulated(quick()), FakeGcs::start());
     let log = Log::at(&service.gcs_uri("log"), "");
     let feed = started(log.archive(&source)).await;
     feed.catch_up(&source).await;

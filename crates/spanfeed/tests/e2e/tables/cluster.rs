@@ -112,7 +112,7 @@ async fn a_table_that_gains_a_unique_key_comes_back_into_one_span() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_log_of_several_spans_mends_a_target_after_the_cluster_is_lost() {
+async fn the_log_of_several_spans_repairs_a_target_after_the_cluster_is_lost() {
     let (folder, bookmark) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let storage = format!("file://{}", folder.path().display());
     let mut spread = Spread::start(&format!(

@@ -87,7 +87,7 @@ async fn a_checkpoint_and_a_log_are_refused_to_other_table_rules() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_copies_tables_into_a_new_server_and_a_log_mends_only_its_own() {
+async fn a_cluster_copies_tables_into_a_new_server_and_a_log_repairs_only_its_own() {
     let start = Server::<MariadbFlavor>::start;
     let (mut nodes, old, new) = tokio::join!(Nodes::new(BINARY, api_v1()), start(), start());
     nodes.start(1).await;
@@ -124,12 +124,12 @@ async fn a_cluster_copies_tables_into_a_new_server_and_a_log_mends_only_its_own(
     nodes.changefeed("resume", "f", &[]).await;
     nodes.catch_up("f").await;
     nodes[0].stop().await;
-    let mend = async |uri: &str| {
+    let repair = async |uri: &str| {
         let bookmark = TempDir::new().unwrap();
         run(redo("apply", &storage, &["--sink-uri", uri, "--data-dir"]).arg(bookmark.path())).await
     };
-    mend(&old.uri()).await.assert_refused(&["not the feed's own target", "--target-has-data"]);
-    mend(&new.uri()).await.assert_code(0);
+    repair(&old.uri()).await.assert_refused(&["not the feed's own target", "--target-has-data"]);
+    repair(&new.uri()).await.assert_code(0);
 }
 
 /// Waits for the record of row `id`, and returns the time that it shows.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use spanfeed_testkit::mysql::{Cutter, Mariadb, PASSWORD, Tripwire};
+use spanfeed_testkit::mysql::{DdlProxy, DisconnectProxy, Mariadb, PASSWORD};
 use spanfeed_testkit::sim::tidb::{Datum, add_column, id_of, put_row};
 use spanfeed_testkit::{Authority, Feed};
 
@@ -127,7 +127,7 @@ async fn a_forced_table_keeps_its_equal_rows_apart() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_the_target_refuses_stops_the_feed_until_it_is_mended() {
+async fn what_the_target_refuses_stops_the_feed_until_it_is_repaired() {
     let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
     let (mut table, start) = (db.create("t", "id int, s varchar").await, source.now().await);
     db.put(&table, 1, &["long".into()]).await;
@@ -155,7 +155,7 @@ async fn sessions_that_were_cut_off_give_up_their_locks_and_what_they_began_is_d
     view["view"] = json!({"view_select": "SELECT `id` FROM `d`.`t`"});
     db.ddl(21, &view, "CREATE VIEW v AS SELECT id FROM t").await;
     db.ddl(24, &view, "DROP VIEW v").await;
-    let cutter = Cutter::before(server.addr, &["COMMIT", "DROP VIEW"]).await;
+    let cutter = DisconnectProxy::before(server.addr, &["COMMIT", "DROP VIEW"]).await;
     let uri = format!("{}?write-timeout=3s", cutter.uri);
     feed_until_now(&source, &uri, start).await.run(&[]).await.assert_code(0);
     assert!(cutter.has_made_every_cut());
@@ -169,7 +169,7 @@ async fn a_counter_that_moves_does_not_pass_for_a_ddl_that_ran() {
     let (mut table, start) = (db.create("t", "id int").await, source.now().await);
     add_column(&mut table, "n int");
     db.ddl(5, &table, "ALTER TABLE t ADD n INT").await;
-    let mut wire = Tripwire::before(server.addr).await;
+    let mut wire = DdlProxy::before(server.addr).await;
     let mut feed = feed_until_now(&source, &wire.uri, start).await;
     feed.spawn(&[]);
     wire.trip().await;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use spanfeed_core::Ts;
 use spanfeed_redo::Bookmark;
 use spanfeed_testkit::kafka::Broker;
-use spanfeed_testkit::mysql::{Mariadb, Mysql, Tripwire};
+use spanfeed_testkit::mysql::{DdlProxy, Mariadb, Mysql};
 use spanfeed_testkit::{Process, Signal, eventually, gzipped, until};
 use tempfile::TempDir;
 
@@ -77,7 +77,7 @@ pub(super) fn compare(server: &Mariadb, expected: &Value) -> Result<(), String> 
 
 /// Kills the program at each trip and starts it again, until `done`. Asserts that it met `ddls` statements.
 async fn kill_around_ddl(
-    wire: &mut Tripwire,
+    wire: &mut DdlProxy,
     command: &mut Command,
     ddls: usize,
     done: impl AsyncFn(&Process),
@@ -116,7 +116,7 @@ pub(super) fn redo(verb: &str, storage: &TempDir, args: &[&str]) -> Command {
 async fn recordings_replicate_directly_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
     for (name, _, ddls) in RECORDINGS {
-        let (played, mut wire) = tokio::join!(Played::start(name), Tripwire::before(server.addr));
+        let (played, mut wire) = tokio::join!(Played::start(name), DdlProxy::before(server.addr));
         load(&server, &played.json("before"));
         let feed = played.feed(&wire.uri);
         kill_around_ddl(&mut wire, &mut feed.command(), ddls, exits).await;
@@ -157,7 +157,7 @@ async fn through_kafka(query: &str) {
     let file = config("[[sink.dispatchers]]\nmatcher = ['*.*']\npartition = 'ts'");
     for (name, ddls, _) in RECORDINGS {
         let (played, mut wire, topic) =
-            (Played::start(name).await, Tripwire::before(server.addr).await, broker.topic(name));
+            (Played::start(name).await, DdlProxy::before(server.addr).await, broker.topic(name));
         played
             .feed(&broker.uri(&topic, query))
             .run(&["--config", path(&file)])
@@ -207,7 +207,7 @@ async fn an_archive_restores_each_recording_with_a_kill_around_every_ddl() {
     for ((name, _, ddls), created) in RECORDINGS.into_iter().zip([5, 11, 3, 2]) {
         let (played, mut wire, storage) = (
             Played::start(name).await,
-            Tripwire::before(server.addr).await,
+            DdlProxy::before(server.addr).await,
             TempDir::new().unwrap(),
         );
         let archive = format!("redo://file://{}", storage.path().display());
@@ -233,10 +233,10 @@ async fn an_archive_restores_each_recording_with_a_kill_around_every_ddl() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_log_runs_ahead_of_a_target_that_is_stuck_in_a_ddl_and_then_mends_it() {
+async fn the_log_runs_ahead_of_a_target_that_is_stuck_in_a_ddl_and_then_repairs_it() {
     let (server, played, storage) =
         (Mariadb::start().await, Played::start("table-ddl").await, TempDir::new().unwrap());
-    let mut wire = Tripwire::before(server.addr).await;
+    let mut wire = DdlProxy::before(server.addr).await;
     load(&server, &played.json("before"));
     let file = config(&format!(
         "[consistent]\nlevel = 'eventual'\nflush-interval = 100\nstorage = 'file://{}'",
@@ -275,7 +275,7 @@ async fn the_log_runs_ahead_of_a_target_that_is_stuck_in_a_ddl_and_then_mends_it
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_log_that_ticdc_wrote_mends_its_target() {
+async fn a_log_that_ticdc_wrote_repairs_its_target() {
     let (server, storage, folder) =
         (Mariadb::start().await, TempDir::new().unwrap(), testdata("recordings/ticdc-redo"));
     let [before, expected] = ["before", "final"].map(|name| {
@@ -309,7 +309,7 @@ async fn a_log_that_ticdc_wrote_mends_its_target() {
 
 /// `testdata/redo-tables-v1` is an archive of the recording `table-swap`.
 #[tokio::test(flavor = "multi_thread")]
-async fn the_frozen_log_of_tables_and_the_frozen_ledger_still_apply() {
+async fn the_frozen_log_of_tables_and_the_frozen_journal_still_apply() {
     let (server, bookmark) = (Mariadb::start().await, TempDir::new().unwrap());
     let expected =
         serde_json::from_slice(&gzipped(&testdata("recordings/table-swap/final.json.gz"))).unwrap();
@@ -335,7 +335,7 @@ async fn the_frozen_log_of_tables_and_the_frozen_ledger_still_apply() {
     };
     std::fs::write(&file, begun.encode()).unwrap();
 
-    // The second run would swap the tables back, but for the ledger.
+    // The second run would swap the tables back, but for the journal.
     server.sql(&std::fs::read_to_string(testdata("redo-tables-v1/ledger.sql")).unwrap());
     apply().await.assert_code(0);
     compare(&server, &expected).unwrap();

@@ -60,8 +60,8 @@ async fn it_is_read_again_after_a_conflict_and_after_kill_9_in_its_middle() {
     let (mut txn, changes) = prewritten(&source, &feed).await;
     // A live lock near the end keeps the sink in the middle of the transaction.
     let ours = [put(workload::key(KEYS - 2), "ours")];
-    let mut obstacle = target.txn().begin(&ours[0].key, HOUR).await;
-    obstacle.prewrite(&ours).await;
+    let mut blocker = target.txn().begin(&ours[0].key, HOUR).await;
+    blocker.prewrite(&ours).await;
     txn.commit(&changes).await.unwrap();
     let begun_after = async |ts| {
         until("the sink's locks", || async {
@@ -70,12 +70,12 @@ async fn it_is_read_again_after_a_conflict_and_after_kill_9_in_its_middle() {
         })
         .await
     };
-    begun_after(obstacle.start_ts).await;
+    begun_after(blocker.start_ts).await;
     feed.kill();
     let killed_at = target.now().await;
     feed.start().await;
     begun_after(killed_at).await;
-    obstacle.commit(&ours).await.unwrap();
+    blocker.commit(&ours).await.unwrap();
     feed.process().wait_for_output("a large transaction failed").await;
     assert_arrives_whole(&feed, &source, &target).await;
 }

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{Feed, Reporter, Slot};
 
 pub trait Runner: Send + Sync {
-    /// Runs the span until `job.stop`, its target ts or an error. It writes nothing after that.
-    fn run(self: Arc<Self>, job: Job) -> BoxFuture<'static, Result<()>>;
+    /// Runs the span until `task.stop`, its target ts or an error. It writes nothing after that.
+    fn run(self: Arc<Self>, task: SpanTask) -> BoxFuture<'static, Result<()>>;
 }
 
-pub struct Job {
+pub struct SpanTask {
     pub id: u64,
     pub feed_id: String,
     pub feed: Arc<Feed>,

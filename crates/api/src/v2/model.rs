@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::shapes::{FeedRequest, ts_time};
+use crate::model::{FeedRequest, ts_time};
 use crate::{Failure, FeedInfo, Overview};
 
 /// TiCDC's one namespace, and its name for a cluster of nodes.

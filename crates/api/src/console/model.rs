@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::shapes::{FeedError, FeedOptions};
+use crate::model::{FeedError, FeedOptions};
 
 /// Why a feed is behind.
 #[derive(Serialize, ToSchema)]

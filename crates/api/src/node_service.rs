@@ -13,13 +13,13 @@ use crate::access::Rejection;
 use crate::metrics::NodeMetrics;
 
 #[derive(Clone)]
-pub struct Site {
+pub struct NodeService {
     metrics: Arc<NodeMetrics>,
     routes: Arc<OnceLock<Router>>,
     pub readiness: crate::Readiness,
 }
 
-impl Site {
+impl NodeService {
     pub fn new(metrics: Arc<NodeMetrics>) -> Self {
         Self { metrics, routes: Arc::default(), readiness: Default::default() }
     }
@@ -29,7 +29,7 @@ impl Site {
     }
 
     pub(crate) fn into_router(self) -> Router {
-        let scrape = |State(site): State<Self>| site.metrics.scrape();
+        let scrape = |State(service): State<Self>| service.metrics.scrape();
         let probes = self.readiness.clone().routes();
         probes
             .route("/metrics", any(scrape))
@@ -39,8 +39,8 @@ impl Site {
     }
 }
 
-async fn pass_on(State(site): State<Site>, request: Request) -> Response {
-    let Some(routes) = site.routes.get() else {
+async fn pass_on(State(service): State<NodeService>, request: Request) -> Response {
+    let Some(routes) = service.routes.get() else {
         let why = "this node has not joined its cluster yet; its log says what it waits for";
         return Rejection(StatusCode::SERVICE_UNAVAILABLE, "ErrNodeNotReady", why).into_response();
     };

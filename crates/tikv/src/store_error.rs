@@ -9,15 +9,15 @@ use tonic::{Code, Status};
 use crate::Leader;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Refusal {
+pub enum StoreError {
     /// Ask this peer.
-    Moved(Leader),
+    NotLeader(Leader),
     /// Look the region up again. The text says why.
-    Stale(String),
+    StaleRegion(String),
     /// Ask the same peer again soon.
-    NotYet(String),
+    NotReady(String),
     /// Ask the same peer again, after a long pause.
-    Busy(String),
+    ServerIsBusy(String),
     /// Send less at once.
     TooLarge,
     /// A write may have been applied, or may be yet. Look the region up again.
@@ -25,23 +25,23 @@ pub enum Refusal {
     Permanent(Error),
 }
 
-impl Refusal {
+impl StoreError {
     pub(crate) fn from_region_error(error: errorpb::Error) -> Self {
         let e = &error;
         if let Some(leader) = Leader::from_peer(e.not_leader.and_then(|error| error.leader)) {
-            Self::Moved(leader)
+            Self::NotLeader(leader)
         } else if e.raft_entry_too_large.is_some() {
             Self::TooLarge
         } else if e.server_is_busy.is_some() || e.disk_full.is_some() {
             let what = if e.disk_full.is_some() { "its disk is full" } else { "it is busy" };
-            Self::Busy(format!("{what}: {}", error.message))
+            Self::ServerIsBusy(format!("{what}: {}", error.message))
         } else if e.max_timestamp_not_synced.is_some()
             || e.read_index_not_ready.is_some()
             || e.proposal_in_merging_mode.is_some()
             || e.stale_command.is_some()
             || e.region_not_initialized.is_some()
         {
-            Self::NotYet(error.message)
+            Self::NotReady(error.message)
         } else if e.not_leader.is_some()
             || e.epoch_not_match.is_some()
             || e.region_not_found.is_some()
@@ -52,7 +52,7 @@ impl Refusal {
             || e.recovery_in_progress.is_some()
             || e.flashback_in_progress.is_some()
         {
-            Self::Stale(error.message)
+            Self::StaleRegion(error.message)
         } else {
             Self::Undetermined(error.message)
         }
@@ -62,7 +62,7 @@ impl Refusal {
     pub(crate) fn from_message(message: String) -> Self {
         let lower = message.to_ascii_lowercase();
         if ["timestamp", "tso ", "tso(", "causal"].iter().any(|word| lower.contains(word)) {
-            Self::NotYet(message)
+            Self::NotReady(message)
         } else {
             Self::Permanent(Error::invalid(message))
         }
@@ -72,7 +72,7 @@ impl Refusal {
         let mut sources = std::iter::successors(status.source(), |&source| source.source());
         if sources.any(|source| source.is::<tonic::ConnectError>()) {
             // Nothing was sent.
-            Self::Stale(describe(status))
+            Self::StaleRegion(describe(status))
         } else if matches!(status.code(), Code::Unimplemented | Code::InvalidArgument) {
             Self::Permanent(Error::invalid(describe(status)))
         } else {
@@ -81,15 +81,16 @@ impl Refusal {
     }
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for StoreError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Moved(leader) => write!(f, "the leader moved to store {}", leader.store_id),
+            Self::NotLeader(leader) => write!(f, "the leader moved to store {}", leader.store_id),
             Self::TooLarge => f.write_str("the request exceeds raft-entry-max-size"),
             Self::Permanent(error) => error.fmt(f),
-            Self::Stale(why) | Self::NotYet(why) | Self::Busy(why) | Self::Undetermined(why) => {
-                f.write_str(why)
-            }
+            Self::StaleRegion(why)
+            | Self::NotReady(why)
+            | Self::ServerIsBusy(why)
+            | Self::Undetermined(why) => f.write_str(why),
         }
     }
 }

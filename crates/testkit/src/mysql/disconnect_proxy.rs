@@ -13,13 +13,13 @@ use crate::net::accept_each;
 
 type Cuts = Arc<Mutex<Vec<&'static str>>>;
 
-pub struct Cutter {
+pub struct DisconnectProxy {
     pub uri: String,
     cuts: Cuts,
     _tasks: JoinSet<()>,
 }
 
-impl Cutter {
+impl DisconnectProxy {
     /// Cuts once in place of a statement that begins with each of `cuts`.
     pub async fn before(server: SocketAddr, cuts: &[&'static str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

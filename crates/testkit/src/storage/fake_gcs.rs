@@ -24,7 +24,7 @@ const DATE: &str = "Thu, 01 Jan 2026 00:00:00 GMT";
 
 type Parameters = HashMap<String, String>;
 
-pub struct StandIn {
+pub struct FakeGcs {
     endpoint: String,
     bucket: Arc<Mutex<Bucket>>,
     key_file: (PathBuf, TempDir),
@@ -43,7 +43,7 @@ struct Bucket {
     headers: BTreeSet<String>,
 }
 
-impl StandIn {
+impl FakeGcs {
     pub async fn start() -> Self {
         let bucket = Arc::<Mutex<Bucket>>::default();
         let (whole, single) = (bucket.clone(), bucket.clone());

@@ -17,7 +17,7 @@ const QUERY: u8 = 3;
 const VERBS: [&str; 5] = ["CREATE ", "ALTER ", "DROP ", "RENAME ", "TRUNCATE "];
 
 /// A statement's first sending never reaches the server. Its second does, and is never answered.
-pub struct Tripwire {
+pub struct DdlProxy {
     pub uri: String,
     trips: UnboundedReceiver<String>,
     _tasks: JoinSet<()>,
@@ -25,7 +25,7 @@ pub struct Tripwire {
 
 type Sendings = Arc<Mutex<HashMap<String, usize>>>;
 
-impl Tripwire {
+impl DdlProxy {
     pub async fn before(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let uri = super::uri(listener.local_addr().unwrap());

@@ -17,7 +17,7 @@ use crate::{Process, eventually, free_addr, until};
 
 const CONTROLLER: i32 = 3;
 
-pub struct Trio {
+pub struct BrokerCluster {
     /// By broker id.
     addrs: BTreeMap<i32, SocketAddr>,
     processes: BTreeMap<i32, Process>,
@@ -31,7 +31,7 @@ pub struct Placement {
     pub replicas: Vec<i32>,
 }
 
-impl Trio {
+impl BrokerCluster {
     pub async fn start() -> Self {
         let addrs = BTreeMap::from([1, 2, 3].map(|id| (id, free_addr())));
         let mut trio = Self { addrs, processes: BTreeMap::new(), dir: TempDir::new().unwrap() };
