@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use clap::Command;
-use spanfeed_core::saved;
+use spanfeed_core::text_file;
 
 const FILE_BYTES_MAX: u64 = 64 << 10;
 
