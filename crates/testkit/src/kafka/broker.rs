@@ -4,8 +4,8 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{
@@ -16,6 +16,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Offset, TopicPartitionList};
 use tempfile::TempDir;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::client::{PASSWORD, USER, client};
@@ -23,6 +24,11 @@ use super::{Kdc, REALM, Reader, Record, kdc};
 use crate::{Certs, DEADLINE, Process, eventually, free_addr, until};
 
 pub(super) const CLUSTER_ID: &str = "c3BhbmZlZWQtdGVzdHMtMQ";
+/// How many tests can have a proxy before one broker at once.
+const PROXIES: usize = 4;
+
+/// Where clients of a proxy's listener are told to go, and where it really is. A proxy holds the lock.
+pub(super) type ProxiedListener = Arc<Mutex<(SocketAddr, SocketAddr)>>;
 
 pub struct Broker {
     /// Plain text, with no authentication.
@@ -37,10 +43,9 @@ pub struct Broker {
     /// spanfeed it is the name of another machine.
     pub aliased: SocketAddr,
     pub certs: Certs,
-    /// Where clients of a proxy's listener are told to go, and where it really is.
-    pub(super) proxied: (SocketAddr, SocketAddr),
+    pub(super) proxied: [ProxiedListener; PROXIES],
     /// The same with a PLAIN login.
-    pub(super) proxied_sasl: (SocketAddr, SocketAddr),
+    pub(super) proxied_sasl: [ProxiedListener; 1],
     process: Option<Process>,
     dir: PathBuf,
     /// Removes `dir` when its input closes. The shared broker is never dropped.
@@ -220,8 +225,16 @@ impl Broker {
             .unwrap();
         let [addr, tls, sasl, sasl_tls, aliased, controller] = [(); 6].map(|()| free_addr());
         let alias = format!("127.1:{}", aliased.port());
-        let [proxied, proxied_sasl] = [(); 2].map(|()| (free_addr(), free_addr()));
-        let ((front, back), (sasl_front, sasl_back)) = (proxied, proxied_sasl);
+        let proxied = [(); PROXIES].map(|()| (free_addr(), free_addr()));
+        let mut fronts = String::new();
+        let mut backs = String::new();
+        let mut protocols = String::new();
+        for (index, (front, back)) in proxied.iter().enumerate() {
+            fronts += &format!("PROXIED{index}://{front},");
+            backs += &format!("PROXIED{index}://{back},");
+            protocols += &format!("PROXIED{index}:PLAINTEXT,");
+        }
+        let [sasl_front, sasl_back] = [(); 2].map(|()| free_addr());
         let (certs, home) = (Certs::generate(), dir.display());
         let [ca, cert, key] = certs.pems();
         fs::write(dir.join("keystore.pem"), [key, cert].concat()).unwrap();
@@ -233,11 +246,11 @@ impl Broker {
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
-            listeners={listeners},PROXIED://{back},GUARDED://{sasl_back},ALIASED://{aliased},\
+            listeners={listeners},{backs}GUARDED://{sasl_back},ALIASED://{aliased},\
                 CONTROLLER://{controller}
-            advertised.listeners={listeners},PROXIED://{front},GUARDED://{sasl_front},ALIASED://{alias}
+            advertised.listeners={listeners},{fronts}GUARDED://{sasl_front},ALIASED://{alias}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,\
-                SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,GUARDED:SASL_PLAINTEXT,ALIASED:SASL_PLAINTEXT,\
+                SASL_SSL:SASL_SSL,{protocols}GUARDED:SASL_PLAINTEXT,ALIASED:SASL_PLAINTEXT,\
                 CONTROLLER:PLAINTEXT
             log.dirs={home}/data
             ssl.keystore.type=PEM
@@ -306,8 +319,8 @@ impl Broker {
             sasl_tls,
             aliased,
             certs,
-            proxied,
-            proxied_sasl,
+            proxied: proxied.map(|addrs| Arc::new(Mutex::new(addrs))),
+            proxied_sasl: [Arc::new(Mutex::new((sasl_front, sasl_back)))],
             process,
             dir,
             janitor,

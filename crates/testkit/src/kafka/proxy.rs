@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures::future::select_all;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::task::JoinSet;
 
+use super::broker::ProxiedListener;
 use super::{Broker, PASSWORD};
 use crate::net::accept_each;
 
@@ -34,12 +36,12 @@ pub struct Proxy {
     /// The loss, and how many times it has ended.
     state: watch::Sender<(Loss, u32)>,
     _tasks: JoinSet<()>,
-    _turn: MutexGuard<'static, ()>,
+    _turn: OwnedMutexGuard<(SocketAddr, SocketAddr)>,
 }
 
 impl Proxy {
     pub async fn start(broker: &Broker) -> Self {
-        Self::carrying(broker.proxied, carry).await
+        Self::carrying(&broker.proxied, carry).await
     }
 
     /// Loses nothing, and answers the first `count` requests to create a topic as a broker does that
@@ -51,7 +53,7 @@ impl Proxy {
             fewer.is_ok().then_some(NOT_CONTROLLER)
         };
         let carry = move |client, back, _| refuse_topics(client, back, refusal.clone());
-        Self::carrying(broker.proxied, carry).await
+        Self::carrying(&broker.proxied, carry).await
     }
 
     /// Refuses to create a topic that has `setting`, as the policy of a hosted service does.
@@ -60,7 +62,7 @@ impl Proxy {
             let has_it = request.windows(setting.len()).any(|it| it == setting.as_bytes());
             has_it.then_some(POLICY_VIOLATION)
         };
-        Self::carrying(broker.proxied, move |client, back, _| refuse_topics(client, back, refusal))
+        Self::carrying(&broker.proxied, move |client, back, _| refuse_topics(client, back, refusal))
             .await
     }
 
@@ -69,16 +71,17 @@ impl Proxy {
     pub async fn with_failing_logins(broker: &Broker) -> Self {
         let done = Arc::default();
         let carry = move |client, back, _| fail_logins(client, back, Arc::clone(&done));
-        Self::carrying(broker.proxied_sasl, carry).await
+        Self::carrying(&broker.proxied_sasl, carry).await
     }
 
-    /// A broker has one listener of each kind for this, so tests take turns.
+    /// A broker has only a few listeners for this, so tests take turns.
     async fn carrying<F: Future<Output: Send + 'static> + Send + 'static>(
-        (addr, back): (SocketAddr, SocketAddr),
+        listeners: &[ProxiedListener],
         carry: impl Fn(TcpStream, SocketAddr, watch::Receiver<(Loss, u32)>) -> F + Send + 'static,
     ) -> Self {
-        static TURN: Mutex<()> = Mutex::const_new(());
-        let _turn = TURN.lock().await;
+        let turns = listeners.iter().map(|listener| Box::pin(listener.clone().lock_owned()));
+        let _turn = select_all(turns).await.0;
+        let (addr, back) = *_turn;
         let listener = crate::eventually("the proxy's port", || TcpListener::bind(addr)).await;
         let (state, watched) = watch::channel((Loss::Nothing, 0));
         let _tasks = accept_each(listener, move |client| carry(client, back, watched.clone()));
