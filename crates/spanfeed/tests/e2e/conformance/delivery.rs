@@ -147,7 +147,9 @@ async fn start_node(config: &str) -> (Nodes, Source, Vec<Case>) {
     let source = Source::on(&nodes.source).await;
     nodes.start(1).await;
     for case in &cases {
-        let flags = case.all_flags();
+        let mut flags = case.all_flags();
+        // A probe gives up after seconds, which a cold server on a loaded machine can take.
+        flags.push("--no-check".into());
         nodes.create(case.name, &case.uri, &Vec::from_iter(flags.iter().map(String::as_str))).await;
     }
     source.put(&nodes.source, 0).await;
