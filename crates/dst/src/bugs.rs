@@ -222,13 +222,13 @@ pub const BUGS: &[Bug] = &[
         file: "engine/src/tables/ddl_barrier.rs",
         site: "«self.state == State::Starting && !self.is_leader»",
         mistake: "false",
-        suits: |plan| plan.has_tables() && plan.nodes > 1 && plan.has(Move),
+        suits: |plan| plan.has(CrashInDdlPause) && plan.nodes > 1,
     },
     Bug {
         name: "pause-outlasts-its-pass",
         file: "engine/src/tables/ddl_barrier.rs",
-        site: "«passes.ended > self.passes_seen»",
-        mistake: "false",
+        site: "self.state = «State::Starting»;",
+        mistake: "self.state",
         suits: |plan| plan.has_tables() && plan.has(TargetRollsBack) && !plan.disaster,
     },
     Bug {

@@ -35,6 +35,8 @@ pub enum Fault {
     Resync,
     /// A node dies as soon as the target has run a DDL, before any checkpoint says so.
     CrashAtDdl,
+    /// Every node dies as soon as the spans have stored their pause for a DDL.
+    CrashInDdlPause,
 }
 
 impl Fault {

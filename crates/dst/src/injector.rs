@@ -31,6 +31,7 @@ pub struct FaultInjector {
     rollbacks_until_ms: u64,
     /// The node that dies at the next DDL, and the last DDL before that.
     ddl_victim: Option<(Host, (u64, u32))>,
+    awaits_ddl_pause: bool,
     had_zombie: bool,
     /// A fault that takes its time keeps the storm going.
     pub ends_ms: u64,
@@ -60,6 +61,10 @@ impl FaultInjector {
             |(_, last_ddl): &mut (Host, _)| world.table_target.database().last_ddl != *last_ddl;
         if let Some((host, _)) = self.ddl_victim.take_if(has_run_ddl) {
             world.nodes[host].crash();
+        }
+        if self.awaits_ddl_pause && is_in_ddl_pause(view) {
+            self.awaits_ddl_pause = false;
+            world.nodes.iter_mut().for_each(Node::crash);
         }
         if self.next_ms <= now {
             self.next_ms = now + world.rng.u64(..world.plan.fault_gap_ms);
@@ -96,6 +101,7 @@ impl FaultInjector {
             Fault::CrashAtDdl => {
                 self.ddl_victim = Some((host, world.table_target.database().last_ddl))
             }
+            Fault::CrashInDdlPause => self.awaits_ddl_pause = true,
             Fault::Signal => {
                 node.signal();
                 node.down_until_ms = until_ms;
@@ -234,4 +240,12 @@ fn damage_spill_files(world: &mut World) -> bool {
         damaged.expect("the scratch folder can be written");
     }
     !files.is_empty()
+}
+
+/// Whether the first span stands just before a DDL, and another one at it.
+fn is_in_ddl_pause(view: &View) -> bool {
+    let Some(feed) = view.feed(FEED) else { return false };
+    let mut checkpoints = feed.slots.iter().map(|slot| view.state(feed, slot).progress.min());
+    let first = checkpoints.next();
+    checkpoints.any(|other| Some(other.previous()) == first)
 }

@@ -98,7 +98,7 @@ impl Plan {
         let fits = |fault: &Fault| match fault {
             Fault::Resync | Fault::CarelessGc => log.is_none(),
             Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
-            Fault::CrashAtDdl => false,
+            Fault::CrashAtDdl | Fault::CrashInDdlPause => false,
             Fault::TargetRollsBack => matches!(delivery, Versions | Transactions),
             _ => true,
         };
