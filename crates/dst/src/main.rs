@@ -91,6 +91,8 @@ fn seeds(seeds: std::ops::Range<u64>, jobs: usize) -> Result<(), String> {
 
 fn replay(seed: u64, quiet: bool) -> Result<(), String> {
     let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    // The folder's name is random. It must not get into a path, since errors that nodes report name those.
+    std::env::set_current_dir(&scratch).map_err(|error| error.to_string())?;
     let folder = scratch.path().to_owned();
     // The product survives a task's panic, and a trial must not.
     let report = std::panic::take_hook();
@@ -110,7 +112,7 @@ fn replay(seed: u64, quiet: bool) -> Result<(), String> {
     // A new thread has drawn no seeds for its hash tables yet.
     let trial = || {
         ambient::seize(seed);
-        let mut trial = Trial::new(seed, scratch.path().into());
+        let mut trial = Trial::new(seed, ".".into());
         let verdict = trial.run();
         let World { plan, seen, .. } = &trial.world;
         println!("seen: {plan} {}", Vec::from_iter(seen.clone()).join(" "));
