@@ -229,7 +229,7 @@ pub const BUGS: &[Bug] = &[
         file: "engine/src/tables/ddl_barrier.rs",
         site: "self.state = «State::Starting»;",
         mistake: "self.state",
-        suits: |plan| plan.has_tables() && plan.has(TargetRollsBack) && !plan.disaster,
+        suits: |plan| plan.has_tables() && plan.has(TargetRollsBack) && plan.log.is_none(),
     },
     Bug {
         name: "table-with-a-unique-key-stays-cut",

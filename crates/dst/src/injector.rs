@@ -150,7 +150,7 @@ impl FaultInjector {
             }
             Fault::TargetRollsBack => {
                 self.rollbacks_until_ms = now_ms() + length_ms / 4;
-                world.table_target.roll_back_until(self.rollbacks_until_ms);
+                world.table_target.roll_back_until(now_ms() + length_ms / 2);
             }
             Fault::LateWrites => {
                 let fault = pick(

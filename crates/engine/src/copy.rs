@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::context::PipelineContext;
 use crate::lag_cause::LagCause;
-use crate::tables::{Schema, TableCopy};
+use crate::tables::{Schema, TableCopy, is_leader};
 
 const READERS: usize = 4;
 const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -90,6 +90,10 @@ impl<'a> SnapshotCopy<'a> {
 
     /// A page that the sink does not confirm is left for the next run.
     async fn run(mut self) -> Result<()> {
+        if !self.create_tables().await? {
+            sleep(RETRY_PAUSE).await;
+            return Ok(());
+        }
         let snapshot = self.context.client.at(self.context.copy_ts);
         let budget = self.context.memory.changes.clone();
         let mut reads = FuturesUnordered::new();
@@ -117,6 +121,17 @@ impl<'a> SnapshotCopy<'a> {
                 _ = self.context.barriers.next() => {}
             }
         }
+    }
+
+    /// Sends the page that creates the tables, if that is still to do, and returns whether the sink
+    /// has them. A sink that refused this page would take the next, and get rows without their table.
+    async fn create_tables(&mut self) -> Result<bool> {
+        if self.tables.is_none() {
+            return Ok(true);
+        }
+        let Some(span) = self.waiting.pop_front_if(|span| is_leader(span)) else { return Ok(true) };
+        self.send(span, Page { pairs: Vec::new(), rest: None })?;
+        Ok(self.context.barriers.next().await)
     }
 
     fn page_bytes(&self) -> usize {

@@ -27,7 +27,7 @@ struct Source {
     cluster: Cluster,
     db: Value,
     table: Value,
-    start_ts: Ts,
+    start: State,
     ddl_ts: Ts,
     end_ts: Ts,
 }
@@ -67,6 +67,15 @@ async fn the_pass_after_a_refusal_has_the_schema_of_its_own_checkpoint() {
         source.run(Output::Sink(Box::new(sink.clone())), &[]).await;
         assert_eq!(sink.confirmed(), HISTORY);
     }
+}
+
+#[tokio::test]
+async fn a_copy_sends_no_row_until_the_sink_has_confirmed_its_tables() {
+    let mut source = Source::start().await;
+    source.start = State::copying(Mode::Table, keys::all(), source.ddl_ts, source.end_ts);
+    let sink = Recorder { refuses_at: Some(Ts::ZERO), ..Recorder::default() };
+    source.run(Output::Sink(Box::new(sink.clone())), &[]).await;
+    assert_eq!(sink.confirmed(), ["ddl", "ddl", "Insert/3", "Update/3", "Delete/3"]);
 }
 
 #[tokio::test]
@@ -135,7 +144,7 @@ impl Source {
         let ddl_ts = commit(tidb::ddl(5, &db, &table, "ALTER TABLE t ADD COLUMN b INT"));
         commit(vec![tidb::put_row(id, 1, &[(2, 10.into()), (3, 20.into())])]);
         let end_ts = commit(vec![(tidb::record_key(id, 1), None)]);
-        Self { cluster, db, table, start_ts, ddl_ts, end_ts }
+        Self { cluster, db, table, start: State::starting(keys::all(), start_ts), ddl_ts, end_ts }
     }
 
     /// Runs a pipeline to the end of the history, as the successor of one that crashed.
@@ -155,7 +164,7 @@ impl Source {
         let memory = Memory::new(16 << 20, Mode::Table, Delivery::Ordered);
         let pipeline = Pipeline {
             config,
-            state: State { clean: false, ..State::starting(keys::all(), self.start_ts) },
+            state: State { clean: false, ..self.start.clone() },
             status: Status::new(&Metrics::new("test"), clock.clone(), memory.clone()),
             client,
             clock,

@@ -24,7 +24,7 @@ pub(crate) struct NextBarrier {
 }
 
 /// Whether the span is the one that sends the feed's DDL.
-pub(super) fn is_leader(span: &Span) -> bool {
+pub(crate) fn is_leader(span: &Span) -> bool {
     span.contains(&keys::ddl().start)
 }
 

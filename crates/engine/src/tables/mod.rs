@@ -25,7 +25,7 @@ mod table_copy;
 mod table_pass;
 
 pub(crate) use self::ddl_gate::DdlGate;
-pub(crate) use self::ddl_schedule::NextBarrier;
+pub(crate) use self::ddl_schedule::{NextBarrier, is_leader};
 pub(crate) use self::schema::Schema;
 pub use self::schema::load_catalog;
 pub use self::skip_ddl::skip_ddl;
