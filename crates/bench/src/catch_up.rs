@@ -35,8 +35,8 @@ pub async fn row(contest: &Contest, kind: Kind, value_bytes: usize) -> Vec<Line>
         Backlog::write(Changes::new(if is_small { 1_000_000 } else { 500_000 }, value_bytes)).await;
     let (ours, theirs) = contest.hold(async |program| backlog.drain(program, kind).await).await;
     let rate = |target| Measure::more("changes a CPU-second", 0, target);
-    let (peak, cheaper) =
-        (|target| Measure::less("peak MiB", 0, target), if is_small { 15.0 } else { 8.0 });
+    let peak = |target| Measure::less("peak MiB", 0, target);
+    let cheaper = if is_small { 15.0 } else { 8.0 };
     let measures = match kind {
         Kind::Tikv => vec![
             rate(Some(cheaper)),
@@ -88,7 +88,8 @@ impl Backlog {
                 cut(&target).await;
                 changes.plant_doomed(&target).await;
                 let before = begin(&target.uri()).await;
-                let (began, idle) = (Instant::now(), idle_seconds());
+                let began = Instant::now();
+                let idle = idle_seconds();
                 for (key, value) in
                     changes.all().rev().step_by(changes.count / PROBES).map(|n| changes.nth(n))
                 {
@@ -100,8 +101,8 @@ impl Backlog {
                 let seconds = began.elapsed().as_secs_f64();
                 let all =
                     seconds * std::thread::available_parallelism().map_or(1, usize::from) as f64;
-                let (busy, own) =
-                    (all - (idle_seconds() - idle), cpu_seconds(&capture.process) - before);
+                let busy = all - (idle_seconds() - idle);
+                let own = cpu_seconds(&capture.process) - before;
                 let mut scores = end(before).await;
                 capture.leave(FEED).await;
                 changes.assert_left(target.client().scan().await);

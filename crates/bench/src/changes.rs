@@ -42,7 +42,8 @@ impl Changes {
 
     /// The key, and the value unless it is a delete. Keys are random, and distinct because they end in `n`.
     pub fn nth(self, n: usize) -> ([u8; KEY_BYTES], Option<Vec<u8>>) {
-        let (mut rng, mut key) = (Rng::with_seed(n as u64), [0; KEY_BYTES]);
+        let mut rng = Rng::with_seed(n as u64);
+        let mut key = [0; KEY_BYTES];
         let (random, serial) = key.split_at_mut(KEY_BYTES - 8);
         rng.fill(random);
         serial.copy_from_slice(&(n as u64).to_be_bytes());

@@ -47,10 +47,12 @@ pub async fn interruption(binary: PathBuf, fault: Fault) -> Vec<Figure> {
     }
     nodes.start(NODES).await;
     nodes.create(FEED, &target.uri(), &[]).await;
-    let (done, mut probes) = (watch::Sender::new(false), JoinSet::new());
+    let done = watch::Sender::new(false);
+    let mut probes = JoinSet::new();
     wait_for_spread(&nodes).await;
     for region in 0..REGIONS {
-        let (source, target) = (nodes.source.client().clone(), target.client().clone());
+        let source = nodes.source.client().clone();
+        let target = target.client().clone();
         probes.spawn(probe(source, target, key(region), done.subscribe()));
     }
     wait_for_spread(&nodes).await;
@@ -83,11 +85,13 @@ pub async fn idle(binary: PathBuf, kind: Kind) -> Vec<Figure> {
     let feeds = ManyFeeds::start(binary, kind, IDLE_FEEDS).await;
     let nodes = &feeds.nodes;
     let process = nodes[0].process();
-    let (cpu, writes) = (cpu_seconds(process), nodes.etcd.writes("/spanfeed/").await);
+    let cpu = cpu_seconds(process);
+    let writes = nodes.etcd.writes("/spanfeed/").await;
     sleep(IDLE_TIME).await;
-    let (cpu, writes) =
-        (cpu_seconds(process) - cpu, nodes.etcd.writes("/spanfeed/").await - writes);
-    let (seconds, peak) = (IDLE_TIME.as_secs_f64(), peak_mib(process));
+    let cpu = cpu_seconds(process) - cpu;
+    let writes = nodes.etcd.writes("/spanfeed/").await - writes;
+    let seconds = IDLE_TIME.as_secs_f64();
+    let peak = peak_mib(process);
     // Feeds that had stopped would cost even less.
     feeds.catch_up().await;
     vec![

@@ -32,7 +32,8 @@ pub enum Better {
 impl Contest {
     /// Runs the programs in turn, so that a drift of the machine falls on both.
     pub async fn hold(&self, run: impl AsyncFn(&Path) -> Scores) -> (Vec<Scores>, Vec<Scores>) {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        let mut ours = Vec::new();
+        let mut theirs = Vec::new();
         for _ in 0..self.runs {
             ours.push(run(&self.ours).await);
             if let Some(peer) = &self.peer {

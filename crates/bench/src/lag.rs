@@ -71,7 +71,8 @@ pub async fn tikv(contest: &Contest, value_bytes: usize) -> Vec<Line> {
 }
 
 pub async fn kafka(binary: PathBuf, value_bytes: usize) -> Vec<Figure> {
-    let (changes, topic) = (Changes::new(COUNT, value_bytes), Topic::create().await);
+    let changes = Changes::new(COUNT, value_bytes);
+    let topic = Topic::create().await;
     let rig = Rig::start(&binary, changes, &topic.uri(), &["--delivery", "eager"]).await;
     let arrivals = spawn_blocking(move || topic.receive(changes));
     let load = rig.offer(None).await;
@@ -96,7 +97,9 @@ pub async fn ordered(binary: PathBuf) -> Vec<Figure> {
     let start_ts = rig.source.cluster.now().await - ts_of_ms(SETTLED_MS);
     let mut stream = Subscriber::new(&rig.source.cluster, start_ts).await.open().await;
     let observe = async {
-        let (mut waiting, mut freed, mut lags) = (BTreeMap::new(), 0, Vec::new());
+        let mut waiting = BTreeMap::new();
+        let mut freed = 0;
+        let mut lags = Vec::new();
         while freed < COUNT {
             let message = stream.message().await.unwrap().expect("the stream lasts");
             let heard = Instant::now();
@@ -135,16 +138,18 @@ impl Rig {
     }
 
     async fn into_tikv(program: &Path, value_bytes: usize, extra: &[&str]) -> (Self, Cluster) {
-        let (changes, target) =
-            (Changes::new(COUNT, value_bytes), Cluster::start(Options::default()).await);
+        let changes = Changes::new(COUNT, value_bytes);
+        let target = Cluster::start(Options::default()).await;
         changes.plant_doomed(&target).await;
         (Self::start(program, changes, &target.uri(), extra).await, target)
     }
 
     async fn offer(&self, target: Option<&Client>) -> Load {
-        let (source, process) = (self.source.cluster.client(), &self.capture.process);
+        let source = self.source.cluster.client();
+        let process = &self.capture.process;
         write(source, None, self.changes, 0..WARM_UP).await.join_all().await;
-        let (began, cpu) = (Instant::now(), cpu_seconds(process));
+        let began = Instant::now();
+        let cpu = cpu_seconds(process);
         let writes = write(source, target, self.changes, WARM_UP..COUNT).await;
         let cores = (cpu_seconds(process) - cpu) / began.elapsed().as_secs_f64();
         let mut times = writes.join_all().await;
@@ -172,13 +177,14 @@ async fn write(
     changes: Changes,
     which: Range<usize>,
 ) -> JoinSet<(usize, Times)> {
-    let (began, slots) = (Instant::now(), Arc::new(Semaphore::new(IN_FLIGHT_MAX)));
+    let began = Instant::now();
+    let slots = Arc::new(Semaphore::new(IN_FLIGHT_MAX));
     let mut writes = JoinSet::new();
     for (n, turn) in which.zip(0..) {
         sleep_until(began + Duration::from_secs(1) * turn / WRITES_PER_SECOND as u32).await;
         let slot = slots.clone().acquire_owned().await.expect("it is never closed");
-        let (source, probed) =
-            (source.clone(), target.filter(|_| n % WRITES_PER_PROBE == 0).cloned());
+        let source = source.clone();
+        let probed = target.filter(|_| n % WRITES_PER_PROBE == 0).cloned();
         writes.spawn(async move {
             let (key, value) = changes.nth(n);
             match &value {
@@ -198,7 +204,8 @@ async fn arrival(target: &Client, key: &[u8], value: &Option<Vec<u8>>, since: In
     while target.get(key).await != *value {
         assert!(since.elapsed() < DEADLINE, "{} never arrived", key.escape_ascii());
         // Reading less often as the wait grows keeps a slow target from being swamped.
-        let (waited, is_long) = (since.elapsed(), since.elapsed() > Duration::from_millis(200));
+        let waited = since.elapsed();
+        let is_long = since.elapsed() > Duration::from_millis(200);
         sleep(if is_long { Duration::from_millis(200) } else { PROBE_PAUSE.max(waited / 10) })
             .await;
     }

@@ -83,7 +83,8 @@ impl<'a> Rows<'a> {
 }
 
 fn rows(contest: &Contest) -> Vec<Row<'_>> {
-    let (mut rows, binary) = (Rows::default(), || contest.ours.clone());
+    let mut rows = Rows::default();
+    let binary = || contest.ours.clone();
     for (size, bytes) in VALUES {
         for kind in SINKS {
             rows.add_lines(
@@ -210,7 +211,9 @@ fn run(args: Args) -> Result<ExitCode, String> {
         rows.iter().for_each(|(name, _)| println!("{name}"));
         return Ok(ExitCode::SUCCESS);
     }
-    let (mut report, mut failed, count) = (Report::default(), 0, rows.len());
+    let mut report = Report::default();
+    let mut failed = 0;
+    let count = rows.len();
     for (name, row) in rows {
         // With a runtime of its own, nothing of one row runs on into the next.
         let runtime = Runtime::new().expect("the system can start a few threads");

@@ -22,7 +22,8 @@ const SAMPLES: usize = 1000;
 const SAMPLE_PAUSE: Duration = Duration::from_millis(20);
 
 pub async fn speed(binary: PathBuf, traffic: Traffic) -> Vec<Figure> {
-    let (changes, dir) = (Changes::new(1_000_000, 1024), TempDir::new().unwrap());
+    let changes = Changes::new(1_000_000, 1024);
+    let dir = TempDir::new().unwrap();
     let storage = format!("file://{}/log", dir.path().display());
     let run =
         Run::begin(binary.clone(), traffic, Sink::Archive(storage.clone()), changes, &[]).await;
@@ -59,11 +60,13 @@ pub async fn speed(binary: PathBuf, traffic: Traffic) -> Vec<Figure> {
 
 /// From the resolved ts back to the newest stored consistent point, under 2,000 writes a second.
 pub async fn recovery_point(binary: PathBuf) -> Vec<Figure> {
-    let (source, dir) = (Cluster::simulated(sim::Config::default()).await, TempDir::new().unwrap());
+    let source = Cluster::simulated(sim::Config::default()).await;
+    let dir = TempDir::new().unwrap();
     let mut feed = Feed::new(binary, &source, &format!("redo://file://{}", dir.path().display()));
     feed.start().await;
     feed.catch_up(&source).await;
-    let (changes, mut behind_ms) = (Changes::new(40 * SAMPLES, 1024), Vec::new());
+    let changes = Changes::new(40 * SAMPLES, 1024);
+    let mut behind_ms = Vec::new();
     for sample in 0..SAMPLES {
         for (key, value) in (40 * sample..40 * (sample + 1)).map(|n| changes.nth(n)) {
             source.sim().put(DEFAULT, key, value.unwrap_or_default());

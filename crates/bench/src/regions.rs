@@ -23,7 +23,8 @@ pub struct Subscribed {
 }
 
 pub async fn idle(binary: PathBuf) -> Vec<Line> {
-    let (mut lines, mut bounds) = (Vec::new(), [3.0, 150.0]);
+    let mut lines = Vec::new();
+    let mut bounds = [3.0, 150.0];
     for (label, regions) in [("100,000", 100_000), ("1,000,000", 1_000_000)] {
         let Subscribed { feed, source, seconds } = Subscribed::to(&binary, regions).await;
         feed.catch_up(&source).await;
@@ -46,7 +47,8 @@ pub async fn idle(binary: PathBuf) -> Vec<Line> {
 pub async fn store_dies(binary: PathBuf) -> Vec<Figure> {
     let Subscribed { feed, source, .. } = Subscribed::to(&binary, 3 * REGIONS_PER_STORE).await;
     feed.catch_up(&source).await;
-    let (sim, scans) = (source.sim(), feed.metric("scans_total").await);
+    let sim = source.sim();
+    let scans = feed.metric("scans_total").await;
     let dead = sim.store_ids()[0];
     let changes = Changes::new(3000, 100);
     let keys = changes.all().map(|n| changes.nth(n).0);
@@ -78,7 +80,8 @@ pub async fn store_dies(binary: PathBuf) -> Vec<Figure> {
 impl Subscribed {
     pub async fn to(binary: &Path, regions: usize) -> Self {
         let source = Cluster::simulated(sim::Config { regions, ..Default::default() }).await;
-        let (mut feed, began) = (Feed::new(binary, &source, "blackhole://"), Instant::now());
+        let mut feed = Feed::new(binary, &source, "blackhole://");
+        let began = Instant::now();
         feed.start().await;
         reach(&feed, "scans_total", regions as f64).await;
         Self { feed, source, seconds: began.elapsed().as_secs_f64() }
@@ -87,12 +90,14 @@ impl Subscribed {
 
 /// Waits for as long as the metric grows.
 async fn reach(feed: &Feed, metric: &str, least: f64) {
-    let (mut seen, mut since) = (0.0, Instant::now());
+    let mut seen = 0.0;
+    let mut since = Instant::now();
     while seen < least {
         sleep(POLL).await;
         let value = feed.metric(metric).await;
         if value > seen {
-            (seen, since) = (value, Instant::now());
+            seen = value;
+            since = Instant::now();
         }
         assert!(since.elapsed() < DEADLINE, "{metric} stands at {seen} of {least}");
     }

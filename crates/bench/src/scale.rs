@@ -48,7 +48,8 @@ pub async fn row(binary: PathBuf, work: Work, most: usize) -> Vec<Figure> {
             (tables.seconds, peak_mib(tables.feed.process()))
         }
     };
-    let ((short, _), (long, peak)) = (run(most / 10).await, run(most).await);
+    let (short, _) = run(most / 10).await;
+    let (long, peak) = run(most).await;
     vec![
         Figure::new("count", most as f64, 0),
         Figure::new("seconds", long, 1),

@@ -118,7 +118,8 @@ impl Topic {
     /// On a change that nobody wrote, and when none comes for too long.
     pub fn receive(&self, changes: Changes) -> Vec<Instant> {
         let mut reader = Reader::new(self.broker.addr, &self.name);
-        let (mut arrivals, mut lacking) = (vec![None; changes.count], changes.count);
+        let mut arrivals = vec![None; changes.count];
+        let mut lacking = changes.count;
         let mut now = Instant::now();
         while lacking > 0 {
             assert!(now.elapsed() < DEADLINE, "the topic lacks {lacking} changes");

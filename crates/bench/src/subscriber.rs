@@ -27,7 +27,8 @@ impl Subscriber {
     pub async fn new(source: &Cluster, checkpoint_ts: u64) -> Self {
         let header =
             Header { cluster_id: source.pd().cluster_id().await, ticdc_version: "7.5.0".into() };
-        let (mut requests, mut key) = (Vec::new(), source.client().region_key(b""));
+        let mut requests = Vec::new();
+        let mut key = source.client().region_key(b"");
         let end = source.client().region_key(&[0xff; 32]);
         while key < end {
             let (region, _) = source.pd().region(&key).await;
@@ -64,8 +65,10 @@ impl Subscriber {
     pub async fn time_scans(self: &Arc<Self>, count: usize) -> f64 {
         let this = self.clone();
         let receive = async move {
-            let (before, mut stream) = (thread_cpu_seconds(), this.open().await);
-            let (mut scanning, mut received) = (this.requests.len(), 0);
+            let before = thread_cpu_seconds();
+            let mut stream = this.open().await;
+            let mut scanning = this.requests.len();
+            let mut received = 0;
             while scanning > 0 {
                 for row in rows(&stream.message().await.unwrap().expect("the stream lasts")) {
                     match row.r#type() {

@@ -42,7 +42,8 @@ pub async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
 
 /// A backlog of inserts of 200 bytes. Without Kafka the messages are encoded and dropped.
 pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
-    let (db, table) = (tidb::database("bench"), tidb::table("t", COLUMNS));
+    let db = tidb::database("bench");
+    let table = tidb::table("t", COLUMNS);
     let source = source(
         (1..REGIONS).map(|part| tidb::record_key(id_of(&table), part * ROWS / REGIONS)).collect(),
     )
@@ -67,7 +68,9 @@ pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
             .begin(DEFAULT)
             .commit_in_one_phase((first..first + ROWS_PER_TRANSACTION).map(&mut row));
     }
-    let (last_ts, mut uri, mut topic) = (source.now().await, format!("blackhole://?{CANAL}"), None);
+    let last_ts = source.now().await;
+    let mut uri = format!("blackhole://?{CANAL}");
+    let mut topic = None;
     if to_kafka {
         let broker = Broker::shared().await;
         uri = broker.uri(topic.insert(broker.topic("table")), CANAL);
@@ -82,7 +85,8 @@ pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
         sleep(Duration::from_millis(250)).await;
     }
     assert_eq!(feed.metric("changes_sent_total").await, ROWS as f64);
-    let (cpu, peak) = (cpu_seconds(feed.process()), peak_mib(feed.process()));
+    let cpu = cpu_seconds(feed.process());
+    let peak = peak_mib(feed.process());
     if let Some(topic) = topic {
         let records = Broker::shared().await.read(&topic).await;
         assert_eq!(
@@ -116,7 +120,8 @@ pub async fn idle(binary: PathBuf) -> Vec<Figure> {
 impl ManyTables {
     pub async fn start(binary: PathBuf, count: usize) -> Self {
         let db = tidb::database("bench");
-        let (mut bounds, mut definitions) = (Vec::new(), vec![tidb::put_database(&db)]);
+        let mut bounds = Vec::new();
+        let mut definitions = vec![tidb::put_database(&db)];
         for table in (0..count).map(|number| tidb::table(&format!("t{number}"), COLUMNS)) {
             bounds.push(tidb::record_key(id_of(&table), 0)[..9].to_vec());
             definitions.push(tidb::put_table(&db, &table));

@@ -125,11 +125,13 @@ impl Run {
     /// Returns the seconds until the sink took its last change, and the CPU-seconds and peak MiB of
     /// the process from its start until its checkpoint passed that change.
     pub async fn finish(self) -> (f64, f64, f64) {
-        let (mut sent, mut sent_at) = (0.0, Instant::now());
+        let mut sent = 0.0;
+        let mut sent_at = Instant::now();
         loop {
             let latest = self.feed.metric("changes_sent_total").await;
             if latest > sent {
-                (sent, sent_at) = (latest, Instant::now());
+                sent = latest;
+                sent_at = Instant::now();
             } else if self.feed.checkpoint().await >= self.last_ts {
                 break;
             }
@@ -137,7 +139,8 @@ impl Run {
             // Each question costs the feed CPU, and after the last change only the checkpoint is awaited.
             sleep(if sent < self.changes.count as f64 { POLL } else { 5 * POLL }).await;
         }
-        let (cpu, peak) = (cpu_seconds(self.feed.process()), peak_mib(self.feed.process()));
+        let cpu = cpu_seconds(self.feed.process());
+        let peak = peak_mib(self.feed.process());
         self.sink.check(&self.feed, self.changes).await;
         drop(self.source);
         ((sent_at - self.began).as_secs_f64(), cpu, peak)

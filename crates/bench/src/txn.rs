@@ -25,7 +25,8 @@ pub async fn speed(binary: PathBuf, traffic: Traffic, value_bytes: usize) -> Vec
         let run = Run::begin(binary.clone(), traffic, Sink::Blackhole, changes, &[]).await;
         changes.count as f64 / run.finish().await.1
     };
-    let (raw, txn) = (rate(false).await, rate(true).await);
+    let raw = rate(false).await;
+    let txn = rate(true).await;
     vec![
         Figure::new("raw changes a CPU-second", thousands(raw), 0),
         Figure::new("txn changes a CPU-second", thousands(txn), 0),
@@ -41,7 +42,8 @@ pub async fn giant(binary: PathBuf) -> Vec<Figure> {
     feed.start_with(&["--mode=txn", &format!("--memory={GIANT_BUDGET_MIB}MiB")]).await;
     feed.wait_for_metric("scans_total", REGIONS as f64).await;
 
-    let (began, mut txn) = (Instant::now(), source.sim().begin(DEFAULT));
+    let began = Instant::now();
+    let mut txn = source.sim().begin(DEFAULT);
     for first in changes.all().step_by(KEYS_PER_PREWRITE) {
         // A client that outruns the feed makes the store drop it, and then the rows come by a scan.
         while feed.metric("rows_total").await < first.saturating_sub(8 * KEYS_PER_PREWRITE) as f64 {
@@ -57,7 +59,9 @@ pub async fn giant(binary: PathBuf) -> Vec<Figure> {
         assert!(began.elapsed() < 5 * DEADLINE, "the transaction never arrived");
         sleep(Duration::from_millis(250)).await;
     }
-    let (seconds, peak, now) = (began.elapsed(), peak_mib(feed.process()), target.now().await);
+    let seconds = began.elapsed();
+    let peak = peak_mib(feed.process());
+    let now = target.now().await;
     block_in_place(|| changes.assert_left(target.sim().snapshot(DEFAULT, now)));
     vec![
         Figure::new("keys", changes.count as f64, 0),

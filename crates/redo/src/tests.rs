@@ -21,12 +21,14 @@ use crate::task::{Task, spawn};
 use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings};
 
 mod damage;
+mod tables;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
 struct Feed {
     settings: Settings,
     log: Log,
+    mode: Mode,
     has_sink: bool,
     /// What the sinks of all writers have been given.
     seen: Arc<Mutex<Vec<String>>>,
@@ -57,6 +59,7 @@ impl Feed {
         Self {
             log: Log::new(&settings.storage, "feed"),
             settings,
+            mode: Mode::Raw,
             has_sink,
             seen: Arc::default(),
             refuses: Arc::default(),
@@ -71,7 +74,7 @@ impl Feed {
             feed: Identity {
                 whole: None,
                 id: "feed".into(),
-                mode: Mode::Raw,
+                mode: self.mode,
                 cluster_id: 7,
                 keyspace_id: 0,
                 filter: Default::default(),
@@ -164,7 +167,8 @@ impl Sink for Recorder {
         Box::pin(async move {
             while let Some(input) = inbox.recv().await {
                 match input {
-                    Input::Begin(_) | Input::Table(_) => {}
+                    Input::Begin(_) => {}
+                    Input::Table(event) => self.seen.lock().extend(tables::show(&event)),
                     Input::Changes(changes) => {
                         self.seen.lock().extend(changes.iter().map(|it| it.to_string()))
                     }

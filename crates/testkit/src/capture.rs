@@ -21,8 +21,10 @@ pub struct Capture {
 impl Capture {
     /// Returns once it is the owner.
     pub async fn start(program: &Path, source: &Pd) -> Self {
-        let (dir, addr) = (TempDir::new().unwrap(), free_addr().to_string());
-        let (program, source) = (std::path::absolute(program).unwrap(), source.clone());
+        let dir = TempDir::new().unwrap();
+        let addr = free_addr().to_string();
+        let program = std::path::absolute(program).unwrap();
+        let source = source.clone();
         let pd_flag = format!("--pd=http://{}", source.leader().await);
         let mut command = Command::new(&program);
         command.args(["server", &pd_flag, "--addr", &addr, "--data-dir"]).arg(dir.path());

@@ -29,13 +29,15 @@ pub struct Authority {
 
 impl Authority {
     pub fn new(name: &str) -> Self {
-        let (params, key) = (Self::params(name), KeyPair::generate().unwrap());
+        let params = Self::params(name);
+        let key = KeyPair::generate().unwrap();
         let root = params.self_signed(&key).unwrap().pem();
         Self { issuer: Issuer::new(params, key), root, chain: String::new() }
     }
 
     pub fn delegate(&self, name: &str) -> Self {
-        let (params, key) = (Self::params(name), KeyPair::generate().unwrap());
+        let params = Self::params(name);
+        let key = KeyPair::generate().unwrap();
         let chain = params.signed_by(&key, &self.issuer).unwrap().pem() + &self.chain;
         Self { issuer: Issuer::new(params, key), root: self.root.clone(), chain }
     }

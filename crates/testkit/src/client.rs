@@ -87,7 +87,8 @@ impl Client {
 
     /// Writes in order. Neighbours in one region share a request, and so a timestamp.
     pub async fn put_all(&self, puts: impl IntoIterator<Item = Put>) -> Ack {
-        let (mut puts, mut worst) = (VecDeque::from_iter(puts), Ack::Clean);
+        let mut puts = VecDeque::from_iter(puts);
+        let mut worst = Ack::Clean;
         while let Some(first) = puts.front() {
             let (count, ack) = self
                 .call(&first.key, |mut store, context, region| {
@@ -96,7 +97,8 @@ impl Client {
                     for put in
                         puts.iter().take_while(|put| holds(region, &self.region_key(&put.key)))
                     {
-                        let (key, value) = (self.full(&put.key).into(), put.value.clone().into());
+                        let key = self.full(&put.key).into();
+                        let value = put.value.clone().into();
                         request.pairs.push(KvPair { error: None, key, value });
                         request.ttls.push(put.ttl);
                         bytes += put.key.len() + put.value.len();
@@ -138,7 +140,8 @@ impl Client {
                 }
             };
             let (count, ack) = self.call(first.as_ref(), delete).await;
-            (keys, worst) = (&keys[count..], worst.max(ack));
+            keys = &keys[count..];
+            worst = worst.max(ack);
         }
         worst
     }
@@ -179,10 +182,12 @@ impl Client {
         if let Some(last) = end.last_mut() {
             *last += 1;
         }
-        let (mut pairs, mut cursor) = (BTreeMap::new(), Some(Vec::new()));
+        let mut pairs = BTreeMap::new();
+        let mut cursor = Some(Vec::new());
         while let Some(from) = cursor {
             let scan = |mut store: TikvClient<Channel>, context, region: &Region| {
-                let (start_key, end_key) = (self.full(&from).into(), end.clone().into());
+                let start_key = self.full(&from).into();
+                let end_key = end.clone().into();
                 let request = kvrpcpb::RawScanRequest {
                     context,
                     start_key,
@@ -243,7 +248,8 @@ impl Client {
     where
         F: Future<Output = Result<(Option<errorpb::Error>, String, T), Status>>,
     {
-        let (start, mut ack) = (Instant::now(), Ack::Clean);
+        let start = Instant::now();
+        let mut ack = Ack::Clean;
         loop {
             let Route { region, leader, addr } = self.route(&key).await;
             let context = Context {

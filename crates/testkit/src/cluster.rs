@@ -160,8 +160,8 @@ impl Cluster {
     pub async fn collect_garbage(&self, ts: u64) -> u64 {
         let safepoint = self.pd.collect_garbage(ts).await;
         if let Backend::Real(_) = self.backend {
-            let (stores, family) =
-                (self.pd.stores().await, if self.is_txn { "write" } else { "default" });
+            let stores = self.pd.stores().await;
+            let family = if self.is_txn { "write" } else { "default" };
             join_all(
                 stores.iter().map(|store| real::compact(self.pd.channel(&store.address), family)),
             )
@@ -180,7 +180,8 @@ impl Cluster {
     }
 
     async fn simulate(config: sim::Config, tls: Option<Certs>) -> Self {
-        let (api, is_txn) = (config.api_version, config.transactional);
+        let api = config.api_version;
+        let is_txn = config.transactional;
         let cluster = sim::Cluster::start(config).await.unwrap();
         let members = cluster.pd_addrs().iter().map(ToString::to_string).collect();
         Self::new(Backend::Simulated(cluster), members, tls, api, is_txn)
@@ -194,7 +195,8 @@ impl Cluster {
         is_txn: bool,
     ) -> Self {
         let pd = Pd::new(members.clone(), tls.clone());
-        let (client, txn) = (Client::new(pd.clone(), api, 0), TxnClient::new(pd.clone(), api, 0));
+        let client = Client::new(pd.clone(), api, 0);
+        let txn = TxnClient::new(pd.clone(), api, 0);
         Self { backend, client, txn, is_txn, pd, members, tls, api }
     }
 
@@ -221,7 +223,8 @@ impl Cluster {
     pub async fn merge(&self, key: impl AsRef<[u8]>, into: impl AsRef<[u8]>) {
         let [key, into] = [key.as_ref(), into.as_ref()].map(|key| self.region_key(key));
         self.operate("a merge", || async {
-            let (source, target) = (self.pd.region(&key).await.0.id, self.pd.region(&into).await.0.id);
+let source = self.pd.region(&key).await.0.id;
+let target = self.pd.region(&into).await.0.id;
             let merge = json!({"name": "merge-region", "source_region_id": source, "target_region_id": target});
             (source != target).then_some(merge)
         })

@@ -30,7 +30,8 @@ impl Etcd {
     /// Starts the `etcd` on the `PATH`, and returns once it serves.
     pub async fn start() -> Self {
         let [url, peer] = [(); 2].map(|()| format!("http://{}", free_addr()));
-        let (dir, mut command) = (TempDir::new().unwrap(), Command::new("etcd"));
+        let dir = TempDir::new().unwrap();
+        let mut command = Command::new("etcd");
         assert!(
             Command::new("etcd").arg("--version").output().is_ok(),
             "the cluster tests need etcd (Debian: etcd-server)"
@@ -69,7 +70,8 @@ impl Etcd {
         let range = json!({"key": encode(prefix), "range_end": encode(end)});
         let answer = self.call("kv/range", range).await;
         let entry = |pair: &Value| {
-            let (version, lease) = (number(&pair["version"]), number(&pair["lease"]));
+            let version = number(&pair["version"]);
+            let lease = number(&pair["lease"]);
             (decode(&pair["key"]), Stored { value: decode(&pair["value"]), version, lease })
         };
         answer["kvs"].as_array().into_iter().flatten().map(entry).collect()

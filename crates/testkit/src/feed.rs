@@ -28,7 +28,8 @@ impl Feed {
     /// A feed from whatever `flags` name.
     pub fn with_source(binary: impl AsRef<Path>, mut flags: Vec<String>, sink_uri: &str) -> Self {
         flags.extend(["--sink-uri".into(), sink_uri.into()]);
-        let (binary, dir) = (binary.as_ref().to_owned(), TempDir::new().unwrap());
+        let binary = binary.as_ref().to_owned();
+        let dir = TempDir::new().unwrap();
         Self { binary, args: flags, dir, addr: free_addr(), runs: Vec::new() }
     }
 

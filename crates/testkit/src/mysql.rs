@@ -55,7 +55,8 @@ impl<F: Flavor> Server<F> {
 
     /// With `tls` it takes only clients that have a certificate.
     pub async fn start_with(tls: Option<&Certs>) -> Self {
-        let (addr, dir) = (free_addr(), TempDir::new().unwrap());
+        let addr = free_addr();
+        let dir = TempDir::new().unwrap();
         let configure = |mut command: Command| {
             command.args(SMALL);
             command.arg(format!("--datadir={}", dir.path().join("data").display()));

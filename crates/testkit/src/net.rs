@@ -69,8 +69,8 @@ pub(crate) fn accept_each<F: Future<Output: Send + 'static> + Send + 'static>(
 
 /// Serves at the URL that it returns, until the set is dropped.
 pub(crate) async fn serve(router: Router) -> (String, JoinSet<()>) {
-    let (listener, mut server) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), JoinSet::new());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut server = JoinSet::new();
     let url = format!("http://{}", listener.local_addr().unwrap());
     server.spawn(async { axum::serve(listener, router).await.unwrap() });
     (url, server)

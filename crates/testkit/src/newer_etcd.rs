@@ -70,8 +70,10 @@ impl Watch for Front {
         request: Request<Streaming<WatchRequest>>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         self.watches.fetch_add(1, SeqCst);
-        let (mut requests, (passed, upstream)) = (request.into_inner(), mpsc::unbounded_channel());
-        let (mut keys, pings) = (KvClient::new(self.etcd.clone()), self.pings.clone());
+        let mut requests = request.into_inner();
+        let (passed, upstream) = mpsc::unbounded_channel();
+        let mut keys = KvClient::new(self.etcd.clone());
+        let pings = self.pings.clone();
         tokio::spawn(async move {
             let mut start_revision = 0;
             while let Some(request) = requests.message().await? {

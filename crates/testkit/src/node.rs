@@ -124,7 +124,8 @@ impl Node {
         eventually(&format!("an answer from {}", self.addr), || async {
             self.process().assert_running();
             let answer = request.try_clone().unwrap().send().await?;
-            let (status, headers) = (answer.status().as_u16(), answer.headers().clone());
+            let status = answer.status().as_u16();
+            let headers = answer.headers().clone();
             Ok::<_, reqwest::Error>(Answer { status, headers, body: answer.text().await? })
         })
         .await

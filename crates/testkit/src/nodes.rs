@@ -83,7 +83,8 @@ impl Nodes {
 
     /// A node that has not been started.
     pub fn add(&mut self) -> &mut Node {
-        let (addr, dir) = (free_addr(), TempDir::new().unwrap());
+        let addr = free_addr();
+        let dir = TempDir::new().unwrap();
         let mut config = self.config.clone();
         if !config.contains("capture-session-ttl") {
             config.insert_str(0, &format!("capture-session-ttl = {}\n", LEASE.as_secs()));
@@ -108,7 +109,8 @@ impl Nodes {
     /// Waits until the members are exactly the awake nodes, and one of them is the owner.
     pub async fn wait_for_members(&self) {
         eventually("the awake nodes to be the members", || async {
-            let (mut expected, members) = (Vec::new(), self.api("captures").await);
+            let mut expected = Vec::new();
+            let members = self.api("captures").await;
             for index in self.awake() {
                 expected.push(self[index].id().await);
             }
@@ -152,7 +154,9 @@ impl Nodes {
     }
 
     fn around(binary: &Path, source: Cluster, etcd: Etcd, tls: Option<Certs>) -> Self {
-        let (binary, config, args) = (binary.to_owned(), String::new(), Vec::new());
+        let binary = binary.to_owned();
+        let config = String::new();
+        let args = Vec::new();
         Self { nodes: Vec::new(), source, etcd, binary, tls, config, args }
     }
 }

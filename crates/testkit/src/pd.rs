@@ -108,7 +108,8 @@ impl Pd {
     pub async fn collect_garbage(&self, ts: u64) -> u64 {
         let allowed = self
             .call("a service safepoint", |channel, header| async move {
-                let (service_id, ttl) = ("gc_worker".into(), i64::MAX);
+                let service_id = "gc_worker".into();
+                let ttl = i64::MAX;
                 let request = pdpb::UpdateServiceGcSafePointRequest {
                     header,
                     service_id,

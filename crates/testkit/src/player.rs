@@ -50,7 +50,8 @@ impl Player {
 
     /// The flags that name the player as a source.
     pub fn flags(&self) -> Vec<String> {
-        let (pd, playback) = (self.shared.pd_addr.to_string(), self.shared.playback());
+        let pd = self.shared.pd_addr.to_string();
+        let playback = self.shared.playback();
         let Recording { keyspace, v1_range, transactions, .. } = &playback.recording;
         if playback.recording.snapshot.is_some() {
             return ["--pd", &pd, "--mode", "table", "--tz", "UTC"].map(str::to_owned).into();

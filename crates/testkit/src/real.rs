@@ -34,11 +34,14 @@ impl Servers {
         let turn = turn().await;
         // Only a test's first cluster, its source, has the turn to itself. Tests stop a target by stopping its one store.
         if Arc::strong_count(&turn) == 1 && std::env::var_os("SPANFEED_TEST_REPLICATED").is_some() {
-            (options.pd_members, options.stores) = (3, options.stores.max(3));
+            options.pd_members = 3;
+            options.stores = options.stores.max(3);
         }
-        let (options, dir) = (&options, TempDir::new().unwrap());
+        let options = &options;
+        let dir = TempDir::new().unwrap();
         let launch = |program: &str, name: String, addr, config: String| {
-            let (data, file) = (dir.path().join(&name), dir.path().join(name + ".toml"));
+            let data = dir.path().join(&name);
+            let file = dir.path().join(name + ".toml");
             fs::write(&file, config).unwrap();
             let mut command = Command::new(programs.join(program));
             command.arg("--config").arg(file).arg("--data-dir").arg(data).current_dir(dir.path());
@@ -101,8 +104,8 @@ pub(crate) async fn compact(store: Channel, column_family: &str) {
         bottommost: i32,
     }
     let request = CompactRequest { db: 1, cf: column_family.into(), threads: 1, bottommost: 1 };
-    let (mut store, path) =
-        (tonic::client::Grpc::new(store), "/debugpb.Debug/Compact".parse().unwrap());
+    let mut store = tonic::client::Grpc::new(store);
+    let path = "/debugpb.Debug/Compact".parse().unwrap();
     let call = async {
         store.ready().await.ok()?;
         store.unary(tonic::Request::new(request), path, ProstCodec::<_, ()>::default()).await.ok()

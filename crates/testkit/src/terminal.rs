@@ -28,7 +28,8 @@ impl Terminal {
         let written = Arc::new(Mutex::new(Vec::new()));
         let terminal = Self(written.clone());
         std::thread::spawn(move || {
-            let (mut master, mut buffer) = (File::from(master), [0; 4096]);
+            let mut master = File::from(master);
+            let mut buffer = [0; 4096];
             while let Ok(count @ 1..) = master.read(&mut buffer) {
                 written.lock().unwrap().extend(&buffer[..count]);
             }

@@ -59,7 +59,8 @@ impl Workload {
 
     /// Each of the four writers rests for `pause` after each write.
     pub fn paced(client: &Client, seed: u64, pause: Duration) -> Self {
-        let (mut rng, progress) = (Rng::with_seed(seed), Arc::<Progress>::default());
+        let mut rng = Rng::with_seed(seed);
+        let progress = Arc::<Progress>::default();
         let writers = (0..WRITERS)
             .map(|writer| write(client.clone(), writer, rng.fork(), pause, progress.clone()))
             .collect();

@@ -83,7 +83,8 @@ impl Broker {
 
     pub async fn restart(&mut self) {
         self.kill();
-        let (dir, addr) = (self.dir.clone(), self.addr);
+        let dir = self.dir.clone();
+        let addr = self.addr;
         self.process = Some(spawn_blocking(move || serve(&dir, addr)).await.unwrap());
     }
 
@@ -137,7 +138,8 @@ impl Broker {
     }
 
     pub async fn topic_config(&self, topic: &str, name: &str) -> String {
-        let (admin, topic) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let admin = self.admin();
+        let topic = ResourceSpecifier::Topic(topic);
         let configs =
             admin.describe_configs([&topic], &AdminOptions::new()).await.unwrap().remove(0);
         configs.unwrap().get(name).unwrap().value.clone().unwrap()
@@ -149,7 +151,8 @@ impl Broker {
 
     /// `None` if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Option<usize> {
-        let (consumer, topic) = (client::<BaseConsumer>(self.addr, &[]), topic.to_owned());
+        let consumer = client::<BaseConsumer>(self.addr, &[]);
+        let topic = topic.to_owned();
         let count = move || {
             consumer.fetch_metadata(Some(&topic), DEADLINE).unwrap().topics()[0].partitions().len()
         };
@@ -160,7 +163,8 @@ impl Broker {
     pub async fn write(&self, topic: &str, records: &[Record]) {
         let producer: FutureProducer = client(self.addr, &[("enable.idempotence", "true")]);
         let send = |record: &Record| {
-            let (key, payload) = (record.key.as_ref(), record.value.as_ref());
+            let key = record.key.as_ref();
+            let payload = record.value.as_ref();
             let record = FutureRecord {
                 key,
                 payload,
@@ -175,7 +179,8 @@ impl Broker {
 
     /// All that a `read_committed` consumer can see now, by partition and offset.
     pub async fn read(&self, topic: &str) -> Vec<Record> {
-        let (addr, topic) = (self.addr, topic.to_owned());
+        let addr = self.addr;
+        let topic = topic.to_owned();
         spawn_blocking(move || Reader::new(addr, &topic).rest()).await.unwrap()
     }
 
@@ -235,7 +240,8 @@ impl Broker {
             protocols += &format!("PROXIED{index}:PLAINTEXT,");
         }
         let [sasl_front, sasl_back] = [(); 2].map(|()| free_addr());
-        let (certs, home) = (Certs::generate(), dir.display());
+        let certs = Certs::generate();
+        let home = dir.display();
         let [ca, cert, key] = certs.pems();
         fs::write(dir.join("keystore.pem"), [key, cert].concat()).unwrap();
         fs::write(dir.join("ca.pem"), ca).unwrap();
@@ -343,7 +349,8 @@ fn serve(dir: &std::path::Path, addr: SocketAddr) -> Process {
     server
         .env("JDK_JAVA_OPTIONS", format!("-Djava.security.krb5.conf={}/krb5.conf", dir.display()));
     let process = Process::spawn(server.arg(dir.join("server.properties")));
-    let (start, probe) = (Instant::now(), client::<BaseConsumer>(addr, &[]));
+    let start = Instant::now();
+    let probe = client::<BaseConsumer>(addr, &[]);
     while !probe
         .fetch_metadata(None, Duration::from_millis(500))
         .is_ok_and(|all| !all.brokers().is_empty())

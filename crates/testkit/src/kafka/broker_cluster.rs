@@ -72,7 +72,8 @@ impl BrokerCluster {
 
     /// All that a `read_committed` consumer can see now, by partition and offset.
     pub async fn read(&self, topic: &str) -> Vec<Record> {
-        let (addr, topic) = (self.addrs[&CONTROLLER], topic.to_owned());
+        let addr = self.addrs[&CONTROLLER];
+        let topic = topic.to_owned();
         spawn_blocking(move || Reader::new(addr, &topic).rest()).await.unwrap()
     }
 

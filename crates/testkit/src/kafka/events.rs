@@ -49,14 +49,16 @@ impl Record {
 
     /// The record that this claim stands for, given the `{"key":..,"value":..}` at its location.
     pub fn redeemed(&self, object: &[u8]) -> Self {
-        let (object, mut headers) = (parse(object), self.headers.clone());
+        let object = parse(object);
+        let mut headers = self.headers.clone();
         headers.remove("claim_check");
         Self { key: base64(&object["key"]), value: base64(&object["value"]), headers, ..*self }
     }
 
     fn open(&self) -> Vec<Event> {
         let (version, keys) = self.key.as_ref().unwrap().split_at(8);
-        let (keys, values) = (frames(keys), frames(self.value.as_ref().unwrap()));
+        let keys = frames(keys);
+        let values = frames(self.value.as_ref().unwrap());
         assert_eq!((version, keys.len()), (&1u64.to_be_bytes()[..], values.len()));
         let event = |(key, value): (&[u8], &[u8])| {
             let key = parse(key);
@@ -65,7 +67,8 @@ impl Record {
                 (Some(3), _) => Event::Resolved(ts),
                 (Some(4), Some(location)) => Event::Claim(location.to_owned()),
                 (Some(4), None) => {
-                    let (wire_key, value) = (base64(&key["k"]).unwrap(), parse(value));
+                    let wire_key = base64(&key["k"]).unwrap();
+                    let value = parse(value);
                     assert!(wire_key[0] == b'r' && (value["op"] == 1 || value["op"] == 2));
                     let put = (value["op"] == 1).then(|| base64(&value["v"]).unwrap_or_default());
                     Event::Change(Change {
@@ -92,7 +95,8 @@ impl Record {
             ("resolved", _) => Event::Resolved(ts),
             (_, Some(location)) => Event::Claim(location.to_owned()),
             (op, None) => {
-                let (key, value) = (bytes("key").unwrap(), bytes("value"));
+                let key = bytes("key").unwrap();
+                let value = bytes("value");
                 assert_eq!(op, if value.is_some() { "put" } else { "delete" });
                 Event::Change(Change { key, ts, value, expires_at: object["expires_at"].as_u64() })
             }
@@ -101,7 +105,8 @@ impl Record {
 
     fn raw(&self) -> Event {
         let number = |name| self.headers.get(name).map(|text| text.parse().unwrap());
-        let (ts, expires_at) = (number("ts").unwrap(), number("expires_at"));
+        let ts = number("ts").unwrap();
+        let expires_at = number("expires_at");
         match (self.key.clone(), self.headers.get("claim_check")) {
             (None, _) => {
                 assert_eq!(self.headers["op"], "resolved");

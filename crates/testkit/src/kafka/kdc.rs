@@ -22,7 +22,8 @@ pub struct Kdc {
 
 impl Kdc {
     pub async fn start() -> Self {
-        let (dir, addr) = (TempDir::new().unwrap(), free_addr());
+        let dir = TempDir::new().unwrap();
+        let addr = free_addr();
         let home = dir.path().display();
         let config = format!(
             "[libdefaults]
@@ -86,7 +87,8 @@ impl Kdc {
 }
 
 fn tool(dir: &Path, program: &str) -> Command {
-    let (mut command, config) = (Command::new(program), dir.join("krb5.conf"));
+    let mut command = Command::new(program);
+    let config = dir.join("krb5.conf");
     // Only root has the servers' folder on the path.
     command.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin");
     command.env("KRB5_CONFIG", &config).env("KRB5_KDC_PROFILE", config).current_dir(dir);

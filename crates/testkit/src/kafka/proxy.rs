@@ -95,9 +95,11 @@ impl Proxy {
 }
 
 async fn carry(mut client: TcpStream, back: SocketAddr, state: watch::Receiver<(Loss, u32)>) {
-    let (era, mut changes) = (state.borrow().1, state.clone());
+    let era = state.borrow().1;
+    let mut changes = state.clone();
     let Ok(mut broker) = TcpStream::connect(back).await else { return };
-    let ((from_client, to_client), (from_broker, to_broker)) = (client.split(), broker.split());
+    let (from_client, to_client) = client.split();
+    let (from_broker, to_broker) = broker.split();
     tokio::select! {
         biased;
         _ = changes.wait_for(|state| state.1 != era) => {}
@@ -172,9 +174,12 @@ fn refused(request: &[u8], code: [u8; 2]) -> Vec<u8> {
         let length = u16::from_be_bytes([request[at], request[at + 1]]);
         &request[at..at + 2 + usize::from(length)]
     };
-    let (correlation_id, client_id) = (&request[4..8], string_at(8));
+    let correlation_id = &request[4..8];
+    let client_id = string_at(8);
     let topic = string_at(8 + client_id.len() + 4);
-    let (throttle_ms, count, no_message) = ([0; 4], 1u32.to_be_bytes(), [0xff; 2]);
+    let throttle_ms = [0; 4];
+    let count = 1u32.to_be_bytes();
+    let no_message = [0xff; 2];
     [correlation_id, &throttle_ms, &count, topic, &code, &no_message].concat()
 }
 

@@ -68,7 +68,8 @@ impl Reader {
 
     /// The records up to the end of each partition, by partition and offset.
     pub fn rest(mut self) -> Vec<Record> {
-        let (start, mut records) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut records = Vec::new();
         while !self.unfinished.is_empty() {
             assert!(start.elapsed() < DEADLINE, "partitions {:?} have no end", self.unfinished);
             records.extend(self.poll(Duration::from_millis(100)));

@@ -34,9 +34,12 @@ fn violations(
     source: &Contents,
     promise: Promise,
 ) -> Vec<String> {
-    let (mut found, mut seen, mut applied) = (Vec::new(), BTreeSet::new(), Contents::default());
+    let mut found = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut applied = Contents::default();
     // Each partition's highest resolved ts, and each key's partition and highest ts.
-    let (mut resolved, mut keys) = (BTreeMap::new(), BTreeMap::new());
+    let mut resolved = BTreeMap::new();
+    let mut keys = BTreeMap::new();
     for (partition, event) in events {
         let mark = resolved.entry(partition).or_insert(0);
         let change = match event {
@@ -47,7 +50,8 @@ fn violations(
             }
             Event::Claim(location) => panic!("redeem {location} first"),
         };
-        let (new, Change { key, ts, value, expires_at }) = (seen.insert(change.clone()), change);
+        let new = seen.insert(change.clone());
+        let Change { key, ts, value, expires_at } = change;
         let (home, newest) = keys.entry(key.clone()).or_insert((partition, ts));
         let mut violation = |what| {
             found.push(format!("{}@{ts} on partition {partition} {what}", key.escape_ascii()))
@@ -94,7 +98,8 @@ mod tests {
             let (pair, ts) = rest.split_once('@').unwrap();
             let (key, value) =
                 pair.split_once('=').map_or((pair, None), |(key, value)| (key, Some(value.into())));
-            let (ts, expires_at) = (ts.parse().unwrap(), None);
+            let ts = ts.parse().unwrap();
+            let expires_at = None;
             let change = Event::Change(Change { key: key.into(), ts, value, expires_at });
             (partition.parse().unwrap(), if key.is_empty() { Event::Resolved(ts) } else { change })
         };

@@ -29,7 +29,8 @@ impl DdlProxy {
     pub async fn before(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let uri = super::uri(listener.local_addr().unwrap());
-        let (sendings, (trip, trips)) = (Sendings::default(), mpsc::unbounded_channel());
+        let sendings = Sendings::default();
+        let (trip, trips) = mpsc::unbounded_channel();
         let _tasks = accept_each(listener, move |client| {
             carry(client, server, sendings.clone(), trip.clone())
         });
@@ -51,8 +52,8 @@ async fn carry(
     let mut server = TcpStream::connect(server).await?;
     greet_without_tls(&mut server, &mut client).await?;
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.split(), server.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
     let requests = async {
         loop {
             let packet = read_packet(&mut from_client).await?;

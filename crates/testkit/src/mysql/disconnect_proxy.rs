@@ -23,8 +23,8 @@ impl DisconnectProxy {
     /// Cuts once in place of a statement that begins with each of `cuts`.
     pub async fn before(server: SocketAddr, cuts: &[&'static str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (uri, cuts) =
-            (super::uri(listener.local_addr().unwrap()), Arc::new(Mutex::new(cuts.to_vec())));
+        let uri = super::uri(listener.local_addr().unwrap());
+        let cuts = Arc::new(Mutex::new(cuts.to_vec()));
         let shared = cuts.clone();
         let _tasks = accept_each(listener, move |client| carry(client, server, shared.clone()));
         Self { uri, cuts, _tasks }
@@ -39,8 +39,8 @@ async fn carry(mut client: TcpStream, server: SocketAddr, cuts: Cuts) -> io::Res
     let mut server = TcpStream::connect(server).await?;
     greet_without_tls(&mut server, &mut client).await?;
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.split(), server.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
     let requests = async {
         loop {
             let packet = read_packet(&mut from_client).await?;

@@ -58,10 +58,8 @@ impl History {
     }
 
     pub fn apply(&mut self, row: &Row) {
-        let (rows, name) = (
-            self.rows.entry(encode(&row.key).into()).or_default(),
-            (row.key.clone(), row.start_ts),
-        );
+        let rows = self.rows.entry(encode(&row.key).into()).or_default();
+        let name = (row.key.clone(), row.start_ts);
         if !self.transactional {
             if rows.first().is_none_or(|newest| row.commit_ts >= newest.commit_ts) {
                 *rows = vec![row.clone()];

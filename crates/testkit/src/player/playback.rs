@@ -221,12 +221,13 @@ impl Playback {
     fn play_rows(&mut self, subscription: usize, index: u64, rows: &[Row]) {
         let RecordedSubscription { leader, range } = &self.recording.subscriptions[subscription];
         self.running.entry(subscription).or_default();
-        let (live, mut heard) = (index != 0, false);
+        let live = index != 0;
+        let mut heard = false;
         for ours in self.subscriptions.iter_mut().filter(|ours| ours.hears(*leader, range)) {
             let wanted = |row: &&Row| {
                 let key = encoded(row);
-                let (spoken_for, asked_for) =
-                    (range.contains(&key), ours.asked.range.contains(&key));
+                let spoken_for = range.contains(&key);
+                let asked_for = ours.asked.range.contains(&key);
                 // A scan ignores the range, but must leave to a sibling the keys that it speaks for.
                 if live {
                     asked_for
@@ -323,7 +324,8 @@ impl Subscription {
     }
 
     fn send(&self, index: u64, event: Event) {
-        let (region_id, request_id) = (self.asked.leader.region, self.request_id);
+        let region_id = self.asked.leader.region;
+        let request_id = self.request_id;
         let events = vec![cdcpb::Event { region_id, index, request_id, event: Some(event) }];
         let _ = self.stream.send(Ok(ChangeDataEvent { events, resolved_ts: None }));
     }

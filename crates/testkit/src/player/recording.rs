@@ -137,11 +137,12 @@ impl Recording {
 
     fn read_traffic(&mut self, path: &Path) {
         // The recorded subscriber opens one call for each subscription, right after asking for its store.
-        let (mut subscription_of_call, mut region_leaders) = (HashMap::new(), Vec::new());
+        let mut subscription_of_call = HashMap::new();
+        let mut region_leaders = Vec::new();
         let mut store_of_server = HashMap::new();
         for line in gzipped_lines(path) {
-            let (call, unix_ms) =
-                (line["call"].as_u64().unwrap(), line["unix_ms"].as_u64().unwrap());
+            let call = line["call"].as_u64().unwrap();
+            let unix_ms = line["unix_ms"].as_u64().unwrap();
             let wire = Bytes::from(base64(&line["wire"]));
             let method = line["method"].as_str().unwrap().rsplit('/').next().unwrap();
             let steps =
@@ -197,8 +198,8 @@ impl RecordedSubscription {
 
 impl RegionLeader {
     pub fn of(located: &pdpb::Region) -> Self {
-        let (region, leader) =
-            (located.region.as_ref().unwrap(), located.leader.unwrap_or_default());
+        let region = located.region.as_ref().unwrap();
+        let leader = located.leader.unwrap_or_default();
         Self {
             store: leader.store_id,
             region: region.id,

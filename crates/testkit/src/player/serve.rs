@@ -77,7 +77,8 @@ impl Pd for Node {
         let client_urls = vec![format!("http://{}", self.shared.pd_addr)];
         let member =
             pd::Member { name: "pd".into(), member_id: 1, client_urls, ..Default::default() };
-        let (members, leader) = (vec![member.clone()], Some(member));
+        let members = vec![member.clone()];
+        let leader = Some(member);
         Ok(Response::new(pd::GetMembersResponse {
             header: self.header(),
             members,
@@ -159,7 +160,8 @@ impl Pd for Node {
         &self,
         _: Request<pd::UpdateServiceGcSafePointRequest>,
     ) -> Answer<pd::UpdateServiceGcSafePointResponse> {
-        let (header, service_id) = (self.header(), "gc_worker".into());
+        let header = self.header();
+        let service_id = "gc_worker".into();
         Ok(Response::new(pd::UpdateServiceGcSafePointResponse {
             header,
             service_id,
@@ -189,7 +191,8 @@ impl Keyspace for Node {
         &self,
         request: Request<LoadKeyspaceRequest>,
     ) -> Answer<LoadKeyspaceResponse> {
-        let (header, name) = (self.header(), request.into_inner().name);
+        let header = self.header();
+        let name = request.into_inner().name;
         let recording = &self.shared.playback().recording;
         if name != recording.keyspace {
             return unrecorded();
@@ -208,7 +211,8 @@ impl ChangeData for Node {
         &self,
         requests: Request<Streaming<ChangeDataRequest>>,
     ) -> Answer<Self::EventFeedStream> {
-        let (Self { shared, store }, mut requests) = (self.clone(), requests.into_inner());
+        let Self { shared, store } = self.clone();
+        let mut requests = requests.into_inner();
         let (stream, events) = tokio::sync::mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Ok(Some(request)) = requests.message().await {

@@ -27,7 +27,8 @@ impl Azurite {
         let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
         let program = cache.join("spanfeed/azurite/node_modules/.bin/azurite-blob");
         assert!(program.exists(), "{} is missing; run scripts/install-azurite", program.display());
-        let (addr, dir) = (free_addr(), TempDir::new().unwrap());
+        let addr = free_addr();
+        let dir = TempDir::new().unwrap();
         let mut command = Command::new(program);
         command.current_dir(dir.path());
         command.args(["--blobHost", "127.0.0.1", "--blobPort", &addr.port().to_string()]);

@@ -46,7 +46,8 @@ struct Bucket {
 impl FakeGcs {
     pub async fn start() -> Self {
         let bucket = Arc::<Mutex<Bucket>>::default();
-        let (whole, single) = (bucket.clone(), bucket.clone());
+        let whole = bucket.clone();
+        let single = bucket.clone();
         let on_bucket =
             async move |Query(query): Query<Parameters>| whole.lock().unwrap().list(&query);
         let on_object = async move |method: Method,
@@ -66,7 +67,8 @@ impl FakeGcs {
     }
 
     pub fn gcs_uri(&self, folder: &str) -> String {
-        let (endpoint, key) = (&self.endpoint, self.key_file.0.display());
+        let endpoint = &self.endpoint;
+        let key = self.key_file.0.display();
         format!("gcs://bucket/{folder}?endpoint={endpoint}/storage/v1/&credentials-file={key}")
     }
 
@@ -143,8 +145,8 @@ impl Bucket {
         else {
             return (tags(generation), content).into_response();
         };
-        let (first, last) =
-            (first.parse().unwrap(), last.parse::<usize>().unwrap().min(content.len() - 1));
+        let first = first.parse().unwrap();
+        let last = last.parse::<usize>().unwrap().min(content.len() - 1);
         let range = [("content-range", format!("bytes {first}-{last}/{}", content.len()))];
         (StatusCode::PARTIAL_CONTENT, tags(generation), range, content.slice(first..=last))
             .into_response()

@@ -24,7 +24,8 @@ impl Minio {
         let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
         let installed = Some(cache.join("spanfeed/minio/bin/minio")).filter(|path| path.exists());
-        let (addr, dir) = (free_addr(), TempDir::new().unwrap());
+        let addr = free_addr();
+        let dir = TempDir::new().unwrap();
         std::fs::create_dir_all(dir.path().join("data/bucket")).unwrap();
         let mut command = Command::new(installed.unwrap_or("minio".into()));
         command.arg("server").arg(dir.path().join("data"));
@@ -33,7 +34,8 @@ impl Minio {
         command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
         // Otherwise it asks its maker for a newer release, and serves a console on every interface.
         command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
-        let (process, endpoint) = (Process::spawn(&mut command), format!("http://{addr}"));
+        let process = Process::spawn(&mut command);
+        let endpoint = format!("http://{addr}");
         eventually("MinIO to serve", || async {
             process.assert_running();
             http().get(format!("{endpoint}/minio/health/cluster")).send().await?.error_for_status()

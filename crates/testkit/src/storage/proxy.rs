@@ -63,7 +63,8 @@ impl Proxy {
             refusal: None,
         };
         let state = Arc::new(Mutex::new(state));
-        let (shared, upstream) = (state.clone(), endpoint.to_owned());
+        let shared = state.clone();
+        let upstream = endpoint.to_owned();
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             if let Some(refusal) = amazons_refusal(&uri, &headers) {
                 return refusal.into_response();
@@ -76,7 +77,8 @@ impl Proxy {
             // The Host header goes along unchanged, since it is signed.
             let request =
                 http().request(method, format!("{upstream}{uri}")).headers(headers).body(body);
-            let (again, refusal) = (request.try_clone().unwrap(), StatusCode::SERVICE_UNAVAILABLE);
+            let again = request.try_clone().unwrap();
+            let refusal = StatusCode::SERVICE_UNAVAILABLE;
             match fault {
                 Some(Fault::Slow) => sleep(DELAY).await,
                 Some(Fault::LoseReply | Fault::Repeat) => drop(again.send().await),
@@ -90,7 +92,8 @@ impl Proxy {
                 return refusal.into_response();
             }
             let Ok(response) = request.send().await else { return refusal.into_response() };
-            let (status, mut headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let mut headers = response.headers().clone();
             headers.remove("transfer-encoding");
             response
                 .bytes()

@@ -45,13 +45,15 @@ async fn check(api: Api) {
 }
 
 async fn two_phases(t: &mut Transcript) {
-    let (before, one) = (t.ts("before").await, t.ts("one").await);
+    let before = t.ts("before").await;
+    let one = t.ts("one").await;
     let changes = [put("a1", "short"), put("a2", "L".repeat(256)), put("a3", ""), delete("a4")];
     let mut request = t.prewrite(one, &changes);
     request.mutations.push(Mutation { op: Op::Lock.into(), key: t.key("a5"), value: Bytes::new() });
     t.call("prewrite", request.clone()).await;
     t.call("prewrite again", request).await;
-    let (keys, reader) = (t.keys("a1 a2 a3 a4 a5 a6"), t.ts("reader").await);
+    let keys = t.keys("a1 a2 a3 a4 a5 a6");
+    let reader = t.ts("reader").await;
     t.call("get below a lock", t.get("a1", before)).await;
     t.call("get at a lock", t.get("a1", reader)).await;
     t.call("get the latest at a primary", t.get("a1", u64::MAX)).await;
@@ -107,8 +109,9 @@ async fn two_phases(t: &mut Transcript) {
 }
 
 async fn conflicts(t: &mut Transcript) {
-    let (loser, winner, changes) =
-        (t.ts("loser").await, t.ts("winner").await, [put("b1", "1"), put("b2", "2")]);
+    let loser = t.ts("loser").await;
+    let winner = t.ts("winner").await;
+    let changes = [put("b1", "1"), put("b2", "2")];
     t.call("prewrite", t.prewrite(winner, &changes)).await;
     t.call(
         "prewrite at locks",
@@ -123,7 +126,8 @@ async fn conflicts(t: &mut Transcript) {
     t.call("prewrite after the rollback", t.prewrite(loser, &[put("b0", "0")])).await;
     t.call("rollback on top of a commit", t.rollback(done, "b1")).await;
 
-    let (older, newer) = (t.ts("older").await, t.ts("newer").await);
+    let older = t.ts("older").await;
+    let newer = t.ts("newer").await;
     t.call("prewrite", t.prewrite(newer, &[put("b3", "3"), put("b4", "4")])).await;
     t.call("rollback of locks", t.rollback(newer, "b3 b4")).await;
     t.call("commit after the rollback", t.commit(newer, "b3", newer + 1)).await;
@@ -137,7 +141,9 @@ async fn statuses(t: &mut Transcript) {
     let live = t.ts("live").await;
     let request = t.prewrite(live, &[put("c1", "1"), put("c2", "2")]);
     t.call("prewrite", PrewriteRequest { min_commit_ts: live + 1, ..request }).await;
-    let (early, reader, now) = (t.ts("early").await, t.ts("pusher").await, t.ts("now").await);
+    let early = t.ts("early").await;
+    let reader = t.ts("pusher").await;
+    let now = t.ts("now").await;
     t.call("status when alive", t.status("c1", live, now)).await;
     t.call("status at a secondary", t.status("c2", live, now)).await;
     t.call(
@@ -171,7 +177,8 @@ async fn statuses(t: &mut Transcript) {
 }
 
 async fn chosen_commit_ts(t: &mut Transcript) {
-    let (start, floor) = (t.ts("async").await, t.ts("floor").await);
+    let start = t.ts("async").await;
+    let floor = t.ts("floor").await;
     let request = t.prewrite(start, &[put("d1", "1"), put("d2", "2")]);
     let request = PrewriteRequest {
         use_async_commit: true,
@@ -218,7 +225,8 @@ async fn chosen_commit_ts(t: &mut Transcript) {
 }
 
 async fn pessimistic_and_pipelined(t: &mut Transcript) {
-    let (rival, start) = (t.ts("rival").await, t.ts("pessimist").await);
+    let rival = t.ts("rival").await;
+    let start = t.ts("pessimist").await;
     t.call("lock", PessimisticLockRequest { return_values: true, ..t.lock(start, "a2 e1") }).await;
     t.call("lock at a lock", t.lock(rival, "e1")).await;
     t.call("get at a pessimistic lock", t.get("a2", start)).await;
@@ -314,7 +322,8 @@ impl Transcript {
     }
 
     fn scan(&self, start: &str, end: &str, version: u64) -> ScanRequest {
-        let (start_key, end_key) = (self.key(start), self.key(end));
+        let start_key = self.key(start);
+        let end_key = self.key(end);
         ScanRequest { start_key, end_key, limit: 100, version, ..Default::default() }
     }
 

@@ -32,7 +32,8 @@ impl Bank {
     }
 
     pub async fn open_with(client: &TxnClient, seed: u64, modes: &[CommitMode]) -> Self {
-        let (mut rng, progress) = (Rng::with_seed(seed), Arc::<Progress>::default());
+        let mut rng = Rng::with_seed(seed);
+        let progress = Arc::<Progress>::default();
         let accounts: Vec<_> =
             (0..ACCOUNTS).map(|nth| account(&mut rng, nth, OPENING_BALANCE)).collect();
         let opening = client.commit(&accounts).await;
@@ -69,7 +70,8 @@ impl Bank {
         let pairs = client.scan().await;
         let values = (0..ACCOUNTS).filter_map(|nth| pairs.get(key(nth).as_bytes()));
         let balances: Vec<u64> = values.map(|value| balance(value)).collect();
-        let (sum, total) = (balances.iter().sum::<u64>(), ACCOUNTS as u64 * OPENING_BALANCE);
+        let sum = balances.iter().sum::<u64>();
+        let total = ACCOUNTS as u64 * OPENING_BALANCE;
         assert!(balances.is_empty() || sum == total, "a snapshot sums to {sum}: {balances:?}");
         !balances.is_empty()
     }
@@ -84,7 +86,8 @@ async fn serve(
 ) -> Vec<Committed> {
     let mut history = Vec::new();
     while !progress.stopping.load(Relaxed) {
-        let (start_ts, from) = (client.now().await, rng.usize(..ACCOUNTS));
+        let start_ts = client.now().await;
+        let from = rng.usize(..ACCOUNTS);
         started.store(start_ts, Relaxed);
         let to = (from + rng.usize(1..ACCOUNTS)) % ACCOUNTS;
         let mut balances = [0; 2];

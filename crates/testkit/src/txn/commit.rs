@@ -94,7 +94,8 @@ impl TxnClient {
 
     /// Its locks expire `ttl` after this.
     pub async fn begin(&self, primary: impl AsRef<[u8]>, ttl: Duration) -> Txn {
-        let (primary, ttl_ms) = (super::delete(primary), ttl.as_millis() as u64);
+        let primary = super::delete(primary);
+        let ttl_ms = ttl.as_millis() as u64;
         Txn { start_ts: self.now().await, client: self.clone(), primary, ttl_ms, commit_ts: None }
     }
 }
@@ -107,7 +108,8 @@ impl Txn {
 
     /// Keeps the primary alive for `ttl` from now. Returns whether it still was.
     pub async fn heartbeat(&self, ttl: Duration) -> bool {
-        let (primary_lock, start_version) = (self.primary_key(), self.start_ts);
+        let primary_lock = self.primary_key();
+        let start_version = self.start_ts;
         let age_ms = ms_of_ts(self.client.now().await) - ms_of_ts(start_version);
         let advise_lock_ttl = age_ms + ttl.as_millis() as u64;
         let request =
@@ -160,7 +162,8 @@ impl Txn {
 impl Txn {
     /// A transaction that began before its keys were known.
     pub(super) fn at(client: &TxnClient, start_ts: u64, changes: &[Change]) -> Self {
-        let (primary, ttl_ms) = (super::delete(&changes[0].key), TTL.as_millis() as u64);
+        let primary = super::delete(&changes[0].key);
+        let ttl_ms = TTL.as_millis() as u64;
         Self { start_ts, client: client.clone(), primary, ttl_ms, commit_ts: None }
     }
 
@@ -169,7 +172,8 @@ impl Txn {
         self.unless_failed(prepared, changes).await?;
         if mode == CommitMode::OnePhase && self.commit_ts.is_none() {
             // An attempt whose reply was lost may have committed before a split forced two phases.
-            let (primary_key, lock_ts) = (self.primary_key(), self.start_ts);
+            let primary_key = self.primary_key();
+            let lock_ts = self.start_ts;
             let request = CheckTxnStatusRequest { primary_key, lock_ts, ..Default::default() };
             let status = self.client.ask(&self.primary_key(), request).await;
             self.commit_ts = Some(status.commit_version).filter(|ts| *ts != 0);
@@ -230,7 +234,8 @@ impl Txn {
             try_one_pc: template.try_one_pc && some.len() == changes.len(),
             ..template.clone()
         };
-        let (mut rest, mut chosen) = (changes, self.commit_ts.unwrap_or(0));
+        let mut rest = changes;
+        let mut chosen = self.commit_ts.unwrap_or(0);
         while !rest.is_empty() {
             let (answer, count) = self.client.ask_for_some(rest, &build).await;
             self.client.pass(answer.errors).await?;

@@ -89,12 +89,15 @@ impl TxnClient {
 
     /// The keyspace's locks, which this leaves as they are. Their keys have the keyspace prefix.
     pub async fn locks(&self) -> Vec<LockInfo> {
-        let (mut locks, mut cursor, max_version) = (Vec::new(), self.full(b""), self.now().await);
+        let mut locks = Vec::new();
+        let mut cursor = self.full(b"");
+        let max_version = self.now().await;
         while cursor != self.end() {
             let (found, end) = eventually("a scan of locks", || async {
                 let (answer, end) = self
                     .ask_region(&cursor, |region| {
-                        let (start_key, end_key) = (cursor.clone(), self.end_in(region));
+                        let start_key = cursor.clone();
+                        let end_key = self.end_in(region);
                         let request = ScanLockRequest {
                             max_version,
                             start_key,
@@ -131,7 +134,8 @@ impl TxnClient {
 
     /// The commit ts of a lock's transaction, 0 if it is rolled back, or `None` while it lives.
     async fn outcome(&self, lock: &LockInfo) -> Option<u64> {
-        let (start_ts, current_ts) = (lock.lock_version, self.now().await);
+        let start_ts = lock.lock_version;
+        let current_ts = self.now().await;
         let expired = |ttl| ms_of_ts(start_ts) + ttl < ms_of_ts(current_ts);
         let request = CheckTxnStatusRequest {
             primary_key: lock.primary_lock.clone(),

@@ -67,7 +67,7 @@ async fn a_sink_gets_the_rows_of_each_id_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sink_behind_a_redo_log_is_told_too() {
+async fn a_sink_behind_a_redo_log_gets_them_too() {
     let (source, start_ts) = backlog().await;
     let folder = TempDir::new().unwrap();
     let storage = format!("file://{}/log", folder.path().display());
@@ -75,8 +75,8 @@ async fn a_sink_behind_a_redo_log_is_told_too() {
     let mut feed = feed(&source, "blackhole://", start_ts, &folder, &(toml + IGNORE_TRUNCATIONS));
     feed.start().await;
     feed.catch_up(&source).await;
-    let logged = feed.metric("redo_changes_total").await as i64;
-    assert_eq!(feed.metric("changes_sent_total").await as i64, logged + TRUNCATIONS);
+
+    assert_eq!(feed.metric("changes_sent_total").await as i64, 2 * TRUNCATIONS);
 }
 
 #[tokio::test(flavor = "multi_thread")]
