@@ -19,7 +19,7 @@ pub fn write_padded(out: &mut Vec<u8>, mut number: u32, digits: usize) {
     let mut text = [b'0'; 9];
     for digit in text[..digits].iter_mut().rev() {
         *digit = b'0' + (number % 10) as u8;
-        number = number / 10;
+        number /= 10;
     }
     out.extend_from_slice(&text[..digits]);
 }

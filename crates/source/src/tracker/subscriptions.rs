@@ -222,8 +222,8 @@ impl Tracker {
             }
             Choice::Wait => return self.retry_later(id, now),
         };
-        self.requests = self.requests + 1;
-        self.scan_credit = self.scan_credit - 1;
+        self.requests += 1;
+        self.scan_credit -= 1;
         self.streams.register(stream, location, self.requests, id, slot);
         let subscription = Subscription::new(location, stream, self.pieces[id].from, &self.config);
         self.pieces.set_state(id, State::Subscribed(subscription));

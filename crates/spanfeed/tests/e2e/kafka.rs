@@ -54,9 +54,9 @@ async fn write_each_kind(source: &Cluster) {
     client.delete(workload::key(2)).await;
 }
 
-/// A feed that starts before all that the test has written.
+/// A feed that starts before all that the test has written, however long it has waited for a broker.
 fn feed(source: &Cluster, uri: &str) -> Feed {
-    Feed::new(BINARY, source, uri).args(&["--start-ts=-1m"])
+    Feed::new(BINARY, source, uri).args(&["--start-ts=-1h"])
 }
 
 /// Runs a feed until it has all that `source` holds now.

@@ -90,12 +90,17 @@ async fn exactly_once_resumes_inside_a_copy_and_inside_a_backlog_of_subranges() 
         }
         assert!(committed < KEYS);
         feed.start().await;
+        // With so little memory, each commit takes few keys. On a busy broker that adds up.
+        for quarters in 1..4 {
+            let sent = (KEYS - committed) * quarters / 4;
+            feed.wait_for_metric("changes_sent_total", sent as f64).await;
+        }
         feed.wait_for_checkpoint(end.parse().unwrap()).await;
         feed.stop().await;
         judge_large(broker, &topic, OPEN, &source).await;
     };
     let kinds: [&[&str]; 3] =
-        [&["--copy"], &["--copy", "--disk", "8MiB"], &["--start-ts=-1m", "--disk", "8MiB"]];
+        [&["--copy"], &["--copy", "--disk", "8MiB"], &["--start-ts=-1h", "--disk", "8MiB"]];
     join_all(kinds.map(check)).await;
 }
 
