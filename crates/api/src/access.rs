@@ -237,8 +237,7 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
         let hosts = origin.split_once("://").zip(text(headers, "host"));
         hosts.is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
     };
-    text(headers, "sec-fetch-site")
-        .is_some_and(|service| service != "same-origin" && service != "none")
+    text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
         || text(headers, "origin").is_some_and(|origin| !is_ours(origin))
 }
 

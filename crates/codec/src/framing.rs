@@ -7,9 +7,9 @@
 //! ```
 
 use spanfeed_core::Ts;
+use spanfeed_schema::text::write_integer;
 
 use crate::message::Messages;
-use crate::text::write_number;
 
 pub const VERSION: [u8; 8] = 1u64.to_be_bytes();
 
@@ -36,7 +36,7 @@ pub fn write_resolved(ts: Ts, out: &mut Messages) {
     out.keys.extend_from_slice(&VERSION);
     framed(&mut out.keys, |out| {
         out.extend_from_slice(br#"{"ts":"#);
-        write_number(out, ts.0);
+        write_integer(out, ts.0);
         out.extend_from_slice(br#","t":3}"#);
     });
     framed(&mut out.values, |_| ());

@@ -1,9 +1,4 @@
-//! Numbers, base64 and JSON, as the formats spell them.
-
-#[inline]
-pub fn write_number(out: &mut Vec<u8>, number: u64) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
+//! Base64 and JSON, as the formats spell them.
 
 #[inline]
 pub fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -5,7 +5,7 @@ use spanfeed_core::key::Format;
 use spanfeed_core::{Error, Mode, Result, Span, Uri};
 use spanfeed_feed::{FeedSpec, Selection, SpecError, file};
 use spanfeed_schema::Zone;
-use spanfeed_sink::{Connectors, Options, Properties};
+use spanfeed_sink::{Connectors, Options, Properties, TargetKind};
 
 use crate::secrets::with_stand_ins;
 
@@ -31,6 +31,10 @@ pub(crate) fn outline(
     let selection = selection(&definition, zone)?;
     let options = selection.sink_options(definition.sink_uri.parse()?);
     let properties = connectors.find(&options.uri)?.properties(&options);
+    // An archive is named by its storage, which this machine may be unable to open.
+    if properties.kind == TargetKind::RedoLog {
+        selection.file.consistent.settings(&options.uri, selection.mode)?;
+    }
     Ok((selection, properties))
 }
 

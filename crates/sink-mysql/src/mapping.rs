@@ -25,7 +25,7 @@ pub(crate) struct TableMapping {
     pub keys: Vec<Vec<(usize, Equality)>>,
     /// The columns that only the target has, and whose values must outlast a row's update.
     pub own: Vec<Column>,
-    /// The generated columns that both alteration compute, if a row can be found again.
+    /// The generated columns that both sides compute, if a row can be found again.
     pub computed: Vec<usize>,
     /// The ENUM and SET columns with a label that the target does not show whole.
     pub unsure_labels: Vec<usize>,

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
-use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowOp, TableEvent};
+use spanfeed_schema::{DdlEvent, PhysicalTable, Row, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
 use tokio::time::Instant;
 
@@ -18,9 +18,6 @@ use crate::server::Server;
 use crate::statements::{arrange, statements};
 use crate::window::{Window, Write};
 use crate::{computed, large_values, own_columns};
-
-/// A row is held as values, as SQL that may be hex, and in the connection's buffer.
-const COPIES: usize = 5;
 
 pub(crate) struct MysqlSink {
     pool: Pool,
@@ -107,10 +104,8 @@ impl MysqlSink {
         if self.is_window_full(&row) {
             self.flush().await?;
         }
-        self.window.bytes += row.size();
-        self.window.keeps_own_values |= !mapping.own.is_empty() && row.view().op() != RowOp::Insert;
-        self.window.rows.push((mapping, row));
-        if COPIES * self.window.bytes >= self.context.budget.limit() {
+        self.window.push(mapping, row);
+        if self.window.bytes + self.window.write_bytes >= self.context.budget.limit() {
             self.flush().await?;
         }
         Ok(())
@@ -157,7 +152,7 @@ impl MysqlSink {
     async fn flush(&mut self) -> Result<()> {
         let window = std::mem::take(&mut self.window);
         let began = Instant::now();
-        let _lease = self.context.budget.lease((COPIES - 1) * window.bytes);
+        let _lease = self.context.budget.lease(window.write_bytes);
         let batches = window.partition(self.pool.server.workers)?;
         let transactions: Vec<_> = batches
             .into_iter()

@@ -5,17 +5,24 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use spanfeed_core::Result;
-use spanfeed_schema::{Row, RowValues, Value};
+use spanfeed_schema::{Row, RowOp, RowValues, Value};
 
 use crate::mapping::{Equality, TableMapping};
 
 /// Fewer rows than this are not worth a transaction of their own.
 const BATCH_ROWS_MIN: usize = 32;
+/// A row is held again as SQL that may be hex, and that in the connection's buffer.
+const SQL_BYTES_PER_BYTE: usize = 4;
+/// What even a NULL takes: its place in a [`Write`], and its word in both copies of the SQL.
+const BYTES_PER_VALUE: usize = size_of::<Value<'_>>() + 2 * "NULL,".len();
 
 #[derive(Default)]
 pub(crate) struct Window {
     pub rows: Vec<(Arc<TableMapping>, Row)>,
+    /// The size of the rows.
     pub bytes: usize,
+    /// What writing them takes beside that.
+    pub write_bytes: usize,
     /// It changes or deletes a row of a table in which the target has columns of its own.
     pub keeps_own_values: bool,
 }
@@ -32,6 +39,13 @@ pub(crate) struct Write<'a> {
 }
 
 impl Window {
+    pub fn push(&mut self, mapping: Arc<TableMapping>, row: Row) {
+        self.bytes += row.size();
+        self.write_bytes += write_bytes(&row);
+        self.keeps_own_values |= !mapping.own.is_empty() && row.view().op() != RowOp::Insert;
+        self.rows.push((mapping, row));
+    }
+
     /// At most `count` batches that do not conflict with one another, each in the order of the source.
     pub fn partition(&self, count: usize) -> Result<Vec<Vec<Write<'_>>>> {
         let (writes, mut sets) = self.writes()?;
@@ -148,5 +162,38 @@ impl DisjointSets {
         let one = self.root(one);
         let other = self.root(other);
         self.0[one.max(other)] = one.min(other);
+    }
+}
+
+fn write_bytes(row: &Row) -> usize {
+    let images = if row.view().op() == RowOp::Update { 2 } else { 1 };
+    let values = images * row.table().schema.columns.len();
+    SQL_BYTES_PER_BYTE * row.size() + BYTES_PER_VALUE * values
+}
+
+#[cfg(test)]
+mod tests {
+    use spanfeed_core::{Budget, Ts};
+    use spanfeed_schema::{
+        Column, Image, PhysicalTable, RowRef, TableEvent, TableEventBuilder, TableSchema,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_wide_row_of_nulls_counts_for_its_values_although_it_is_small() {
+        let schema =
+            TableSchema { columns: vec![Column::default(); 500], ..TableSchema::default() };
+        let nulls = Image::from_iter([Value::Null; 500]);
+        let update =
+            RowRef { key: b"k", old: nulls.view(), new: nulls.view(), ts: Ts(2), start_ts: Ts(1) };
+        let mut events = TableEventBuilder::default();
+        events.push_row(&Arc::new(PhysicalTable { id: 1, schema }), update);
+        let events = events.finish(&Budget::default());
+        let [TableEvent::Rows(rows)] = &events[..] else { panic!("{events:?}") };
+        let values = RowValues::of(rows[0].view());
+        assert!(
+            write_bytes(&rows[0]) > size_of_val(&values.old[..]) + size_of_val(&values.new[..])
+        );
     }
 }

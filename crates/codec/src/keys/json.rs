@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use spanfeed_core::{ChangeRef, Keyspace, Op, Ts};
+use spanfeed_schema::text::write_integer;
 
 use super::format::{Event, Format, Protocol};
 use super::hash;
 use crate::message::{Message, Messages};
-use crate::text::{read_base64, read_json, write_base64, write_number, write_string};
+use crate::text::{read_base64, read_json, write_base64, write_string};
 
 pub(super) static PROTOCOL: Protocol = Protocol {
     names: &["json"],
@@ -49,7 +50,7 @@ pub fn write_change(out: &mut Vec<u8>, change: ChangeRef<'_>) {
 /// Appends one object, without a newline.
 pub fn write_resolved(out: &mut Vec<u8>, ts: Ts) {
     out.extend_from_slice(br#"{"op":"resolved","ts":""#);
-    write_number(out, ts.0);
+    write_integer(out, ts.0);
     out.extend_from_slice(br#""}"#);
 }
 
@@ -126,15 +127,15 @@ fn write_object(out: &mut Vec<u8>, change: ChangeRef<'_>, claim: Option<&str>) {
         write_bytes(out, "old_value", change.old_value);
     }
     out.extend_from_slice(br#","ts":""#);
-    write_number(out, change.ts.0);
+    write_integer(out, change.ts.0);
     if change.start_ts > Ts::ZERO {
         out.extend_from_slice(br#"","start_ts":""#);
-        write_number(out, change.start_ts.0);
+        write_integer(out, change.start_ts.0);
     }
     out.push(b'"');
     if put && change.expires_at != 0 {
         out.extend_from_slice(br#","expires_at":"#);
-        write_number(out, change.expires_at);
+        write_integer(out, change.expires_at);
     }
     out.push(b'}');
 }

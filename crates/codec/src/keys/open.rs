@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use spanfeed_core::{ChangeRef, Keyspace, Op, Ts};
+use spanfeed_schema::text::write_integer;
 
 use super::format::{Event, Format, Protocol};
 use super::hash;
 use crate::framing::{self, VERSION, framed, next_frame};
 use crate::message::{Message, Messages};
-use crate::text::{read_base64, read_json, write_base64, write_number, write_string};
+use crate::text::{read_base64, read_json, write_base64, write_string};
 
 pub(super) static PROTOCOL: Protocol = Protocol {
     names: &["open-protocol", "default"],
@@ -98,13 +99,13 @@ fn write_change(
 ) {
     framed(&mut out.keys, |out| {
         out.extend_from_slice(br#"{"ts":"#);
-        write_number(out, change.ts.0);
+        write_integer(out, change.ts.0);
         out.extend_from_slice(br#","k":""#);
         write_wire_key(out, keyspace, change.key);
         out.extend_from_slice(br#"","t":4"#);
         if change.start_ts > Ts::ZERO {
             out.extend_from_slice(br#","sts":"#);
-            write_number(out, change.start_ts.0);
+            write_integer(out, change.start_ts.0);
             if keyspace == Keyspace::V1Txn {
                 out.extend_from_slice(br#","api":1"#);
             }
@@ -133,7 +134,7 @@ fn write_change(
         }
         if change.expires_at != 0 {
             out.extend_from_slice(br#","ex":"#);
-            write_number(out, change.expires_at);
+            write_integer(out, change.expires_at);
         }
         out.push(b'}');
     });

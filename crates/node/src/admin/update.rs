@@ -85,10 +85,15 @@ impl Admin {
         }
         // An update may be correcting settings that are no longer valid.
         let old = request::validate(&self.connectors, &before).ok();
+        // Its copy has yet to begin, in whichever storage, and it can be given no second one.
+        let is_archive = |spec: &FeedSpec| spec.properties.kind == TargetKind::RedoLog;
+        let is_unstarted_archive =
+            past.is_none() && is_archive(&plan.spec) && old.as_ref().is_some_and(is_archive);
         // Nobody has checked that another target is empty, and none can hold what is not yet copied.
         if checkpoint == Ts::ZERO
             && (past.is_none() || target_has_data)
             && old.as_ref().is_some_and(|old| plan.moves(old))
+            && !is_unstarted_archive
         {
             let why = "the feed's copy has not ended, so another sink needs --copy too";
             return Err(Error::invalid(why).into());

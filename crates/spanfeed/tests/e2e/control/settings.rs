@@ -174,3 +174,35 @@ async fn a_finished_feed_goes_on_once_its_target_is_lifted() {
     refused(&nodes, &format!("update -c finite --target-ts {passed} --no-confirm"), "has passed")
         .await;
 }
+
+#[tokio::test]
+async fn an_archive_that_has_not_started_can_be_given_other_storage() {
+    let nodes = nodes(0).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    let uri = |name: &str| format!("redo://file://{}/{name}", folder.path().display());
+    nodes.create("archive", &uri("mistyped"), &["--copy", "--no-check"]).await;
+    accepted(&nodes, "pause -c archive").await;
+    let update =
+        |uri: &str| format!("update -c archive --sink-uri '{uri}' --no-confirm --no-check");
+    refused(&nodes, &update(BLACKHOLE), "needs --copy too").await;
+    accepted(&nodes, &update(&uri("right"))).await;
+    assert_eq!(query(&nodes, "archive").await["info"]["sink-uri"], uri("right"));
+}
+
+#[tokio::test]
+async fn an_archive_whose_storage_cannot_be_opened_here_is_given_no_identity() {
+    const ACCOUNT: &str =
+        r#"{"disable_oauth":true,"client_email":"","private_key":"","private_key_id":""}"#;
+    let nodes = nodes(0).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    let account = folder.path().join("account.json");
+    std::fs::write(&account, ACCOUNT).unwrap();
+    let parameters =
+        format!("endpoint=http://{}&credentials-file={}", free_addr(), account.display());
+    nodes
+        .create("archive", &format!("redo://gcs://bucket/log?{parameters}"), &["--no-check"])
+        .await;
+    accepted(&nodes, "pause -c archive").await;
+    std::fs::remove_file(&account).unwrap();
+    refused(&nodes, "resume -c archive --target-has-data", "account.json").await;
+}
