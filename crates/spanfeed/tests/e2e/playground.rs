@@ -116,6 +116,7 @@ fn go_client(source: &Playground, target: &Playground) -> Command {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn tikvs_own_go_client_runs_a_bank_whose_replica_always_balances() {
     let start = async |seed| {
         Playground::start(&["--mode", "txn", "--chaos", "--regions", "4", "--seed", seed]).await

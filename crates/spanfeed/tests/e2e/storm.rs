@@ -138,6 +138,7 @@ impl Storm {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn raw_feeds_lose_nothing() {
     let storm = Storm::start("raw", KEYS).await;
     let (source, client) = (&storm.nodes.source, storm.nodes.source.client());
@@ -159,6 +160,7 @@ async fn raw_feeds_lose_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn transactional_feeds_lose_nothing_and_the_replicated_bank_always_balances() {
     let storm = Storm::start("txn", 40).await;
     let (client, target) = (storm.nodes.source.txn(), &storm.target);

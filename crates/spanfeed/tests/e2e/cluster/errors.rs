@@ -95,6 +95,7 @@ async fn sinks_that_cannot_open_or_never_answer_hold_up_no_other_feed_of_the_nod
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn a_backlog_that_cannot_spill_is_an_error_and_then_drains_within_the_nodes_memory() {
     const MEMORY: u64 = 8 << 20;
     let config = format!("{LONG_LEASE}\nmemory = {MEMORY}");

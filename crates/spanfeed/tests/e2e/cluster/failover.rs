@@ -46,6 +46,7 @@ async fn kill_9_of_a_worker_and_of_the_owner_loses_nothing_and_repeats_nothing_e
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn sigstop_of_a_worker_and_of_the_owner_loses_nothing_and_both_join_again() {
     let (mut rig, workload) = three_nodes_under_load(2).await;
     for owner in [false, true] {
@@ -61,6 +62,7 @@ async fn sigstop_of_a_worker_and_of_the_owner_loses_nothing_and_both_join_again(
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn a_lone_node_is_restarted_killed_robbed_of_its_lease_and_replaced() {
     let mut rig = Rig::start(nodes(1, "").await, &[TIKV, KAFKA, EXACT]).await;
     rig.create(&[]).await;

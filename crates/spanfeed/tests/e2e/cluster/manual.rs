@@ -21,6 +21,7 @@ async fn serve(cluster: &Cluster, seed: u64) {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn the_runbook_switches_over_and_back_and_recovers_from_a_lost_primary() {
     let (mut a, b) = tokio::join!(nodes(1, ""), nodes(1, LONG_LEASE));
     let mut runbook =

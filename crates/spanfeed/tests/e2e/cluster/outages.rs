@@ -41,6 +41,7 @@ async fn hazard_the_pd_leader_goes_silent_during_a_metadata_write_and_a_watch() 
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn frozen_stores_on_both_sides_and_a_frozen_target_pd_hold_the_checkpoint_and_lose_nothing() {
     let rig = Rig::start(nodes(2, LONG_LEASE).await, &[TIKV, KAFKA]).await;
     let (nodes, source, target) = (&rig.nodes, &rig.nodes.source, &rig.target);

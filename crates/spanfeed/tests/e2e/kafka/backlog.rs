@@ -68,6 +68,7 @@ async fn a_backlog_beyond_the_disk_goes_by_subranges_unless_resolved_messages_fo
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn exactly_once_resumes_inside_a_copy_and_inside_a_backlog_of_subranges() {
     let (broker, source) = tokio::join!(Broker::shared(), large_source());
     let end = source.now().await.to_string();

@@ -19,6 +19,7 @@ async fn assert_three_replicas(trio: &BrokerCluster, topic: &str) {
 
 /// One test, because three brokers are costly to start.
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn topics_get_three_replicas_and_a_dead_broker_loses_doubles_and_blocks_nothing() {
     let (mut trio, source, (table_source, tidb)) =
         tokio::join!(BrokerCluster::start(), Cluster::simulated(quick()), tidb());

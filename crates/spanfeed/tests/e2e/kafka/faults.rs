@@ -78,6 +78,7 @@ async fn the_promises_hold_through_kill_9() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn feeds_and_a_consumer_ride_out_a_broker_restart() {
     let (mut broker, source) = tokio::join!(Broker::start(), Cluster::simulated(quick()));
     let runs = start_each_kind(&broker, &source).await;
@@ -100,6 +101,7 @@ async fn feeds_and_a_consumer_ride_out_a_broker_restart() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn the_promises_hold_with_a_chaotic_source() {
     let split_keys = (1..8).map(|part| workload::key(part * workload::KEYS / 8).into()).collect();
     let config = sim::Config { split_keys, seed: 4, ..Default::default() };

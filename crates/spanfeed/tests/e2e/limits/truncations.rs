@@ -80,6 +80,7 @@ async fn a_sink_behind_a_redo_log_gets_them_too() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn redo_apply_forgets_no_id_that_has_rows_to_come() {
     let (source, start_ts) = backlog().await;
     let folder = TempDir::new().unwrap();

@@ -25,6 +25,7 @@ async fn node_with_feeds(count: usize) -> Nodes {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn checkpoints_are_stored_although_the_whole_report_would_not_fit_in_etcd() {
     let nodes = node_with_feeds(52).await;
     nodes.catch_up("f51").await;

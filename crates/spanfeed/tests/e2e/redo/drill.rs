@@ -170,6 +170,7 @@ async fn raw_on_one_node() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn raw_in_a_cluster() {
     drills(false, 2).await;
 }
@@ -180,6 +181,7 @@ async fn txn_on_one_node() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn txn_in_a_cluster() {
     drills(true, 2).await;
 }

@@ -40,6 +40,7 @@ fn spoil(proxy: &Proxy) {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn failing_slow_repeated_late_and_lost_reply_calls_at_every_step_lose_nothing() {
     let (source, minio) = tokio::join!(Cluster::simulated(quick()), Minio::start());
     let proxy = Proxy::start(&minio).await;

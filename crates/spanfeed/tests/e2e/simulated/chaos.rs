@@ -33,11 +33,13 @@ async fn chaos(seed: u64, version: Version, args: &[&str]) {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn eager_on_8_1() {
     chaos(1, Version::V8_1, &[]).await;
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn eager_on_6_5() {
     chaos(2, Version::V6_5, &[]).await;
 }
@@ -48,6 +50,7 @@ async fn a_copy_on_8_5() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn ordered_on_7_5() {
     chaos(4, Version::V7_5, &["--delivery", "ordered"]).await;
 }

@@ -60,6 +60,7 @@ async fn chaos_on_8_5() {
 }
 
 #[tokio::test]
+#[ignore = "slow; run scripts/test-slow"]
 async fn chaos_on_6_5_with_api_v1() {
     chaos(2, Version::V6_5, Api::V1).await;
 }

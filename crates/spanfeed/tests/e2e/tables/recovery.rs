@@ -113,6 +113,7 @@ pub(super) fn redo(verb: &str, storage: &TempDir, args: &[&str]) -> Command {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn recordings_replicate_directly_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
     for (name, _, ddls) in RECORDINGS {
@@ -125,6 +126,7 @@ async fn recordings_replicate_directly_with_a_kill_around_every_ddl() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn a_copy_creates_the_tables_and_sends_their_rows_before_the_changes() {
     let server = Mariadb::start().await;
     for (name, ..) in RECORDINGS {
@@ -191,16 +193,19 @@ async fn through_kafka(query: &str) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn recordings_replicate_through_canal_json_with_a_kill_around_every_ddl() {
     through_kafka("protocol=canal-json&enable-tidb-extension=true&content-compatible=true").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn recordings_replicate_through_open_protocol_with_a_kill_around_every_ddl() {
     through_kafka("protocol=open-protocol").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow; run scripts/test-slow"]
 async fn an_archive_restores_each_recording_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
     // The copy creates the database, and each table with a key.
