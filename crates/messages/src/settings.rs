@@ -105,7 +105,7 @@ impl Settings {
     }
 
     /// Reaches nothing, but reads the files that the storage's URI names.
-    pub(crate) fn claim_check(&self) -> Result<Option<ClaimCheck>> {
+    pub fn claim_check(&self) -> Result<Option<ClaimCheck>> {
         let Some((uri, layout)) = &self.claim_check else { return Ok(None) };
         Ok(Some(ClaimCheck { store: ClaimStore::open(uri)?, layout: *layout }))
     }

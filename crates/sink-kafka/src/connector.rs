@@ -68,10 +68,12 @@ impl Connector for KafkaConnector {
         })
     }
 
-    /// Each span makes clients of its own, so the brokers are not reached yet. Nor is a claim check's
-    /// storage opened: a command asks for the cluster's id on machines that lack its files.
+    /// Each span makes clients of its own, so the brokers are not reached yet.
     async fn connect(&self, options: &Options, _: Option<Fence>) -> Result<Arc<dyn Destination>> {
-        Ok(Arc::new(KafkaDestination { settings: Settings::read(options)? }))
+        let settings = Settings::read(options)?;
+        // The files that its storage names must be on this machine.
+        settings.driver.claim_check()?;
+        Ok(Arc::new(KafkaDestination { settings }))
     }
 
     async fn check(
