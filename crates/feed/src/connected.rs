@@ -25,6 +25,7 @@ impl ConnectedFeed {
         source: Source,
         destination: Arc<dyn Destination>,
     ) -> Result<Self> {
+        destination.check_local_files()?;
         destination.refuse_source(&SourceClient(&source.client)).await?;
         Ok(Self { spec, source, destination })
     }

@@ -74,6 +74,10 @@ impl Connector for RedoConnector {
 
 #[async_trait]
 impl Destination for RedoDestination {
+    fn check_local_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn refuse_source(&self, _: &dyn SourceCluster) -> Result<()> {
         Ok(())
     }

@@ -13,6 +13,10 @@ pub(crate) struct BlackholeDestination {
 
 #[async_trait]
 impl Destination for BlackholeDestination {
+    fn check_local_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Nothing comes out of it, so no change can go round in a circle.
     async fn refuse_source(&self, _: &dyn SourceCluster) -> Result<()> {
         Ok(())

@@ -68,12 +68,10 @@ impl Connector for KafkaConnector {
         })
     }
 
-    /// Each span makes clients of its own, so the brokers are not reached yet.
+    /// Each span makes clients of its own, so the brokers are not reached yet. Nor is a claim check's
+    /// storage opened: a command asks for the cluster's id on machines that lack its files.
     async fn connect(&self, options: &Options, _: Option<Fence>) -> Result<Arc<dyn Destination>> {
-        let settings = Settings::read(options)?;
-        // The files that its storage names must be on this machine.
-        settings.driver.claim_check()?;
-        Ok(Arc::new(KafkaDestination { settings }))
+        Ok(Arc::new(KafkaDestination { settings: Settings::read(options)? }))
     }
 
     async fn check(
@@ -114,7 +112,7 @@ mod tests {
         let options = options(rest);
         let checks = async {
             spanfeed_sink::validate(&KafkaConnector, &options, delivery)?;
-            KafkaConnector.connect(&options, None).await?;
+            KafkaConnector.connect(&options, None).await?.check_local_files()?;
             Connection::read(&options.uri, &Settings::read(&options)?.config, "test")
         };
         checks.await.err().expect(rest).to_string()

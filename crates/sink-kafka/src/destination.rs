@@ -17,6 +17,11 @@ pub struct KafkaDestination {
 
 #[async_trait]
 impl Destination for KafkaDestination {
+    fn check_local_files(&self) -> Result<()> {
+        self.settings.driver.claim_check()?;
+        Ok(())
+    }
+
     async fn refuse_source(&self, _: &dyn SourceCluster) -> Result<()> {
         Ok(())
     }

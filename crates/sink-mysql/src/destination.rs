@@ -29,6 +29,10 @@ impl MysqlDestination {
 
 #[async_trait]
 impl Destination for MysqlDestination {
+    fn check_local_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn refuse_source(&self, source: &dyn SourceCluster) -> Result<()> {
         own_tidb::refuse(&self.server, source).await
     }

@@ -16,6 +16,10 @@ use crate::writer::RawWriter;
 
 #[async_trait]
 impl Destination for Target {
+    fn check_local_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn refuse_source(&self, source: &dyn SourceCluster) -> Result<()> {
         self.refuse_overlap(source.client())
     }

@@ -14,6 +14,10 @@ use crate::writer::{Context, Sink};
 /// A feed calls these in the order in which they stand here.
 #[async_trait]
 pub trait Destination: Send + Sync {
+    /// Refuses settings whose files this machine lacks, if writing needs more of them than
+    /// [`Self::id`] does. A command may ask for the id alone. This reaches nothing.
+    fn check_local_files(&self) -> Result<()>;
+
     /// Refuses a target that is the source itself.
     async fn refuse_source(&self, source: &dyn SourceCluster) -> Result<()>;
 

@@ -75,6 +75,10 @@ impl Connector for MemoryConnector {
 
 #[async_trait]
 impl Destination for MemoryConnector {
+    fn check_local_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn refuse_source(&self, _: &dyn SourceCluster) -> Result<()> {
         Ok(())
     }
