@@ -1,13 +1,13 @@
 //! A DDL statement. A redo log stores it as JSON, so fields are only ever added.
 
+mod heap_bytes;
+
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, Result};
 
+use self::heap_bytes::HeapBytes;
 use crate::definition::Change;
 use crate::table::TableSchema;
-
-/// How many times larger than its JSON a DDL is, with the spare room of its lists and strings.
-const MEMORY_PER_JSON_BYTE: usize = 3;
 
 /// One statement, on one table or database.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -44,9 +44,10 @@ impl Ddl {
         }
     }
 
-    /// About what it takes.
+    /// About what it takes beyond its own size.
     pub fn memory_bytes(&self) -> usize {
-        MEMORY_PER_JSON_BYTE * self.encode().len()
+        let names = self.db.heap_bytes() + self.table.heap_bytes() + self.other.heap_bytes();
+        names + self.query.heap_bytes() + self.result.heap_bytes() + self.change.heap_bytes()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -86,4 +87,30 @@ impl Action {
     pub const REORGANIZE_PARTITION: Self = Self(64);
     pub const PARTITION_BY: Self = Self(71);
     pub const REMOVE_PARTITIONING: Self = Self(72);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::definition::{ColumnDefinition, ConvertedRows, Definition, TableDefinition};
+
+    fn memory_bytes(change: Change) -> usize {
+        Ddl { change: Some(Box::new(change)), ..Ddl::default() }.memory_bytes()
+    }
+
+    #[test]
+    fn a_ddl_counts_its_definitions_and_its_converted_rows() {
+        let mut column = ColumnDefinition::default();
+        column.column.comment = "c".repeat(1000);
+        let table = TableDefinition { columns: vec![column; 100], ..TableDefinition::default() };
+        let after = Some(Definition::Table(Box::new(table)));
+        let bytes = memory_bytes(Change { after, ..Change::default() });
+        let least = 100 * (1000 + size_of::<ColumnDefinition>());
+        assert!((least..2 * least).contains(&bytes), "{bytes}");
+
+        let rows = vec![["a".repeat(500), "b".repeat(500)]; 100];
+        let converted_rows = Some(ConvertedRows { rows, ..ConvertedRows::default() });
+        let bytes = memory_bytes(Change { converted_rows, ..Change::default() });
+        assert!((100_000..200_000).contains(&bytes), "{bytes}");
+    }
 }
