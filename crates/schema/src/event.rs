@@ -10,12 +10,10 @@ use crate::row::{PhysicalTable, Row, RowRef};
 /// No table has a key that begins so. Progress counts DDL under these keys.
 pub const DDL_KEY_PREFIX: &[u8] = b"t\0";
 
-/// Rows of any tables, in the order of their delivery.
-pub type RowBatch = Vec<Row>;
-
 #[derive(Debug)]
 pub enum TableEvent {
-    Rows(RowBatch),
+    /// Of any tables, in the order of their delivery.
+    Rows(Vec<Row>),
     /// It follows all rows of its ts.
     Ddl(Box<DdlEvent>),
     /// These tables are in the feed from here on, perhaps without rows. One may come again. Only a

@@ -23,7 +23,7 @@ mod zone;
 pub use column::{Column, ColumnType, Family, Flags};
 pub use ddl::{Action, Ddl};
 pub use decimal::Decimal;
-pub use event::{DDL_KEY_PREFIX, DdlEvent, RowBatch, TableAdded, TableEvent, TableEventBuilder};
+pub use event::{DDL_KEY_PREFIX, DdlEvent, TableAdded, TableEvent, TableEventBuilder};
 pub use image::{Image, ImageRef};
 pub use row::{PhysicalTable, Row, RowOp, RowRef, RowValues};
 pub use table::{TableSchema, UniqueKey};

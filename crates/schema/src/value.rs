@@ -36,7 +36,7 @@ impl<'a> Value<'a> {
     /// spells an ENUM's default as its label, for one.
     pub fn from_text(column: &Column, text: &'a [u8]) -> Self {
         let typed = match column.kind {
-            kind if kind.is_counted() => Self::integer_from_text(column, text),
+            kind if kind.is_counted() => Self::integer(column, || parse(text), || parse(text)),
             ColumnType::Float => parse(text).filter(|it: &f32| it.is_finite()).map(Self::Float),
             ColumnType::Double => parse(text).filter(|it: &f64| it.is_finite()).map(Self::Double),
             ColumnType::Decimal => Decimal::parse(text).map(Self::Decimal),
@@ -121,10 +121,16 @@ impl<'a> Value<'a> {
         text
     }
 
-    /// Not every format says whether a column is unsigned.
-    fn integer_from_text(column: &Column, text: &[u8]) -> Option<Self> {
-        let signed = || parse(text).map(Self::Int);
-        let unsigned = || parse(text).map(Self::UInt);
+    /// A number of the column's sign, or else of the other: not every format says whether a column is
+    /// unsigned.
+    #[inline]
+    pub fn integer(
+        column: &Column,
+        as_i64: impl Fn() -> Option<i64>,
+        as_u64: impl Fn() -> Option<u64>,
+    ) -> Option<Self> {
+        let signed = || as_i64().map(Self::Int);
+        let unsigned = || as_u64().map(Self::UInt);
         if column.is_signed() { signed().or_else(unsigned) } else { unsigned().or_else(signed) }
     }
 }

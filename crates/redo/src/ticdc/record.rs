@@ -106,10 +106,7 @@ fn read_value<'a>(column: &Column, value: &'a ValueRef<'a>) -> Result<Value<'a>,
     Ok(match field(value, "column") {
         ValueRef::Nil => Value::Null,
         ValueRef::Integer(number) => {
-            let signed = number.as_i64().map(Value::Int);
-            let unsigned = number.as_u64().map(Value::UInt);
-            if column.is_signed() { signed.or(unsigned) } else { unsigned.or(signed) }
-                .ok_or(UNKNOWN)?
+            Value::integer(column, || number.as_i64(), || number.as_u64()).ok_or(UNKNOWN)?
         }
         &ValueRef::F32(number) if number.is_finite() => Value::Float(number),
         &ValueRef::F64(number)
