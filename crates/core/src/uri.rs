@@ -9,7 +9,7 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use self::parts::Parts;
+use self::parts::{Parts, wraps_uri};
 use crate::{Error, Result};
 
 const LENGTH_MAX: usize = 16 * 1024;
@@ -75,6 +75,9 @@ impl Uri {
 
     /// The URI that follows this one's scheme, as in `redo://s3://bucket`. It shares the parameters.
     pub fn inner(&self) -> Option<Self> {
+        if !wraps_uri(&self.scheme) {
+            return None;
+        }
         let [host] = &self.hosts[..] else { return None };
         let text = format!("{host}{}", self.path);
         let inner: Self = text.parse().ok()?;

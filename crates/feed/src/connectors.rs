@@ -1,7 +1,8 @@
-//! The list of sinks. No other file of the program names one.
+//! The list of sinks, and what other programs call them. The commands decide by no sink's name.
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
 use spanfeed_sink::Connectors;
 
 /// For a command that is given no sink.
@@ -15,6 +16,27 @@ pub fn connectors() -> Connectors {
         Arc::new(spanfeed_redo::RedoConnector),
         Arc::new(spanfeed_sink_blackhole::BlackholeConnector),
     ])
+}
+
+/// The label `type` that TiKV-CDC's series have for the sink of `scheme`.
+pub fn tikv_cdc_sink_type(scheme: &str) -> &'static str {
+    match scheme {
+        "tikv" => "TiKV",
+        "blackhole" => "blackhole",
+        _ => "MQ",
+    }
+}
+
+/// TiCDC's keys under `[sink]` that belong to one sink and that we lack, each with the spellings of
+/// its default.
+pub(crate) fn lacking_sink_keys() -> [(&'static str, Value); 5] {
+    [
+        ("enable-kafka-sink-v2", json!([false])),
+        ("kafka-config", json!({"glue-schema-registry-config": []})),
+        ("mysql-config", json!([])),
+        ("pulsar-config", json!([])),
+        ("cloud-storage-config", json!([])),
+    ]
 }
 
 /// Declares a file's `[sink]`, with the table of each sink that has one. A mistake in such a table is

@@ -29,7 +29,7 @@ mod write_marker;
 
 pub use bounds::{Bounds, CopyMode};
 pub use connected::ConnectedFeed;
-pub use connectors::{NO_SINK, connectors};
+pub use connectors::{NO_SINK, connectors, tikv_cdc_sink_type};
 pub use data_dir::DataDir;
 pub use launcher::{OpenSpan, SpanSetup};
 pub use selection::{Selection, check_skipped_ddl};

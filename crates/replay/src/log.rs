@@ -29,10 +29,7 @@ pub struct LogContents {
 
 /// `storage` may also be the feed's `redo://` URI. `feed` chooses among the logs of several.
 pub async fn find_log(storage: Uri, feed: Option<&str>) -> Result<FoundLog> {
-    let storage = match storage.inner() {
-        Some(inner) if storage.scheme() == "redo" => inner,
-        _ => storage,
-    };
+    let storage = storage.inner().unwrap_or(storage);
     let storage = Storage::open(&storage)?.with_retry_timeout(STORAGE_TIMEOUT);
     Ok(match TicdcLog::find(&storage, feed).await? {
         Some(log) => FoundLog::Ticdc(Box::new(log)),

@@ -23,8 +23,8 @@ pub struct FeedSnapshot {
     pub uid: String,
     pub state: &'static str,
     pub has_error: bool,
-    /// Of its sink's URI.
-    pub scheme: String,
+    /// What TiKV-CDC's series call its sink.
+    pub sink_type: &'static str,
     pub spans: Vec<SpanSnapshot>,
 }
 

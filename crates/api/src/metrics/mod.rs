@@ -131,7 +131,7 @@ impl NodeMetrics {
         // Even for a feed that never ran here, so that its first failure shows as a change.
         for feed in &cluster.feeds {
             let series = feeds.remove(&feed.uid).unwrap_or_default().into_series(&feed.id);
-            self.aliases.add(&series, Some((&feed.id, &feed.scheme)), &mut all);
+            self.aliases.add(&series, Some((&feed.id, feed.sink_type)), &mut all);
             all.add_all(series);
         }
         for stopping in feeds.into_values() {

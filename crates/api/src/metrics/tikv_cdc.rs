@@ -121,7 +121,7 @@ impl Aliases {
         series
     }
 
-    /// Adds the aliases of `ours` to `theirs`. `feed` is an id and its sink's scheme; without one,
+    /// Adds the aliases of `ours` to `theirs`. `feed` is an id and its sink's type; without one,
     /// only the series of the whole node are added.
     pub fn add(&self, ours: &Series, feed: Option<(&str, &str)>, theirs: &mut Series) {
         for &(name, our_name, conversion, labels) in ALIASES {
@@ -147,7 +147,7 @@ impl Aliases {
         &'a self,
         label: &Label,
         ours: &'a Labels,
-        (id, scheme): (&'a str, &str),
+        (id, sink_type): (&'a str, &'a str),
     ) -> (&'a str, &'a str) {
         let our = |name| ours.iter().find(|label| label.0 == name).map_or("", |label| &label.1);
         match *label {
@@ -158,9 +158,7 @@ impl Aliases {
             Fixed(name, value) => (name, value),
             Type(value) => ("type", value),
             TypeOfKind => ("type", our("kind")),
-            SinkType if scheme == "tikv" => ("type", "TiKV"),
-            SinkType if scheme == "blackhole" => ("type", "blackhole"),
-            SinkType => ("type", "MQ"),
+            SinkType => ("type", sink_type),
             Cause => {
                 ("type", CAUSES.iter().find(|it| it.0 == our("cause")).map_or("Unknown", |it| it.1))
             }

@@ -66,11 +66,16 @@ fn split_query(text: &str) -> (&str, Option<&str>) {
 /// Whether the last `@` of `text` ends a login. A password may hold a slash, and a folder an `@`.
 fn has_login(scheme: &str, text: &str) -> bool {
     if let Some((inner_scheme, inner)) = split_scheme(text)
-        && scheme.eq_ignore_ascii_case("redo")
+        && wraps_uri(scheme)
     {
         return is_storage_login(inner) || !is_storage(inner_scheme);
     }
     if is_storage(scheme) { is_storage_login(text) } else { !text.starts_with('/') }
+}
+
+/// Whether a whole URI may follow `scheme`.
+pub(super) fn wraps_uri(scheme: &str) -> bool {
+    scheme.eq_ignore_ascii_case("redo")
 }
 
 /// A bucket's name holds neither character.

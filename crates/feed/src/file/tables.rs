@@ -9,7 +9,7 @@ use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionCo
 use super::feed_file::{FeedFile, TableSettings};
 use super::table_choice;
 use super::toml_file::meant_key;
-use crate::connectors::sink_table;
+use crate::connectors::{lacking_sink_keys, sink_table};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -72,7 +72,7 @@ struct OldValues {
 /// The settings that we lack, each with the spellings of its default.
 fn lacking() -> Value {
     let nanos = |seconds: u64| seconds * 1_000_000_000;
-    json!({
+    let mut lacking = json!({
         "memory-quota": [1 << 30],
         "enable-old-value": [true],
         "bdr-mode": [false],
@@ -91,7 +91,6 @@ fn lacking() -> Value {
             "transaction-atomicity": ["", "none"],
             "advance-timeout-in-sec": [150],
             "advance-timeout": [150],
-            "enable-kafka-sink-v2": [false],
             "terminator": ["", "\r\n"],
             "date-separator": ["day"],
             "enable-partition-separator": [true],
@@ -109,12 +108,12 @@ fn lacking() -> Value {
                 "output-old-value": [false],
                 "output-handle-key": [false],
             },
-            "mysql-config": [],
-            "pulsar-config": [],
-            "cloud-storage-config": [],
-            "kafka-config": {"glue-schema-registry-config": []},
         },
-    })
+    });
+    for (name, defaults) in lacking_sink_keys() {
+        lacking["sink"][name] = defaults;
+    }
+    lacking
 }
 
 /// `settings` are named in lower case.

@@ -199,10 +199,8 @@ impl Parts {
         let parameters = names.filter_map(|name| Some((name.into(), outer.get(name)?.into())));
         let parameters = parameters.collect();
         Ok(match outer.inner() {
-            Some(uri) if outer.scheme() == "redo" => {
-                Self { prefix: "redo://".into(), uri, parameters }
-            }
-            _ => Self { prefix: String::new(), uri: outer, parameters },
+            Some(uri) => Self { prefix: format!("{}://", outer.scheme()), uri, parameters },
+            None => Self { prefix: String::new(), uri: outer, parameters },
         })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use spanfeed_api::metrics::{ClusterSnapshot, FeedSnapshot, Membership, SpanSnapshot};
 use spanfeed_cluster::{Feed, Member, Slot, View};
 use spanfeed_core::{Clock, Ts, Uri};
+use spanfeed_feed::tikv_cdc_sink_type;
 
 pub struct Joined {
     pub member: Arc<Member>,
@@ -28,12 +29,7 @@ impl Membership for Joined {
             uid: feed.uid.clone(),
             state: feed.state.name(),
             has_error: feed.error.is_some(),
-            scheme: feed
-                .definition
-                .sink_uri
-                .parse()
-                .map(|uri: Uri| uri.scheme().into())
-                .unwrap_or_default(),
+            sink_type: sink_type(feed),
             spans: feed.slots.iter().map(|slot| span(&view, feed, slot)).collect(),
         });
         ClusterSnapshot {
@@ -43,6 +39,11 @@ impl Membership for Joined {
             feeds: feeds.collect(),
         }
     }
+}
+
+fn sink_type(feed: &Feed) -> &'static str {
+    let uri = feed.definition.sink_uri.parse::<Uri>();
+    tikv_cdc_sink_type(uri.as_ref().map_or("", Uri::scheme))
 }
 
 fn span(view: &View, feed: &Feed, slot: &Slot) -> SpanSnapshot {
