@@ -55,7 +55,7 @@ pub fn describe(source: SourceId, selection: &Selection, sink: &Properties) -> R
         filter: selection.file.filter.clone(),
         tables: tables.map(|tables| tables.choice.clone()),
         messages,
-        target: sink.target.clone(),
+        target: sink.target.clone()?,
     })
 }
 
@@ -127,7 +127,7 @@ mod tests {
         ] {
             let options = Options::new(uri.parse().unwrap(), Mode::Raw);
             let sink = crate::connectors().find(&options.uri).unwrap().properties(&options);
-            let target = Target { id: Some("ID".into()), ..sink.target.clone() };
+            let target = Target { id: Some("ID".into()), ..sink.target.clone().unwrap() };
             assert_eq!(target_label(&target, &sink), expected);
         }
     }

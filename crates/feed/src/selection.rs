@@ -1,10 +1,10 @@
 //! Which keys or tables a feed reads, whether flags or a stored definition chose them.
 
-use spanfeed_capture::{Source, check_delivery};
+use spanfeed_capture::Source;
 use spanfeed_core::{Error, Filter, Mode, OnMismatch, Result, Span, Uri};
 use spanfeed_engine::TableConfig;
 use spanfeed_schema::Zone;
-use spanfeed_sink::{Delivery, Options};
+use spanfeed_sink::Options;
 use spanfeed_tidb::keys;
 use spanfeed_tikv::Pd;
 
@@ -52,14 +52,6 @@ impl Selection {
         if let Some(tables) = &mut self.file.tables {
             tables.selection.skip_ddl_ts.extend(ts);
         }
-    }
-
-    /// `raw_default` holds for raw keys. All else is ordered.
-    pub fn delivery(&self, asked: Option<Delivery>, raw_default: Delivery) -> Result<Delivery> {
-        let default = if self.mode.is_raw() { raw_default } else { Delivery::Ordered };
-        let delivery = asked.unwrap_or(default);
-        check_delivery(self.mode, delivery)?;
-        Ok(delivery)
     }
 
     /// What the sink at `uri` is told.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use spanfeed_capture::check_delivery;
+use spanfeed_core::identity::Target;
 use spanfeed_core::{Error, Fence, Mode, Result, Uri};
 use spanfeed_schema::Zone;
 use spanfeed_sink::{
@@ -20,6 +22,8 @@ pub struct FeedSpec {
     pub connector: Arc<dyn Connector>,
     pub options: Options,
     pub properties: Properties,
+    /// It has no id yet.
+    pub target: Target,
     pub guarantees: Guarantees,
 }
 
@@ -48,9 +52,9 @@ impl FeedSpec {
         let redo_log = selection.file.consistent.settings(&sink_uri, selection.mode)?;
         let options = selection.sink_options(sink_uri);
         let properties = connector.properties(&options);
-        let raw_default =
-            if redo_log.is_some() { Delivery::Ordered } else { properties.raw_delivery };
-        let delivery = selection.delivery(delivery, raw_default)?;
+        let default = properties.default_delivery(selection.mode, redo_log.is_some());
+        let delivery = delivery.unwrap_or(default);
+        check_delivery(selection.mode, delivery)?;
         if redo_log.is_some() && delivery == Delivery::Eager {
             let why =
                 "--delivery eager cannot go with a redo log, which stores changes in order first";
@@ -64,7 +68,17 @@ impl FeedSpec {
         if let Some(tables) = &mut selection.file.tables {
             tables.selection.keeps_updates = properties.keeps_updates;
         }
-        Ok(Self { selection, delivery, redo_log, connector, options, properties, guarantees })
+        let target = properties.target.clone()?;
+        Ok(Self {
+            selection,
+            delivery,
+            redo_log,
+            connector,
+            options,
+            properties,
+            target,
+            guarantees,
+        })
     }
 
     /// Reaches the sink, and writes nothing yet. `fence` is a node's right to write.

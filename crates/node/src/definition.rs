@@ -5,7 +5,7 @@ use spanfeed_core::key::Format;
 use spanfeed_core::{Error, Mode, Result, Span, Uri};
 use spanfeed_feed::{FeedSpec, Selection, SpecError, file};
 use spanfeed_schema::Zone;
-use spanfeed_sink::{Connectors, Options, Properties, TargetKind};
+use spanfeed_sink::{Connectors, Options, Properties};
 
 use crate::secrets::with_stand_ins;
 
@@ -21,7 +21,7 @@ pub(crate) fn spec(connectors: &Connectors, feed: &Feed) -> Result<FeedSpec, Spe
 }
 
 /// What a definition says without being validated, since an update may be about to correct it.
-/// `zone` holds for a feed of tables that names none.
+/// `zone` holds for a feed of tables that names none. It fails if the target cannot be named.
 pub(crate) fn outline(
     connectors: &Connectors,
     definition: &Definition,
@@ -31,10 +31,7 @@ pub(crate) fn outline(
     let selection = selection(&definition, zone)?;
     let options = selection.sink_options(definition.sink_uri.parse()?);
     let properties = connectors.find(&options.uri)?.properties(&options);
-    // An archive is named by its storage, which this machine may be unable to open.
-    if properties.kind == TargetKind::RedoLog {
-        selection.file.consistent.settings(&options.uri, selection.mode)?;
-    }
+    properties.target.as_ref().map_err(Error::clone)?;
     Ok((selection, properties))
 }
 

@@ -7,7 +7,7 @@ use spanfeed_core::{Fence, Pins, Progress, Result, Uri, identity};
 use spanfeed_sink::check::{FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Context, Credential, Delivery, Destination, Guarantees, Options, Properties,
-    Schemas, Sink, SourceCluster, Store, TargetKind,
+    Schemas, Sink, SourceCluster, Store, TargetKind, TopicReader,
 };
 
 use crate::config::{Config, Settings};
@@ -30,13 +30,9 @@ impl Connector for RedoConnector {
     }
 
     fn properties(&self, options: &Options) -> Properties {
-        let name = match settings(options) {
-            Ok(Some(log)) => format!("redo {}", log.storage.root()),
-            Ok(None) | Err(_) => "redo".into(),
-        };
         Properties {
             kind: TargetKind::RedoLog,
-            target: identity::Target { name, address: String::new(), id: None },
+            target: target(options),
             directory_hosts: Vec::new(),
             supports_mode: true,
             raw_delivery: Delivery::Eager,
@@ -69,6 +65,10 @@ impl Connector for RedoConnector {
 
     async fn accept_new_target(&self, _: &dyn Pins) -> Result<()> {
         Ok(())
+    }
+
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        None
     }
 }
 
@@ -106,6 +106,13 @@ impl Destination for RedoDestination {
     async fn open(&self, _: &Context) -> Result<Box<dyn Sink>> {
         Err(self.uri.error("only a feed can write to redo://"))
     }
+}
+
+/// An archive is named by its storage, which this machine may be unable to open.
+fn target(options: &Options) -> Result<identity::Target> {
+    let log = settings(options)?.ok_or_else(|| options.uri.error("it must start with redo://"))?;
+    let name = format!("redo {}", log.storage.root());
+    Ok(identity::Target { name, address: String::new(), id: None })
 }
 
 fn settings(options: &Options) -> Result<Option<Settings>> {

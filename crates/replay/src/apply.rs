@@ -158,7 +158,7 @@ impl Apply<'_> {
     /// That of an apply that has written nothing. This binds the target.
     async fn fresh_bookmark(&self) -> Result<Bookmark> {
         let sink = &self.spec.properties;
-        let mut target = Target { id: self.destination.id().await?, ..sink.target.clone() };
+        let mut target = Target { id: self.destination.id().await?, ..self.spec.target.clone() };
         if self.repairs_database() && !self.options.target_has_data {
             self.refuse_other_target(&target).await?;
         }

@@ -1,12 +1,17 @@
-//! Applies a Kafka topic to a sink.
+//! Applies a topic to a sink.
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use spanfeed_capture::new_feed_id;
 use spanfeed_core::{Budget, Keyspace, Mode, Result, Span, Ts, Uri};
 use spanfeed_feed::{FeedSpec, check_skipped_ddl};
-use spanfeed_sink::{self as sink, Connectors, Context, Delivery, Destination, Sink};
-use spanfeed_sink_kafka::{Consumer, ConsumerOptions, KafkaConfig, RowConsumer, Upstream};
+use spanfeed_schema::{Ddl, ImageRef, TableSchema};
+use spanfeed_sink::{
+    self as sink, Connectors, ConsumerOptions, Context, Delivery, Destination, KeyConsumer,
+    Receipt, RowCollector, Sink, TlsFiles, Topic,
+};
+use spanfeed_tidb::RowSorter;
 use tokio_util::sync::CancellationToken;
 
 use crate::downstream;
@@ -30,6 +35,8 @@ pub struct ConsumeOptions {
     pub zone: Option<String>,
 }
 
+struct SortingCollector(RowSorter);
+
 /// Runs until `stop` is cancelled.
 pub async fn consume(
     connectors: &Connectors,
@@ -37,40 +44,40 @@ pub async fn consume(
     stop: CancellationToken,
 ) -> Result<()> {
     check_skipped_ddl(options.mode, &options.skipped_ddl_ts)?;
-    let tls = KafkaConfig::with_tls(options.ca.clone(), options.cert.clone(), options.key.clone());
-    let upstream = Upstream::read(&options.upstream_uri, &tls, options.mode)?;
+    let tls =
+        TlsFiles { ca: options.ca.clone(), cert: options.cert.clone(), key: options.key.clone() };
+    let reader = connectors.find_topic_reader(&options.upstream_uri)?;
+    let topic = reader.topic(&options.upstream_uri, &tls, options.mode)?;
     let uri = options.downstream_uri.clone();
     let spec = downstream::spec(connectors, uri, options.mode, options.zone.as_deref())?;
     if options.mode == Mode::Table {
-        return stop
-            .run_until_cancelled(apply_rows(upstream, &spec, options))
-            .await
-            .unwrap_or(Ok(()));
+        return stop.run_until_cancelled(apply_rows(topic, &spec, options)).await.unwrap_or(Ok(()));
     }
-    let opened = stop.run_until_cancelled(open(upstream, &spec, options)).await;
+    let opened = stop.run_until_cancelled(open(topic, &spec, options)).await;
     let Some((consumer, sink)) = opened.transpose()? else { return Ok(()) };
     tracing::info!(group = consumer.group(), "consumer started");
     let (outbox, inbox) = sink::channel(None);
     let capabilities = sink.capabilities();
     let budget = Budget::new(options.memory_bytes - options.memory_bytes / 4);
+    let stopped = stop.cancelled_owned().boxed_local();
     tokio::select! {
         // A sink that fails also stops the consumer, and the sink knows why.
         biased;
         Err(error) = sink.run(inbox) => return Err(error),
-        result = consumer.run(outbox, &capabilities, budget, stop.cancelled()) => result?,
+        result = consumer.run(outbox, &capabilities, budget, stopped) => result?,
     }
     tracing::info!("consumer stopped");
     Ok(())
 }
 
 async fn open(
-    upstream: Upstream,
+    topic: Box<dyn Topic>,
     spec: &FeedSpec,
     options: &ConsumeOptions,
-) -> Result<(Consumer, Box<dyn Sink>)> {
+) -> Result<(Box<dyn KeyConsumer>, Box<dyn Sink>)> {
     let destination = spec.connect(None).await?;
-    let group = group_options(&upstream, spec, &*destination, options);
-    let consumer = Consumer::open(upstream, group).await?;
+    let group = group_options(topic.name(), spec, &*destination, options);
+    let consumer = topic.open_keys(group).await?;
     let keyspace = Keyspace::raw(0).in_mode(options.mode);
     let budget_bytes = options.memory_bytes / 4;
     // Eager, because each key keeps its order, and partitions share none.
@@ -79,14 +86,18 @@ async fn open(
     Ok((consumer, destination.open(&context).await?))
 }
 
-async fn apply_rows(upstream: Upstream, spec: &FeedSpec, options: &ConsumeOptions) -> Result<()> {
+async fn apply_rows(
+    topic: Box<dyn Topic>,
+    spec: &FeedSpec,
+    options: &ConsumeOptions,
+) -> Result<()> {
     let destination = spec.connect(None).await?;
-    let group = group_options(&upstream, spec, &*destination, options);
-    let topic = upstream.topic().to_owned();
-    let consumer = RowConsumer::open(upstream, group, spec.options.zone.clone()).await?;
+    let group = group_options(topic.name(), spec, &*destination, options);
+    let topic_name = topic.name().to_owned();
+    let consumer = topic.open_rows(group, spec.options.zone.clone()).await?;
     tracing::info!(group = consumer.group(), "consumer started");
-    let id = format!("consume-{}", digest(consumer.group(), &topic));
-    // Kafka may have forgotten the group's offsets. The target would then skip the DDL that it has
+    let id = format!("consume-{}", digest(consumer.group(), &topic_name));
+    // The brokers may have forgotten the group's offsets. The target would then skip the DDL that it has
     // run, and so rows from before a DROP or a TRUNCATE would come back for good.
     let last_ddl = match destination.store().tables() {
         Some(tables) => tables.last_ddl(&id).await?,
@@ -99,13 +110,13 @@ async fn apply_rows(upstream: Upstream, spec: &FeedSpec, options: &ConsumeOption
         id,
         skipped_ts,
         options.memory_bytes,
-        async |row_sorter| consumer.run(row_sorter, applied).await,
+        async |row_sorter| consumer.run(&mut SortingCollector(row_sorter), applied).await,
     )
     .await
 }
 
 fn group_options(
-    upstream: &Upstream,
+    topic_name: &str,
     spec: &FeedSpec,
     destination: &dyn Destination,
     options: &ConsumeOptions,
@@ -114,7 +125,7 @@ fn group_options(
     let target = target_name(spec, destination);
     ConsumerOptions {
         wait_topic: options.wait_topic,
-        default_group: format!("spanfeed-consume-{}", digest(&target, upstream.topic())),
+        default_group: format!("spanfeed-consume-{}", digest(&target, topic_name)),
         target_has_data: options.target_has_data,
     }
 }
@@ -122,7 +133,7 @@ fn group_options(
 /// Offsets are stored under a digest of this, so it must never change.
 fn target_name(spec: &FeedSpec, destination: &dyn Destination) -> String {
     if let Some(keys) = destination.store().keys() {
-        let name = &spec.properties.target.name;
+        let name = &spec.target.name;
         let cluster_id = keys.client().pd().cluster_id();
         let keyspace = keys.client().keyspace();
         return format!("{name}/{cluster_id}/{}/{}", keyspace.mode(), keyspace.id());
@@ -137,4 +148,22 @@ fn target_name(spec: &FeedSpec, destination: &dyn Destination) -> String {
 fn digest(owner: &str, topic: &str) -> String {
     let name = format!("{owner}/{topic}");
     format!("{:016x}", crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, name.as_bytes()))
+}
+
+impl RowCollector for SortingCollector {
+    fn budget(&self) -> &Budget {
+        self.0.budget()
+    }
+
+    fn add_row(&mut self, table: &TableSchema, ts: Ts, old: ImageRef<'_>, new: ImageRef<'_>) {
+        self.0.add_row(table, ts, old, new);
+    }
+
+    fn add_ddl(&mut self, ts: Ts, ddl: Ddl) {
+        self.0.add_ddl(ts, ddl);
+    }
+
+    fn release(&mut self, through: Ts) -> Receipt {
+        self.0.release(through)
+    }
 }

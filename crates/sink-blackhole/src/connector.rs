@@ -7,6 +7,7 @@ use spanfeed_core::{Fence, Pins, Result, identity};
 use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
+    TopicReader,
 };
 
 use crate::destination::BlackholeDestination;
@@ -28,7 +29,11 @@ impl Connector for BlackholeConnector {
         Properties {
             kind: TargetKind::Nothing,
             // All blackholes are the same target, so none needs an address.
-            target: identity::Target { name: "blackhole".into(), address: String::new(), id: None },
+            target: Ok(identity::Target {
+                name: "blackhole".into(),
+                address: String::new(),
+                id: None,
+            }),
             directory_hosts: Vec::new(),
             supports_mode: true,
             raw_delivery: Delivery::Eager,
@@ -63,5 +68,9 @@ impl Connector for BlackholeConnector {
 
     async fn accept_new_target(&self, _: &dyn Pins) -> Result<()> {
         Ok(())
+    }
+
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        None
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use spanfeed_core::{Error, Mode, Result, Uri};
+use spanfeed_sink::{Options, TlsFiles};
 
 /// Parameters for table rows that have no key in `[sink.kafka-config]`.
 const ROW_PARAMETERS: [&str; 6] = [
@@ -123,9 +124,14 @@ trait Parameter: Sized {
 }
 
 impl KafkaConfig {
+    /// A sink's: its URI over the feed's file.
+    pub(crate) fn read(options: &Options) -> Result<Self> {
+        options.setting::<Self>("sink.kafka-config")?.merged(&options.uri)
+    }
+
     /// Only TLS files, as a command's flags give them.
-    pub fn with_tls(ca: Option<String>, cert: Option<String>, key: Option<String>) -> Self {
-        Self { ca, cert, key, ..Self::default() }
+    pub(crate) fn with_tls(TlsFiles { ca, cert, key }: &TlsFiles) -> Self {
+        Self { ca: ca.clone(), cert: cert.clone(), key: key.clone(), ..Self::default() }
     }
 
     /// These settings, with the URI's parameters in place of theirs. It asks for every parameter of

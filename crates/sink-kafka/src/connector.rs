@@ -9,10 +9,12 @@ use spanfeed_messages::protocol_name;
 use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
-    sorted_hosts,
+    TopicReader, sorted_hosts,
 };
 
+use crate::config::KafkaConfig;
 use crate::connection::Connection;
+use crate::consume::KafkaReader;
 use crate::destination::KafkaDestination;
 use crate::settings::Settings;
 use crate::{check, pinned};
@@ -42,14 +44,15 @@ impl Connector for KafkaConnector {
     fn properties(&self, options: &Options) -> Properties {
         let uri = &options.uri;
         let name = format!("kafka topic {}", uri.path());
+        let config = KafkaConfig::read(options).unwrap_or_default();
         Properties {
             kind: TargetKind::Messages { protocol: protocol_name(options) },
-            target: Target { name, address: sorted_hosts(uri), id: None },
+            target: Ok(Target { name, address: sorted_hosts(uri), id: None }),
             directory_hosts: uri.hosts().to_vec(),
             supports_mode: true,
             raw_delivery: Delivery::Ordered,
             needs_single_span: false,
-            keeps_updates: keeps_updates(options),
+            keeps_updates: config.output_raw_change_event == Some(true),
             shares_destination: false,
             opts: &["max-batch-size"],
             error_code: "ErrKafkaInvalidConfig",
@@ -89,12 +92,10 @@ impl Connector for KafkaConnector {
     async fn accept_new_target(&self, pins: &dyn Pins) -> Result<()> {
         pinned::accept_new_topics(pins).await
     }
-}
 
-fn keeps_updates(options: &Options) -> bool {
-    let in_uri = options.uri.flag("output-raw-change-event").unwrap_or_default();
-    let in_file = || options.value("sink.kafka-config.output-raw-change-event")?.as_bool();
-    in_uri.or_else(in_file) == Some(true)
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        Some(&KafkaReader)
+    }
 }
 
 #[cfg(test)]

@@ -35,4 +35,3 @@ mod transport;
 
 pub use config::KafkaConfig;
 pub use connector::KafkaConnector;
-pub use consume::{Consumer, ConsumerOptions, RowConsumer, Upstream};

@@ -44,7 +44,7 @@ pub struct TransactionSettings {
 impl Settings {
     pub fn read(options: &Options) -> Result<Self> {
         let uri = &options.uri;
-        let config = options.setting::<KafkaConfig>("sink.kafka-config")?.merged(uri)?;
+        let config = KafkaConfig::read(options)?;
         let topic = topic(uri)?;
         let driver = spanfeed_messages::Settings::read(DIALECT, options)?;
         match config.required_acks {

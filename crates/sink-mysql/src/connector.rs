@@ -7,7 +7,7 @@ use spanfeed_core::{Fence, Mode, Pins, Result, identity};
 use spanfeed_sink::check::{FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
-    sorted_hosts,
+    TopicReader, sorted_hosts,
 };
 
 use crate::check;
@@ -30,7 +30,7 @@ impl Connector for MysqlConnector {
         let address = sorted_hosts(&options.uri);
         Properties {
             kind: TargetKind::Database,
-            target: identity::Target { name: "mysql".into(), address, id: None },
+            target: Ok(identity::Target { name: "mysql".into(), address, id: None }),
             directory_hosts: options.uri.hosts().to_vec(),
             supports_mode: options.mode == Mode::Table,
             raw_delivery: Delivery::Eager,
@@ -72,5 +72,9 @@ impl Connector for MysqlConnector {
 
     async fn accept_new_target(&self, _: &dyn Pins) -> Result<()> {
         Ok(())
+    }
+
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        None
     }
 }

@@ -7,7 +7,7 @@ use spanfeed_core::{Fence, Mode, Pins, Result, identity};
 use spanfeed_sink::check::{FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Credential, Delivery, Destination, Guarantees, Options, Properties, TargetKind,
-    sorted_hosts,
+    TopicReader, sorted_hosts,
 };
 
 use crate::check;
@@ -34,7 +34,7 @@ impl Connector for TikvConnector {
         };
         Properties {
             kind: TargetKind::Database,
-            target: identity::Target { name: "tikv".into(), address, id: None },
+            target: Ok(identity::Target { name: "tikv".into(), address, id: None }),
             // The target's id is in the directory's name.
             directory_hosts: Vec::new(),
             supports_mode: options.mode != Mode::Table,
@@ -77,6 +77,10 @@ impl Connector for TikvConnector {
     async fn accept_new_target(&self, _: &dyn Pins) -> Result<()> {
         Ok(())
     }
+
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -86,7 +90,8 @@ mod tests {
     #[test]
     fn the_stored_address_does_not_depend_on_spelling() {
         let address = |uri: &str| {
-            TikvConnector.properties(&Options::new(uri.parse().unwrap(), Mode::Raw)).target.address
+            let options = Options::new(uri.parse().unwrap(), Mode::Raw);
+            TikvConnector.properties(&options).target.unwrap().address
         };
         assert_eq!(address("tikv://B:2,a:1?keyspace=DEFAULT&concurrency=9"), "a:1,b:2");
         assert_eq!(address("tikv://a:1?keyspace=shop"), "a:1, keyspace shop");

@@ -9,6 +9,7 @@ use crate::check::{FeedInfo, Report};
 use crate::destination::Destination;
 use crate::options::Options;
 use crate::properties::Properties;
+use crate::topic::TopicReader;
 use crate::writer::Delivery;
 
 /// The methods that are not `async` reach no server and open no file, since a cluster's feed is
@@ -47,6 +48,9 @@ pub trait Connector: Send + Sync {
     /// The user says that the target holds all that the feed has delivered. Whatever the sink has
     /// pinned about an earlier target must not stop it.
     async fn accept_new_target(&self, pins: &dyn Pins) -> Result<()>;
+
+    /// `None` unless it writes topics that `spanfeed consume` can read back.
+    fn topic_reader(&self) -> Option<&dyn TopicReader>;
 }
 
 /// What a sink's settings promise its consumers, beyond delivery at least once.

@@ -6,6 +6,7 @@ use spanfeed_core::{Result, Uri};
 
 use crate::connector::{Connector, Guarantees};
 use crate::options::Options;
+use crate::topic::TopicReader;
 use crate::writer::Delivery;
 
 #[derive(Clone)]
@@ -36,6 +37,18 @@ impl Connectors {
             _ => usual.concat(),
         };
         Err(uri.error(format_args!("the sink scheme ({scheme}) is not supported; use {choices}")))
+    }
+
+    pub fn find_topic_reader(&self, uri: &Uri) -> Result<&dyn TopicReader> {
+        let mut choices = Vec::new();
+        for connector in self.iter() {
+            let Some(reader) = connector.topic_reader() else { continue };
+            if connector.schemes().contains(&uri.scheme()) {
+                return Ok(reader);
+            }
+            choices.extend(connector.schemes().first().map(|scheme| format!("{scheme}://")));
+        }
+        Err(uri.error(format_args!("it must start with {}", choices.join(" or "))))
     }
 }
 

@@ -18,9 +18,11 @@ mod destination;
 mod direct;
 mod options;
 mod properties;
+mod stage;
 mod stall;
 mod standalone;
 mod store;
+mod topic;
 mod writer;
 
 pub use connector::{Connector, Credential, Guarantees};
@@ -29,8 +31,12 @@ pub use destination::{Destination, Schemas, SourceCluster};
 pub use direct::DirectWriter;
 pub use options::Options;
 pub use properties::{Properties, TargetKind, sorted_hosts};
+pub use stage::with_stage;
 pub use stall::{Stall, Traffic, TrafficMeter};
 pub use store::{KeyStore, SnapshotPair, Store, TableStore};
+pub use topic::{
+    ConsumerOptions, KeyConsumer, RowCollector, RowConsumer, TlsFiles, Topic, TopicReader,
+};
 pub use writer::{
     Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink, Writer, channel,
 };

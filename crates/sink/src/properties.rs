@@ -1,7 +1,7 @@
 //! What a sink's options say of it, before anything is reached.
 
-use spanfeed_core::Uri;
 use spanfeed_core::identity::Target;
+use spanfeed_core::{Mode, Result, Uri};
 
 use crate::writer::Delivery;
 
@@ -9,13 +9,14 @@ use crate::writer::Delivery;
 pub struct Properties {
     pub kind: TargetKind,
     /// Its name and address, which are part of the feed's stored identity. It has no id yet.
-    pub target: Target,
+    /// An error if the options do not tell them on this machine: a guess could be stored.
+    pub target: Result<Target>,
     /// The addresses that go into the name of a default data directory, so that two targets do not
     /// share one. They must never be spelt differently, or a feed would not find its checkpoint.
     pub directory_hosts: Vec<String>,
     /// If this is false, validation says why.
     pub supports_mode: bool,
-    /// For raw keys without a redo log. All else is ordered.
+    /// The default for raw keys without a redo log.
     pub raw_delivery: Delivery,
     /// It keeps whole transactions, so a cluster must not cut its feed into spans.
     pub needs_single_span: bool,
@@ -44,6 +45,13 @@ pub enum TargetKind {
     RedoLog,
     /// They are dropped.
     Nothing,
+}
+
+impl Properties {
+    /// For a feed that asks for none.
+    pub fn default_delivery(&self, mode: Mode, has_redo_log: bool) -> Delivery {
+        if mode.is_raw() && !has_redo_log { self.raw_delivery } else { Delivery::Ordered }
+    }
 }
 
 /// A URI's hosts as a target's address, whatever their order and case.

@@ -8,7 +8,7 @@ use spanfeed_core::{Fence, Mode, Pins, Progress, Result, Ts};
 use spanfeed_sink::check::{FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Context, Credential, Delivery, Destination, Guarantees, Options, Properties,
-    Schemas, Sink, SourceCluster, Store, TableStore, TargetKind,
+    Schemas, Sink, SourceCluster, Store, TableStore, TargetKind, TopicReader,
 };
 
 use super::server::TableTarget;
@@ -36,7 +36,7 @@ impl Connector for MemoryConnector {
     fn properties(&self, options: &Options) -> Properties {
         Properties {
             kind: TargetKind::Database,
-            target: Target { name: SCHEME.into(), address: String::new(), id: None },
+            target: Ok(Target { name: SCHEME.into(), address: String::new(), id: None }),
             directory_hosts: Vec::new(),
             supports_mode: options.mode == Mode::Table,
             raw_delivery: Delivery::Ordered,
@@ -70,6 +70,10 @@ impl Connector for MemoryConnector {
 
     async fn accept_new_target(&self, _: &dyn Pins) -> Result<()> {
         Ok(())
+    }
+
+    fn topic_reader(&self) -> Option<&dyn TopicReader> {
+        None
     }
 }
 

@@ -71,7 +71,7 @@ impl Admin {
         spec: &FeedSpec,
         past: &Target,
     ) -> Result<bool> {
-        let mut asked = spec.properties.target.clone();
+        let mut asked = spec.target.clone();
         match self.ask_target(feed).await {
             Some(id) => asked.id = id,
             None if asked.address == past.address => asked.id.clone_from(&past.id),

@@ -10,7 +10,7 @@ use spanfeed_feed::file::DEPTH_MAX;
 use spanfeed_feed::file::json::{is_within, lower_names, merge};
 use spanfeed_feed::{CopyMode, FeedSpec, SpecError, database_schemes};
 use spanfeed_schema::Zone;
-use spanfeed_sink::{Connectors, Delivery, Properties, TargetKind};
+use spanfeed_sink::{Connectors, Properties, TargetKind};
 
 use super::handle::Result;
 use crate::{definition, version};
@@ -18,6 +18,7 @@ use crate::{definition, version};
 /// The definition of a new feed that starts at `start_ts`.
 pub fn define(connectors: &Connectors, request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
     let mode = mode(&request.mode)?.unwrap_or_default();
+    let sink = sink_properties(connectors, &request.sink_uri, mode)?;
     let mut definition = Definition {
         sink_uri: request.sink_uri.trim().into(),
         created: jiff::Zoned::now().strftime("%FT%T%.f%:z").to_string().replace("+00:00", "Z"),
@@ -29,7 +30,8 @@ pub fn define(connectors: &Connectors, request: &FeedRequest, start_ts: Ts) -> R
         end_key: request.end_key.clone(),
         start_ts,
         target_ts: None,
-        delivery: default_delivery(&sink_properties(connectors, &request.sink_uri, mode)?, mode),
+        // Whether it has a redo log is known once the request is laid over this.
+        delivery: sink.default_delivery(mode, false),
         rate: None,
         spreads: true,
         sort_engine: "unified".into(),
@@ -50,8 +52,8 @@ pub fn overlay(
     if !request.sink_uri.trim().is_empty() {
         let old = sink_properties(connectors, &definition.sink_uri, definition.mode)?;
         let new = sink_properties(connectors, &request.sink_uri, definition.mode)?;
-        if definition.delivery == default_delivery(&old, definition.mode) {
-            definition.delivery = default_delivery(&new, definition.mode);
+        if definition.delivery == old.default_delivery(definition.mode, false) {
+            definition.delivery = new.default_delivery(definition.mode, false);
         }
         definition.spreads = !new.needs_single_span;
         definition.sink_uri = request.sink_uri.trim().into();
@@ -97,7 +99,7 @@ pub fn overlay(
             .settings(&definition.sink_uri.parse()?, definition.mode)?
             .is_some();
     if has_log && given(&request.delivery).is_none() {
-        definition.delivery = Delivery::Ordered;
+        definition.delivery = sink.default_delivery(definition.mode, has_log);
     }
     Ok(())
 }
@@ -175,11 +177,6 @@ fn sink_properties(connectors: &Connectors, text: &str, mode: Mode) -> Result<Pr
     let uri: Uri =
         text.parse().map_err(|error| invalid_sink_uri(format!("sink uri invalid: {error}")))?;
     definition::properties(connectors, &uri, mode).map_err(|_| unsupported(&uri))
-}
-
-/// For a feed without a redo log.
-fn default_delivery(sink: &Properties, mode: Mode) -> Delivery {
-    if mode.is_raw() { sink.raw_delivery } else { Delivery::Ordered }
 }
 
 fn unsupported(uri: &Uri) -> Failure {

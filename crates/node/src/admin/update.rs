@@ -124,7 +124,7 @@ impl Plan {
 
     /// Whether its sink's URI names another place than that of `old`.
     fn moves(&self, old: &FeedSpec) -> bool {
-        old.properties.target != self.spec.properties.target
+        old.target != self.spec.target
     }
 
     /// Whether it goes on writing the redo log of `old`.

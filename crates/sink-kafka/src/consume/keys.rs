@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
 use spanfeed_core::{Budget, Error, Result};
-use spanfeed_sink::{Capabilities, Outbox};
+use spanfeed_sink::{Capabilities, ConsumerOptions, KeyConsumer, Outbox};
 use tokio::sync::{oneshot, watch};
 
 use super::group;
-use super::upstream::{ConsumerOptions, Group, READING, Reached, Source, Upstream};
+use super::upstream::{Group, READING, Reached, Source, Upstream};
 use crate::connection::Connection;
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -15,30 +17,31 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A topic that has been found, and is ready to be read in a consumer group.
-pub struct Consumer {
+pub struct KafkaKeyConsumer {
     connection: Connection,
     source: Source,
     group: Group,
 }
 
-impl Consumer {
+impl KafkaKeyConsumer {
     pub async fn open(upstream: Upstream, options: ConsumerOptions) -> Result<Self> {
         let Reached { cluster, source, group, .. } = upstream.reach(options).await?;
         Ok(Self { connection: cluster.connection, source, group })
     }
+}
 
-    pub fn group(&self) -> &str {
+#[async_trait(?Send)]
+impl KeyConsumer for KafkaKeyConsumer {
+    fn group(&self) -> &str {
         &self.group.name
     }
 
-    /// Gives each change to `outbox` until `stop` completes, and commits an offset only once a
-    /// barrier behind it is confirmed. The changes and librdkafka's queue count against `budget`.
-    pub async fn run(
-        self,
+    async fn run(
+        self: Box<Self>,
         outbox: Outbox,
         capabilities: &Capabilities,
         budget: Budget,
-        stop: impl Future<Output = ()>,
+        stop: LocalBoxFuture<'static, ()>,
     ) -> Result<()> {
         // A dead member's partitions move only when its session ends. By then, its last writes
         // must have landed or never will.

@@ -4,9 +4,8 @@ mod group;
 mod keys;
 mod offsets;
 mod partitions;
+mod reader;
 mod rows;
 mod upstream;
 
-pub use self::keys::Consumer;
-pub use self::rows::RowConsumer;
-pub use self::upstream::{ConsumerOptions, Upstream};
+pub use self::reader::KafkaReader;

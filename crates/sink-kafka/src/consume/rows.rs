@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use futures::{FutureExt, TryFutureExt};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
@@ -18,12 +19,11 @@ use spanfeed_codec::rows::{self, RowEvent};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Ts, retry};
 use spanfeed_messages::{claim_not_alone, fetch_claimed};
 use spanfeed_schema::Zone;
-use spanfeed_sink::Receipt;
-use spanfeed_tidb::RowSorter;
+use spanfeed_sink::{ConsumerOptions, Receipt, RowCollector, RowConsumer};
 
 use super::offsets::{self, Offsets, check_commit_error, check_read_error, refuse_gap};
 use super::partitions::Partitions;
-use super::upstream::{ConsumerOptions, READING, Reached, Upstream};
+use super::upstream::{READING, Reached, Upstream};
 use crate::blocking::Shared;
 use crate::cluster::serve_events;
 use crate::ffi;
@@ -40,7 +40,7 @@ const STALL_WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// Before the ts in a committed offset's metadata. This is a stored format.
 const METADATA: &str = "spanfeed/1 ";
 
-pub struct RowConsumer {
+pub struct KafkaRowConsumer {
     upstream: Reached,
     zone: Zone,
     consumer: Shared<BaseConsumer<Listener>>,
@@ -60,7 +60,38 @@ struct Applied {
     through: Ts,
 }
 
-impl RowConsumer {
+#[async_trait(?Send)]
+impl RowConsumer for KafkaRowConsumer {
+    fn group(&self) -> &str {
+        &self.upstream.group.name
+    }
+
+    async fn run(mut self: Box<Self>, collector: &mut dyn RowCollector, applied: Ts) -> Result<()> {
+        self.released = applied;
+        let partitions = self.upstream.partitions;
+        self.assign(partitions).await?;
+        self.applied.through = self.released;
+        loop {
+            self.commit()?;
+            let (records, error) = self.consumer.call(read_some).await;
+            for record in &records {
+                let taken = self.take(record, collector).await;
+                taken.map_err(|error| offsets::at_record(error, record))?;
+                collector.budget().room().await;
+            }
+            error.or_else(|error| check_read_error(&self.upstream.source.topic, &error))?;
+            match self.release(collector).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    tracing::warn!(%error, "trying again");
+                }
+                outcome => outcome?,
+            }
+            self.collect_receipts()?;
+        }
+    }
+}
+
+impl KafkaRowConsumer {
     /// `zone` is that of the feed that wrote the topic.
     pub async fn open(upstream: Upstream, options: ConsumerOptions, zone: Zone) -> Result<Self> {
         let upstream = upstream.reach(options).await?;
@@ -89,35 +120,6 @@ impl RowConsumer {
             next_commit: Instant::now(),
             next_stall_warning: Instant::now() + STALL_WARNING_INTERVAL,
         })
-    }
-
-    pub fn group(&self) -> &str {
-        &self.upstream.group.name
-    }
-
-    /// Runs until it fails. Whenever it is dropped, the next run goes on where it should. The
-    /// target is known to have all up to `applied`, whatever the group's offsets say.
-    pub async fn run(mut self, mut row_sorter: RowSorter, applied: Ts) -> Result<()> {
-        self.released = applied;
-        self.assign(self.upstream.partitions).await?;
-        self.applied.through = self.released;
-        loop {
-            self.commit()?;
-            let (records, error) = self.consumer.call(read_some).await;
-            for record in &records {
-                let taken = self.take(record, &mut row_sorter).await;
-                taken.map_err(|error| offsets::at_record(error, record))?;
-                row_sorter.budget().room().await;
-            }
-            error.or_else(|error| check_read_error(&self.upstream.source.topic, &error))?;
-            match self.release(&mut row_sorter).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!(%error, "trying again");
-                }
-                outcome => outcome?,
-            }
-            self.collect_receipts()?;
-        }
     }
 
     /// Begins to read those of the first `count` partitions that are not read yet.
@@ -161,7 +163,11 @@ impl RowConsumer {
         Ok(())
     }
 
-    async fn take(&mut self, record: &OwnedMessage, row_sorter: &mut RowSorter) -> Result<()> {
+    async fn take(
+        &mut self,
+        record: &OwnedMessage,
+        collector: &mut dyn RowCollector,
+    ) -> Result<()> {
         let decode = |key: Option<&[u8]>, value: Option<&[u8]>| {
             rows::decode(&Message { key, value, headers: Vec::new() }, &self.zone)
         };
@@ -183,13 +189,13 @@ impl RowConsumer {
                 RowEvent::Row { ts, .. } | RowEvent::Ddl(ts, _) if ts <= self.released => {}
                 RowEvent::Row { table, ts, old, new } => {
                     self.partitions.note_change(partition, ts);
-                    row_sorter.add_row(&table, ts, old.view(), new.view());
+                    collector.add_row(&table, ts, old.view(), new.view());
                 }
                 // Every format sends DDL to the first partition.
                 RowEvent::Ddl(..) if partition > 0 => {}
                 RowEvent::Ddl(ts, ddl) => {
                     self.partitions.note_change(partition, ts);
-                    row_sorter.add_ddl(ts, ddl);
+                    collector.add_ddl(ts, ddl);
                 }
                 RowEvent::Watermark(ts) => {
                     self.partitions.note_watermark(partition, record.offset(), ts)
@@ -201,7 +207,7 @@ impl RowConsumer {
     }
 
     /// Gives the sink the rows that are complete.
-    async fn release(&mut self, row_sorter: &mut RowSorter) -> Result<()> {
+    async fn release(&mut self, collector: &mut dyn RowCollector) -> Result<()> {
         if self.releases.len() >= RELEASES_OPEN_MAX {
             return Ok(());
         }
@@ -218,7 +224,7 @@ impl RowConsumer {
         let through = self.partitions.complete(&ends, &self.positions()?);
         if through > self.released {
             let offsets = self.partitions.release(through);
-            self.releases.push_back((row_sorter.release(through), Applied { offsets, through }));
+            self.releases.push_back((collector.release(through), Applied { offsets, through }));
             self.released = through;
             self.next_stall_warning = Instant::now() + STALL_WARNING_INTERVAL;
         }

@@ -1,10 +1,9 @@
 //! The topic that `consume` reads, and the group that it reads in.
 
-use std::time::Duration;
-
 use spanfeed_codec::{Options, keys, rows};
 use spanfeed_core::{Error, Mode, Result, Uri};
 use spanfeed_messages::ClaimStore;
+use spanfeed_sink::ConsumerOptions;
 
 use crate::cluster::Cluster;
 use crate::config::KafkaConfig;
@@ -41,15 +40,6 @@ pub(crate) struct Source {
     pub store: Option<ClaimStore>,
 }
 
-pub struct ConsumerOptions {
-    /// How long the topic may take to appear.
-    pub wait_topic: Duration,
-    /// For a URI that names no group.
-    pub default_group: String,
-    /// A partition without a committed offset may start after records that Kafka has deleted.
-    pub target_has_data: bool,
-}
-
 /// What both kinds of consumer begin with.
 pub(crate) struct Reached {
     pub cluster: Cluster,
@@ -67,9 +57,6 @@ pub(crate) struct Group {
 impl Upstream {
     /// Reaches nothing.
     pub fn read(uri: &Uri, config: &KafkaConfig, mode: Mode) -> Result<Self> {
-        if !matches!(uri.scheme(), "kafka" | "kafka+ssl") {
-            return Err(uri.error("it must start with kafka://"));
-        }
         let config = config.merged(uri)?;
         let version = uri.get("version");
         let group = uri.get("consumer-group-id").map(str::trim).filter(|name| !name.is_empty());

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use spanfeed_capture::{Tap, TapEvent, spill, warn_of_overshoot};
+use spanfeed_capture::{Tap, TapEvent, check_delivery, spill, warn_of_overshoot};
 use spanfeed_codec::json;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Change, Error, OnMismatch, Op, Result, Ts};
@@ -54,7 +54,9 @@ pub async fn execute(args: Args) -> Result<i32> {
     // A watcher has no older value to take back, and a delete that the source never made would mislead it.
     let on_mismatch = selection.file.filter.on_mismatch.unwrap_or(OnMismatch::Drop);
     selection.filter = selection.filter.with_on_mismatch(on_mismatch);
-    let delivery = selection.delivery(args.changes.delivery(), Delivery::Eager)?;
+    let fastest = if selection.mode.is_raw() { Delivery::Eager } else { Delivery::Ordered };
+    let delivery = args.changes.delivery().unwrap_or(fastest);
+    check_delivery(selection.mode, delivery)?;
     let source = selection.open_source(args.pd.config().connect().await?).await?;
     let now = source.clock.last_reading();
     let tables = selection.tables()?;
