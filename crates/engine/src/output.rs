@@ -85,6 +85,6 @@ impl OutputBuilder<'_> {
         let sink = watch_sink(sink, self.status);
         let Some(tables) = &self.config.tables else { return sink };
         let sink = skip_ddl(sink, &tables.skipped_ddl_ts);
-        Box::new(DdlGate::new(sink, &self.span, self.peers.clone(), self.passes.subscribe()))
+        DdlGate::new(&self.span, self.peers.clone(), self.passes.subscribe()).in_front_of(sink)
     }
 }

@@ -1,8 +1,7 @@
 //! Drives a [`DdlBarrier`] in front of a sink.
 
-use futures::future::BoxFuture;
 use spanfeed_core::{Result, Span};
-use spanfeed_sink::{self as sink, Capabilities, Inbox, Input, Outbox, Sink};
+use spanfeed_sink::{Inbox, Input, Outbox, Sink, with_stage};
 use tokio::sync::watch;
 
 use super::ddl_barrier::{Admission, Arrival, DdlBarrier};
@@ -10,11 +9,6 @@ use super::ddl_schedule::is_leader;
 use crate::progress::{PassProgress, PeerProgress};
 
 pub(crate) struct DdlGate {
-    sink: Box<dyn Sink>,
-    forwarder: Forwarder,
-}
-
-struct Forwarder {
     barrier: DdlBarrier,
     peers: watch::Receiver<PeerProgress>,
     passes: watch::Receiver<PassProgress>,
@@ -22,32 +16,17 @@ struct Forwarder {
 
 impl DdlGate {
     pub fn new(
-        sink: Box<dyn Sink>,
         span: &Span,
         peers: watch::Receiver<PeerProgress>,
         passes: watch::Receiver<PassProgress>,
     ) -> Self {
-        let barrier = DdlBarrier::new(is_leader(span));
-        Self { sink, forwarder: Forwarder { barrier, peers, passes } }
-    }
-}
-
-impl Sink for DdlGate {
-    fn capabilities(&self) -> Capabilities {
-        self.sink.capabilities()
+        Self { barrier: DdlBarrier::new(is_leader(span)), peers, passes }
     }
 
-    fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {
-        let Self { sink, forwarder } = *self;
-        let (outbox, inner) = sink::channel(None);
-        Box::pin(async move {
-            tokio::try_join!(sink.run(inner), forwarder.run(inbox, outbox))?;
-            Ok(())
-        })
+    pub fn in_front_of(self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
+        with_stage(sink, move |inbox, outbox| self.run(inbox, outbox))
     }
-}
 
-impl Forwarder {
     async fn run(mut self, mut inbox: Inbox, outbox: Outbox) -> Result<()> {
         while let Some(input) = inbox.recv().await {
             let arrival = match &input {

@@ -2,37 +2,17 @@
 //!
 //! This stands behind the redo log, so the log keeps every DDL.
 
-use futures::future::BoxFuture;
 use spanfeed_core::Result;
 use spanfeed_schema::TableEvent;
-use spanfeed_sink::{self as sink, Capabilities, Inbox, Input, Outbox, Sink};
-
-struct SkipDdl {
-    sink: Box<dyn Sink>,
-    skipped_ts: Vec<u64>,
-}
+use spanfeed_sink::{Inbox, Input, Outbox, Sink, with_stage};
 
 /// `sink`, which takes rows, without any DDL whose commit ts is in `skipped_ts`.
 pub fn skip_ddl(sink: Box<dyn Sink>, skipped_ts: &[u64]) -> Box<dyn Sink> {
     if skipped_ts.is_empty() {
         return sink;
     }
-    Box::new(SkipDdl { sink, skipped_ts: skipped_ts.to_vec() })
-}
-
-impl Sink for SkipDdl {
-    fn capabilities(&self) -> Capabilities {
-        self.sink.capabilities()
-    }
-
-    fn run(self: Box<Self>, inbox: Inbox) -> BoxFuture<'static, Result<()>> {
-        let Self { sink, skipped_ts } = *self;
-        let (outbox, inner) = sink::channel(None);
-        Box::pin(async move {
-            tokio::try_join!(sink.run(inner), forward(inbox, outbox, &skipped_ts))?;
-            Ok(())
-        })
-    }
+    let skipped_ts = skipped_ts.to_vec();
+    with_stage(sink, move |inbox, outbox| async move { forward(inbox, outbox, &skipped_ts).await })
 }
 
 async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result<()> {
@@ -56,6 +36,7 @@ mod tests {
     use spanfeed_schema::{
         Ddl, DdlEvent, Image, ImageRef, PhysicalTable, RowRef, TableEventBuilder, Value,
     };
+    use spanfeed_sink as sink;
 
     use super::*;
 
