@@ -68,6 +68,12 @@ impl Image {
         }
     }
 
+    /// Pushes each of `values`.
+    #[inline]
+    pub fn append(&mut self, values: ImageRef<'_>) {
+        self.0.extend_from_slice(values.0);
+    }
+
     /// Pushes the decimal whose sign, digits and point `write` appends.
     #[inline]
     pub fn write_decimal<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {

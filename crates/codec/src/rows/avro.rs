@@ -51,6 +51,8 @@ struct Avro {
 struct AvroTable {
     format: Avro,
     projection: Projection,
+    /// For each of the table's columns, whether null is the first type of its union.
+    is_null_first: Vec<bool>,
     /// What comes before a key's record, and before a value's. Empty until the schemas have ids.
     key_header: Vec<u8>,
     value_header: Vec<u8>,
@@ -104,8 +106,10 @@ impl Format for Avro {
     }
 
     fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+        let columns = projection.table.schema.columns.iter();
         Box::new(AvroTable {
             format: *self,
+            is_null_first: columns.map(|column| default_of(self, column).is_none()).collect(),
             projection,
             key_header: Vec::new(),
             value_header: Vec::new(),
@@ -204,7 +208,15 @@ impl AvroTable {
         let Self { format, projection, .. } = self;
         let image = row.image();
         for &at in columns {
-            write_field(format, &projection.zone, projection.column(at), image[at], out)
+            let column = projection.column(at);
+            let value = image[at];
+            if column.has(Flags::NULLABLE) {
+                write_long(out, i64::from(value.is_null() != self.is_null_first[at]));
+                if value.is_null() {
+                    continue;
+                }
+            }
+            write_value(format, &projection.zone, column, value, out)
                 .map_err(|unfit| projection.refuse(row, at, unfit))?;
         }
         Ok(())
@@ -350,20 +362,13 @@ fn default_json(column: &Column, avro_type: Type, default: Value<'_>) -> Json {
     }
 }
 
-fn write_field(
+fn write_value(
     format: &Avro,
     zone: &Zone,
     column: &Column,
     value: Value<'_>,
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
-    if column.has(Flags::NULLABLE) {
-        let is_null_first = default_of(format, column).is_none();
-        write_long(out, i64::from(value.is_null() != is_null_first));
-        if value.is_null() {
-            return Ok(());
-        }
-    }
     match (type_of(format, column), value) {
         (_, Value::Null) => return Err(MALFORMED),
         (Type::Int | Type::Long, _) => {

@@ -109,6 +109,7 @@ mod tests {
             ("avro&decimal.handling.mode=string", "decimal.handling.mode needs protocol debezium"),
             ("default&enable.time.adjuster=false", "enable.time.adjuster needs protocol debezium"),
             ("avro&include.schema.changes=true", "needs protocol canal-json or debezium"),
+            ("debezium&decimal.handling.mode=exact", "must be precise or string or double"),
             ("debezium&date.handling.mode=x", "date.handling.mode must be string or epoch"),
             ("flat-avro&avro-decimal-handling-mode=double", "must be precise or string"),
             ("canal-json&avro-enable-watermark=true", "needs enable-tidb-extension"),

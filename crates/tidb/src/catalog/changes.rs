@@ -32,7 +32,7 @@ impl Catalog {
         for added in new.columns.iter().filter(|it| old.column_with_id(it.id).is_none()) {
             let info = after.info.cols.iter().find(|info| info.id == added.id);
             let fill = info.and_then(|it| Fill::of(it, &added.column, &self.selection.zone).ok());
-            change.fills.extend(fill.map(|fill| (added.id, fill.at(ts).map(String::from))));
+            change.fills.extend(fill.map(|fill| (added.id, fill.text_at(ts))));
         }
         Ok(change)
     }

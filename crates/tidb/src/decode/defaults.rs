@@ -1,9 +1,7 @@
 //! Defaults, which TiDB keeps as SQL text, spelled as values are.
 
-use std::borrow::Cow;
-
 use spanfeed_core::Ts;
-use spanfeed_schema::{Column, ColumnType, DateTime, Flags, Time, Zone};
+use spanfeed_schema::{Column, ColumnType, DateTime, Flags, Image, Time, Value, Zone};
 
 use super::bytes::Decoded;
 use crate::info::ColumnInfo;
@@ -11,7 +9,8 @@ use crate::info::ColumnInfo;
 /// What a column is in a row that was stored without it.
 pub(crate) enum Fill {
     Null,
-    Text(String),
+    /// As text, and as an image with that one value.
+    Fixed(String, Image),
     /// TiDB fixes no date for `DEFAULT CURRENT_DATE`: such a row shows the day on which it is read.
     Today(Zone),
 }
@@ -24,7 +23,7 @@ impl Fill {
             }
             (Some(text), _) => text,
             _ if column.has(Flags::NULLABLE) => return Ok(Self::Null),
-            (_, ColumnType::Enum) => return Ok(Self::Text("1".into())),
+            (_, ColumnType::Enum) => return Ok(Self::fixed(column, "1".into())),
             (_, ColumnType::Date | ColumnType::Datetime | ColumnType::Timestamp) => {
                 "0000-00-00".into()
             }
@@ -35,16 +34,30 @@ impl Fill {
             (_, kind) => if kind.is_string() || kind == ColumnType::Set { "" } else { "0" }.into(),
         };
         let text = literal(column, &text).ok_or("its original default does not fit its type")?;
-        Ok(Self::Text(info.in_utc(column, &text, zone)))
+        Ok(Self::fixed(column, info.in_utc(column, &text, zone)))
+    }
+
+    fn fixed(column: &Column, text: String) -> Self {
+        let image = Image::from_iter([Value::from_text(column, text.as_bytes())]);
+        Self::Fixed(text, image)
+    }
+
+    /// Appends its value in a row that is read at `ts`.
+    #[inline]
+    pub fn push_to(&self, image: &mut Image, column: &Column, ts: Ts) {
+        match self {
+            Self::Null => image.push(Value::Null),
+            Self::Fixed(_, value) => image.append(value.view()),
+            Self::Today(zone) => image.push(Value::from_text(column, zone.date_at(ts).as_bytes())),
+        }
     }
 
     /// Its text in a row that is read at `ts`.
-    #[inline]
-    pub fn at(&self, ts: Ts) -> Option<Cow<'_, str>> {
+    pub fn text_at(&self, ts: Ts) -> Option<String> {
         match self {
             Self::Null => None,
-            Self::Text(text) => Some(text.into()),
-            Self::Today(zone) => Some(zone.date_at(ts).into()),
+            Self::Fixed(text, _) => Some(text.clone()),
+            Self::Today(zone) => Some(zone.date_at(ts)),
         }
     }
 }

@@ -16,7 +16,7 @@ use self::bytes::Decoded;
 use self::datum::Datum;
 pub(crate) use self::defaults::{Fill, literal};
 pub(crate) use self::stored::StoredRow;
-use spanfeed_schema::{Image, PhysicalTable, TableSchema, Value, Zone};
+use spanfeed_schema::{Image, PhysicalTable, TableSchema, Zone};
 
 use crate::info::TableInfo;
 use crate::keys;
@@ -80,10 +80,7 @@ impl Decoder {
                     (Some(datum), _) => datum,
                     (None, Some(place)) => self.key_part(key, place)?,
                     (None, None) => {
-                        match source.fill.as_ref().map_err(|why| *why)?.at(ts) {
-                            Some(text) => image.push(Value::from_text(column, text.as_bytes())),
-                            None => image.push(Value::Null),
-                        }
+                        source.fill.as_ref().map_err(|why| *why)?.push_to(image, column, ts);
                         return Ok(());
                     }
                 };

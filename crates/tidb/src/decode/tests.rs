@@ -1,5 +1,5 @@
 use serde_json::json;
-use spanfeed_schema::ColumnType;
+use spanfeed_schema::{ColumnType, Value};
 
 use super::*;
 
