@@ -34,10 +34,10 @@ struct SnapshotCopy<'a> {
     batch: BatchBuilder,
 }
 
-/// Returns once every range has reached the copy's ts.
-pub(crate) async fn copy(context: &mut PipelineContext) -> Result<()> {
+/// Returns once every range has reached the copy's ts, with the schema there if it copied tables.
+pub(crate) async fn copy(context: &mut PipelineContext) -> Result<Option<Schema>> {
     if context.durable_ts() >= context.copy_ts {
-        return Ok(());
+        return Ok(None);
     }
     let schema = Schema::load(context).await?;
     context.status.diagnose(|diagnostics| diagnostics.source = Some(LagCause::Copy));
@@ -53,7 +53,7 @@ pub(crate) async fn copy(context: &mut PipelineContext) -> Result<()> {
     }
     context.status.diagnose(|diagnostics| diagnostics.source = None);
     context.status.set_lock(None);
-    Ok(())
+    Ok(schema)
 }
 
 impl<'a> SnapshotCopy<'a> {

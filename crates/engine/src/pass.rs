@@ -70,9 +70,18 @@ struct Sorter {
 }
 
 impl<'a> Pass<'a> {
-    /// Every pass of a table feed reads the schema at its own checkpoint here. Safe to cancel.
-    pub async fn start(context: &'a mut PipelineContext, span: Span, goal: Ts) -> Result<Self> {
-        let schema = Schema::load(context).await?;
+    /// A pass of tables reads the schema at its checkpoint, unless a copy has just done so. Safe to
+    /// cancel.
+    pub async fn start(
+        context: &'a mut PipelineContext,
+        span: Span,
+        goal: Ts,
+        copied: Option<Schema>,
+    ) -> Result<Self> {
+        let schema = match copied {
+            Some(schema) => Some(schema),
+            None => Schema::load(context).await?,
+        };
         let from = context.barriers.durable.clip(&span).expect("a pass lies within its feed");
         let mode = context.client.keyspace().mode();
         let mut last_ts = context.config.target_ts;

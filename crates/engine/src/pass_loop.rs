@@ -9,6 +9,7 @@ use crate::copy::copy;
 use crate::pass::Pass;
 use crate::pass_planner::{PassEnd, PassPlanner};
 use crate::state::State;
+use crate::tables::Schema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -36,14 +37,15 @@ impl PassLoop {
     }
 
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<Ending> {
-        if stop.run_until_cancelled(self.prepare()).await.transpose()?.is_none() {
+        let Some(mut copied) = stop.run_until_cancelled(self.prepare()).await.transpose()? else {
             return Ok(Ending::Stopped);
-        }
+        };
         loop {
             let goal = self.goal();
             let is_partial = self.planner.is_partial();
             self.context.status.diagnose(|diagnostics| diagnostics.is_subrange = is_partial);
-            let starting = Pass::start(&mut self.context, self.planner.span().clone(), goal);
+            let span = self.planner.span().clone();
+            let starting = Pass::start(&mut self.context, span, goal, copied.take());
             let Some(pass) = stop.run_until_cancelled(starting).await.transpose()? else {
                 return Ok(Ending::Stopped);
             };
@@ -73,7 +75,7 @@ impl PassLoop {
         self.is_clean
     }
 
-    async fn prepare(&mut self) -> Result<()> {
+    async fn prepare(&mut self) -> Result<Option<Schema>> {
         // A pass of transactions cannot be broken off at any moment, and a late row must not land
         // after a DDL. So these feeds wait beforehand, where a raw one writes its keys twice.
         if let Some(until) = self.late_until

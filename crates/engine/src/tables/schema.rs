@@ -15,7 +15,7 @@ use crate::lag_cause::LagCause;
 const PAGE_KEYS: u32 = 512;
 const BACKOFF: Backoff = Backoff::from_millis(500, 1000);
 
-/// What a copy or a pass of tables starts from. It is never handed on: the DDL puller moves a
+/// What a copy or a pass of tables starts from. No pass hands it on: the DDL puller moves a
 /// catalog ahead of the checkpoint.
 pub(crate) struct Schema {
     pub selection: Arc<Selection>,
