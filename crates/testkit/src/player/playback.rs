@@ -204,14 +204,14 @@ impl Playback {
         self.regions.push(located);
         let whole = &self.recording.subscriptions[0].range;
         for (_, step) in &self.recording.steps[self.cursor..] {
+            let RecordedEvent::Located(next) = step else { continue };
             let known: Vec<_> = self.regions.iter().map(bounds).collect();
             // A recording of tables has a range for each of TiDB's regions.
             if self.recording.snapshot.is_none() && covers(known.iter(), whole) {
                 break;
             }
-            if let RecordedEvent::Located(next) = step
-                && !known.iter().any(|range| overlap(range, &bounds(next)))
-            {
+            let next_bounds = bounds(next);
+            if !known.iter().any(|range| overlap(range, &next_bounds)) {
                 self.regions.push(next.clone());
             }
         }
