@@ -7,6 +7,7 @@ use base64_simd::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::folders::server_dir;
 use crate::{Certs, Process, eventually, free_addr, http};
 
 /// Dropping it stops the server, if it started one.
@@ -30,7 +31,7 @@ impl Etcd {
     /// Starts the `etcd` on the `PATH`, and returns once it serves.
     pub async fn start() -> Self {
         let [url, peer] = [(); 2].map(|()| format!("http://{}", free_addr()));
-        let dir = TempDir::new().unwrap();
+        let dir = server_dir();
         let mut command = Command::new("etcd");
         assert!(
             Command::new("etcd").arg("--version").output().is_ok(),

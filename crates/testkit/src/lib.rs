@@ -13,6 +13,7 @@ mod cluster;
 mod contents;
 mod etcd;
 mod feed;
+mod folders;
 pub mod kafka;
 mod metrics;
 pub mod mysql;

@@ -1,5 +1,6 @@
 //! A real MySQL or MariaDB, read and written through its own client.
 
+mod data_dir;
 mod ddl_proxy;
 mod disconnect_proxy;
 mod flavor;
@@ -17,17 +18,12 @@ use tokio::net::TcpStream;
 pub use self::ddl_proxy::DdlProxy;
 pub use self::disconnect_proxy::DisconnectProxy;
 pub use self::flavor::{Flavor, MariadbFlavor, MysqlFlavor};
+use crate::folders::server_dir;
 use crate::{Certs, Process, eventually, free_addr};
 
 pub const PASSWORD: &str = "p@ss/w?rd";
 const OWN_DATABASES: &str =
     "'mysql', 'sys', 'information_schema', 'performance_schema', 'tidb_cdc'";
-const SMALL: [&str; 4] = [
-    "--skip-name-resolve",
-    "--innodb-buffer-pool-size=32M",
-    "--innodb-flush-log-at-trx-commit=2",
-    "--innodb-flush-method=nosync",
-];
 
 pub type Mariadb = Server<MariadbFlavor>;
 pub type Mysql = Server<MysqlFlavor>;
@@ -56,16 +52,9 @@ impl<F: Flavor> Server<F> {
     /// With `tls` it takes only clients that have a certificate.
     pub async fn start_with(tls: Option<&Certs>) -> Self {
         let addr = free_addr();
-        let dir = TempDir::new().unwrap();
-        let configure = |mut command: Command| {
-            command.args(SMALL);
-            command.arg(format!("--datadir={}", dir.path().join("data").display()));
-            command.arg(format!("--tmpdir={}", dir.path().display()));
-            command.args(rustix::process::geteuid().is_root().then_some("--user=root"));
-            command
-        };
-        Process::spawn(&mut configure(F::installer())).exit().await.assert_code(0);
-        let mut command = configure(F::server());
+        let dir = server_dir();
+        data_dir::fill::<F>(dir.path()).await;
+        let mut command = data_dir::configure(F::server(), dir.path());
         command.args([
             "--bind-address=127.0.0.1",
             &format!("--socket={}", dir.path().join("socket").display()),
@@ -218,5 +207,13 @@ mod tests {
         server.sql("CREATE DATABASE d; CREATE TABLE d.t (b BLOB); INSERT INTO d.t VALUES ('a')");
         server.restart().await;
         assert_eq!(server.tables()["d.t"].rows, [[Some("0x61".to_owned())]]);
+    }
+
+    #[tokio::test]
+    async fn two_servers_share_neither_an_id_nor_a_database() {
+        let (first, second) = tokio::join!(Mysql::start(), Mysql::start());
+        assert_ne!(first.sql("SELECT @@server_uuid"), second.sql("SELECT @@server_uuid"));
+        first.sql("CREATE DATABASE d");
+        assert_eq!(second.sql("SHOW DATABASES LIKE 'd'"), "");
     }
 }

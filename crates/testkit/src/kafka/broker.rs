@@ -15,12 +15,12 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Offset, TopicPartitionList};
-use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::client::{PASSWORD, USER, client};
 use super::{Kdc, REALM, Reader, Record, kdc};
+use crate::folders::server_dir;
 use crate::{Certs, DEADLINE, Process, eventually, free_addr, until};
 
 pub(super) const CLUSTER_ID: &str = "c3BhbmZlZWQtdGVzdHMtMQ";
@@ -219,7 +219,7 @@ impl Broker {
 
     /// `kerberos` is the realm's `krb5.conf`, and the broker's keytab.
     fn launch(kerberos: Option<(PathBuf, PathBuf)>) -> Self {
-        let dir = TempDir::new().unwrap().keep();
+        let dir = server_dir().keep();
         let mut janitor = Command::new("sh");
         janitor.args(["-c", "trap '' INT; read _; sleep 1; rm -rf \"$0\""]).arg(&dir);
         let janitor = janitor

@@ -13,6 +13,7 @@ use tokio::task::spawn_blocking;
 use super::broker::{CLUSTER_ID, java};
 use super::client::client;
 use super::{Reader, Record};
+use crate::folders::server_dir;
 use crate::{Process, eventually, free_addr, until};
 
 const CONTROLLER: i32 = 3;
@@ -34,7 +35,7 @@ pub struct Placement {
 impl BrokerCluster {
     pub async fn start() -> Self {
         let addrs = BTreeMap::from([1, 2, 3].map(|id| (id, free_addr())));
-        let mut trio = Self { addrs, processes: BTreeMap::new(), dir: TempDir::new().unwrap() };
+        let mut trio = Self { addrs, processes: BTreeMap::new(), dir: server_dir() };
         let controller = free_addr();
         for id in [1, 2, 3] {
             trio.launch(id, controller);

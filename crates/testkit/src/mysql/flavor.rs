@@ -6,6 +6,8 @@ use std::process::Command;
 /// A kind of server. Each command already has `--no-defaults`, which must come first.
 pub trait Flavor {
     const NAME: &str;
+    /// Where the data directory holds the server's id. A server that lacks this file makes a new id.
+    const ID_FILE: Option<&str>;
 
     /// Fills an empty data directory, and gives `root` no password.
     fn installer() -> Command;
@@ -20,6 +22,7 @@ pub struct MysqlFlavor;
 
 impl Flavor for MariadbFlavor {
     const NAME: &str = "MariaDB";
+    const ID_FILE: Option<&str> = None;
 
     fn installer() -> Command {
         let mut command = mariadb_server("mariadb-install-db");
@@ -40,6 +43,7 @@ impl Flavor for MariadbFlavor {
 
 impl Flavor for MysqlFlavor {
     const NAME: &str = "MySQL";
+    const ID_FILE: Option<&str> = Some("auto.cnf");
 
     fn installer() -> Command {
         let mut command = Self::server();

@@ -2,14 +2,14 @@
 //! that runs already.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
 use super::Endpoint;
 use super::tidb::Tidb;
+use crate::folders::remove_at_exit;
 use crate::mysql::Mysql;
 use crate::real::Servers;
 use crate::{Api, Options, Pd, TxnClient};
@@ -103,13 +103,4 @@ fn keep_tidb(tidb: Tidb) -> Endpoint {
     remove_at_exit(tidb.process.output_dir());
     std::mem::forget(tidb);
     endpoint
-}
-
-/// The shell's input closes however this process ends. The second try follows the server's last write.
-fn remove_at_exit(folder: &Path) {
-    let script = r#"trap '' INT; read _; rm -rf "$0" || rm -rf "$0""#;
-    let mut shell = Command::new("sh");
-    shell.args(["-c", script]).arg(folder);
-    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    std::mem::forget(shell.spawn().unwrap());
 }
