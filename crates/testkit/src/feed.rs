@@ -121,7 +121,7 @@ impl Feed {
     }
 
     pub async fn checkpoint(&self) -> u64 {
-        self.health().await["checkpoint"].as_str().unwrap().parse().unwrap()
+        checkpoint_in(&self.health().await)
     }
 
     /// `None` while the feed does not answer.
@@ -132,11 +132,8 @@ impl Feed {
 
     pub async fn wait_for_checkpoint(&self, ts: u64) {
         eventually(&format!("the checkpoint to reach {ts}"), || async {
-            if self.checkpoint().await >= ts {
-                Ok(())
-            } else {
-                Err(self.health().await.to_string())
-            }
+            let health = self.health().await;
+            if checkpoint_in(&health) >= ts { Ok(()) } else { Err(health.to_string()) }
         })
         .await;
     }
@@ -161,4 +158,8 @@ impl Feed {
     pub fn saved(&self) -> Value {
         serde_json::from_slice(&fs::read(self.checkpoint_file()).unwrap()).unwrap()
     }
+}
+
+fn checkpoint_in(health: &Value) -> u64 {
+    health["checkpoint"].as_str().unwrap().parse().unwrap()
 }

@@ -10,10 +10,13 @@ use base64_simd::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::wait::poll_every;
 use crate::{Certs, Cluster, Etcd, Exit, Node, Options, Process, eventually, free_addr, http, sim};
 
 /// The `capture-session-ttl` of a node, unless [`Nodes::config`] names another. It is the shortest allowed.
 pub const LEASE: Duration = Duration::from_secs(5);
+/// Each question about a feed has a node read the metadata, and nodes report only once a second.
+const FEED_POLL: Duration = Duration::from_millis(250);
 
 /// Indexing gives the nodes, in the order in which they were added.
 pub struct Nodes {
@@ -265,7 +268,7 @@ impl Nodes {
         what: &str,
         holds: impl Fn(&[Placed]) -> bool,
     ) -> Vec<Placed> {
-        eventually(&format!("{feed} to {what}"), || async {
+        poll_every(FEED_POLL, &format!("{feed} to {what}"), || async {
             let spans = self.spans(feed).await;
             if holds(&spans) { Ok(spans) } else { Err(spans) }
         })
@@ -303,7 +306,7 @@ impl Nodes {
         what: &str,
         holds: impl Fn(&Value) -> bool,
     ) -> Value {
-        eventually(&format!("{feed} to {what}"), || async {
+        poll_every(FEED_POLL, &format!("{feed} to {what}"), || async {
             let detail = self.detail(feed).await;
             if holds(&detail) { Ok(detail) } else { Err(detail.to_string()) }
         })

@@ -4,13 +4,17 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{eventually, until};
+use crate::until;
+use crate::wait::poll_every;
 
 const LINES_SHOWN: usize = 40;
+/// Most commands end within a few of these.
+const EXIT_POLL: Duration = Duration::from_millis(20);
 
 /// A running program. Dropping it kills the program, and a failing test shows the end of its output.
 pub struct Process {
@@ -100,7 +104,8 @@ impl Process {
 
     pub async fn exit(&self) -> Exit {
         let what = format!("`{}` to end", self.name);
-        let status = eventually(&what, || async { self.status().ok_or("it still runs") }).await;
+        let probe = || async { self.status().ok_or("it still runs") };
+        let status = poll_every(EXIT_POLL, &what, probe).await;
         Exit { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 

@@ -9,7 +9,19 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Asks `probe` until it answers `Ok`, and panics with its last `Err` at the deadline.
-pub async fn eventually<T, E: Debug, F>(what: &str, mut probe: impl FnMut() -> F) -> T
+pub async fn eventually<T, E: Debug, F>(what: &str, probe: impl FnMut() -> F) -> T
+where
+    F: Future<Output = Result<T, E>>,
+{
+    poll_every(POLL, what, probe).await
+}
+
+/// The same for a probe that costs far less than most, or far more.
+pub(crate) async fn poll_every<T, E: Debug, F>(
+    interval: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> F,
+) -> T
 where
     F: Future<Output = Result<T, E>>,
 {
@@ -21,7 +33,7 @@ where
                 assert!(start.elapsed() < DEADLINE, "timed out waiting for {what}: {last:?}")
             }
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(interval).await;
     }
 }
 

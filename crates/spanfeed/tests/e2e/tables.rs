@@ -21,6 +21,7 @@ mod traps;
 mod upgrade;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::Value;
 use spanfeed_testkit::sim::tidb::{self, Datum, Write, id_of};
@@ -49,7 +50,9 @@ fn api_v1() -> Options {
 }
 
 pub async fn tidb() -> (Cluster, Tidb) {
-    let source = Cluster::start(api_v1()).await;
+    // Each run to a target ts waits for a resolved ts.
+    let resolved_interval = Some(Duration::from_millis(200));
+    let source = Cluster::start(Options { resolved_interval, ..api_v1() }).await;
     let tidb = Tidb::on(source.txn()).await;
     (source, tidb)
 }

@@ -18,6 +18,8 @@ const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
 /// Yet it has the date that the judge's sessions have.
 const ZONE: &str = "--tz=+00:01";
 const POLL: Duration = Duration::from_millis(100);
+/// A resumed feed has dozens of short runs.
+const EXIT_POLL: Duration = Duration::from_millis(20);
 const LOG_LINES_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -264,11 +266,16 @@ async fn wait(process: &Process, name: &str, is_reached: impl AsyncFn() -> bool)
 }
 
 async fn wait_for_success(process: &Process, name: &str) -> Outcome {
-    let has_succeeded = async || process.status().is_some_and(|status| status.success());
-    match wait(process, name, &has_succeeded).await {
-        // It may end between the two questions.
-        Err(_) if has_succeeded().await => Ok(()),
-        outcome => outcome,
+    let start = Instant::now();
+    loop {
+        match process.status() {
+            Some(status) if status.success() => return Ok(()),
+            Some(_) => return Err(fault(FaultKind::Stopped, process, name)),
+            None if start.elapsed() > DEADLINE => {
+                return Err(fault(FaultKind::Stalled, process, name));
+            }
+            None => tokio::time::sleep(EXIT_POLL).await,
+        }
     }
 }
 

@@ -12,7 +12,9 @@ use crate::recording::{record, replay};
 use crate::run::Run;
 use crate::script::Script;
 
-const SCRIPTS_AT_ONCE: usize = 3;
+const LIVE_SCRIPTS_AT_ONCE: usize = 3;
+/// A replay mostly waits for its feeds to start and end.
+const REPLAYS_AT_ONCE: usize = 6;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_case_ends_equal() {
@@ -76,8 +78,8 @@ async fn run_folder(folder: &str) {
         }
         outcome.err().map(|_| name(&file))
     };
-    let outcomes: Vec<_> =
-        stream::iter(files).map(run).buffer_unordered(SCRIPTS_AT_ONCE).collect().await;
+    let at_once = if has_live_tidb() { LIVE_SCRIPTS_AT_ONCE } else { REPLAYS_AT_ONCE };
+    let outcomes: Vec<_> = stream::iter(files).map(run).buffer_unordered(at_once).collect().await;
     let failed = Vec::from_iter(outcomes.into_iter().flatten());
     assert!(failed.is_empty(), "these scripts failed: {failed:?}");
 }
