@@ -116,3 +116,21 @@ impl std::fmt::Debug for Registry {
         write!(f, "the schema registry at {}", self.url.origin().ascii_serialization())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_needs_tls_or_loopback_or_consent() {
+        for (url, allows_cleartext, is_taken) in [
+            ("http://ada:hunter2@registry.invalid", false, false),
+            ("http://ada:hunter2@registry.invalid", true, true),
+            ("https://ada:hunter2@registry.invalid", false, true),
+            ("http://ada:hunter2@[::1]", false, true),
+            ("http://registry.invalid", false, true),
+        ] {
+            assert_eq!(Registry::new(url, allows_cleartext).is_ok(), is_taken, "{url}");
+        }
+    }
+}

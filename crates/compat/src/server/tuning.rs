@@ -136,3 +136,41 @@ fn check_sorter(file: &Sorter, db: &Db) -> Result<()> {
     let code = "[CDC:ErrIllegalSorterParameter]";
     Err(Error::invalid(format!("{code}illegal parameter for sorter: {why}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "kebab-case")]
+    struct Tables {
+        sorter: Sorter,
+        kv_client: KvClient,
+        debug: DebugTable,
+    }
+
+    fn check_text(text: &str) -> Result<Vec<String>> {
+        let tables: Tables = toml::from_str(text).unwrap();
+        check(0, &tables.sorter, &tables.kv_client, &tables.debug)
+    }
+
+    #[test]
+    fn each_limit_is_taken_and_the_value_past_it_is_refused() {
+        for (key, limit, past, words) in [
+            ("sorter.chunk-size-limit", "1048576", "1048575", "should be at least 1MB"),
+            ("sorter.num-concurrent-worker", "1", "0", "should be at least 1"),
+            ("sorter.num-concurrent-worker", "16", "17", "larger than num-workerpool-goroutine"),
+            ("sorter.num-workerpool-goroutine", "4096", "4097", "at most 4096"),
+            ("sorter.max-memory-percentage", "100", "101", "should be a percentage"),
+            ("kv-client.worker-concurrent", "1", "0", "worker-concurrent should be at least 1"),
+            ("kv-client.region-scan-limit", "1", "0", "region-scan-limit should be at least 1"),
+            ("kv-client.resolved-ts-safe-interval", "'3s'", "'4s'", "cannot be above 3s"),
+            ("debug.db.compression", "'snappy'", "'zstd'", r#"must be "none" or "snappy""#),
+            ("debug.db.cleanup-speed-limit", "2", "1", "must be larger than 1"),
+        ] {
+            assert_eq!(check_text(&format!("{key} = {limit}")).unwrap(), [""; 0], "{key}");
+            let error = check_text(&format!("{key} = {past}")).unwrap_err().to_string();
+            assert!(error.contains(words), "{key}: {error}");
+        }
+    }
+}

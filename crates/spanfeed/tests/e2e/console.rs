@@ -115,5 +115,8 @@ async fn the_demo_serves_the_console_and_ends_equal_though_its_feed_was_paused_t
     })
     .await;
     demo.signal(Signal::INT);
-    assert!(demo.exit().await.assert_code(0).stdout.contains("are equal"));
+    let exit = demo.exit().await;
+    let lines: Vec<_> = exit.assert_code(0).stdout.lines().collect();
+    assert!(lines[0].contains("simulated"), "{exit:?}");
+    assert!(lines[lines.len() - 1].contains("are equal"), "{exit:?}");
 }

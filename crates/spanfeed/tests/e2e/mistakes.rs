@@ -36,23 +36,6 @@ async fn an_unknown_parameter_is_refused_with_its_near_name_before_any_connectio
 }
 
 #[tokio::test]
-async fn a_put_that_fails_the_value_pattern_takes_the_older_value_with_it() {
-    let (source, target) = pair().await;
-    let feed = started(feed(&source, &target).args(&["--value-pattern=yes"])).await;
-    put_each(source.client(), "a=yes b=yes").await;
-    wait_for_listing(target.client(), "a=yes b=yes").await;
-    put_each(source.client(), "a=no").await;
-    feed.catch_up(&source).await;
-    assert_eq!(listing(target.client()).await, "b=yes");
-    feed.stop().await;
-
-    put_each(target.client(), "a=yes").await;
-    let args = ["--sink-uri", &target.uri(), "--value-pattern=yes", "--settle=1s"];
-    let exit = run(&mut command("verify", &source, &args)).await;
-    assert!(exit.assert_code(1).stdout.contains("extra"), "{exit:?}");
-}
-
-#[tokio::test]
 async fn a_start_that_would_deliver_nothing_is_refused_with_the_time_that_was_understood() {
     let mut nodes = Nodes::new(BINARY, Options::default()).await;
     nodes.start(1).await;

@@ -1,4 +1,4 @@
-//! `spanfeed playground` and `spanfeed demo`, which are simulated whatever the other tests run on.
+//! `spanfeed playground`, which is simulated whatever the other tests run on.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -146,15 +146,4 @@ async fn tikvs_own_go_client_writes_to_one_playground_and_reads_from_the_other()
 
     feed.stop().await;
     run(client.args(["-timeout", "5s"])).await.assert_code(1);
-}
-
-#[tokio::test]
-async fn the_demo_says_that_it_is_simulated_and_ends_with_equal_clusters() {
-    let exit = run(Command::new(BINARY).args(["demo", "--for", "4s", "--seed", "1"])).await;
-    let lines: Vec<_> = exit.assert_code(0).stdout.lines().collect();
-    assert!(
-        lines[0].contains("simulated") && lines[lines.len() - 1].contains("are equal"),
-        "{}",
-        exit.stdout
-    );
 }

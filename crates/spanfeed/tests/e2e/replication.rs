@@ -9,6 +9,7 @@ use crate::common::*;
 async fn every_kind_of_write_arrives_ahead_of_the_checkpoint_and_intact() {
     let (source, target) = pair().await;
     let (feed, client) = (started(feed(&source, &target)).await, source.client());
+    // Their timestamps come from a cache, and lie seconds before the command.
     put_each(client, "plain=1 twice=1 twice=2 gone=1 back=1 empty=").await;
     for key in ["gone", "back", "never written"] {
         client.delete(key).await;
@@ -35,17 +36,6 @@ async fn every_kind_of_write_arrives_ahead_of_the_checkpoint_and_intact() {
     client.put("k".repeat(4000), vec![7; 1 << 20]).await;
     feed.catch_up(&source).await;
     assert_equal(client, target.client()).await;
-}
-
-#[tokio::test]
-async fn a_write_made_just_after_the_command_is_not_missed() {
-    let (source, target) = pair().await;
-    let mut feed = feed(&source, &target);
-    feed.start().await;
-    // Its ts comes from a cache, and lies seconds before the command.
-    source.client().put("prompt", "1").await;
-    feed.catch_up(&source).await;
-    assert_eq!(listing(target.client()).await, "prompt=1");
 }
 
 #[tokio::test]

@@ -137,9 +137,8 @@ async fn a_bad_file_is_refused_with_its_line_or_all_its_unknown_keys() {
         ("owner-flush-interval = 'soon'", "expected a duration"),
         ("memory = true", "a size such as"),
         ("[kv-client]\nregion-scan-limit = 0", "region-scan-limit should be at least 1"),
-        ("[kv-client]\nworker-concurrent = 0", "worker-concurrent should be at least 1"),
+        ("kv-client.resolved-ts-safe-interval = '10s'", "interval cannot be above 3s"),
         ("[debug.db]\ncompression = 'zstd'", "must be \"none\" or \"snappy\""),
-        ("[debug.db]\ncleanup-speed-limit = 1", "must be larger than 1"),
         ("[scheduler]\nsplit-regions = 1", "split-regions must be at least 2"),
     ] {
         Alone::start(toml, &[]).assert_refused(words).await;

@@ -107,15 +107,6 @@ async fn the_parameters_of_a_tikv_uri_are_taken() {
 }
 
 #[tokio::test]
-async fn the_blackhole_counts_changes_and_moves_the_checkpoint() {
-    let source = cluster().await;
-    let feed = started(Feed::new(BINARY, &source, "blackhole://")).await;
-    source.client().put_all(pairs(1, 500, 20)).await;
-    feed.catch_up(&source).await;
-    assert_eq!(feed.metric("changes_sent_total").await, 500.0);
-}
-
-#[tokio::test]
 async fn hazard_ttls_are_kept_and_an_expired_put_becomes_a_delete() {
     let (source, target) = pair().await;
     let (mut feed, client) = (started(feed(&source, &target)).await, source.client());

@@ -4,7 +4,6 @@ use serde_json::json;
 use spanfeed_testkit::{Nodes, Options};
 
 use crate::common::BINARY;
-use crate::server_settings::Alone;
 
 #[tokio::test]
 async fn an_update_may_repeat_the_range_and_the_start_but_not_change_them() {
@@ -37,10 +36,4 @@ async fn a_move_to_an_unknown_node_is_refused() {
     let answer =
         nodes[0].request("POST", "/api/v1/changefeeds/f/keyspans/move_keyspan", &body).await;
     assert_eq!(answer.assert_status(400).json()["error_code"], "CDC:ErrCaptureNotExist");
-}
-
-#[tokio::test]
-async fn a_wider_safety_margin_than_ours_is_refused() {
-    let server = Alone::start("kv-client.resolved-ts-safe-interval = '10s'", &[]);
-    server.assert_refused("resolved-ts-safe-interval cannot be above 3s").await;
 }

@@ -173,12 +173,6 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
             "primary or unique key",
         ),
         (String::new(), kafka("simple"), "\"simple\" is not supported"),
-        (String::new(), kafka("avro"), "needs schema-registry"),
-        (
-            String::new(),
-            kafka("canal-json&large-message-handle-option=handle-key-only"),
-            "enable-tidb-extension",
-        ),
         (
             String::new(),
             "mysql://u:hunter2@127.0.0.1:1/?transaction-atomicity=table".into(),

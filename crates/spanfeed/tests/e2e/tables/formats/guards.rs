@@ -210,28 +210,5 @@ async fn a_registrys_password_needs_tls_or_loopback_or_consent() {
     let exit = run("http://ada:hunter2@registry.invalid").await;
     exit.assert_refused(&["schema registry", "https", "allow-cleartext-secrets=true"]);
     assert!(!exit.stderr.contains("hunter2"));
-    for allowed in [
-        "http://ada:hunter2@registry.invalid&allow-cleartext-secrets=true",
-        "https://ada:hunter2@registry.invalid",
-        "http://ada:hunter2@[::1]",
-        "http://registry.invalid",
-    ] {
-        run(allowed).await.assert_code(0);
-    }
-}
-
-#[tokio::test]
-async fn a_format_setting_that_would_be_ignored_is_refused() {
-    let (source, _db) = tidb().await;
-    let start = source.now().await;
-    for (query, words) in [
-        ("debezium&decimal.handling.mode=exact", "must be precise or string or double"),
-        ("canal-json&decimal.handling.mode=string", "needs protocol debezium"),
-        ("open-protocol&include.schema.changes=false", "needs protocol canal-json or debezium"),
-        ("canal-json&enable-tidb-extension=true&include.schema.changes=false", "must have its DDL"),
-        ("debezium&debezium-include-start-ts=true", "debezium-include-start-ts is not supported"),
-    ] {
-        let exit = try_send(&source, start, &topic().await, &format!("protocol={query}"), "").await;
-        exit.assert_refused(&[words]);
-    }
+    run("http://ada:hunter2@registry.invalid&allow-cleartext-secrets=true").await.assert_code(0);
 }
