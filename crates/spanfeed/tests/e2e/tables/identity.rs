@@ -3,7 +3,7 @@
 use spanfeed_testkit::kafka::Broker;
 use spanfeed_testkit::mysql::{Flavor, MariadbFlavor, MysqlFlavor, Server};
 use spanfeed_testkit::sim::tidb::Datum;
-use spanfeed_testkit::{Feed, Nodes, Process, Relay, eventually};
+use spanfeed_testkit::{Feed, Nodes, Process, Relay, eventually, free_addr};
 use tempfile::TempDir;
 
 use super::recovery::redo;
@@ -130,6 +130,38 @@ async fn a_cluster_copies_tables_into_a_new_server_and_a_log_repairs_only_its_ow
     };
     repair(&old.uri()).await.assert_refused(&["not the feed's own target", "--target-has-data"]);
     repair(&new.uri()).await.assert_code(0);
+}
+
+#[tokio::test]
+async fn a_second_copy_of_tables_into_their_own_topic_is_refused() {
+    let (mut nodes, broker) = tokio::join!(Nodes::new(BINARY, api_v1()), Broker::shared());
+    nodes.start(1).await;
+    Tidb::on(nodes.source.txn()).await;
+    let topic = broker.topic("copied");
+    let query = "protocol=open-protocol";
+    nodes.create("f", &broker.uri(&topic, query), &["--mode=table"]).await;
+    nodes.catch_up("f").await;
+    nodes.changefeed("pause", "f", &[]).await;
+    let copy_into = async |uri: &str| {
+        let update = ["changefeed", "update", "-c=f", "--no-confirm", "--no-check", "--copy"];
+        nodes.try_cli(&[&update[..], &["--sink-uri", uri]].concat()).await
+    };
+
+    // At another address only the cluster's id gives the topic away. A command can ask for that
+    // without the claim check's files, which only the nodes may have.
+    let relay = Relay::to(broker.addr).await;
+    let storage =
+        format!("gcs://bucket?credentials-file=/no/such.json&endpoint=http://{}", free_addr());
+    let storage: String = form_urlencoded::byte_serialize(storage.as_bytes()).collect();
+    let claims =
+        format!("large-message-handle-option=claim-check&claim-check-storage-uri={storage}");
+    let moved = format!("kafka://{}/{topic}?{query}&{claims}", relay.addr);
+    for uri in [broker.uri(&topic, query), moved] {
+        let exit = copy_into(&uri).await;
+        let said = &exit.assert_code(1).stderr;
+        assert!(said.contains("a second copy into the feed's own target"), "{uri}: {said}");
+    }
+    copy_into(&broker.uri(&broker.topic("other"), query)).await.assert_code(0);
 }
 
 /// Waits for the record of row `id`, and returns the time that it shows.
