@@ -123,7 +123,9 @@ async fn flags_and_files_past_a_limit_are_refused() {
 
 #[tokio::test]
 async fn requests_past_a_limit_are_refused() {
-    let mut nodes = Nodes::new(BINARY, Options::default()).await;
+    // No stall outlasts this lease, so the node stays the owner and answers each request itself.
+    let nodes = Nodes::new(BINARY, Options::default()).await;
+    let mut nodes = nodes.config("capture-session-ttl = 600");
     let node = nodes.add();
     let mut command = capped();
     command.args(node.command.get_args()).current_dir(node.dir());
