@@ -18,13 +18,15 @@ use crate::version;
 pub struct NodeBackend {
     admin: Admin,
     member: Arc<Member>,
+    /// The address that this node advertises.
+    address: String,
     watchers: Watchers,
     history: History,
 }
 
 impl NodeBackend {
-    pub fn new(admin: Admin, member: Arc<Member>, watchers: Watchers) -> Self {
-        Self { admin, member, watchers, history: History::default() }
+    pub fn new(admin: Admin, member: Arc<Member>, address: String, watchers: Watchers) -> Self {
+        Self { admin, member, address, watchers, history: History::default() }
     }
 
     pub async fn keep_history(&self, clock: Clock) -> Infallible {
@@ -86,7 +88,10 @@ impl Backend for NodeBackend {
     fn owner_address(&self) -> BoxFuture<'_, Result<Option<String>>> {
         async {
             let view = self.admin.metadata.view().await?;
-            Ok(view.owner().and_then(|id| view.node(id)).map(|node| node.address.clone()))
+            let address = view.owner().and_then(|id| view.node(id)).map(|node| &node.address);
+            // After a restart or a stall, etcd names this address until the old lease has ended. A
+            // request that came back here would wait for the turn that it holds itself.
+            Ok(address.filter(|address| **address != self.address).cloned())
         }
         .boxed()
     }

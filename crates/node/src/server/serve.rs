@@ -61,7 +61,7 @@ pub async fn serve(
     let shares = Shares::new(settings.memory_bytes, spill);
     let watchers = Watchers(shares.clone());
     let admin = Admin::new(metadata, settings.secrets.clone(), connectors.clone());
-    let backend = Arc::new(NodeBackend::new(admin, member.clone(), watchers));
+    let backend = Arc::new(NodeBackend::new(admin, member.clone(), address, watchers));
     service.open(spanfeed_api::router(backend.clone(), client, set_log_level));
     let membership = member.clone();
     let leaving = stop.clone();

@@ -104,3 +104,18 @@ async fn w15_the_older_routes_take_any_input_and_every_documented_route_exists()
         }
     }
 }
+
+#[tokio::test]
+async fn a_restarted_owner_does_not_forward_to_itself_while_its_old_lease_lasts() {
+    let nodes = Nodes::new(BINARY, Options::default()).await;
+    let mut nodes = nodes.config("capture-session-ttl = 600");
+    nodes.start(1).await;
+    nodes[0].kill();
+    nodes[0].start().await;
+
+    // A node handles one large body at a time.
+    let body =
+        json!({"changefeed_id": "a", "sink_uri": "blackhole://", "pad": "x".repeat(100_000)});
+    let answer = nodes[0].request("POST", "/api/v1/changefeeds", &body.to_string()).await;
+    assert_eq!(answer.assert_status(500).json()["error_code"], "CDC:ErrOwnerNotFound");
+}
