@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spanfeed_core::{Fence, Filter, Limit, Ts};
+use spanfeed_core::{Fence, Filter, Limit, Span, Ts};
 use spanfeed_order::Spill;
 use spanfeed_sink::Delivery;
 use spanfeed_source::Sharing;
@@ -23,6 +23,8 @@ pub struct PipelineConfig {
     pub cluster: Option<ClusterContext>,
     /// In table mode.
     pub tables: Option<TableConfig>,
+    /// For a feed of keys that needs only these parts of its span. Other keys of their regions come too.
+    pub wanted: Option<Vec<Span>>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +58,7 @@ impl PipelineConfig {
             spill,
             cluster: None,
             tables: None,
+            wanted: None,
         }
     }
 }

@@ -95,6 +95,10 @@ impl<'a> Pass<'a> {
 
         let config = source_config(context, goal);
         let mut source = Source::new(context.client.clone(), context.clock.clone(), &from, config);
+        if let Some(wanted) = &context.config.wanted {
+            source.want(wanted.iter().filter_map(|it| it.intersect(&span)), from.min());
+            source.want([], Ts::MAX);
+        }
         let (tables, sorted) = match schema {
             Some(schema) => {
                 let (tables, decode_stage) =
@@ -443,7 +447,7 @@ fn source_config(context: &PipelineContext, goal: Ts) -> spanfeed_source::Config
         changes: memory.changes.clone(),
         window: (config.delivery == Delivery::Eager).then(|| memory.order.clone()),
         sharing: context.sharing.clone(),
-        sparse: has_tables,
+        sparse: has_tables || config.wanted.is_some(),
         metrics: context.status.source.clone(),
     }
 }

@@ -55,6 +55,7 @@ impl ConnectedFeed {
             spill: setup.spill,
             cluster: setup.cluster,
             tables: selection.tables()?,
+            wanted: None,
         };
         let source = self.source.clone();
         let mut launch =
