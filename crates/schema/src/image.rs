@@ -30,6 +30,11 @@ pub struct Image(Vec<u8>);
 pub struct ImageRef<'a>(pub(crate) &'a [u8]);
 
 impl Image {
+    /// Takes what [`ImageRef::as_bytes`] gave.
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
     #[inline]
     pub fn view(&self) -> ImageRef<'_> {
         ImageRef(&self.0)
@@ -118,6 +123,12 @@ impl<'a> ImageRef<'a> {
     #[inline]
     pub fn is_empty(self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Its packing, which is the same for equal values.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
     }
 
     #[inline]

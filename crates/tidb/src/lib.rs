@@ -19,10 +19,12 @@ mod row_decoder;
 mod row_sorter;
 mod rules;
 mod selection;
+mod table_reader;
 
 pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
 pub use job::DdlJob;
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
 pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;
-pub use selection::{EventFilter, Selection, SelectionConfig};
+pub use selection::{EventFilter, FilteredRows, Selection, SelectionConfig};
+pub use table_reader::TableReader;

@@ -78,6 +78,8 @@ const QUIET_ACTIONS: [(u8, bool); 12] = [
     (63, false),
     (73, true),
 ];
+/// The actions that remove rows: dropping a database, a table or a partition, and truncating.
+const REMOVING_ACTIONS: [u8; 5] = [2, 4, 11, 20, 23];
 const ROW_EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
 /// The settings, as written.
@@ -119,6 +121,14 @@ pub struct Selection {
     pub zone: Zone,
 }
 
+/// How a target's rows can come to differ from the source's because events are filtered out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FilteredRows {
+    pub may_be_missing: bool,
+    pub may_be_extra: bool,
+    pub may_differ: bool,
+}
+
 #[derive(Debug)]
 struct Ignored {
     tables: Rules,
@@ -150,6 +160,27 @@ impl Selection {
     /// Whether the sink is to go without the DDL at `ts`.
     pub fn skips_ddl(&self, ts: Ts) -> bool {
         self.skipped_ddl_ts.contains(&ts.0)
+    }
+
+    pub fn drops_all_rows(&self, table: &CatalogTable) -> bool {
+        let (db, name) = table.names();
+        self.ignores_rows(db, name) == [true; 3]
+    }
+
+    pub fn filtered_rows(&self, table: &CatalogTable) -> FilteredRows {
+        let (db, name) = table.names();
+        let [inserts, updates, deletes] = self.ignores_rows(db, name);
+        // TiDB changes a clustered key by a delete and an insert, and any other by an update.
+        let key_changes =
+            updates && (table.info.clustered_key().is_empty() || !table.is_divisible());
+        let mut filters = self.filters.iter().filter(|filter| filter.tables.matches(&[db, name]));
+        let removals =
+            filters.any(|filter| REMOVING_ACTIONS.iter().any(|it| filter.actions.contains(it)));
+        FilteredRows {
+            may_be_missing: inserts || key_changes,
+            may_be_extra: deletes || removals || key_changes,
+            may_differ: updates || (inserts && (deletes || removals)),
+        }
     }
 
     pub(crate) fn chooses_database(&self, db: &str) -> bool {
