@@ -47,7 +47,7 @@ pub(crate) fn is_shard(part: &IndexPart) -> bool {
     matches!(part, IndexPart::Expression(text) if text.starts_with("tidb_shard("))
 }
 
-fn differences(source: &TableSchema, target: &TargetTable) -> Vec<String> {
+pub(crate) fn differences(source: &TableSchema, target: &TargetTable) -> Vec<String> {
     if target.is_view {
         return vec!["it is a view".into()];
     }

@@ -1,20 +1,26 @@
 //! What a feed and a restore ask of a server.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde_json::Value;
 use spanfeed_core::{Error, Progress, Result, Ts, identity};
+use spanfeed_schema::TableSchema;
 use spanfeed_sink::{
-    Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableStore,
+    Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableFit, TableStore,
 };
 
 use crate::ddl::DdlJournal;
+use crate::pool::Pool;
 use crate::server::Server;
 use crate::sink::MysqlSink;
-use crate::{contents, own_tidb};
+use crate::{contents, own_tidb, stored_table};
 
 /// A server that has taken our login.
 pub(crate) struct MysqlDestination {
     pub server: Server,
+    /// For `verify`. Each sink has its own.
+    pool: Arc<Pool>,
     selects_columns: bool,
 }
 
@@ -23,7 +29,8 @@ impl MysqlDestination {
         let server = Server::new(&options.uri, options.zone.clone())?;
         server.reach().await?;
         let selectors: Vec<Value> = options.setting("sink.column-selectors")?;
-        Ok(Self { server, selects_columns: !selectors.is_empty() })
+        let pool = Arc::new(Pool::new(server.clone()));
+        Ok(Self { server, pool, selects_columns: !selectors.is_empty() })
     }
 }
 
@@ -79,5 +86,9 @@ impl TableStore for MysqlDestination {
 
     async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>> {
         DdlJournal::new(feed_id).last_ddl(&self.server).await
+    }
+
+    async fn open_table(&self, schema: &TableSchema) -> Result<TableFit> {
+        stored_table::open(&self.pool, schema).await
     }
 }

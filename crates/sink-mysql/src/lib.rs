@@ -27,8 +27,10 @@ mod server_id;
 mod server_info;
 mod sink;
 mod statements;
+mod stored_table;
 mod target_table;
 mod tls;
+mod transaction;
 mod types;
 mod window;
 

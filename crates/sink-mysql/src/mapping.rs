@@ -66,7 +66,7 @@ impl TableMapping {
         Ok(Self::new(table, &target))
     }
 
-    fn new(table: &TableSchema, target: &TargetTable) -> Self {
+    pub fn new(table: &TableSchema, target: &TargetTable) -> Self {
         let there = |at: usize| target.column(&table.columns[at].name).map(|it| &it.column);
         let shared = || (0..table.columns.len()).filter_map(|at| Some((at, there(at)?)));
         let key_columns = |index: &Index| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use mysql_async::prelude::Queryable;
-use spanfeed_core::{Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result, Ts};
+use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::{DdlEvent, PhysicalTable, Row, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
 use tokio::time::Instant;
@@ -15,9 +15,9 @@ use crate::errors::back_off;
 use crate::mapping::TableMapping;
 use crate::pool::Pool;
 use crate::server::Server;
-use crate::statements::{arrange, statements};
+use crate::statements::arrange;
+use crate::transaction::apply;
 use crate::window::{Window, Write};
-use crate::{computed, large_values, own_columns};
 
 pub(crate) struct MysqlSink {
     pool: Pool,
@@ -188,27 +188,12 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
         let attempt = async {
             let mut connection = pool.take().await?;
             server.within(server.call_timeout, connection.query_drop("BEGIN")).await?;
-            server
-                .within(server.call_timeout, own_columns::read(&mut connection, &mut writes))
-                .await?;
-            large_values::send(server, &mut connection, &mut writes).await?;
-            let mut has_grown = writes.iter().any(|write| !write.sent_ahead.is_empty());
-            for statement in statements(&writes) {
-                has_grown |= statement.len() > KEPT_BUFFER_BYTES_MAX;
-                let what = statement.split(" (").next().unwrap_or_default();
-                server
-                    .within(server.call_timeout, connection.query_drop(&statement))
-                    .await
-                    .map_err(|error| with_advice(error.context(what)))?;
-            }
-            computed::check(server, &mut connection, &writes).await?;
+            let has_grown = apply(server, &mut connection, &mut writes).await?;
             // A statement can wait long for a lock. Only this last step makes it count.
             if context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
                 return Err(Error::invalid("the node's lease has run out"));
             }
             server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
-            // A connection keeps a buffer as large as its longest statement, and its session keeps
-            // its variables.
             if !has_grown {
                 pool.give_back(connection);
             }
@@ -217,15 +202,5 @@ async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Re
         let Err(error) = attempt.await else { return Ok(()) };
         context.metrics.sent().count_error();
         back_off(error, &mut failures).await?;
-    }
-}
-
-fn with_advice(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Unavailable => error,
-        _ => Error::invalid(format!(
-            "{error}. The source holds that row, so let the target's table take it too, such as by \
-             a wider charset or one check fewer, and start again"
-        )),
     }
 }

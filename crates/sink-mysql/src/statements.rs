@@ -11,7 +11,7 @@ use crate::window::Write;
 
 /// Well within the smallest `max_allowed_packet` that servers come with.
 const STATEMENT_BYTES: usize = 512 << 10;
-const DELETES_PER_STATEMENT: usize = 200;
+pub(crate) const DELETES_PER_STATEMENT: usize = 200;
 
 /// The writes of one transaction, by table. Of a row with an identity only the last is kept. Those
 /// are all true at one moment of the source, so with deletes first their order does not matter.

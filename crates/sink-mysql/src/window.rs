@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use spanfeed_core::Result;
-use spanfeed_schema::{Row, RowOp, RowValues, Value};
+use spanfeed_schema::{Image, Row, RowOp, RowValues, Value};
 
 use crate::mapping::{Equality, TableMapping};
 
@@ -76,13 +76,7 @@ impl Window {
             for (is_delete, values) in [(true, row.old), (false, row.new)] {
                 if !values.is_empty() {
                     sets.0.push(writes.len() - usize::from(is_update && !is_delete));
-                    writes.push(Write {
-                        mapping,
-                        is_delete,
-                        values,
-                        own: None,
-                        sent_ahead: Vec::new(),
-                    });
+                    writes.push(Write::new(mapping, is_delete, values));
                 }
             }
         }
@@ -117,7 +111,20 @@ fn join_conflicts(writes: &[Write<'_>], sets: &mut DisjointSets) {
     }
 }
 
-impl Write<'_> {
+impl<'a> Write<'a> {
+    pub fn new(mapping: &'a TableMapping, is_delete: bool, values: Vec<Value<'a>>) -> Self {
+        Self { mapping, is_delete, values, own: None, sent_ahead: Vec::new() }
+    }
+
+    /// `key` has the values of [`TableMapping::identity`].
+    pub fn deleting(mapping: &'a TableMapping, key: &'a Image) -> Self {
+        let mut values = vec![Value::Null; mapping.names.len()];
+        for (&at, value) in mapping.identity.iter().zip(key.view().values()) {
+            values[at] = value;
+        }
+        Self::new(mapping, true, values)
+    }
+
     /// Whether both delete, or both write, rows of one table.
     pub fn is_like(&self, other: &Self) -> bool {
         std::ptr::eq(self.mapping, other.mapping) && self.is_delete == other.is_delete
@@ -175,7 +182,7 @@ fn write_bytes(row: &Row) -> usize {
 mod tests {
     use spanfeed_core::{Budget, Ts};
     use spanfeed_schema::{
-        Column, Image, PhysicalTable, RowRef, TableEvent, TableEventBuilder, TableSchema,
+        Column, PhysicalTable, RowRef, TableEvent, TableEventBuilder, TableSchema,
     };
 
     use super::*;

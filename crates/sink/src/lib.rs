@@ -22,6 +22,7 @@ mod stage;
 mod stall;
 mod standalone;
 mod store;
+mod stored_table;
 mod topic;
 mod writer;
 
@@ -34,6 +35,7 @@ pub use properties::{Properties, TargetKind, sorted_hosts};
 pub use stage::with_stage;
 pub use stall::{Stall, Traffic, TrafficMeter};
 pub use store::{KeyStore, SnapshotPair, Store, TableStore};
+pub use stored_table::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 pub use topic::{
     ConsumerOptions, KeyConsumer, RowCollector, RowConsumer, TlsFiles, Topic, TopicReader,
 };

@@ -4,9 +4,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Clock, Error, Filter, Result, Span, Ts};
+use spanfeed_schema::TableSchema;
 use spanfeed_tikv::Client;
 
 use crate::direct::DirectWriter;
+use crate::stored_table::TableFit;
 
 #[derive(Clone, Copy)]
 pub enum Store<'a> {
@@ -58,6 +60,9 @@ pub trait TableStore: Send + Sync {
 
     /// The commit ts of the last DDL that the feed has begun here.
     async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>>;
+
+    /// For `verify`. It fails if the table is missing or cannot be read.
+    async fn open_table(&self, schema: &TableSchema) -> Result<TableFit>;
 }
 
 /// At `target_ts`, the target held exactly the source's state at `source_ts`.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use spanfeed_core::identity::Target;
-use spanfeed_core::{Fence, Mode, Pins, Progress, Result, Ts};
+use spanfeed_core::{Error, Fence, Mode, Pins, Progress, Result, Ts};
+use spanfeed_schema::TableSchema;
 use spanfeed_sink::check::{FeedInfo, Report};
 use spanfeed_sink::{
     Connector, Context, Credential, Delivery, Destination, Guarantees, Options, Properties,
-    Schemas, Sink, SourceCluster, Store, TableStore, TargetKind, TopicReader,
+    Schemas, Sink, SourceCluster, Store, TableFit, TableStore, TargetKind, TopicReader,
 };
 
 use super::server::TableTarget;
@@ -136,5 +137,9 @@ impl TableStore for MemoryConnector {
     async fn last_ddl(&self, _: &str) -> Result<Option<Ts>> {
         let (ts, _) = self.target.database().last_ddl;
         Ok((ts > 0).then_some(Ts(ts)))
+    }
+
+    async fn open_table(&self, _: &TableSchema) -> Result<TableFit> {
+        Err(Error::invalid("only the simulation's checker reads this target's rows"))
     }
 }

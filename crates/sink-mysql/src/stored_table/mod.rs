@@ -1,0 +1,7 @@
+//! This sink's side of `verify`.
+
+mod repair;
+mod selected;
+mod table;
+
+pub(crate) use self::table::open;
