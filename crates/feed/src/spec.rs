@@ -105,7 +105,7 @@ impl FeedSpec {
         Ok(())
     }
 
-    /// Whether its target holds keys, which a copy can replace and `verify` can compare.
+    /// Whether its target holds keys, which a copy can replace.
     pub fn writes_keys(&self) -> bool {
         self.properties.kind == TargetKind::Database && self.selection.mode != Mode::Table
     }

@@ -23,7 +23,9 @@ pub struct FeedFile {
 pub struct TableSettings {
     pub selection: SelectionConfig,
     pub router: Router,
+    /// `ignore-ineligible-table` is false, or true. Neither holds where the file does not say.
     pub refuses_ineligible: bool,
+    pub ignores_ineligible: bool,
     /// Its zone means the same on every machine.
     pub names_zone: bool,
     /// This and `dispatchers` are for the feed's identity.

@@ -136,6 +136,7 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
         },
         router: Router::new(&sink.dispatchers, &sink.column_selectors, case_sensitive)?,
         refuses_ineligible: file.ignore_ineligible_table == Some(false),
+        ignores_ineligible: file.ignore_ineligible_table == Some(true),
         names_zone: !Zone::is_machines(&file.time_zone),
         choice: table_choice::tables(&json),
         dispatchers: table_choice::dispatchers(&json),

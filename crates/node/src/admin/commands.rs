@@ -4,6 +4,7 @@ use spanfeed_api::Failure;
 use spanfeed_api::model::ResyncRequest;
 use spanfeed_cluster::Feed;
 use spanfeed_core::{Error, Mode};
+use spanfeed_feed::FeedSpec;
 
 use super::continuity::refuse_second_copy;
 use super::handle::{Admin, Result};
@@ -11,6 +12,14 @@ use super::request;
 use crate::definition;
 
 impl Admin {
+    /// The feed's settings with its secrets, for reaching its sink from this process.
+    pub async fn spec(&self, id: &str) -> Result<FeedSpec> {
+        let view = self.metadata.view().await?;
+        let feed = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+        let feed = self.secrets.reveal(feed, &self.connectors)?;
+        Ok(definition::spec(&self.connectors, &feed).map_err(Error::from)?)
+    }
+
     pub async fn pause(&self, id: &str) -> Result<()> {
         self.apply(id, Feed::pause).await
     }

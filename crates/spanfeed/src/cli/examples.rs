@@ -40,6 +40,8 @@ pub const EXAMPLES: &[(&str, &str, &str)] = &[
         "Repair the target of a stopped feed",
         "--pd source:2379 --sink-uri tikv://target:2379 --repair",
     ),
+    ("verify", "Compare tables", "--pd source:2379 --mode table --sink-uri @mysql.uri"),
+    ("verify", "Compare the target of a cluster's feed", "--pd source:2379 -c replica"),
     (
         "consume",
         "Apply a topic to TiKV",

@@ -1,8 +1,10 @@
 //! Writing to the terminal, around the status line. A closed pipe is never an error here.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -12,9 +14,11 @@ use indicatif::{
 };
 use spanfeed_core::metrics::Sent;
 use spanfeed_engine::{Ending, Status};
+use spanfeed_verify::TableProgress;
 use tokio::time::{Instant, sleep};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
+const NOTE_INTERVAL: Duration = Duration::from_secs(10);
 const BAR_STEPS: u64 = 1000;
 /// The feed has reached its target ts, and has delivered changes from after it too.
 const OVERSHOOT_EXIT_CODE: i32 = 3;
@@ -117,6 +121,27 @@ pub async fn show_status(status: Status, sent: Sent) {
             let held = status.blocking_lock().map(|lock| format!(" | {lock}")).unwrap_or_default();
             line.set_message(format!("{rate} | checkpoint {checkpoint}, lag {lag:.1}s{held}"));
         }
+    }
+}
+
+/// Keeps one line up to date until dropped. Without a terminal, it prints one now and then.
+pub async fn show_comparison(progress: &TableProgress) -> Infallible {
+    let is_terminal = io::stderr().is_terminal();
+    let interval = if is_terminal { REDRAW_INTERVAL } else { NOTE_INTERVAL };
+    let line = ProgressBar::no_length().with_style(style("{wide_msg}"));
+    let line = SCREEN.add(line.with_finish(ProgressFinish::AndClear));
+    let began = Instant::now();
+    loop {
+        sleep(interval).await;
+        let rows = progress.rows_read.load(Ordering::Relaxed);
+        let text = format!(
+            "comparing: {} of {} tables done | {} rows read, {}/s",
+            progress.tables_done.load(Ordering::Relaxed),
+            progress.tables.load(Ordering::Relaxed),
+            HumanCount(rows),
+            HumanCount((rows as f64 / began.elapsed().as_secs_f64()) as u64)
+        );
+        if is_terminal { line.set_message(text) } else { note(text) }
     }
 }
 

@@ -1,41 +1,77 @@
 //! `spanfeed verify`: compares a source with its target.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use spanfeed_core::Result;
+use futures::FutureExt;
+use spanfeed_api::Failure;
+use spanfeed_cluster::{Etcd, Metadata};
 use spanfeed_core::key::Readable;
-use spanfeed_verify::{Outcome, VerifyOptions};
+use spanfeed_core::{Error, Mode, Rate, Result};
+use spanfeed_feed::{FeedSpec, connectors, parse_memory};
+use spanfeed_node::Admin;
+use spanfeed_node::secrets::Secrets;
+use spanfeed_verify::{
+    FeedWait, KeyOptions, KeyOutcome, RowCounts, TableOptions, TableOutcome, TableProgress,
+    VerifyOptions, verify_keys, verify_tables,
+};
 
 use crate::cli::args::{ChangeArgs, KeyArgs, PdArgs};
 use crate::cli::{logging, terminal};
 
+/// For a cluster's feed to pass a snapshot.
+const FEED_TIMEOUT: Duration = Duration::from_secs(600);
+
 #[derive(clap::Args)]
 #[command(mut_args = hide_unused)]
 pub struct Args {
-    /// The target, as the feed names it: tikv://PD[,PD]
-    #[arg(long, value_name = "URI")]
-    sink_uri: String,
+    /// The target, as the feed names it: tikv://PD[,PD] or mysql://USER:PASSWORD@HOST:PORT
+    #[arg(long, value_name = "URI", required_unless_present = "changefeed_id")]
+    sink_uri: Option<String>,
     /// Compare TTLs too, at the cost of one request for each key
     #[arg(long)]
     ttl: bool,
-    /// How long a key must stay different to count; more than the feed's lag
+    /// How long a key or a row must stay different to count; more than the feed's lag
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_settle)]
     settle: Duration,
-    /// Write the source's value where the target differs; the feed must be stopped
+    /// Write the source's value where the target differs; a feed of keys must be stopped
     #[arg(long)]
     repair: bool,
-    /// Also delete keys that only the target has
+    /// Also delete keys or rows that only the target has
     #[arg(long, requires = "repair")]
     delete_extra: bool,
+    /// Keys or rows to read a second, such as 5000, or bytes, such as 10MiB
+    #[arg(long, value_name = "RATE")]
+    rate_limit: Option<Rate>,
+    /// Memory for comparing tables; the process needs up to 64 MiB more
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = parse_memory)]
+    memory: usize,
     /// How much to log
     #[arg(long, value_enum, ignore_case = true, default_value = "warn")]
     log_level: logging::Level,
     #[command(flatten)]
     pd: PdArgs,
     #[command(flatten)]
+    cluster: ClusterFeedArgs,
+    #[command(flatten)]
     keys: KeyArgs,
     #[command(flatten)]
     changes: ChangeArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "A cluster's feed")]
+struct ClusterFeedArgs {
+    /// Take the target, and the keys or tables, from this feed
+    #[arg(short, long, value_name = "ID", conflicts_with_all = ["sink_uri", "KeyArgs"])]
+    changefeed_id: Option<String>,
+    /// The etcd that the nodes were given [default: the one inside PD]
+    #[arg(long, value_name = "ADDRESSES", value_delimiter = ',')]
+    etcd: Vec<String>,
+    /// The nodes' secrets, if the feed names any
+    #[arg(long, value_name = "DIRECTORY")]
+    secrets_dir: Option<PathBuf>,
 }
 
 /// Returns the exit code.
@@ -46,31 +82,130 @@ pub async fn execute(args: Args) -> Result<i32> {
             "--start-ts and --target-ts have no effect: verify compares all that is there now"
         );
     }
+    let (spec, wait_for_feed) = match &args.cluster.changefeed_id {
+        Some(id) => {
+            let admin = args.reach_cluster().await?;
+            (admin.spec(id).await.map_err(as_error)?, Some(feed_wait(admin, id)))
+        }
+        None => (args.spec()?, None),
+    };
+    let mode = spec.selection.mode;
+    if args.ttl && !mode.is_raw() {
+        return Err(Error::invalid("--ttl needs --mode raw: a transactional key has no TTL"));
+    }
     let options = VerifyOptions {
         pd: args.pd.config(),
-        selection: args.keys.select()?,
-        sink_uri: args.sink_uri.parse()?,
-        compares_ttls: args.ttl,
         settle: args.settle,
         repairs: args.repair,
         deletes_extra: args.delete_extra,
-        on_difference: |kind, key| terminal::say(format_args!("{kind} {}", Readable(key))),
+        rate: args.rate_limit,
     };
-    let Outcome { compared, different, repaired, snapshot_ts } =
-        spanfeed_verify::verify(&spanfeed_feed::connectors(), &options).await?;
-    let verdict = match different - repaired {
-        0 if different == 0 => format!("equal: {compared} keys compared"),
-        0 => format!("repaired: {different} of {compared} keys differed"),
-        left if args.repair => format!(
-            "different: {repaired} keys repaired; {left} extra keys stay without --delete-extra"
-        ),
-        _ => format!("different: {different} of {compared} keys"),
+    if mode != Mode::Table {
+        let keys = KeyOptions {
+            compares_ttls: args.ttl,
+            on_difference: |kind, key| terminal::say(format_args!("{kind} {}", Readable(key))),
+        };
+        return Ok(args.conclude_keys(mode, &verify_keys(spec, &options, &keys).await?));
+    }
+    let progress = Arc::new(TableProgress::default());
+    let tables = TableOptions {
+        memory_bytes: args.memory,
+        wait_for_feed,
+        progress: progress.clone(),
+        on_finding: |finding| terminal::say(terminal::one_line(finding)),
     };
-    let at = snapshot_ts.map(|ts| format!(", at the source's ts {}", ts.described()));
-    let has_unread_ttls = options.selection.mode.is_raw() && !args.ttl;
-    let caveat = if has_unread_ttls { "; TTLs were not read, which takes --ttl" } else { "" };
-    terminal::note(format_args!("{verdict}{}{caveat}", at.unwrap_or_default()));
-    Ok(i32::from(different > repaired))
+    let outcome = tokio::select! {
+        outcome = verify_tables(spec, options, tables) => outcome?,
+        never = terminal::show_comparison(&progress) => match never {},
+    };
+    args.conclude_tables(outcome)
+}
+
+impl Args {
+    fn spec(&self) -> Result<FeedSpec> {
+        let mut selection = self.keys.select()?;
+        // The feed's redo log is not read, and its credentials need not be at hand.
+        selection.file.consistent = Default::default();
+        let uri = self.sink_uri.as_deref().unwrap_or_default().parse()?;
+        Ok(FeedSpec::new(&connectors(), selection, uri, None)?)
+    }
+
+    async fn reach_cluster(&self) -> Result<Admin> {
+        let pd = self.pd.config().connect().await?;
+        let metadata = Metadata::new(Etcd::new(&pd, &self.cluster.etcd, None)?);
+        let secrets = Secrets::new(self.cluster.secrets_dir.clone(), None)?;
+        Ok(Admin::new(metadata, secrets, connectors()))
+    }
+
+    /// Prints the verdict, and returns the exit code.
+    fn conclude_keys(&self, mode: Mode, outcome: &KeyOutcome) -> i32 {
+        let KeyOutcome { compared, different, repaired, snapshot_ts } = *outcome;
+        let verdict = match different - repaired {
+            0 if different == 0 => format!("equal: {compared} keys compared"),
+            0 => format!("repaired: {different} of {compared} keys differed"),
+            left if self.repair => format!(
+                "different: {repaired} keys repaired; {left} extra keys stay without --delete-extra"
+            ),
+            _ => format!("different: {different} of {compared} keys"),
+        };
+        let at = snapshot_ts.map(|ts| format!(", at the source's ts {}", ts.described()));
+        let has_unread_ttls = mode.is_raw() && !self.ttl;
+        let caveat = if has_unread_ttls { "; TTLs were not read, which takes --ttl" } else { "" };
+        terminal::note(format_args!("{verdict}{}{caveat}", at.unwrap_or_default()));
+        i32::from(different > repaired)
+    }
+
+    /// The same. A table that could not be compared is an error, unless something else is different.
+    fn conclude_tables(&self, outcome: TableOutcome) -> Result<i32> {
+        let TableOutcome { other_definitions, unchecked, left_out, .. } = outcome;
+        let RowCounts { compared, different, repaired, filtered } = outcome.rows;
+        let left = different - repaired;
+        let is_different = left + other_definitions > 0;
+        let mut summary = format!("{compared} rows of {} tables compared", outcome.compared);
+        let why_left = match (self.repair, self.delete_extra) {
+            (false, _) => "rows differ",
+            (true, false) => "rows still differ; extra ones stay without --delete-extra",
+            (true, true) => "rows still differ",
+        };
+        for (count, what) in [
+            (repaired, "rows repaired"),
+            (left, why_left),
+            (other_definitions, "tables differ in their definitions"),
+            (unchecked, "tables could not be compared"),
+            (filtered, "rows differ as the event filters allow"),
+            (left_out, "tables without a key are left out"),
+        ] {
+            if count > 0 {
+                summary += &format!("; {count} {what}");
+            }
+        }
+        let verdict = match outcome.first_failure {
+            _ if is_different => "different",
+            Some(failure) => return Err(Error::invalid(format!("{failure} ({summary})"))),
+            None if repaired > 0 => "repaired",
+            None => "equal",
+        };
+        terminal::note(format_args!("{verdict}: {summary}"));
+        Ok(i32::from(is_different))
+    }
+}
+
+fn feed_wait(admin: Admin, id: &str) -> FeedWait {
+    let feed = Arc::new((admin, id.to_owned()));
+    Box::new(move |ts| {
+        let feed = feed.clone();
+        async move {
+            let (admin, id) = &*feed;
+            let waited = admin.wait(id, ts, Some(FEED_TIMEOUT)).await;
+            waited
+                .map_err(|failure| as_error(failure).context("it differs, but its feed is behind"))
+        }
+        .boxed()
+    })
+}
+
+fn as_error(failure: Failure) -> Error {
+    Error::invalid(failure.to_string())
 }
 
 /// These are taken only so that a feed's command line can be used again as it is.

@@ -8,7 +8,7 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::{BatchBuilder, ChangeRef, Clock, Error, Result, Ts};
 use spanfeed_sink::DirectWriter;
 
-use crate::compare::{Comparison, Suspect, TTL_READS_AT_ONCE, pages};
+use super::compare::{Comparison, Suspect, TTL_READS_AT_ONCE, pages};
 
 const ROUNDS_MAX: usize = 20;
 

@@ -3,36 +3,29 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use spanfeed_capture::PdConfig;
-use spanfeed_core::{Clock, Error, Mode, Result, Span, Ts, Uri};
-use spanfeed_feed::{ConnectedFeed, FeedSpec, Selection, WriteMarker, database_schemes};
-use spanfeed_sink::{Connectors, DirectWriter};
+use spanfeed_core::{Clock, Result, Span, Ts};
+use spanfeed_feed::{ConnectedFeed, FeedSpec, WriteMarker};
+use spanfeed_sink::DirectWriter;
 
-use crate::compare::{Comparison, DifferenceKind, Suspect};
-use crate::repair;
-use crate::snapshots::Snapshots;
+use super::compare::{Comparison, DifferenceKind, Suspect};
+use super::repair;
+use super::snapshots::Snapshots;
+use crate::options::{VerifyOptions, no_database};
+use crate::pacer::Pacer;
 
 /// Suspects settle together, in groups of this much.
 const SUSPECT_BYTES_MAX: usize = 64 << 20;
 const CHECKSUMS_AT_ONCE: usize = 4;
 
-pub struct VerifyOptions {
-    pub pd: PdConfig,
-    pub selection: Selection,
-    pub sink_uri: Uri,
+pub struct KeyOptions {
     pub compares_ttls: bool,
-    /// How long a key must stay different to count.
-    pub settle: Duration,
-    pub repairs: bool,
-    /// A repair also deletes the keys that only the target has.
-    pub deletes_extra: bool,
     /// Is told of each key that differs.
     pub on_difference: fn(DifferenceKind, &[u8]),
 }
 
 /// Counts of keys.
 #[derive(Default)]
-pub struct Outcome {
+pub struct KeyOutcome {
     pub compared: u64,
     pub different: u64,
     pub repaired: u64,
@@ -42,59 +35,42 @@ pub struct Outcome {
 
 struct Verifier<'a> {
     options: &'a VerifyOptions,
+    keys: &'a KeyOptions,
     comparison: Comparison,
     clock: Clock,
     writer: Option<DirectWriter>,
-    outcome: Outcome,
+    outcome: KeyOutcome,
 }
 
-pub async fn verify(connectors: &Connectors, options: &VerifyOptions) -> Result<Outcome> {
-    let no_keys = || {
-        Error::invalid(format!("verify needs a {} sink", database_schemes(connectors, Mode::Raw)))
-    };
-    let spec = spec(connectors, options)?;
-    if !spec.writes_keys() {
-        return Err(no_keys());
-    }
-    let destination = spec.connect(None).await?;
-    let source = spec.selection.open_source(options.pd.connect().await?).await?;
-    let ConnectedFeed { source, destination, .. } =
-        ConnectedFeed::new(spec, source, destination).await?;
-    let target = destination.store().keys().ok_or_else(no_keys)?;
+pub async fn verify_keys(
+    spec: FeedSpec,
+    options: &VerifyOptions,
+    keys: &KeyOptions,
+) -> Result<KeyOutcome> {
+    let ConnectedFeed { spec, source, destination } = options.connect(spec).await?;
+    let target = destination.store().keys().ok_or_else(|| no_database(spec.selection.mode))?;
     let mut writer = None;
     if options.repairs {
         WriteMarker::refuse_any(source.client.pd(), target).await?;
         writer = Some(target.writer(Some(source.clock.clone())).await?);
     }
-    let span = options.selection.span.clone();
+    let span = spec.selection.span.clone();
     let snapshots = Snapshots::pair(&source.client, target, &span, options.settle).await?;
     let pair = snapshots.as_ref().map(|snapshots| snapshots.pair);
     let comparison = Comparison {
         source: pair.map_or(source.client.clone(), |it| source.client.at(it.source_ts)),
         target: pair.map_or(target.client().clone(), |it| target.client().at(it.target_ts)),
-        filter: options.selection.filter.clone(),
-        ttl: options.compares_ttls,
+        filter: spec.selection.filter.clone(),
+        ttl: keys.compares_ttls,
+        pacer: Pacer::new(options.rate),
     };
-    let outcome = Outcome { snapshot_ts: pair.map(|it| it.source_ts), ..Outcome::default() };
-    let mut verifier = Verifier { options, comparison, clock: source.clock, writer, outcome };
+    let outcome = KeyOutcome { snapshot_ts: pair.map(|it| it.source_ts), ..KeyOutcome::default() };
+    let mut verifier = Verifier { options, keys, comparison, clock: source.clock, writer, outcome };
     match snapshots {
-        Some(snapshots) => snapshots.hold_during(verifier.compare(span)).await?,
+        Some(snapshots) => snapshots.holds.during(verifier.compare(span)).await?,
         None => verifier.compare(span).await?,
     }
     Ok(verifier.outcome)
-}
-
-fn spec(connectors: &Connectors, options: &VerifyOptions) -> Result<FeedSpec> {
-    let mut selection = options.selection.clone();
-    if selection.mode == Mode::Table {
-        return Err(Error::invalid("verify compares keys, and has no --mode table"));
-    }
-    if options.compares_ttls && selection.mode == Mode::Txn {
-        return Err(Error::invalid("--ttl needs --mode raw: a transactional key has no TTL"));
-    }
-    // The feed's redo log is not read, and its credentials need not be at hand.
-    selection.file.consistent = Default::default();
-    Ok(FeedSpec::new(connectors, selection, options.sink_uri.clone(), None)?)
 }
 
 impl Verifier<'_> {
@@ -130,7 +106,7 @@ impl Verifier<'_> {
         let mut differences = self.comparison.settle(suspects, timeout).await?;
         self.outcome.different += differences.len() as u64;
         for difference in &differences {
-            (self.options.on_difference)(difference.kind, &difference.key);
+            (self.keys.on_difference)(difference.kind, &difference.key);
         }
         if let Some(writer) = &mut self.writer {
             differences.retain(|it| it.kind != DifferenceKind::Extra || self.options.deletes_extra);

@@ -12,6 +12,8 @@ use spanfeed_tikv::Client;
 use tokio::time::{Instant, sleep};
 use tokio::try_join;
 
+use crate::pacer::Pacer;
+
 const PAGE_KEYS_FIRST: usize = 16;
 const PAGE_KEYS_MAX: usize = 512;
 /// What one read aims for. A store knows only counts, so sizes seen earlier choose the count.
@@ -26,6 +28,7 @@ pub struct Comparison {
     pub target: Client,
     pub filter: Filter,
     pub ttl: bool,
+    pub pacer: Pacer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,9 +81,11 @@ impl Comparison {
     }
 
     /// The range, with its number of keys if checksums show it to be equal. They cover the keyspace
-    /// prefix and every raw key, and no TTL, so they cannot always serve.
+    /// prefix and every raw key, and no TTL, and a store computes them at its own
+    /// pace. So they cannot always serve.
     pub async fn screen(&self, range: Span) -> Result<(Span, Option<u64>)> {
         if self.ttl
+            || self.pacer.is_limited()
             || self.source.keyspace().mode() == Mode::Txn
             || self.filter.has_patterns()
             || self.source.keyspace() != self.target.keyspace()
@@ -190,9 +195,10 @@ impl Walk<'_> {
     pub async fn next(&mut self) -> Result<Option<(u64, Vec<Suspect>)>> {
         let source = &mut self.source;
         let target = &mut self.target;
+        let pacer = &self.comparison.pacer;
         try_join!(
-            source.fill(&self.comparison.source, "source"),
-            target.fill(&self.comparison.target, "target")
+            source.fill(&self.comparison.source, "source", pacer),
+            target.fill(&self.comparison.target, "target", pacer)
         )?;
         let mut pairs = Vec::new();
         // A side that has run dry and has more to read could yet hold any key.
@@ -210,7 +216,7 @@ impl Walk<'_> {
 }
 
 impl Cursor {
-    async fn fill(&mut self, client: &Client, name: &str) -> Result<()> {
+    async fn fill(&mut self, client: &Client, name: &str, pacer: &Pacer) -> Result<()> {
         while self.pairs.is_empty()
             && let Some(rest) = &self.rest
         {
@@ -218,7 +224,9 @@ impl Cursor {
                 .scan(rest, self.page_keys as u32, false)
                 .await
                 .map_err(|error| error.context(name))?;
-            let largest = page.pairs.iter().map(|(key, value)| key.len() + value.len()).max();
+            let sizes = || page.pairs.iter().map(|(key, value)| key.len() + value.len());
+            let largest = sizes().max();
+            pacer.pay(page.pairs.len(), sizes().sum()).await;
             self.page_keys = keys_per_page(largest.unwrap_or(0)).min(4 * self.page_keys);
             self.pairs = page.pairs.into();
             self.rest = page.rest;

@@ -1,0 +1,33 @@
+//! Compares tables, a range of rows at a time.
+//!
+//! ```text
+//! the source's snapshot ─┐                                    the source's later changes
+//!                        ├─▶ digests ─▶ pairing ─▶ suspects ◀─┤
+//! the target's rows ─────┘                            │       the target's rows, read again
+//!                                                     ▼
+//!                                               differences ─▶ repair
+//! ```
+//!
+//! Rows are paired by a hash of their key, so neither side's order matters. The target has no snapshot
+//! that matches one of the source, so a pair that differs is only a suspect. It is cleared once the
+//! target shows any version that the source has had since its snapshot, however often that changes.
+//!
+//! `digest`, `json` and `suspects` decide, and do no I/O. Start reading at `range.rs`, which needs
+//! nothing of the run around it.
+
+mod comparison;
+mod digest;
+mod history;
+mod json;
+mod options;
+mod pairing;
+mod range;
+mod repair;
+mod report;
+mod settle;
+mod suspects;
+mod verifier;
+
+pub use self::options::{FeedWait, TableOptions};
+pub use self::report::{Finding, RowCounts, RowDifference, TableOutcome, TableProgress};
+pub use self::verifier::verify_tables;
