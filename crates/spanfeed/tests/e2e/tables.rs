@@ -19,6 +19,7 @@ mod target_ddl;
 mod target_tables;
 mod traps;
 mod upgrade;
+mod verify;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! `spanfeed verify`.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use spanfeed_testkit::workload::{key, pairs};
 use spanfeed_testkit::{Api, Cluster, Exit, Options, Process, Put, Workload};
@@ -38,6 +39,11 @@ async fn each_kind_of_difference_is_named_whatever_the_regions_are() {
     target.client().put(b"zz\xff", "1").await;
     let expected = ["differs key00002400", r"extra zz\xff", "missing key00000003"];
     assert_finds(&verify(&source, &target.uri(), &[]).await, &expected);
+
+    let began = Instant::now();
+    let limited = verify(&source, &target.uri(), &["--rate-limit=2000"]).await;
+    assert_finds(&limited, &expected);
+    assert!(began.elapsed() > Duration::from_secs(2), "5000 keys were read too soon");
 }
 
 #[tokio::test]

@@ -13,6 +13,8 @@ pub enum FaultKind {
     Stalled,
     /// It reported success over a target that is not equal to the source.
     Differs,
+    /// `verify` did not call an equal target equal.
+    FalseAlarm,
     /// The script, a server or this harness failed.
     Harness,
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use spanfeed_testkit::{DEADLINE, Feed, Process};
+use spanfeed_testkit::{DEADLINE, Exit, Feed, Process};
 use tempfile::TempDir;
 
 use crate::fault::{Fault, FaultKind, Outcome};
@@ -114,6 +114,7 @@ impl Feeds {
                 self.catch_up(ts).await?;
                 for target in self.plan.targets(Path::Direct) {
                     self.compare((Path::Direct, target), &expected).await?;
+                    self.verify_equal(target, &expected).await?;
                 }
                 self.stops.push((ts, Some(expected)));
             }
@@ -131,6 +132,16 @@ impl Feeds {
             self.stop_and_resume(target).await?;
         }
         Ok(())
+    }
+
+    /// Runs `spanfeed verify` on the plan's databases.
+    pub async fn verify(&self, target: Target, args: &[&str]) -> Exit {
+        let file = self.dir.path().join("verify.toml");
+        std::fs::write(&file, self.filter()).unwrap();
+        let mut verify = Command::new(BINARY);
+        verify.args(["verify", "--mode=table", ZONE, "--pd", &self.pd]).args(args);
+        verify.args(["--sink-uri", &target.endpoint().await.uri()]).arg("--config").arg(file);
+        Process::spawn(&mut verify).exit().await
     }
 
     pub async fn clean_up(mut self) {
@@ -222,8 +233,27 @@ impl Feeds {
         Err(Fault::new(FaultKind::Differs, format!("{route:?}\n{}", found.join("\n"))))
     }
 
-    fn feed(&self, sink_uri: &str, more_settings: &str) -> Feed {
+    /// The judge has found the target equal, so `verify` must too.
+    async fn verify_equal(&self, target: Target, expected: &Snapshot) -> Outcome {
+        if !expected.has_stored_table() {
+            return Ok(());
+        }
+        let exit = self.verify(target, &["--settle=0s"]).await;
+        if exit.code == Some(0) {
+            return Ok(());
+        }
+        Err(Fault::new(
+            FaultKind::FalseAlarm,
+            format!("{target:?}\n{:.3000}{}", exit.stdout, exit.stderr),
+        ))
+    }
+
+    fn filter(&self) -> String {
         let rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
+        format!("[filter]\nrules = {rules:?}\n")
+    }
+
+    fn feed(&self, sink_uri: &str, more_settings: &str) -> Feed {
         let start = if self.plan.is_copy {
             "--copy".into()
         } else {
@@ -231,7 +261,7 @@ impl Feeds {
         };
         let feed = Feed::with_source(BINARY, vec!["--pd".into(), self.pd.clone()], sink_uri);
         let file = self.dir.path().join(feed.data_dir().file_name().unwrap());
-        std::fs::write(&file, format!("[filter]\nrules = {rules:?}\n{more_settings}")).unwrap();
+        std::fs::write(&file, self.filter() + more_settings).unwrap();
         // A killed feed's hold must not outlast the tests on a server that does.
         feed.args(&[
             "--mode=table",

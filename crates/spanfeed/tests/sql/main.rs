@@ -15,3 +15,4 @@ mod run;
 mod script;
 mod scripts;
 mod source;
+mod verify;

@@ -48,7 +48,7 @@ async fn fails_alike(script: &Script, routes: &[Route], fault: &Fault) -> bool {
 /// The start of the first difference or of the feed's error, without its numbers.
 fn gist(fault: &Fault) -> String {
     let line = match fault.kind {
-        FaultKind::Differs => fault.detail.lines().nth(1),
+        FaultKind::Differs | FaultKind::FalseAlarm => fault.detail.lines().nth(1),
         FaultKind::Stopped => fault.detail.lines().last(),
         FaultKind::Stalled | FaultKind::Harness => None,
     };

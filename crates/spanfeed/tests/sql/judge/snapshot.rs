@@ -82,6 +82,10 @@ impl Snapshot {
         }
     }
 
+    pub fn has_stored_table(&self) -> bool {
+        self.objects.values().any(|object| object.kind == Kind::Table && !object.is_temporary())
+    }
+
     pub(super) fn listing(&self) -> Vec<String> {
         self.objects.iter().map(|(name, object)| format!("{name} {:?}", object.kind)).collect()
     }
