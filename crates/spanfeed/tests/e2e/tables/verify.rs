@@ -127,6 +127,37 @@ async fn each_difference_is_named_and_repaired_whatever_orders_the_rows() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn ten_times_the_rows_of_one_range_take_no_more_memory() {
+    let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
+    db.ddl(3, &keyed_by_text("named"), "").await;
+    server.sql(
+        "CREATE DATABASE d COLLATE utf8mb4_general_ci; \
+         CREATE TABLE d.named (n INT, k VARCHAR(255) PRIMARY KEY)",
+    );
+    // The source has deleted them all, which spares the test its time to write them.
+    let file = config("[[filter.event-filters]]\nmatcher = ['d.*']\nignore-event = ['delete']");
+    let peak_memory = async |rows: u64| {
+        server.sql(&format!(
+            "USE d; INSERT IGNORE INTO named SELECT seq, LPAD(seq, 200, 'k') FROM seq_1_to_{rows}"
+        ));
+        let args = ["--memory=4MiB", "--config", path(&file)];
+        let process = Process::spawn(&mut verify(&source, &server.uri(), &args));
+        let peak = Cell::new(0);
+        until("the end", || async { process.try_peak_memory().map(|it| peak.set(it)).is_none() })
+            .await;
+        let exit = process.exit().await;
+        assert!(
+            exit.assert_code(0).stderr.contains(&format!("; {rows} rows differ as")),
+            "{exit:?}"
+        );
+        peak.get()
+    };
+    let small = peak_memory(10_000).await;
+    let large = peak_memory(100_000).await;
+    assert!(large < small + (12 << 20), "{small} and {large} bytes, for 20 MB of keys");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn under_load_a_healthy_feed_passes_and_a_wrong_row_or_a_stopped_feed_does_not() {
     let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
     let counters = db.create("counters", "id int, n int").await;
