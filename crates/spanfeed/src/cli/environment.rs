@@ -48,10 +48,23 @@ fn is_read(command: &str, flag: &str) -> bool {
         "cli" => EVERYWHERE.contains(&flag),
         // Here they are Kafka's, and not the source's.
         "consume" if ["ca", "cert", "key"].contains(&flag) => false,
+        // A feed's pace for writing is none for reading, and a limit turns checksums off.
+        "verify" if flag == "rate-limit" => false,
         _ => EVERYWHERE.contains(&flag) || PROCESS.contains(&flag),
     }
 }
 
 fn variable(flag: &str) -> String {
     format!("SPANFEED_{}", flag.to_ascii_uppercase().replace('-', "_"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feeds_rate_limit_does_not_slow_verify() {
+        assert!(is_read("run", "rate-limit"));
+        assert!(!is_read("verify", "rate-limit"));
+    }
 }

@@ -1,6 +1,6 @@
 //! Finding the keys on which two clusters disagree.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
@@ -116,7 +116,7 @@ impl Comparison {
             let mut still = Vec::new();
             for group in pages(&suspects) {
                 let keys: Vec<_> = group.iter().map(|suspect| suspect.key.clone()).collect();
-                let (mut source, mut target) = self.both(|client| client.get(&keys)).await?;
+                let (mut source, mut target) = self.both(|client| self.get(client, &keys)).await?;
                 let pairs =
                     keys.iter().map(|key| (key.clone(), source.remove(key), target.remove(key)));
                 for now in self.suspects(pairs.collect()).await? {
@@ -136,6 +136,14 @@ impl Comparison {
             sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
+    }
+
+    /// Reads `keys` from one of the two clusters, at the pace.
+    pub async fn get(&self, client: &Client, keys: &[Bytes]) -> Result<BTreeMap<Bytes, Bytes>> {
+        let values = client.get(keys).await?;
+        let bytes = keys.iter().chain(values.values()).map(Bytes::len).sum();
+        self.pacer.pay(keys.len(), bytes).await;
+        Ok(values)
     }
 
     /// What the target should hold for a key. The outer `None` means anything: the filter drops
@@ -175,6 +183,8 @@ impl Comparison {
     }
 
     async fn same_ttl(&self, key: &[u8]) -> Result<bool> {
+        // Paid ahead, since a wait between the two reads would set their answers apart.
+        self.pacer.pay(2, 2 * key.len()).await;
         Ok(match self.both(|client| client.ttl(key)).await? {
             (Some(source), Some(target)) => source.abs_diff(target) <= TTL_TOLERANCE_SECS,
             (source, target) => source == target,

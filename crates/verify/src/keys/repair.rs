@@ -24,10 +24,11 @@ pub async fn repair(
 ) -> Result<()> {
     for group in pages(differences) {
         let mut keys: Vec<_> = group.iter().map(|difference| difference.key.clone()).collect();
-        let mut values = comparison.source.get(&keys).await?;
+        let mut values = comparison.get(&comparison.source, &keys).await?;
         for _ in 0..ROUNDS_MAX {
             writer.write(&mut changes(comparison, clock, &keys, &values).await?).await?;
-            let written = std::mem::replace(&mut values, comparison.source.get(&keys).await?);
+            let written =
+                std::mem::replace(&mut values, comparison.get(&comparison.source, &keys).await?);
             keys.retain(|key| written.get(key) != values.get(key));
             if keys.is_empty() {
                 break;
@@ -49,6 +50,7 @@ async fn changes(
     keys: &[Bytes],
     values: &BTreeMap<Bytes, Bytes>,
 ) -> Result<BatchBuilder> {
+    comparison.pacer.pay(keys.len(), keys.iter().map(Bytes::len).sum()).await;
     let reads = stream::iter(keys).map(|key| async move {
         comparison
             .source
