@@ -22,7 +22,9 @@ pub(crate) async fn check(
 ) -> Result<()> {
     for run in writes.chunk_by(Write::is_like) {
         let mapping = run[0].mapping;
-        if (mapping.computed.is_empty() && mapping.unsure_labels.is_empty()) || run[0].is_delete {
+        let is_sure = mapping.computed.is_empty() && mapping.unsure_labels.is_empty();
+        // Without a key, a row cannot be found again.
+        if is_sure || mapping.identity.is_empty() || run[0].is_delete {
             continue;
         }
         for writes in run.chunks(ROWS_PER_QUERY) {

@@ -88,6 +88,10 @@ impl TableStore for MysqlDestination {
         DdlJournal::new(feed_id).last_ddl(&self.server).await
     }
 
+    fn bind_to(&self, id: &str) {
+        self.server.bound_id.get_or_init(|| id.to_owned());
+    }
+
     async fn open_table(&self, schema: &TableSchema) -> Result<TableFit> {
         stored_table::open(&self.pool, schema).await
     }

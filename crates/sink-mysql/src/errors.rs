@@ -14,6 +14,7 @@ const RETRYABLE: [u16; 26] = [
 /// TiDB's code for all that has none of its own. Some of that is retryable, so it gets a few more tries.
 const UNSPECIFIED: &str = "error 1105:";
 const UNSPECIFIED_TRIES_MAX: u32 = 10;
+const DUPLICATE: &str = "error 1062:";
 /// The server lacks a setting, or keeps it from this user or from sessions.
 pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
 pub(crate) const TABLE_EXISTS: [u16; 1] = [1050];
@@ -65,6 +66,11 @@ pub(crate) async fn back_off(error: Error, failures: &mut u32) -> Result<()> {
     tokio::time::sleep(BACKOFF.delay(*failures, u64::from(std::process::id()))).await;
     *failures = failures.saturating_add(1);
     Ok(())
+}
+
+/// Whether a write met another row with the same value of a unique key.
+pub(crate) fn is_duplicate(error: &Error) -> bool {
+    error.to_string().contains(DUPLICATE)
 }
 
 /// `None` for an error with one of `codes`.

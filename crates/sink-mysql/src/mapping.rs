@@ -97,8 +97,7 @@ impl TableMapping {
         let latin1 = keyed().filter(|(_, it)| !target.is_tidb && it.charset() == "latin1");
         let unsure_labels = shared().filter(|(at, there)| {
             let mut pairs = there.labels.iter().zip(&table.columns[*at].labels);
-            !identity.is_empty()
-                && pairs.any(|(shown, label)| shown.contains('?') && shown != label)
+            pairs.any(|(shown, label)| shown.contains('?') && shown != label)
         });
         let mut parts = target.indexes.iter().flat_map(|index| &index.parts);
         let has_expressions = target.columns.iter().any(|it| it.column.has(Flags::GENERATED))

@@ -13,6 +13,13 @@ use crate::window::Write;
 const STATEMENT_BYTES: usize = 512 << 10;
 pub(crate) const DELETES_PER_STATEMENT: usize = 200;
 
+/// What a write does about a row that has one of its unique values.
+#[derive(Clone, Copy)]
+pub(crate) enum OnConflict {
+    Replace,
+    Fail,
+}
+
 /// The writes of one transaction, by table. Of a row with an identity only the last is kept. Those
 /// are all true at one moment of the source, so with deletes first their order does not matter.
 pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
@@ -30,7 +37,7 @@ pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
 }
 
 /// For writes that are [`arrange`]d.
-pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
+pub(crate) fn statements(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<String> {
     let mut statements = Vec::new();
     for run in writes.chunk_by(|a, b| a.is_like(b) && needs_lax(a) == needs_lax(b)) {
         let is_lax = needs_lax(&run[0]);
@@ -42,7 +49,7 @@ pub(crate) fn statements(writes: &[Write<'_>]) -> Vec<String> {
                 statements.extend(run.chunks(1).flat_map(delete).map(|it| it + " LIMIT 1"))
             }
             (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).flat_map(delete)),
-            (false, _) => statements.extend(replace(run)),
+            (false, _) => statements.extend(insert(run, on_conflict)),
         }
         if is_lax {
             statements.push(STRICT.into());
@@ -81,14 +88,18 @@ fn fits_charset(column: &Column, bytes: &[u8]) -> bool {
     }
 }
 
-fn replace(writes: &[Write<'_>]) -> Vec<String> {
+fn insert(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<String> {
     let mapping = writes[0].mapping;
     let mut names = Vec::from_iter(mapping.written.iter().map(|&at| mapping.names[at].clone()));
     names.extend(mapping.own.iter().map(|column| sql::name(&column.name)));
     // To a counter, DEFAULT is 0 in this session's mode.
     let fresh = mapping.own.iter().map(|it| if it.auto_increment { ",NULL" } else { ",DEFAULT" });
     let fresh = String::from_iter(fresh);
-    let head = format!("REPLACE INTO {} ({}) VALUES ", mapping.name, names.join(","));
+    let verb = match on_conflict {
+        OnConflict::Replace => "REPLACE",
+        OnConflict::Fail => "INSERT",
+    };
+    let head = format!("{verb} INTO {} ({}) VALUES ", mapping.name, names.join(","));
     list(&head, ",", writes, |sql, write| {
         for (place, &at) in mapping.written.iter().enumerate() {
             if place > 0 {

@@ -5,7 +5,7 @@ use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result};
 
 use crate::server::Server;
-use crate::statements::statements;
+use crate::statements::{OnConflict, statements};
 use crate::window::Write;
 use crate::{computed, large_values, own_columns};
 
@@ -17,9 +17,19 @@ pub(crate) async fn apply(
     writes: &mut [Write<'_>],
 ) -> Result<bool> {
     server.within(server.call_timeout, own_columns::read(connection, writes)).await?;
+    send(server, connection, writes, OnConflict::Replace).await
+}
+
+/// The same, for writes that have the values of the target's own columns.
+pub(crate) async fn send(
+    server: &Server,
+    connection: &mut Conn,
+    writes: &mut [Write<'_>],
+    on_conflict: OnConflict,
+) -> Result<bool> {
     large_values::send(server, connection, writes).await?;
     let mut has_grown = writes.iter().any(|write| !write.sent_ahead.is_empty());
-    for statement in statements(writes) {
+    for statement in statements(writes, on_conflict) {
         has_grown |= statement.len() > KEPT_BUFFER_BYTES_MAX;
         let what = statement.split(" (").next().unwrap_or_default();
         server

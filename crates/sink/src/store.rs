@@ -61,6 +61,9 @@ pub trait TableStore: Send + Sync {
     /// The commit ts of the last DDL that the feed has begun here.
     async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>>;
 
+    /// From now on [`Self::open_table`] and its tables reach no target with another id. It writes nothing.
+    fn bind_to(&self, id: &str);
+
     /// For `verify`. It fails if the table is missing or cannot be read.
     async fn open_table(&self, schema: &TableSchema) -> Result<TableFit>;
 }

@@ -9,9 +9,6 @@ use tokio::sync::mpsc::Sender;
 /// has one for each column of [`StoredTable::key`].
 #[async_trait]
 pub trait StoredTable: Send + Sync {
-    /// The columns that the target has. Its rows are NULL in the others.
-    fn columns(&self) -> &[usize];
-
     /// The columns by which the sink tells rows apart. Empty if it takes all.
     fn key(&self) -> &[usize];
 
@@ -55,8 +52,9 @@ pub enum RowChoice<'a> {
 /// A transaction. Dropping it undoes its writes, and until it ends no feed can write its rows.
 #[async_trait]
 pub trait RowRepair: Send {
-    /// Deletes the rows that have exactly `deleted_keys`, and then writes `rows` as a feed would.
-    async fn write(&mut self, deleted_keys: &[Image], rows: &[Image]) -> Result<()>;
+    /// Deletes the rows that have exactly `deleted_keys`, and then writes `rows` over those with exactly
+    /// their keys. It removes no other row. If one is in the way it returns false, and must be dropped.
+    async fn write(&mut self, deleted_keys: &[Image], rows: &[Image]) -> Result<bool>;
 
     async fn commit(self: Box<Self>) -> Result<()>;
 }

@@ -78,8 +78,13 @@ const QUIET_ACTIONS: [(u8, bool); 12] = [
     (63, false),
     (73, true),
 ];
-/// The actions that remove rows: dropping a database, a table or a partition, and truncating.
-const REMOVING_ACTIONS: [u8; 5] = [2, 4, 11, 20, 23];
+const DROP_DATABASE: u8 = 2;
+const RENAME_TABLE: u8 = 14;
+const EXCHANGE_PARTITION: u8 = 42;
+/// The actions that take all rows from a table: dropping its database, dropping it, and truncating it.
+const TABLE_REMOVALS: [u8; 3] = [DROP_DATABASE, 4, 11];
+/// Those that take the rows of a partition: dropping, truncating and exchanging it.
+const PARTITION_REMOVALS: [u8; 3] = [20, 23, EXCHANGE_PARTITION];
 const ROW_EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
 /// The settings, as written.
@@ -127,6 +132,16 @@ pub struct FilteredRows {
     pub may_be_missing: bool,
     pub may_be_extra: bool,
     pub may_differ: bool,
+    /// Extra rows may be there on purpose, so none may be deleted. Unlike the others this excuses no
+    /// difference, since it also holds where only the table's history could tell.
+    pub may_keep_rows: bool,
+}
+
+impl FilteredRows {
+    /// Whether an empty target would pass, and one with any rows at all.
+    pub fn explains_all(self) -> bool {
+        self.may_be_missing && self.may_be_extra
+    }
 }
 
 #[derive(Debug)]
@@ -173,14 +188,38 @@ impl Selection {
         // TiDB changes a clustered key by a delete and an insert, and any other by an update.
         let key_changes =
             updates && (table.info.clustered_key().is_empty() || !table.is_divisible());
+        let is_partitioned = table.info.partitioning().is_some();
         let mut filters = self.filters.iter().filter(|filter| filter.tables.matches(&[db, name]));
-        let removals =
-            filters.any(|filter| REMOVING_ACTIONS.iter().any(|it| filter.actions.contains(it)));
+        let removals = filters.any(|filter| {
+            filter.has_any(&TABLE_REMOVALS)
+                || (is_partitioned && filter.has_any(&PARTITION_REMOVALS))
+        });
+        let may_be_extra = deletes || removals || key_changes;
         FilteredRows {
             may_be_missing: inserts || key_changes,
-            may_be_extra: deletes || removals || key_changes,
+            may_be_extra,
             may_differ: updates || (inserts && (deletes || removals)),
+            may_keep_rows: may_be_extra || self.may_have_ignored_removal(db, name, is_partitioned),
         }
+    }
+
+    /// Whether the feed may have gone without anything that took rows from the table.
+    fn may_have_ignored_removal(&self, db: &str, table: &str, is_partitioned: bool) -> bool {
+        let may_ignore = |filter: &Ignored| {
+            // A pattern can match a statement of any kind.
+            let has_any = |actions: &[u8]| !filter.texts.is_empty() || filter.has_any(actions);
+            let has_removal = has_any(&TABLE_REMOVALS)
+                || has_any(&PARTITION_REMOVALS)
+                || has_any(&[RENAME_TABLE]);
+            let by_table = has_removal && filter.tables.matches(&[db, table]);
+            let by_database = has_any(&[DROP_DATABASE]) && filter.tables.matches_database(db);
+            // An exchange goes by the name of the partitioned table, and empties the plain one too.
+            let by_exchange = has_any(&[EXCHANGE_PARTITION]) && !is_partitioned;
+            by_table || by_database || by_exchange
+        };
+        !self.ignored_start_ts.is_empty()
+            || !self.skipped_ddl_ts.is_empty()
+            || self.filters.iter().any(may_ignore)
     }
 
     pub(crate) fn chooses_database(&self, db: &str) -> bool {
@@ -290,6 +329,10 @@ impl Ignored {
         }
         Ok(Self { tables, rows, actions, texts })
     }
+
+    fn has_any(&self, actions: &[u8]) -> bool {
+        actions.iter().any(|action| self.actions.contains(action))
+    }
 }
 
 /// Whether messages carry DDL of this action.
@@ -299,4 +342,75 @@ pub(crate) fn is_announced(action: Action) -> bool {
 
 fn is_system(db: &str) -> bool {
     SYSTEM_DATABASES.iter().any(|system| system.eq_ignore_ascii_case(db))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    const CLUSTERED: &str =
+        r#"{"name": "t", "pk_is_handle": true, "cols": [{"type": {"Flag": 2}}]}"#;
+    const PARTITIONED: &str = r#"{"name": "t", "partition": {"enable": true}}"#;
+    const UNCLUSTERED: &str = r#"{"name": "t"}"#;
+
+    /// For the table `d.t`.
+    fn allowed(config: &SelectionConfig, definition: &str) -> String {
+        let table = CatalogTable {
+            db: Arc::new(serde_json::from_str(r#"{"db_name": "d"}"#).unwrap()),
+            info: serde_json::from_str(definition).unwrap(),
+        };
+        let rows = Selection::new(config).unwrap().filtered_rows(&table);
+        let flags = [
+            (rows.may_be_missing, "missing"),
+            (rows.may_be_extra, "extra"),
+            (rows.may_differ, "differ"),
+            (rows.may_keep_rows, "kept"),
+            (rows.explains_all(), "all"),
+        ];
+        Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)).join(" ")
+    }
+
+    fn filter(matcher: &str, events: &[&str], texts: &[&str]) -> SelectionConfig {
+        let filter = EventFilter {
+            matcher: vec![matcher.into()],
+            ignore_event: events.iter().map(ToString::to_string).collect(),
+            ignore_sql: texts.iter().map(ToString::to_string).collect(),
+            ..EventFilter::default()
+        };
+        SelectionConfig { event_filters: vec![filter], ..SelectionConfig::default() }
+    }
+
+    #[test]
+    fn a_filter_excuses_only_what_it_can_do_to_the_table_and_protects_all_that_it_may_have_kept() {
+        for (matcher, event, definition, expected) in [
+            ("d.t", "add column", CLUSTERED, ""),
+            ("d.t", "truncate table", CLUSTERED, "extra kept"),
+            ("d.other", "truncate table", CLUSTERED, ""),
+            ("d.other", "drop database", CLUSTERED, "kept"),
+            ("other.*", "drop database", CLUSTERED, ""),
+            ("d.t", "rename table", CLUSTERED, "kept"),
+            ("d.t", "alter table", CLUSTERED, "kept"),
+            ("d.t", "alter table", PARTITIONED, "extra kept"),
+            ("d.t", "exchange table partition", PARTITIONED, "extra kept"),
+            ("other.*", "exchange table partition", CLUSTERED, "kept"),
+            ("d.t", "update", CLUSTERED, "differ"),
+            ("d.t", "update", UNCLUSTERED, "missing extra differ kept all"),
+        ] {
+            let found = allowed(&filter(matcher, &[event], &[]), definition);
+            assert_eq!(found, expected, "{matcher} {event} {definition}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_or_a_ts_protects_rows_and_excuses_none() {
+        for config in [
+            filter("d.t", &[], &["^TRUNCATE"]),
+            SelectionConfig { ignore_txn_start_ts: vec![1], ..SelectionConfig::default() },
+            SelectionConfig { skip_ddl_ts: vec![1], ..SelectionConfig::default() },
+        ] {
+            assert_eq!(allowed(&config, PARTITIONED), "kept");
+        }
+    }
 }

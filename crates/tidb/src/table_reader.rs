@@ -2,19 +2,26 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
-use spanfeed_schema::{Image, TableSchema, Zone};
+use spanfeed_schema::{Image, TableSchema, Value, Zone};
 
 use crate::decode::Decoder;
 use crate::info::{TableInfo, is_visible};
 use crate::{CatalogTable, keys};
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 pub struct TableReader {
     table: Arc<CatalogTable>,
     decoder: Decoder,
     ts: Ts,
+    /// The columns that rows from before them fill with the day on which they are read.
+    dated: Vec<usize>,
+    /// The latest day that it is at `ts`, in any zone.
+    latest_day: String,
 }
 
 /// How record keys hold the integer that leads a clustered key.
@@ -33,7 +40,10 @@ impl TableReader {
     pub fn new(table: Arc<CatalogTable>, zone: &Zone, ts: Ts) -> Result<Self> {
         let decoder = Decoder::new(&table.info, table.names().0, table.info.id, zone);
         let decoder = decoder.map_err(|why| Error::invalid(format!("table {table}: {why}")))?;
-        Ok(Self { table, decoder, ts })
+        let columns = table.info.stored_columns().enumerate();
+        let dated =
+            columns.filter(|(_, (_, it))| it.fills_with_today()).map(|(at, _)| at).collect();
+        Ok(Self { table, decoder, ts, dated, latest_day: zone.date_at(ts.plus(DAY)) })
     }
 
     pub fn schema(&self) -> &TableSchema {
@@ -52,10 +62,14 @@ impl TableReader {
         })
     }
 
-    /// Whether the row stores no value for the column at `at`, and shows the day on which it is read.
-    pub fn shows_today(&self, value: &[u8], at: usize) -> bool {
-        let column = self.table.info.stored_columns().nth(at);
-        column.is_some_and(|(_, it)| it.fills_with_today()) && !self.decoder.is_stored(value, at)
+    /// The columns for which the row stores no value, and shows the day on which it is read.
+    pub fn unstored_days(&self, value: &[u8]) -> Vec<usize> {
+        self.dated.iter().copied().filter(|&at| !self.decoder.is_stored(value, at)).collect()
+    }
+
+    /// Whether one of [`Self::unstored_days`] can have read as `value` by now.
+    pub fn may_have_shown(&self, value: Value<'_>) -> bool {
+        is_day_until(&value.to_text(), &self.latest_day)
     }
 
     pub fn definition_key(&self) -> Vec<u8> {
@@ -137,9 +151,30 @@ impl Lead {
     }
 }
 
+/// `text` is that of a DATE or of a wider type, and empty for NULL.
+fn is_day_until(text: &[u8], last: &str) -> bool {
+    let Some((day, time)) = text.split_at_checked(last.len()) else { return false };
+    let is_midnight = time.iter().all(|byte| b" 0:.".contains(byte));
+    is_midnight && (b"1970-01-01".as_slice()..=last.as_bytes()).contains(&day)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_day_that_has_come_can_have_been_today() {
+        for (text, expected) in [
+            ("2024-05-06", true),
+            ("2023-01-01 00:00:00.000", true),
+            ("2023-01-01 00:00:01", false),
+            ("2024-05-07", false),
+            ("0000-00-00", false),
+            ("", false),
+        ] {
+            assert_eq!(is_day_until(text.as_bytes(), "2024-05-06"), expected, "{text}");
+        }
+    }
 
     fn show(lead: Lead, values: RangeInclusive<i128>) -> String {
         let show = |span: &Span| {

@@ -11,6 +11,6 @@ mod tables;
 pub use keys::{DifferenceKind, KeyOptions, KeyOutcome, verify_keys};
 pub use options::VerifyOptions;
 pub use tables::{
-    FeedWait, Finding, RowCounts, RowDifference, TableOptions, TableOutcome, TableProgress,
-    verify_tables,
+    FeedProgress, FeedWait, Finding, RowCounts, RowDifference, TableOptions, TableOutcome,
+    TableProgress, Unrepaired, verify_tables,
 };

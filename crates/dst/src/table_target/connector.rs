@@ -139,6 +139,8 @@ impl TableStore for MemoryConnector {
         Ok((ts > 0).then_some(Ts(ts)))
     }
 
+    fn bind_to(&self, _: &str) {}
+
     async fn open_table(&self, _: &TableSchema) -> Result<TableFit> {
         Err(Error::invalid("only the simulation's checker reads this target's rows"))
     }

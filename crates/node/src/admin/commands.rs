@@ -3,8 +3,9 @@
 use spanfeed_api::Failure;
 use spanfeed_api::model::ResyncRequest;
 use spanfeed_cluster::Feed;
+use spanfeed_core::identity::Identity;
 use spanfeed_core::{Error, Mode};
-use spanfeed_feed::FeedSpec;
+use spanfeed_feed::{FeedSpec, identity};
 
 use super::continuity::refuse_second_copy;
 use super::handle::{Admin, Result};
@@ -12,12 +13,14 @@ use super::request;
 use crate::definition;
 
 impl Admin {
-    /// The feed's settings with its secrets, for reaching its sink from this process.
-    pub async fn spec(&self, id: &str) -> Result<FeedSpec> {
+    /// The feed's settings with its secrets, for reaching its sink from this process. The URI may lead
+    /// elsewhere here, so the identity comes too, if the feed has taken one.
+    pub async fn spec(&self, id: &str) -> Result<(FeedSpec, Option<Identity>)> {
         let view = self.metadata.view().await?;
         let feed = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+        let pinned = identity::load(&*self.metadata.pins(id, feed)).await?;
         let feed = self.secrets.reveal(feed, &self.connectors)?;
-        Ok(definition::spec(&self.connectors, &feed).map_err(Error::from)?)
+        Ok((definition::spec(&self.connectors, &feed).map_err(Error::from)?, pinned))
     }
 
     pub async fn pause(&self, id: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use spanfeed_schema::{Image, TableSchema};
 use super::session::Session;
 use crate::mapping::TableMapping;
 use crate::own_columns;
-use crate::statements::{arrange, push_match, statements};
+use crate::statements::{OnConflict, arrange, push_match, statements};
 use crate::window::Write;
 
 /// Of one side of the DDL, and fitted to the target's table as it is now.
@@ -46,7 +46,7 @@ impl ConvertedRowWrites {
         let mut writes = arrange(self.writes().collect());
         let kept = own_columns::read(session.connection, &mut writes).await;
         kept.map_err(|error| session.server.failure(&error))?;
-        for statement in statements(&writes) {
+        for statement in statements(&writes, OnConflict::Replace) {
             session.run(&statement).await?;
         }
         Ok(())

@@ -10,16 +10,18 @@ use spanfeed_sink::RowRepair;
 
 use super::selected::SelectedColumn;
 use crate::connection::Connection;
+use crate::errors::is_duplicate;
 use crate::mapping::TableMapping;
+use crate::own_columns;
 use crate::pool::Pool;
-use crate::statements::{DELETES_PER_STATEMENT, push_match};
-use crate::transaction::apply;
+use crate::statements::{DELETES_PER_STATEMENT, OnConflict, push_match};
+use crate::transaction::send;
 use crate::window::Write;
 
 pub(super) struct MysqlRepair {
     pool: Arc<Pool>,
     mapping: Arc<TableMapping>,
-    selected: Arc<[Option<SelectedColumn>]>,
+    selected: Arc<[SelectedColumn]>,
     connection: Connection,
 }
 
@@ -27,7 +29,7 @@ impl MysqlRepair {
     pub async fn begin(
         pool: Arc<Pool>,
         mapping: Arc<TableMapping>,
-        selected: Arc<[Option<SelectedColumn>]>,
+        selected: Arc<[SelectedColumn]>,
     ) -> Result<Self> {
         let connection = pool.take().await?;
         // An optimistic transaction would lock nothing.
@@ -42,41 +44,55 @@ impl MysqlRepair {
         server.within(server.call_timeout, self.connection.query_drop(statement)).await
     }
 
-    /// By the collation alone, the extra row `A` would also stand for the right row `a`.
-    fn delete(&self, keys: &[Image]) -> String {
-        let mapping = &*self.mapping;
-        let mut sql = format!("DELETE FROM {} WHERE ", mapping.name);
-        for (place, key) in keys.iter().enumerate() {
-            let write = Write::deleting(mapping, key);
-            sql.push_str(if place > 0 { " OR (" } else { "(" });
-            push_match(&mut sql, &write, &mapping.identity);
-            for &at in &mapping.identity {
-                let exact = self.selected[at].as_ref().and_then(|it| it.exact.as_ref());
-                if let (Some(exact), Some(text)) = (exact, write.values[at].as_bytes()) {
-                    sql += &format!(" AND {exact} = x'{}'", hex::encode(text));
-                }
-            }
-            sql.push(')');
+    async fn delete(&mut self, rows: &[Write<'_>]) -> Result<()> {
+        for rows in rows.chunks(DELETES_PER_STATEMENT) {
+            let conditions = Vec::from_iter(rows.iter().map(|row| self.exact_match(row)));
+            let statement =
+                format!("DELETE FROM {} WHERE {}", self.mapping.name, conditions.join(" OR "));
+            self.run(&statement).await?;
         }
-        sql
+        Ok(())
+    }
+
+    /// By the collation alone, the extra row `A` would also stand for the right row `a`.
+    fn exact_match(&self, row: &Write<'_>) -> String {
+        let identity = &self.mapping.identity;
+        let mut sql = String::from("(");
+        push_match(&mut sql, row, identity);
+        for &at in identity {
+            if let Some(condition) = self.selected[at].exact_match(row.values[at]) {
+                sql.extend([" AND ", condition.as_str()]);
+            }
+        }
+        sql + ")"
     }
 }
 
 #[async_trait]
 impl RowRepair for MysqlRepair {
-    async fn write(&mut self, deleted_keys: &[Image], rows: &[Image]) -> Result<()> {
-        for keys in deleted_keys.chunks(DELETES_PER_STATEMENT) {
-            let statement = self.delete(keys);
-            self.run(&statement).await?;
-        }
+    /// A `REPLACE` would also remove each row that shares a unique value, which no feed would bring back.
+    async fn write(&mut self, deleted_keys: &[Image], rows: &[Image]) -> Result<bool> {
+        let mapping = self.mapping.clone();
+        let deletes = Vec::from_iter(deleted_keys.iter().map(|key| Write::deleting(&mapping, key)));
+        self.delete(&deletes).await?;
+
         let mut writes = Vec::new();
         for row in rows {
-            let write = Write::new(&self.mapping, false, row.view().values().collect());
-            self.mapping.check_values(&write.values)?;
+            let write = Write::new(&mapping, false, row.view().values().collect());
+            mapping.check_values(&write.values)?;
             writes.push(write);
         }
-        apply(&self.pool.server, &mut self.connection, &mut writes).await?;
-        Ok(())
+        let pool = self.pool.clone();
+        let server = &pool.server;
+        server
+            .within(server.call_timeout, own_columns::read(&mut self.connection, &mut writes))
+            .await?;
+        self.delete(&writes).await?;
+        match send(server, &mut self.connection, &mut writes, OnConflict::Fail).await {
+            Ok(_) => Ok(true),
+            Err(error) if is_duplicate(&error) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

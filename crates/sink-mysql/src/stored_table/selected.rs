@@ -13,7 +13,7 @@ const TIDB_SET_BITS_MAX: usize = f64::MANTISSA_DIGITS as usize;
 pub(super) struct SelectedColumn {
     pub expression: String,
     /// An expression for the bytes of its text, if a collation could take other text for the same.
-    pub exact: Option<String>,
+    exact: Option<String>,
     /// The type of the answer.
     column: Column,
     is_label: bool,
@@ -39,6 +39,17 @@ impl SelectedColumn {
         Value::from_text(&self.column, text)
     }
 
+    /// The condition that it shows `value` byte for byte. `None` if `=` says so.
+    pub fn exact_match(&self, value: Value<'_>) -> Option<String> {
+        let exact = self.exact.as_ref()?;
+        let text = match value.as_bytes() {
+            Some(text) => hex::encode(text),
+            None if self.is_label && !value.is_null() => hex::encode(value.label(&self.column)),
+            None => return None,
+        };
+        Some(format!("{exact} = x'{text}'"))
+    }
+
     /// The sink writes text that is not UTF-8 as it is, and MySQL takes those bytes for `latin1`.
     pub fn shown_text(&self, text: &[u8]) -> Option<String> {
         if !self.converts_latin1 || str::from_utf8(text).is_ok() {
@@ -56,7 +67,7 @@ impl SelectedColumn {
         let is_text = there.kind.is_string() && there.has_charset();
         let is_latin1 = is_text && there.charset() == "latin1";
         let mut column = there.clone();
-        let mut exact = is_text.then(|| format!("CAST(CONVERT({name} USING utf8mb4) AS BINARY)"));
+        let mut exact = is_text.then(|| utf8_bytes(&name));
         let expression = match there.kind.family() {
             Family::Label | Family::Bit | Family::Year => {
                 column.flags.0 |= Flags::UNSIGNED;
@@ -77,7 +88,7 @@ impl SelectedColumn {
     fn by_label(source: &Column) -> Self {
         Self {
             expression: sql::name(&source.name),
-            exact: None,
+            exact: Some(utf8_bytes(&sql::name(&source.name))),
             column: source.clone(),
             is_label: true,
             converts_latin1: false,
@@ -97,10 +108,16 @@ impl SelectedColumn {
     }
 }
 
+fn utf8_bytes(name: &str) -> String {
+    format!("CAST(CONVERT({name} USING utf8mb4) AS BINARY)")
+}
+
 #[cfg(test)]
 mod tests {
+    use spanfeed_schema::TableSchema;
+
     use super::*;
-    use crate::target_table::parse_type;
+    use crate::target_table::{TargetColumn, parse_type};
 
     fn column(type_text: &str, collation: &str) -> Column {
         Column { name: "c".into(), collation: collation.into(), ..parse_type(type_text).unwrap() }
@@ -120,6 +137,30 @@ mod tests {
         assert_eq!(mysql.shown_text(b"a\x80\x9f\xa0\xe9").as_deref(), Some("a€Ÿ\u{a0}é"));
         assert_eq!(mysql.shown_text("é".as_bytes()), None);
         assert_eq!(SelectedColumn::new(&latin1, true).shown_text(b"\xe9"), None);
+    }
+
+    #[test]
+    fn a_key_of_text_or_of_unsure_labels_is_matched_by_its_bytes() {
+        let expected = Some("CAST(CONVERT(`c` USING utf8mb4) AS BINARY) = x'62'");
+        let text = SelectedColumn::new(&column("varchar(9)", "utf8mb4_bin"), false);
+        assert_eq!(text.exact_match(Value::Bytes(b"b")).as_deref(), expected);
+        let label = SelectedColumn::by_label(&column("enum('a','b')", ""));
+        assert_eq!(label.exact_match(Value::UInt(2)).as_deref(), expected);
+        assert_eq!(label.exact_match(Value::Null), None);
+    }
+
+    #[test]
+    fn labels_that_the_target_does_not_show_whole_are_read_as_text_also_without_a_key() {
+        let schema = TableSchema {
+            columns: vec![column("enum('😀','😁')", "")],
+            ..TableSchema::default()
+        };
+        let there = TargetColumn { column: column("enum('?','?')", ""), ..TargetColumn::default() };
+        let target = TargetTable { columns: vec![there], ..TargetTable::default() };
+        let selected =
+            SelectedColumn::of(&TableMapping::new(&schema, &target), &target, 0).unwrap();
+        assert_eq!(selected.expression, "`c`");
+        assert_eq!(selected.value("😁".as_bytes()), Value::UInt(2));
     }
 
     #[test]

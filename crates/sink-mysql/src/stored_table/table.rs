@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{QueryResult, Row, TextProtocol};
 use spanfeed_core::Result;
-use spanfeed_schema::{Image, TableSchema, Value, text};
+use spanfeed_schema::{Flags, Image, TableSchema, Value, sql, text};
 use spanfeed_sink::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 use tokio::sync::mpsc::Sender;
 
@@ -30,8 +30,7 @@ struct MysqlTable {
     pool: Arc<Pool>,
     mapping: Arc<TableMapping>,
     /// One for each column of the source.
-    selected: Arc<[Option<SelectedColumn>]>,
-    columns: Vec<usize>,
+    selected: Arc<[SelectedColumn]>,
     /// The columns that lead an index.
     indexed: Vec<usize>,
     /// A query for all rows.
@@ -46,27 +45,32 @@ pub(crate) async fn open(pool: &Arc<Pool>, schema: &TableSchema) -> Result<Table
     let target = server.within(server.call_timeout, read).await?;
     pool.give_back(connection);
     let target = target.ok_or_else(|| server.no_table(schema))?;
-    let differences = compare::differences(schema, &target);
+    let mut shared = vec!["1".to_owned()];
+    let mut differences = compare::differences(schema, &target);
+    for column in &schema.columns {
+        let name = sql::name(&column.name);
+        if target.column(&column.name).is_some() {
+            shared.push(name);
+        } else if column.has(Flags::GENERATED) {
+            // A feed can go without it, but the source stores its values.
+            differences.push(format!("column {name} is missing"));
+        }
+    }
+    first_value(pool, format!("SELECT {} FROM {schema} LIMIT 0", shared.join(", "))).await?;
     if !differences.is_empty() {
         return Ok(TableFit::Differs(differences));
     }
-    let table = MysqlTable::new(pool.clone(), schema, &target);
-    table.first_value(format!("{} LIMIT 0", table.select)).await?;
-    Ok(TableFit::Fits(Box::new(table)))
+    Ok(TableFit::Fits(Box::new(MysqlTable::new(pool.clone(), schema, &target))))
 }
 
 #[async_trait]
 impl StoredTable for MysqlTable {
-    fn columns(&self) -> &[usize] {
-        &self.columns
-    }
-
     fn key(&self) -> &[usize] {
         &self.mapping.identity
     }
 
     fn shown_text(&self, column: usize, text: &[u8]) -> Option<String> {
-        self.selected[column].as_ref()?.shown_text(text)
+        self.selected[column].shown_text(text)
     }
 
     async fn cut(&self, range: RowRange, rows: usize) -> Result<Option<i128>> {
@@ -78,7 +82,7 @@ impl StoredTable for MysqlTable {
         let within = self.condition(RowChoice::Range(range));
         let query =
             format!("SELECT {name} FROM {table} WHERE {within} ORDER BY {name} LIMIT {rows}, 1");
-        Ok(self.first_value(query).await?.and_then(|value| text::parse(&value)))
+        Ok(first_value(&self.pool, query).await?.and_then(|value| text::parse(&value)))
     }
 
     async fn read(&self, choice: RowChoice<'_>, batches: Sender<Vec<Image>>) -> Result<()> {
@@ -113,13 +117,12 @@ impl StoredTable for MysqlTable {
 }
 
 impl MysqlTable {
+    /// `target` has all columns of `schema`.
     fn new(pool: Arc<Pool>, schema: &TableSchema, target: &TargetTable) -> Self {
         let mapping = TableMapping::new(schema, target);
-        let places = 0..schema.columns.len();
-        let selected =
-            Vec::from_iter(places.clone().map(|at| SelectedColumn::of(&mapping, target, at)));
-        let expressions =
-            selected.iter().map(|it| it.as_ref().map_or("NULL", |it| it.expression.as_str()));
+        let select = |at| SelectedColumn::of(&mapping, target, at).expect("no column is missing");
+        let selected = Vec::from_iter((0..schema.columns.len()).map(select));
+        let expressions = selected.iter().map(|it| it.expression.as_str());
         let leads = target.indexes.iter().filter_map(|index| index.parts.first()?.column());
         Self {
             pool,
@@ -128,7 +131,6 @@ impl MysqlTable {
                 Vec::from_iter(expressions).join(", "),
                 mapping.name
             ),
-            columns: places.filter(|&at| selected[at].is_some()).collect(),
             indexed: leads.filter_map(|name| schema.column_named(name)).collect(),
             selected: selected.into(),
             mapping: Arc::new(mapping),
@@ -174,22 +176,21 @@ impl MysqlTable {
     fn decode(&self, row: &Row, image: &mut Image) {
         image.clear();
         for (at, selected) in self.selected.iter().enumerate() {
-            image.push(match (selected, row.as_ref(at)) {
-                (Some(selected), Some(mysql_async::Value::Bytes(text))) => selected.value(text),
+            image.push(match row.as_ref(at) {
+                Some(mysql_async::Value::Bytes(text)) => selected.value(text),
                 _ => Value::Null,
             });
         }
     }
+}
 
-    /// `None` for NULL, and if there is no row.
-    async fn first_value(&self, query: String) -> Result<Option<Vec<u8>>> {
-        let server = &self.pool.server;
-        let mut connection = self.pool.take().await?;
-        let row =
-            server.within(server.call_timeout, connection.query_first::<Row, _>(query)).await?;
-        self.pool.give_back(connection);
-        Ok(row.and_then(|row| row.get_opt::<Vec<u8>, _>(0)?.ok()))
-    }
+/// `None` for NULL, and if there is no row.
+async fn first_value(pool: &Pool, query: String) -> Result<Option<Vec<u8>>> {
+    let server = &pool.server;
+    let mut connection = pool.take().await?;
+    let row = server.within(server.call_timeout, connection.query_first::<Row, _>(query)).await?;
+    pool.give_back(connection);
+    Ok(row.and_then(|row| row.get_opt::<Vec<u8>, _>(0)?.ok()))
 }
 
 /// Ranges that tile all integers must cover all rows, and the target may allow NULL in a key.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
 use futures::FutureExt;
 use spanfeed_api::Failure;
 use spanfeed_cluster::{Etcd, Metadata};
@@ -13,8 +15,8 @@ use spanfeed_feed::{FeedSpec, connectors, parse_memory};
 use spanfeed_node::Admin;
 use spanfeed_node::secrets::Secrets;
 use spanfeed_verify::{
-    FeedWait, KeyOptions, KeyOutcome, RowCounts, TableOptions, TableOutcome, TableProgress,
-    VerifyOptions, verify_keys, verify_tables,
+    FeedProgress, FeedWait, KeyOptions, KeyOutcome, RowCounts, TableOptions, TableOutcome,
+    TableProgress, VerifyOptions, verify_keys, verify_tables,
 };
 
 use crate::cli::args::{ChangeArgs, KeyArgs, PdArgs};
@@ -26,6 +28,9 @@ const FEED_TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(clap::Args)]
 #[command(mut_args = hide_unused)]
 pub struct Args {
+    // First, since reading another field takes its flag out of the matches.
+    #[command(flatten)]
+    typed_setting: TypedSetting,
     /// The target, as the feed names it: tikv://PD[,PD] or mysql://USER:PASSWORD@HOST:PORT
     #[arg(long, value_name = "URI", required_unless_present = "changefeed_id")]
     sink_uri: Option<String>,
@@ -64,7 +69,7 @@ pub struct Args {
 #[command(next_help_heading = "A cluster's feed")]
 struct ClusterFeedArgs {
     /// Take the target, and the keys or tables, from this feed
-    #[arg(short, long, value_name = "ID", conflicts_with_all = ["sink_uri", "KeyArgs"])]
+    #[arg(short, long, value_name = "ID")]
     changefeed_id: Option<String>,
     /// The etcd that the nodes were given [default: the one inside PD]
     #[arg(long, value_name = "ADDRESSES", value_delimiter = ',')]
@@ -74,6 +79,10 @@ struct ClusterFeedArgs {
     secrets_dir: Option<PathBuf>,
 }
 
+// A flag on the command line that `-c` would overrule. Clap's own conflicts would also count those
+// from the environment, which is often a feed's.
+struct TypedSetting(Option<String>);
+
 /// Returns the exit code.
 pub async fn execute(args: Args) -> Result<i32> {
     logging::start(args.log_level);
@@ -82,12 +91,23 @@ pub async fn execute(args: Args) -> Result<i32> {
             "--start-ts and --target-ts have no effect: verify compares all that is there now"
         );
     }
-    let (spec, wait_for_feed) = match &args.cluster.changefeed_id {
+    let (spec, identity, feed) = match &args.cluster.changefeed_id {
         Some(id) => {
+            if let Some(flag) = &args.typed_setting.0 {
+                return Err(Error::invalid(format!(
+                    "-c cannot be used with --{flag}: it takes that from the feed"
+                )));
+            }
             let admin = args.reach_cluster().await?;
-            (admin.spec(id).await.map_err(as_error)?, Some(feed_wait(admin, id)))
+            let (spec, identity) = admin.spec(id).await.map_err(as_error)?;
+            if args.repair && identity.is_none() {
+                return Err(Error::invalid(
+                    "the feed has not reached its target yet, so there is no telling which one to repair",
+                ));
+            }
+            (spec, identity, Some(FeedProgress::new(feed_wait(admin, id))))
         }
-        None => (args.spec()?, None),
+        None => (args.spec()?, None, None),
     };
     let mode = spec.selection.mode;
     if args.ttl && !mode.is_raw() {
@@ -99,6 +119,7 @@ pub async fn execute(args: Args) -> Result<i32> {
         repairs: args.repair,
         deletes_extra: args.delete_extra,
         rate: args.rate_limit,
+        identity,
     };
     if mode != Mode::Table {
         let keys = KeyOptions {
@@ -110,7 +131,7 @@ pub async fn execute(args: Args) -> Result<i32> {
     let progress = Arc::new(TableProgress::default());
     let tables = TableOptions {
         memory_bytes: args.memory,
-        wait_for_feed,
+        feed,
         progress: progress.clone(),
         on_finding: |finding| terminal::say(terminal::one_line(finding)),
     };
@@ -118,7 +139,7 @@ pub async fn execute(args: Args) -> Result<i32> {
         outcome = verify_tables(spec, options, tables) => outcome?,
         never = terminal::show_comparison(&progress) => match never {},
     };
-    args.conclude_tables(outcome)
+    conclude_tables(outcome)
 }
 
 impl Args {
@@ -154,40 +175,69 @@ impl Args {
         terminal::note(format_args!("{verdict}{}{caveat}", at.unwrap_or_default()));
         i32::from(different > repaired)
     }
+}
 
-    /// The same. A table that could not be compared is an error, unless something else is different.
-    fn conclude_tables(&self, outcome: TableOutcome) -> Result<i32> {
-        let TableOutcome { other_definitions, unchecked, left_out, .. } = outcome;
-        let RowCounts { compared, different, repaired, filtered } = outcome.rows;
-        let left = different - repaired;
-        let is_different = left + other_definitions > 0;
-        let mut summary = format!("{compared} rows of {} tables compared", outcome.compared);
-        let why_left = match (self.repair, self.delete_extra) {
-            (false, _) => "rows differ",
-            (true, false) => "rows still differ; extra ones stay without --delete-extra",
-            (true, true) => "rows still differ",
-        };
-        for (count, what) in [
-            (repaired, "rows repaired"),
-            (left, why_left),
-            (other_definitions, "tables differ in their definitions"),
-            (unchecked, "tables could not be compared"),
-            (filtered, "rows differ as the event filters allow"),
-            (left_out, "tables without a key are left out"),
-        ] {
-            if count > 0 {
-                summary += &format!("; {count} {what}");
-            }
-        }
-        let verdict = match outcome.first_failure {
-            _ if is_different => "different",
-            Some(failure) => return Err(Error::invalid(format!("{failure} ({summary})"))),
-            None if repaired > 0 => "repaired",
-            None => "equal",
-        };
-        terminal::note(format_args!("{verdict}: {summary}"));
-        Ok(i32::from(is_different))
+impl clap::FromArgMatches for TypedSetting {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let keys = <KeyArgs as clap::Args>::augment_args(Command::new("keys"));
+        let mut ids = keys.get_arguments().map(|flag| flag.get_id().as_str()).chain(["sink_uri"]);
+        let typed = ids.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine));
+        Ok(Self(typed.map(|id| id.replace('_', "-"))))
     }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl clap::Args for TypedSetting {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+/// Prints the verdict, and returns the exit code. A table that could not be compared is an error, unless
+/// something else is different.
+fn conclude_tables(outcome: TableOutcome) -> Result<i32> {
+    let TableOutcome { other_definitions, unchecked, left_out, without_rows, .. } = outcome;
+    let RowCounts { compared, different, repaired, filtered, undated, unrepaired } = outcome.rows;
+    let left = different - repaired;
+    let is_different = left + other_definitions > 0;
+    let mut summary = format!("{compared} rows of {} tables compared", outcome.compared);
+    for (count, what) in [
+        (repaired, "rows repaired"),
+        (left, "rows differ"),
+        (unrepaired.extra, "of them are extra, and stay without --delete-extra"),
+        (
+            unrepaired.kept,
+            "of them are extra, and stay since the feed's filters may have kept them",
+        ),
+        (unrepaired.blocked, "of them stay since another row has their unique value"),
+        (unrepaired.keyless, "of them stay since their table has no key"),
+        (other_definitions, "tables differ in their definitions"),
+        (unchecked, "tables could not be compared"),
+        (filtered, "rows differ as the event filters allow"),
+        (undated, "rows have an earlier day where the source stores none"),
+        (left_out, "tables without a key are left out"),
+        (without_rows, "tables whose rows are all filtered are left out"),
+    ] {
+        if count > 0 {
+            summary += &format!("; {count} {what}");
+        }
+    }
+    let verdict = match outcome.first_failure {
+        _ if is_different => "different",
+        Some(failure) => return Err(Error::invalid(format!("{failure} ({summary})"))),
+        None if repaired > 0 => "repaired",
+        None => "equal",
+    };
+    terminal::note(format_args!("{verdict}: {summary}"));
+    Ok(i32::from(is_different))
 }
 
 fn feed_wait(admin: Admin, id: &str) -> FeedWait {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_capture::Source;
-use spanfeed_core::{Error, Result, Span, Ts};
+use spanfeed_core::{Backoff, Error, Result, Span, Ts};
 use spanfeed_schema::{Image, ImageRef, Value};
 use spanfeed_sink::{RowChoice, RowRange, StoredTable};
 use spanfeed_tidb::{FilteredRows, TableReader};
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tokio::try_join;
 
 use super::digest::{Digest, Digester};
@@ -25,6 +27,8 @@ const PAGE_ROWS_MAX: usize = 8192;
 const PAGE_BYTES: usize = 2 << 20;
 /// What a row with a small key takes while it is paired, with room for rows that the target lacks.
 const PAIRED_ROW_BYTES: usize = 320;
+const DDL_POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const BACKOFF: Backoff = Backoff::from_millis(250, 4000);
 
 /// What the comparisons of all tables share.
 pub(super) struct Context {
@@ -42,6 +46,7 @@ pub(super) struct TableComparison {
     pub target: Box<dyn StoredTable>,
     pub digester: Digester,
     pub filtered: FilteredRows,
+    pub repairs: bool,
     counts: Mutex<RowCounts>,
 }
 
@@ -71,17 +76,22 @@ impl Context {
 
     /// Returns at once if the feed's checkpoint is not known.
     pub async fn wait_for_feed(&self, ts: Ts) -> Result<()> {
-        match &self.tables.wait_for_feed {
-            Some(wait) => wait(ts).await,
+        match &self.tables.feed {
+            Some(feed) => feed.wait_until(ts).await,
             None => Ok(()),
         }
     }
 
     /// Whether `reader` no longer fits its table at `ts`.
     pub async fn is_redefined(&self, reader: &TableReader, ts: Ts) -> Result<bool> {
+        let definition = self.definition(reader, ts).await?;
+        Ok(!definition.is_some_and(|definition| reader.reads_as(&definition)))
+    }
+
+    async fn definition(&self, reader: &TableReader, ts: Ts) -> Result<Option<Bytes>> {
         let key = Bytes::from(reader.definition_key());
-        let stored = self.source.client.at(ts).get(std::slice::from_ref(&key)).await?;
-        Ok(!stored.get(&key).is_some_and(|definition| reader.reads_as(definition)))
+        let mut stored = self.source.client.at(ts).get(std::slice::from_ref(&key)).await?;
+        Ok(stored.remove(&key))
     }
 
     async fn count_read(&self, rows: usize, bytes: usize) {
@@ -96,13 +106,19 @@ impl TableComparison {
         reader: Arc<TableReader>,
         target: Box<dyn StoredTable>,
         filtered: FilteredRows,
+        repairs: bool,
     ) -> Self {
-        let digester = Digester::new(reader.schema(), target.columns(), target.key());
-        Self { context, reader, target, digester, filtered, counts: Mutex::default() }
+        let digester = Digester::new(reader.schema(), target.key());
+        Self { context, reader, target, digester, filtered, repairs, counts: Mutex::default() }
     }
 
     pub fn counts(&self) -> MutexGuard<'_, RowCounts> {
         self.counts.lock().expect("no panic under this lock")
+    }
+
+    /// Whether a repair may delete the rows that only the target has.
+    pub fn deletes_extra(&self) -> bool {
+        self.context.options.deletes_extra && !self.filtered.may_keep_rows
     }
 
     /// The first range, or the one that begins at `start`. Both sides order integers alike, and nothing
@@ -179,7 +195,33 @@ impl TableComparison {
         Ok(values)
     }
 
+    /// A query keeps the feed's DDL on its table waiting, and all other tables behind that. So a long one
+    /// gives way to any DDL, even to one that leaves the rows as they are.
     pub async fn read_target(&self, choice: RowChoice<'_>, each: EachRow<'_>) -> Result<()> {
+        let is_long = matches!(choice, RowChoice::Range(_));
+        tokio::select! {
+            outcome = self.query_target(choice, each) => outcome,
+            failure = self.fail_at_ddl(), if is_long => failure,
+        }
+    }
+
+    /// The failure is retryable if the table still reads as it did.
+    async fn fail_at_ddl(&self) -> Result<()> {
+        let context = &self.context;
+        let mut first = None;
+        loop {
+            let now = context.source.client.pd().now().await?;
+            let definition = context.definition(&self.reader, now).await?;
+            let definition =
+                definition.filter(|it| self.reader.reads_as(it)).ok_or_else(redefined)?;
+            if *first.get_or_insert_with(|| definition.clone()) != definition {
+                return Err(Error::unavailable("a DDL had to get past the comparison"));
+            }
+            sleep(DDL_POLL_INTERVAL).await;
+        }
+    }
+
+    async fn query_target(&self, choice: RowChoice<'_>, each: EachRow<'_>) -> Result<()> {
         let (sender, mut batches) = mpsc::channel::<Vec<Image>>(1);
         let take = async {
             let mut scratch = Image::default();

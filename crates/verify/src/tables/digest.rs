@@ -33,17 +33,12 @@ pub(super) struct Digest {
 enum Role {
     Key,
     Value,
-    /// The target lacks the column.
-    None,
 }
 
 impl Digester {
-    pub fn new(schema: &TableSchema, compared: &[usize], key: &[usize]) -> Self {
-        let role = |at: usize| match compared.contains(&at) {
-            false => Role::None,
-            true if key.is_empty() || key.contains(&at) => Role::Key,
-            true => Role::Value,
-        };
+    pub fn new(schema: &TableSchema, key: &[usize]) -> Self {
+        let role =
+            |at: usize| if key.is_empty() || key.contains(&at) { Role::Key } else { Role::Value };
         Self {
             columns: schema.columns.clone(),
             roles: (0..schema.columns.len()).map(role).collect(),
@@ -84,9 +79,9 @@ impl Digester {
     pub fn describe_key(&self, key: ImageRef<'_>) -> String {
         let places =
             if self.has_key() { self.key.clone() } else { (0..self.roles.len()).collect() };
-        let parts =
-            places.into_iter().zip(key.values()).filter(|(at, _)| self.roles[*at] == Role::Key);
-        let parts = parts
+        let parts = places
+            .into_iter()
+            .zip(key.values())
             .map(|(at, value)| format!("{}={}", sql::name(&self.columns[at].name), show(value)));
         format!("({})", Vec::from_iter(parts).join(", "))
     }
@@ -99,7 +94,7 @@ impl Digester {
                 push_normal(&self.columns[at], value, &mut image);
                 image
             });
-            if self.roles[at] != Role::None && one != other {
+            if one != other {
                 differing.push(at);
             }
         }
@@ -184,9 +179,9 @@ mod tests {
         Column { name: format!("{kind:?}"), kind, ..Column::default() }
     }
 
-    fn digester(kinds: &[ColumnType], compared: &[usize], key: &[usize]) -> Digester {
+    fn digester(kinds: &[ColumnType], key: &[usize]) -> Digester {
         let columns = kinds.iter().copied().map(column).collect();
-        Digester::new(&TableSchema { columns, ..TableSchema::default() }, compared, key)
+        Digester::new(&TableSchema { columns, ..TableSchema::default() }, key)
     }
 
     fn digest(digester: &Digester, values: &[Value<'_>]) -> (RowId, u64) {
@@ -231,7 +226,7 @@ mod tests {
             (Char, "a", Varchar, "a", "a "),
             (Varchar, "[1]", Text, "[1]", "[1.0]"),
         ] {
-            let digester = digester(&[source], &[0], &[0]);
+            let digester = digester(&[source], &[0]);
             let of = |kind, text: &str| {
                 digest(&digester, &[Value::from_text(&column(kind), text.as_bytes())])
             };
@@ -241,19 +236,18 @@ mod tests {
     }
 
     #[test]
-    fn the_id_covers_the_key_and_the_hash_every_column_that_the_target_has() {
-        let keyed = digester(&[Int, Varchar, Text], &[0, 1], &[0]);
-        let row = [Value::Int(1), Value::Bytes(b""), Value::Bytes(b"generated")];
+    fn the_id_covers_the_key_and_the_hash_every_column() {
+        let keyed = digester(&[Int, Varchar], &[0]);
+        let row = [Value::Int(1), Value::Bytes(b"")];
         let (id, hash) = digest(&keyed, &row);
-        assert_eq!(digest(&keyed, &[row[0], row[1], Value::Null]), (id, hash));
-        let with_null = [row[0], Value::Null, Value::Null];
+        let with_null = [row[0], Value::Null];
         assert_eq!(digest(&keyed, &with_null).0, id);
         assert_ne!(digest(&keyed, &with_null).1, hash);
         let [one, other] = [row, with_null].map(Image::from_iter);
         assert_eq!(keyed.differing_columns(one.view(), other.view()), [1]);
         assert_eq!(keyed.describe_key(keyed.key_of(one.view()).view()), "(`Int`=1)");
 
-        let keyless = digester(&[Int, Varchar, Text], &[0, 1], &[]);
+        let keyless = digester(&[Int, Varchar], &[]);
         assert_ne!(digest(&keyless, &row).0, digest(&keyless, &with_null).0);
         let name = keyless.describe_key(keyless.key_of(one.view()).view());
         assert_eq!(name, "(`Int`=1, `Varchar`=\"\")");

@@ -17,6 +17,7 @@
 
 mod comparison;
 mod digest;
+mod feed_progress;
 mod history;
 mod json;
 mod options;
@@ -28,6 +29,9 @@ mod settle;
 mod suspects;
 mod verifier;
 
-pub use self::options::{FeedWait, TableOptions};
-pub use self::report::{Finding, RowCounts, RowDifference, TableOutcome, TableProgress};
+pub use self::feed_progress::{FeedProgress, FeedWait};
+pub use self::options::TableOptions;
+pub use self::report::{
+    Finding, RowCounts, RowDifference, TableOutcome, TableProgress, Unrepaired,
+};
 pub use self::verifier::verify_tables;

@@ -4,34 +4,82 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use spanfeed_core::task::joined;
-use spanfeed_core::{Result, Ts};
+use spanfeed_core::{Error, ErrorKind, Result, Ts};
 use spanfeed_schema::{Image, sql};
 use spanfeed_sink::RowChoice;
 use spanfeed_tidb::FilteredRows;
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::comparison::{Range, SourceRow, TableComparison};
+use super::comparison::{BACKOFF, Range, SourceRow, TableComparison};
 use super::digest::RowId;
 use super::history::History;
 use super::pairing::{Mismatches, Pairing};
 use super::repair::repair;
-use super::report::{Finding, RowDifference};
+use super::report::{Finding, RowCounts};
 use super::settle::{KEYS_PER_READ, keys_of, settle};
 use super::suspects::{Pair, Suspects};
 use crate::holds::Holds;
 
-/// Reports each difference, adds to the table's counts, and repairs if told to.
+const RETRIES_MAX: u32 = 5;
+
+/// What one try at a range has found.
+#[derive(Default)]
+struct Attempt {
+    counts: RowCounts,
+    /// The table has no key, and a row shows a day that it does not store.
+    has_unstored_day: bool,
+}
+
+/// What became of a row that both sides have once.
+enum Columns {
+    Equal,
+    /// All are equal but for a day that the source does not store.
+    Undated,
+    Differ(Vec<usize>),
+}
+
+/// Reports each difference, adds to the table's counts, and repairs if told to. An outage that it
+/// cannot get past concerns only this table.
 pub(super) async fn compare_range(table: &TableComparison, range: &Range) -> Result<()> {
+    let mut failures = 0;
+    loop {
+        let mut attempt = Attempt::default();
+        let outcome = compare_once(table, range, &mut attempt).await;
+        // Another try would report the same rows again.
+        let may_retry = attempt.counts.different == 0 && failures < RETRIES_MAX;
+        let outcome = match outcome {
+            Err(error) if error.kind() == ErrorKind::Unavailable && may_retry => {
+                tracing::warn!(%error, table = %table.reader.schema(), "comparing a range again");
+                sleep(BACKOFF.delay(failures, 0)).await;
+                failures += 1;
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                Err(Error::invalid(format!("{error}; try again")))
+            }
+            outcome => outcome,
+        };
+        *table.counts() += attempt.counts;
+        return outcome;
+    }
+}
+
+async fn compare_once(table: &TableComparison, range: &Range, attempt: &mut Attempt) -> Result<()> {
     let source = &table.context.source.client;
     let snapshot_ts = source.pd().now().await?;
     let holds = Holds::place(&[(source, snapshot_ts, "source")]).await?;
-    holds.during(compare_at(table, range, snapshot_ts)).await
+    holds.during(compare_at(table, range, snapshot_ts, attempt)).await
 }
 
-async fn compare_at(table: &TableComparison, range: &Range, snapshot_ts: Ts) -> Result<()> {
+async fn compare_at(
+    table: &TableComparison,
+    range: &Range,
+    snapshot_ts: Ts,
+    attempt: &mut Attempt,
+) -> Result<()> {
     table.check_definition(snapshot_ts).await?;
-    let mut mismatches = pair_rows(table, range, snapshot_ts).await?;
+    let mut mismatches = pair_rows(table, range, snapshot_ts, attempt).await?;
     let since = Instant::now();
     loop {
         let filtered = table.filtered;
@@ -42,18 +90,23 @@ async fn compare_at(table: &TableComparison, range: &Range, snapshot_ts: Ts) -> 
         }))
         .await;
         let (mut suspects, filtered_rows) = taken?;
-        table.counts().filtered += filtered_rows;
+        attempt.counts.filtered += filtered_rows;
         if suspects.is_empty() {
             return Ok(());
         }
         let mut history = History::open(table, range, snapshot_ts).await?;
-        let judged = judge(&mut history, &mut suspects, since).await;
+        let judged = judge(&mut history, &mut suspects, since, attempt).await;
         history.close().await.and(judged)?;
     }
 }
 
 /// The target goes first, while it is still close to the snapshot.
-async fn pair_rows(table: &TableComparison, range: &Range, snapshot_ts: Ts) -> Result<Mismatches> {
+async fn pair_rows(
+    table: &TableComparison,
+    range: &Range,
+    snapshot_ts: Ts,
+    attempt: &mut Attempt,
+) -> Result<Mismatches> {
     let mut pairing = Pairing::new(table.context.pairing_bytes());
     table
         .read_target(RowChoice::Range(range.rows), &mut |row, digest| {
@@ -65,7 +118,6 @@ async fn pair_rows(table: &TableComparison, range: &Range, snapshot_ts: Ts) -> R
         .await?;
 
     let mut row = SourceRow::default();
-    let mut rows = 0;
     table
         .scan_source(&range.spans, snapshot_ts, &mut |record_key, value| {
             let Some(digest) = table.decode(record_key, value, &mut row)? else { return Ok(()) };
@@ -76,11 +128,13 @@ async fn pair_rows(table: &TableComparison, range: &Range, snapshot_ts: Ts) -> R
                 ..Pair::default()
             };
             pair.source.add(digest);
-            rows += 1;
+            attempt.counts.compared += 1;
+            attempt.has_unstored_day |=
+                !table.digester.has_key() && !table.reader.unstored_days(value).is_empty();
             pairing.add(digest.id, pair)
         })
         .await?;
-    table.counts().compared += rows;
+
     pairing.finish()
 }
 
@@ -106,27 +160,31 @@ fn take_suspects(
     Ok((suspects, filtered_rows))
 }
 
-async fn judge(history: &mut History<'_>, suspects: &mut Suspects, since: Instant) -> Result<()> {
+async fn judge(
+    history: &mut History<'_>,
+    suspects: &mut Suspects,
+    since: Instant,
+    attempt: &mut Attempt,
+) -> Result<()> {
     let table = history.table;
     let context = &table.context;
     settle(history, suspects, since).await?;
-    if !suspects.is_empty() && context.tables.wait_for_feed.is_some() {
+    if !suspects.is_empty() && context.tables.feed.is_some() {
         context.wait_for_feed(history.snapshot_ts).await?;
         settle(history, suspects, since).await?;
     }
+    if !suspects.is_empty() && attempt.has_unstored_day {
+        return Err(Error::invalid(
+            "it has no key, and its rows from before a DEFAULT CURRENT_DATE column show another day \
+             each day, so they cannot be paired; give it a key",
+        ));
+    }
     for page in suspects.pages(KEYS_PER_READ) {
-        report(table, history.ts, suspects, &page).await?;
+        report(table, history.ts, suspects, &page, &mut attempt.counts).await?;
     }
-    // Without a key, a row that the feed has yet to write would be there twice in the end.
-    if !context.options.repairs || !table.digester.has_key() {
-        return Ok(());
+    if table.repairs {
+        repair(history, suspects, &mut attempt.counts).await?;
     }
-    if !context.options.deletes_extra {
-        suspects.retain(|pair| pair.difference() != RowDifference::Extra);
-    }
-    let wrong = suspects.len();
-    repair(history, suspects).await?;
-    table.counts().repaired += (wrong - suspects.len()) as u64;
     Ok(())
 }
 
@@ -136,24 +194,28 @@ async fn report(
     ts: Ts,
     suspects: &mut Suspects,
     page: &[RowId],
+    counts: &mut RowCounts,
 ) -> Result<()> {
-    let mut columns = differing_columns(table, ts, suspects, page).await?;
+    let mut columns = compare_columns(table, ts, suspects, page).await?;
     let schema = table.reader.schema();
     for &id in page {
         let pair = suspects.pair(id);
         let detail = match columns.remove(&id) {
-            Some(places) if places.is_empty() => {
+            Some(same @ (Columns::Equal | Columns::Undated)) => {
+                counts.undated += u64::from(matches!(same, Columns::Undated));
                 suspects.remove(id);
                 continue;
             }
-            Some(places) => Some(sql::names(places.iter().map(|&at| &schema.columns[at].name))),
+            Some(Columns::Differ(places)) => {
+                Some(sql::names(places.iter().map(|&at| &schema.columns[at].name)))
+            }
             None if pair.source.rows + pair.target.rows > 1 => Some(format!(
                 "{} in the source, {} in the target",
                 pair.source.rows, pair.target.rows
             )),
             None => None,
         };
-        table.counts().different += 1;
+        counts.different += 1;
         (table.context.tables.on_finding)(&Finding::Row {
             table: schema.to_string(),
             key: table.digester.describe_key(pair.key.view()),
@@ -165,12 +227,12 @@ async fn report(
 }
 
 /// For each row of `page` that both sides have once. The suspects know the source at `ts`.
-async fn differing_columns(
+async fn compare_columns(
     table: &TableComparison,
     ts: Ts,
     suspects: &Suspects,
     page: &[RowId],
-) -> Result<HashMap<RowId, Vec<usize>>> {
+) -> Result<HashMap<RowId, Columns>> {
     let mut ids = Vec::new();
     let mut record_keys = Vec::new();
     for &id in page {
@@ -198,11 +260,27 @@ async fn differing_columns(
         if let Some(digest) = table.decode(&record_key, &value, &mut row)?
             && let Some(there) = in_target.get(&digest.id)
         {
-            let mut places = table.digester.differing_columns(row.image.view(), there.view());
-            // The target has the day of the DDL there.
-            places.retain(|&at| !table.reader.shows_today(&value, at));
-            columns.insert(digest.id, places);
+            let places = table.digester.differing_columns(row.image.view(), there.view());
+            columns.insert(digest.id, excuse_days(table, &value, there, places));
         }
     }
     Ok(columns)
+}
+
+/// Where the source's `value` stores no day, the target has that of the DDL, of a copy or of a repair.
+fn excuse_days(
+    table: &TableComparison,
+    value: &[u8],
+    there: &Image,
+    mut differing: Vec<usize>,
+) -> Columns {
+    if differing.is_empty() {
+        return Columns::Equal;
+    }
+    let unstored = table.reader.unstored_days(value);
+    let was_shown = |at: usize| {
+        there.view().values().nth(at).is_some_and(|day| table.reader.may_have_shown(day))
+    };
+    differing.retain(|&at| !(unstored.contains(&at) && was_shown(at)));
+    if differing.is_empty() { Columns::Undated } else { Columns::Differ(differing) }
 }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::digest::RowId;
 use super::history::History;
+use super::report::{RowCounts, RowDifference};
 use super::settle::{HISTORY_TIMEOUT, settle};
 use super::suspects::Suspects;
 
@@ -24,31 +25,70 @@ const LOCKED_TIMEOUT: Duration = Duration::from_secs(30);
 /// Deadlocks with the feed, and the like, in one round.
 const FAILURES_MAX: usize = 10;
 
-/// Leaves the suspects that still differ.
-pub(super) async fn repair(history: &mut History<'_>, suspects: &mut Suspects) -> Result<()> {
+enum Written {
+    All,
+    /// The source has changed some rows meanwhile, which are the feed's to write. These are the others.
+    Overtaken(Vec<RowId>),
+    /// Another row of the target has a unique value of one of them.
+    Blocked,
+}
+
+/// Counts each suspect as repaired, or by why it is not.
+pub(super) async fn repair(
+    history: &mut History<'_>,
+    suspects: &mut Suspects,
+    counts: &mut RowCounts,
+) -> Result<()> {
+    let table = history.table;
+    // Without a key, a row that the feed has yet to write would be there twice in the end.
+    if !table.digester.has_key() {
+        counts.unrepaired.keyless += suspects.len() as u64;
+        return Ok(());
+    }
+    if !table.deletes_extra() {
+        let before = suspects.len();
+        suspects.retain(|pair| pair.difference() != RowDifference::Extra);
+        let unrepaired = &mut counts.unrepaired;
+        let reason =
+            if table.filtered.may_keep_rows { &mut unrepaired.kept } else { &mut unrepaired.extra };
+        *reason += (before - suspects.len()) as u64;
+    }
+
+    let wrong = suspects.len();
+    let mut blocked = Vec::new();
     for _ in 0..ROUNDS_MAX {
-        if suspects.is_empty() {
+        let tried = suspects.len();
+        if tried == 0 {
             break;
         }
-        write_all(history, suspects).await?;
+        blocked = write_all(history, suspects).await?;
+        let is_stuck = blocked.len() == tried;
         history.advance(suspects, HISTORY_TIMEOUT).await?;
         suspects.forget_earlier_versions();
         settle(history, suspects, Instant::now()).await?;
+        if is_stuck {
+            break;
+        }
     }
+    counts.repaired += (wrong - suspects.len()) as u64;
+    counts.unrepaired.blocked += blocked.iter().filter(|&&id| suspects.contains(id)).count() as u64;
     Ok(())
 }
 
-async fn write_all(history: &mut History<'_>, suspects: &mut Suspects) -> Result<()> {
+/// Returns the rows that another one is in the way of.
+async fn write_all(history: &mut History<'_>, suspects: &mut Suspects) -> Result<Vec<RowId>> {
+    // Extra rows are in the first pages, and deleting them can make way for others.
     let mut pages = suspects.pages(ROWS_PER_TRANSACTION);
+    pages.reverse();
+    let mut blocked = Vec::new();
     let mut failures = 0;
     while let Some(page) = pages.pop() {
         match write_page(history, suspects, &page).await {
-            Ok(unwritten) => {
-                // Fewer rows are less likely to meet another change.
-                for half in unwritten.chunks(unwritten.len().div_ceil(2).max(1)) {
-                    pages.push(half.to_vec());
-                }
-            }
+            Ok(Written::All) => {}
+            Ok(Written::Blocked) if page.len() == 1 => blocked.extend(page),
+            Ok(Written::Blocked) => push_halves(&mut pages, &page),
+            // Fewer rows are less likely to meet another change.
+            Ok(Written::Overtaken(others)) => push_halves(&mut pages, &others),
             Err(error) if error.kind() == ErrorKind::Unavailable && failures < FAILURES_MAX => {
                 tracing::warn!(%error, "cannot repair rows; trying again");
                 failures += 1;
@@ -57,16 +97,20 @@ async fn write_all(history: &mut History<'_>, suspects: &mut Suspects) -> Result
             Err(error) => return Err(error),
         }
     }
-    Ok(())
+    Ok(blocked)
 }
 
-/// If the source changes any of the rows meanwhile, none is written, and the others are returned. The
-/// changed ones are the feed's to write.
+/// The first half is popped first.
+fn push_halves(pages: &mut Vec<Vec<RowId>>, page: &[RowId]) {
+    pages.extend(page.chunks(page.len().div_ceil(2).max(1)).rev().map(<[RowId]>::to_vec));
+}
+
+/// Writes all of the rows or none.
 async fn write_page(
     history: &mut History<'_>,
     suspects: &mut Suspects,
     page: &[RowId],
-) -> Result<Vec<RowId>> {
+) -> Result<Written> {
     let table = history.table;
     let read_ts = history.ts;
     let mut deleted_keys = Vec::new();
@@ -75,7 +119,7 @@ async fn write_page(
         let pair = suspects.pair(id);
         if pair.source.rows > 0 {
             record_keys.push(Bytes::copy_from_slice(&pair.record_key));
-        } else if !table.filtered.may_be_extra {
+        } else if table.deletes_extra() {
             deleted_keys.push(pair.key.clone());
         }
     }
@@ -87,13 +131,15 @@ async fn write_page(
     }
 
     let mut transaction = table.target.begin_repair().await?;
-    transaction.write(&deleted_keys, &rows).await?;
+    if !transaction.write(&deleted_keys, &rows).await? {
+        return Ok(Written::Blocked);
+    }
     history.advance(suspects, LOCKED_TIMEOUT).await?;
     let mut unchanged = page.to_vec();
     unchanged.retain(|&id| !suspects.has_changed_after(id, read_ts));
     if unchanged.len() < page.len() {
-        return Ok(unchanged);
+        return Ok(Written::Overtaken(unchanged));
     }
     transaction.commit().await?;
-    Ok(Vec::new())
+    Ok(Written::All)
 }

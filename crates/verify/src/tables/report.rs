@@ -30,6 +30,8 @@ pub struct TableOutcome {
     pub first_failure: Option<Error>,
     /// The feed's file says that it goes without these, which have no key.
     pub left_out: u64,
+    /// The feed's filters drop all rows of these.
+    pub without_rows: u64,
     pub rows: RowCounts,
 }
 
@@ -41,6 +43,21 @@ pub struct RowCounts {
     pub repaired: u64,
     /// They differ in a way that the feed's event filters explain.
     pub filtered: u64,
+    /// They are equal but for a day, which the source does not store and the target may have had from it.
+    pub undated: u64,
+    pub unrepaired: Unrepaired,
+}
+
+/// The rows that a repair has left different, by its reason.
+#[derive(Clone, Copy, Default)]
+pub struct Unrepaired {
+    pub keyless: u64,
+    /// It was not told to delete.
+    pub extra: u64,
+    /// They are extra, and the feed's filters may have kept them.
+    pub kept: u64,
+    /// Another row of the target has one of their unique values.
+    pub blocked: u64,
 }
 
 /// It can be read while the comparison runs.
@@ -58,6 +75,11 @@ impl AddAssign for RowCounts {
         self.different += other.different;
         self.repaired += other.repaired;
         self.filtered += other.filtered;
+        self.undated += other.undated;
+        self.unrepaired.keyless += other.unrepaired.keyless;
+        self.unrepaired.extra += other.unrepaired.extra;
+        self.unrepaired.kept += other.unrepaired.kept;
+        self.unrepaired.blocked += other.unrepaired.blocked;
     }
 }
 

@@ -12,7 +12,6 @@ use super::report::RowDifference;
 /// What the rows of one page may take together.
 const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Default)]
 pub(super) struct Suspects {
     by_id: HashMap<RowId, Suspect>,
     /// The differences that the feed's event filters explain.
@@ -219,7 +218,7 @@ mod tests {
     }
 
     fn suspect(source: &[u64], target: &[u64]) -> Suspects {
-        let mut suspects = Suspects::default();
+        let mut suspects = Suspects::new(FilteredRows::default());
         suspects
             .add(ID, Pair { source: content(source), target: content(target), ..Pair::default() });
         suspects
@@ -285,7 +284,7 @@ mod tests {
     #[test]
     fn large_rows_are_read_a_few_at_a_time() {
         let sizes = |count: RowId, row_bytes: usize| {
-            let mut suspects = Suspects::default();
+            let mut suspects = Suspects::new(FilteredRows::default());
             for id in 0..count {
                 suspects.add(id, Pair { source: content(&[1]), row_bytes, ..Pair::default() });
             }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use spanfeed_core::task::next_joined;
-use spanfeed_core::{Error, ErrorKind, Mode, Result, Ts};
+use spanfeed_core::{Error, ErrorKind, Mode, Result, Ts, retry};
 use spanfeed_engine::load_catalog;
 use spanfeed_feed::{ConnectedFeed, FeedSpec};
 use spanfeed_sink::{TableFit, TableStore};
@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::comparison::{Context, TableComparison, redefined};
+use super::comparison::{BACKOFF, Context, TableComparison, redefined};
 use super::options::TableOptions;
 use super::range::compare_range;
 use super::report::{Finding, RowCounts, TableOutcome};
@@ -27,11 +27,13 @@ const RANGES_AT_ONCE: usize = 4;
 /// A table that a DDL changes while it is compared is left for the next pass.
 const PASSES_MAX: usize = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(8);
 
 struct Verifier<'a> {
     context: Arc<Context>,
     selection: Arc<Selection>,
     store: &'a dyn TableStore,
+    /// It is closed once the run has failed.
     range_permits: Arc<Semaphore>,
 }
 
@@ -41,6 +43,7 @@ struct Pass {
     ts: Ts,
     /// By then the target must have these definitions.
     deadline: Instant,
+    repairs: bool,
 }
 
 enum Verdict {
@@ -68,40 +71,59 @@ pub async fn verify_tables(
         store,
         range_permits: Arc::new(Semaphore::new(RANGES_AT_ONCE)),
     };
-    let pass = verifier.begin_pass().await?;
+    let pass = verifier.begin_pass(verifier.context.options.repairs).await?;
     destination
         .check_tables(&mut pass.catalog.replicated().map(|it| it.describe().map(Arc::new)))?;
-    if verifier.context.options.repairs {
+    if pass.repairs {
         verifier.refuse_unreadable(&pass).await?;
     }
-    let mut outcome = TableOutcome::default();
-    let pass = verifier.compare_all(pass, &mut outcome).await?;
-    for table in pass.catalog.ineligible() {
-        if settings.ignores_ineligible {
-            outcome.left_out += 1;
-        } else {
-            let why = "it has no primary key and no NOT NULL unique key, so the feed leaves it out; \
-                       set force-replicate, or ignore-ineligible-table = true";
-            verifier.record(
-                table.to_string(),
-                Verdict::Unchecked(Error::invalid(why)),
-                &mut outcome,
-            );
-        }
+    let first = verifier.compare_feed(pass, settings.ignores_ineligible).await?;
+    let repaired = first.rows.repaired;
+    let failures = first.rows.different - repaired + first.other_definitions + first.unchecked;
+    if repaired == 0 || failures > 0 {
+        return Ok(first);
     }
-    if outcome.compared + outcome.other_definitions + outcome.unchecked == 0 {
-        return Err(Error::invalid("the feed carries no table; check filter.rules and --keyspace"));
-    }
-    Ok(outcome)
+    // A write can do more than was asked, as by a trigger. So success takes a run that writes nothing.
+    let pass = verifier.begin_pass(false).await?;
+    let mut second = verifier.compare_feed(pass, settings.ignores_ineligible).await?;
+    second.rows.different += repaired;
+    second.rows.repaired = repaired;
+    Ok(second)
 }
 
 impl Verifier<'_> {
-    async fn begin_pass(&self) -> Result<Pass> {
+    async fn begin_pass(&self, repairs: bool) -> Result<Pass> {
         let source = &self.context.source.client;
         let ts = source.pd().now().await?;
         let deadline = Instant::now() + self.context.options.settle;
         let catalog = load_catalog(source, self.selection.clone(), ts).await?;
-        Ok(Pass { catalog, ts, deadline })
+        Ok(Pass { catalog, ts, deadline, repairs })
+    }
+
+    async fn compare_feed(&self, pass: Pass, ignores_ineligible: bool) -> Result<TableOutcome> {
+        let mut outcome = TableOutcome::default();
+        let pass = self.compare_all(pass, &mut outcome).await?;
+        outcome.without_rows =
+            (pass.catalog.replicated().count() - self.tables_of(&pass).len()) as u64;
+        for table in pass.catalog.ineligible() {
+            if ignores_ineligible {
+                outcome.left_out += 1;
+            } else {
+                let why = "it has no primary key and no NOT NULL unique key, so the feed leaves it out; \
+                           set force-replicate, or ignore-ineligible-table = true";
+                self.record(
+                    table.to_string(),
+                    Verdict::Unchecked(Error::invalid(why)),
+                    &mut outcome,
+                );
+            }
+        }
+        if outcome.compared + outcome.other_definitions + outcome.unchecked == 0 {
+            return Err(Error::invalid(
+                "the feed carries no table; check filter.rules and --keyspace",
+            ));
+        }
+        Ok(outcome)
     }
 
     /// A target that lacks a table may well be the wrong one, so nothing is written to it.
@@ -117,7 +139,8 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Returns the last pass.
+    /// Returns the last pass. After a failure it lets the tables under way end, so that each gives up its
+    /// GC holds and its files.
     async fn compare_all(&self, mut pass: Pass, outcome: &mut TableOutcome) -> Result<Pass> {
         let progress = &self.context.tables.progress;
         let mut done = BTreeSet::new();
@@ -125,14 +148,25 @@ impl Verifier<'_> {
             let mut waiting = self.tables_of(&pass);
             waiting.retain(|table| !done.contains(&table.to_string()));
             progress.tables.store((done.len() + waiting.len()) as u64, Ordering::Relaxed);
+            progress.tables_done.store(done.len() as u64, Ordering::Relaxed);
             let mut is_complete = true;
+            let mut failure = None;
+            let waiting = waiting.into_iter().take_while(|_| !self.range_permits.is_closed());
             let mut verdicts = stream::iter(waiting)
                 .map(|table| self.compare(table, &pass, number == PASSES_MAX))
                 .buffer_unordered(RANGES_AT_ONCE);
-            while let Some(ended) = verdicts.try_next().await? {
-                let Some((table, verdict, counts)) = ended else {
-                    is_complete = false;
-                    continue;
+            while let Some(ended) = verdicts.next().await {
+                let (table, verdict, counts) = match ended {
+                    Ok(Some(ended)) => ended,
+                    Ok(None) => {
+                        is_complete = false;
+                        continue;
+                    }
+                    Err(error) => {
+                        self.range_permits.close();
+                        failure.get_or_insert(error);
+                        continue;
+                    }
                 };
                 done.insert(table.clone());
                 progress.tables_done.fetch_add(1, Ordering::Relaxed);
@@ -140,10 +174,13 @@ impl Verifier<'_> {
                 self.record(table, verdict, outcome);
             }
             drop(verdicts);
+            if let Some(error) = failure {
+                return Err(error);
+            }
             if is_complete {
                 break;
             }
-            pass = self.begin_pass().await?;
+            pass = self.begin_pass(pass.repairs).await?;
         }
         Ok(pass)
     }
@@ -170,10 +207,20 @@ impl Verifier<'_> {
             Err(error) => return Ok(Some((name, Verdict::Unchecked(error), counts))),
         };
         let outcome = match self.open(&reader, pass).await {
+            Ok(TableFit::Fits(_)) if filtered.explains_all() => {
+                let why = "the feed's event filters would explain any difference in its rows; \
+                           to go without it, leave it out of filter.rules";
+                Ok(Verdict::Unchecked(Error::invalid(why)))
+            }
             Ok(TableFit::Fits(target)) => {
                 let context = self.context.clone();
-                let comparison =
-                    Arc::new(TableComparison::new(context, reader.clone(), target, filtered));
+                let comparison = Arc::new(TableComparison::new(
+                    context,
+                    reader.clone(),
+                    target,
+                    filtered,
+                    pass.repairs,
+                ));
                 let compared = self.compare_rows(&comparison).await;
                 counts = *comparison.counts();
                 compared.map(|()| Verdict::Compared)
@@ -199,17 +246,19 @@ impl Verifier<'_> {
 
     /// The feed may have yet to run the DDL that gave the source its definition.
     async fn open(&self, reader: &TableReader, pass: &Pass) -> Result<TableFit> {
-        while Instant::now() < pass.deadline {
+        loop {
+            let is_last_try = Instant::now() >= pass.deadline;
             if let fit @ Ok(TableFit::Fits(_)) = self.store.open_table(reader.schema()).await {
                 return fit;
             }
+            if is_last_try {
+                break;
+            }
             sleep(POLL_INTERVAL).await;
         }
-        if let fit @ Ok(TableFit::Fits(_)) = self.store.open_table(reader.schema()).await {
-            return fit;
-        }
         self.context.wait_for_feed(pass.ts).await?;
-        self.store.open_table(reader.schema()).await
+        retry(BACKOFF, OUTAGE_TIMEOUT, || self.store.open_table(reader.schema()), warn_of_retry)
+            .await
     }
 
     async fn is_redefined(&self, reader: &TableReader) -> Result<bool> {
@@ -242,7 +291,10 @@ impl Verifier<'_> {
                 }
                 permit = self.range_permits.clone().acquire_owned() => permit,
             };
-            let range = table.range_from(start).await?;
+            let permit =
+                permit.map_err(|_| Error::unavailable("another table has ended the run"))?;
+            let range =
+                retry(BACKOFF, OUTAGE_TIMEOUT, || table.range_from(start), warn_of_retry).await?;
             start = range.rows.end;
             let table = table.clone();
             tasks.spawn(async move {
@@ -272,4 +324,8 @@ impl Verifier<'_> {
             }
         }
     }
+}
+
+fn warn_of_retry(error: &Error) {
+    tracing::warn!(%error, "trying again");
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use spanfeed_testkit::mysql::{Mariadb, Mysql};
+use spanfeed_testkit::mysql::{DisconnectProxy, Mariadb, Mysql};
 use spanfeed_testkit::sim::tidb::{Datum, Write, add_column, id_of, put_row};
 use spanfeed_testkit::sql::Endpoint;
 use spanfeed_testkit::{Cluster, Exit, Feed, Nodes, Process, until};
@@ -100,6 +100,11 @@ async fn each_difference_is_named_and_repaired_whatever_orders_the_rows() {
     let equal = check(&[]).await;
     assert_finds(&equal, 0, &[]);
     assert!(equal.stderr.contains("equal: 6003 rows of 3 tables"), "{}", equal.stderr);
+    let cutter =
+        DisconnectProxy::before(server.addr, &["SET net_write_timeout", "SELECT `id` FROM"]).await;
+    let cut = run(&mut verify(&source, &cutter.uri, &[AT_ONCE, "--config", path(&file)])).await;
+    assert!(cut.assert_code(0).stderr.contains("equal: 6003 rows of 3 tables"), "{cut:?}");
+    assert!(cutter.has_made_every_cut());
 
     server.sql(
         "USE d; UPDATE ranged SET n = 2000.01, s = 'S' WHERE id = 2000; DELETE FROM ranged WHERE id = -1000; \
@@ -118,11 +123,33 @@ async fn each_difference_is_named_and_repaired_whatever_orders_the_rows() {
         "missing d.ranged (id=-1000)",
     ];
     assert_finds(&check(&[]).await, 1, &expected);
-    assert_finds(&check(&["--repair"]).await, 1, &expected);
+    let partial = check(&["--repair"]).await;
+    assert_finds(&partial, 1, &expected);
+    for reason in
+        ["3 of them are extra", "1 of them stay since another", "1 of them stay since their"]
+    {
+        assert!(partial.stderr.contains(reason), "{partial:?}");
+    }
     assert_eq!(server.sql("SELECT n, s, own FROM d.ranged WHERE id = 2000"), "2000.00\ts\t5\n");
     server.sql("INSERT INTO d.keyless VALUES (7, 'same')");
-    assert_finds(&check(&["--repair", "--delete-extra"]).await, 0, &expected[3..5]);
+    assert_finds(
+        &check(&["--repair", "--delete-extra"]).await,
+        0,
+        &[2, 3, 4, 6].map(|at| expected[at]),
+    );
     assert_finds(&check(&[]).await, 0, &[]);
+
+    // The limit would keep this query open for most of an hour.
+    let slow = ["--rate-limit=1", AT_ONCE];
+    let only_named = config("[filter]\nrules = ['d.named']");
+    let slow =
+        Process::spawn(verify(&source, &server.uri(), &slow).args(["--config", path(&only_named)]));
+    until("a GC hold", || async { source.gc_holds().await.keys().any(|id| id.contains("verify")) })
+        .await;
+    let mut wider = named.clone();
+    add_column(&mut wider, "added int");
+    db.ddl(5, &wider, "ALTER TABLE named ADD added INT").await;
+    assert_finds(&slow.exit().await, 1, &["definition d.named: column added is missing"]);
     assert!(source.gc_holds().await.keys().all(|id| !id.starts_with("spanfeed")));
 }
 
@@ -222,6 +249,7 @@ async fn under_load_a_healthy_feed_passes_and_a_wrong_row_or_a_stopped_feed_does
 async fn trap_a_repair_never_commits_a_value_older_than_the_feeds() {
     let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
     let table = db.create("t", "id int, n int").await;
+    db.create("u", "id int, n int").await;
     db.commit([1, 2].map(|id| row(&table, id, &[10.into()]))).await;
     let feed = copy(&source, &server.uri(), &[]).await;
     server.sql(
@@ -233,7 +261,7 @@ async fn trap_a_repair_never_commits_a_value_older_than_the_feeds() {
     blocker.query("BEGIN").await;
     blocker.query("SELECT n FROM d.t WHERE id = 1 FOR UPDATE").await;
     let repair = Process::spawn(&mut verify(&source, &server.uri(), &[AT_ONCE, "--repair"]));
-    let waiting = "SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE 'REPLACE%'";
+    let waiting = "SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE 'DELETE%'";
     until("the repair to wait", || async { server.sql(waiting) == "1\n" }).await;
     db.put(&table, 2, &[11.into()]).await;
     feed.catch_up(&source).await;
@@ -242,6 +270,14 @@ async fn trap_a_repair_never_commits_a_value_older_than_the_feeds() {
     repair.exit().await.assert_code(0);
     assert_eq!(server.sql("SELECT id, n FROM d.t ORDER BY id"), "1\t10\n2\t11\n");
     assert_eq!(server.sql("SELECT n FROM d.log WHERE id = 2"), "11\n");
+
+    // The row that is written comes out right, and yet the target does not.
+    server.sql(
+    "DELETE FROM d.t WHERE id = 1; \
+         CREATE TRIGGER d.spread BEFORE INSERT ON d.t FOR EACH ROW INSERT INTO d.u VALUES (NEW.id, 0)",
+);
+    let repair = run(&mut verify(&source, &server.uri(), &[AT_ONCE, "--repair"])).await;
+    assert_finds(&repair, 1, &["extra d.u (id=1)", "missing d.t (id=1)"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -297,6 +333,23 @@ async fn what_cannot_be_compared_is_never_equal_and_changes_nothing() {
     server.sql("ALTER TABLE d.u MODIFY n TINYINT");
     let narrow = "definition d.u: column n is tinyint there, and int in the source";
     assert_finds(&check(&uri, without, &[]).await, 1, &[narrow]);
+    server.sql("GRANT SELECT ON d.t TO blind; DELETE FROM d.t WHERE id = 1");
+    check(&blind, without, &["--repair"])
+        .await
+        .assert_code(2)
+        .assert_refused(&["nothing was repaired"]);
+
+    let filtered = "[filter]\nrules = ['d.t']\n\
+                    [[filter.event-filters]]\nmatcher = ['d.t']\nignore-event = ['insert', 'delete']";
+    check(&uri, filtered, &[]).await.assert_code(2).assert_refused(&["explain any difference"]);
+
+    let mut computed = tidb::table("computed", "id int, twice int");
+    computed["cols"][1]["generated_expr_string"] = "`id` * 2".into();
+    computed["cols"][1]["generated_stored"] = true.into();
+    db.ddl(3, &computed, "").await;
+    server.sql("CREATE TABLE d.computed (id INT PRIMARY KEY)");
+    let lacking = check(&uri, "[filter]\nrules = ['d.computed']", &[]).await;
+    assert_finds(&lacking, 1, &["definition d.computed: column twice is missing"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -319,6 +372,9 @@ async fn a_filter_a_ddl_under_way_and_a_default_of_today_are_no_difference() {
     server.sql("DELETE FROM d.t WHERE id = 2");
     let repair = run(&mut filtered(&[AT_ONCE, "--repair", "--delete-extra"])).await;
     assert_finds(&repair, 0, &["missing d.t (id=2)"]);
+    let by_text = config("[[filter.event-filters]]\nmatcher = ['d.t']\nignore-sql = ['^TRUNCATE']");
+    let args = [AT_ONCE, "--repair", "--delete-extra", "--config", path(&by_text)];
+    assert_finds(&run(&mut verify(&source, &server.uri(), &args)).await, 1, &["extra d.t (id=1)"]);
     assert_eq!(server.sql("SELECT COUNT(*) FROM d.t"), "20\n");
 
     // Only a comparison by the new definition can find this row equal.
@@ -338,12 +394,29 @@ async fn a_filter_a_ddl_under_way_and_a_default_of_today_are_no_difference() {
     dated["cols"][2]["type"]["Tp"] = DATE.into();
     dated["cols"][2]["origin_default"] = "CURRENT_DATE".into();
     db.ddl(3, &dated, "").await;
-    db.commit([1, 2].map(|id| row(&dated, id, &[1.into()]))).await;
+    db.commit([1, 2, 3].map(|id| row(&dated, id, &[1.into()]))).await;
     server.sql(
         "CREATE TABLE d.dated (id INT PRIMARY KEY, n INT, day DATE); \
-         INSERT INTO d.dated VALUES (1, 1, '2020-01-01'), (2, 2, '2020-01-01')",
+         INSERT INTO d.dated VALUES (1, 1, '2020-01-01'), (2, 2, '2020-01-01'), (3, 1, NULL)",
     );
-    assert_finds(&run(&mut filtered(&[AT_ONCE])).await, 1, &["differs d.dated (id=2): n"]);
+    assert_finds(
+        &run(&mut filtered(&[AT_ONCE])).await,
+        1,
+        &["differs d.dated (id=2): n", "differs d.dated (id=3): day"],
+    );
+
+    let mut keyless = without_primary_key("keyless", "n int, day int");
+    keyless["cols"][1]["type"]["Tp"] = DATE.into();
+    keyless["cols"][1]["origin_default"] = "CURRENT_DATE".into();
+    db.ddl(3, &keyless, "").await;
+    db.commit([put_row(id_of(&keyless), 1, &[(1, Datum::Int(1))])]).await;
+    server.sql(
+        "CREATE TABLE d.keyless (n INT, day DATE); INSERT INTO d.keyless VALUES (1, '2020-01-01')",
+    );
+    let file = config("force-replicate = true\n[filter]\nrules = ['d.keyless']");
+    let unpaired =
+        run(&mut verify(&source, &server.uri(), &[AT_ONCE, "--config", path(&file)])).await;
+    unpaired.assert_code(2).assert_refused(&["cannot be paired"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -361,6 +434,9 @@ async fn a_clusters_feed_gives_its_settings_and_its_checkpoint() {
 
     // Nothing has time to settle, and yet the copy that is under way is no difference.
     assert_finds(&check(&["-c", "f"]).await, 0, &[]);
+    let mut in_a_feeds_shell = command("verify", &nodes.source, &[AT_ONCE, "-c", "f"]);
+    in_a_feeds_shell.env("SPANFEED_SINK_URI", "blackhole://").env("SPANFEED_MODE", "raw");
+    assert_finds(&run(&mut in_a_feeds_shell).await, 0, &[]);
     server.sql("UPDATE d.t SET n = 2");
     assert_finds(&check(&["-c", "f"]).await, 1, &["differs d.t (id=1): n"]);
     nodes.changefeed("pause", "f", &[]).await;
@@ -368,6 +444,11 @@ async fn a_clusters_feed_gives_its_settings_and_its_checkpoint() {
         .await
         .assert_code(2)
         .assert_refused(&["its feed is behind", "stopped"]);
+    server.sql("UPDATE tidb_cdc.spanfeed_server SET id = 'another'");
+    check(&["-c", "f", "--repair"])
+        .await
+        .assert_code(2)
+        .assert_refused(&["lead elsewhere", "another"]);
     assert_eq!(server.sql("SELECT n FROM d.t"), "2\n");
     check(&["-c", "unknown"]).await.assert_code(2).assert_refused(&["unknown"]);
     check(&["-c", "f", "--mode=table"])

@@ -1,0 +1,47 @@
+//! Waiting for a cluster's feed.
+
+use std::sync::OnceLock;
+
+use futures::future::BoxFuture;
+use spanfeed_core::{Error, Result, Ts};
+
+/// Returns once the feed has delivered all up to a ts, and fails if it will not.
+pub type FeedWait = Box<dyn Fn(Ts) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+pub struct FeedProgress {
+    wait: FeedWait,
+    /// Otherwise each table would wait as long again.
+    first_failure: OnceLock<Error>,
+}
+
+impl FeedProgress {
+    pub fn new(wait: FeedWait) -> Self {
+        Self { wait, first_failure: OnceLock::new() }
+    }
+
+    pub(super) async fn wait_until(&self, ts: Ts) -> Result<()> {
+        if let Some(failure) = self.first_failure.get() {
+            return Err(failure.clone());
+        }
+        (self.wait)(ts).await.map_err(|error| self.first_failure.get_or_init(|| error).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, future};
+
+    use super::*;
+
+    #[test]
+    fn a_feed_that_was_waited_for_in_vain_is_not_waited_for_again() {
+        let behind = || Err(Error::invalid("behind"));
+        let feed = FeedProgress::new(Box::new(move |ts| match ts {
+            Ts(1) => future::ready(Ok(())).boxed(),
+            Ts(2) => future::ready(behind()).boxed(),
+            _ => future::pending().boxed(),
+        }));
+        let outcomes = [1, 2, 3].map(|ts| feed.wait_until(Ts(ts)).now_or_never());
+        assert_eq!(outcomes, [Some(Ok(())), Some(behind()), Some(behind())]);
+    }
+}
