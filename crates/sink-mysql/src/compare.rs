@@ -57,7 +57,9 @@ pub(crate) fn differences(source: &TableSchema, target: &TargetTable) -> Vec<Str
     }
     for column in &source.columns {
         let difference = match target.column(&column.name) {
-            None => (!column.has(Flags::GENERATED)).then(|| "is missing".into()),
+            // A rough description does not tell a stored generated column from a virtual one.
+            None if column.has(Flags::GENERATED) && !is_exact(source) => None,
+            None => Some("is missing".into()),
             Some(there) if is_exact(source) => column_difference(column, there),
             Some(_) => None,
         };

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{QueryResult, Row, TextProtocol};
 use spanfeed_core::Result;
-use spanfeed_schema::{Flags, Image, TableSchema, Value, sql, text};
+use spanfeed_schema::{Image, TableSchema, Value, sql, text};
 use spanfeed_sink::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 use tokio::sync::mpsc::Sender;
 
@@ -46,17 +46,13 @@ pub(crate) async fn open(pool: &Arc<Pool>, schema: &TableSchema) -> Result<Table
     pool.give_back(connection);
     let target = target.ok_or_else(|| server.no_table(schema))?;
     let mut shared = vec!["1".to_owned()];
-    let mut differences = compare::differences(schema, &target);
     for column in &schema.columns {
-        let name = sql::name(&column.name);
         if target.column(&column.name).is_some() {
-            shared.push(name);
-        } else if column.has(Flags::GENERATED) {
-            // A feed can go without it, but the source stores its values.
-            differences.push(format!("column {name} is missing"));
+            shared.push(sql::name(&column.name));
         }
     }
     first_value(pool, format!("SELECT {} FROM {schema} LIMIT 0", shared.join(", "))).await?;
+    let differences = compare::differences(schema, &target);
     if !differences.is_empty() {
         return Ok(TableFit::Differs(differences));
     }

@@ -92,6 +92,8 @@ async fn a_generated_column_over_a_timestamp_gets_the_sources_value() {
 
     server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, at TIMESTAMP, h INT AS (HOUR(at)) STORED)");
     feed.run(&[]).await.assert_refused(&["`d`.`t`", "`h` depends on the time zone"]);
+    server.sql("ALTER TABLE d.t DROP h");
+    feed.run(&[]).await.assert_refused(&["`d`.`t`", "`h` is missing"]);
     server.sql("DROP TABLE d.t");
     let exit = feed.run(&[]).await;
     assert!(exit.assert_code(0).stderr.contains("goes without the expression of column `h`"));
