@@ -51,6 +51,8 @@ pub(crate) struct Server {
     pub rows_per_worker: usize,
     /// For a DDL that does not say its own. Rows travel in UTC.
     pub zone: Zone,
+    /// The URI names it, which is the user's word that the source's sessions were in it.
+    pub is_zone_stated: bool,
     /// The one server that its sinks may write to.
     pub bound_id: Arc<OnceLock<String>>,
 }
@@ -60,6 +62,8 @@ impl Server {
         for name in TICDC_TUNING {
             uri.get(name);
         }
+        let zone_name = uri.get("time-zone").map(|name| name.trim_matches('"'));
+        let zone_name = zone_name.filter(|name| !name.is_empty());
         if uri.get("transaction-atomicity").is_some_and(|it| !it.eq_ignore_ascii_case("none")) {
             return Err(uri.error("transaction-atomicity is not supported; leave it out"));
         }
@@ -110,11 +114,8 @@ impl Server {
                 == Some(1),
             workers: uri.number("worker-count", 1..=1024)?.unwrap_or(16) as usize,
             rows_per_worker: uri.number("max-txn-row", 1..=100_000)?.unwrap_or(256) as usize,
-            zone: uri
-                .get("time-zone")
-                .map(|name| name.trim_matches('"'))
-                .filter(|name| !name.is_empty())
-                .map_or(Ok(zone), Zone::named)?,
+            zone: zone_name.map_or(Ok(zone), Zone::named)?,
+            is_zone_stated: zone_name.is_some_and(|name| !Zone::is_machines(name)),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The text of DDL. Tables' shapes come from TiDB's definitions, so statements are read only as tokens.
 
+mod columns;
 pub mod create;
 mod mysql;
 mod references;
@@ -8,6 +9,7 @@ pub mod tokens;
 
 use std::collections::BTreeSet;
 
+pub use self::columns::{ColumnClause, column_clauses};
 pub use self::mysql::for_mysql;
 pub use self::references::{named_tables, respell_tables};
 pub use self::statement::Statement;

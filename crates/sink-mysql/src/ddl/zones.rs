@@ -9,7 +9,7 @@ use super::alteration::Alteration;
 use super::session::Session;
 
 const ENTER_UTC: &str = "SET time_zone = '+00:00'";
-const UNKNOWN_ZONE: [u16; 1] = [1298];
+pub(super) const UNKNOWN_ZONE: [u16; 1] = [1298];
 
 /// Converts the columns that are due, in the source's zone and without their defaults, which are
 /// in UTC. Returns whether there were any.

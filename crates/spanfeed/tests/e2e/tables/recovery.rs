@@ -175,7 +175,8 @@ async fn through_kafka(query: &str) {
             "--upstream-uri",
             &upstream,
             "--downstream-uri",
-            &wire.uri,
+            // `table-ddl` adds a TIMESTAMP with a default to a table that has rows.
+            &format!("{}?time-zone=UTC", wire.uri),
         ]);
         let records = broker.read(&topic).await.len() as i64;
         let is_done = async |process: &Process| {

@@ -124,6 +124,9 @@ async fn a_ddl_that_is_only_text_is_done_only_when_all_of_it_has_run() {
     add_column(&mut table, "n int");
     db.ddl(SEVERAL_CHANGES, &table, "ALTER TABLE t DROP INDEX gone, ADD n INT").await;
     db.put(&table, 1, &["1.2345".into(), 2.into()]).await;
+    add_column(&mut table, "z timestamp");
+    let noon = "ALTER TABLE t ADD z TIMESTAMP NULL DEFAULT '2020-07-01 12:00:00'";
+    let zoned = db.ddl(5, &table, noon).await;
     add_column(&mut table, "at timestamp");
     let clock = db.ddl(5, &table, "ALTER TABLE t ADD at TIMESTAMP DEFAULT NOW()").await;
     let topic = broker.topic("text");
@@ -141,12 +144,15 @@ async fn a_ddl_that_is_only_text_is_done_only_when_all_of_it_has_run() {
     server.sql("ALTER TABLE d.t ADD INDEX gone (id)");
     run(&mut consume).await.assert_refused(&["`s`", "keeps 2 fraction digits"]);
     server.sql("ALTER TABLE d.t MODIFY s DECIMAL(12,4)");
+    let unknown_zone = ["column `z` of table `d`.`t` depends on the time zone", &zoned.to_string()];
+    run(&mut consume).await.assert_refused(&unknown_zone);
+    server.sql(&format!("USE d; SET time_zone = '+09:00'; {noon}"));
     run(&mut consume).await.assert_refused(&["`d`.`t` the target's time", &clock.to_string()]);
 
     let consumer = Process::spawn(consume.args(["--skip-ddl", &clock.to_string()]));
     until("the DDL to be skipped", || async { consumer.stderr().contains("skipped the DDL") })
         .await;
-    assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1.2345\t2\n");
+    assert_eq!(server.sql("SELECT * FROM d.t"), "1\t1.2345\t2\t2020-07-01 03:00:00\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
