@@ -3,7 +3,7 @@
 //! Internal to spanfeed: this crate's interface may change in any release.
 //!
 //! ```text
-//! restart ─▶ prepare ─▶ running
+//! restart ─▶ prepare ─▶ running, or reached
 //!               └ resume, record, checkpoint, pins: the data directory
 //! ```
 
@@ -14,6 +14,7 @@ mod monitor;
 mod options;
 mod pins;
 mod prepare;
+mod reached;
 mod record;
 mod restart;
 mod resume;

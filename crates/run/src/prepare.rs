@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use spanfeed_capture::{end_hold, new_feed_id, spill, warn_of_overshoot};
+use spanfeed_capture::{end_hold, new_feed_id, spill};
 use spanfeed_cluster::{FeedHold, tidb};
 use spanfeed_core::identity::Identity;
-use spanfeed_core::{Error, ErrorKind, Pins, Result, Ts};
+use spanfeed_core::{Error, ErrorKind, Result, Ts};
 use spanfeed_engine::Ending;
 use spanfeed_feed::{
     ConnectedFeed, CopyMode, DataDir, FeedSpec, OpenSpan, SpanSetup, WriteMarker, gaps, identity,
 };
+use spanfeed_sink::CopyTarget;
 
 use crate::checkpoint::{self, FileCheckpoints};
 use crate::options::RunOptions;
 use crate::pins::FilePins;
 use crate::record::{Key, Record};
-use crate::running::{OVERSHOOT_PIN, Ready};
-use crate::{monitor, resume};
+use crate::running::Ready;
+use crate::{monitor, reached, resume};
 
 pub enum Prepared {
     Ready(Box<Ready>),
@@ -61,7 +62,7 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
     let is_new = stored.is_none();
     let key = Key::of(&identity, &spec.properties);
     let now = feed.source.clock.last_reading();
-    let record = match stored {
+    let record = match stored.clone() {
         Some(record) => {
             resume::check(options, &record, pinned.as_ref(), &identity, &data_dir)?;
             Record { key, ..record }
@@ -80,9 +81,11 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
         }
     };
     let target_ts = options.bounds.target(&record.state, now)?;
-    if record.state.progress.min() >= target_ts {
-        tracing::info!(checkpoint = %record.state.progress.min(), "the feed has reached the target ts already");
-        return earlier_ending(&pins, target_ts).await.map(Prepared::Ended);
+    if let Some(stored) = stored.filter(|stored| stored.state.progress.min() >= target_ts) {
+        let pd = feed.source.client.pd();
+        let hold = FeedHold::new(pd, &stored.id, &stored.id, spec.selection.mode, options.gc_ttl);
+        let ending = reached::finish(stored, target_ts, hold, &data_dir, &pins).await?;
+        return Ok(Prepared::Ended(ending));
     }
     let accepted = Accepted { options, feed, identity, data_dir, pins, record, is_new, is_restart };
     Ok(Prepared::Ready(Box::new(Ready { listener, ..accepted.start(target_ts).await? })))
@@ -104,18 +107,11 @@ fn zone_to_keep<'a>(
     (spec.lacks_zone() && *zone != asked.messages.as_ref()?.zone).then_some(zone)
 }
 
-async fn earlier_ending(pins: &FilePins, target_ts: Ts) -> Result<Ending> {
-    let newest = pins.get(OVERSHOOT_PIN).await?.and_then(|text| text.parse().ok()).map(Ts);
-    let ending = Ending::Finished { overshoot: newest.filter(|&newest| newest > target_ts) };
-    warn_of_overshoot(ending);
-    Ok(ending)
-}
-
 impl Accepted<'_> {
     async fn start(mut self, target_ts: Ts) -> Result<Ready> {
         self.refuse_import().await?;
         if self.is_new {
-            let needs_empty = self.options.bounds.needs_empty_target();
+            let needs_empty = self.options.bounds.needs_empty_target().then_some(CopyTarget::Other);
             self.feed.check_target(self.record.state.needed_ts(), needs_empty).await?;
         }
         let OpenSpan { launch, output } = self.open(target_ts).await?;

@@ -27,6 +27,14 @@ async fn the_hold_follows_the_checkpoint_outlasts_a_signal_and_ends_at_the_targe
     let collected = source.pd().collect_garbage(source.now().await).await;
     assert!((then..=feed.saved_checkpoint()).contains(&collected));
 
+    let checkpoint = feed.saved_checkpoint();
+    let passed = feed.run(&["--target-ts", &(checkpoint - 1).to_string()]).await;
+    assert!(passed.assert_code(0).stderr.contains("its GC hold stays"), "{passed:?}");
+    assert_eq!(holds(&source).await.len(), 1);
+    feed.run(&["--target-ts", &checkpoint.to_string()]).await.assert_code(0);
+    assert_eq!(holds(&source).await.len(), 0);
+    assert!(feed.saved().to_string().contains(&format!(r#""target_ts":"{checkpoint}""#)));
+
     feed.run(&["--target-ts", &source.now().await.to_string()]).await.assert_code(0);
     assert_eq!(source.gc_holds().await.into_keys().collect::<Vec<_>>(), [""; 0]);
 }
