@@ -5,7 +5,7 @@ use std::sync::Arc;
 use spanfeed_capture::Source;
 use spanfeed_core::identity::Identity;
 use spanfeed_core::{Result, Span, Ts};
-use spanfeed_sink::Destination;
+use spanfeed_sink::{CopyTarget, Destination};
 
 use crate::identity::{self, SourceId};
 use crate::source_cluster::SourceClient;
@@ -41,15 +41,15 @@ impl ConnectedFeed {
 
     /// Refuses a target that cannot take the feed from the ts `from`. `needs_empty` also refuses one
     /// that holds any of the feed's keys or rows.
-    pub async fn check_target(&self, from: Ts, needs_empty: bool) -> Result<()> {
+    pub async fn check_target(&self, from: Ts, needs_empty: Option<CopyTarget>) -> Result<()> {
         let selection = &self.spec.selection;
-        if needs_empty {
+        if let Some(target) = needs_empty {
             self.destination
                 .store()
-                .refuse_existing_keys(&selection.span, &selection.filter)
+                .refuse_existing_keys(&selection.span, &selection.filter, target)
                 .await?;
         }
-        check_tables(&self.source, selection, &*self.destination, from, needs_empty).await
+        check_tables(&self.source, selection, &*self.destination, from, needs_empty).await.map(drop)
     }
 
     /// Deletes the target's keys in `span` that the source lacks at `snapshot_ts`. `interrupted` says

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use spanfeed_capture::Source;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_engine::load_catalog;
-use spanfeed_sink::Destination;
+use spanfeed_sink::{CopyTarget, Destination};
 
 use crate::selection::Selection;
 
 const NAMES_SHOWN: usize = 10;
 
 /// Looks at the schema at `from`, if this is a feed of tables. `needs_empty` requires that the target
-/// has no row of them.
+/// has no row of them. Returns how many tables the feed would carry.
 pub async fn check_tables(
     source: &Source,
     selection: &Selection,
     destination: &dyn Destination,
     from: Ts,
-    needs_empty: bool,
-) -> Result<()> {
-    let Some(settings) = &selection.file.tables else { return Ok(()) };
+    needs_empty: Option<CopyTarget>,
+) -> Result<usize> {
+    let Some(settings) = &selection.file.tables else { return Ok(0) };
     let rules = spanfeed_tidb::Selection::new(&settings.selection)?;
     let now = source.client.pd().now().await?;
     let catalog = load_catalog(&source.client, rules.into(), from.min(now)).await?;
@@ -43,9 +43,9 @@ pub async fn check_tables(
     for table in catalog.replicated() {
         settings.router.route(&table.describe()?)?;
     }
-    if needs_empty {
+    if let Some(target) = needs_empty {
         let names = Vec::from_iter(catalog.replicated().map(|table| table.names()));
-        destination.store().refuse_existing_rows(&names).await?;
+        destination.store().refuse_existing_rows(&names, target).await?;
     }
-    Ok(())
+    Ok(catalog.replicated().count())
 }

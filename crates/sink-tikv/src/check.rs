@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use spanfeed_sink::check::{CONNECTION, FeedInfo, Report, TLS, certificates, tikv};
-use spanfeed_sink::{Destination, Options};
+use spanfeed_sink::{CopyTarget, Destination, Options};
 
 use crate::target::Target;
 
@@ -42,7 +42,7 @@ pub(crate) async fn check(
         ),
     }
     if feed.needs_empty {
-        let empty = target.store().refuse_existing_keys(feed.span, feed.filter);
+        let empty = target.store().refuse_existing_keys(feed.span, feed.filter, CopyTarget::Other);
         if report.attempt(CONTENTS, "empty it, or give --existing", empty).await.is_some() {
             report.pass(CONTENTS, "the range is empty");
         }

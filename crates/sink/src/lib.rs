@@ -34,7 +34,7 @@ pub use options::Options;
 pub use properties::{Properties, TargetKind, sorted_hosts};
 pub use stage::with_stage;
 pub use stall::{Stall, Traffic, TrafficMeter};
-pub use store::{KeyStore, SnapshotPair, Store, TableStore};
+pub use store::{CopyTarget, KeyStore, SnapshotPair, Store, TableStore};
 pub use stored_table::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 pub use topic::{
     ConsumerOptions, KeyConsumer, RowCollector, RowConsumer, TlsFiles, Topic, TopicReader,

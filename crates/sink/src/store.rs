@@ -75,6 +75,30 @@ pub struct SnapshotPair {
     pub target_ts: Ts,
 }
 
+/// Whose target a copy goes into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyTarget {
+    /// The feed has written there before, so `--existing keep` is refused.
+    Own,
+    Other,
+}
+
+impl CopyTarget {
+    fn advice_for_keys(self) -> &'static str {
+        match self {
+            Self::Own => "empty it, or say --existing replace",
+            Self::Other => "say what to do with its keys: --existing keep or --existing replace",
+        }
+    }
+
+    fn advice_for_rows(self) -> &'static str {
+        match self {
+            Self::Own => "empty the feed's tables there first",
+            Self::Other => "empty it, or say --existing keep",
+        }
+    }
+}
+
 impl<'a> Store<'a> {
     pub fn keys(self) -> Option<&'a dyn KeyStore> {
         match self {
@@ -91,24 +115,47 @@ impl<'a> Store<'a> {
     }
 
     /// Before a copy of keys that has not been told what to do with those that are there.
-    pub async fn refuse_existing_keys(self, span: &Span, filter: &Filter) -> Result<()> {
+    pub async fn refuse_existing_keys(
+        self,
+        span: &Span,
+        filter: &Filter,
+        target: CopyTarget,
+    ) -> Result<()> {
         let Some(keys) = self.keys() else { return Ok(()) };
         let Some(key) = keys.first_key(span, filter).await? else { return Ok(()) };
         Err(Error::invalid(format!(
-            "the target's range is not empty (it holds \"{}\"); say what to do with its keys: \
-             --existing keep or --existing replace",
-            Readable(&key)
+            "the target's range is not empty (it holds \"{}\"); {}",
+            Readable(&key),
+            target.advice_for_keys()
         )))
     }
 
     /// The same for a copy of `tables`.
-    pub async fn refuse_existing_rows(self, tables: &[(&str, &str)]) -> Result<()> {
+    pub async fn refuse_existing_rows(
+        self,
+        tables: &[(&str, &str)],
+        target: CopyTarget,
+    ) -> Result<()> {
         let Some(store) = self.tables() else { return Ok(()) };
         let filled = store.filled_tables(tables).await?;
         let Some(table) = filled.first() else { return Ok(()) };
         Err(Error::invalid(format!(
             "the target's table {table} is not empty, so a copy would not leave it equal to the \
-             source; empty it, or say --existing keep"
+             source; {}",
+            target.advice_for_rows()
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_target_is_advised_to_keep_what_it_has() {
+        for advice in [CopyTarget::advice_for_keys, CopyTarget::advice_for_rows] {
+            assert!(advice(CopyTarget::Other).contains("--existing keep"));
+            assert!(!advice(CopyTarget::Own).contains("--existing keep"));
+        }
     }
 }

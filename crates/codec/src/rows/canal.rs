@@ -244,6 +244,9 @@ fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
 
 fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
     let object: Object = read_json("the value", value)?;
+    if object.r#type.is_empty() {
+        return Err("it has no type".into());
+    }
     let extension = object
         .extension
         .ok_or("it has no _tidb member; the feed needs enable-tidb-extension=true")?;

@@ -66,11 +66,15 @@ pub fn configure(
 
 /// Reads a message in any format that can be read back. `zone` is that of the feed that wrote it.
 pub fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>> {
-    let mut readable = PROTOCOLS.iter().filter_map(|it| Some((it.name(), it.decoder.as_ref()?)));
-    let recognised = readable.find(|(_, decoder)| (decoder.recognises)(message));
+    let readable = || PROTOCOLS.iter().filter_map(|it| Some((it.name(), it.decoder.as_ref()?)));
+    let recognised = readable().find(|(_, decoder)| (decoder.recognises)(message));
     let (name, decoder) = recognised.unwrap_or((open::PROTOCOL.name(), &open::DECODER));
-    (decoder.decode)(message, zone)
-        .map_err(|why| Error::invalid(format!("not a valid {name} message of a table feed: {why}")))
+    (decoder.decode)(message, zone).map_err(|why| {
+        let choices = list_choices(readable().map(|(name, _)| name));
+        Error::invalid(format!(
+            "not a valid {name} message of a table feed: {why} (only {choices} can be consumed)"
+        ))
+    })
 }
 
 #[cfg(test)]
@@ -86,6 +90,16 @@ mod tests {
         match configured {
             Ok(_) => uri.unknown().join(" "),
             Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn a_message_of_debezium_or_avro_is_told_which_formats_can_be_read() {
+        for value in [&br#"{"payload":{"op":"c"}}"#[..], &[0, 0, 0, 0, 1, 2]] {
+            let message = Message { value: Some(value), ..Message::default() };
+            let error = decode(&message, &Zone::default()).map(drop).unwrap_err().to_string();
+            assert!(error.contains("only canal-json or open-protocol can be"), "{error}");
+            assert!(!error.contains("enable-tidb-extension"), "{error}");
         }
     }
 

@@ -5,7 +5,7 @@ mod source;
 use spanfeed_capture::PdConfig;
 use spanfeed_core::{Mode, Result, Uri};
 use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
-use spanfeed_sink::{Connectors, Delivery, SourceCluster};
+use spanfeed_sink::{Connectors, CopyTarget, Delivery, SourceCluster};
 
 use self::source::CheckedSource;
 use crate::bounds::Bounds;
@@ -70,9 +70,20 @@ async fn check_sink(
         && selection.mode == Mode::Table
     {
         let next = "change the feed's settings, or the table";
+        let needs_empty = needs_empty.then_some(CopyTarget::Other);
         let fit = check_tables(source, selection, &*destination, *from, needs_empty);
-        if report.attempt("tables", next, fit).await.is_some() {
-            report.pass("tables", "the schema can be read, and the sink can take its tables");
+        match report.attempt("tables", next, fit).await {
+            Some(0) => report.warn(
+                "tables",
+                "the feed would carry no table yet",
+                "check filter.rules and --keyspace, unless its tables are still to be created",
+            ),
+            Some(1) => report.pass("tables", "the feed has 1 table, and the sink can take it"),
+            Some(count) => report.pass(
+                "tables",
+                format_args!("the feed has {count} tables, and the sink can take them"),
+            ),
+            None => {}
         }
     }
 }

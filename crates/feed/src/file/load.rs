@@ -18,12 +18,20 @@ const COMPONENT: &str = "changefeed";
 pub fn load(mode: Mode, path: Option<&Path>, zone: Option<&str>) -> Result<FeedFile> {
     let Some(path) = path else { return from_json(mode, Map::new(), zone) };
     let file = TomlFile::read(COMPONENT, path)?;
-    if mode != Mode::Table {
-        let keys: KeysFile = file.parse()?;
-        return Ok(keys.into_feed_file(lower_names(file.parse()?)));
+    let as_tables = || {
+        from_json(Mode::Table, lower_names(file.parse()?), zone)
+            .map_err(|error| error.context(format_args!("config file {}", path.display())))
+    };
+    if mode == Mode::Table {
+        return as_tables();
     }
-    from_json(mode, lower_names(file.parse()?), zone)
-        .map_err(|error| error.context(format_args!("config file {}", path.display())))
+    match file.parse::<KeysFile>() {
+        Ok(keys) => Ok(keys.into_feed_file(lower_names(file.parse()?))),
+        Err(error) if as_tables().is_ok() => Err(Error::invalid(format!(
+            "{error} (it is a file for tables, which need --mode table)"
+        ))),
+        Err(error) => Err(error),
+    }
 }
 
 /// `settings` are named in lower case. `zone` stands in for their `time-zone`.

@@ -6,6 +6,7 @@ use spanfeed_cluster::{Feed, View, new_uuid, tidb};
 use spanfeed_core::{Mode, Ts};
 use spanfeed_engine::State;
 use spanfeed_feed::CopyMode;
+use spanfeed_sink::CopyTarget;
 
 use super::handle::{Admin, Result};
 use super::plan::{Plan, taken};
@@ -59,6 +60,7 @@ impl Admin {
             before: None,
             spec,
             copy,
+            copy_target: CopyTarget::Other,
             identities: None,
             target_has_data: false,
             unattended: false,

@@ -5,7 +5,7 @@ use spanfeed_cluster::{Definition, Feed};
 use spanfeed_core::identity::Identity;
 use spanfeed_core::{Mode, Span, Ts};
 use spanfeed_feed::{CopyMode, FeedSpec, identity};
-use spanfeed_sink::TargetKind;
+use spanfeed_sink::{CopyTarget, TargetKind};
 
 use super::handle::{Admin, Result};
 use crate::definition;
@@ -22,6 +22,7 @@ pub struct Plan {
     pub before: Option<Feed>,
     pub(super) spec: FeedSpec,
     pub(super) copy: Option<CopyMode>,
+    pub(super) copy_target: CopyTarget,
     /// For an update that must leave no gap, the feed's identity so far and from now on.
     pub(super) identities: Option<[Identity; 2]>,
     pub(super) target_has_data: bool,

@@ -111,7 +111,7 @@ impl Admin {
                 identity::refuse_gap(past, &next)?;
                 context.pins = self.metadata.pins(&plan.id, &plan.feed);
             }
-            feed.check_target(from, plan.needs_empty_target()).await?;
+            feed.check_target(from, plan.needs_empty_target().then_some(plan.copy_target)).await?;
             feed.destination.probe(&context).await
         };
         ask.await.map_err(|error: Error| Failure::refused(spec.properties.error_code, error))

@@ -5,7 +5,7 @@ use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Definition, Feed, View};
 use spanfeed_core::{Error, Mode, Ts};
 use spanfeed_feed::{CopyMode, FeedSpec};
-use spanfeed_sink::TargetKind;
+use spanfeed_sink::{CopyTarget, TargetKind};
 
 use super::handle::{Admin, Result};
 use super::plan::{Plan, is_only_rate};
@@ -65,6 +65,7 @@ impl Admin {
             before: Some(before.clone()),
             spec,
             copy,
+            copy_target: CopyTarget::Other,
             identities: None,
             target_has_data,
             unattended: view.nodes().next().is_none(),
@@ -76,10 +77,13 @@ impl Admin {
         let past = self.past_identity(view, id, &before).await?;
         if copy.is_some() {
             if let Some(past) = past
-                && plan.leaves_deleted_data()
+                && (plan.leaves_deleted_data() || plan.needs_empty_target())
                 && self.is_own_target(&plan.feed, &plan.spec, &past.target).await?
             {
-                return Err(Error::invalid(OWN_TARGET).into());
+                if plan.leaves_deleted_data() {
+                    return Err(Error::invalid(OWN_TARGET).into());
+                }
+                plan.copy_target = CopyTarget::Own;
             }
             return Ok(Some(plan));
         }

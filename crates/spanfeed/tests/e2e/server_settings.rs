@@ -158,6 +158,9 @@ async fn a_feeds_file_is_refused_in_the_same_words() {
          options: filter.prefix, sink.kafka-config.sasl-pasword",
     ]);
     assert!(!exit.stderr.contains("secret"));
+
+    fs::write(dir.path().join("feed.toml"), "[filter]\nrules = ['d.*']").unwrap();
+    run(&mut command).await.assert_refused(&["options: filter.rules", "--mode table"]);
 }
 
 #[tokio::test]

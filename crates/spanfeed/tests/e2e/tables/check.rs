@@ -17,10 +17,13 @@ async fn a_mysql_targets_login_grants_limits_and_rows_are_checked() {
         ("ok", "sink clock", ""),
         ("ok", "sink permissions", ""),
         ("ok", "sink size limit", "16.0 MiB"),
-        ("ok", "tables", ""),
+        ("ok", "tables", "has 1 table,"),
     ];
     assert_found(&with(&server.uri()).await, 0, &lines);
     assert_eq!(server.sql("SHOW DATABASES"), databases);
+    let file = config("[filter]\nrules = ['other.*']");
+    let none = check(&source, &["--mode=table", "--config", path(&file)]).await;
+    assert_found(&none, 0, &[("warn", "tables", "no table")]);
 
     let user = format!("mysql://poor:hunter2@{}/", server.addr);
     assert_found(&with(&user).await, 1, &[("FAIL", "sink connection", "Access denied")]);
