@@ -208,26 +208,58 @@ fn conclude_tables(outcome: TableOutcome) -> Result<i32> {
     let RowCounts { compared, different, repaired, filtered, undated, unrepaired } = outcome.rows;
     let left = different - repaired;
     let is_different = left + other_definitions > 0;
-    let mut summary = format!("{compared} rows of {} tables compared", outcome.compared);
-    for (count, what) in [
-        (repaired, "rows repaired"),
-        (left, "rows differ"),
-        (unrepaired.extra, "of them are extra, and stay without --delete-extra"),
+    let mut summary = format!(
+        "{} of {} compared",
+        counted(compared, "row", "rows"),
+        counted(outcome.compared, "table", "tables")
+    );
+    for (count, one, many, rest) in [
+        (repaired, "row", "rows", " repaired"),
+        (left, "row differs", "rows differ", ""),
+        (
+            unrepaired.extra,
+            "of them is extra, and stays",
+            "of them are extra, and stay",
+            " without --delete-extra",
+        ),
         (
             unrepaired.kept,
-            "of them are extra, and stay since the feed's filters may have kept them",
+            "of them is extra, and stays",
+            "of them are extra, and stay",
+            " since the feed's filters may have kept such rows",
         ),
-        (unrepaired.blocked, "of them stay since another row has their unique value"),
-        (unrepaired.keyless, "of them stay since their table has no key"),
-        (other_definitions, "tables differ in their definitions"),
-        (unchecked, "tables could not be compared"),
-        (filtered, "rows differ as the event filters allow"),
-        (undated, "rows have an earlier day where the source stores none"),
-        (left_out, "tables without a key are left out"),
-        (without_rows, "tables whose rows are all filtered are left out"),
+        (
+            unrepaired.blocked,
+            "of them stays",
+            "of them stay",
+            " since another row has the same unique value",
+        ),
+        (unrepaired.keyless, "of them stays", "of them stay", " since the table has no key"),
+        (
+            unrepaired.undone,
+            "of them differs",
+            "of them differ",
+            " after the repair's writes; look for a trigger or another writer in the target",
+        ),
+        (
+            other_definitions,
+            "table differs in its definition",
+            "tables differ in their definitions",
+            "",
+        ),
+        (unchecked, "table", "tables", " could not be compared"),
+        (filtered, "row differs", "rows differ", " as the event filters allow"),
+        (undated, "row has", "rows have", " an earlier day where the source stores none"),
+        (left_out, "table without a key is", "tables without a key are", " left out"),
+        (
+            without_rows,
+            "table whose rows are all filtered is",
+            "tables whose rows are all filtered are",
+            " left out",
+        ),
     ] {
         if count > 0 {
-            summary += &format!("; {count} {what}");
+            summary += &format!("; {}{rest}", counted(count, one, many));
         }
     }
     let verdict = match outcome.first_failure {
@@ -238,6 +270,10 @@ fn conclude_tables(outcome: TableOutcome) -> Result<i32> {
     };
     terminal::note(format_args!("{verdict}: {summary}"));
     Ok(i32::from(is_different))
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 fn feed_wait(admin: Admin, id: &str) -> FeedWait {

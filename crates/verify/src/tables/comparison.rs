@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use spanfeed_capture::Source;
 use spanfeed_core::{Backoff, Error, Result, Span, Ts};
-use spanfeed_schema::{Image, ImageRef, Value};
+use spanfeed_schema::{Image, ImageRef, Value, Zone};
 use spanfeed_sink::{RowChoice, RowRange, StoredTable};
 use spanfeed_tidb::{FilteredRows, TableReader};
 use tokio::sync::mpsc;
@@ -36,6 +36,8 @@ pub(super) struct Context {
     pub options: VerifyOptions,
     pub tables: TableOptions,
     pub pacer: Pacer,
+    /// The one that findings show a TIMESTAMP in.
+    pub zone: Zone,
     /// For each range that is being compared.
     pub range_bytes: usize,
 }

@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hasher};
 
 use spanfeed_core::key::Readable;
 use spanfeed_schema::{
-    Column, ColumnType, DateTime, Decimal, Image, ImageRef, TableSchema, Time, Value, sql, text,
+    Column, ColumnType, DateTime, Decimal, Image, ImageRef, TableSchema, Time, Value, Zone, sql,
+    text,
 };
 
 use super::json;
@@ -76,13 +77,13 @@ impl Digester {
     }
 
     /// Takes what [`Self::key_of`] gave.
-    pub fn describe_key(&self, key: ImageRef<'_>) -> String {
+    pub fn describe_key(&self, key: ImageRef<'_>, zone: &Zone) -> String {
         let places =
             if self.has_key() { self.key.clone() } else { (0..self.roles.len()).collect() };
-        let parts = places
-            .into_iter()
-            .zip(key.values())
-            .map(|(at, value)| format!("{}={}", sql::name(&self.columns[at].name), show(value)));
+        let parts = places.into_iter().zip(key.values()).map(|(at, value)| {
+            let column = &self.columns[at];
+            format!("{}={}", sql::name(&column.name), show_as(column, zone.show(column, value)))
+        });
         format!("({})", Vec::from_iter(parts).join(", "))
     }
 
@@ -154,6 +155,27 @@ fn hash(salt: u8, bytes: &[u8]) -> u64 {
     hasher.write_u8(salt);
     hasher.write(bytes);
     hasher.finish()
+}
+
+/// As a client of the source would see it. What only the target's wider type can hold stays as it is.
+fn show_as(column: &Column, value: Value<'_>) -> String {
+    let labels = column.labels.len();
+    let has_labels = |number: u64| match column.kind {
+        ColumnType::Enum => number <= labels as u64,
+        ColumnType::Set => (u64::BITS - number.leading_zeros()) as usize <= labels,
+        _ => false,
+    };
+    match value {
+        Value::Double(number)
+            if column.kind == ColumnType::Float && f64::from(number as f32) == number =>
+        {
+            show(Value::Float(number as f32))
+        }
+        _ if value.as_u64().is_some_and(has_labels) => {
+            show(Value::Bytes(value.label(column).as_bytes()))
+        }
+        _ => show(value),
+    }
 }
 
 fn show(value: Value<'_>) -> String {
@@ -236,6 +258,27 @@ mod tests {
     }
 
     #[test]
+    fn a_key_shows_as_a_client_of_the_source_would_see_it() {
+        let zone = Zone::named("+09:00").unwrap();
+        let noon = Value::from_text(&column(Timestamp), b"2020-07-01 12:00:00");
+        for (kind, value, shown) in [
+            (Float, Value::Double(f64::from(0.1f32)), "0.1"),
+            (Float, Value::Double(0.123456789012), "0.123456789012"),
+            (ColumnType::Enum, Value::UInt(2), r#""b""#),
+            (ColumnType::Enum, Value::UInt(3), "3"),
+            (ColumnType::Set, Value::UInt(3), r#""a,b""#),
+            (ColumnType::Set, Value::UInt(4), "4"),
+            (Timestamp, noon, r#""2020-07-01 21:00:00""#),
+            (Datetime, noon, r#""2020-07-01 12:00:00""#),
+        ] {
+            let mut digester = digester(&[kind], &[0]);
+            digester.columns[0].labels = vec!["a".into(), "b".into()];
+            let key = Image::from_iter([value]);
+            assert_eq!(digester.describe_key(key.view(), &zone), format!("(`{kind:?}`={shown})"));
+        }
+    }
+
+    #[test]
     fn the_id_covers_the_key_and_the_hash_every_column() {
         let keyed = digester(&[Int, Varchar], &[0]);
         let row = [Value::Int(1), Value::Bytes(b"")];
@@ -245,11 +288,14 @@ mod tests {
         assert_ne!(digest(&keyed, &with_null).1, hash);
         let [one, other] = [row, with_null].map(Image::from_iter);
         assert_eq!(keyed.differing_columns(one.view(), other.view()), [1]);
-        assert_eq!(keyed.describe_key(keyed.key_of(one.view()).view()), "(`Int`=1)");
+        assert_eq!(
+            keyed.describe_key(keyed.key_of(one.view()).view(), &Zone::default()),
+            "(`Int`=1)"
+        );
 
         let keyless = digester(&[Int, Varchar], &[]);
         assert_ne!(digest(&keyless, &row).0, digest(&keyless, &with_null).0);
-        let name = keyless.describe_key(keyless.key_of(one.view()).view());
+        let name = keyless.describe_key(keyless.key_of(one.view()).view(), &Zone::default());
         assert_eq!(name, "(`Int`=1, `Varchar`=\"\")");
     }
 }

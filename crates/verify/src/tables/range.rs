@@ -218,7 +218,7 @@ async fn report(
         counts.different += 1;
         (table.context.tables.on_finding)(&Finding::Row {
             table: schema.to_string(),
-            key: table.digester.describe_key(pair.key.view()),
+            key: table.digester.describe_key(pair.key.view(), &table.context.zone),
             difference: pair.difference(),
             detail,
         });

@@ -71,7 +71,9 @@ pub(super) async fn repair(
         }
     }
     counts.repaired += (wrong - suspects.len()) as u64;
-    counts.unrepaired.blocked += blocked.iter().filter(|&&id| suspects.contains(id)).count() as u64;
+    blocked.retain(|&id| suspects.contains(id));
+    counts.unrepaired.blocked += blocked.len() as u64;
+    counts.unrepaired.undone += (suspects.len() - blocked.len()) as u64;
     Ok(())
 }
 

@@ -58,6 +58,8 @@ pub struct Unrepaired {
     pub kept: u64,
     /// Another row of the target has one of their unique values.
     pub blocked: u64,
+    /// They differ after the writes, which the target has changed or added to.
+    pub undone: u64,
 }
 
 /// It can be read while the comparison runs.
@@ -80,6 +82,7 @@ impl AddAssign for RowCounts {
         self.unrepaired.extra += other.unrepaired.extra;
         self.unrepaired.kept += other.unrepaired.kept;
         self.unrepaired.blocked += other.unrepaired.blocked;
+        self.unrepaired.undone += other.unrepaired.undone;
     }
 }
 

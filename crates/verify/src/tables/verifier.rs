@@ -65,8 +65,9 @@ pub async fn verify_tables(
     };
     let pacer = Pacer::new(options.rate);
     let range_bytes = tables.memory_bytes / RANGES_AT_ONCE;
+    let zone = config.selection.zone.clone();
     let verifier = Verifier {
-        context: Arc::new(Context { source, options, tables, pacer, range_bytes }),
+        context: Arc::new(Context { source, options, tables, pacer, zone, range_bytes }),
         selection: config.selection,
         store,
         range_permits: Arc::new(Semaphore::new(RANGES_AT_ONCE)),
@@ -86,6 +87,7 @@ pub async fn verify_tables(
     // A write can do more than was asked, as by a trigger. So success takes a run that writes nothing.
     let pass = verifier.begin_pass(false).await?;
     let mut second = verifier.compare_feed(pass, settings.ignores_ineligible).await?;
+    second.rows.unrepaired.undone = second.rows.different;
     second.rows.different += repaired;
     second.rows.repaired = repaired;
     Ok(second)
@@ -119,9 +121,13 @@ impl Verifier<'_> {
             }
         }
         if outcome.compared + outcome.other_definitions + outcome.unchecked == 0 {
-            return Err(Error::invalid(
-                "the feed carries no table; check filter.rules and --keyspace",
-            ));
+            return Err(Error::invalid(if outcome.without_rows > 0 {
+                "the feed's event filters ignore all rows of its tables, so there is nothing to compare"
+            } else if outcome.left_out > 0 {
+                "the feed carries no table, since none of those that it chooses has a key"
+            } else {
+                "the feed carries no table; check filter.rules and --keyspace"
+            }));
         }
         Ok(outcome)
     }

@@ -126,7 +126,7 @@ async fn each_difference_is_named_and_repaired_whatever_orders_the_rows() {
     let partial = check(&["--repair"]).await;
     assert_finds(&partial, 1, &expected);
     for reason in
-        ["3 of them are extra", "1 of them stay since another", "1 of them stay since their"]
+        ["3 of them are extra", "1 of them stays since another", "1 of them stays since the table"]
     {
         assert!(partial.stderr.contains(reason), "{partial:?}");
     }
@@ -278,6 +278,7 @@ async fn trap_a_repair_never_commits_a_value_older_than_the_feeds() {
 );
     let repair = run(&mut verify(&source, &server.uri(), &[AT_ONCE, "--repair"])).await;
     assert_finds(&repair, 1, &["extra d.u (id=1)", "missing d.t (id=1)"]);
+    assert!(repair.stderr.contains("1 row differs; 1 of them differs after the"), "{repair:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -342,6 +343,8 @@ async fn what_cannot_be_compared_is_never_equal_and_changes_nothing() {
     let filtered = "[filter]\nrules = ['d.t']\n\
                     [[filter.event-filters]]\nmatcher = ['d.t']\nignore-event = ['insert', 'delete']";
     check(&uri, filtered, &[]).await.assert_code(2).assert_refused(&["explain any difference"]);
+    let no_rows = filtered.replace("'insert', 'delete'", "'all dml'");
+    check(&uri, &no_rows, &[]).await.assert_code(2).assert_refused(&["ignore all rows"]);
 
     let mut computed = tidb::table("computed", "id int, twice int");
     computed["cols"][1]["generated_expr_string"] = "`id` * 2".into();
