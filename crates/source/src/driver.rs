@@ -18,7 +18,7 @@ use tokio::time::{Instant, Sleep};
 
 use crate::ids::StreamId;
 use crate::links::{self, Links};
-use crate::sharing::Delivery;
+use crate::sharing::StreamItem;
 use crate::tracker::{Action, Now, Tracker};
 use crate::{Config, Event, Laggard};
 
@@ -89,8 +89,8 @@ impl Source {
     pub async fn step(&mut self) -> Result<()> {
         let Self { tracker, links, .. } = self;
         tokio::select! {
-            (stream, delivery) = poll_fn(|cx| links.poll(cx, tracker)) => {
-                match delivery.and_then(|delivery| self.handle_delivery(stream, delivery)) {
+            (stream, item) = poll_fn(|cx| links.poll(cx, tracker)) => {
+                match item.and_then(|item| self.handle_item(stream, item)) {
                     Err(error) if error.kind() == ErrorKind::Unavailable => self.fail(stream, &error),
                     handled => handled?,
                 }
@@ -164,12 +164,12 @@ impl Source {
         self.links.closed().await;
     }
 
-    fn handle_delivery(&mut self, stream: StreamId, delivery: Delivery) -> Result<()> {
-        match delivery {
-            Delivery::Events(message, _) => {
+    fn handle_item(&mut self, stream: StreamId, item: StreamItem) -> Result<()> {
+        match item {
+            StreamItem::Events(message, _) => {
                 self.tracker.handle_message(stream, message, now(&self.clock))
             }
-            Delivery::Moved(pace) => {
+            StreamItem::Moved(pace) => {
                 let store = self.links.store_of(stream);
                 tracing::info!(store, ?pace, "moving to another of the node's streams");
                 self.links.set_pace(stream, pace);

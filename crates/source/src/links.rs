@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::SourceMetrics;
 use crate::ids::StreamId;
-use crate::sharing::{Delivery, Multiplexer, Pace, Substream};
+use crate::sharing::{Multiplexer, Pace, StreamItem, Substream};
 use crate::tracker::Tracker;
 
 /// An older store reads a request to deregister as a registration, and cannot tell apart two
@@ -100,18 +100,18 @@ impl Links {
         &mut self,
         cx: &mut Context<'_>,
         tracker: &Tracker,
-    ) -> Poll<(StreamId, Result<Delivery>)> {
+    ) -> Poll<(StreamId, Result<StreamItem>)> {
         let first = StreamId(self.last_read.map_or(0, |last| last.0 + 1));
         for range in [first..StreamId(u64::MAX), StreamId(0)..first] {
             for (&stream, (_, link)) in self.by_id.range_mut(range) {
                 if tracker.may_read(stream)
-                    && let Poll::Ready(delivery) = link.poll_next(cx)
+                    && let Poll::Ready(item) = link.poll_next(cx)
                 {
                     self.last_read = Some(stream);
-                    if let Ok(Delivery::Events(_, bytes)) = &delivery {
+                    if let Ok(StreamItem::Events(_, bytes)) = &item {
                         self.metrics.message_bytes.observe(*bytes as f64);
                     }
-                    return Poll::Ready((stream, delivery));
+                    return Poll::Ready((stream, item));
                 }
             }
         }
@@ -169,12 +169,12 @@ impl Links {
 }
 
 impl Link {
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<StreamItem>> {
         match self {
             Self::Opening(_) => Poll::Pending,
             Self::Own(_, events) => {
                 let polled = events.poll_next(cx);
-                polled.map_ok(|message| Delivery::Events(message, events.last_message_bytes()))
+                polled.map_ok(|message| StreamItem::Events(message, events.last_message_bytes()))
             }
             Self::Shared(substream) => substream.poll_next(cx),
         }

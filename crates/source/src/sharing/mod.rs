@@ -13,7 +13,7 @@ pub(crate) use self::multiplexer::{Multiplexer, STREAMS_PER_STORE};
 #[cfg(test)]
 pub(crate) use self::slots::SCANS_PER_STORE;
 pub(crate) use self::slots::{ScanSlot, ScanSlots};
-pub(crate) use self::stream::{Delivery, Pace, Substream};
+pub(crate) use self::stream::{Pace, StreamItem, Substream};
 
 /// Sources of a node that may be starting scans at once.
 const SCAN_TURNS: usize = 4;

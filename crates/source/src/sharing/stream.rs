@@ -62,7 +62,7 @@ struct State {
 /// The stream's end of a substream.
 #[derive(Debug)]
 struct Member {
-    queue: UnboundedSender<(Result<Delivery>, Lease)>,
+    queue: UnboundedSender<(Result<StreamItem>, Lease)>,
     queued: Budget,
     request_ids: RequestIds,
     scanned_at: Instant,
@@ -75,10 +75,10 @@ struct Member {
 pub(crate) struct Substream {
     stream: Arc<SharedStream>,
     id: MemberId,
-    queue: UnboundedReceiver<(Result<Delivery>, Lease)>,
+    queue: UnboundedReceiver<(Result<StreamItem>, Lease)>,
 }
 
-pub(crate) enum Delivery {
+pub(crate) enum StreamItem {
     /// With its size in bytes.
     Events(Events, usize),
     /// The substream has ended, and the next should be of this pace.
@@ -231,7 +231,7 @@ impl SharedStream {
 impl State {
     fn move_out(&mut self, id: MemberId, pace: Pace) {
         if let Some(member) = self.remove(id) {
-            member.send(Ok(Delivery::Moved(pace)), 0);
+            member.send(Ok(StreamItem::Moved(pace)), 0);
         }
     }
 
@@ -255,12 +255,12 @@ impl Member {
         if let Some(marks) = &part.resolved_ts {
             bytes += size_of_val(&marks.regions[..]);
         }
-        self.send(Ok(Delivery::Events(part, bytes)), bytes);
+        self.send(Ok(StreamItem::Events(part, bytes)), bytes);
     }
 
-    fn send(&self, delivery: Result<Delivery>, bytes: usize) {
+    fn send(&self, item: Result<StreamItem>, bytes: usize) {
         // The substream leaves before it drops its queue.
-        let _ = self.queue.send((delivery, self.queued.lease(bytes)));
+        let _ = self.queue.send((item, self.queued.lease(bytes)));
     }
 }
 
@@ -274,10 +274,10 @@ impl Substream {
         }
     }
 
-    /// The last item is an error or [`Delivery::Moved`].
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
+    /// The last item is an error or [`StreamItem::Moved`].
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<StreamItem>> {
         Poll::Ready(match ready!(self.queue.poll_recv(cx)) {
-            Some((delivery, _lease)) => delivery,
+            Some((item, _lease)) => item,
             None => Err(Error::unavailable("the stream has ended")),
         })
     }
