@@ -1,14 +1,40 @@
 //! What the text of an `ALTER TABLE` does to the values of the rows that are there.
 
 use super::tokens::{self, Token};
+use crate::table::TableSchema;
+use crate::temporal::DateTime;
+
+const MICROS_PER_MINUTE: i64 = 60_000_000;
 
 /// A clause whose outcome may depend on the time zone of its session.
 #[derive(Debug, PartialEq, Eq)]
 pub enum ColumnClause {
     /// It adds a TIMESTAMP whose default is neither NULL nor zero.
-    AddsInstant { name: String },
+    AddsInstant { name: String, default: String },
     /// A MODIFY or a CHANGE. `name` is the column's old one.
     Redefines { name: String, is_timestamp: bool },
+}
+
+impl ColumnClause {
+    pub fn name(&self) -> &str {
+        let (Self::AddsInstant { name, .. } | Self::Redefines { name, .. }) = self;
+        name
+    }
+
+    /// The offset in which the source read a new default, as `+08:00`. `result` is the table after the
+    /// statement, where TiDB keeps that default in UTC.
+    pub fn source_offset(&self, result: &TableSchema) -> Option<String> {
+        let Self::AddsInstant { name, default } = self else { return None };
+        let in_utc = result.columns[result.column_named(name)?].default.as_ref()?;
+        let micros = |text: &str| DateTime::parse(text.as_bytes())?.unix_micros();
+        let offset = micros(default)? - micros(in_utc)?;
+        if offset % MICROS_PER_MINUTE != 0 {
+            return None;
+        }
+        let sign = if offset < 0 { '-' } else { '+' };
+        let minutes = offset.abs() / MICROS_PER_MINUTE;
+        Some(format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60))
+    }
 }
 
 pub fn column_clauses(query: &str) -> Vec<ColumnClause> {
@@ -46,7 +72,8 @@ fn read_added(definition: &[Token]) -> Option<ColumnClause> {
     let value = options[default + 1..].iter().find(|it| !it.text.starts_with(['(', '_']))?;
     let is_zero = value.text.chars().all(|c| "0-:. '\"".contains(c));
     let is_instant = kind.is("TIMESTAMP") && !value.is("NULL") && !is_zero;
-    is_instant.then(|| ColumnClause::AddsInstant { name: name.name() })
+    let default = value.text.trim_matches(['\'', '"']).to_owned();
+    is_instant.then(|| ColumnClause::AddsInstant { name: name.name(), default })
 }
 
 fn split(tokens: &[Token], depth: usize) -> impl Iterator<Item = &[Token]> {
@@ -64,6 +91,7 @@ fn skip<'a>(tokens: &'a [Token], words: &[&str]) -> &'a [Token] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::column::Column;
 
     #[test]
     fn only_a_timestamp_with_a_time_for_its_default_adds_an_instant() {
@@ -79,9 +107,28 @@ mod tests {
             ("ADD timestamp DATETIME DEFAULT '2020-07-01 12:00:00'", false),
             ("ALTER z SET DEFAULT '2020-07-01 12:00:00'", false),
         ] {
-            let expected = is_instant.then(|| ColumnClause::AddsInstant { name: "z".into() });
             let found = column_clauses(&format!("ALTER TABLE t {clauses}"));
-            assert_eq!(found, Vec::from_iter(expected), "{clauses}");
+            let adds_z =
+                matches!(&found[..], [ColumnClause::AddsInstant { name, .. }] if name == "z");
+            assert!(if is_instant { adds_z } else { found.is_empty() }, "{clauses}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn the_stored_default_shows_the_offset_of_the_sources_session() {
+        let default = Some("2020-07-01 12:00:00".into());
+        let columns = vec![Column { name: "z".into(), default, ..Column::default() }];
+        let result = TableSchema { columns, ..TableSchema::default() };
+        for (clause, offset) in [
+            ("ADD z TIMESTAMP DEFAULT '2020-07-01 12:00:00'", Some("+00:00")),
+            ("ADD z TIMESTAMP DEFAULT _UTF8MB4'2020-07-01 17:45:00'", Some("+05:45")),
+            ("ADD Z TIMESTAMP DEFAULT '2020-07-01 08:30:00'", Some("-03:30")),
+            ("ADD z TIMESTAMP DEFAULT 20200701120000", None),
+            ("ADD y TIMESTAMP DEFAULT '2020-07-01 12:00:00'", None),
+            ("MODIFY z TIMESTAMP DEFAULT '2020-07-01 12:00:00'", None),
+        ] {
+            let found = column_clauses(&format!("ALTER TABLE t {clause}"));
+            assert_eq!(found[0].source_offset(&result).as_deref(), offset, "{clause}");
         }
     }
 

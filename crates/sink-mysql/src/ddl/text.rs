@@ -24,23 +24,7 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
              source's; add the column by hand with the source's value, and skip the DDL"
         )));
     }
-    let zoned_column = column_that_needs_zone(session, ddl).await?;
-    if let Some(column) = &zoned_column
-        && !session.server.is_zone_stated
-    {
-        return Err(Error::invalid(format!(
-            "what it leaves in column {column} of table {table} depends on the time zone of the \
-             source's session, which its text does not say; run it by hand in that zone and skip the \
-             DDL, or give that zone as time-zone in the target's URI"
-        )));
-    }
-    match zoned_column.and(session.server.zone.name()) {
-        Some(zone) => enter_named_zone(session, &zone).await?,
-        None => {
-            let offset = session.server.zone.offset_at(ts);
-            session.run(&format!("SET time_zone = '{offset}'")).await?;
-        }
-    }
+    enter_zone(session, ddl, ts).await?;
     let harmless = match ddl.action {
         Action::CREATE_TABLE => &TABLE_EXISTS[..],
         Action::RENAME_TABLE => &[],
@@ -57,34 +41,63 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
     Ok(())
 }
 
-/// The first column in which the target's rows would get other values in another time zone.
-async fn column_that_needs_zone(session: &mut Session<'_>, ddl: &Ddl) -> Result<Option<String>> {
+/// Fails if the rows' values depend on a zone that neither the DDL nor the user has named.
+async fn enter_zone(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<()> {
+    let zone = session.server.zone.clone();
+    let clauses = clauses_that_need_zone(session, ddl).await?;
+    let Some(first) = clauses.first() else {
+        return enter_offset(session, &zone.offset_at(ts)).await;
+    };
+    let source_offset = |clause: &ColumnClause| clause.source_offset(ddl.result.as_ref()?);
+    if let Some(offset) = source_offset(first)
+        && clauses.iter().all(|clause| source_offset(clause).as_ref() == Some(&offset))
+    {
+        return enter_offset(session, &offset).await;
+    }
+    if !session.server.is_zone_stated {
+        return Err(Error::invalid(format!(
+            "what it leaves in column {} of table {} depends on the time zone of the source's \
+             session, which its text does not say; run it by hand in that zone and skip the DDL, or \
+             give that zone as time-zone in the target's URI",
+            sql::name(first.name()),
+            sql::qualified(&ddl.db, &ddl.table)
+        )));
+    }
+    match zone.name() {
+        Some(name) => enter_named_zone(session, &name).await,
+        None => enter_offset(session, &zone.offset_at(ts)).await,
+    }
+}
+
+/// Those with which the target's rows would get other values in another time zone.
+async fn clauses_that_need_zone(session: &mut Session<'_>, ddl: &Ddl) -> Result<Vec<ColumnClause>> {
     let clauses = sql::column_clauses(&ddl.query);
     if clauses.is_empty() {
-        return Ok(None);
+        return Ok(clauses);
     }
-    let Some(target) = session.table(&ddl.db, &ddl.table).await? else { return Ok(None) };
+    let Some(target) = session.table(&ddl.db, &ddl.table).await? else { return Ok(Vec::new()) };
     let table = sql::qualified(&ddl.db, &ddl.table);
-    for clause in &clauses {
-        let (name, rows) = match clause {
-            ColumnClause::AddsInstant { name } if target.column(name).is_none() => {
-                (name, table.clone())
-            }
-            ColumnClause::AddsInstant { .. } => continue,
-            ColumnClause::Redefines { name, is_timestamp } => {
-                let Some(old) = target.column(name) else { continue };
-                if (old.column.kind == ColumnType::Timestamp) == *is_timestamp {
-                    continue;
-                }
+    let mut zoned = Vec::new();
+    for clause in clauses {
+        let rows = match (&clause, target.column(clause.name())) {
+            (ColumnClause::AddsInstant { .. }, None) => table.clone(),
+            (ColumnClause::Redefines { name, is_timestamp }, Some(old))
+                if (old.column.kind == ColumnType::Timestamp) != *is_timestamp =>
+            {
                 // NULL and zero are the same in every zone.
-                (name, format!("{table} WHERE CAST({} AS CHAR) REGEXP '[1-9]'", sql::name(name)))
+                format!("{table} WHERE CAST({} AS CHAR) REGEXP '[1-9]'", sql::name(name))
             }
+            _ => continue,
         };
         if session.has_row(&rows).await? {
-            return Ok(Some(sql::name(name)));
+            zoned.push(clause);
         }
     }
-    Ok(None)
+    Ok(zoned)
+}
+
+async fn enter_offset(session: &mut Session<'_>, offset: &str) -> Result<()> {
+    session.run(&format!("SET time_zone = '{offset}'")).await
 }
 
 /// Its offset at the DDL's ts would be wrong for a time of another season.

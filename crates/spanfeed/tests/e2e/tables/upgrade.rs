@@ -62,9 +62,7 @@ async fn a_redo_log_goes_on_and_restores_all_of_its_history() {
     assert!(exit.assert_code(0).stderr.contains("resuming"));
 
     let bookmark = TempDir::new().unwrap();
-    // That release kept only the text of a DDL, and one gives older rows a TIMESTAMP.
-    let uri = format!("{}?time-zone=UTC", server.uri());
-    let mut restore = redo("apply", &storage, &["--until=latest", "--sink-uri", &uri]);
+    let mut restore = redo("apply", &storage, &["--until=latest", "--sink-uri", &server.uri()]);
     run(restore.arg("--data-dir").arg(bookmark.path())).await.assert_code(0);
     compare(&server, &played.json("final")).unwrap();
 }
