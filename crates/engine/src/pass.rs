@@ -345,8 +345,8 @@ impl<'a> Pass<'a> {
         let (mut barrier, receipt) =
             Barrier::new(through, if announces { resolved } else { Ts::ZERO });
         barrier.pause = is_pause;
-        if is_pause && let Some(tables) = &mut self.tables {
-            tables.schedule.mark_paused();
+        if let Some(tables) = &mut self.tables {
+            tables.schedule.mark_sent(NextBarrier { through, is_pause });
         }
         match &self.sorter {
             None => self.context.sink.send(Input::Barrier(barrier)),

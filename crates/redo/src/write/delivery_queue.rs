@@ -94,14 +94,11 @@ impl State {
     /// not prevent that: the log would stop, and another span may be waiting for its cut.
     fn thin(&mut self) {
         let marks = std::mem::take(&mut self.marks);
-        // The oldest stays, since the cut reaches it first.
-        let oldest = marks.iter().position(|(_, mark)| is_barrier(mark));
+        let required = required_marks(&marks);
         let mut is_covered = false;
-        for (index, (records, mark)) in marks.into_iter().enumerate().rev() {
+        for ((records, mark), is_required) in marks.into_iter().zip(required).rev() {
             match mark {
-                Input::Barrier(barrier)
-                    if is_covered && !barrier.pause && Some(index) != oldest =>
-                {
+                Input::Barrier(barrier) if is_covered && !is_required => {
                     barrier.waive();
                     is_covered = false;
                 }
@@ -116,6 +113,22 @@ impl State {
     }
 }
 
+/// Whether each mark must stay. Of the barriers, those are the oldest, which the cut reaches first,
+/// each pause, and the one after a pause, which other spans may be waiting for.
+fn required_marks(marks: &VecDeque<(u64, Input)>) -> Vec<bool> {
+    let mut required = Vec::new();
+    let mut is_next_required = true;
+    for (_, mark) in marks {
+        let Input::Barrier(barrier) = mark else {
+            required.push(true);
+            continue;
+        };
+        required.push(is_next_required || barrier.pause);
+        is_next_required = barrier.pause;
+    }
+    required
+}
+
 fn is_barrier(mark: &Input) -> bool {
     matches!(mark, Input::Barrier(_))
 }
@@ -123,6 +136,21 @@ fn is_barrier(mark: &Input) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pause_and_the_barrier_after_it_are_never_waived() {
+        let queue = DeliveryQueue::default();
+        for ts in 1..=100 {
+            let (mut barrier, _) = Barrier::new(Ts(ts), Ts(ts));
+            barrier.pause = ts == 5;
+            queue.mark(0, Input::Barrier(barrier));
+        }
+        let mut kept = Vec::new();
+        while let Next::Pass(Input::Barrier(barrier)) = queue.next(0, Ts::MAX) {
+            kept.push(barrier.through.0);
+        }
+        assert_eq!(kept[..3], [1, 5, 6]);
+    }
 
     #[test]
     fn barriers_are_waived_across_dropped_tables_which_all_stay() {
