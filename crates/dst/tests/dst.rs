@@ -49,3 +49,12 @@ fn a_resync_that_prunes_twice_deletes_nothing_that_the_target_has_applied_since(
     assert!(before.contains("fault: Resync") && before.contains("the lease is lost"), "{replay}");
     assert!(after.contains("deleted the target's extra keys"), "{replay}");
 }
+
+/// In 2044 a span's disk fills while it waits for a DDL behind a redo log. In 2369 only one of two
+/// spans knows that they share a table which must lie in one.
+#[test]
+fn tables_go_on_where_spans_could_wait_for_each_other() {
+    for seed in ["2044", "2369"] {
+        assert!(dst(&["replay", seed, "--quiet"]).contains("ddl-across-spans"));
+    }
+}

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use spanfeed_core::Span;
 
 use super::policy::Policy;
@@ -34,7 +35,7 @@ struct MeasuredSpan<'a> {
     regions: u64,
     upper_half: Option<&'a Span>,
     copying: bool,
-    /// It stands still until it is joined with the span before it.
+    /// It must be joined with the span before it.
     needs_previous: bool,
 }
 
@@ -142,28 +143,52 @@ fn measured_spans<'a>(feeds: &[Feed], view: &'a View, loads: &NodeLoads) -> Vec<
     let at_rest =
         |feed: &Feed| feed.state.runs() && feed.reassignment.is_none() && feed.resync.is_none();
     for (index, feed) in feeds.iter().enumerate().filter(|(_, feed)| at_rest(feed)) {
+        let torn = torn_bounds(feed, view);
         let measured = |slot: &Slot| {
+            let span = slot.span();
+            let needs_previous = torn.contains(&span.start);
+            let needs_next = span.end.as_ref().is_some_and(|end| torn.contains(end));
+            let is_movable = !slot.pinned && slot.failures == 0;
+            if !(is_movable || needs_previous || needs_next) {
+                return None;
+            }
             let writer = slot
                 .writer
                 .as_ref()
                 .filter(|it| !it.stop && loads.weights.contains_key(&it.node))?;
-            let report = view.report(slot).filter(|it| {
-                it.splits_table != [false; 2] || (!slot.pinned && slot.failures == 0)
-            })?;
+            let report = view.report(slot)?;
             Some(MeasuredSpan {
                 feed: index,
-                span: slot.span(),
+                span,
                 node: view.nodes.get_key_value(&writer.node)?.0,
                 load: report.load?,
                 regions: report.regions,
                 upper_half: report.upper_half.as_ref(),
                 copying: is_copying(&view.state(feed, slot)),
-                needs_previous: report.splits_table[0],
+                needs_previous,
             })
         };
         spans.extend(feed.slots.iter().filter_map(measured));
     }
     spans
+}
+
+/// The bounds between spans that lie inside a table which must be in one. Either side may be the only
+/// one to say so, since the other can be past the table's end.
+fn torn_bounds(feed: &Feed, view: &View) -> Vec<Bytes> {
+    let mut bounds = Vec::new();
+    for slot in &feed.slots {
+        let Some(report) = view.report(slot) else { continue };
+        let [is_start_torn, is_end_torn] = report.splits_table;
+        let span = slot.span();
+        if is_start_torn {
+            bounds.push(span.start);
+        }
+        if is_end_torn {
+            bounds.extend(span.end);
+        }
+    }
+    bounds
 }
 
 /// A feed's index, and what some of its spans become.
