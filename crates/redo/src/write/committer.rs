@@ -1,7 +1,9 @@
 //! Waits for uploads, and only then lists them in the manifest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::OptionFuture;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Result, Span, Ts};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -38,18 +40,19 @@ pub(super) struct Committer<'a> {
     uploaded: Vec<File>,
     /// The sink has something to do once the gate reaches this.
     awaited: Ts,
+    /// The last barrier passes once the gate reaches this.
+    proved: Ts,
 }
 
 impl<'a> Committer<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, uploaded: Vec::new(), awaited: Ts::ZERO }
+        Self { shared, uploaded: Vec::new(), awaited: Ts::ZERO, proved: Ts::ZERO }
     }
 
     pub async fn run(mut self, mut commits: UnboundedReceiver<CommitCommand>) -> Result<()> {
         let manifest_writer = &self.shared.manifest_writer;
         loop {
-            let waits_for_others = manifest_writer.has_other_spans()
-                && manifest_writer.manifest().gate() < self.awaited;
+            let refresh_delay = self.refresh_delay();
             tokio::select! {
                 commit = commits.recv() => match commit {
                     None => return Ok(()),
@@ -62,11 +65,25 @@ impl<'a> Committer<'a> {
                         self.shared.settled.send_modify(|settled| *settled += 1);
                     }
                 },
-                () = sleep(self.shared.settings.poll_interval), if waits_for_others => {
+                Some(()) = OptionFuture::from(refresh_delay.map(sleep)) => {
                     manifest_writer.refresh().await?;
                 }
             }
         }
+    }
+
+    /// When to read what the other spans have logged, if no flush does so first.
+    fn refresh_delay(&self) -> Option<Duration> {
+        let Shared { manifest_writer, settings, .. } = self.shared;
+        if !manifest_writer.has_other_spans() {
+            return None;
+        }
+        let gate = manifest_writer.manifest().gate();
+        if gate < self.awaited {
+            return Some(settings.poll_interval);
+        }
+        // A pass that has stopped reading flushes no more, and still waits for its barriers.
+        (gate < self.proved).then(|| 2 * settings.flush_interval)
     }
 
     async fn commit(&mut self, flush: Flush) -> Result<()> {
@@ -85,7 +102,10 @@ impl<'a> Committer<'a> {
             })
             .await?;
         metrics.flushes.observe(flush.began.elapsed().as_secs_f64());
-        if flush.proved.iter().any(|(_, through)| *through >= plan.target_ts) {
+        for (_, through) in &flush.proved {
+            self.proved = self.proved.max(*through);
+        }
+        if self.proved >= plan.target_ts {
             self.awaited = self.awaited.max(plan.target_ts);
         }
         for file in files {
