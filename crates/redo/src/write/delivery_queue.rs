@@ -14,6 +14,7 @@ const BARRIERS_MAX: usize = 20;
 
 #[derive(Default)]
 pub(super) struct DeliveryQueue {
+    has_other_spans: bool,
     state: Mutex<State>,
     pub changed: Notify,
 }
@@ -35,13 +36,17 @@ pub(super) enum Next {
 }
 
 impl DeliveryQueue {
+    pub fn new(has_other_spans: bool) -> Self {
+        Self { has_other_spans, ..Self::default() }
+    }
+
     pub fn mark(&self, records: u64, mark: Input) {
         self.change(|state| {
             let adds_barrier = is_barrier(&mark);
             state.marks.push_back((records, mark));
             let barriers = state.marks.iter().filter(|(_, mark)| is_barrier(mark));
             if adds_barrier && barriers.count() > BARRIERS_MAX {
-                state.thin();
+                state.thin(self.has_other_spans);
             }
         });
     }
@@ -92,9 +97,9 @@ impl DeliveryQueue {
 impl State {
     /// Waives every other barrier that the next one makes needless. Dropped tables between them must
     /// not prevent that: the log would stop, and another span may be waiting for its cut.
-    fn thin(&mut self) {
+    fn thin(&mut self, has_other_spans: bool) {
         let marks = std::mem::take(&mut self.marks);
-        let required = required_marks(&marks);
+        let required = required_marks(&marks, has_other_spans);
         let mut is_covered = false;
         for ((records, mark), is_required) in marks.into_iter().zip(required).rev() {
             match mark {
@@ -115,7 +120,7 @@ impl State {
 
 /// Whether each mark must stay. Of the barriers, those are the oldest, which the cut reaches first,
 /// each pause, and the one after a pause, which other spans may be waiting for.
-fn required_marks(marks: &VecDeque<(u64, Input)>) -> Vec<bool> {
+fn required_marks(marks: &VecDeque<(u64, Input)>, has_other_spans: bool) -> Vec<bool> {
     let mut required = Vec::new();
     let mut is_next_required = true;
     for (_, mark) in marks {
@@ -124,7 +129,7 @@ fn required_marks(marks: &VecDeque<(u64, Input)>) -> Vec<bool> {
             continue;
         };
         required.push(is_next_required || barrier.pause);
-        is_next_required = barrier.pause;
+        is_next_required = barrier.pause && has_other_spans;
     }
     required
 }
@@ -138,8 +143,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pause_and_the_barrier_after_it_are_never_waived() {
-        let queue = DeliveryQueue::default();
+    fn beside_other_spans_a_pause_and_the_barrier_after_it_are_never_waived() {
+        let queue = DeliveryQueue::new(true);
         for ts in 1..=100 {
             let (mut barrier, _) = Barrier::new(Ts(ts), Ts(ts));
             barrier.pause = ts == 5;
