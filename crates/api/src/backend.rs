@@ -12,7 +12,10 @@ pub trait Backend: Send + Sync {
     /// This node.
     fn status(&self) -> Status;
 
-    /// The owner's advertised address, if another node is the owner.
+    /// This node's advertised address.
+    fn address(&self) -> &str;
+
+    /// The owner's advertised address, if there is an owner.
     fn owner_address(&self) -> BoxFuture<'_, Result<Option<String>, Failure>>;
 
     /// Shows every command that has been answered.

@@ -62,6 +62,9 @@ pub(crate) async fn to_owner(
 
 async fn send(api: &ApiState, parts: &Parts, body: Bytes) -> Result<Response, ForwardError> {
     let owner = api.backend.owner_address().await.map_err(ForwardError::Undetermined)?;
+    // After a restart or a stall, etcd names this address until the old lease has ended. A request
+    // that came back here would wait for the turn that it holds itself.
+    let owner = owner.filter(|owner| owner != api.backend.address());
     let owner = owner.ok_or(ForwardError::Retryable(Failure::no_owner()))?;
     let id = HeaderValue::try_from(api.backend.status().id).expect("a node's id is a UUID");
     let mut request = axum::http::Request::from_parts(parts.clone(), body);

@@ -18,7 +18,7 @@ use crate::version;
 pub struct NodeBackend {
     admin: Admin,
     member: Arc<Member>,
-    /// The address that this node advertises.
+
     address: String,
     watchers: Watchers,
     history: History,
@@ -85,13 +85,14 @@ impl Backend for NodeBackend {
         }
     }
 
+    fn address(&self) -> &str {
+        &self.address
+    }
+
     fn owner_address(&self) -> BoxFuture<'_, Result<Option<String>>> {
         async {
             let view = self.admin.metadata.view().await?;
-            let address = view.owner().and_then(|id| view.node(id)).map(|node| &node.address);
-            // After a restart or a stall, etcd names this address until the old lease has ended. A
-            // request that came back here would wait for the turn that it holds itself.
-            Ok(address.filter(|address| **address != self.address).cloned())
+            Ok(view.owner().and_then(|id| view.node(id)).map(|node| node.address.clone()))
         }
         .boxed()
     }
