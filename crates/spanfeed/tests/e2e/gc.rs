@@ -27,14 +27,6 @@ async fn the_hold_follows_the_checkpoint_outlasts_a_signal_and_ends_at_the_targe
     let collected = source.pd().collect_garbage(source.now().await).await;
     assert!((then..=feed.saved_checkpoint()).contains(&collected));
 
-    let checkpoint = feed.saved_checkpoint();
-    let passed = feed.run(&["--target-ts", &(checkpoint - 1).to_string()]).await;
-    assert!(passed.assert_code(0).stderr.contains("its GC hold stays"), "{passed:?}");
-    assert_eq!(holds(&source).await.len(), 1);
-    feed.run(&["--target-ts", &checkpoint.to_string()]).await.assert_code(0);
-    assert_eq!(holds(&source).await.len(), 0);
-    assert!(feed.saved().to_string().contains(&format!(r#""target_ts":"{checkpoint}""#)));
-
     feed.run(&["--target-ts", &source.now().await.to_string()]).await.assert_code(0);
     assert_eq!(source.gc_holds().await.into_keys().collect::<Vec<_>>(), [""; 0]);
 }
@@ -42,7 +34,7 @@ async fn the_hold_follows_the_checkpoint_outlasts_a_signal_and_ends_at_the_targe
 #[tokio::test]
 async fn trap_each_feed_has_a_hold_of_its_own() {
     let source = cluster().await;
-    let stopped = started(Feed::new(BINARY, &source, "blackhole://")).await;
+    let mut stopped = started(Feed::new(BINARY, &source, "blackhole://")).await;
     stopped.stop().await;
     let mut finishing = started(Feed::new(BINARY, &source, "blackhole://")).await;
     assert_eq!(holds(&source).await.len(), 2);
@@ -50,6 +42,15 @@ async fn trap_each_feed_has_a_hold_of_its_own() {
     finishing.run(&["--target-ts", &source.now().await.to_string()]).await.assert_code(0);
     let left = holds(&source).await;
     assert!(left.len() == 1 && left[0] <= stopped.saved_checkpoint(), "{left:?}");
+
+    // A stopped feed ends its hold at its checkpoint, and at no earlier target ts.
+    let checkpoint = stopped.saved_checkpoint();
+    let passed = stopped.run(&["--target-ts", &(checkpoint - 1).to_string()]).await;
+    assert!(passed.assert_code(0).stderr.contains("its GC hold stays"), "{passed:?}");
+    assert_eq!(holds(&source).await.len(), 1);
+    stopped.run(&["--target-ts", &checkpoint.to_string()]).await.assert_code(0);
+    assert_eq!(holds(&source).await.len(), 0);
+    assert!(stopped.saved().to_string().contains(&format!(r#""target_ts":"{checkpoint}""#)));
 }
 
 #[tokio::test]
