@@ -35,6 +35,7 @@ async fn the_hold_follows_the_checkpoint_outlasts_a_signal_and_ends_at_the_targe
 async fn trap_each_feed_has_a_hold_of_its_own() {
     let source = cluster().await;
     let mut stopped = started(Feed::new(BINARY, &source, "blackhole://")).await;
+    stopped.catch_up(&source).await;
     stopped.stop().await;
     let mut finishing = started(Feed::new(BINARY, &source, "blackhole://")).await;
     assert_eq!(holds(&source).await.len(), 2);
