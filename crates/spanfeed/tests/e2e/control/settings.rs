@@ -9,6 +9,8 @@ use super::*;
 async fn w15_w17_what_could_never_run_is_refused_by_create_and_by_update() {
     let nodes = nodes(1).await;
     nodes.create("paused", BLACKHOLE, &[]).await;
+    // A feed that has delivered nothing may be given any sink.
+    nodes.catch_up("paused").await;
     accepted(&nodes, "pause -c paused").await;
     let before = query(&nodes, "paused").await["info"].clone();
     let (nobody, tikv, kafka) = (free_addr(), "ErrTiKVInvalidConfig", "ErrKafkaInvalidConfig");
