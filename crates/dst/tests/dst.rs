@@ -52,10 +52,10 @@ fn a_resync_that_prunes_twice_deletes_nothing_that_the_target_has_applied_since(
 
 /// In 2044 a span's disk fills while it waits for a DDL behind a redo log. In 2369 only one of two
 /// spans knows that they share a table which must lie in one. In 2404 a span with a full disk waits
-/// for the others to log as far as it has.
+/// for the others to log as far as it has, and in 8139 for a leader whose next barrier lies further.
 #[test]
 fn tables_go_on_where_spans_could_wait_for_each_other() {
-    for seed in ["2044", "2369", "2404"] {
+    for seed in ["2044", "2369", "2404", "8139"] {
         assert!(dst(&["replay", seed, "--quiet"]).contains("ddl-across-spans"));
     }
 }

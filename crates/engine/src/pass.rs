@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spanfeed_core::{Change, Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_order::{SortCommand, SortError, SortStage};
-use spanfeed_sink::{Barrier, Delivery, Input, Outbox};
+use spanfeed_sink::{Barrier, Delivery, Input, Outbox, Receipt};
 use spanfeed_source::{Event, Source, Transactions};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -341,12 +341,10 @@ impl<'a> Pass<'a> {
             self.context.status.set_copied(1.0);
         }
         let resolved = self.show_resolved(through).min(through).min(self.context.others_ts());
-        let announces = self.tables.as_ref().is_none_or(|tables| tables.schedule.is_leader());
-        let (mut barrier, receipt) =
-            Barrier::new(through, if announces { resolved } else { Ts::ZERO });
+        let (mut barrier, receipt) = self.new_barrier(through, resolved);
         barrier.pause = is_pause;
-        if let Some(tables) = &mut self.tables {
-            tables.schedule.mark_sent(NextBarrier { through, is_pause });
+        if is_pause && let Some(tables) = &mut self.tables {
+            tables.schedule.mark_paused();
         }
         match &self.sorter {
             None => self.context.sink.send(Input::Barrier(barrier)),
@@ -361,6 +359,18 @@ impl<'a> Pass<'a> {
         self.context.status.memory_samples.observe(self.context.memory.used() as f64);
         self.context.barriers.push(receipt, proves, is_pause);
         self.barrier_ts = through;
+    }
+
+    fn new_barrier(&self, through: Ts, resolved: Ts) -> (Barrier, Receipt) {
+        let Some(tables) = &self.tables else { return Barrier::new(through, resolved) };
+        if !tables.schedule.is_leader() {
+            // Only the leader announces the feed's resolved ts.
+            return Barrier::new(through, Ts::ZERO);
+        }
+        // A span with a full disk logs no more until the leader's checkpoint has reached its own. So
+        // behind a redo log, that must get as far as the log's cut, wherever the barriers fall.
+        let start_ts = self.context.passes.borrow().start_ts;
+        Barrier::splittable(start_ts, through, resolved)
     }
 
     /// Shows how far the source is, and returns the same for the whole of the feed's range.

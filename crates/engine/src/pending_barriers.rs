@@ -84,6 +84,7 @@ impl PendingBarriers {
     /// Waits for the oldest barrier, or for ever if there is none. Returns false if it was
     /// dropped. Safe to cancel.
     pub async fn next(&mut self) -> bool {
+        self.take_part().await;
         let Some(PendingBarrier { receipt, .. }) = self.pending.front_mut() else {
             return std::future::pending().await;
         };
@@ -99,6 +100,15 @@ impl PendingBarriers {
             }
         }
         answered
+    }
+
+    /// Waits until a part is split off the oldest barrier, or none can be. That part is then the oldest.
+    async fn take_part(&mut self) {
+        let Some(oldest) = self.pending.front_mut() else { return };
+        let Some((through, receipt)) = oldest.receipt.next_part().await else { return };
+        let proves = oldest.proves.map(|ts| ts.min(through));
+        let part = PendingBarrier { receipt, proves, is_pause: false, sent_at: oldest.sent_at };
+        self.pending.push_front(part);
     }
 
     /// Takes back what was claimed for `span` above `to`, by barriers still on their way too.
@@ -149,6 +159,26 @@ mod tests {
         capped.confirm();
         assert!(barriers.next().await);
         assert_eq!(barriers.durable.to_string(), "..m@35 m..@5");
+    }
+
+    #[tokio::test]
+    async fn a_part_of_a_barrier_counts_before_the_rest_is_answered() {
+        let at = |ts| Progress::new(Span::all(), Ts(ts));
+        let flushes = Metrics::new("test").histogram("flushes", "Flushes.", 1.0, 1);
+        let mut barriers =
+            PendingBarriers::new(at(10), Ts::MAX, CheckpointerHandle::channel().0, flushes);
+        let (mut barrier, receipt) = Barrier::splittable(Ts(10), Ts(50), Ts(50));
+        barriers.push(receipt, at(50), false);
+
+        barrier.split_off(Ts(20)).unwrap().confirm();
+        assert!(barriers.next().await);
+        assert_eq!(barriers.durable, at(20));
+
+        barrier.split_off(Ts(30)).unwrap().refuse();
+        assert!(!barriers.next().await);
+        assert!(barriers.is_refused);
+        assert_eq!(barriers.durable, at(20));
+        assert!(!barriers.is_empty());
     }
 
     #[tokio::test]

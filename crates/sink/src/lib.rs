@@ -11,6 +11,7 @@
 //! No method of these traits has a default body, and [`Properties`] has no `Default`: a new sink must
 //! answer each question. `spanfeed-sink-blackhole` is the worked example.
 
+mod barrier;
 pub mod check;
 mod connector;
 mod connectors;
@@ -26,6 +27,7 @@ mod stored_table;
 mod topic;
 mod writer;
 
+pub use barrier::{Barrier, Receipt};
 pub use connector::{Connector, Credential, Guarantees};
 pub use connectors::{Connectors, validate};
 pub use destination::{Destination, Schemas, SourceCluster};
@@ -39,6 +41,4 @@ pub use stored_table::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 pub use topic::{
     ConsumerOptions, KeyConsumer, RowCollector, RowConsumer, TlsFiles, Topic, TopicReader,
 };
-pub use writer::{
-    Barrier, Capabilities, Context, Delivery, Inbox, Input, Outbox, Receipt, Sink, Writer, channel,
-};
+pub use writer::{Capabilities, Context, Delivery, Inbox, Input, Outbox, Sink, Writer, channel};

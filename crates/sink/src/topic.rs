@@ -7,7 +7,8 @@ use futures::future::LocalBoxFuture;
 use spanfeed_core::{Budget, Mode, Result, Ts, Uri};
 use spanfeed_schema::{Ddl, ImageRef, TableSchema, Zone};
 
-use crate::writer::{Capabilities, Outbox, Receipt};
+use crate::barrier::Receipt;
+use crate::writer::{Capabilities, Outbox};
 
 pub trait TopicReader {
     /// Checks `uri`, and reaches nothing. `mode` is that of the feed that wrote the topic.

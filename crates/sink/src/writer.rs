@@ -20,10 +20,11 @@ use spanfeed_core::{
     Budget, Change, Clock, Fence, Keyspace, Limit, Pins, Progress, Result, Span, Throttle, Ts,
 };
 use spanfeed_schema::{Row, TableEvent};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::stall::{OpenBarrier, TrafficMeter};
+use crate::barrier::{Barrier, Receipt};
+use crate::stall::TrafficMeter;
 
 /// A destination that has been reached and checked, and is ready to write.
 pub trait Sink: Send {
@@ -103,42 +104,6 @@ pub enum Input {
     Barrier(Barrier),
 }
 
-/// Asks whether everything sent before it is durable. Dropping it answers no, and leaves the
-/// checkpoint where it was.
-#[derive(Debug)]
-#[must_use = "the checkpoint waits for this barrier"]
-pub struct Barrier {
-    /// Every change of the span last begun, up to this ts, came before the barrier.
-    pub through: Ts,
-    /// The same for the whole feed. This is what a sink may announce.
-    pub resolved: Ts,
-    /// In ordered delivery, the start and the newest row of each raw scan that has ended since the
-    /// last barrier. Versions strictly between the two may have been skipped.
-    pub scans: Vec<(Ts, Ts)>,
-    /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
-    pub last: bool,
-    /// A DDL is next. What follows waits for a checkpoint that depends on this barrier.
-    pub pause: bool,
-    done: oneshot::Sender<Answer>,
-    /// From the last metered inbox that gave it out.
-    open: Option<OpenBarrier>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Answer {
-    Confirmed,
-    Waived,
-    Refused,
-}
-
-/// The producer's half of a [`Barrier`].
-#[derive(Debug)]
-pub struct Receipt {
-    answer: oneshot::Receiver<Answer>,
-    /// The answer, once it has been taken.
-    taken: Option<Result<Answer, ()>>,
-}
-
 /// The producer's end of a sink's queue. Sends to a sink that has stopped are dropped: its error
 /// comes from [`Sink::run`], and its barriers are never confirmed.
 #[derive(Clone, Debug)]
@@ -168,67 +133,6 @@ pub fn channel(limit: impl Into<Limit>) -> (Outbox, Inbox) {
     (Outbox(sender), inbox)
 }
 
-impl Barrier {
-    pub fn new(through: Ts, resolved: Ts) -> (Self, Receipt) {
-        let (done, answer) = oneshot::channel();
-        let barrier = Self {
-            through,
-            resolved,
-            scans: Vec::new(),
-            last: false,
-            pause: false,
-            done,
-            open: None,
-        };
-        (barrier, Receipt { answer, taken: None })
-    }
-
-    pub fn confirm(self) {
-        if let Some(open) = &self.open {
-            open.count_confirmation();
-        }
-        // Nobody listens once the feed has stopped, and then there is no checkpoint to move.
-        let _ = self.done.send(Answer::Confirmed);
-    }
-
-    /// Leaves the answer to a later barrier, out of turn. A sink that holds barriers for long does
-    /// this to some, since the producer stops asking while many are open.
-    pub fn waive(self) {
-        let _ = self.done.send(Answer::Waived);
-    }
-
-    /// Says that the sink has had to give up a transaction. It ignores all input until the next
-    /// `Begin`, which may come at any point, and then needs the changes since the checkpoint again.
-    pub fn refuse(self) {
-        let _ = self.done.send(Answer::Refused);
-    }
-}
-
-impl Receipt {
-    /// True once the barrier is confirmed, false after any other answer. Safe to cancel.
-    pub async fn confirmed(&mut self) -> bool {
-        if self.taken.is_none() {
-            self.taken = Some((&mut self.answer).await.map_err(drop));
-        }
-        self.taken == Some(Ok(Answer::Confirmed))
-    }
-
-    /// Known once [`Receipt::confirmed`] has returned.
-    pub fn was_refused(&self) -> bool {
-        self.taken == Some(Ok(Answer::Refused))
-    }
-
-    pub fn is_waived(&mut self) -> bool {
-        if self.taken.is_none() {
-            self.taken = match self.answer.try_recv() {
-                Err(oneshot::error::TryRecvError::Empty) => None,
-                answer => Some(answer.map_err(drop)),
-            };
-        }
-        self.taken == Some(Ok(Answer::Waived))
-    }
-}
-
 impl Outbox {
     pub fn send(&self, input: Input) {
         let _ = self.0.send(input);
@@ -242,8 +146,9 @@ impl Outbox {
 
     /// Ends a delivery, and asks whether any write is still on its way.
     pub fn last_barrier(&self) -> Receipt {
-        let (barrier, receipt) = Barrier::new(Ts::ZERO, Ts::ZERO);
-        self.send(Input::Barrier(Barrier { last: true, ..barrier }));
+        let (mut barrier, receipt) = Barrier::new(Ts::ZERO, Ts::ZERO);
+        barrier.last = true;
+        self.send(Input::Barrier(barrier));
         receipt
     }
 }

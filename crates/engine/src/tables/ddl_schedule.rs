@@ -10,8 +10,6 @@ pub(crate) struct DdlSchedule {
     is_leader: bool,
     /// Where barriers must fall for DDL.
     pauses: VecDeque<Ts>,
-    /// The DDL that the leader has paused for, until a barrier has covered it.
-    open_ddl_ts: Option<Ts>,
     /// The tables that must lie in one span.
     indivisible: BTreeSet<i64>,
     /// The span shares such a table from here on, and waits to be merged with its neighbour.
@@ -36,7 +34,6 @@ impl DdlSchedule {
             is_leader: is_leader(&span),
             span,
             pauses: VecDeque::new(),
-            open_ddl_ts: None,
             indivisible: BTreeSet::new(),
             torn_at: None,
         }
@@ -83,13 +80,7 @@ impl DdlSchedule {
         // The leader's last barrier carries the feed's last watermark.
         let waits_for_others = self.is_leader && others_ts < target_ts;
         let end = if waits_for_others { target_ts.previous() } else { target_ts };
-        let mut through = resolved.min(end).min(self.torn_at.unwrap_or(Ts::MAX));
-        // The other spans wait for the leader's checkpoint to reach the DDL. Behind a redo log, a
-        // later barrier would wait for them to log as far, which one with a full disk cannot.
-        let has_others = others_ts < Ts::MAX;
-        if has_others && let Some(ddl_ts) = self.open_ddl_ts {
-            through = through.min(ddl_ts);
-        }
+        let through = resolved.min(end).min(self.torn_at.unwrap_or(Ts::MAX));
         match self.pauses.front() {
             Some(&pause_ts) if pause_ts <= through => {
                 NextBarrier { through: pause_ts, is_pause: true }
@@ -98,16 +89,9 @@ impl DdlSchedule {
         }
     }
 
-    /// Takes what [`DdlSchedule::next_barrier`] gave.
-    pub fn mark_sent(&mut self, barrier: NextBarrier) {
-        self.open_ddl_ts.take_if(|ddl_ts| *ddl_ts <= barrier.through);
-        if !barrier.is_pause {
-            return;
-        }
+    /// The pause that [`DdlSchedule::next_barrier`] gave has been sent.
+    pub fn mark_paused(&mut self) {
         self.pauses.pop_front();
-        if self.is_leader {
-            self.open_ddl_ts = Some(Ts(barrier.through.0 + 1));
-        }
     }
 
     /// Whether a span may begin at `key`.
@@ -135,18 +119,15 @@ mod tests {
 
     /// The barriers up to `resolved`, with pauses marked by `!`. The target is at 90.
     fn barriers(schedule: &mut DdlSchedule, resolved: u64, others_ts: u64) -> String {
-        let mut sent: Vec<NextBarrier> = Vec::new();
+        let mut text = String::new();
         loop {
             let next = schedule.next_barrier(Ts(resolved), Ts(90), Ts(others_ts));
-            if sent.last() == Some(&next) {
-                break;
+            if !next.is_pause {
+                return format!("{text}{}", next.through.0);
             }
-            schedule.mark_sent(next);
-            sent.push(next);
+            text += &format!("{}! ", next.through.0);
+            schedule.mark_paused();
         }
-        let show =
-            |it: &NextBarrier| format!("{}{}", it.through.0, if it.is_pause { "!" } else { "" });
-        Vec::from_iter(sent.iter().map(show)).join(" ")
     }
 
     #[test]
@@ -154,7 +135,7 @@ mod tests {
         for (span, resolved, expected) in [
             (keys::all(), 18, "18"),
             (keys::all(), 19, "19! 19"),
-            (keys::all(), 50, "19! 20! 21 50"),
+            (keys::all(), 50, "19! 20! 50"),
             (second_span(), 19, "19"),
             (second_span(), 50, "20! 21! 50"),
         ] {
@@ -163,13 +144,6 @@ mod tests {
             schedule.add_ddl(Ts(21));
             assert_eq!(barriers(&mut schedule, resolved, 0), expected);
         }
-    }
-
-    #[test]
-    fn a_leader_without_other_spans_needs_no_barrier_at_a_ddl() {
-        let mut schedule = DdlSchedule::new(keys::all());
-        schedule.add_ddl(Ts(20));
-        assert_eq!(barriers(&mut schedule, 50, u64::MAX), "19! 50");
     }
 
     #[test]

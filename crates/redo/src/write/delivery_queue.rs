@@ -14,7 +14,6 @@ const BARRIERS_MAX: usize = 20;
 
 #[derive(Default)]
 pub(super) struct DeliveryQueue {
-    has_other_spans: bool,
     state: Mutex<State>,
     pub changed: Notify,
 }
@@ -25,6 +24,8 @@ struct State {
     marks: VecDeque<(u64, Input)>,
     files: VecDeque<File>,
     last: Option<Barrier>,
+    /// The ts of the last barrier that has passed.
+    passed_ts: Ts,
 }
 
 /// What the forwarder is to do.
@@ -32,21 +33,19 @@ pub(super) enum Next {
     Pass(Input),
     /// Up to this many records come before the next mark.
     Records(u64),
+    /// All records before the next barrier are sent, and it lies beyond the gate.
+    Held,
     Wait,
 }
 
 impl DeliveryQueue {
-    pub fn new(has_other_spans: bool) -> Self {
-        Self { has_other_spans, ..Self::default() }
-    }
-
     pub fn mark(&self, records: u64, mark: Input) {
         self.change(|state| {
             let adds_barrier = is_barrier(&mark);
             state.marks.push_back((records, mark));
             let barriers = state.marks.iter().filter(|(_, mark)| is_barrier(mark));
             if adds_barrier && barriers.count() > BARRIERS_MAX {
-                state.thin(self.has_other_spans);
+                state.thin();
             }
         });
     }
@@ -65,11 +64,26 @@ impl DeliveryQueue {
 
     /// What follows `sent` records, if barriers may pass up to `gate`.
     pub fn next(&self, sent: u64, gate: Ts) -> Next {
-        let marks = &mut self.state.lock().marks;
-        match marks.front() {
-            Some((records, _)) if *records > sent => Next::Records(records - sent),
-            Some((_, Input::Barrier(barrier))) if barrier.through > gate => Next::Wait,
-            _ => marks.pop_front().map_or(Next::Wait, |(_, mark)| Next::Pass(mark)),
+        let state = &mut *self.state.lock();
+        match state.marks.front() {
+            Some((records, _)) if *records > sent => return Next::Records(records - sent),
+            Some((_, Input::Barrier(barrier))) if barrier.through > gate => return Next::Held,
+            Some((_, Input::Barrier(barrier))) => state.passed_ts = barrier.through,
+            _ => {}
+        }
+        state.marks.pop_front().map_or(Next::Wait, |(_, mark)| Next::Pass(mark))
+    }
+
+    /// The part of the next barrier up to `gate`, if it has one that is yet to pass.
+    pub fn split_barrier(&self, gate: Ts) -> Option<Barrier> {
+        let state = &mut *self.state.lock();
+        if gate <= state.passed_ts {
+            return None;
+        }
+        let mut marks = state.marks.iter_mut().map(|(_, mark)| mark);
+        match marks.find(|mark| !matches!(mark, Input::Table(_))) {
+            Some(Input::Barrier(barrier)) => barrier.split_off(gate),
+            _ => None,
         }
     }
 
@@ -97,13 +111,16 @@ impl DeliveryQueue {
 impl State {
     /// Waives every other barrier that the next one makes needless. Dropped tables between them must
     /// not prevent that: the log would stop, and another span may be waiting for its cut.
-    fn thin(&mut self, has_other_spans: bool) {
+    fn thin(&mut self) {
         let marks = std::mem::take(&mut self.marks);
-        let required = required_marks(&marks, has_other_spans);
+        // The oldest stays, since the cut reaches it first.
+        let oldest = marks.iter().position(|(_, mark)| is_barrier(mark));
         let mut is_covered = false;
-        for ((records, mark), is_required) in marks.into_iter().zip(required).rev() {
+        for (index, (records, mark)) in marks.into_iter().enumerate().rev() {
             match mark {
-                Input::Barrier(barrier) if is_covered && !is_required => {
+                Input::Barrier(barrier)
+                    if is_covered && !barrier.pause && Some(index) != oldest =>
+                {
                     barrier.waive();
                     is_covered = false;
                 }
@@ -118,22 +135,6 @@ impl State {
     }
 }
 
-/// Whether each mark must stay. Of the barriers, those are the oldest, which the cut reaches first,
-/// each pause, and the one after a pause, which other spans may be waiting for.
-fn required_marks(marks: &VecDeque<(u64, Input)>, has_other_spans: bool) -> Vec<bool> {
-    let mut required = Vec::new();
-    let mut is_next_required = true;
-    for (_, mark) in marks {
-        let Input::Barrier(barrier) = mark else {
-            required.push(true);
-            continue;
-        };
-        required.push(is_next_required || barrier.pause);
-        is_next_required = barrier.pause && has_other_spans;
-    }
-    required
-}
-
 fn is_barrier(mark: &Input) -> bool {
     matches!(mark, Input::Barrier(_))
 }
@@ -143,8 +144,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn beside_other_spans_a_pause_and_the_barrier_after_it_are_never_waived() {
-        let queue = DeliveryQueue::new(true);
+    fn a_barrier_beyond_the_gate_gives_its_part_since_the_barrier_before() {
+        let queue = DeliveryQueue::default();
+        for ts in [20, 40] {
+            queue.mark(0, Input::Barrier(Barrier::splittable(Ts(10), Ts(ts), Ts(ts)).0));
+        }
+        assert!(matches!(queue.next(0, Ts(20)), Next::Pass(_)));
+        let parts = [20, 30, 30].map(|gate| queue.split_barrier(Ts(gate)));
+        assert_eq!(parts.map(|part| part.map(|part| part.through)), [None, Some(Ts(30)), None]);
+    }
+
+    #[test]
+    fn a_pause_is_never_waived() {
+        let queue = DeliveryQueue::default();
         for ts in 1..=100 {
             let (mut barrier, _) = Barrier::new(Ts(ts), Ts(ts));
             barrier.pause = ts == 5;
@@ -154,7 +166,7 @@ mod tests {
         while let Next::Pass(Input::Barrier(barrier)) = queue.next(0, Ts::MAX) {
             kept.push(barrier.through.0);
         }
-        assert_eq!(kept[..3], [1, 5, 6]);
+        assert_eq!(kept[..2], [1, 5]);
     }
 
     #[test]

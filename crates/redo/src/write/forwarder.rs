@@ -76,7 +76,19 @@ impl Forwarder {
                     self.pass(mark, open).await;
                     true
                 }
-                Next::Records(count) => self.send(queue, &mut cursor, count, &manifest).await?,
+                Next::Records(count) => {
+                    let has_sent = self.send(queue, &mut cursor, count, &manifest).await?;
+                    // Without an open file, records under the gate may still be on their way to storage.
+                    let is_at_gate = !has_sent && cursor.file.is_some();
+                    if is_at_gate {
+                        self.pass_part(queue, &manifest, open).await;
+                    }
+                    has_sent
+                }
+                Next::Held => {
+                    self.pass_part(queue, &manifest, open).await;
+                    false
+                }
                 Next::Wait => false,
             };
             if has_moved {
@@ -101,6 +113,18 @@ impl Forwarder {
         // An archive takes a backlog a subrange at a time, and there is no cut until the last.
         let is_subrange = self.sink.is_none() && self.span != self.shared.manifest_writer.span;
         if is_subrange { logged } else { logged.min(manifest.gate()) }
+    }
+
+    /// Lets the checkpoint reach the gate, once all records up to there have been sent.
+    async fn pass_part(
+        &mut self,
+        queue: &DeliveryQueue,
+        manifest: &Manifest,
+        open: &Sender<(Receipt, Barrier)>,
+    ) {
+        if let Some(part) = queue.split_barrier(manifest.gate()) {
+            self.pass(Input::Barrier(part), open).await;
+        }
     }
 
     async fn pass(&mut self, mark: Input, open: &Sender<(Receipt, Barrier)>) {

@@ -126,7 +126,7 @@ impl<'a> Intake<'a> {
     }
 
     fn begin_delivery(&mut self) {
-        self.queue = Arc::new(DeliveryQueue::new(self.shared.manifest_writer.has_other_spans()));
+        self.queue = Arc::default();
         self.before = self.shared.manifest_writer.manifest();
         self.records = 0;
         self.repeats_end =
