@@ -232,6 +232,20 @@ pub const BUGS: &[Bug] = &[
         suits: |plan| plan.has_tables() && plan.has(TargetRollsBack) && plan.log.is_none(),
     },
     Bug {
+        name: "leader-stays-behind-the-logs-cut",
+        file: "engine/src/pass.rs",
+        site: "«Barrier::splittable(start_ts, through, resolved)»",
+        mistake: "Barrier::new(through, resolved)",
+        suits: |plan| {
+            plan.has_tables()
+                && plan.log.is_some()
+                && !plan.disaster
+                && plan.nodes > 1
+                && plan.is_cramped()
+                && plan.has(DiskFull)
+        },
+    },
+    Bug {
         name: "table-with-a-unique-key-stays-cut",
         file: "engine/src/tables/table_pass.rs",
         site: "«table.as_ref().is_none_or(|table| table.is_divisible())»",
