@@ -17,6 +17,9 @@ use crate::plan::{FEED, pick};
 use crate::process::Host;
 use crate::world::World;
 
+/// By then a span that was given to a node has read what it needs from etcd.
+const SPAN_START_MS: u64 = 500;
+
 type Action = Box<dyn FnOnce(&mut World)>;
 
 /// The faults that wait for their time, or for their end.
@@ -32,6 +35,8 @@ pub struct FaultInjector {
     /// The node that dies at the next DDL, and the last DDL before that.
     ddl_victim: Option<(Host, (u64, u32))>,
     awaits_ddl_pause: bool,
+    /// The nodes lose etcd once one has begun the next resync, so that it cannot report its end.
+    awaits_resync: bool,
     had_zombie: bool,
     /// A fault that takes its time keeps the storm going.
     pub ends_ms: u64,
@@ -65,6 +70,10 @@ impl FaultInjector {
         if self.awaits_ddl_pause && is_in_ddl_pause(view) {
             self.awaits_ddl_pause = false;
             world.nodes.iter_mut().for_each(Node::crash);
+        }
+        if self.awaits_resync && is_resyncing(view) {
+            self.awaits_resync = false;
+            self.at(now + SPAN_START_MS, cut_off_etcd);
         }
         if self.next_ms <= now {
             self.next_ms = now + world.rng.u64(..world.plan.fault_gap_ms);
@@ -200,7 +209,10 @@ impl FaultInjector {
                 });
             }
             Fault::Resign => world.operator.give(Command::Resign),
-            Fault::Resync => world.operator.give(Command::Resync),
+            Fault::Resync => {
+                world.operator.give(Command::Resync);
+                self.awaits_resync = length_ms.is_multiple_of(2);
+            }
         }
     }
 }
@@ -248,4 +260,20 @@ fn is_in_ddl_pause(view: &View) -> bool {
     let mut checkpoints = feed.slots.iter().map(|slot| view.state(feed, slot).progress.min());
     let first = checkpoints.next();
     checkpoints.any(|other| Some(other.previous()) == first)
+}
+
+fn is_resyncing(view: &View) -> bool {
+    let Some(feed) = view.feed(FEED) else { return false };
+    feed.slots.iter().any(|slot| slot.prune.is_some() && slot.writer.is_some())
+}
+
+/// For long enough that every lease ends.
+fn cut_off_etcd(world: &mut World) {
+    tracing::warn!("every node loses etcd");
+    let until_ms = now_ms() + 1000 * (world.plan.lease_secs + 1);
+    for host in 0..world.nodes.len() {
+        let service = Some(Service::Etcd);
+        let disruption = Disruption::Partition;
+        net::inject(NetworkFault { host, service, port: None, disruption, until_ms });
+    }
 }

@@ -44,10 +44,12 @@ fn every_bug_that_can_be_planted_still_fits_the_code() {
 /// In this seed a node is cut off from etcd while it resyncs, and its successor starts over.
 #[test]
 fn a_resync_that_prunes_twice_deletes_nothing_that_the_target_has_applied_since() {
-    let replay = dst(&["replay", "1293"]);
-    let (before, after) = replay.rsplit_once("span starting").unwrap();
-    assert!(before.contains("fault: Resync") && before.contains("the lease is lost"), "{replay}");
-    assert!(after.contains("deleted the target's extra keys"), "{replay}");
+    let replay = dst(&["replay", "177"]);
+    let landmarks = ["fault: Resync", "deleted the target's extra keys", "the lease is lost"];
+    let landmark = |line: &str| landmarks.iter().position(|words| line.contains(words));
+    let mut met = Vec::from_iter(replay.lines().filter_map(landmark));
+    met.dedup();
+    assert_eq!(met, [0, 1, 2, 1], "{replay}");
 }
 
 /// In 2044 a span's disk fills while it waits for a DDL behind a redo log. In 2369 only one of two
