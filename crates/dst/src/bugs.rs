@@ -241,7 +241,6 @@ pub const BUGS: &[Bug] = &[
                 && plan.log.is_some()
                 && !plan.disaster
                 && plan.nodes > 1
-                && plan.is_cramped()
                 && plan.has(DiskFull)
         },
     },

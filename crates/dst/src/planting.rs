@@ -75,11 +75,6 @@ fn build(root: &Path) -> io::Result<PathBuf> {
     }
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--offline", "--release", "--workspace", "--bin", "spanfeed-dst"]);
-    for folder in fs::read_dir(copy.join("crates"))? {
-        // Most bugs fall to fewer seeds than optimising would pay for.
-        let name = format!("spanfeed-{}", folder?.file_name().display()).replace("-spanfeed", "");
-        cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
-    }
     if !cargo.current_dir(&copy).env("CARGO_TARGET_DIR", &target).status()?.success() {
         return Err(io::Error::other("it does not compile"));
     }
