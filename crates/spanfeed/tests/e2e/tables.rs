@@ -71,7 +71,7 @@ async fn simulated_tidb() -> (Cluster, Tidb) {
 }
 
 impl Tidb {
-    async fn on(client: &TxnClient) -> Self {
+    pub async fn on(client: &TxnClient) -> Self {
         let tidb = Self { client: client.clone(), db: tidb::database("d") };
         tidb.ddl(1, &Value::Null, "CREATE DATABASE d").await;
         tidb
