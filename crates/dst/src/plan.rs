@@ -144,7 +144,7 @@ impl Plan {
         // A DDL across spans takes seconds, and some must get through between faults.
         self.storm_ms += 10_000;
         self.fault_gap_ms = pick(rng, [3000, 7000]);
-        // A log of tables has no retention.
+        // The checker wants the whole source at each DDL of a restore, which a base does not give.
         let log = Log { flush_ms: pick(rng, [500, 2000]), retains: false };
         self.log = rng.bool().then_some(log);
         self.disaster = self.log.is_some() && rng.bool();

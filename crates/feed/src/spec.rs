@@ -49,7 +49,7 @@ impl FeedSpec {
         delivery: Option<Delivery>,
     ) -> Result<Self, SpecError> {
         let connector = connectors.find(&sink_uri).map_err(SpecError::Scheme)?;
-        let redo_log = selection.file.consistent.settings(&sink_uri, selection.mode)?;
+        let redo_log = selection.file.consistent.settings(&sink_uri)?;
         let options = selection.sink_options(sink_uri);
         let properties = connector.properties(&options);
         let default = properties.default_delivery(selection.mode, redo_log.is_some());

@@ -51,7 +51,7 @@ pub struct Settings {
 
 impl Config {
     /// `None` if a feed into `sink` has no log. Sends and creates nothing.
-    pub fn settings(&self, sink: &Uri, mode: spanfeed_core::Mode) -> Result<Option<Settings>> {
+    pub fn settings(&self, sink: &Uri) -> Result<Option<Settings>> {
         let archive = sink.scheme() == "redo";
         let on = match &*self.level.trim().to_ascii_lowercase() {
             "eventual" => true,
@@ -70,11 +70,6 @@ impl Config {
         };
         let retention = match self.retention.trim() {
             "" => archive.then_some(Duration::MAX),
-            _ if mode == spanfeed_core::Mode::Table => {
-                return Err(refuse(
-                    "retention is not supported in table mode: old rows cannot be folded across DDL",
-                ));
-            }
             text => {
                 let retention = spanfeed_core::parse_duration(text).ok().filter(|it| !it.is_zero());
                 Some(

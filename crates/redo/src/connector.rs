@@ -117,5 +117,5 @@ fn target(options: &Options) -> Result<identity::Target> {
 
 fn settings(options: &Options) -> Result<Option<Settings>> {
     let config: Config = options.setting("consistent")?;
-    config.settings(&options.uri, options.mode)
+    config.settings(&options.uri)
 }

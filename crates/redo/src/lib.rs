@@ -26,6 +26,7 @@ mod merge;
 mod metrics;
 mod reader;
 mod schema_expiry;
+mod skipped_ddl;
 mod table_names;
 mod task;
 #[cfg(test)]

@@ -98,7 +98,7 @@ impl Log {
         Ok(catalog)
     }
 
-    /// The files of the base, in key order.
+    /// The files of the base, in the order of their records.
     pub async fn base(&self, manifest: &Manifest) -> Result<Vec<FileEntry>> {
         Ok(self.unfold(Vec::from_iter(manifest.base.clone()), |_| true).await?.files)
     }

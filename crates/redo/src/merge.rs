@@ -27,6 +27,7 @@ pub struct Merge {
     open: Vec<Box<Reader>>,
     finished_bytes: u64,
     of_tables: bool,
+    has_whole_base: bool,
 }
 
 impl Merge {
@@ -52,6 +53,7 @@ impl Merge {
             open: Vec::new(),
             finished_bytes: 0,
             of_tables: false,
+            has_whole_base: true,
         }
     }
 
@@ -59,6 +61,12 @@ impl Merge {
     #[must_use]
     pub fn in_mode(self, mode: Mode) -> Self {
         Self { of_tables: mode == Mode::Table, ..self }
+    }
+
+    /// For a reader that has the base up to `after`. That of tables has changes of many ts.
+    #[must_use]
+    pub fn resuming(self) -> Self {
+        Self { has_whole_base: false, ..self }
     }
 
     /// Moves to the next change. False at the end.
@@ -102,7 +110,7 @@ impl Merge {
     async fn step(&mut self, mut reader: Box<Reader>) -> Result<()> {
         while reader.advance().await? && reader.ts() <= self.through {
             let is_new = reader.ts() > self.after
-                || reader.entry.kind == FileKind::Base
+                || self.has_whole_base && reader.entry.kind == FileKind::Base
                 || matches!(self.table_record(&reader), Some(TableRecord::Schema { .. }));
             if is_new && !reader.record().repeat {
                 let at = self.open.partition_point(|other| self.place(other) > self.place(&reader));

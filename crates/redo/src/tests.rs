@@ -21,6 +21,7 @@ use crate::task::{Task, spawn};
 use crate::{Config, Depth, Host, Identity, Log, Manifest, Merge, Plan, Settings};
 
 mod damage;
+mod table_retention;
 mod tables;
 
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -52,8 +53,7 @@ impl Feed {
     fn new(has_sink: bool) -> Self {
         let dir = TempDir::new().unwrap();
         let sink = format!("redo://file://{}", dir.path().display()).parse().unwrap();
-        let settings =
-            Config::default().settings(&sink, spanfeed_core::Mode::Raw).unwrap().unwrap();
+        let settings = Config::default().settings(&sink).unwrap().unwrap();
         let [flush_interval, poll_interval] = [Duration::from_millis(2); 2];
         let settings = Settings { flush_interval, poll_interval, ..settings };
         Self {

@@ -108,6 +108,7 @@ impl Apply<'_> {
         if bookmark.through < manifest.floor {
             base.extend(log.base(manifest).await?.into_iter().skip(bookmark.base_files));
         }
+        log.refuse_skipped_removals(&base, &options.skipped_ddl_ts, memory_bytes / 2).await?;
         let files = log.catalog(manifest, bookmark.through.max(manifest.floor), goal).await?.files;
         let all = [&base[..], &files].concat();
         self.check_files(&all).await?;

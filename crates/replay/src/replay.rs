@@ -90,7 +90,9 @@ impl Pump<'_> {
         for files in base.chunks(if is_eager { BASE_FILES_PER_BARRIER } else { usize::MAX }) {
             self.send_all(files.to_vec()).await?;
             self.replay.bookmark.base_files += files.len();
-            self.ask(Ts::ZERO).await?;
+            // A base of tables has barriers of its own, and the next must not go back.
+            let floor = self.replay.bookmark.base_ts.unwrap_or_default();
+            self.ask(if is_eager { Ts::ZERO } else { floor }).await?;
         }
         let bookmark = &mut self.replay.bookmark;
         bookmark.through = bookmark.through.max(bookmark.base_ts.unwrap_or_default());
@@ -106,7 +108,8 @@ impl Pump<'_> {
     async fn send_all(&mut self, files: Vec<FileEntry>) -> Result<()> {
         let Replay { log, memory_bytes, ref bookmark, .. } = self.replay;
         let mut merge = Merge::new(log, files, bookmark.through, bookmark.bound, memory_bytes / 2)
-            .in_mode(self.replay.mode);
+            .in_mode(self.replay.mode)
+            .resuming();
         let mut ts = Ts::ZERO;
         let mut counted = 0;
         let mut asked = Instant::now();

@@ -30,6 +30,7 @@ pub struct Contents {
     names: BTreeMap<(String, String), Ts>,
     first_row_ts: Ts,
     through: Ts,
+    floor: Ts,
 }
 
 impl<'a> Scope<'a> {
@@ -162,6 +163,10 @@ async fn has_run_only_ddl(
     server: &dyn TableStore,
     log: &Contents,
 ) -> Result<bool> {
+    // The base that it began with has been replaced.
+    if earlier.through < log.floor && earlier.base_ts != Some(log.floor) {
+        return Ok(false);
+    }
     let Some(last_ddl) = server.last_ddl(&earlier.sink_id()).await? else { return Ok(false) };
     Ok(earlier.through < earlier.bound && last_ddl.max(earlier.through) < log.first_row_ts)
 }
@@ -185,8 +190,9 @@ async fn contents_of(
         Origin::Snapshot(ts) => (Vec::new(), ts),
         _ => (log.base(manifest).await?, Ts::ZERO),
     };
-    files.extend(log.catalog(manifest, after.max(manifest.floor), through).await?.files);
+    let after = after.max(manifest.floor);
+    files.extend(log.catalog(manifest, after, through).await?.files);
     let merge = Merge::new(log, files, after, through, memory_bytes / 2).in_mode(Mode::Table);
     let TableNames { first_ts: names, first_row_ts } = TableNames::read(merge).await?;
-    Ok(Contents { names, first_row_ts, through })
+    Ok(Contents { names, first_row_ts, through, floor: manifest.floor })
 }

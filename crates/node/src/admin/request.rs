@@ -93,11 +93,7 @@ pub fn overlay(
     overlay_file(definition, request)?;
     let (selection, sink) = definition::outline(connectors, definition, None)?;
     let has_log = sink.kind == TargetKind::RedoLog
-        || selection
-            .file
-            .consistent
-            .settings(&definition.sink_uri.parse()?, definition.mode)?
-            .is_some();
+        || selection.file.consistent.settings(&definition.sink_uri.parse()?)?.is_some();
     if has_log && given(&request.delivery).is_none() {
         definition.delivery = sink.default_delivery(definition.mode, has_log);
     }

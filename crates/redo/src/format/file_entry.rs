@@ -26,7 +26,7 @@ pub struct FileEntry {
 pub enum FileKind {
     /// Changes in ts order.
     Log,
-    /// The value of each key at one ts, in key order.
+    /// The value of each key at one ts, in key order. For tables, the changes that lead there.
     Base,
     /// Lists files of changes.
     Index,

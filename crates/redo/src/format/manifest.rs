@@ -20,7 +20,7 @@ pub struct Manifest {
     pub applied: Progress,
     /// Changes at or below it have been collected, or folded into the base.
     pub floor: Ts,
-    /// Lists every key's value at the floor.
+    /// Lists the files that take an empty target to the floor.
     pub base: Option<FileEntry>,
     /// How far the sink may have gone, if the feed ended at a target ts that is no consistent point.
     pub overshoot: Ts,

@@ -10,6 +10,7 @@ mod recovery;
 mod refusals;
 mod secrets;
 mod storage;
+mod table_retention;
 mod ticdc;
 mod vanished;
 

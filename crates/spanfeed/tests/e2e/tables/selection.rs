@@ -155,9 +155,9 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
         ("filter.rules = ['my-db.*']".into(), nowhere(), "invalid rule \"my-db.*\""),
         ("time-zone = 'Mars/Base'".into(), nowhere(), "Mars/Base"),
         (
-            "[consistent]\nretention = '1d'".into(),
+            "[consistent]\nretention = 'long'".into(),
             "redo://file:///nowhere".into(),
-            "retention is not supported",
+            "retention must be a duration",
         ),
         (dispatcher("topic = '{table}{schema}'"), nowhere(), "{table}{schema}"),
         (dispatcher("partition = 'random'"), nowhere(), "partition \"random\""),
