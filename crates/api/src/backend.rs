@@ -3,6 +3,7 @@
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use spanfeed_core::{Change, Ts};
+use spanfeed_schema::{TableEvent, Zone};
 
 use crate::console::model::{Board, Explanation};
 use crate::model::{FeedRequest, ResumeRequest, ResyncRequest, Status, WatchRequest};
@@ -44,6 +45,8 @@ pub type WatchStream = BoxStream<'static, Result<WatchEvent, Failure>>;
 /// What a watcher is told.
 pub enum WatchEvent {
     Changes(Vec<Change>),
+    /// Rows or a DDL, and the zone to show their times in.
+    Table(TableEvent, Zone),
     /// Every change up to this ts has been given.
     Resolved(Ts),
 }

@@ -97,7 +97,7 @@ pub struct ResyncRequest {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct WatchRequest {
-    /// `raw` (the default) or `txn`.
+    /// `raw` (the default), `txn` or `table`.
     pub mode: String,
     /// The name of the source's keyspace.
     pub keyspace: String,
@@ -107,6 +107,10 @@ pub struct WatchRequest {
     pub format: String,
     pub start_key: String,
     pub end_key: String,
+    /// Chooses tables as an entry of `filter.rules` does, and can be repeated. By default, all are chosen.
+    pub rule: Vec<String>,
+    /// The zone that TIMESTAMP values are shown in. The default is UTC.
+    pub timezone: String,
     /// Changes after this ts are sent. `Last-Event-ID` wins over it. By default, none from now on is missed.
     pub start_ts: u64,
 }

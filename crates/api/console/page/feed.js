@@ -33,14 +33,14 @@ export function feedPage(id) {
 
 /** @param {Feed} feed */
 function controls(feed) {
-  const { id, state, options } = feed;
+  const { id, state } = feed;
   return html(
     "div",
     { class: "buttons" },
     runs(feed) && actionButton("pause", id),
     state === "stopped" && actionButton("resume", id),
     html("a", { href: `#/feeds/${id}/edit`, class: "button" }, "Edit"),
-    options.mode !== "table" && html("a", { href: `#/tail/${id}`, class: "button" }, "Tail"),
+    html("a", { href: `#/tail/${id}`, class: "button" }, "Tail"),
     actionButton("remove", id),
   );
 }

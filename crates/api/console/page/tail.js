@@ -5,32 +5,39 @@ import { html, patch, setText } from "./dom.js";
 import { clock, count, readable, sentence, unixMsOf } from "./format.js";
 import { heading, table } from "./parts.js";
 
-/** @typedef {{op: string, ts: string} & Partial<Record<`${"key" | "value"}${"" | "_base64"}`, string>>} Change */
+/** @typedef {Partial<Record<`${"key" | "value"}${"" | "_base64"}`, string>>} KeyChange */
+/** @typedef {Record<string, string | null>} Image */
+/** @typedef {{db?: string, table?: string, query?: string, row?: Image, old?: Image}} TableChange */
+/** @typedef {{op: string, ts: string} & KeyChange & TableChange} Change */
 
 const ROWS_MAX = 100;
 const DRAW_MS = 250;
 
 /**
- * @param {import("./board.js").Feed} [feed] whose keys to show, at once
+ * @param {import("./board.js").Feed} [feed] whose keys or tables to show, at once
  * @returns {import("./parts.js").Page}
  */
 export function tailPage(feed) {
   const { mode = "raw", keyspace = "", format = "", start_key = "", end_key = "", filter } = feed?.options ?? {};
-  const modes = ["raw", "txn"].map((name) => html("option", { selected: name === mode }, name));
+  const modes = ["raw", "txn", "table"].map((name) => html("option", { selected: name === mode }, name));
   const controls = {
     mode: html("select", { id: "mode" }, ...modes),
     keyspace: html("input", { id: "keyspace", value: keyspace, placeholder: "DEFAULT", spellcheck: "false" }),
     prefix: html("input", { id: "prefix", value: filter?.key_prefix ?? "", spellcheck: "false" }),
+    tables: html("input", { id: "tables", value: feed?.tables.join(", "), placeholder: "*.*", spellcheck: "false" }),
   };
   const field = (/** @type {string} */ label, /** @type {HTMLElement} */ control) =>
     html("div", { class: "field" }, html("label", { for: control.id }, label), control);
+  const prefixField = field("Key prefix", controls.prefix);
+  const tablesField = field("Tables", controls.tables);
   const button = html("button", { class: "primary" }, "Start");
   const form = html(
     "form",
     { class: "card inline" },
     field("Mode", controls.mode),
     field("Keyspace", controls.keyspace),
-    field("Key prefix", controls.prefix),
+    prefixField,
+    tablesField,
     button,
   );
   const status = html("p", { class: "note" }, "It reads the source by itself, and holds up no feed.");
@@ -39,10 +46,28 @@ export function tailPage(feed) {
   /** @type {AbortController | undefined} */
   let running;
 
+  function showFields() {
+    prefixField.hidden = controls.mode.value === "table";
+    tablesField.hidden = !prefixField.hidden;
+  }
+
+  function buildQuery() {
+    const source = { mode: controls.mode.value, keyspace: controls.keyspace.value };
+    if (source.mode !== "table") {
+      return new URLSearchParams({ ...source, format, start_key, end_key, prefix: controls.prefix.value });
+    }
+    const query = new URLSearchParams(source);
+    // A rule of the feed's own may have a comma in it.
+    const isUnchanged = feed && controls.tables.value === controls.tables.defaultValue;
+    const rules = isUnchanged ? feed.tables : controls.tables.value.split(",");
+    for (const rule of rules.filter((it) => it.trim())) query.append("rule", rule);
+    return query;
+  }
+
   async function follow() {
     const stop = (running = new AbortController());
-    const values = Object.entries(controls).map(([name, control]) => [name, control.value]);
-    const query = new URLSearchParams({ format, start_key, end_key, ...Object.fromEntries(values) });
+    const query = buildQuery();
+    const changeTable = query.get("mode") === "table" ? rowTable : keyTable;
     /** @type {Change[]} */
     const latest = [];
     let seen = 0;
@@ -72,14 +97,16 @@ export function tailPage(feed) {
     if (running) running.abort();
     else void follow();
   });
+  controls.mode.addEventListener("change", showFields);
+  showFields();
   if (feed) void follow();
-  const title = feed ? `Live tail of the keys of ${feed.id}` : "Live tail";
+  const title = feed ? `Live tail of the ${mode === "table" ? "tables" : "keys"} of ${feed.id}` : "Live tail";
   const element = html("div", { class: "stack" }, heading(title), form, trouble, status, shown);
   return { title, element, close: () => running?.abort() };
 }
 
 /** @param {Change[]} latest */
-function changeTable(latest) {
+function keyTable(latest) {
   const row = (/** @type {Change} */ change) => ({
     key: "",
     cells: [
@@ -90,6 +117,29 @@ function changeTable(latest) {
     ],
   });
   return table("Changes", ["Time", "Op", "Key", "Value"], latest.map(row));
+}
+
+/** @param {Change[]} latest */
+function rowTable(latest) {
+  const row = (/** @type {Change} */ change) => ({
+    key: "",
+    cells: [
+      clock(unixMsOf(change.ts)),
+      html("span", { class: `badge ${change.row ? "flow" : "idle"}` }, change.op),
+      html("code", {}, change.table ? `${change.db}.${change.table}` : change.db),
+      html("code", {}, change.query ?? describeRow(change)),
+    ],
+  });
+  return table("Changes", ["Time", "Op", "Table", "Row or statement"], latest.map(row));
+}
+
+/** @param {TableChange} change */
+function describeRow({ row, old }) {
+  const columns = Object.entries(row ?? old ?? {}).map(([name, value]) => {
+    const was = old && old[name] !== value ? ` (was ${old[name] ?? "NULL"})` : "";
+    return `${name}=${value ?? "NULL"}${was}`;
+  });
+  return columns.join(", ");
 }
 
 /**

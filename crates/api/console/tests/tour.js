@@ -148,6 +148,21 @@ const steps = {
     await assertSound();
   },
 
+  async rows() {
+    await field("Mode").selectOption("table");
+    await field("Keyspace").fill("shop");
+    await field("Tables").fill("d.*, !d.other");
+    await button("Start").click();
+    const row = page.getByRole("row").filter({ hasText: "update" }).first();
+    await row.waitFor();
+    await button("Stop").click();
+    await button("Start").waitFor();
+    const [table, values = ""] = await row.locator("code").allTextContents();
+    assert.equal(table, "d.t");
+    assert.match(values.replace(markup, "markup"), /^id=1, s=markup, n=\d+ \(was \d+\)$/);
+    await assertSound();
+  },
+
   async dark() {
     await link("Feeds").click();
     await page.getByRole("row", { name: /replica.*normal/ }).waitFor();

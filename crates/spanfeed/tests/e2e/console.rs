@@ -5,11 +5,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use spanfeed_testkit::sim::{Config, DEFAULT};
-use spanfeed_testkit::{Cluster, Nodes, Process, Signal, eventually, free_addr, http, until};
+use spanfeed_testkit::{
+    Api, Cluster, Nodes, Process, Signal, TxnClient, eventually, free_addr, http, until,
+};
 use tempfile::NamedTempFile;
 
 use crate::common::BINARY;
 use crate::kafka::quick;
+use crate::tables::Tidb;
 
 const TOKEN: &str = "open-sesame";
 const MARKUP: &str = "<script>alert(1)</script>";
@@ -29,10 +32,14 @@ async fn guarded(count: usize, source: Config) -> (Nodes, NamedTempFile) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_browser_creates_pauses_edits_resumes_tails_and_removes_a_feed() {
-    let source = Config { split_keys: vec![b"m".into()], ..quick() };
+    let source =
+        Config { split_keys: vec![b"m".into()], keyspaces: vec!["shop".into()], ..quick() };
     let ((nodes, _token), target) = tokio::join!(guarded(2, source), Cluster::simulated(quick()));
     let source = nodes.source.sim();
     source.put(DEFAULT, "there before", "1");
+    let pd = nodes.source.pd();
+    let db = Tidb::on(&TxnClient::new(pd.clone(), Api::V2, pd.keyspace_id("shop").await)).await;
+    let table = db.create("t", "id int, s varchar, n int").await;
     source.pause_scans(true);
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../api/console/tests/tour.js");
     let args = [&*nodes[0].url("/"), TOKEN, &target.uri(), MARKUP];
@@ -45,13 +52,14 @@ async fn a_browser_creates_pauses_edits_resumes_tails_and_removes_a_feed() {
     passed(&["token", "nodes", "create", "copy"]).await;
     source.pause_scans(false);
     let write = async {
-        loop {
+        for round in 0..i64::MAX {
             source.put(DEFAULT, MARKUP, b"<img src=x onerror=alert(2)>\xff");
+            db.put(&table, 1, &[MARKUP.into(), round.into()]).await;
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
     tokio::select! {
-        () = passed(&["run", "pause", "edit", "resume", "tail", "dark", "remove"]) => {}
+        () = passed(&["run", "pause", "edit", "resume", "tail", "rows", "dark", "remove"]) => {}
         () = write => {}
     }
     tour.exit().await.assert_code(0);

@@ -1,5 +1,7 @@
 //! Watching from a program: the library, its example, and `/api/v1/watch`.
 
+mod tables;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -159,7 +161,7 @@ async fn the_route_streams_changes_and_resumes_on_another_node_with_last_event_i
     assert!(failure["error_msg"].as_str().unwrap().contains(&collected.to_string()), "{failure}");
     for (query, words) in [
         (format!("start_ts={id}"), "GC safepoint"),
-        ("mode=table".into(), "raw or txn"),
+        ("mode=rows".into(), "raw, txn or table"),
         ("start_ts=soon".into(), "start_ts"),
         ("start_key=zz".into(), "Invalid key format"),
         ("prefx=k".into(), "prefx"),
