@@ -1,6 +1,7 @@
 //! The `spanfeed` processes of one run, on each of its routes to a target.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use spanfeed_testkit::{DEADLINE, Exit, Feed, Process};
 use tempfile::TempDir;
 
 use crate::fault::{Fault, FaultKind, Outcome};
+use crate::folded::{self, FoldedArchive};
 use crate::judge::{Snapshot, Target, differences, drop_databases};
 use crate::locks::Lock;
 use crate::script::Script;
@@ -30,6 +32,8 @@ pub enum Path {
     Redo,
     /// Afterwards, a feed stops in each held state of each DDL and starts again from there.
     Resumed,
+    /// As `Redo`, but the archive begins with a copy, and folds its changes into its base.
+    Folded,
 }
 
 pub type Route = (Path, Target);
@@ -63,6 +67,8 @@ pub struct Feeds {
     running: Vec<(Option<Target>, Feed)>,
     /// Where the later routes stop, and what the source held there if that is known.
     stops: Vec<(u64, Option<Snapshot>)>,
+    /// Its feed is the last of `running`.
+    folded: Option<FoldedArchive>,
     dir: TempDir,
     _locks: Vec<Lock>,
 }
@@ -93,7 +99,17 @@ impl Feeds {
             locks.push(Lock::database(database).await);
         }
         let dir = TempDir::new().unwrap();
-        Self { plan, pd, start_ts: 0, running: Vec::new(), stops: Vec::new(), dir, _locks: locks }
+        let folded = (!plan.targets(Path::Folded).is_empty()).then(FoldedArchive::new);
+        Self {
+            plan,
+            pd,
+            start_ts: 0,
+            running: Vec::new(),
+            stops: Vec::new(),
+            folded,
+            dir,
+            _locks: locks,
+        }
     }
 
     /// `ts` lies above every write so far.
@@ -116,6 +132,7 @@ impl Feeds {
                     self.compare((Path::Direct, target), &expected).await?;
                     self.verify_equal(target, &expected).await?;
                 }
+                self.keep_folded_archive(&expected).await?;
                 self.stops.push((ts, Some(expected)));
             }
         }
@@ -130,6 +147,9 @@ impl Feeds {
         }
         for target in self.plan.targets(Path::Resumed) {
             self.stop_and_resume(target).await?;
+        }
+        for target in self.plan.targets(Path::Folded) {
+            self.restore_folded_archives(target).await?;
         }
         Ok(())
     }
@@ -164,6 +184,10 @@ impl Feeds {
             let uri = format!("redo://{}", self.archive());
             self.running.push((None, self.feed(&uri, "[consistent]\nflush-interval = 100")));
         }
+        if let Some(folded) = &self.folded {
+            let feed = self.feed_from("--copy", &folded.sink_uri(), &folded.settings());
+            self.running.push((None, feed));
+        }
         for (_, feed) in &mut self.running {
             feed.spawn(&[]);
         }
@@ -197,6 +221,29 @@ impl Feeds {
             wait_for_success(&Process::spawn(&mut apply), &format!("redo apply into {target:?}"))
                 .await?;
             self.compare((Path::Redo, target), expected).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_folded_archive(&mut self, expected: &Snapshot) -> Outcome {
+        let filter = self.filter();
+        let Some(folded) = &mut self.folded else { return Ok(()) };
+        let (_, feed) = self.running.last_mut().expect("the feeds have started");
+        wait(feed.process(), "the fold of the archive", async || folded.is_settled()).await?;
+        folded.keep_copy(feed, expected).await;
+        std::fs::write(file_of(feed, &self.dir), filter + &folded.settings()).unwrap();
+        feed.spawn(&[]);
+        Ok(())
+    }
+
+    async fn restore_folded_archives(&self, target: Target) -> Outcome {
+        for (copy, expected) in self.folded.iter().flat_map(|folded| &folded.copies) {
+            drop_databases(&mut target.session().await, &self.plan.databases).await;
+            let bookmark = TempDir::new().unwrap();
+            let mut apply = folded::restore(copy, target, &bookmark).await;
+            let name = format!("redo apply of a base into {target:?}");
+            wait_for_success(&Process::spawn(&mut apply), &name).await?;
+            self.compare((Path::Folded, target), expected).await?;
         }
         Ok(())
     }
@@ -259,15 +306,20 @@ impl Feeds {
         } else {
             format!("--start-ts={}", self.start_ts)
         };
+        self.feed_from(&start, sink_uri, more_settings)
+    }
+
+    /// `start` is the flag that says where it begins.
+    fn feed_from(&self, start: &str, sink_uri: &str, more_settings: &str) -> Feed {
         let feed = Feed::with_source(BINARY, vec!["--pd".into(), self.pd.clone()], sink_uri);
-        let file = self.dir.path().join(feed.data_dir().file_name().unwrap());
+        let file = file_of(&feed, &self.dir);
         std::fs::write(&file, self.filter() + more_settings).unwrap();
         // A killed feed's hold must not outlast the tests on a server that does.
         feed.args(&[
             "--mode=table",
             ZONE,
             "--gc-ttl=600",
-            &start,
+            start,
             "--config",
             file.to_str().unwrap(),
         ])
@@ -276,6 +328,10 @@ impl Feeds {
     fn archive(&self) -> String {
         format!("file://{}/archive", self.dir.path().display())
     }
+}
+
+fn file_of(feed: &Feed, dir: &TempDir) -> PathBuf {
+    dir.path().join(feed.data_dir().file_name().unwrap())
 }
 
 fn name(target: Option<Target>) -> String {

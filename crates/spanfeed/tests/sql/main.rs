@@ -7,6 +7,7 @@
 mod differential;
 mod fault;
 mod feeds;
+mod folded;
 mod judge;
 mod load;
 mod locks;
@@ -16,3 +17,4 @@ mod script;
 mod scripts;
 mod source;
 mod verify;
+mod watchers;

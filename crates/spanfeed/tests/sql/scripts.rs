@@ -31,11 +31,25 @@ async fn each_fault_that_a_seed_found_stays_repaired() {
     run_folder("found").await;
 }
 
+/// The path `folded` is too slow for all scripts. These have each way in which a DDL moves rows.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_archive_that_has_been_folded_across_ddl_restores_the_source() {
+    for script in
+        ["drop-partition", "exchange-partition", "reorganize-partition-by-row-id", "rewrite-column"]
+    {
+        let file = testdata("states").join(script).with_extension("sql");
+        if let Err(fault) = run_file(&file, vec![(Path::Folded, Target::Mysql)]).await {
+            panic!("{script}: {fault}");
+        }
+    }
+}
+
 /// Those that `SPANFEED_ROUTES` names, like `direct-mysql,redo-tidb`, or else `default`.
 pub fn chosen_routes(default: Vec<Route>) -> Vec<Route> {
     let Ok(names) = std::env::var("SPANFEED_ROUTES") else { return default };
     let route = |name: &str| {
-        let found = all_routes().into_iter().find(|route| route_name(*route) == name);
+        let folded = all_routes().into_iter().map(|(_, target)| (Path::Folded, target));
+        let found = all_routes().into_iter().chain(folded).find(|it| route_name(*it) == name);
         found.unwrap_or_else(|| panic!("there is no route {name} here"))
     };
     names.split_terminator(',').map(route).collect()
@@ -58,7 +72,7 @@ pub fn all_routes() -> Vec<Route> {
 
 /// `SPANFEED_SCRIPT` keeps the scripts with that text in their names, or is the path of another script.
 async fn run_folder(folder: &str) {
-    let folder = FilePath::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/tidb").join(folder);
+    let folder = testdata(folder);
     let wanted = std::env::var("SPANFEED_SCRIPT").unwrap_or_default();
     let mut files = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
     files.retain(|file| {
@@ -71,7 +85,7 @@ async fn run_folder(folder: &str) {
     assert!(!files.is_empty(), "no script in {} has {wanted:?} in its name", folder.display());
 
     let run = async |file: PathBuf| {
-        let outcome = caught(run_file(&file)).await;
+        let outcome = caught(run_file(&file, chosen_routes(all_routes()))).await;
         match &outcome {
             Ok(()) => println!("ok {}", name(&file)),
             Err(fault) => println!("FAILED {}: {fault}\n", name(&file)),
@@ -84,9 +98,9 @@ async fn run_folder(folder: &str) {
     assert!(failed.is_empty(), "these scripts failed: {failed:?}");
 }
 
-async fn run_file(file: &FilePath) -> Outcome {
+async fn run_file(file: &FilePath, routes: Vec<Route>) -> Outcome {
     let script = Script::parse(&std::fs::read_to_string(file).unwrap());
-    let plan = Plan::of(&script, chosen_routes(all_routes()));
+    let plan = Plan::of(&script, routes);
     let recording = file.with_extension("jsonl.gz");
     let is_recording = std::env::var_os("SPANFEED_RECORD").is_some();
     if !has_live_tidb() && !is_recording {
@@ -101,6 +115,10 @@ async fn run_file(file: &FilePath) -> Outcome {
     }
     run.clean_up().await;
     Ok(())
+}
+
+fn testdata(folder: &str) -> PathBuf {
+    FilePath::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/tidb").join(folder)
 }
 
 fn name(file: &FilePath) -> String {
