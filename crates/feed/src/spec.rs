@@ -65,6 +65,7 @@ impl FeedSpec {
             Err(error) if !properties.supports_mode => return Err(SpecError::Mode(error)),
             Err(error) => return Err(SpecError::Sink { code: properties.error_code, error }),
         };
+        selection.file.verify.check(&properties.kind)?;
         if let Some(tables) = &mut selection.file.tables {
             tables.selection.keeps_updates = properties.keeps_updates;
         }

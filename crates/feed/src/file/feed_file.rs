@@ -7,11 +7,14 @@ use spanfeed_core::FilterConfig;
 use spanfeed_core::identity::TableChoice;
 use spanfeed_tidb::{Router, SelectionConfig};
 
+use super::verify::VerifyConfig;
+
 /// The default is the empty file of a feed of keys.
 #[derive(Clone, Default)]
 pub struct FeedFile {
     pub filter: FilterConfig,
     pub consistent: spanfeed_redo::Config,
+    pub verify: VerifyConfig,
     /// In table mode.
     pub tables: Option<TableSettings>,
     /// The whole file, with its keys in lower case, from which each sink reads its own. It may hold

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use spanfeed_core::FilterConfig;
 
 use super::feed_file::FeedFile;
+use super::verify::VerifyConfig;
 use crate::connectors::sink_table;
 
 #[derive(Default, Deserialize)]
@@ -13,6 +14,7 @@ use crate::connectors::sink_table;
 pub struct KeysFile {
     filter: FilterConfig,
     consistent: spanfeed_redo::Config,
+    verify: VerifyConfig,
     #[serde(rename = "sink")]
     _sink: Sink,
     /// The check is always made: a feed that has lost changes must not go on.
@@ -36,8 +38,8 @@ sink_table! {
 impl KeysFile {
     /// `settings` are the same file as JSON.
     pub fn into_feed_file(self, settings: Map<String, Value>) -> FeedFile {
-        let Self { filter, consistent, .. } = self;
-        FeedFile { filter, consistent, tables: None, settings: settings.into() }
+        let Self { filter, consistent, verify, .. } = self;
+        FeedFile { filter, consistent, verify, tables: None, settings: settings.into() }
     }
 }
 

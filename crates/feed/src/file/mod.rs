@@ -7,7 +7,9 @@ mod load;
 mod table_choice;
 mod tables;
 mod toml_file;
+mod verify;
 
 pub use self::feed_file::{FeedFile, TableSettings};
 pub use self::load::{from_json, load, read_json};
 pub use self::toml_file::{DEPTH_MAX, TomlFile};
+pub use self::verify::VerifyConfig;

@@ -9,6 +9,7 @@ use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionCo
 use super::feed_file::{FeedFile, TableSettings};
 use super::table_choice;
 use super::toml_file::meant_key;
+use super::verify::VerifyConfig;
 use crate::connectors::{lacking_sink_keys, sink_table};
 
 #[derive(Default, Deserialize)]
@@ -25,6 +26,7 @@ struct File {
     scheduler: Scheduler,
     sink: Sink,
     consistent: spanfeed_redo::Config,
+    verify: VerifyConfig,
 }
 
 #[derive(Default, Deserialize)]
@@ -144,6 +146,7 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
     Ok(FeedFile {
         filter: Default::default(),
         consistent: file.consistent,
+        verify: file.verify,
         tables: Some(tables),
         settings: settings.into(),
     })
