@@ -1,5 +1,6 @@
 //! This sink's side of `verify`.
 
+mod long_query;
 mod repair;
 mod selected;
 mod table;

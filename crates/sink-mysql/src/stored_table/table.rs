@@ -10,9 +10,11 @@ use spanfeed_schema::{Image, TableSchema, Value, sql, text};
 use spanfeed_sink::{RowChoice, RowRange, RowRepair, StoredTable, TableFit};
 use tokio::sync::mpsc::Sender;
 
+use super::long_query::LongQuery;
 use super::repair::MysqlRepair;
 use super::selected::SelectedColumn;
 use crate::compare;
+use crate::connection::Connection;
 use crate::errors::{NO_SUCH_VARIABLE, unless};
 use crate::mapping::TableMapping;
 use crate::pool::Pool;
@@ -84,24 +86,23 @@ impl StoredTable for MysqlTable {
     async fn read(&self, choice: RowChoice<'_>, batches: Sender<Vec<Image>>) -> Result<()> {
         let server = &self.pool.server;
         let mut connection = self.pool.take().await?;
+        let mut long_query = None;
         if matches!(choice, RowChoice::Range(_)) {
             let set =
                 async { unless(&NO_SUCH_VARIABLE, connection.query_drop(WAIT_FOR_READER).await) };
             server.within(server.call_timeout, set).await?;
+            long_query = Some(LongQuery::on(&self.pool, &mut connection).await?);
         }
-        let query = format!("{} WHERE {} {ALL_ROWS}", self.select, self.condition(choice));
-        let mut answer = server.within(server.call_timeout, connection.query_iter(query)).await?;
-        let mut has_more = true;
-        while has_more {
-            let mut batch = Vec::new();
-            has_more =
-                server.within(server.call_timeout, self.fill(&mut batch, &mut answer)).await?;
-            if batches.send(batch).await.is_err() {
-                return Ok(());
-            }
+        let outcome = self.send_rows(&mut connection, choice, batches).await;
+        // After a failure the server may be a new process, in which the id is another session's.
+        if let Some(long_query) = long_query
+            && outcome != Ok(false)
+        {
+            long_query.end();
         }
-        drop(answer);
-        self.pool.give_back(connection);
+        if outcome? {
+            self.pool.give_back(connection);
+        }
         Ok(())
     }
 
@@ -150,6 +151,28 @@ impl MysqlTable {
                 sql
             }
         }
+    }
+
+    /// Returns whether the reader has taken all of them.
+    async fn send_rows(
+        &self,
+        connection: &mut Connection,
+        choice: RowChoice<'_>,
+        batches: Sender<Vec<Image>>,
+    ) -> Result<bool> {
+        let server = &self.pool.server;
+        let query = format!("{} WHERE {} {ALL_ROWS}", self.select, self.condition(choice));
+        let mut answer = server.within(server.call_timeout, connection.query_iter(query)).await?;
+        let mut has_more = true;
+        while has_more {
+            let mut batch = Vec::new();
+            has_more =
+                server.within(server.call_timeout, self.fill(&mut batch, &mut answer)).await?;
+            if batches.send(batch).await.is_err() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Returns whether more rows may follow.
