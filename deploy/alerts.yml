@@ -67,3 +67,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A disaster would cost the feed {{ $labels.feed }} over five minutes. Look at its redo storage."
+      - alert: SpanfeedTargetDiffers
+        expr: max by (job, feed) (spanfeed_verify_differences) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The target of the feed {{ $labels.feed }} differs from its source. `spanfeed cli changefeed query` names the first difference."
+      - alert: SpanfeedTargetNotChecked
+        # The time is 0 until the first round has ended.
+        expr: >-
+          max by (job, feed) (spanfeed_verify_unchecked) > 0
+          or time() - max by (job, feed) (spanfeed_verify_round_time_seconds != 0) > 604800
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "The feed {{ $labels.feed }} has not compared all of its target with its source. `spanfeed cli changefeed query` tells how far it got."

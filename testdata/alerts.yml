@@ -128,3 +128,28 @@ tests:
         exp_alerts:
           - exp_labels: {job: spanfeed, feed: slow, severity: warning}
             exp_annotations: {summary: "A disaster would cost the feed slow over five minutes. Look at its redo storage."}
+  - interval: 1m
+    input_series:
+      - {series: 'spanfeed_verify_differences{job="spanfeed", feed="wrong"}', values: 3+0x10}
+      - {series: 'spanfeed_verify_differences{job="spanfeed", feed="well"}', values: 0+0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SpanfeedTargetDiffers
+        exp_alerts:
+          - exp_labels: {job: spanfeed, feed: wrong, severity: critical}
+            exp_annotations: {summary: "The target of the feed wrong differs from its source. `spanfeed cli changefeed query` names the first difference."}
+  # The clock of a test starts at 0, so a time before that is long ago.
+  - interval: 4m
+    input_series:
+      - {series: 'spanfeed_verify_unchecked{job="spanfeed", feed="unreadable"}', values: 1+0x380}
+      - {series: 'spanfeed_verify_round_time_seconds{job="spanfeed", feed="slow"}', values: -700000+0x380}
+      - {series: 'spanfeed_verify_unchecked{job="spanfeed", feed="well"}', values: 0+0x380}
+      - {series: 'spanfeed_verify_round_time_seconds{job="spanfeed", feed="well"}', values: 0+240x380}
+    alert_rule_test:
+      - eval_time: 25h
+        alertname: SpanfeedTargetNotChecked
+        exp_alerts:
+          - exp_labels: {job: spanfeed, feed: slow, severity: warning}
+            exp_annotations: {summary: "The feed slow has not compared all of its target with its source. `spanfeed cli changefeed query` tells how far it got."}
+          - exp_labels: {job: spanfeed, feed: unreadable, severity: warning}
+            exp_annotations: {summary: "The feed unreadable has not compared all of its target with its source. `spanfeed cli changefeed query` tells how far it got."}

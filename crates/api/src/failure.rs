@@ -67,6 +67,10 @@ impl Failure {
         Self::refused("ErrCaptureNotExist", format_args!("capture not exists, key: {id}"))
     }
 
+    pub fn no_tables() -> Self {
+        Self::refused("", "this is a feed of keys, and has no tables")
+    }
+
     pub fn no_owner() -> Self {
         Self::internal("ErrOwnerNotFound", "owner not found")
     }

@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use spanfeed_core::Ts;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::table_model::Verification;
+
 /// A new feed, or the changes to one. Zero, empty and null all mean "not given".
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize, ToSchema)]
 #[serde(default)]
@@ -185,6 +187,9 @@ pub struct FeedDetail {
     pub task_status: Vec<Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<Lock>,
+    /// Left out until the feed has compared its target with its source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     #[serde(flatten)]
     pub options: FeedOptions,
 }

@@ -7,6 +7,7 @@ use crate::model::{
     FeedDetail, FeedError, FeedOptions, Keyspan, Lock, Processor, ProcessorListing, Summary, Task,
     local_time, ts_time,
 };
+use crate::table_model::Verification;
 
 /// The cluster at one moment.
 #[derive(Default)]
@@ -39,6 +40,7 @@ pub struct FeedInfo {
     /// When the latest errors came, in Unix milliseconds.
     pub error_history: Vec<u64>,
     pub lock: Option<Lock>,
+    pub verification: Option<Verification>,
     /// Its TOML file, with its secrets masked.
     pub config: serde_json::Value,
     pub creator_version: String,
@@ -118,6 +120,7 @@ impl Overview {
             creator_version: String::new(),
             task_status: self.task_nodes(feed).map(task).collect(),
             lock: feed.lock.clone(),
+            verification: feed.verification.clone(),
             options: feed.options.clone(),
         })
     }

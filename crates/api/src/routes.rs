@@ -8,16 +8,17 @@ use axum::middleware;
 use axum::routing::get;
 
 use crate::state::ApiState;
-use crate::{Backend, Client, forward, openapi, paths, unversioned, v1, v2};
+use crate::{Backend, Client, TableBackend, forward, openapi, paths, unversioned, v1, v2};
 
 /// Every route of a node but `/metrics`, with no guard on who may call it. `set_log_level` gets
 /// the name that the client sent, and says whether it is a level.
 pub fn router(
     backend: Arc<dyn Backend>,
+    tables: Arc<dyn TableBackend>,
     client: Client,
     set_log_level: impl Fn(&str) -> bool + Send + Sync + 'static,
 ) -> Router {
-    let api = ApiState::new(backend, client, set_log_level);
+    let api = ApiState::new(backend, tables, client, set_log_level);
     let document = ([(header::CONTENT_TYPE, "application/json")], openapi::document());
     Router::from(v1::owned().merge(v2::owned()))
         .route_layer(middleware::from_fn_with_state(api.clone(), forward::to_owner))

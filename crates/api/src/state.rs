@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::{Backend, Client, Command, Failure};
+use crate::{Backend, Client, Command, Failure, TableBackend};
 
 #[derive(Clone)]
 pub(crate) struct ApiState {
     pub backend: Arc<dyn Backend>,
+    pub tables: Arc<dyn TableBackend>,
     pub client: Client,
     set_log_level: Arc<dyn Fn(&str) -> bool + Send + Sync>,
 }
@@ -14,10 +15,11 @@ pub(crate) struct ApiState {
 impl ApiState {
     pub fn new(
         backend: Arc<dyn Backend>,
+        tables: Arc<dyn TableBackend>,
         client: Client,
         set_log_level: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { backend, client, set_log_level: Arc::new(set_log_level) }
+        Self { backend, tables, client, set_log_level: Arc::new(set_log_level) }
     }
 
     /// A command runs to its end even if its client hangs up, so that it leaves nothing half done.

@@ -12,6 +12,7 @@ use crate::console::model::{Board, BoardRequest, Explanation};
 use crate::model::*;
 use crate::request::{FeedId, check_id, parameter, read, read_optional};
 use crate::state::ApiState;
+use crate::table_model::{TableCounts, TableCountsRequest, TablePage, TablesRequest};
 use crate::{Command, Failure, json};
 
 type Reply = Result<Response, Failure>;
@@ -30,6 +31,8 @@ pub(crate) fn local() -> OpenApiRouter<ApiState> {
         .routes(routes!(validate))
         .routes(routes!(validate_update))
         .routes(routes!(explain))
+        .routes(routes!(list_tables))
+        .routes(routes!(count_tables))
         .routes(routes!(board))
         .routes(routes!(crate::watch::watch))
 }
@@ -102,6 +105,24 @@ async fn validate_update(State(api): State<ApiState>, FeedId(id): FeedId, body: 
 #[utoipa::path(get, path = "/api/v1/changefeeds/{id}/explain", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
 async fn explain(State(api): State<ApiState>, FeedId(id): FeedId) -> Reply {
     Ok(json::reply(4, &api.backend.explain(id).await?))
+}
+
+/// Lists a feed's tables, each with its state and its last verification.
+#[utoipa::path(get, path = "/api/v1/changefeeds/{id}/tables", params(("id" = String, Path), TablesRequest), responses((status = 200, body = TablePage)))]
+async fn list_tables(
+    State(api): State<ApiState>,
+    FeedId(id): FeedId,
+    query: Result<Query<TablesRequest>, QueryRejection>,
+) -> Reply {
+    let Query(request) = query.map_err(|rejection| Failure::parameter(rejection.body_text()))?;
+    Ok(json::reply(0, &api.tables.tables(id, request).await?))
+}
+
+/// What a feed's spans on this node know of some tables. The node that lists tables asks the others for it.
+#[utoipa::path(post, path = "/api/v1/changefeeds/{id}/tables/counts", params(("id" = String, Path)), request_body = TableCountsRequest, responses((status = 200, body = TableCounts)))]
+async fn count_tables(State(api): State<ApiState>, FeedId(id): FeedId, body: Bytes) -> Reply {
+    let request: TableCountsRequest = read(&body)?;
+    Ok(json::reply(0, &api.tables.counts(&id, &request.ids)))
 }
 
 /// Everything that the console shows of nodes and feeds.

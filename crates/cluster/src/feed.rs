@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use spanfeed_core::{Error, Mode, Progress, Rate, Result, Span, Ts};
-use spanfeed_engine::State;
+use spanfeed_engine::{State, VerifyRecord};
 use spanfeed_sink::Delivery;
 
 use crate::reassignment::{Placement, Reassignment};
@@ -37,6 +37,12 @@ pub struct Feed {
     /// It still has the GC hold that it was created under.
     #[serde(rename = "held_apart", default, skip_serializing_if = "is_default")]
     pub(crate) has_creation_hold: bool,
+    /// Where the last writer of its first span left its check. While one runs, its node reports the rest.
+    #[serde(rename = "verify", default, skip_serializing_if = "is_default")]
+    pub verify_record: Option<VerifyRecord>,
+    /// A writer of its first span whose check was of another target, or of other keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) outdated_checker: Option<u64>,
 }
 
 /// What the user asked for. A span reads it when it starts, and only `rate` after that.
@@ -104,6 +110,8 @@ impl Feed {
             reassignment: None,
             resync: None,
             has_creation_hold: true,
+            verify_record: None,
+            outdated_checker: None,
         }
     }
 
@@ -219,6 +227,12 @@ impl Feed {
         for slot in &mut self.slots {
             slot.pinned = false;
         }
+    }
+
+    /// Forgets what its check has found. Its first span must not go on running.
+    pub fn forget_verification(&mut self) {
+        self.verify_record = None;
+        self.outdated_checker = self.slots[0].writer.as_ref().map(|writer| writer.id);
     }
 
     pub(crate) fn halt(&mut self, state: FeedState) {

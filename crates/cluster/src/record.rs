@@ -75,6 +75,18 @@ mod tests {
     }
 
     #[test]
+    fn a_check_is_read_from_the_first_spans_report_unless_that_is_outdated() {
+        let stored = FROZEN.replace(r#""uid""#, r#""verify":{"ts":1},"uid""#);
+        let view = view_of(&stored.replace(r#""resolved""#, r#""verify":{"ts":2},"resolved""#));
+        let ts = |view: &View, feed: &crate::Feed| Some(view.verify_record(feed)?.last.ts?.0);
+        let mut feed = view.feed("orders").unwrap().clone();
+        assert_eq!(ts(&view_of(&stored), &feed), Some(1));
+        assert_eq!(ts(&view, &feed), Some(2));
+        feed.forget_verification();
+        assert_eq!(ts(&view, &feed), None);
+    }
+
+    #[test]
     fn a_record_that_cannot_be_trusted_is_set_aside_and_a_new_field_is_not_a_reason() {
         let why = |old, new| view_of(&FROZEN.replace(old, new)).unreadable.remove("feed/orders");
         assert_eq!(why(r#""uid""#, r#""later":[1],"uid""#), None);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Span, Ts};
-use spanfeed_engine::{LagCause, State};
+use spanfeed_engine::{LagCause, State, VerifyRecord};
 use spanfeed_sink::Stall;
 
 use crate::record::{encode, is_default};
@@ -80,6 +80,9 @@ pub struct SpanReport {
     /// The percentage of its regions that a copy has read, while one lasts.
     #[serde(skip_serializing_if = "is_default")]
     pub copied: Option<u8>,
+    /// Only of the span that compares its feed's target with the source, once it has begun to.
+    #[serde(rename = "verify", skip_serializing_if = "is_default")]
+    pub(crate) verify_record: Option<VerifyRecord>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) pruned: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -172,6 +175,7 @@ impl SpanReport {
     fn drop_diagnostics(&mut self) {
         self.lock = None;
         self.lag_cause = None;
+        self.verify_record = None;
     }
 }
 
@@ -221,6 +225,10 @@ mod tests {
             lag_cause: Some(LagCause::Ddl { statement: "s".repeat(480) }),
             stall: Some(Stall::RedoLog),
             copied: Some(100),
+            verify_record: Some(VerifyRecord {
+                failure: Some("f".repeat(1500)),
+                ..Default::default()
+            }),
             pruned: true,
             end: Some(SpanEnd { clean: false, error: Some("\"".repeat(1024)), lost: true }),
         };

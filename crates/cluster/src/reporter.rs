@@ -11,6 +11,7 @@ use spanfeed_engine::{Checkpoints, State, Status};
 use spanfeed_sink::Stall;
 use tokio::time::Instant;
 
+use crate::record::is_default;
 use crate::{Slot, SpanReport};
 
 /// A span's first seconds are a scan, and say little of its load.
@@ -89,6 +90,7 @@ impl Reporter {
             report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
             report.lag_cause = status.lag_cause();
             report.stall = status.stall();
+            report.verify_record = status.verify_record().filter(|record| !is_default(record));
             report.lock = status.blocking_lock().map(|lock| {
                 let shown = &lock.key[..lock.key.len().min(LOCK_KEY_BYTES_MAX)];
                 (Readable(shown).to_string(), lock.start_ts)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::Ts;
-use spanfeed_engine::State;
+use spanfeed_engine::{State, VerifyRecord};
 
 use crate::record::decode;
 use crate::report::Report;
@@ -77,6 +77,24 @@ impl View {
     pub fn report(&self, slot: &Slot) -> Option<&SpanReport> {
         let writer = slot.writer.as_ref()?;
         self.reports.get(&writer.node)?.value.spans.get(&writer.id)
+    }
+
+    /// Whether changes flow in the slot, as far as its node has said.
+    pub fn is_running(&self, slot: &Slot) -> bool {
+        let has_node = slot.writer.as_ref().is_some_and(|writer| self.node(&writer.node).is_some());
+        let is_open =
+            self.report(slot).is_some_and(|it| it.checkpoint.is_some() && it.end.is_none());
+        has_node && is_open && slot.failures == 0
+    }
+
+    /// What the feed has found by comparing its target with its source.
+    pub fn verify_record<'a>(&'a self, feed: &'a Feed) -> Option<&'a VerifyRecord> {
+        let first = &feed.slots[0];
+        let is_outdated = first.writer.as_ref().map(|writer| writer.id) == feed.outdated_checker;
+        match self.report(first).and_then(|report| report.verify_record.as_ref()) {
+            Some(reported) if !is_outdated => Some(reported),
+            _ => feed.verify_record.as_ref(),
+        }
     }
 
     /// Where the slot would resume if its writer died now.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use spanfeed_api::Overview;
 use spanfeed_api::model::{FeedError, Keyspan, Lock, Processor, Summary};
+use spanfeed_api::table_model::Verification;
 use spanfeed_cluster::Feed;
 use spanfeed_node::admin::Result;
 use spanfeed_node::version::{BUILD_TIME, GIT_BRANCH, GIT_HASH, RELEASE};
@@ -34,6 +35,8 @@ pub struct FeedDetail<'a> {
     task_status: Vec<Task<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lock: Option<Lock>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verification: Option<Verification>,
 }
 
 #[derive(Serialize)]
@@ -115,6 +118,7 @@ pub fn feed<'a>(overview: &'a Overview, id: &str, stored: &Feed) -> Result<FeedD
         count: feed.count(),
         task_status: overview.task_nodes(feed).map(task).collect(),
         lock: feed.lock.clone(),
+        verification: feed.verification.clone(),
     })
 }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use spanfeed_api::model::{FeedRequest, ResumeRequest};
+use spanfeed_api::table_model::{TablePage, TablesRequest};
 use spanfeed_api::{Client, Credentials, Failure, is_valid_id};
 use spanfeed_core::Ts;
 use spanfeed_node::admin::Result;
@@ -87,6 +88,11 @@ impl<'a> Server<'a> {
         let text =
             |name: &str| reply[name].as_str().map(str::to_owned).ok_or_else(|| self.no_node());
         Ok([text("answer")?, text("next_step")?])
+    }
+
+    pub async fn tables(&self, id: &str, request: &TablesRequest) -> Result<TablePage> {
+        let path = format!("v1/changefeeds/{}/tables?{}", checked(id)?, request.to_query());
+        serde_json::from_value(self.call("GET", &path, &()).await?).map_err(|_| self.no_node())
     }
 
     pub async fn create(&self, request: &FeedRequest) -> Result<()> {

@@ -177,6 +177,7 @@ impl<'a> SnapshotCopy<'a> {
         if let Some(tables) = &mut self.tables {
             for event in tables.events(&span, copied, ts, budget)? {
                 count += event.count();
+                context.status.tables.count(&event);
                 inputs.push(Input::Table(event));
             }
         } else {

@@ -35,7 +35,9 @@ mod raw_scans;
 mod stage_task;
 mod state;
 mod status;
+mod table_stats;
 mod tables;
+mod verification;
 mod watchdog;
 
 pub use config::{ClusterContext, PipelineConfig, TableConfig};
@@ -51,4 +53,6 @@ pub use spanfeed_order::Spill;
 pub use spanfeed_source::Sharing;
 pub use state::{Checkpoints, State};
 pub use status::{BlockingLock, Load, Snapshot, Status};
+pub use table_stats::TableStats;
 pub use tables::{load_catalog, skip_ddl};
+pub use verification::{Findings, Round, RoundPosition, Verification, VerifyRecord};

@@ -17,6 +17,8 @@ use crate::diagnostics::{Diagnostics, Position};
 use crate::lag_cause::LagCause;
 use crate::memory::Memory;
 use crate::state::State;
+use crate::table_stats::TableStats;
+use crate::verification::VerifyRecord;
 
 /// Clones show the same feed.
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub struct Status {
     clock: Clock,
     memory: Memory,
     gauges: Arc<Gauges>,
+    pub tables: TableStats,
     pub(crate) source: SourceMetrics,
     pub(crate) sorter: SorterMetrics,
     pub(crate) sent: Sent,
@@ -80,6 +83,9 @@ struct Shown {
     diagnostics: Diagnostics,
     is_sink_stalled: bool,
     is_log_stalled: bool,
+    /// The one that was stored last.
+    state: Option<State>,
+    verify_record: Option<VerifyRecord>,
 }
 
 struct Gauges {
@@ -121,6 +127,7 @@ impl Status {
             clock,
             memory,
             gauges: Arc::new(gauges),
+            tables: TableStats::default(),
             source: SourceMetrics::new(metrics),
             sorter: SorterMetrics::new(metrics),
             sent: metrics.sent().clone(),
@@ -238,8 +245,28 @@ impl Status {
         let mut shown = self.shown();
         shown.checkpoint = state.progress.min();
         shown.copy_ts = state.copy_ts;
+        shown.state = Some(state.clone());
         shown.resolved = shown.resolved.max(shown.checkpoint);
         shown.diagnostics.forget_ddls(state.progress.min());
+    }
+
+    pub fn stored_state(&self) -> Option<State> {
+        self.shown().state.clone()
+    }
+
+    /// The DDL that all of the feed's tables wait for now. Only the feed's first span knows it.
+    pub fn due_ddl(&self) -> Option<String> {
+        let shown = self.shown();
+        shown.diagnostics.due_ddl(shown.checkpoint.max(shown.copy_ts)).map(str::to_owned)
+    }
+
+    /// `None` unless this span compares the feed's target with its source.
+    pub fn verify_record(&self) -> Option<VerifyRecord> {
+        self.shown().verify_record.clone()
+    }
+
+    pub fn set_verify_record(&self, record: VerifyRecord) {
+        self.shown().verify_record = Some(record);
     }
 
     pub fn set_recoverable(&self, cut: Ts) {

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! restart ─▶ prepare ─▶ running, or reached
-//!               └ resume, record, checkpoint, pins: the data directory
+//!               └ resume, record, checkpoint, pins, verify_pin: the data directory
 //! ```
 
 mod checkpoint;
@@ -19,6 +19,8 @@ mod record;
 mod restart;
 mod resume;
 mod running;
+mod tables;
+mod verify_pin;
 
 pub use options::{MonitorOptions, RunOptions};
 pub use restart::run;

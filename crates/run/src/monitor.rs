@@ -1,12 +1,13 @@
-//! The port on which `run` serves its metrics and its health.
+//! The port on which `run` serves its metrics, its health and its tables.
 
 use spanfeed_api::Listener;
 use spanfeed_api::model::Lock;
-use spanfeed_api::monitor::{self, Health};
+use spanfeed_api::monitor::{self, Health, ListTables};
 use spanfeed_core::Result;
 use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_engine::{Snapshot, Status};
+use spanfeed_feed::table_states::describe_verification;
 
 use crate::options::MonitorOptions;
 
@@ -18,8 +19,8 @@ pub async fn listen(options: &MonitorOptions) -> Result<Listener> {
 }
 
 /// Serves until dropped.
-pub async fn serve(listener: Listener, metrics: Metrics, status: Status) {
-    monitor::serve(listener, metrics, move || health(&status)).await;
+pub async fn serve(listener: Listener, metrics: Metrics, status: Status, tables: ListTables) {
+    monitor::serve(listener, metrics, move || health(&status), tables).await;
 }
 
 fn health(status: &Status) -> Health {
@@ -30,5 +31,15 @@ fn health(status: &Status) -> Health {
         age_seconds: lock.age.as_secs_f64(),
     });
     let stall = status.stall();
-    Health { checkpoint, resolved, lag_seconds: lag.as_secs_f64(), copied, lock, stall }
+    let summary = status.verify_record().and_then(|record| record.summary());
+    let verification = summary.and_then(describe_verification);
+    Health {
+        checkpoint,
+        resolved,
+        lag_seconds: lag.as_secs_f64(),
+        copied,
+        lock,
+        stall,
+        verification,
+    }
 }

@@ -11,13 +11,14 @@ use spanfeed_feed::{
     ConnectedFeed, CopyMode, DataDir, FeedSpec, OpenSpan, SpanSetup, WriteMarker, gaps, identity,
 };
 use spanfeed_sink::CopyTarget;
+use spanfeed_verify::{BackgroundCheck, CheckSetup, Turns};
 
 use crate::checkpoint::{self, FileCheckpoints};
 use crate::options::RunOptions;
 use crate::pins::FilePins;
 use crate::record::{Key, Record};
 use crate::running::Ready;
-use crate::{monitor, reached, resume};
+use crate::{monitor, reached, resume, verify_pin};
 
 pub enum Prepared {
     Ready(Box<Ready>),
@@ -121,7 +122,9 @@ impl Accepted<'_> {
         self.record.target_ts = (target_ts < Ts::MAX).then_some(target_ts);
         let hold = self.hold_and_store().await?;
 
-        let Self { feed, data_dir, pins, mut record, is_new, .. } = self;
+        let verify_record = verify_pin::load(&*self.pins).await?;
+
+        let Self { feed, identity, data_dir, pins, mut record, is_new, .. } = self;
         let what = if is_new { "new feed" } else { "resuming" };
         tracing::info!(feed = record.id, data_dir = %data_dir.path().display(), "{what}");
         feed.spec.selection.warn_of_value_filter();
@@ -134,8 +137,17 @@ impl Accepted<'_> {
             WriteMarker::put(feed.source.client.pd(), &*feed.destination, &record.id).await?;
         let metrics = launch.context.metrics.clone();
         let checkpoints = FileCheckpoints { data_dir: data_dir.clone(), record };
-        let feed = launch.pipeline(output, Box::new(checkpoints), Some(hold.gc().clone()));
-        Ok(Ready { feed, metrics, hold, marker, listener: None, pins, data_dir })
+        let pipeline = launch.pipeline(output, Box::new(checkpoints), Some(hold.gc().clone()));
+        let setup = CheckSetup {
+            record: verify_record,
+            target_id: identity.target.id,
+            metrics: metrics.clone(),
+            turns: Turns::default(),
+            // Only a node is given secrets by name, and a sink keeps its URI's out of its errors.
+            redact: str::to_owned,
+        };
+        let check = BackgroundCheck::new(&feed, &pipeline, setup);
+        Ok(Ready { feed: pipeline, check, metrics, hold, marker, listener: None, pins, data_dir })
     }
 
     async fn open(&mut self, target_ts: Ts) -> Result<OpenSpan> {
@@ -154,6 +166,8 @@ impl Accepted<'_> {
         };
         if self.options.target_has_data {
             self.feed.spec.connector.accept_new_target(&*self.pins).await?;
+            // What was found in another target, or for other tables, says nothing of this one.
+            verify_pin::clear(&*self.pins).await?;
         }
         self.feed.open(setup, &mut self.identity).await
     }

@@ -11,11 +11,12 @@ use spanfeed_core::task::joined;
 use spanfeed_core::{ErrorKind, Pins, Result};
 use spanfeed_engine::{Ending, Pipeline};
 use spanfeed_feed::{DataDir, WriteMarker};
+use spanfeed_verify::BackgroundCheck;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::monitor;
 use crate::pins::FilePins;
+use crate::{monitor, tables, verify_pin};
 
 /// The newest ts that a feed has delivered past its target ts.
 pub const OVERSHOOT_PIN: &str = "overshoot";
@@ -23,6 +24,7 @@ pub const OVERSHOOT_PIN: &str = "overshoot";
 /// A feed whose checkpoint is stored and whose changes the source is holding.
 pub struct Ready {
     pub feed: Pipeline,
+    pub check: Option<BackgroundCheck>,
     pub metrics: Metrics,
     pub hold: FeedHold,
     pub marker: Option<WriteMarker>,
@@ -34,10 +36,15 @@ pub struct Ready {
 impl Ready {
     /// The tasks in `beside` end with the feed.
     pub async fn run(self, mut beside: JoinSet<()>, stop: CancellationToken) -> Result<Ending> {
-        let Self { feed, metrics, mut hold, marker, listener, pins, data_dir: _locked } = self;
+        let Self { feed, check, metrics, mut hold, marker, listener, pins, data_dir: _locked } =
+            self;
         let status = feed.status.clone();
         if let Some(listener) = listener {
-            beside.spawn(monitor::serve(listener, metrics, status.clone()));
+            beside.spawn(monitor::serve(listener, metrics, status.clone(), tables::lister(&feed)));
+        }
+        if let Some(check) = check {
+            beside.spawn(check.run());
+            beside.spawn(verify_pin::keep_saved(pins.clone(), status.clone()));
         }
         let ending = tokio::select! {
             // On the runtime's workers it can hand work to its sink and its connections without
@@ -47,6 +54,7 @@ impl Ready {
             never = hold.keep_marked() => match never {},
         };
         beside.shutdown().await;
+        verify_pin::save(&*pins, &status).await;
         if let Some(marker) = marker {
             marker.remove().await;
         }

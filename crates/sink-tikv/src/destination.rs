@@ -84,6 +84,10 @@ impl KeyStore for Target {
         existing::delete_extra(source, &self.client, &mut writer, span, filter).await
     }
 
+    fn has_other_writers(&self) -> bool {
+        self.two_way
+    }
+
     /// The other direction's keys are in step with another record.
     fn pairs_snapshots(&self) -> bool {
         self.atomic && !self.two_way

@@ -39,6 +39,9 @@ pub trait KeyStore: Send + Sync {
         interrupted: bool,
     ) -> Result<()>;
 
+    /// Whether its own clients write the feed's keys too, so that it may be ahead of the source.
+    fn has_other_writers(&self) -> bool;
+
     /// Whether it records which snapshot of the source it equals.
     fn pairs_snapshots(&self) -> bool;
 

@@ -14,6 +14,7 @@ const HISTORY_AGE: Duration = Duration::from_secs(120);
 const HISTORY_MAX: usize = 8;
 
 pub(super) fn handle_ended_spans(feed: &mut Feed, view: &View, now: Ts) {
+    let verify_record = view.verify_record(feed).cloned();
     for index in 0..feed.slots.len() {
         let slot = &mut feed.slots[index];
         let Some((addr, SpanEnd { error: Some(message), lost, .. })) = release_slot(slot, view)
@@ -39,6 +40,11 @@ pub(super) fn handle_ended_spans(feed: &mut Feed, view: &View, now: Ts) {
             feed.history.push(now.unix_ms());
             feed.history.drain(..feed.history.len().saturating_sub(HISTORY_MAX));
         }
+    }
+    // Reports are written anyway, so the feed takes the record only in the write that ends a writer.
+    if feed.slots[0].writer.is_none() {
+        feed.verify_record = verify_record;
+        feed.outdated_checker = None;
     }
     if feed.state.runs() {
         let failures = feed.slots.iter().map(|slot| slot.failures).max().unwrap_or(0);

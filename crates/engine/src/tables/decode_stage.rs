@@ -13,6 +13,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::queued_schema_change::QueuedSchemaChange;
 use crate::context::PipelineContext;
 use crate::stage_task::{StageEnd, StageTask};
+use crate::table_stats::TableStats;
 
 const BATCH_BYTES: usize = 128 << 10;
 const LOGGED_CHARS_MAX: usize = 200;
@@ -29,6 +30,7 @@ pub(super) struct DecodeStage {
     batch: TableEventBuilder,
     budget: Budget,
     sink: Outbox,
+    stats: TableStats,
     /// Rows have gone out since the last barrier.
     is_mid_transaction: bool,
 }
@@ -48,6 +50,7 @@ impl DecodeStage {
             batch: TableEventBuilder::default(),
             budget: context.memory.rows.clone(),
             sink: context.sink.clone(),
+            stats: context.status.tables.clone(),
             is_mid_transaction: false,
         }
     }
@@ -161,6 +164,7 @@ impl DecodeStage {
             self.is_mid_transaction = true;
             let is_large = self.batch.cost() > KEPT_BUFFER_BYTES_MAX;
             for event in self.batch.finish(&self.budget) {
+                self.stats.count(&event);
                 self.sink.send(Input::Table(event));
             }
             // A large row overdraws the budget. Decoding the next meanwhile would double that.

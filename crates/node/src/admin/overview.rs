@@ -7,6 +7,8 @@ use spanfeed_api::model::{FeedError, FeedOptions, FilterRequest, Lock};
 use spanfeed_api::{FeedInfo, NodeInfo, Overview, SpanInfo};
 use spanfeed_cluster::{Feed, FeedState, RunningError, Slot, View};
 use spanfeed_core::{Keyspace, Span, Ts, Uri};
+use spanfeed_engine::VerifyRecord;
+use spanfeed_feed::table_states::describe_verification;
 use spanfeed_sink::Delivery;
 
 use super::handle::{Admin, Result};
@@ -116,6 +118,10 @@ pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> 
         error: stored_error(feed).or_else(|| stall_error(view, feed)),
         error_history: feed.history.clone(),
         lock: None,
+        verification: view
+            .verify_record(feed)
+            .and_then(VerifyRecord::summary)
+            .and_then(describe_verification),
         config: secrets::mask(definition.config.clone().into()),
         creator_version: definition.creator_version.clone(),
         options: FeedOptions {

@@ -93,6 +93,10 @@ impl Plan {
         if reshapes && !feed.reshape(keys) {
             return Ok(false);
         }
+        // What was compared may have been another target, or other keys.
+        if !self.is_only_rate_of(feed) {
+            feed.forget_verification();
+        }
         feed.definition = self.feed.definition.clone();
         if let Some(copy) = self.copy {
             feed.copy_again(now, copy == CopyMode::Replace)?;
@@ -102,13 +106,19 @@ impl Plan {
 
     /// A span that runs hears only of a new rate.
     pub(super) fn require_still(&self, feed: &Feed) -> Result<()> {
-        let only_rate = self.copy.is_none()
-            && !self.target_has_data
-            && is_only_rate(&feed.definition, &self.feed.definition);
-        if only_rate || !feed.state.runs() || (self.unattended && feed.slots == self.feed.slots) {
+        if self.is_only_rate_of(feed)
+            || !feed.state.runs()
+            || (self.unattended && feed.slots == self.feed.slots)
+        {
             return Ok(());
         }
         Err(Failure::refused("", NOT_STOPPED))
+    }
+
+    fn is_only_rate_of(&self, feed: &Feed) -> bool {
+        self.copy.is_none()
+            && !self.target_has_data
+            && is_only_rate(&feed.definition, &self.feed.definition)
     }
 }
 

@@ -62,7 +62,7 @@ impl Admin {
     }
 
     /// The address of the first node to answer, or why none did.
-    async fn live_node(&self, client: &Client) -> Result<Result<String, String>> {
+    pub async fn live_node(&self, client: &Client) -> Result<Result<String, String>> {
         let view = self.metadata.view().await?;
         let reach = async |address: String| client.reach(&address).await.map(|()| address);
         let tries =

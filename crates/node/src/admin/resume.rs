@@ -31,6 +31,7 @@ impl Admin {
             }
             if request.target_has_data {
                 feed.restart_spans();
+                feed.forget_verification();
             }
             feed.resume();
             Ok(())

@@ -2,11 +2,13 @@
 
 mod backend;
 mod membership;
+mod running_spans;
 mod secret_runner;
 mod serve;
 mod settings;
 mod shares;
 mod spill_dir;
+mod tables;
 mod watchers;
 mod worker;
 

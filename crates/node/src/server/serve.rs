@@ -9,6 +9,7 @@ use spanfeed_api::{Client, Listener, NodeService};
 use spanfeed_capture::spill;
 use spanfeed_cluster::{Config, Etcd, Member, Metadata, Observer};
 use spanfeed_core::{ErrorKind, Result};
+use spanfeed_feed::table_states::DirectoryCache;
 use spanfeed_sink::Connectors;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,7 @@ use super::secret_runner::SecretRunner;
 use super::settings::Settings;
 use super::shares::Shares;
 use super::spill_dir::SpillDir;
+use super::tables::NodeTables;
 use super::watchers::Watchers;
 use super::worker::Worker;
 use crate::admin::Admin;
@@ -60,9 +62,24 @@ pub async fn serve(
     let joined = Joined { member: member.clone(), clock: clock.clone() };
     let shares = Shares::new(settings.memory_bytes, spill);
     let watchers = Watchers(shares.clone());
+    let worker = Arc::new(Worker::new(
+        pd,
+        shares,
+        metrics.clone(),
+        settings.zone.clone(),
+        connectors.clone(),
+    ));
+    let tables = Arc::new(NodeTables {
+        metadata: metadata.clone(),
+        connectors: connectors.clone(),
+        client: client.clone(),
+        address: address.clone(),
+        running: worker.running.clone(),
+        directories: DirectoryCache::default(),
+    });
     let admin = Admin::new(metadata, settings.secrets.clone(), connectors.clone());
     let backend = Arc::new(NodeBackend::new(admin, member.clone(), address, watchers));
-    service.open(spanfeed_api::router(backend.clone(), client, set_log_level));
+    service.open(spanfeed_api::router(backend.clone(), tables, client, set_log_level));
     let membership = member.clone();
     let leaving = stop.clone();
     service.readiness.follow(move || match (leaving.is_cancelled(), membership.has_lease()) {
@@ -71,13 +88,6 @@ pub async fn serve(
         (false, true) => None,
     });
 
-    let worker = Arc::new(Worker::new(
-        pd,
-        shares,
-        metrics.clone(),
-        settings.zone.clone(),
-        connectors.clone(),
-    ));
     let worker =
         Arc::new(SecretRunner { inner: worker, secrets: settings.secrets.clone(), connectors });
     tokio::select! {

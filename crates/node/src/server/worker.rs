@@ -14,11 +14,15 @@ use spanfeed_feed::{ConnectedFeed, FeedSpec, OpenSpan, SpanSetup, WriteMarker, i
 use spanfeed_schema::Zone;
 use spanfeed_sink::{Connectors, Destination, Writer};
 use spanfeed_tikv::Pd;
+use spanfeed_verify::{BackgroundCheck, CheckSetup, Turns};
 use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
+use super::running_spans::RunningSpans;
 use super::shares::Shares;
-use crate::definition;
+use crate::{definition, secrets};
 
 /// Spans that may be reading the schema at once.
 const SCHEMA_PERMITS: usize = 4;
@@ -35,6 +39,9 @@ pub struct Worker {
     destinations: Pool<(String, Mode, String), SharedDestination>,
     metrics: Arc<NodeMetrics>,
     zone: String,
+    /// For the background checks of all its feeds.
+    turns: Turns,
+    pub(super) running: RunningSpans,
 }
 
 struct SharedDestination {
@@ -70,6 +77,8 @@ impl Worker {
             destinations: Pool(Mutex::default()),
             metrics,
             zone,
+            turns: Turns::default(),
+            running: RunningSpans::default(),
         }
     }
 
@@ -93,8 +102,14 @@ impl Worker {
             let feed = ConnectedFeed::new(spec.clone(), source.clone(), destination).await?;
             self.start(task, counters, &feed).await
         };
-        let Some(pipeline) = task.stop.run_until_cancelled(start).await else { return Ok(()) };
-        pipeline?.run(task.stop.clone()).await.map(warn_of_overshoot)
+        let Some(started) = task.stop.run_until_cancelled(start).await else { return Ok(()) };
+        let (pipeline, check) = started?;
+        // It ends with the span.
+        let mut beside = JoinSet::new();
+        if let Some(check) = check {
+            beside.spawn(check.run().in_current_span());
+        }
+        pipeline.run(task.stop.clone()).await.map(warn_of_overshoot)
     }
 
     /// A feed that names no zone has this node's. Where messages show the zone, it is that of the
@@ -120,7 +135,7 @@ impl Worker {
         task: &SpanTask,
         counters: &SpanCounters,
         feed: &ConnectedFeed,
-    ) -> Result<Pipeline> {
+    ) -> Result<(Pipeline, Option<BackgroundCheck>)> {
         let SpanTask { slot, reporter, .. } = task;
         let mut asked = feed.identity().await?;
         if let Some(past) = identity::load(&*task.pins).await? {
@@ -144,11 +159,20 @@ impl Worker {
 
         let metrics = launch.context.metrics.clone();
         let pipeline = launch.pipeline(output, Box::new(reporter.clone()), None);
+        let setup = CheckSetup {
+            record: task.feed.verify_record.clone().unwrap_or_default(),
+            target_id: asked.target.id,
+            metrics: metrics.clone(),
+            turns: self.turns.clone(),
+            redact: secrets::redact,
+        };
+        let check = BackgroundCheck::new(feed, &pipeline, setup);
         reporter.measure(pipeline.status.clone(), metrics.sent().clone());
         let status = pipeline.status.clone();
         counters.register(metrics, move || _ = status.snapshot());
         self.shares.add_span(task.id, pipeline.memory.clone());
-        Ok(pipeline)
+        self.running.add(task.id, &task.feed_id, pipeline.status.clone());
+        Ok((pipeline, check))
     }
 
     async fn open(
@@ -221,5 +245,6 @@ impl<K: Eq + std::hash::Hash, V> Pool<K, V> {
 impl Drop for Tenancy<'_> {
     fn drop(&mut self) {
         self.worker.shares.remove_span(self.id);
+        self.worker.running.remove(self.id);
     }
 }

@@ -50,7 +50,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct MonitorArgs {
-    /// Serve /metrics and /health here
+    /// Serve /metrics, /health and /tables here
     #[arg(long, value_name = "HOST:PORT")]
     addr: Option<String>,
     /// On --addr, admit only requests that carry the bearer token in this file

@@ -133,7 +133,7 @@ pub async fn execute(args: Args) -> Result<i32> {
         memory_bytes: args.memory,
         feed,
         progress: progress.clone(),
-        on_finding: |finding| terminal::say(terminal::one_line(finding)),
+        on_finding: Box::new(|finding| terminal::say(terminal::one_line(finding))),
     };
     let outcome = tokio::select! {
         outcome = verify_tables(spec, options, tables) => outcome?,
@@ -205,7 +205,8 @@ impl clap::Args for TypedSetting {
 /// something else is different.
 fn conclude_tables(outcome: TableOutcome) -> Result<i32> {
     let TableOutcome { other_definitions, unchecked, left_out, without_rows, .. } = outcome;
-    let RowCounts { compared, different, repaired, filtered, undated, unrepaired } = outcome.rows;
+    let RowCounts { compared, different, repaired, filtered, undated, unrepaired, .. } =
+        outcome.rows;
     let left = different - repaired;
     let is_different = left + other_definitions > 0;
     let mut summary = format!(

@@ -2,6 +2,7 @@
 //! themselves, into the simulator or a real TiKV.
 
 mod api;
+mod background_check;
 mod backlog;
 mod check;
 mod cluster;
@@ -15,6 +16,7 @@ mod recovery;
 mod restores;
 mod selection;
 mod skip_ddl;
+mod states;
 mod target_ddl;
 mod target_tables;
 mod traps;

@@ -1,13 +1,36 @@
-//! `spanfeed verify`.
+//! `spanfeed verify`, and a feed's own check, of keys.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use spanfeed_testkit::workload::{key, pairs};
-use spanfeed_testkit::{Api, Cluster, Exit, Options, Process, Put, Workload};
-use spanfeed_testkit::{assert_equal, free_addr, until};
+use spanfeed_testkit::{Api, Cluster, Exit, Feed, Options, Process, Put, Workload};
+use spanfeed_testkit::{assert_equal, eventually, free_addr, txn, until};
 
 use crate::common::*;
+use crate::tables::{config, path};
+use crate::transactions::{on, txn_feed};
+
+/// The end of a feed's file that has it check itself without a pause.
+pub const AT_ONCE: &str = "[verify]\ndelay = '0s'\ninterval = '300ms'\ncpu-percent = 100";
+
+/// Waits until so many more rounds of the feed's check have ended.
+pub async fn wait_for_rounds(feed: &Feed, count: usize) {
+    for _ in 0..count {
+        let last = feed.metric("verify_round_time_seconds").await;
+        feed.wait_for_metric("verify_round_time_seconds", last + 0.0005).await;
+    }
+}
+
+pub async fn wait_for_verdict(feed: &Feed, verdict: &str, differences: u64) -> Value {
+    eventually(verdict, || async {
+        let found = feed.health().await["verification"].take();
+        let is_expected = found["verdict"] == verdict && found["differences"] == differences;
+        if is_expected { Ok(found) } else { Err(found) }
+    })
+    .await
+}
 
 /// For clusters at rest, where no difference needs time to settle.
 async fn verify(source: &Cluster, uri: &str, args: &[&str]) -> Exit {
@@ -207,4 +230,74 @@ async fn what_cannot_be_told_exits_with_2() {
         .await
         .assert_code(2)
         .assert_refused(&["unknown"]);
+}
+
+#[tokio::test]
+async fn a_feed_finds_each_wrong_key_under_load_and_no_other_and_repairs_only_when_told_to() {
+    let (source, target) = pair().await;
+    source.split(key(100)).await;
+    put_each(source.client(), "a=1 filtered=1 z1=1 z2=1").await;
+    let filter = "[filter]\nkey-pattern = '^[^f]'";
+    let file = config(&format!("{filter}\n{AT_ONCE}"));
+    // Ordered delivery keeps the target seconds behind.
+    let mut feed = feed(&source, &target).args(&["--copy", "--delivery=ordered"]);
+    feed.start_with(&["--config", path(&file)]).await;
+    let workload = Workload::paced(source.client(), 1, Duration::from_millis(100));
+    wait_for_rounds(&feed, 1).await;
+    workload.stop().await;
+    assert!(!feed.process().stderr().contains("differs"), "{}", feed.process().stderr());
+    feed.stop().await;
+
+    put_each(target.client(), "a=2 z3=1").await;
+    target.client().delete("z1").await;
+    feed.start_with(&["--config", path(&file)]).await;
+    assert_eq!(wait_for_verdict(&feed, "different", 3).await["detail"], "differs a");
+    assert_eq!(feed.metric("verify_differences").await, 3.0);
+    assert_eq!(target.client().get("a").await.unwrap(), b"2");
+    feed.stop().await;
+
+    let repair = config(&format!("{filter}\n{AT_ONCE}\nrepair = true"));
+    feed.start_with(&["--config", path(&repair)]).await;
+    assert_eq!(wait_for_verdict(&feed, "different", 1).await["detail"], "extra z3");
+    for key in ["a", "z1", "z3"] {
+        assert_eq!(target.client().get(key).await.unwrap(), b"1");
+    }
+}
+
+#[tokio::test]
+async fn a_feed_repairs_transactional_keys_but_never_judges_a_two_way_target() {
+    let (source, target) = pair_of(on(Api::V2), on(Api::V2)).await;
+    let keys = Vec::from_iter((0..15_000).map(|index| txn::put(key(index), "1")));
+    source.txn().commit(&keys).await;
+    let file = config(&format!("{AT_ONCE}\nrepair = true\ndelete-extra = true"));
+    let mut feed = txn_feed(&source, &target.uri()).args(&["--copy"]);
+    feed.start().await;
+    feed.catch_up(&source).await;
+    feed.stop().await;
+    target
+        .txn()
+        .commit(&[txn::put("extra", "1"), txn::delete(key(3)), txn::put(key(14_999), "2")])
+        .await;
+
+    let mut two_way = txn_feed(&source, &target.uri_with("two-way=true"));
+    two_way.start_with(&["--config", path(&file)]).await;
+    assert!(!two_way.get("/metrics").await.1.contains("spanfeed_verify"));
+    two_way.stop().await;
+
+    let file =
+        config("[verify]\ndelay = '0s'\ncpu-percent = 100\nrepair = true\ndelete-extra = true");
+    feed.start_with(&["--config", path(&file)]).await;
+    let found = wait_for_verdict(&feed, "equal", 0).await;
+    assert_eq!([&found["compared"], &found["repaired"]], [15_001, 3]);
+    assert_eq!(target.txn().scan().await, source.txn().scan().await);
+    feed.stop().await;
+
+    // The outcome outlasts a restart, but not the word that the target is another.
+    feed.start().await;
+    assert_eq!(feed.health().await["verification"], found);
+    feed.stop().await;
+    feed.start_with(&["--target-has-data"]).await;
+    feed.kill();
+    feed.start().await;
+    assert_eq!(feed.health().await["verification"], Value::Null);
 }

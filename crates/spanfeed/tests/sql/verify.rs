@@ -1,18 +1,22 @@
-//! `verify` beside a feed from a TiDB whose clients never pause.
+//! `verify`, and a feed's own check, beside a TiDB whose clients never pause.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use fastrand::Rng;
+use serde_json::Value;
+
+use spanfeed_testkit::Feed;
 use spanfeed_testkit::sql::Endpoint;
 
 use crate::fault::Outcome;
 use crate::feeds::{Path, Plan};
-use crate::judge::Target;
+use crate::judge::{Target, drop_databases};
 use crate::run::Run;
 use crate::script::{Script, Step};
 use crate::scripts::{all_routes, chosen_routes};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
 const ROWS_PER_INSERT: u64 = 5000;
 /// The clients leave the rows up to here alone.
 const QUIET_ROWS: u64 = 100;
@@ -95,7 +99,7 @@ async fn verify_under_load() -> Outcome {
     let rows = setting("SPANFEED_VERIFY_ROWS", 2000).max(10 * QUIET_ROWS);
     let mut routes = chosen_routes(all_routes());
     routes.retain(|(path, _)| *path == Path::Direct);
-    let script = Script::parse(&setup(rows));
+    let script = Script::parse(&setup("verified", rows));
     let mut run = Run::begin(Plan::of(&script, routes.clone()), false).await;
     for step in script.steps {
         run.step(step).await?;
@@ -103,7 +107,7 @@ async fn verify_under_load() -> Outcome {
     run.step(Step::CatchUp).await?;
 
     let is_over = AtomicBool::new(false);
-    let load = write(run.source.tidb, rows, &is_over);
+    let load = write(run.source.tidb, "verified", rows, &is_over);
     let checks = async {
         for (_, target) in routes {
             check(&run, target).await;
@@ -129,7 +133,7 @@ async fn check(run: &Run, target: Target) {
         println!("{target:?}, {memory}, {:?}: {}", began.elapsed(), exit.stderr.trim());
     }
 
-    let mut expected = plant(target).await;
+    let mut expected = plant(target, "verified").await;
     expected.sort();
     let exit = run.feeds.verify(target, &["--repair", "--delete-extra"]).await;
     // Each line loses its key, unless that is the number of a column.
@@ -143,39 +147,121 @@ async fn check(run: &Run, target: Target) {
     assert_eq!(found, expected, "{target:?}");
 }
 
+/// The same variables hold, with a round for each run.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a live TiDB"]
+async fn a_feed_finds_each_planted_difference_unaided_and_no_other() {
+    let rows = setting("SPANFEED_VERIFY_ROWS", 2000).max(10 * QUIET_ROWS);
+    let script = Script::parse(&setup("checked", rows));
+    let mut run = Run::begin(Plan::of(&script, Vec::new()), false).await;
+    for step in script.steps {
+        run.step(step).await.unwrap_or_else(|fault| panic!("{fault}"));
+    }
+    let mut routes = chosen_routes(all_routes());
+    routes.retain(|(path, _)| *path == Path::Direct);
+
+    let is_over = AtomicBool::new(false);
+    let load = write(run.source.tidb, "checked", rows, &is_over);
+    let checks = async {
+        for (_, target) in routes {
+            check_unaided(&run, target).await;
+        }
+        is_over.store(true, Ordering::Relaxed);
+    };
+    tokio::join!(load, checks);
+    run.clean_up().await;
+}
+
+async fn check_unaided(run: &Run, target: Target) {
+    let databases = &run.feeds.plan.databases;
+    drop_databases(&mut target.session().await, databases).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings = "[filter]\nrules = ['checked.*']\n[verify]\ndelay = '0s'\ninterval = '1s'\ncpu-percent = 100";
+    std::fs::write(&file, settings).unwrap();
+    let source = vec!["--pd".into(), run.source.pd.to_string()];
+    let mut feed = Feed::with_source(BINARY, source, &target.endpoint().await.uri()).args(&[
+        "--mode=table",
+        "--copy",
+        "--config",
+        file.path().to_str().unwrap(),
+    ]);
+    feed.start().await;
+
+    let mut source = run.source.tidb.session().await;
+    for _ in 0..setting("SPANFEED_VERIFY_RUNS", 2) {
+        let round = next_round(&feed);
+        let ddl = async {
+            for change in ["ADD added INT DEFAULT 7", "DROP added"] {
+                source.query(&format!("ALTER TABLE checked.folded {change}")).await;
+            }
+        };
+        let (found, ()) = tokio::join!(round, ddl);
+        assert_eq!(found["differences"], 0, "{target:?}: {found}");
+    }
+    wait_for_round(&feed, "equal", 0).await;
+    assert!(!feed.process().stderr().contains("differs"), "{}", feed.process().stderr());
+
+    let planted = plant(target, "checked").await.len();
+    println!("{target:?}: {}", wait_for_round(&feed, "different", planted).await);
+    feed.stop().await;
+    std::fs::write(&file, format!("{settings}\nrepair = true\ndelete-extra = true")).unwrap();
+    feed.start().await;
+    println!("{target:?}: {}", wait_for_round(&feed, "equal", 0).await);
+    assert_eq!(feed.metric("verify_repaired_total").await, planted as f64);
+    feed.stop().await;
+    drop_databases(&mut target.session().await, databases).await;
+}
+
+/// What the next round to end has found.
+async fn next_round(feed: &Feed) -> Value {
+    let last = feed.metric("verify_round_time_seconds").await;
+    feed.wait_for_metric("verify_round_time_seconds", last + 0.0005).await;
+    feed.health().await["verification"].take()
+}
+
+/// The round that is under way may have begun too early.
+async fn wait_for_round(feed: &Feed, verdict: &str, differences: usize) -> Value {
+    let mut found = next_round(feed).await;
+    if found["verdict"] != verdict || found["differences"] != differences {
+        found = next_round(feed).await;
+    }
+    assert!(found["verdict"] == verdict && found["differences"] == differences, "{found}");
+    found
+}
+
 /// Returns what `verify` must say.
-async fn plant(target: Target) -> Vec<String> {
+async fn plant(target: Target, db: &str) -> Vec<String> {
     let mut session = target.session().await;
-    session.query("USE verified").await;
+    session.query(&format!("USE {db}")).await;
     let mut expected = Vec::new();
     for (id, (_, _, other)) in (1..).zip(COLUMNS) {
         session.query(&format!("UPDATE every SET c{id} = {other} WHERE id = {id}")).await;
-        expected.push(format!("differs verified.every (id={id}): c{id}"));
+        expected.push(format!("differs {db}.every (id={id}): c{id}"));
     }
     session.query(&format!("UPDATE every SET id = 0 WHERE id = {QUIET_ROWS}")).await;
-    expected.push(format!("missing verified.every (id={QUIET_ROWS})"));
-    expected.push("extra verified.every (id=0)".into());
+    expected.push(format!("missing {db}.every (id={QUIET_ROWS})"));
+    expected.push(format!("extra {db}.every (id=0)"));
     for (table, _, key) in KEYS {
         session.query(&format!("UPDATE {table} SET n = -1 WHERE n = 1")).await;
         session.query(&format!("DELETE FROM {table} WHERE n = 2")).await;
         session
             .query(&format!("INSERT INTO {table} (id, n) SELECT {key}, 0 FROM (SELECT 0 AS i) one"))
             .await;
-        expected.push(format!("differs verified.{table}: n"));
-        expected.push(format!("missing verified.{table}"));
-        expected.push(format!("extra verified.{table}"));
+        expected.push(format!("differs {db}.{table}: n"));
+        expected.push(format!("missing {db}.{table}"));
+        expected.push(format!("extra {db}.{table}"));
     }
     expected
 }
 
-fn setup(rows: u64) -> String {
+fn setup(db: &str, rows: u64) -> String {
     let wide = Vec::from_iter((0..64).map(|at| format!("'m{at}'"))).join(",");
     let columns = (1..)
         .zip(COLUMNS)
         .map(|(id, (kind, ..))| format!(", c{id} {}", kind.replace("WIDE", &wide)));
     let values = COLUMNS.map(|(_, value, _)| value).join(", ");
     let mut script = format!(
-        "-- copy\nCREATE DATABASE verified; USE verified;\nSET time_zone = '+00:00', cte_max_recursion_depth = {ROWS_PER_INSERT};\n\
+        "-- copy\nCREATE DATABASE {db}; USE {db};\nSET time_zone = '+00:00', cte_max_recursion_depth = {ROWS_PER_INSERT};\n\
          CREATE TABLE every (id BIGINT PRIMARY KEY, n INT{});\n",
         String::from_iter(columns)
     );
@@ -197,10 +283,10 @@ fn setup(rows: u64) -> String {
 }
 
 /// One row never rests, and others change, go and come back.
-async fn write(tidb: Endpoint, rows: u64, is_over: &AtomicBool) {
+async fn write(tidb: Endpoint, db: &str, rows: u64, is_over: &AtomicBool) {
     let mut random = Rng::with_seed(1);
     let mut session = tidb.session().await;
-    session.query("USE verified").await;
+    session.query(&format!("USE {db}")).await;
     while !is_over.load(Ordering::Relaxed) {
         let id = random.u64(QUIET_ROWS + 1..=rows);
         let i = random.u64(QUIET_ROWS + 1..=2 * QUIET_ROWS);

@@ -16,8 +16,6 @@ use crate::pacer::Pacer;
 
 const PAGE_KEYS_FIRST: usize = 16;
 const PAGE_KEYS_MAX: usize = 512;
-/// What one read aims for. A store knows only counts, so sizes seen earlier choose the count.
-const PAGE_BYTES: usize = 8 << 20;
 pub const TTL_READS_AT_ONCE: usize = 32;
 /// TTLs travel as whole seconds, and are read at two moments.
 const TTL_TOLERANCE_SECS: u64 = 3;
@@ -29,6 +27,8 @@ pub struct Comparison {
     pub filter: Filter,
     pub ttl: bool,
     pub pacer: Pacer,
+    /// What one read aims for. A store knows only counts, so sizes seen earlier choose the count.
+    pub page_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,7 +114,7 @@ impl Comparison {
         loop {
             let last_round = Instant::now() >= deadline;
             let mut still = Vec::new();
-            for group in pages(&suspects) {
+            for group in pages(&suspects, self.page_bytes) {
                 let keys: Vec<_> = group.iter().map(|suspect| suspect.key.clone()).collect();
                 let (mut source, mut target) = self.both(|client| self.get(client, &keys)).await?;
                 let pairs =
@@ -205,10 +205,10 @@ impl Walk<'_> {
     pub async fn next(&mut self) -> Result<Option<(u64, Vec<Suspect>)>> {
         let source = &mut self.source;
         let target = &mut self.target;
-        let pacer = &self.comparison.pacer;
+        let comparison = self.comparison;
         try_join!(
-            source.fill(&self.comparison.source, "source", pacer),
-            target.fill(&self.comparison.target, "target", pacer)
+            source.fill(&comparison.source, "source", comparison),
+            target.fill(&comparison.target, "target", comparison)
         )?;
         let mut pairs = Vec::new();
         // A side that has run dry and has more to read could yet hold any key.
@@ -223,10 +223,17 @@ impl Walk<'_> {
         pairs.retain(|(key, ..)| self.comparison.filter.keeps_key(key));
         Ok(Some((pairs.len() as u64, self.comparison.suspects(pairs).await?)))
     }
+
+    /// Every key before it has been compared. `None` at the end.
+    pub fn into_next_key(self) -> Option<Bytes> {
+        let next_keys = [self.source.next_key(), self.target.next_key()];
+        // A slice would keep its whole page alive.
+        next_keys.into_iter().flatten().min().map(|key| Bytes::copy_from_slice(key))
+    }
 }
 
 impl Cursor {
-    async fn fill(&mut self, client: &Client, name: &str, pacer: &Pacer) -> Result<()> {
+    async fn fill(&mut self, client: &Client, name: &str, comparison: &Comparison) -> Result<()> {
         while self.pairs.is_empty()
             && let Some(rest) = &self.rest
         {
@@ -236,12 +243,18 @@ impl Cursor {
                 .map_err(|error| error.context(name))?;
             let sizes = || page.pairs.iter().map(|(key, value)| key.len() + value.len());
             let largest = sizes().max();
-            pacer.pay(page.pairs.len(), sizes().sum()).await;
-            self.page_keys = keys_per_page(largest.unwrap_or(0)).min(4 * self.page_keys);
+            comparison.pacer.pay(page.pairs.len(), sizes().sum()).await;
+            let fitting = keys_per_page(largest.unwrap_or(0), comparison.page_bytes);
+            self.page_keys = fitting.min(4 * self.page_keys);
             self.pairs = page.pairs.into();
             self.rest = page.rest;
         }
         Ok(())
+    }
+
+    fn next_key(&self) -> Option<&Bytes> {
+        let unread = self.rest.as_ref().map(|rest| &rest.start);
+        self.pairs.front().map(|(key, _)| key).or(unread)
     }
 
     fn knows_next(&self) -> bool {
@@ -271,16 +284,16 @@ impl fmt::Display for DifferenceKind {
 }
 
 /// Runs of suspects whose values can be read at once.
-pub fn pages(mut suspects: &[Suspect]) -> impl Iterator<Item = &[Suspect]> {
+pub fn pages(mut suspects: &[Suspect], page_bytes: usize) -> impl Iterator<Item = &[Suspect]> {
     std::iter::from_fn(move || {
         let next = suspects.iter().take(PAGE_KEYS_MAX);
         let largest = next.map(|suspect| suspect.value_bytes).max()?;
-        suspects.split_off(..keys_per_page(largest).min(suspects.len()))
+        suspects.split_off(..keys_per_page(largest, page_bytes).min(suspects.len()))
     })
 }
 
-fn keys_per_page(pair_bytes: usize) -> usize {
-    (PAGE_BYTES / pair_bytes.max(1)).clamp(1, PAGE_KEYS_MAX)
+fn keys_per_page(pair_bytes: usize, page_bytes: usize) -> usize {
+    (page_bytes / pair_bytes.max(1)).clamp(1, PAGE_KEYS_MAX)
 }
 
 #[cfg(test)]
@@ -298,7 +311,7 @@ mod tests {
                 value_bytes,
             };
             let suspects = Vec::from_iter((0..count).map(suspect));
-            Vec::from_iter(pages(&suspects).map(<[Suspect]>::len))
+            Vec::from_iter(pages(&suspects, 8 << 20).map(<[Suspect]>::len))
         };
         assert_eq!(page_sizes(600, 10), [512, 88]);
         assert_eq!(page_sizes(3, 4 << 20), [2, 1]);

@@ -6,8 +6,10 @@
 
 mod compare;
 mod repair;
+mod round;
 mod snapshots;
 mod verifier;
 
 pub use self::compare::DifferenceKind;
+pub(crate) use self::round::compare_round;
 pub use self::verifier::{KeyOptions, KeyOutcome, verify_keys};

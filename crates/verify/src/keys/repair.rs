@@ -22,7 +22,7 @@ pub async fn repair(
     writer: &mut DirectWriter,
     differences: &[Suspect],
 ) -> Result<()> {
-    for group in pages(differences) {
+    for group in pages(differences, comparison.page_bytes) {
         let mut keys: Vec<_> = group.iter().map(|difference| difference.key.clone()).collect();
         let mut values = comparison.get(&comparison.source, &keys).await?;
         for _ in 0..ROUNDS_MAX {
@@ -51,14 +51,8 @@ async fn changes(
     values: &BTreeMap<Bytes, Bytes>,
 ) -> Result<BatchBuilder> {
     comparison.pacer.pay(keys.len(), keys.iter().map(Bytes::len).sum()).await;
-    let reads = stream::iter(keys).map(|key| async move {
-        comparison
-            .source
-            .ttl(key)
-            .await
-            .map(|ttl| ttl.map_or(0, |ttl| clock.now().unix_secs().saturating_add(ttl)))
-    });
-    let expiries: Vec<_> = reads.buffered(TTL_READS_AT_ONCE).try_collect().await?;
+    let reads = Vec::from_iter(keys.iter().map(|key| expiry(comparison, clock, key)));
+    let expiries: Vec<_> = stream::iter(reads).buffered(TTL_READS_AT_ONCE).try_collect().await?;
     let mut batch = BatchBuilder::default();
     for (key, expires_at) in keys.iter().zip(expiries) {
         match comparison.expected(key, values.get(key)) {
@@ -70,4 +64,10 @@ async fn changes(
         }
     }
     Ok(batch)
+}
+
+/// Zero for a key that never expires.
+async fn expiry(comparison: &Comparison, clock: &Clock, key: &[u8]) -> Result<u64> {
+    let ttl = comparison.source.ttl(key).await?;
+    Ok(ttl.map_or(0, |ttl| clock.now().unix_secs().saturating_add(ttl)))
 }

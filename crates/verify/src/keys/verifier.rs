@@ -15,6 +15,7 @@ use crate::pacer::Pacer;
 
 /// Suspects settle together, in groups of this much.
 const SUSPECT_BYTES_MAX: usize = 64 << 20;
+const PAGE_BYTES: usize = 8 << 20;
 const CHECKSUMS_AT_ONCE: usize = 4;
 
 pub struct KeyOptions {
@@ -63,6 +64,7 @@ pub async fn verify_keys(
         filter: spec.selection.filter.clone(),
         ttl: keys.compares_ttls,
         pacer: Pacer::new(options.rate),
+        page_bytes: PAGE_BYTES,
     };
     let outcome = KeyOutcome { snapshot_ts: pair.map(|it| it.source_ts), ..KeyOutcome::default() };
     let mut verifier = Verifier { options, keys, comparison, clock: source.clock, writer, outcome };

@@ -18,7 +18,7 @@ use tokio::try_join;
 use super::digest::{Digest, Digester};
 use super::options::TableOptions;
 use super::report::RowCounts;
-use crate::options::VerifyOptions;
+
 use crate::pacer::Pacer;
 
 /// Few at first, since nothing is known of the rows' size.
@@ -33,13 +33,27 @@ pub(super) const BACKOFF: Backoff = Backoff::from_millis(250, 4000);
 /// What the comparisons of all tables share.
 pub(super) struct Context {
     pub source: Source,
-    pub options: VerifyOptions,
+    /// How long a row must stay different to count.
+    pub settle: Duration,
+    /// A repair also deletes what only the target has.
+    pub deletes_extra: bool,
     pub tables: TableOptions,
     pub pacer: Pacer,
     /// The one that findings show a TIMESTAMP in.
     pub zone: Zone,
     /// For each range that is being compared.
     pub range_bytes: usize,
+    pub range_limit: Option<RangeLimit>,
+    /// Otherwise a range counts only if the source has not collected its snapshot by its end.
+    pub holds_gc: bool,
+}
+
+/// A range is given up if either side has more than this. It also ends with the first batch of rows that
+/// stay different, since all of them could take hours.
+#[derive(Clone, Copy)]
+pub(super) struct RangeLimit {
+    pub rows: u64,
+    pub bytes: u64,
 }
 
 pub(super) struct TableComparison {
@@ -53,10 +67,16 @@ pub(super) struct TableComparison {
 }
 
 /// The same rows on both sides.
+#[derive(Clone)]
 pub(super) struct Range {
     pub rows: RowRange,
     /// The source's record keys, in order.
     pub spans: Vec<Span>,
+    /// `spans` are only a part of `rows`. The source's rows in them are looked up in the target, so no extra
+    /// row is found.
+    pub is_by_key: bool,
+    /// It is not repaired, even if its table is.
+    pub is_read_only: bool,
 }
 
 /// A row of the source, with the buffers that reading the next can use again.
@@ -74,6 +94,11 @@ type EachRow<'a> = &'a mut (dyn FnMut(ImageRef<'_>, Digest) -> Result<()> + Send
 impl Context {
     pub fn pairing_bytes(&self) -> usize {
         self.range_bytes / 2
+    }
+
+    /// How many rows can be paired in memory.
+    pub fn pairing_rows(&self) -> usize {
+        self.pairing_bytes() / PAIRED_ROW_BYTES
     }
 
     /// Returns at once if the feed's checkpoint is not known.
@@ -120,24 +145,29 @@ impl TableComparison {
 
     /// Whether a repair may delete the rows that only the target has.
     pub fn deletes_extra(&self) -> bool {
-        self.context.options.deletes_extra && !self.filtered.may_keep_rows
+        self.context.deletes_extra && !self.filtered.may_keep_rows
     }
 
-    /// The first range, or the one that begins at `start`. Both sides order integers alike, and nothing
+    /// About `row_count` rows, from the first or from `start`. Both sides order integers alike, and nothing
     /// else for sure. So a table that the source does not order by an integer of its key is one range.
-    pub async fn range_from(&self, start: Option<i128>) -> Result<Range> {
-        let mut rows = RowRange { column: 0, start, end: None };
+    pub async fn range_from(&self, start: Option<i128>, row_count: usize) -> Result<Range> {
+        let mut rows = RowRange { column: 0, start: None, end: None };
         if let Some(column) = self.reader.leading_column()
             && self.target.key().contains(&column)
         {
             rows.column = column;
-            let cut =
-                self.target.cut(rows, self.context.pairing_bytes() / PAIRED_ROW_BYTES).await?;
+            rows.start = start;
+            let cut = self.target.cut(rows, row_count).await?;
             // More rows than a range can share the first value of their key.
             let least_end = start.map_or(i128::MIN, |start| start.saturating_add(1));
             rows.end = cut.map(|cut| cut.max(least_end));
         }
-        Ok(Range { rows, spans: self.reader.spans(rows.start, rows.end) })
+        Ok(Range {
+            rows,
+            spans: self.reader.spans(rows.start, rows.end),
+            is_by_key: false,
+            is_read_only: false,
+        })
     }
 
     pub async fn check_definition(&self, ts: Ts) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The source's changes to one range since its snapshot, as they concern the suspects.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use spanfeed_capture::{MEMORY_BYTES_MIN, Tap, TapEvent, spill};
@@ -40,6 +41,7 @@ impl<'a> History<'a> {
         let source = table.context.source.clone();
         let state = State::starting(span, snapshot_ts);
         let memory_bytes = (table.context.range_bytes / 4).max(MEMORY_BYTES_MIN);
+        table.context.tables.progress.subscriptions.fetch_add(1, Ordering::Relaxed);
         history.tap = Some(Tap::open(source, config, state, memory_bytes, directory).await?);
         Ok(history)
     }

@@ -13,7 +13,7 @@
 //! target shows any version that the source has had since its snapshot, however often that changes.
 //!
 //! `digest`, `json` and `suspects` decide, and do no I/O. Start reading at `range.rs`, which needs
-//! nothing of the run around it.
+//! nothing of the run around it: `verifier` for the command, or `round` and `sweep` for a feed.
 
 mod comparison;
 mod digest;
@@ -25,8 +25,10 @@ mod pairing;
 mod range;
 mod repair;
 mod report;
+mod round;
 mod settle;
 mod suspects;
+mod sweep;
 mod verifier;
 
 pub use self::feed_progress::{FeedProgress, FeedWait};
@@ -34,4 +36,5 @@ pub use self::options::TableOptions;
 pub use self::report::{
     Finding, RowCounts, RowDifference, TableOutcome, TableProgress, Unrepaired,
 };
+pub(crate) use self::round::compare_round;
 pub use self::verifier::verify_tables;

@@ -10,5 +10,5 @@ pub struct TableOptions {
     /// Where the feed's checkpoint is known, nothing counts as a difference before that has passed it.
     pub feed: Option<FeedProgress>,
     pub progress: Arc<TableProgress>,
-    pub on_finding: fn(&Finding),
+    pub on_finding: Box<dyn Fn(&Finding) + Send + Sync>,
 }

@@ -1,18 +1,19 @@
 //! Compares one range of a table, at a snapshot of its own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Error, ErrorKind, Result, Ts};
-use spanfeed_schema::{Image, sql};
+use spanfeed_engine::check_safe_point;
+use spanfeed_schema::{Image, ImageRef, sql};
 use spanfeed_sink::RowChoice;
 use spanfeed_tidb::FilteredRows;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use super::comparison::{BACKOFF, Range, SourceRow, TableComparison};
-use super::digest::RowId;
+use super::digest::{Digest, RowId};
 use super::history::History;
 use super::pairing::{Mismatches, Pairing};
 use super::repair::repair;
@@ -23,12 +24,21 @@ use crate::holds::Holds;
 
 const RETRIES_MAX: u32 = 5;
 
+#[derive(PartialEq)]
+pub(super) enum RangeEnd {
+    Compared,
+    /// It exceeds the context's limit, and nothing has been reported.
+    TooLarge,
+}
+
 /// What one try at a range has found.
 #[derive(Default)]
 struct Attempt {
     counts: RowCounts,
     /// The table has no key, and a row shows a day that it does not store.
     has_unstored_day: bool,
+    target_rows: u64,
+    target_bytes: u64,
 }
 
 /// What became of a row that both sides have once.
@@ -41,11 +51,15 @@ enum Columns {
 
 /// Reports each difference, adds to the table's counts, and repairs if told to. An outage that it
 /// cannot get past concerns only this table.
-pub(super) async fn compare_range(table: &TableComparison, range: &Range) -> Result<()> {
+pub(super) async fn compare_range(table: &TableComparison, range: &Range) -> Result<RangeEnd> {
     let mut failures = 0;
     loop {
         let mut attempt = Attempt::default();
         let outcome = compare_once(table, range, &mut attempt).await;
+        if attempt.is_too_large(table) {
+            table.counts().read_time += attempt.counts.read_time;
+            return Ok(RangeEnd::TooLarge);
+        }
         // Another try would report the same rows again.
         let may_retry = attempt.counts.different == 0 && failures < RETRIES_MAX;
         let outcome = match outcome {
@@ -61,13 +75,17 @@ pub(super) async fn compare_range(table: &TableComparison, range: &Range) -> Res
             outcome => outcome,
         };
         *table.counts() += attempt.counts;
-        return outcome;
+        return outcome.map(|()| RangeEnd::Compared);
     }
 }
 
 async fn compare_once(table: &TableComparison, range: &Range, attempt: &mut Attempt) -> Result<()> {
     let source = &table.context.source.client;
     let snapshot_ts = source.pd().now().await?;
+    if !table.context.holds_gc {
+        let outcome = compare_at(table, range, snapshot_ts, attempt).await;
+        return check_safe_point(source.pd(), snapshot_ts).await.and(outcome);
+    }
     let holds = Holds::place(&[(source, snapshot_ts, "source")]).await?;
     holds.during(compare_at(table, range, snapshot_ts, attempt)).await
 }
@@ -79,7 +97,10 @@ async fn compare_at(
     attempt: &mut Attempt,
 ) -> Result<()> {
     table.check_definition(snapshot_ts).await?;
-    let mut mismatches = pair_rows(table, range, snapshot_ts, attempt).await?;
+    let began = Instant::now();
+    let paired = pair_rows(table, range, snapshot_ts, attempt).await;
+    attempt.counts.read_time = began.elapsed();
+    let mut mismatches = paired?;
     let since = Instant::now();
     loop {
         let filtered = table.filtered;
@@ -97,10 +118,13 @@ async fn compare_at(
         let mut history = History::open(table, range, snapshot_ts).await?;
         let judged = judge(&mut history, &mut suspects, since, attempt).await;
         history.close().await.and(judged)?;
+        if table.context.range_limit.is_some() && attempt.counts.different > attempt.counts.repaired
+        {
+            return Ok(());
+        }
     }
 }
 
-/// The target goes first, while it is still close to the snapshot.
 async fn pair_rows(
     table: &TableComparison,
     range: &Range,
@@ -108,16 +132,20 @@ async fn pair_rows(
     attempt: &mut Attempt,
 ) -> Result<Mismatches> {
     let mut pairing = Pairing::new(table.context.pairing_bytes());
-    table
-        .read_target(RowChoice::Range(range.rows), &mut |row, digest| {
-            let key = table.digester.key_of(row);
-            let mut pair = Pair { key, row_bytes: digest.row_bytes, ..Pair::default() };
-            pair.target.add(digest);
-            pairing.add(digest.id, pair)
-        })
-        .await?;
+    // The target goes first if it can, while it is still close to the snapshot.
+    if !range.is_by_key {
+        table
+            .read_target(RowChoice::Range(range.rows), &mut |row, digest| {
+                attempt.target_rows += 1;
+                attempt.target_bytes += digest.row_bytes as u64;
+                attempt.check_size(table)?;
+                pairing.add(digest.id, target_pair(table, row, digest))
+            })
+            .await?;
+    }
 
     let mut row = SourceRow::default();
+    let mut wanted = Vec::new();
     table
         .scan_source(&range.spans, snapshot_ts, &mut |record_key, value| {
             let Some(digest) = table.decode(record_key, value, &mut row)? else { return Ok(()) };
@@ -128,14 +156,55 @@ async fn pair_rows(
                 ..Pair::default()
             };
             pair.source.add(digest);
+            if range.is_by_key {
+                wanted.push((digest.id, pair.key.clone()));
+            }
             attempt.counts.compared += 1;
+            attempt.counts.source_bytes += value.len() as u64;
+            attempt.check_size(table)?;
             attempt.has_unstored_day |=
                 !table.digester.has_key() && !table.reader.unstored_days(value).is_empty();
             pairing.add(digest.id, pair)
         })
         .await?;
 
+    for page in wanted.chunks(KEYS_PER_READ) {
+        let (ids, keys): (HashSet<RowId>, Vec<Image>) = page.iter().cloned().unzip();
+        table
+            .read_target(RowChoice::Keys(&keys), &mut |row, digest| {
+                // The target's collation may take the keys of other rows for the same.
+                if !ids.contains(&digest.id) {
+                    return Ok(());
+                }
+                pairing.add(digest.id, target_pair(table, row, digest))
+            })
+            .await?;
+    }
     pairing.finish()
+}
+
+fn target_pair(table: &TableComparison, row: ImageRef<'_>, digest: Digest) -> Pair {
+    let key = table.digester.key_of(row);
+    let mut pair = Pair { key, row_bytes: digest.row_bytes, ..Pair::default() };
+    pair.target.add(digest);
+    pair
+}
+
+impl Attempt {
+    fn is_too_large(&self, table: &TableComparison) -> bool {
+        table.context.range_limit.is_some_and(|limit| {
+            self.target_rows.max(self.counts.compared) > limit.rows
+                || self.target_bytes.max(self.counts.source_bytes) > limit.bytes
+        })
+    }
+
+    /// The error only ends the reading.
+    fn check_size(&self, table: &TableComparison) -> Result<()> {
+        if self.is_too_large(table) {
+            return Err(Error::invalid("the range is too large"));
+        }
+        Ok(())
+    }
 }
 
 /// Also returns how many mismatches the filters have explained. No suspects means the end.
@@ -173,6 +242,10 @@ async fn judge(
         context.wait_for_feed(history.snapshot_ts).await?;
         settle(history, suspects, since).await?;
     }
+    if history.range.is_by_key {
+        // A row that has left these record keys may live on under others.
+        suspects.retain(|pair| pair.source.rows > 0);
+    }
     if !suspects.is_empty() && attempt.has_unstored_day {
         return Err(Error::invalid(
             "it has no key, and its rows from before a DEFAULT CURRENT_DATE column show another day \
@@ -182,7 +255,7 @@ async fn judge(
     for page in suspects.pages(KEYS_PER_READ) {
         report(table, history.ts, suspects, &page, &mut attempt.counts).await?;
     }
-    if table.repairs {
+    if table.repairs && !history.range.is_read_only {
         repair(history, suspects, &mut attempt.counts).await?;
     }
     Ok(())

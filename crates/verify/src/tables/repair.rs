@@ -121,7 +121,7 @@ async fn write_page(
         let pair = suspects.pair(id);
         if pair.source.rows > 0 {
             record_keys.push(Bytes::copy_from_slice(&pair.record_key));
-        } else if table.deletes_extra() {
+        } else if table.deletes_extra() && !history.range.is_by_key {
             deleted_keys.push(pair.key.clone());
         }
     }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use spanfeed_core::Error;
 
@@ -39,6 +40,10 @@ pub struct TableOutcome {
 pub struct RowCounts {
     /// The source's.
     pub compared: u64,
+    /// What those take as the source stores them.
+    pub source_bytes: u64,
+    /// For reading both sides once.
+    pub read_time: Duration,
     pub different: u64,
     pub repaired: u64,
     /// They differ in a way that the feed's event filters explain.
@@ -69,11 +74,15 @@ pub struct TableProgress {
     pub tables_done: AtomicU64,
     /// From both sides together.
     pub rows_read: AtomicU64,
+    /// How often the source's changes have been subscribed to.
+    pub subscriptions: AtomicU32,
 }
 
 impl AddAssign for RowCounts {
     fn add_assign(&mut self, other: Self) {
         self.compared += other.compared;
+        self.source_bytes += other.source_bytes;
+        self.read_time += other.read_time;
         self.different += other.different;
         self.repaired += other.repaired;
         self.filtered += other.filtered;

@@ -26,7 +26,7 @@ pub(super) async fn settle(
     suspects: &mut Suspects,
     since: Instant,
 ) -> Result<()> {
-    let timeout = history.table.context.options.settle;
+    let timeout = history.table.context.settle;
     let mut deadline = since + timeout;
     let mut pause = PAUSE_FIRST;
     while !suspects.is_empty() {

@@ -63,16 +63,24 @@ pub async fn verify_tables(
     else {
         return Err(no_database(Mode::Table));
     };
-    let pacer = Pacer::new(options.rate);
-    let range_bytes = tables.memory_bytes / RANGES_AT_ONCE;
-    let zone = config.selection.zone.clone();
+    let context = Context {
+        source,
+        settle: options.settle,
+        deletes_extra: options.deletes_extra,
+        pacer: Pacer::new(options.rate),
+        zone: config.selection.zone.clone(),
+        range_bytes: tables.memory_bytes / RANGES_AT_ONCE,
+        range_limit: None,
+        holds_gc: true,
+        tables,
+    };
     let verifier = Verifier {
-        context: Arc::new(Context { source, options, tables, pacer, zone, range_bytes }),
+        context: Arc::new(context),
         selection: config.selection,
         store,
         range_permits: Arc::new(Semaphore::new(RANGES_AT_ONCE)),
     };
-    let pass = verifier.begin_pass(verifier.context.options.repairs).await?;
+    let pass = verifier.begin_pass(options.repairs).await?;
     destination
         .check_tables(&mut pass.catalog.replicated().map(|it| it.describe().map(Arc::new)))?;
     if pass.repairs {
@@ -97,7 +105,7 @@ impl Verifier<'_> {
     async fn begin_pass(&self, repairs: bool) -> Result<Pass> {
         let source = &self.context.source.client;
         let ts = source.pd().now().await?;
-        let deadline = Instant::now() + self.context.options.settle;
+        let deadline = Instant::now() + self.context.settle;
         let catalog = load_catalog(source, self.selection.clone(), ts).await?;
         Ok(Pass { catalog, ts, deadline, repairs })
     }
@@ -299,13 +307,14 @@ impl Verifier<'_> {
             };
             let permit =
                 permit.map_err(|_| Error::unavailable("another table has ended the run"))?;
-            let range =
-                retry(BACKOFF, OUTAGE_TIMEOUT, || table.range_from(start), warn_of_retry).await?;
+            let cut = || table.range_from(start, self.context.pairing_rows());
+            let range = retry(BACKOFF, OUTAGE_TIMEOUT, cut, warn_of_retry).await?;
             start = range.rows.end;
             let table = table.clone();
             tasks.spawn(async move {
                 let _permit = permit;
-                compare_range(&table, &range).await
+                // Without a limit, no range is too large.
+                compare_range(&table, &range).await.map(drop)
             });
             if start.is_none() {
                 return Ok(());
@@ -314,7 +323,7 @@ impl Verifier<'_> {
     }
 
     fn record(&self, table: String, verdict: Verdict, outcome: &mut TableOutcome) {
-        let report = self.context.tables.on_finding;
+        let report = &self.context.tables.on_finding;
         match verdict {
             Verdict::Compared => outcome.compared += 1,
             Verdict::OtherDefinition(differences) => {

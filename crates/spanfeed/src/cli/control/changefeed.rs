@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 
 use spanfeed_api::model::{ResumeRequest, ResyncRequest};
-use spanfeed_api::{Failure, FeedInfo, json};
+use spanfeed_api::{Client, Failure, FeedInfo, json};
 use spanfeed_compat::replies;
+use spanfeed_compat::ticdc::Server;
 use spanfeed_node::admin::Result;
 
 use super::cluster::Cluster;
-use super::dialog::{print, say_explanation};
+use super::dialog::{print, refusal, say_explanation};
 use super::feed_id::Id;
 use super::listing::{self, Output, Row};
-use super::{define, progress};
+use super::{define, progress, tables};
 use crate::cli::args::SkipDdlArgs;
 use crate::cli::args::request::spell;
 use crate::cli::terminal;
@@ -41,6 +42,8 @@ pub enum Command {
     },
     /// Say why a feed is behind, and what to do about it
     Explain(Id),
+    /// List a feed's tables, with the state, checkpoint and last verification of each
+    Tables(tables::Args),
     /// Stop a feed, and keep its checkpoint
     Pause(Id),
     /// Run a feed again from its checkpoint
@@ -109,6 +112,7 @@ impl Command {
                 say_explanation(&explanation.answer, &explanation.next_step);
                 Ok(())
             }
+            Self::Tables(args) => list_tables(cluster, args).await,
             Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
             Self::Resume {
                 feed: Id { changefeed_id: id },
@@ -164,6 +168,14 @@ async fn list(cluster: &Cluster, output: Output) -> Result<()> {
     }
     print(&replies::feeds(&overview));
     Ok(())
+}
+
+/// What is counted for each table is only in the nodes' memory.
+async fn list_tables(cluster: &Cluster, args: tables::Args) -> Result<()> {
+    let address = cluster.admin.live_node(&Client::new(&cluster.credentials)?).await?;
+    let address =
+        address.map_err(|why| refusal(format!("only a node can list tables, and {why}")))?;
+    tables::execute(&Server::new(&address, &cluster.credentials)?, args).await
 }
 
 async fn query(cluster: &Cluster, id: &str) -> Result<()> {

@@ -10,6 +10,7 @@ mod import;
 mod listing;
 mod progress;
 mod remote;
+mod tables;
 mod unsafe_commands;
 
 use clap::CommandFactory;

@@ -10,6 +10,7 @@ use super::changefeed::Command as Changefeed;
 use super::command::{CaptureCommand, Command, ProcessorCommand, TsoCommand};
 use super::dialog::{print, refusal, say_explanation};
 use super::listing::{self, Output, Row};
+use super::tables;
 use crate::cli::terminal::say;
 
 pub async fn execute(url: &str, credentials: &Credentials, command: Command) -> Result<()> {
@@ -60,6 +61,7 @@ async fn changefeed(server: &Server<'_>, command: Changefeed) -> Result<()> {
             let [answer, next_step] = server.explain(&feed.changefeed_id).await?;
             say_explanation(&answer, &next_step);
         }
+        Changefeed::Tables(args) => tables::execute(server, args).await?,
         Changefeed::Pause(feed) => server.pause(&feed.changefeed_id).await?,
         Changefeed::Resume { feed, skip_ddl, target_has_data, .. } => {
             let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };

@@ -43,7 +43,7 @@ fn without_primary_key(name: &str, columns: &str) -> Value {
 }
 
 /// `n int, k varchar`, of which `k` is the key.
-fn keyed_by_text(name: &str) -> Value {
+pub(super) fn keyed_by_text(name: &str) -> Value {
     let mut table = without_primary_key(name, "n int, k varchar");
     make_unique(&mut table);
     table["cols"][1]["type"]["Flag"] = NOT_NULL.into();
@@ -51,7 +51,7 @@ fn keyed_by_text(name: &str) -> Value {
     table
 }
 
-fn hidden_row(table: &Value, row_id: i64, n: i64, text: &str) -> Write {
+pub(super) fn hidden_row(table: &Value, row_id: i64, n: i64, text: &str) -> Write {
     put_row(id_of(table), row_id, &[(1, Datum::Int(n)), (2, text.into())])
 }
 
