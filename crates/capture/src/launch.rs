@@ -51,6 +51,7 @@ impl Launch {
             budget: memory.sink.clone(),
             metrics,
             pins: Arc::new(MemoryPins::default()),
+            began_empty: false,
         };
         Self { context, status, source, config, state, memory }
     }

@@ -9,7 +9,7 @@ use spanfeed_engine::{State, VerifyRecord};
 use spanfeed_sink::Delivery;
 
 use crate::reassignment::{Placement, Reassignment};
-use crate::record::is_default;
+use crate::record::{decode, is_default};
 use crate::slot::{Resync, Slot, covering_span};
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
@@ -43,6 +43,9 @@ pub struct Feed {
     /// A writer of its first span whose check was of another target, or of other keys.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) outdated_checker: Option<u64>,
+    /// Its config says whether it carries tables without a key. See [`Feed::decode`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) keyless_by_default: bool,
 }
 
 /// What the user asked for. A span reads it when it starts, and only `rate` after that.
@@ -101,6 +104,7 @@ impl Feed {
         let slot = Slot { prune: prune.then(|| state.progress.span()), ..Slot::new(state) };
         Self {
             uid,
+            keyless_by_default: definition.mode == Mode::Table,
             definition,
             state: FeedState::Normal,
             error: None,
@@ -113,6 +117,20 @@ impl Feed {
             verify_record: None,
             outdated_checker: None,
         }
+    }
+
+    /// Reads a stored feed. One from before tables without a key were carried by default lacks their
+    /// rows, and so gets the setting that leaves them out.
+    pub(crate) fn decode(value: &[u8]) -> Result<Self, String> {
+        let mut feed: Self = decode(value)?;
+        if feed.definition.mode == Mode::Table && !feed.keyless_by_default {
+            let config = &mut feed.definition.config;
+            if config.get("force-replicate") != Some(&Value::Bool(true)) {
+                config.insert("ignore-ineligible-table".into(), true.into());
+            }
+            feed.keyless_by_default = true;
+        }
+        Ok(feed)
     }
 
     pub fn span(&self) -> Span {

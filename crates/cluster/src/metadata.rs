@@ -10,7 +10,7 @@ use spanfeed_proto::etcdserverpb::KeyValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::record::{decode, encode};
+use crate::record::encode;
 use crate::txn::Txn;
 use crate::view::{FEED, NODE, OWNER};
 use crate::{Etcd, Feed, FeedState, View, gc, tidb};
@@ -224,7 +224,7 @@ impl Metadata {
     pub(crate) async fn load(&self, id: &str) -> Result<Option<(Feed, i64)>> {
         let key = self.key(FEED, id);
         let Some(pair) = self.etcd.get(&key).await? else { return Ok(None) };
-        let feed = decode(&pair.value)
+        let feed = Feed::decode(&pair.value)
             .map_err(|why| Error::invalid(format!("the etcd key {key} {why}")))?;
         Ok(Some((feed, pair.mod_revision)))
     }

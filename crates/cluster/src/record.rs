@@ -41,7 +41,7 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::View;
+    use crate::{Feed, View};
 
     /// One key and its value a line, as the first release stored them. It must never be edited.
     const FROZEN: &str = include_str!("../../../testdata/cluster-v1.txt");
@@ -78,12 +78,29 @@ mod tests {
     fn a_check_is_read_from_the_first_spans_report_unless_that_is_outdated() {
         let stored = FROZEN.replace(r#""uid""#, r#""verify":{"ts":1},"uid""#);
         let view = view_of(&stored.replace(r#""resolved""#, r#""verify":{"ts":2},"resolved""#));
-        let ts = |view: &View, feed: &crate::Feed| Some(view.verify_record(feed)?.last.ts?.0);
+        let ts = |view: &View, feed: &Feed| Some(view.verify_record(feed)?.last.ts?.0);
         let mut feed = view.feed("orders").unwrap().clone();
         assert_eq!(ts(&view_of(&stored), &feed), Some(1));
         assert_eq!(ts(&view, &feed), Some(2));
         feed.forget_verification();
         assert_eq!(ts(&view, &feed), None);
+    }
+
+    #[test]
+    fn an_older_feed_of_tables_is_given_the_setting_that_leaves_out_those_without_a_key() {
+        let stored = |old: &str, new: &str| {
+            let view =
+                view_of(&FROZEN.replace(r#""mode":"raw""#, r#""mode":"table""#).replace(old, new));
+            view.feed("orders").unwrap().clone()
+        };
+        let setting = |feed: &Feed| feed.definition.config.get("ignore-ineligible-table").cloned();
+        let mut feed = stored(r#""config":{"#, r#""config":{"ignore-ineligible-table":false,"#);
+        assert_eq!(setting(&feed), Some(true.into()));
+        assert_eq!(setting(&stored(r#""config":{"#, r#""config":{"force-replicate":true,"#)), None);
+
+        // An update can take it out for good.
+        feed.definition.config.clear();
+        assert_eq!(setting(&Feed::decode(&encode(&feed)).unwrap()), None);
     }
 
     #[test]

@@ -148,13 +148,7 @@ impl View {
         } else if let Some(id) = key.strip_prefix(REPORT) {
             set(&mut self.reports, id, read(value, revision))
         } else if let Some(id) = key.strip_prefix(FEED) {
-            let feed = read(value, revision).and_then(|feed: Option<Stored<Feed>>| match feed {
-                Some(feed) if !feed.value.is_consistent() => {
-                    Err("has spans that do not tile".into())
-                }
-                whole => Ok(whole),
-            });
-            set(&mut self.feeds, id, feed)
+            set(&mut self.feeds, id, value.map(|value| read_feed(value, revision)).transpose())
         } else {
             // Pins are read by the spans that need them, and a later release may have more kinds.
             Ok(())
@@ -171,6 +165,14 @@ impl View {
 
 /// `None` for a deleted key. An error says what is wrong with the value.
 type Decoded<T> = Result<Option<Stored<T>>, String>;
+
+fn read_feed(value: &[u8], revision: i64) -> Result<Stored<Feed>, String> {
+    let feed = Feed::decode(value)?;
+    if !feed.is_consistent() {
+        return Err("has spans that do not tile".into());
+    }
+    Ok(Stored { value: Arc::new(feed), revision })
+}
 
 fn read<T: serde::de::DeserializeOwned>(value: Option<&[u8]>, revision: i64) -> Decoded<T> {
     value.map(|value| Ok(Stored { value: Arc::new(decode(value)?), revision })).transpose()

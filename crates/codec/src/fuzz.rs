@@ -74,7 +74,7 @@ fn rows(input: &[u8]) -> Option<()> {
 fn stored_row(input: &[u8]) -> Option<()> {
     let [info, key, value] = parts(input);
     let mut step = SchemaChange::default();
-    let config = SelectionConfig { force_replicate: true, ..SelectionConfig::default() };
+    let config = SelectionConfig::default();
     let selection = std::sync::Arc::new(Selection::new(&config).unwrap());
     let mut catalog = Catalog::new(selection.clone());
     let mut row_decoder = RowDecoder::new(selection);

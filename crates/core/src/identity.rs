@@ -33,7 +33,9 @@ pub struct TableChoice {
     /// As in `filter.rules`, where the last match decides.
     pub rules: Vec<String>,
     pub case_sensitive: bool,
-    pub force_replicate: bool,
+    /// Tables without a key are not left out.
+    #[serde(rename = "force_replicate")]
+    pub carries_keyless: bool,
     /// One entry for each kind of event, or choice of columns, that is left out of some tables.
     pub exclusions: BTreeSet<String>,
 }
@@ -75,7 +77,7 @@ pub enum Subject {
     Range,
     Rules,
     CaseSensitive,
-    ForceReplicate,
+    IgnoreIneligible,
     Exclusions,
     Sink,
     Protocol,
@@ -113,9 +115,9 @@ impl TableChoice {
             found.push(Difference { is_narrower: narrows(&self.rules, &asked.rules), ..rules });
         }
         found.extend(compare(Subject::CaseSensitive, &self.case_sensitive, &asked.case_sensitive));
-        let forced =
-            compare(Subject::ForceReplicate, &self.force_replicate, &asked.force_replicate);
-        found.extend(forced.map(|it| Difference { is_narrower: self.force_replicate, ..it }));
+        // It is never narrower: an older node that rewrites a feed's record can switch it on unasked.
+        let [stored_ignores, asked_ignores] = [self, asked].map(|it| !it.carries_keyless);
+        found.extend(compare(Subject::IgnoreIneligible, &stored_ignores, &asked_ignores));
         // Leaving out more is how a feed gets past a statement or a column that its sink refuses.
         if !self.exclusions.is_subset(&asked.exclusions) {
             let [stored, asked] = [self, asked].map(|it| list(&it.exclusions));
@@ -171,7 +173,7 @@ impl fmt::Display for Difference {
             Subject::Range => "range is",
             Subject::Rules => "table rules are",
             Subject::CaseSensitive => "case-sensitive is",
-            Subject::ForceReplicate => "force-replicate is",
+            Subject::IgnoreIneligible => "ignore-ineligible-table is",
             Subject::Exclusions => "event filters and column selectors are",
             Subject::Sink => "sink is",
             Subject::Protocol => "protocol is",

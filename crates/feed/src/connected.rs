@@ -10,7 +10,7 @@ use spanfeed_sink::{CopyTarget, Destination};
 use crate::identity::{self, SourceId};
 use crate::source_cluster::SourceClient;
 use crate::spec::FeedSpec;
-use crate::table_check::check_tables;
+use crate::table_check::ChosenTables;
 
 pub struct ConnectedFeed {
     pub spec: FeedSpec,
@@ -49,7 +49,20 @@ impl ConnectedFeed {
                 .refuse_existing_keys(&selection.span, &selection.filter, target)
                 .await?;
         }
-        check_tables(&self.source, selection, &*self.destination, from, needs_empty).await.map(drop)
+        let Some(settings) = &selection.file.tables else { return Ok(()) };
+        let tables = ChosenTables::read(&self.source, settings, from).await?;
+        tables.warn_of_left_out();
+        tables.check(&*self.destination, needs_empty).await.map(drop)
+    }
+
+    /// Logs the tables that the feed leaves out at `from`, as [`Self::check_target`] does.
+    pub async fn warn_of_left_out(&self, from: Ts) -> Result<()> {
+        if let Some(settings) = &self.spec.selection.file.tables
+            && settings.selection.ignores_ineligible
+        {
+            ChosenTables::read(&self.source, settings, from).await?.warn_of_left_out();
+        }
+        Ok(())
     }
 
     /// Deletes the target's keys in `span` that the source lacks at `snapshot_ts`. `interrupted` says

@@ -3,49 +3,63 @@
 use std::sync::Arc;
 
 use spanfeed_capture::Source;
-use spanfeed_core::{Error, Result, Ts};
+use spanfeed_core::{Result, Ts};
 use spanfeed_engine::load_catalog;
 use spanfeed_sink::{CopyTarget, Destination};
+use spanfeed_tidb::{Catalog, INELIGIBLE_REASON};
 
-use crate::selection::Selection;
+use crate::file::TableSettings;
 
 const NAMES_SHOWN: usize = 10;
 
-/// Looks at the schema at `from`, if this is a feed of tables. `needs_empty` requires that the target
-/// has no row of them. Returns how many tables the feed would carry.
-pub async fn check_tables(
-    source: &Source,
-    selection: &Selection,
-    destination: &dyn Destination,
-    from: Ts,
-    needs_empty: Option<CopyTarget>,
-) -> Result<usize> {
-    let Some(settings) = &selection.file.tables else { return Ok(0) };
-    let rules = spanfeed_tidb::Selection::new(&settings.selection)?;
-    let now = source.client.pd().now().await?;
-    let catalog = load_catalog(&source.client, rules.into(), from.min(now)).await?;
+/// The tables that a feed chooses at one ts.
+pub struct ChosenTables<'a> {
+    settings: &'a TableSettings,
+    catalog: Catalog,
+}
 
-    let count = catalog.ineligible().count();
-    if count > 0 {
-        let names = Vec::from_iter(catalog.ineligible().take(NAMES_SHOWN).map(ToString::to_string));
-        let names = names.join(", ");
-        let what =
-            format!("tables without a primary key or a NOT NULL unique key ({count}): {names}");
-        if settings.refuses_ineligible {
-            return Err(Error::invalid(format!(
-                "there are {what}; set ignore-ineligible-table or force-replicate"
-            )));
+impl<'a> ChosenTables<'a> {
+    pub async fn read(source: &Source, settings: &'a TableSettings, from: Ts) -> Result<Self> {
+        let rules = spanfeed_tidb::Selection::new(&settings.selection)?;
+        let now = source.client.pd().now().await?;
+        let catalog = load_catalog(&source.client, rules.into(), from.min(now)).await?;
+        Ok(Self { settings, catalog })
+    }
+
+    /// Refuses tables that the sink cannot take. `needs_empty` requires that the target has no row of
+    /// them. Returns how many the feed would carry.
+    pub async fn check(
+        &self,
+        destination: &dyn Destination,
+        needs_empty: Option<CopyTarget>,
+    ) -> Result<usize> {
+        let catalog = &self.catalog;
+        destination
+            .check_tables(&mut catalog.replicated().map(|table| table.describe().map(Arc::new)))?;
+        for table in catalog.replicated() {
+            self.settings.router.route(&table.describe()?)?;
         }
-        tracing::warn!("leaving out the {what}");
+        if let Some(target) = needs_empty {
+            let names = Vec::from_iter(catalog.replicated().map(|table| table.names()));
+            destination.store().refuse_existing_rows(&names, target).await?;
+        }
+        Ok(catalog.replicated().count())
     }
-    destination
-        .check_tables(&mut catalog.replicated().map(|table| table.describe().map(Arc::new)))?;
-    for table in catalog.replicated() {
-        settings.router.route(&table.describe()?)?;
+
+    /// Says which of them the feed leaves out, if any.
+    pub fn left_out(&self) -> Option<String> {
+        let count = self.catalog.ineligible().count();
+        if count == 0 {
+            return None;
+        }
+        let shown = self.catalog.ineligible().take(NAMES_SHOWN).map(ToString::to_string);
+        let names = Vec::from_iter(shown).join(", ");
+        Some(format!("leaving out the tables {names} ({count} in all): {INELIGIBLE_REASON}"))
     }
-    if let Some(target) = needs_empty {
-        let names = Vec::from_iter(catalog.replicated().map(|table| table.names()));
-        destination.store().refuse_existing_rows(&names, target).await?;
+
+    pub fn warn_of_left_out(&self) {
+        if let Some(left_out) = self.left_out() {
+            tracing::warn!("{left_out}");
+        }
     }
-    Ok(catalog.replicated().count())
 }

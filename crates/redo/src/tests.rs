@@ -103,6 +103,7 @@ impl Feed {
             budget: Budget::default(),
             metrics: Metrics::new("feed"),
             pins: std::sync::Arc::new(spanfeed_core::MemoryPins::default()),
+            began_empty: false,
         };
         let recorder = Recorder { seen: self.seen.clone(), refuses: self.refuses.clone() };
         let recorder = self.has_sink.then(|| Box::new(recorder) as _);

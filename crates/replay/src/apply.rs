@@ -257,13 +257,11 @@ impl Apply<'_> {
             if fills && self.spec.writes_keys() { Delivery::Eager } else { Delivery::Ordered };
         let keyspace = Keyspace::raw(feed.keyspace_id).in_mode(feed.mode);
         let span = self.manifest.logged.span();
-        Context::standalone(
-            &bookmark.sink_id(),
-            span,
-            keyspace,
-            delivery,
-            self.options.memory_bytes / 4,
-        )
+        let budget_bytes = self.options.memory_bytes / 4;
+        Context {
+            began_empty: bookmark.origin == Origin::Empty,
+            ..Context::standalone(&bookmark.sink_id(), span, keyspace, delivery, budget_bytes)
+        }
     }
 }
 

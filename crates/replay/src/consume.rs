@@ -6,7 +6,7 @@ use futures::FutureExt;
 use spanfeed_capture::new_feed_id;
 use spanfeed_core::{Budget, Keyspace, Mode, Result, Span, Ts, Uri};
 use spanfeed_feed::{FeedSpec, check_skipped_ddl};
-use spanfeed_schema::{Ddl, ImageRef, TableSchema};
+use spanfeed_schema::{Ddl, ImageRef, RowId, TableSchema};
 use spanfeed_sink::{
     self as sink, Connectors, ConsumerOptions, Context, Delivery, Destination, KeyConsumer,
     Receipt, RowCollector, Sink, TlsFiles, Topic,
@@ -155,8 +155,15 @@ impl RowCollector for SortingCollector {
         self.0.budget()
     }
 
-    fn add_row(&mut self, table: &TableSchema, ts: Ts, old: ImageRef<'_>, new: ImageRef<'_>) {
-        self.0.add_row(table, ts, old, new);
+    fn add_row(
+        &mut self,
+        table: &TableSchema,
+        id: Option<RowId>,
+        ts: Ts,
+        old: ImageRef<'_>,
+        new: ImageRef<'_>,
+    ) {
+        self.0.add_row(table, id, ts, old, new);
     }
 
     fn add_ddl(&mut self, ts: Ts, ddl: Ddl) {

@@ -60,13 +60,16 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
         identity = feed.identity().await?;
     }
 
+    let keyless_by_default = keep_earlier_tables(&mut feed.spec, stored.as_ref(), options);
+    identity.tables = feed.spec.selection.file.tables.as_ref().map(|tables| tables.choice.clone());
+
     let is_new = stored.is_none();
     let key = Key::of(&identity, &spec.properties);
     let now = feed.source.clock.last_reading();
     let record = match stored.clone() {
         Some(record) => {
             resume::check(options, &record, pinned.as_ref(), &identity, &data_dir)?;
-            Record { key, ..record }
+            Record { key, keyless_by_default, ..record }
         }
         None if options.target_has_data => {
             return Err(Error::invalid(format!(
@@ -78,7 +81,7 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
             let selection = &spec.selection;
             let state = options.bounds.first_state(selection.mode, selection.span.clone(), now)?;
             let replacing = options.bounds.copy == Some(CopyMode::Replace);
-            Record { id, key, state, target_ts: None, replacing }
+            Record { id, key, state, target_ts: None, replacing, keyless_by_default }
         }
     };
     let target_ts = options.bounds.target(&record.state, now)?;
@@ -96,6 +99,21 @@ async fn connect(spec: FeedSpec, options: &RunOptions) -> Result<ConnectedFeed> 
     let destination = spec.connect(None).await?;
     let source = spec.selection.open_source(options.pd.connect().await?).await?;
     ConnectedFeed::new(spec, source, destination).await
+}
+
+/// A feed from before tables without a key were carried by default lacks their rows, so it goes on
+/// without them until it is told otherwise. Returns [`Record::keyless_by_default`].
+fn keep_earlier_tables(spec: &mut FeedSpec, stored: Option<&Record>, options: &RunOptions) -> bool {
+    let file = &mut spec.selection.file;
+    let Some(tables) = &mut file.tables else { return false };
+    // By itself `false` tells nothing, since such a feed could have it and still leave a table out.
+    let says_false = file.settings.get("ignore-ineligible-table").is_some_and(|it| *it == false);
+    let is_told = tables.is_forced || (says_false && options.target_has_data);
+    if is_told || stored.is_none_or(|record| record.keyless_by_default) {
+        return true;
+    }
+    tables.ignore_ineligible();
+    false
 }
 
 /// A feed that names no zone keeps that of the machine on which it began.
@@ -128,6 +146,9 @@ impl Accepted<'_> {
         let what = if is_new { "new feed" } else { "resuming" };
         tracing::info!(feed = record.id, data_dir = %data_dir.path().display(), "{what}");
         feed.spec.selection.warn_of_value_filter();
+        if !is_new {
+            feed.warn_of_left_out(record.state.needed_ts()).await?;
+        }
         if record.replacing {
             feed.delete_extra(&feed.spec.selection.span, record.state.copy_ts, !is_new).await?;
         }

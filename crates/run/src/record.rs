@@ -21,6 +21,9 @@ pub struct Record {
     pub target_ts: Option<Ts>,
     /// `--existing replace` has yet to empty the target.
     pub replacing: bool,
+    /// Its file decides whether it carries tables without a key. A feed of tables that was stored
+    /// without this left them out unless it was forced, and goes on so.
+    pub keyless_by_default: bool,
 }
 
 /// The part of a feed's identity that names its default directory. The whole is among its pins.
@@ -47,6 +50,8 @@ struct Stored {
     ranges: Vec<(String, String)>,
     clean: bool,
     replacing: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keyless_by_default: bool,
 }
 
 impl Record {
@@ -81,6 +86,7 @@ impl Record {
             ranges: self.state.progress.ranges().iter().map(range).collect(),
             clean: self.state.clean,
             replacing: self.replacing,
+            keyless_by_default: self.keyless_by_default,
         });
         let file =
             serde_json::json!({ "version": VERSION, "crc32c": checksum(&feed), "feed": feed });
@@ -135,6 +141,7 @@ impl Stored {
             state,
             target_ts,
             replacing: self.replacing,
+            keyless_by_default: self.keyless_by_default,
         })
     }
 }
@@ -204,6 +211,7 @@ mod tests {
             state,
             target_ts: Some(Ts(u64::MAX - 1)),
             replacing: false,
+            keyless_by_default: true,
         }
     }
 

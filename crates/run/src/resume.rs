@@ -20,14 +20,19 @@ pub fn default_path(options: &RunOptions, asked: &Identity, sink: &Properties) -
     }
     // A new copy fills a new target.
     let minds_replacement = options.bounds.copy.is_none() || options.target_has_data;
-    let is_earlier_run = |stored: &Identity| match &stored.differences(asked)[..] {
-        [] => true,
-        [only] if only.subject == Subject::Sink => {
-            minds_replacement
-                && stored.target.name == asked.target.name
-                && stored.target.address == asked.target.address
+    let is_earlier_run = |stored: &Identity| {
+        let mut differences = stored.differences(asked);
+        // An older feed's directory may have that setting although its command does not.
+        differences.retain(|it| it.subject != Subject::IgnoreIneligible);
+        match &differences[..] {
+            [] => true,
+            [only] if only.subject == Subject::Sink => {
+                minds_replacement
+                    && stored.target.name == asked.target.name
+                    && stored.target.address == asked.target.address
+            }
+            _ => false,
         }
-        _ => false,
     };
     let siblings = own.parent().and_then(|parent| parent.read_dir().ok());
     let mut siblings = Vec::from_iter(siblings.into_iter().flatten().flatten().map(|it| it.path()));

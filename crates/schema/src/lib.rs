@@ -25,7 +25,7 @@ pub use ddl::{Action, Ddl};
 pub use decimal::Decimal;
 pub use event::{DDL_KEY_PREFIX, DdlEvent, TableAdded, TableEvent, TableEventBuilder};
 pub use image::{Image, ImageRef};
-pub use row::{PhysicalTable, Row, RowOp, RowRef, RowValues};
+pub use row::{PhysicalTable, Row, RowId, RowOp, RowRef, RowValues};
 pub use table::{TableSchema, UniqueKey};
 pub use temporal::{DateTime, Time};
 pub use value::Value;

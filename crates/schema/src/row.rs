@@ -15,6 +15,15 @@ pub struct PhysicalTable {
     pub schema: TableSchema,
 }
 
+/// What tells a row of a table without a key from its equals, in a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowId {
+    /// The id of its physical table. It may be 0 for one that is no partition.
+    pub partition: i64,
+    /// Its `_tidb_rowid`.
+    pub row: i64,
+}
+
 /// It keeps its whole batch's buffer alive, and counted, until dropped.
 ///
 /// Rows of one table mostly share one `Arc`, so a sink can find what it has prepared for the table by

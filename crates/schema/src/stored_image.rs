@@ -1,7 +1,8 @@
 //! An image as a redo log stores it. This is a frozen format.
 //!
 //! It has one cell for each column: four bytes of length, little-endian, and the text of
-//! [`Value::write_text`]. A length of all ones is NULL.
+//! [`Value::write_text`]. A length of all ones is NULL. A [`Value::unstored_date`] has its time of
+//! day too.
 
 use crate::column::Column;
 use crate::image::{Image, ImageRef, write_with_length};
@@ -14,6 +15,9 @@ pub fn write(image: ImageRef<'_>, out: &mut Vec<u8>) {
     for value in image.values() {
         match value {
             Value::Null => out.extend_from_slice(&NULL.to_le_bytes()),
+            Value::Date(day) if value.is_unstored_date() => {
+                write_with_length(out, |out| day.write(out))
+            }
             value => write_with_length(out, |out| value.write_text(out)),
         }
     }
@@ -62,6 +66,20 @@ mod tests {
         let mut written = Vec::new();
         write(image.view(), &mut written);
         assert_eq!(written, FROZEN);
+    }
+
+    #[test]
+    fn the_frozen_unstored_date_keeps_its_mark_and_shows_as_a_day() {
+        let frozen = b"\x1a\0\0\x002024-05-06 00:00:00.000001";
+        let mut image = Image::default();
+        read(frozen, &[Column { kind: ColumnType::Date, ..Column::default() }], &mut image)
+            .unwrap();
+        let value = image.view().values().next().unwrap();
+        assert!(value.is_unstored_date());
+        assert_eq!(value.to_text(), b"2024-05-06");
+        let mut written = Vec::new();
+        write(image.view(), &mut written);
+        assert_eq!(written, frozen);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use spanfeed_core::{Error, Result};
 
 use crate::column::{Column, Flags};
 use crate::image::ImageRef;
-use crate::index::Index;
+use crate::index::{Index, IndexPart};
 use crate::quoting;
 
 /// A table between two DDLs.
@@ -44,6 +44,11 @@ impl TableSchema {
         (0..self.columns.len()).filter(|&index| self.columns[index].has(Flags::HANDLE))
     }
 
+    /// Whether it has a primary key or a NOT NULL unique key, of stored columns.
+    pub fn has_key(&self) -> bool {
+        self.handle().next().is_some()
+    }
+
     /// The columns among `shown` that identify a row: the handle, or else a NOT NULL unique key.
     /// `None` if `shown` has the whole of neither.
     pub fn key_among(&self, shown: &[usize]) -> Option<Vec<usize>> {
@@ -59,11 +64,26 @@ impl TableSchema {
         self.columns.iter().position(|column| quoting::same_name(&column.name, name))
     }
 
-    /// Whether an update from `old` to `new` changes a unique key.
+    /// Whether an update from `old` to `new` changes a unique key, or may.
     #[inline]
     pub fn changes_key(&self, old: ImageRef<'_>, new: ImageRef<'_>) -> bool {
+        if !self.has_key() && self.has_computed_unique_index() {
+            return old != new;
+        }
         let mut pairs = self.columns.iter().zip(old.values().zip(new.values()));
         pairs.any(|(column, (old, new))| column.has(Flags::HANDLE | Flags::UNIQUE) && old != new)
+    }
+
+    /// Whether the entries of a unique index follow from an expression, which no image shows.
+    fn has_computed_unique_index(&self) -> bool {
+        let is_stored = |part: &IndexPart| {
+            let is_virtual = |name: &str| {
+                self.virtual_columns.iter().any(|(it, _)| quoting::same_name(it, name))
+            };
+            part.column().is_some_and(|name| !is_virtual(name))
+        };
+        let mut indexes = self.unique_indexes.iter().flatten();
+        indexes.any(|index| !index.condition.is_empty() || !index.parts.iter().all(is_stored))
     }
 
     /// About what it takes. Its keys are small beside its columns.

@@ -56,6 +56,18 @@ impl<'a> Value<'a> {
         matches!(self, Self::Null)
     }
 
+    /// The date that an old image shows on `day` for a row that is older than its
+    /// `DEFAULT CURRENT_DATE` column. The row stores none, so a target got it with an earlier day.
+    pub fn unstored_date(day: DateTime) -> Self {
+        Self::Date(DateTime { micros: 1, fraction_digits: 6, ..day })
+    }
+
+    /// Whether it comes from [`Value::unstored_date`]. No other date has a time of day.
+    #[inline]
+    pub fn is_unstored_date(self) -> bool {
+        matches!(self, Self::Date(DateTime { micros: 1, .. }))
+    }
+
     /// `None` unless it is a whole number of zero or more.
     #[inline]
     pub fn as_u64(self) -> Option<u64> {

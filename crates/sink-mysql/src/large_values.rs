@@ -22,7 +22,7 @@ pub(crate) async fn send(
     writes: &mut [Write<'_>],
 ) -> Result<()> {
     let mut variables = 0;
-    for write in writes.iter_mut().filter(|write| !write.is_delete) {
+    for write in writes.iter_mut().filter(|write| !write.is_delete || write.is_keyless_delete()) {
         write.sent_ahead.clear();
         for &at in &write.mapping.written {
             let Some(large) = write.values[at].as_bytes().filter(|large| large.len() > LARGE_BYTES)

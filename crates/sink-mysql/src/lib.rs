@@ -17,6 +17,7 @@ mod ddl;
 mod destination;
 mod errors;
 mod json;
+mod keyless;
 mod large_values;
 mod mapping;
 mod own_columns;

@@ -21,6 +21,8 @@ pub(crate) struct TableMapping {
     pub json: Vec<usize>,
     /// The columns of a unique key that no NULL can be in. Empty if there is none.
     pub identity: Vec<usize>,
+    /// Without an identity, the written columns as the target has them. They find a row in its place.
+    pub matched: Vec<(usize, Column)>,
     /// Of each unique key, the columns that can tell two rows apart.
     pub keys: Vec<Vec<(usize, Equality)>>,
     /// The columns that only the target has, and whose values must outlast a row's update.
@@ -89,6 +91,7 @@ impl TableMapping {
             | ColumnType::Time => Some((at, column.scale.max(0) as usize)),
             kind => kind.is_integer().then_some((at, 0)),
         });
+        let matched = shared().filter(|(_, it)| !it.has(Flags::GENERATED) && identity.is_empty());
         let computed = shared().filter(|(_, it)| it.has(Flags::GENERATED) && !identity.is_empty());
         let keyed =
             || shared().filter(|(at, _)| table.columns[*at].has(Flags::UNIQUE | Flags::HANDLE));
@@ -108,6 +111,7 @@ impl TableMapping {
             is_tidb: target.is_tidb,
             latin1: latin1.map(|(at, _)| at).collect(),
             computed: computed.map(|(at, _)| at).collect(),
+            matched: matched.map(|(at, it)| (at, it.clone())).collect(),
             padded: padded.map(|(at, _)| at).collect(),
             name: table.to_string(),
             names: table.columns.iter().map(|column| sql::name(&column.name)).collect(),

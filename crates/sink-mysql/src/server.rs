@@ -70,7 +70,7 @@ impl Server {
         if uri.get("protocol").is_some() {
             return Err(uri.error("protocol is for Kafka"));
         }
-        // Every write is safe to repeat, so either value holds.
+        // Changes that come again do no harm, so either value holds.
         uri.flag("safe-mode")?;
         let [address] = uri.hosts() else { return Err(uri.error("it must name one server")) };
         let (host, port) = address

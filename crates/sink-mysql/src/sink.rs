@@ -12,17 +12,20 @@ use tokio::time::Instant;
 
 use crate::ddl::DdlJournal;
 use crate::errors::back_off;
+use crate::keyless::Positions;
 use crate::mapping::TableMapping;
 use crate::pool::Pool;
 use crate::server::Server;
 use crate::statements::arrange;
-use crate::transaction::apply;
+use crate::transaction::begin_and_write;
 use crate::window::{Window, Write};
 
 pub(crate) struct MysqlSink {
     pool: Pool,
     context: Context,
     journal: DdlJournal,
+    positions: Positions,
+    has_position_tables: bool,
     /// Rows up to here are in the target, and may no longer fit its tables.
     floor: Option<Ts>,
     /// By physical id. The target is asked about a table at its first row.
@@ -71,6 +74,8 @@ impl MysqlSink {
             pool: Pool::new(server.clone()),
             context: context.clone(),
             journal,
+            positions: Positions::of_sink(context),
+            has_position_tables: false,
             floor,
             tables: HashMap::default(),
             window: Window::default(),
@@ -144,7 +149,9 @@ impl MysqlSink {
                 return Ok(mapping.clone());
             }
         }
-        let mapping = Arc::new(Box::pin(read_mapping(&self.pool, table)).await?);
+        let mapping =
+            Arc::new(Box::pin(read_mapping(&self.pool, table, self.has_position_tables)).await?);
+        self.has_position_tables |= mapping.identity.is_empty();
         self.tables.insert(table.id, (table.clone(), mapping.clone()));
         Ok(mapping)
     }
@@ -156,7 +163,7 @@ impl MysqlSink {
         let batches = window.partition(self.pool.server.workers)?;
         let transactions: Vec<_> = batches
             .into_iter()
-            .map(|batch| write(&self.pool, &self.context, arrange(batch)))
+            .map(|batch| write(&self.pool, &self.context, &self.positions, arrange(batch)))
             .collect();
         try_join_all(transactions).await?;
         self.context.metrics.sent().add(window.rows.len(), window.bytes, began.elapsed());
@@ -165,12 +172,20 @@ impl MysqlSink {
     }
 }
 
-async fn read_mapping(pool: &Pool, table: &PhysicalTable) -> Result<TableMapping> {
+/// For a table without a key, it also creates the tables of positions.
+async fn read_mapping(
+    pool: &Pool,
+    table: &PhysicalTable,
+    has_position_tables: bool,
+) -> Result<TableMapping> {
     let mut failures = 0;
     loop {
         let attempt = async {
             let mut connection = pool.take().await?;
             let mapping = TableMapping::read(&pool.server, &mut connection, &table.schema).await?;
+            if mapping.identity.is_empty() && !has_position_tables {
+                Positions::create_tables(&pool.server, &mut connection).await?;
+            }
             pool.give_back(connection);
             Ok(mapping)
         };
@@ -181,14 +196,19 @@ async fn read_mapping(pool: &Pool, table: &PhysicalTable) -> Result<TableMapping
     }
 }
 
-async fn write(pool: &Pool, context: &Context, mut writes: Vec<Write<'_>>) -> Result<()> {
+async fn write(
+    pool: &Pool,
+    context: &Context,
+    positions: &Positions,
+    mut writes: Vec<Write<'_>>,
+) -> Result<()> {
     let server = &pool.server;
     let mut failures = 0;
     loop {
         let attempt = async {
             let mut connection = pool.take().await?;
-            server.within(server.call_timeout, connection.query_drop("BEGIN")).await?;
-            let has_grown = apply(server, &mut connection, &mut writes).await?;
+            let has_grown =
+                begin_and_write(server, &mut connection, positions, &mut writes).await?;
             // A statement can wait long for a lock. Only this last step makes it count.
             if context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
                 return Err(Error::invalid("the node's lease has run out"));

@@ -36,7 +36,7 @@ pub(crate) fn arrange(mut writes: Vec<Write<'_>>) -> Vec<Write<'_>> {
     writes
 }
 
-/// For writes that are [`arrange`]d.
+/// For writes that are [`arrange`]d, and of which none [`Write::is_keyless_delete`].
 pub(crate) fn statements(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<String> {
     let mut statements = Vec::new();
     for run in writes.chunk_by(|a, b| a.is_like(b) && needs_lax(a) == needs_lax(b)) {
@@ -44,12 +44,10 @@ pub(crate) fn statements(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<S
         if is_lax {
             statements.push(LAX.into());
         }
-        match (run[0].is_delete, run[0].mapping.identity.is_empty()) {
-            (true, true) => {
-                statements.extend(run.chunks(1).flat_map(delete).map(|it| it + " LIMIT 1"))
-            }
-            (true, false) => statements.extend(run.chunks(DELETES_PER_STATEMENT).flat_map(delete)),
-            (false, _) => statements.extend(insert(run, on_conflict)),
+        if run[0].is_delete {
+            statements.extend(run.chunks(DELETES_PER_STATEMENT).flat_map(delete));
+        } else {
+            statements.extend(insert(run, on_conflict));
         }
         if is_lax {
             statements.push(STRICT.into());
@@ -96,8 +94,9 @@ fn insert(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<String> {
     let fresh = mapping.own.iter().map(|it| if it.auto_increment { ",NULL" } else { ",DEFAULT" });
     let fresh = String::from_iter(fresh);
     let verb = match on_conflict {
-        OnConflict::Replace => "REPLACE",
-        OnConflict::Fail => "INSERT",
+        // Without a key, no later write would bring back a row that this replaced.
+        OnConflict::Replace if !mapping.identity.is_empty() => "REPLACE",
+        OnConflict::Replace | OnConflict::Fail => "INSERT",
     };
     let head = format!("{verb} INTO {} ({}) VALUES ", mapping.name, names.join(","));
     list(&head, ",", writes, |sql, write| {
@@ -113,9 +112,8 @@ fn insert(writes: &[Write<'_>], on_conflict: OnConflict) -> Vec<String> {
 
 fn delete(writes: &[Write<'_>]) -> Vec<String> {
     let mapping = writes[0].mapping;
-    let columns = if mapping.identity.is_empty() { &mapping.written } else { &mapping.identity };
     list(&format!("DELETE FROM {} WHERE ", mapping.name), " OR ", writes, |sql, write| {
-        push_match(sql, write, columns)
+        push_match(sql, write, &mapping.identity)
     })
 }
 
@@ -160,7 +158,7 @@ fn list(
 }
 
 /// The value of the column at `at`, as the target will read it exactly.
-fn push_value(sql: &mut String, write: &Write<'_>, at: usize) {
+pub(crate) fn push_value(sql: &mut String, write: &Write<'_>, at: usize) {
     let mapping = write.mapping;
     let column = &mapping.table.columns[at];
     let value = write.values[at];

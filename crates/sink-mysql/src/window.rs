@@ -4,8 +4,9 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use spanfeed_core::Result;
+use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::{Image, Row, RowOp, RowValues, Value};
+use spanfeed_tidb::keys;
 
 use crate::mapping::{Equality, TableMapping};
 
@@ -36,6 +37,19 @@ pub(crate) struct Write<'a> {
     pub own: Option<String>,
     /// The place of each value that the session has already, and the SQL that stands for it.
     pub sent_ahead: Vec<(usize, String)>,
+    /// Only for a write that must not be repeated.
+    pub origin: Option<RowOrigin>,
+}
+
+/// Which change of the source a write belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct RowOrigin {
+    /// That of the physical table. Negative for the rows that come with a DDL.
+    pub table_id: i64,
+    pub ts: Ts,
+    pub row_id: i64,
+    /// A copy has read the row from its snapshot.
+    pub is_copied: bool,
 }
 
 impl Window {
@@ -70,18 +84,37 @@ impl Window {
         let mut writes = Vec::new();
         let mut sets = DisjointSets::default();
         for (mapping, row) in &self.rows {
+            let origin = origin(mapping, row)?;
             let row = RowValues::of(row.view());
             mapping.check_values(&row.new)?;
             let is_update = row.is_update();
             for (is_delete, values) in [(true, row.old), (false, row.new)] {
                 if !values.is_empty() {
                     sets.0.push(writes.len() - usize::from(is_update && !is_delete));
-                    writes.push(Write::new(mapping, is_delete, values));
+                    writes.push(Write { origin, ..Write::new(mapping, is_delete, values) });
                 }
             }
         }
         Ok((writes, sets))
     }
+}
+
+/// `None` for a row that the target knows by a key.
+fn origin(mapping: &TableMapping, row: &Row) -> Result<Option<RowOrigin>> {
+    if !mapping.identity.is_empty() {
+        return Ok(None);
+    }
+    let Some(row_id) = keys::row_id(row.key()) else {
+        return Err(Error::invalid(format!(
+            "the target's table {} has no key, and its change at ts {} comes without a row id, so a \
+             repeat cannot be told from an equal row. Give the table the source's key, if that has \
+             one, or else copy it with a new feed",
+            mapping.name,
+            row.ts()
+        )));
+    };
+    let is_copied = row.view().start_ts == row.ts();
+    Ok(Some(RowOrigin { table_id: row.table().id, ts: row.ts(), row_id, is_copied }))
 }
 
 /// Joins the writes that share a value of a unique key.
@@ -113,7 +146,7 @@ fn join_conflicts(writes: &[Write<'_>], sets: &mut DisjointSets) {
 
 impl<'a> Write<'a> {
     pub fn new(mapping: &'a TableMapping, is_delete: bool, values: Vec<Value<'a>>) -> Self {
-        Self { mapping, is_delete, values, own: None, sent_ahead: Vec::new() }
+        Self { mapping, is_delete, values, own: None, sent_ahead: Vec::new(), origin: None }
     }
 
     /// `key` has the values of [`TableMapping::identity`].
@@ -123,6 +156,11 @@ impl<'a> Write<'a> {
             values[at] = value;
         }
         Self::new(mapping, true, values)
+    }
+
+    /// Whether it deletes a row that only its values tell.
+    pub fn is_keyless_delete(&self) -> bool {
+        self.is_delete && self.mapping.identity.is_empty()
     }
 
     /// Whether both delete, or both write, rows of one table.
@@ -180,7 +218,7 @@ fn write_bytes(row: &Row) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use spanfeed_core::{Budget, Ts};
+    use spanfeed_core::Budget;
     use spanfeed_schema::{
         Column, PhysicalTable, RowRef, TableEvent, TableEventBuilder, TableSchema,
     };

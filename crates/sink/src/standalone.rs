@@ -26,6 +26,7 @@ impl Context {
             budget: Budget::new(budget_bytes),
             metrics: Metrics::new(id),
             pins: Arc::new(MemoryPins::default()),
+            began_empty: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 use spanfeed_core::{Budget, Mode, Result, Ts, Uri};
-use spanfeed_schema::{Ddl, ImageRef, TableSchema, Zone};
+use spanfeed_schema::{Ddl, ImageRef, RowId, TableSchema, Zone};
 
 use crate::barrier::Receipt;
 use crate::writer::{Capabilities, Outbox};
@@ -75,7 +75,15 @@ pub trait RowCollector {
     /// Wait for room in it before adding more.
     fn budget(&self) -> &Budget;
 
-    fn add_row(&mut self, table: &TableSchema, ts: Ts, old: ImageRef<'_>, new: ImageRef<'_>);
+    /// A change with an `id` may come again.
+    fn add_row(
+        &mut self,
+        table: &TableSchema,
+        id: Option<RowId>,
+        ts: Ts,
+        old: ImageRef<'_>,
+        new: ImageRef<'_>,
+    );
 
     /// Those of one ts must come in their order, and may come again.
     fn add_ddl(&mut self, ts: Ts, ddl: Ddl);

@@ -69,6 +69,8 @@ pub struct Context {
     pub budget: Budget,
     pub metrics: Metrics,
     pub pins: Arc<dyn Pins>,
+    /// It restores into a target that was found empty, whatever had written there before.
+    pub began_empty: bool,
 }
 
 /// One of several writers of a feed. Its id is never used again.

@@ -26,5 +26,5 @@ pub use job::DdlJob;
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
 pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;
-pub use selection::{EventFilter, FilteredRows, Selection, SelectionConfig};
+pub use selection::{EventFilter, FilteredRows, INELIGIBLE_REASON, Selection, SelectionConfig};
 pub use table_reader::TableReader;

@@ -106,7 +106,7 @@ impl RowDecoder {
         if ignores[op as usize] || self.selection.ignores_transaction(start_ts) {
             return Ok(None);
         }
-        decoder.decode(key, old_value, ts, &mut self.old).map_err(malformed)?;
+        decoder.decode_old(key, old_value, ts, &mut self.old).map_err(malformed)?;
         decoder.decode(key, value, ts, &mut self.new).map_err(malformed)?;
         let row = RowRef { key, old: self.old.view(), new: self.new.view(), ts, start_ts };
         if row.old.is_empty() && row.new.is_empty() {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use crc_fast::CrcAlgorithm;
 use foldhash::HashMap;
 use spanfeed_core::metrics::Metrics;
 use spanfeed_core::{BatchBuilder, Budget, Change, Error, Mode, Result, Ts};
 use spanfeed_order::{SortCommand, SortStage, SorterMetrics, Spill};
 use spanfeed_schema::{
-    Ddl, DdlEvent, ImageRef, PhysicalTable, Row, RowOp, RowRef, TableEvent, TableSchema,
+    Ddl, DdlEvent, ImageRef, PhysicalTable, Row, RowId, RowOp, RowRef, TableEvent, TableSchema,
 };
 use spanfeed_sink::{self as sink, Barrier, Inbox, Input, Outbox, Receipt};
 use tokio::sync::mpsc::{self, UnboundedSender};
@@ -21,8 +22,8 @@ pub struct RowSorter {
     jobs: UnboundedSender<SortCommand>,
     budget: Budget,
     batch: BatchBuilder,
-    /// Each schema has an id of its own for good.
-    ids: HashMap<TableSchema, i64>,
+    /// The number under which the rows of each partition and schema are sorted.
+    numbers: HashMap<Option<i64>, HashMap<TableSchema, i64>>,
     row_count: i64,
     unsorted: Arc<Mutex<Unsorted>>,
 }
@@ -30,6 +31,7 @@ pub struct RowSorter {
 /// What does not go through the sorter, and meets the rows again behind it.
 #[derive(Default)]
 struct Unsorted {
+    /// By [`RowSorter::numbers`].
     tables: HashMap<i64, Arc<PhysicalTable>>,
     /// Those that the sink has not been given yet.
     ddls: BTreeMap<Ts, Vec<Ddl>>,
@@ -72,7 +74,7 @@ impl RowSorter {
             jobs,
             budget: Budget::new(memory_bytes / 4),
             batch: BatchBuilder::default(),
-            ids: HashMap::default(),
+            numbers: HashMap::default(),
             row_count: 0,
             unsorted,
         };
@@ -84,10 +86,22 @@ impl RowSorter {
         &self.budget
     }
 
-    pub fn add_row(&mut self, table: &TableSchema, ts: Ts, old: ImageRef<'_>, new: ImageRef<'_>) {
-        let id = self.id_of(table);
+    /// A change that comes twice with an `id` goes out once.
+    pub fn add_row(
+        &mut self,
+        table: &TableSchema,
+        id: Option<RowId>,
+        ts: Ts,
+        old: ImageRef<'_>,
+        new: ImageRef<'_>,
+    ) {
+        let number = self.number_of(table, id.map(|id| id.partition));
         self.row_count += 1;
-        let key = keys::record(id, self.row_count);
+        let key = match id {
+            Some(id) => keys::record(number, id.row),
+            // It is no record key, so no sink takes the count for a row's id.
+            None => [&keys::table(number)[..], &self.row_count.to_be_bytes()].concat(),
+        };
         let row = RowRef { key: &key, old, new, ts, start_ts: Ts::ZERO };
         if row.op() == RowOp::Update && table.changes_key(old, new) {
             let [delete, insert] = row.split();
@@ -119,15 +133,17 @@ impl RowSorter {
         receipt
     }
 
-    fn id_of(&mut self, schema: &TableSchema) -> i64 {
-        if let Some(&id) = self.ids.get(schema) {
-            return id;
+    fn number_of(&mut self, schema: &TableSchema, partition: Option<i64>) -> i64 {
+        let numbers = self.numbers.entry(partition).or_default();
+        if let Some(&number) = numbers.get(schema) {
+            return number;
         }
-        let id = self.ids.len() as i64 + 1;
-        self.ids.insert(schema.clone(), id);
-        let table = Arc::new(PhysicalTable { id, schema: schema.clone() });
-        lock(&self.unsorted).tables.insert(id, table);
-        id
+        let tables = &mut lock(&self.unsorted).tables;
+        let number = tables.len() as i64 + 1;
+        let id = partition.map_or(number, |partition| lasting_id(schema, partition));
+        tables.insert(number, Arc::new(PhysicalTable { id, schema: schema.clone() }));
+        numbers.insert(schema.clone(), number);
+        number
     }
 
     /// The sorter orders the changes of one ts by their start ts. With deletes first and inserts last,
@@ -170,8 +186,8 @@ impl Output {
             let next_ddl_ts = unsorted.ddls.keys().next().copied().unwrap_or(Ts::MAX);
             let mut rows = Vec::new();
             while let Some(change) = changes.next_if(|change| change.ts() <= next_ddl_ts) {
-                let id = keys::table_id(change.key()).expect("add_row has made the key");
-                rows.push(Row::unpack(unsorted.tables[&id].clone(), change));
+                let number = keys::table_id(change.key()).expect("add_row has made the key");
+                rows.push(Row::unpack(unsorted.tables[&number].clone(), change));
             }
             self.sink.send(Input::Table(TableEvent::Rows(rows)));
         }
@@ -191,6 +207,15 @@ impl Output {
     }
 }
 
+/// A sink keeps its position in the table under this, so it is a stored format.
+fn lasting_id(schema: &TableSchema, partition: i64) -> i64 {
+    if partition != 0 {
+        return partition;
+    }
+    let name = schema.to_string();
+    (crc_fast::checksum(CrcAlgorithm::Crc64Xz, name.as_bytes()) >> 1) as i64
+}
+
 fn lock(unsorted: &Mutex<Unsorted>) -> MutexGuard<'_, Unsorted> {
     unsorted.lock().expect("no panic under this lock")
 }
@@ -200,6 +225,13 @@ mod tests {
     use spanfeed_schema::{Column, Flags, Image, RowValues, Value};
 
     use super::*;
+
+    #[test]
+    fn the_lasting_id_of_a_table_is_frozen() {
+        let table = TableSchema { db: "d".into(), name: "t".into(), ..TableSchema::default() };
+        assert_eq!(lasting_id(&table, 7), 7);
+        assert_eq!(lasting_id(&table, 0), 9_115_839_827_480_308_290);
+    }
 
     #[tokio::test]
     async fn rows_go_by_ts_with_deletes_first_and_each_ddl_once_after_the_rows_of_its_ts() {
@@ -211,13 +243,13 @@ mod tests {
         let (mut sorter, work) = RowSorter::new(outbox, 16 << 20, Spill::default());
         tokio::spawn(work);
 
-        sorter.add_row(&table, Ts(30), ImageRef::NONE, one.view());
+        sorter.add_row(&table, None, Ts(30), ImageRef::NONE, one.view());
         sorter.add_ddl(Ts(50), ddl("later"));
         sorter.add_ddl(Ts(40), ddl("last"));
         sorter.add_ddl(Ts(20), ddl("first"));
         sorter.add_ddl(Ts(20), ddl("first"));
-        sorter.add_row(&table, Ts(20), ImageRef::NONE, three.view());
-        sorter.add_row(&table, Ts(20), one.view(), two.view());
+        sorter.add_row(&table, None, Ts(20), ImageRef::NONE, three.view());
+        sorter.add_row(&table, None, Ts(20), one.view(), two.view());
         let _receipt = sorter.release(Ts(40));
 
         let mut seen = Vec::new();

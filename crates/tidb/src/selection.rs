@@ -9,6 +9,10 @@ use spanfeed_schema::{Action, Ddl, Zone};
 use crate::CatalogTable;
 use crate::rules::{Pattern, RuleBudget, Rules};
 
+/// Why each of [`crate::Catalog::ineligible`] is left out.
+pub const INELIGIBLE_REASON: &str = "no primary key and no NOT NULL unique key of stored columns, \
+    and ignore-ineligible-table is true";
+
 const SYSTEM_DATABASES: [&str; 10] = [
     "mysql",
     "sys",
@@ -96,7 +100,8 @@ pub struct SelectionConfig {
     /// The timestamps of the DDL that the user has told the feed to go on without.
     pub skip_ddl_ts: Vec<u64>,
     pub case_sensitive: bool,
-    pub force_replicate: bool,
+    /// Leave out the tables without a key.
+    pub ignores_ineligible: bool,
     /// Leave an update whole although it changes a unique key.
     pub keeps_updates: bool,
     pub zone: Zone,
@@ -121,7 +126,7 @@ pub struct Selection {
     filters: Vec<Ignored>,
     ignored_start_ts: BTreeSet<u64>,
     skipped_ddl_ts: BTreeSet<u64>,
-    force_replicate: bool,
+    ignores_ineligible: bool,
     pub(crate) keeps_updates: bool,
     pub zone: Zone,
 }
@@ -166,7 +171,7 @@ impl Selection {
             filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
             ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
             skipped_ddl_ts: config.skip_ddl_ts.iter().copied().collect(),
-            force_replicate: config.force_replicate,
+            ignores_ineligible: config.ignores_ineligible,
             keeps_updates: config.keeps_updates,
             zone: config.zone.clone(),
         })
@@ -240,12 +245,12 @@ impl Selection {
         self.carries(catalog_table) || (self.chooses(catalog_table) && !catalog_table.has_rows())
     }
 
-    /// Whether it is both chosen and eligible.
+    /// Whether it is chosen, and not left out for want of a key.
     pub(crate) fn carries(&self, catalog_table: &CatalogTable) -> bool {
         let info = &catalog_table.info;
         info.sequence.is_none()
             && self.chooses(catalog_table)
-            && (self.force_replicate || info.view.is_some() || !info.handle_key().is_empty())
+            && (!self.ignores_ineligible || info.view.is_some() || !info.handle_key().is_empty())
     }
 
     /// Whether a table's inserts, updates and deletes are dropped.

@@ -97,7 +97,7 @@ async fn list_changefeeds(State(api): State<ApiState>, RawQuery(query): RawQuery
     reply(&List::from_iter(feeds.map(|(id, feed)| overview.listing(id, feed))))
 }
 
-/// Creates a feed of tables, unless its sink cannot be reached or one of its tables has no key.
+/// Creates a feed of tables, unless its sink cannot be reached or cannot take one of its tables.
 #[utoipa::path(post, path = "/api/v2/changefeeds", request_body = ChangefeedConfig, responses((status = 200, body = Changefeed)))]
 async fn create_changefeed(State(api): State<ApiState>, body: Bytes) -> Reply {
     let mut request = read::<ChangefeedConfig>(&body)?.into_request()?;
@@ -106,7 +106,6 @@ async fn create_changefeed(State(api): State<ApiState>, body: Bytes) -> Reply {
     }
     check_id("changefeed_id", &request.changefeed_id)?;
     request.mode = "table".into();
-    request.config.get_or_insert_default().entry("ignore-ineligible-table").or_insert(false.into());
     let id = request.changefeed_id.clone();
     api.execute(Command::Create(request.into())).await?;
     reply(&api.backend.overview().await?.changefeed(&id)?)

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::text::{write_integer, write_quoted};
 use spanfeed_schema::{
-    Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone, sql,
+    Action, Column, ColumnType, Ddl, Flags, Image, RowId, RowOp, RowValues, TableSchema, Value,
+    Zone, sql,
 };
+use spanfeed_tidb::keys;
 
 use super::format::{
     Capabilities, Decoded, Decoder, Format, KEY_ONLY, Protocol, RowEvent, TableEncoder, now_ms,
@@ -18,7 +20,7 @@ use super::projection::{Extent, Projection, old_columns};
 use super::spelling::{push_shown, quoted, write_as_string};
 use crate::message::{Message, Messages};
 use crate::options::Options;
-use crate::text::read_json;
+use crate::text::{read_base64, read_json, write_base64};
 
 pub(super) static PROTOCOL: Protocol = Protocol {
     names: &["canal-json"],
@@ -75,6 +77,7 @@ struct Extension {
     watermark_ts: u64,
     only_handle_key: bool,
     claim_check_location: String,
+    rowkey: String,
 }
 
 fn configure(options: &Options<'_>) -> Result<Arc<dyn Format>> {
@@ -222,6 +225,12 @@ impl TableEncoder for CanalTable {
         out.push(b']');
         if format.extension {
             write_extension(out, "commitTs", row.ts);
+            // Nothing else tells a message that is sent again from that of an equal row.
+            if projection.handle.is_empty() {
+                out.extend_from_slice(br#","rowkey":""#);
+                write_base64(out, row.key);
+                out.push(b'"');
+            }
             match extent {
                 Extent::Whole => {}
                 Extent::KeyOnly => out.extend_from_slice(br#","onlyHandleKey":true"#),
@@ -269,6 +278,7 @@ fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
                     .is_some_and(|it| it.eq_ignore_ascii_case(word))
             };
             let action = match kind {
+                "CREATE" if !name.is_empty() => Action::CREATE_TABLE,
                 "RENAME" => Action::RENAME_TABLE,
                 _ if name.is_empty() && begins("CREATE") => Action::CREATE_DATABASE,
                 _ if name.is_empty() && begins("DROP") => Action::DROP_DATABASE,
@@ -326,10 +336,15 @@ fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
     };
     Ok(RowEvent::Row {
         table: TableSchema { db, name, columns, ..TableSchema::default() },
+        id: row_id(&read_base64("rowkey", &extension.rowkey)?),
         ts,
         old,
         new,
     })
+}
+
+fn row_id(key: &[u8]) -> Option<RowId> {
+    Some(RowId { partition: keys::table_id(key)?, row: keys::row_id(key)? })
 }
 
 fn opening(db: &str, table: &str) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{Ddl, Image, RowValues, TableSchema, Zone};
+use spanfeed_schema::{Ddl, Image, RowId, RowValues, TableSchema, Zone};
 
 use super::projection::{Extent, Projection};
 use crate::message::{Message, Messages};
@@ -98,6 +98,8 @@ pub enum RowEvent {
     /// TIMESTAMP values are in UTC again.
     Row {
         table: TableSchema,
+        /// Of a row of a table without a key, if the message tells.
+        id: Option<RowId>,
         ts: Ts,
         old: Image,
         new: Image,

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use spanfeed_core::{Result, Ts};
 use spanfeed_schema::text::{write_float, write_integer, write_quoted};
 use spanfeed_schema::{
-    Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone,
+    Action, Column, ColumnType, Ddl, Flags, Image, RowId, RowOp, RowValues, TableSchema, Value,
+    Zone,
 };
 use spanfeed_tidb::keys;
 
@@ -56,6 +57,8 @@ struct Key {
     ts: u64,
     scm: String,
     tbl: String,
+    rid: Option<i64>,
+    ptn: i64,
     t: u8,
     ohk: bool,
     ccl: String,
@@ -110,7 +113,13 @@ impl Format for Open {
 
     fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
         let table = &projection.table.schema;
-        Box::new(OpenTable { format: *self, names: names(&table.db, &table.name), projection })
+        let format = if table.has_key() {
+            *self
+        } else {
+            // Only the old image says which row an update replaces, and that it is no insert.
+            Self { has_old_values: true, only_updated_columns: false }
+        };
+        Box::new(OpenTable { format, names: names(&table.db, &table.name), projection })
     }
 
     fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages) {
@@ -216,7 +225,7 @@ fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
     let mut values = message.value.unwrap_or_default();
     let mut events = Vec::new();
     while !keys.is_empty() {
-        let Key { ts, scm: db, tbl: name, t, ohk, ccl } =
+        let Key { ts, scm: db, tbl: name, rid, ptn, t, ohk, ccl } =
             read_json("an event's key", next_frame(&mut keys)?)?;
         let ts = Ts(ts);
         let value = next_frame(&mut values)?;
@@ -225,6 +234,7 @@ fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
             1 if ohk => return Err(KEY_ONLY.into()),
             1 => read_row(
                 TableSchema { db, name, ..TableSchema::default() },
+                rid.map(|row| RowId { partition: ptn, row }),
                 ts,
                 &read_json("an event's value", value)?,
                 zone,
@@ -283,6 +293,7 @@ fn write_column(projection: &Projection, at: usize, value: Value<'_>, out: &mut 
 
 fn read_row(
     mut table: TableSchema,
+    id: Option<RowId>,
     ts: Ts,
     Images { u: new, p: old }: &Images<'_>,
     zone: &Zone,
@@ -315,7 +326,8 @@ fn read_row(
         }
         Ok(image)
     };
-    Ok(RowEvent::Row { old: image(old)?, new: image(new)?, table, ts })
+    let id = if table.has_key() { None } else { id };
+    Ok(RowEvent::Row { old: image(old)?, new: image(new)?, table, id, ts })
 }
 
 fn read_text(column: &Column, json: &str) -> Result<Vec<u8>, String> {

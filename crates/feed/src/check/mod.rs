@@ -3,7 +3,7 @@
 mod source;
 
 use spanfeed_capture::PdConfig;
-use spanfeed_core::{Mode, Result, Uri};
+use spanfeed_core::{Result, Uri};
 use spanfeed_sink::check::{CONNECT_ADVICE, CONNECTION, FeedInfo, Report};
 use spanfeed_sink::{Connectors, CopyTarget, Delivery, SourceCluster};
 
@@ -12,7 +12,7 @@ use crate::bounds::Bounds;
 use crate::selection::Selection;
 use crate::source_cluster::SourceClient;
 use crate::spec::{FeedSpec, SpecError};
-use crate::table_check::check_tables;
+use crate::table_check::ChosenTables;
 
 /// The feed to try.
 pub struct Check {
@@ -67,11 +67,18 @@ async fn check_sink(
         return;
     };
     if let Some(CheckedSource { source, from, .. }) = source
-        && selection.mode == Mode::Table
+        && let Some(settings) = &selection.file.tables
     {
         let next = "change the feed's settings, or the table";
         let needs_empty = needs_empty.then_some(CopyTarget::Other);
-        let fit = check_tables(source, selection, &*destination, *from, needs_empty);
+        let fit = async {
+            let tables = ChosenTables::read(source, settings, *from).await?;
+            if let Some(left_out) = tables.left_out() {
+                let next = "to carry them too, leave ignore-ineligible-table out of a new feed";
+                report.warn("tables left out", left_out, next);
+            }
+            tables.check(&*destination, needs_empty).await
+        };
         match report.attempt("tables", next, fit).await {
             Some(0) => report.warn(
                 "tables",

@@ -26,12 +26,19 @@ pub struct FeedFile {
 pub struct TableSettings {
     pub selection: SelectionConfig,
     pub router: Router,
-    /// `ignore-ineligible-table` is false, or true. Neither holds where the file does not say.
-    pub refuses_ineligible: bool,
-    pub ignores_ineligible: bool,
+    /// `force-replicate`, which overrules `ignore-ineligible-table`.
+    pub is_forced: bool,
     /// Its zone means the same on every machine.
     pub names_zone: bool,
     /// This and `dispatchers` are for the feed's identity.
     pub choice: TableChoice,
     pub dispatchers: Vec<String>,
+}
+
+impl TableSettings {
+    /// Takes the file to say `ignore-ineligible-table = true`.
+    pub fn ignore_ineligible(&mut self) {
+        self.selection.ignores_ineligible = !self.is_forced;
+        self.choice.carries_keyless = self.is_forced;
+    }
 }

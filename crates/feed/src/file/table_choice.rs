@@ -31,7 +31,7 @@ pub fn tables(settings: &Value) -> TableChoice {
     TableChoice {
         rules: if rules.is_empty() { vec!["*.*".into()] } else { rules },
         case_sensitive,
-        force_replicate: settings["force-replicate"] == true,
+        carries_keyless: true,
         exclusions,
     }
 }

@@ -17,7 +17,7 @@ use crate::connectors::{lacking_sink_keys, sink_table};
 struct File {
     case_sensitive: bool,
     force_replicate: bool,
-    ignore_ineligible_table: Option<bool>,
+    ignore_ineligible_table: bool,
     /// The check is always made: a feed that has lost changes must not go on.
     #[serde(rename = "check-gc-safe-point")]
     _check_gc_safe_point: bool,
@@ -57,7 +57,7 @@ sink_table! {
         content_compatible: bool,
         debezium_disable_schema: bool,
         delete_only_output_handle_key_columns: bool,
-        /// Every write is safe to repeat, so either value holds.
+        /// A change that comes again does no harm, so either value holds.
         safe_mode: bool,
         open: OldValues,
         debezium: OldValues,
@@ -125,24 +125,26 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
     let File { case_sensitive, force_replicate, filter, sink, .. } = file;
     let zone = Zone::named(&file.time_zone)?;
     let json = Value::Object(settings.clone());
-    let tables = TableSettings {
+    let mut tables = TableSettings {
         selection: SelectionConfig {
             rules: filter.rules,
             event_filters: filter.event_filters,
             ignore_txn_start_ts: filter.ignore_txn_start_ts,
             skip_ddl_ts: Vec::new(),
             case_sensitive,
-            force_replicate,
+            ignores_ineligible: false,
             keeps_updates: false,
             zone,
         },
         router: Router::new(&sink.dispatchers, &sink.column_selectors, case_sensitive)?,
-        refuses_ineligible: file.ignore_ineligible_table == Some(false),
-        ignores_ineligible: file.ignore_ineligible_table == Some(true),
+        is_forced: force_replicate,
         names_zone: !Zone::is_machines(&file.time_zone),
         choice: table_choice::tables(&json),
         dispatchers: table_choice::dispatchers(&json),
     };
+    if file.ignore_ineligible_table {
+        tables.ignore_ineligible();
+    }
     Ok(FeedFile {
         filter: Default::default(),
         consistent: file.consistent,

@@ -48,12 +48,6 @@ impl RowSettings {
                 "large-message-handle-option needs open-protocol, or canal-json with enable-tidb-extension",
             ));
         }
-        let relies_on_keys = uses_registry || large.is_some() || encoder.deletes_only_keys();
-        if relies_on_keys && sink_options.setting("force-replicate")? {
-            return Err(Error::invalid(
-                "force-replicate cannot go with avro, large-message-handle-option or delete-only-output-handle-key-columns",
-            ));
-        }
         if options.is_given("resolved-messages") {
             return Err(Error::invalid(
                 "resolved-messages is for keys; a table format has its own watermarks",
@@ -83,9 +77,16 @@ impl RowSettings {
     /// A table's columns and partitions, if its messages can say which row they are of.
     pub(crate) fn route(&self, table: &TableSchema) -> Result<Route> {
         let route = self.router.route(table)?;
-        let needs_key = self.encoder.capabilities.needs_key
-            || self.encoder.deletes_only_keys()
-            || self.sends_keys_only;
+        let shows_only_keys =
+            self.registry.is_some() || self.encoder.deletes_only_keys() || self.sends_keys_only;
+        if shows_only_keys && !table.has_key() {
+            return Err(Error::invalid(format!(
+                "table {table} has no primary key and no NOT NULL unique key, which avro, \
+                 handle-key-only and delete-only-output-handle-key-columns need; leave it out by \
+                 filter.rules, or set ignore-ineligible-table = true"
+            )));
+        }
+        let needs_key = self.encoder.capabilities.needs_key || shows_only_keys;
         if needs_key && table.key_among(&route.columns).is_none() {
             return Err(Error::invalid(format!(
                 "table {table}: different rows would have the same key in their records, so \

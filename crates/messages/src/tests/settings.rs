@@ -1,9 +1,13 @@
 //! What the driver reads of a sink's options, and what it refuses.
 
+use spanfeed_codec::Messages;
+use spanfeed_codec::rows::Extent;
 use spanfeed_core::Mode;
+use spanfeed_schema::{Column, PhysicalTable, RowValues, TableSchema, Value};
 
 use super::memory::{DIALECT, options};
 use crate::options::protocol_name;
+use crate::rows::RowSettings;
 use crate::settings::Settings;
 
 #[track_caller]
@@ -72,7 +76,35 @@ fn mistakes_in_a_feed_of_tables_are_refused() {
     }
     let partial = r#"{"sink": {"dispatchers": [{"matcher": ["*.*"], "topic": "{schema}"}]}}"#;
     assert_refused(Mode::Table, avro, partial, "with avro, a topic expression needs both");
-    for query in [avro, &format!("protocol=default&{key_only}")] {
-        assert_refused(Mode::Table, query, r#"{"force-replicate": true}"#, "cannot go with");
+}
+
+#[test]
+fn a_table_without_a_key_is_refused_where_a_message_would_show_only_that() {
+    let encoder = |query: &str, file: &str| {
+        let schema = TableSchema { columns: vec![Column::default()], ..TableSchema::default() };
+        let settings = RowSettings::read(DIALECT, &options(Mode::Table, query, file)).unwrap();
+        settings.table_encoder(&PhysicalTable { id: 1, schema }.into())
+    };
+    for (query, file) in [
+        ("protocol=avro&schema-registry=http://localhost", "{}"),
+        ("protocol=avro&schema-registry=http://localhost", r#"{"force-replicate": true}"#),
+        ("protocol=default&large-message-handle-option=handle-key-only", "{}"),
+        ("protocol=default", r#"{"sink": {"delete-only-output-handle-key-columns": true}}"#),
+    ] {
+        let error = encoder(query, file).err().expect(query).to_string();
+        assert!(error.contains("set ignore-ineligible-table = true"), "{query}: {error}");
     }
+
+    let file = r#"{"sink": {"debezium": {"output-old-value": false}}}"#;
+    let update = RowValues {
+        old: vec![Value::Bytes(b"was")],
+        new: vec![Value::Bytes(b"is")],
+        ..RowValues::default()
+    };
+    let mut messages = Messages::default();
+    let debezium = encoder("protocol=debezium", file).unwrap();
+    debezium.write(&update, Extent::Whole, 0, &mut messages).unwrap();
+    let message = messages.get(0);
+    assert_eq!(message.key, None);
+    assert!(String::from_utf8_lossy(message.value.unwrap()).contains(r#""before":{"":"was"}"#));
 }

@@ -8,7 +8,7 @@ use std::io::Read;
 
 use rmpv::ValueRef;
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{Action, Zone};
+use spanfeed_schema::{Action, RowId, Zone};
 use spanfeed_storage::Storage;
 use spanfeed_tidb::RowSorter;
 
@@ -105,6 +105,7 @@ impl TicdcLog {
     ) -> Result<()> {
         let mut payload = Vec::new();
         let mut ddls = Vec::new();
+        let mut row_count = 0;
         for name in &self.files {
             let bytes = self.get(name).await?;
             let mut frames = frames(&bytes);
@@ -119,7 +120,11 @@ impl TicdcLog {
                 match event.map_err(|why| self.damaged(name, &why))? {
                     (ts, _) if ts < self.checkpoint || ts > self.resolved => {}
                     (ts, Event::Row { table, old, new }) if ts > self.checkpoint => {
-                        row_sorter.add_row(&table, ts, old.view(), new.view())
+                        // The log names no row, but every reading of it finds them in the same order.
+                        row_count += 1;
+                        let id =
+                            (!table.has_key()).then_some(RowId { partition: 0, row: row_count });
+                        row_sorter.add_row(&table, id, ts, old.view(), new.view())
                     }
                     (_, Event::Row { .. }) => {}
                     (ts, Event::Ddl(_, ddl))

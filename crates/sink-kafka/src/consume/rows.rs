@@ -187,9 +187,9 @@ impl KafkaRowConsumer {
             match event {
                 // The feed has sent it again.
                 RowEvent::Row { ts, .. } | RowEvent::Ddl(ts, _) if ts <= self.released => {}
-                RowEvent::Row { table, ts, old, new } => {
+                RowEvent::Row { table, id, ts, old, new } => {
                     self.partitions.note_change(partition, ts);
-                    collector.add_row(&table, ts, old.view(), new.view());
+                    collector.add_row(&table, id, ts, old.view(), new.view());
                 }
                 // Every format sends DDL to the first partition.
                 RowEvent::Ddl(..) if partition > 0 => {}

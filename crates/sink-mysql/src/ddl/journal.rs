@@ -16,10 +16,11 @@ use spanfeed_schema::{Action, Ddl};
 
 use super::apply::apply;
 use super::digest::{Definitions, digest_of};
-use super::session::Session;
+use super::session::{KeylessDdl, Session};
 use super::text;
 use crate::connection::Connection;
 use crate::errors::{back_off, unless};
+use crate::keyless::Positions;
 use crate::pool::Pool;
 use crate::server::Server;
 
@@ -38,6 +39,8 @@ const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
 /// is the DDL's own. It is then [`Definitions::digest_of_other`].
 const REFUSED_MAX: u64 = u32::MAX as u64;
 const LOCK_SECONDS: u64 = 10;
+const ROWS_TAKEN_OUT: &str = "until the feed finishes it, the table may lack the rows that it \
+    converts, so load the table before you skip it";
 
 pub(crate) struct DdlJournal {
     feed: String,
@@ -148,9 +151,18 @@ impl DdlJournal {
         if is_repeatable || !(has_changed || found.show_renamed(ddl)) {
             let mut session = Session::open(server, connection, begun.is_some()).await?;
             session.journal_entry = Some((WRITE, entry(Some(found.digest())).into()));
+            if converts_keyless_rows(ddl) {
+                let positions = Positions::of_ddl(&self.feed);
+                let table_id = -1 - i64::from(at.1);
+                session.keyless = Some(KeylessDdl { positions, table_id, ts: at.0 });
+            }
             let outcome = match &ddl.change {
                 Some(change) => apply(&mut session, ddl, change).await,
                 None => text::run(&mut session, ddl, at.0).await,
+            };
+            let outcome = match session.keyless {
+                Some(_) => outcome.map_err(|error| error.context(ROWS_TAKEN_OUT)),
+                None => outcome,
             };
             let was_refused = session.was_refused;
             if was_refused && !is_repeatable {
@@ -164,6 +176,13 @@ impl DdlJournal {
         }
         connection.exec_drop(WRITE, entry(None)).await.map_err(failure)
     }
+}
+
+/// Whether rows come with the DDL, and their table lacks a key before or after it.
+fn converts_keyless_rows(ddl: &Ddl) -> bool {
+    let converted_rows = ddl.change.as_ref().and_then(|change| change.converted_rows.as_ref());
+    let lacks_key_after = ddl.result.as_ref().is_some_and(|table| !table.has_key());
+    converted_rows.is_some_and(|rows| !rows.before.has_key() || lacks_key_after)
 }
 
 async fn read(server: &Server, connection: &mut Connection, feed: &str) -> Result<Option<LastDdl>> {

@@ -2,13 +2,14 @@
 
 use mysql_async::Params;
 use mysql_async::prelude::{FromRow, Queryable};
-use spanfeed_core::{Error, ErrorKind, Result};
+use spanfeed_core::{Error, ErrorKind, Result, Ts};
 use spanfeed_schema::definition::{IndexKind, TableDefinition};
 
 use super::dialect::Dialect;
 use super::projection::{Projection, project};
 use crate::connection::Connection;
 use crate::errors::{NO_SUCH_VARIABLE, unless};
+use crate::keyless::Positions;
 use crate::server::{LAX, Server};
 use crate::target_table::TargetTable;
 
@@ -38,6 +39,17 @@ pub(super) struct Session<'a> {
     pub journal_entry: Option<(&'static str, Params)>,
     /// The target has answered a statement with an error that is not retryable.
     pub was_refused: bool,
+    /// Only if rows come with the DDL, and their table lacks a key before or after it.
+    pub keyless: Option<KeylessDdl>,
+}
+
+/// Such rows must be written once. They have a position of their own.
+#[derive(Clone)]
+pub(super) struct KeylessDdl {
+    pub positions: Positions,
+    /// It is negative, so no table has it.
+    pub table_id: i64,
+    pub ts: Ts,
 }
 
 impl<'a> Session<'a> {
@@ -56,7 +68,15 @@ impl<'a> Session<'a> {
             Ok(dialect)
         };
         let dialect = server.within(server.call_timeout, prepare).await?;
-        Ok(Self { server, connection, dialect, is_repeat, journal_entry: None, was_refused: false })
+        Ok(Self {
+            server,
+            connection,
+            dialect,
+            is_repeat,
+            journal_entry: None,
+            was_refused: false,
+            keyless: None,
+        })
     }
 
     pub async fn run(&mut self, statement: &str) -> Result<()> {
@@ -65,10 +85,7 @@ impl<'a> Session<'a> {
 
     /// Returns whether it ran, which it has not if it failed with one of `codes`.
     pub async fn run_unless(&mut self, codes: &[u16], statement: &str) -> Result<bool> {
-        if let Some((write, values)) = self.journal_entry.take() {
-            let written = self.connection.exec_drop(write, values).await;
-            written.map_err(|error| self.server.failure(&error))?;
-        }
+        self.note_beginning().await?;
         tracing::debug!("running {statement:.1000}");
         let error = match unless(codes, self.connection.query_drop(statement).await) {
             Ok(outcome) => return Ok(outcome.is_some()),
@@ -83,6 +100,12 @@ impl<'a> Session<'a> {
              statement by hand and skip the DDL",
             format!("{statement:?}")
         )))
+    }
+
+    /// Comes before anything changes in the target.
+    pub async fn note_beginning(&mut self) -> Result<()> {
+        let Some((write, values)) = self.journal_entry.take() else { return Ok(()) };
+        self.connection.exec_drop(write, values).await.map_err(|error| self.server.failure(&error))
     }
 
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, query: &str) -> Result<Vec<T>> {

@@ -2,8 +2,9 @@
 //! holds no definitions.
 
 use spanfeed_core::{Error, Result, Ts};
+use spanfeed_schema::definition::IndexPart;
 use spanfeed_schema::sql::{self, ColumnClause};
-use spanfeed_schema::{Action, ColumnType, Ddl};
+use spanfeed_schema::{Action, ColumnType, Ddl, Flags};
 
 use super::session::Session;
 use super::zones::UNKNOWN_ZONE;
@@ -24,6 +25,9 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
              source's; add the column by hand with the source's value, and skip the DDL"
         )));
     }
+    if ddl.action == Action::CREATE_TABLE {
+        refuse_keyless_rows(session, ddl).await?;
+    }
     enter_zone(session, ddl, ts).await?;
     let harmless = match ddl.action {
         Action::CREATE_TABLE => &TABLE_EXISTS[..],
@@ -39,6 +43,25 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
         );
     }
     Ok(())
+}
+
+/// The rows that follow would replace none of those that such a table has.
+async fn refuse_keyless_rows(session: &mut Session<'_>, ddl: &Ddl) -> Result<()> {
+    let Some(target) = session.table(&ddl.db, &ddl.table).await? else { return Ok(()) };
+    let is_not_null = |part: &IndexPart| {
+        let found = part.column().and_then(|name| target.column(name));
+        found.is_some_and(|it| !it.column.has(Flags::NULLABLE))
+    };
+    let mut keys = target.indexes.iter().filter(|index| index.is_unique());
+    let has_key = keys.any(|key| key.parts.iter().all(is_not_null));
+    let table = sql::qualified(&ddl.db, &ddl.table);
+    if has_key || !session.has_row(&table).await? {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the target's table {table} has rows and no key, so the source's would be added to them; \
+         empty it, and start again"
+    )))
 }
 
 /// Fails if the rows' values depend on a zone that neither the DDL nor the user has named.

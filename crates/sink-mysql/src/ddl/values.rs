@@ -73,6 +73,11 @@ pub(super) async fn prepare_conversions(
             && new.is_none_or(|new| due.iter().any(|(.., it)| **it == new.column))
     });
     let converted_rows = match converted_rows {
+        // Without a key they could not be found afterwards.
+        Some(converted_rows) if is_untouched && session.keyless.is_some() => {
+            ConvertedRowWrites::before(session, converted_rows).await?.apply(session).await?;
+            None
+        }
         Some(converted_rows) if is_untouched => {
             Some(ConvertedRowWrites::before(session, converted_rows).await?)
         }

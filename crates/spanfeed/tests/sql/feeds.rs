@@ -6,9 +6,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use spanfeed_testkit::sql::Session;
 use spanfeed_testkit::{DEADLINE, Exit, Feed, Process};
 use tempfile::TempDir;
 
+use crate::consumed::Topic;
 use crate::fault::{Fault, FaultKind, Outcome};
 use crate::folded::{self, FoldedArchive};
 use crate::judge::{Snapshot, Target, differences, drop_databases};
@@ -28,6 +30,10 @@ const LOG_LINES_SHOWN: usize = 4;
 pub enum Path {
     /// A feed runs beside the source's clients.
     Direct,
+    /// A feed writes `canal-json` beside them, and `consume` applies the topic afterwards.
+    Canal,
+    /// The same in `open-protocol`.
+    Open,
     /// A feed writes an archive beside them, and `redo apply` restores it afterwards.
     Redo,
     /// Afterwards, a feed stops in each held state of each DDL and starts again from there.
@@ -63,7 +69,9 @@ pub struct Feeds {
     pub plan: Plan,
     pd: String,
     start_ts: u64,
-    /// Each with its target, or `None` if it writes the archive.
+    /// Those of the first feeds of `running`.
+    topics: Vec<(Path, Topic)>,
+    /// Each with its target, or `None` if it writes the archive or a topic.
     running: Vec<(Option<Target>, Feed)>,
     /// Where the later routes stop, and what the source held there if that is known.
     stops: Vec<(u64, Option<Snapshot>)>,
@@ -104,6 +112,7 @@ impl Feeds {
             plan,
             pd,
             start_ts: 0,
+            topics: Vec::new(),
             running: Vec::new(),
             stops: Vec::new(),
             folded,
@@ -141,7 +150,16 @@ impl Feeds {
 
     /// Ends the running feeds, and takes the other routes.
     pub async fn finish(&mut self) -> Outcome {
+        // A feed that is told to stop sends its last watermark.
+        for (_, feed) in &self.running[..self.topics.len()] {
+            feed.stop().await;
+        }
         self.running.clear();
+        for (path, topic) in &self.topics {
+            for target in self.plan.targets(*path) {
+                self.consume(topic, (*path, target)).await?;
+            }
+        }
         for target in self.plan.targets(Path::Redo) {
             self.restore(target).await?;
         }
@@ -175,6 +193,16 @@ impl Feeds {
 
     async fn start(&mut self, ts: u64) -> Outcome {
         self.start_ts = ts;
+        for (path, query) in [
+            (Path::Canal, "protocol=canal-json&enable-tidb-extension=true"),
+            (Path::Open, "protocol=open-protocol"),
+        ] {
+            if !self.plan.targets(path).is_empty() {
+                let topic = Topic::new(query).await;
+                self.running.push((None, self.feed(&topic.uri, "")));
+                self.topics.push((path, topic));
+            }
+        }
         for target in self.plan.targets(Path::Direct) {
             self.prepare(target).await;
             let feed = self.feed(&target.endpoint().await.uri(), "");
@@ -204,6 +232,17 @@ impl Feeds {
             wait(feed.process(), &name(*target), has_caught_up).await?;
         }
         Ok(())
+    }
+
+    async fn consume(&self, topic: &Topic, route: Route) -> Outcome {
+        self.prepare(route.1).await;
+        let (mut command, group) = topic.consume(&route.1.endpoint().await.uri());
+        let process = Process::spawn(command.arg(ZONE));
+        let count = topic.record_count().await;
+        let is_done = async || topic.committed(&group).await == count;
+        wait(&process, &format!("consume on {route:?}"), is_done).await?;
+        let expected = self.stops.last().and_then(|(_, expected)| expected.as_ref());
+        self.compare(route, expected.expect("a run ends with a comparison")).await
     }
 
     async fn restore(&self, target: Target) -> Outcome {
@@ -265,6 +304,7 @@ impl Feeds {
     async fn prepare(&self, target: Target) {
         let mut session = target.session().await;
         drop_databases(&mut session, &self.plan.databases).await;
+        forget_positions(&mut session, &self.plan.databases).await;
         // A new database gets the collation that it gets in TiDB.
         session.query("SET collation_server = utf8mb4_bin").await;
         for sql in &self.plan.target_setup {
@@ -334,8 +374,24 @@ fn file_of(feed: &Feed, dir: &TempDir) -> PathBuf {
     dir.path().join(feed.data_dir().file_name().unwrap())
 }
 
+/// Those of an earlier route say that it has applied the same changes.
+async fn forget_positions(session: &mut Session, databases: &BTreeSet<String>) {
+    let listed =
+        session.try_text("SELECT name, table_id, feed FROM tidb_cdc.spanfeed_position").await;
+    for row in listed.unwrap_or_default() {
+        if databases.iter().any(|name| row[0].to_lowercase().starts_with(&format!("`{name}`."))) {
+            let condition = format!("table_id = {} AND feed = '{}'", row[1], row[2]);
+            session
+                .query(&format!("DELETE FROM tidb_cdc.spanfeed_position WHERE {condition}"))
+                .await;
+        }
+    }
+}
+
 fn name(target: Option<Target>) -> String {
-    target.map_or("the feed into the archive".into(), |target| format!("the feed into {target:?}"))
+    target.map_or("the feed into the archive or a topic".into(), |target| {
+        format!("the feed into {target:?}")
+    })
 }
 
 /// Waits for a state of a process that must keep running.

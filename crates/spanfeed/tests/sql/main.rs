@@ -4,6 +4,7 @@
 //! With a live TiDB, scripts run on it. Without one, the simulator replays what it wrote when they were
 //! recorded. `docs/testing.md` has the commands and the scripts' format.
 
+mod consumed;
 mod differential;
 mod fault;
 mod feeds;

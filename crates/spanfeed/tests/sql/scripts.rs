@@ -48,8 +48,10 @@ async fn an_archive_that_has_been_folded_across_ddl_restores_the_source() {
 pub fn chosen_routes(default: Vec<Route>) -> Vec<Route> {
     let Ok(names) = std::env::var("SPANFEED_ROUTES") else { return default };
     let route = |name: &str| {
-        let folded = all_routes().into_iter().map(|(_, target)| (Path::Folded, target));
-        let found = all_routes().into_iter().chain(folded).find(|it| route_name(*it) == name);
+        let extra = [Path::Folded, Path::Canal, Path::Open]
+            .map(|path| [(path, Target::Mysql), (path, Target::Tidb)]);
+        let mut known = all_routes().into_iter().chain(extra.into_iter().flatten());
+        let found = known.find(|route| route_name(*route) == name);
         found.unwrap_or_else(|| panic!("there is no route {name} here"))
     };
     names.split_terminator(',').map(route).collect()

@@ -33,7 +33,9 @@ impl JobApplier<'_> {
         match (selection.mirrors(&before), selection.mirrors(&after)) {
             (false, false) => return Ok(()),
             (true, false) => {
-                let why = format!("it leaves table {after} without a key; set force-replicate");
+                let why = format!(
+                    "it leaves table {after} without a key, and ignore-ineligible-table is true"
+                );
                 return self.refuse(&ddl, why);
             }
             (false, true) => {

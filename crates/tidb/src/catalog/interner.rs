@@ -60,7 +60,7 @@ mod tests {
     use crate::{Catalog, SchemaChange, Selection, SelectionConfig};
 
     fn load(db: &str, comment: &str) -> Arc<CatalogTable> {
-        let config = SelectionConfig { force_replicate: true, ..SelectionConfig::default() };
+        let config = SelectionConfig::default();
         let mut catalog = Catalog::new(Selection::new(&config).unwrap().into());
         let db = format!(r#"{{"id": 1, "db_name": "{db}"}}"#);
         let table = format!(r#"{{"id": 2, "name": "t", "comment": "{comment}"}}"#);

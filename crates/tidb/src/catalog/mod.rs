@@ -121,7 +121,7 @@ impl Catalog {
         })
     }
 
-    /// The tables that the rules choose, and that are left out for want of a key.
+    /// The tables that the rules choose, and that `ignore-ineligible-table` leaves out.
     pub fn ineligible(&self) -> impl Iterator<Item = &Arc<CatalogTable>> {
         let is_left_out = |catalog_table: &CatalogTable| {
             self.selection.chooses(catalog_table) && !self.selection.mirrors(catalog_table)

@@ -117,9 +117,9 @@ impl Rewrite {
             return Ok(());
         }
         let mut images = [Image::default(), Image::default()];
-        for (decoder, image) in self.decoders.iter().zip(&mut images) {
-            decoder.decode(key, value, self.ts, image).map_err(|why| self.after.unusable(&why))?;
-        }
+        let unusable = |why: String| self.after.unusable(&why);
+        self.decoders[0].decode_old(key, value, self.ts, &mut images[0]).map_err(unusable)?;
+        self.decoders[1].decode(key, value, self.ts, &mut images[1]).map_err(unusable)?;
         for candidate in &mut self.candidates {
             let is_plain = |places: &[usize; 2]| {
                 let values = [0, 1].map(|side| {
@@ -148,8 +148,7 @@ impl Rewrite {
     /// With too many rows to carry, the target is left to judge its own values. It cannot judge a zone.
     pub fn finish(self, change: &mut Change) {
         let [old, _] = self.decoders;
-        let has_key = old.schema().handle().next().is_some();
-        match self.candidates.into_iter().find(|it| has_key || it.rows.is_empty()) {
+        match self.candidates.into_iter().next() {
             Some(Candidate { name, rows, .. }) => {
                 change.zone = if self.crosses_zones { name } else { String::new() };
                 change.converted_rows = (!rows.is_empty())

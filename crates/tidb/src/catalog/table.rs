@@ -29,10 +29,12 @@ impl CatalogTable {
     }
 
     /// Whether its rows can go in any order between keys. They cannot if a unique value can pass
-    /// from one record key to another.
+    /// from one record key to another. Nor can they without a key: a sink then tells repeats by one
+    /// position for the whole table.
     pub fn is_divisible(&self) -> bool {
         let mut unique = self.info.indexes().filter(|index| index.is_unique || index.is_primary);
-        unique.all(|index| index.is_primary && self.info.is_common_handle)
+        !self.info.handle_key().is_empty()
+            && unique.all(|index| index.is_primary && self.info.is_common_handle)
     }
 
     /// A temporary table keeps its rows in each session, and never in TiKV.

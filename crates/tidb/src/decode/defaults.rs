@@ -42,13 +42,17 @@ impl Fill {
         Self::Fixed(text, image)
     }
 
-    /// Appends its value in a row that is read at `ts`.
+    /// Appends its value in a row that is read at `ts`. `marks_dates` asks for
+    /// [`Value::unstored_date`].
     #[inline]
-    pub fn push_to(&self, image: &mut Image, column: &Column, ts: Ts) {
+    pub fn push_to(&self, image: &mut Image, column: &Column, ts: Ts, marks_dates: bool) {
         match self {
             Self::Null => image.push(Value::Null),
             Self::Fixed(_, value) => image.append(value.view()),
-            Self::Today(zone) => image.push(Value::from_text(column, zone.date_at(ts).as_bytes())),
+            Self::Today(zone) => match Value::from_text(column, zone.date_at(ts).as_bytes()) {
+                Value::Date(day) if marks_dates => image.push(Value::unstored_date(day)),
+                value => image.push(value),
+            },
         }
     }
 

@@ -26,6 +26,7 @@ pub(crate) struct Decoder {
     /// One for each of the table's columns.
     sources: Vec<Source>,
     has_int_handle: bool,
+    has_key: bool,
 }
 
 /// Where a column's value is, in the order in which to look.
@@ -49,6 +50,7 @@ impl Decoder {
         });
         Ok(Self {
             sources: sources.collect(),
+            has_key: schema.has_key(),
             table: Arc::new(PhysicalTable { id, schema }),
             has_int_handle: info.pk_is_handle,
         })
@@ -68,6 +70,31 @@ impl Decoder {
         ts: Ts,
         image: &mut Image,
     ) -> Result<(), String> {
+        self.decode_image(key, value, ts, false, image)
+    }
+
+    /// The same for a row before a change. Without a key a target finds the row by these values,
+    /// and must know of one that it was never given.
+    #[inline]
+    pub fn decode_old(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        ts: Ts,
+        image: &mut Image,
+    ) -> Result<(), String> {
+        self.decode_image(key, value, ts, !self.has_key, image)
+    }
+
+    #[inline]
+    fn decode_image(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        ts: Ts,
+        marks_dates: bool,
+        image: &mut Image,
+    ) -> Result<(), String> {
         image.clear();
         if value.is_empty() {
             return Ok(());
@@ -80,7 +107,8 @@ impl Decoder {
                     (Some(datum), _) => datum,
                     (None, Some(place)) => self.key_part(key, place)?,
                     (None, None) => {
-                        source.fill.as_ref().map_err(|why| *why)?.push_to(image, column, ts);
+                        let fill = source.fill.as_ref().map_err(|why| *why)?;
+                        fill.push_to(image, column, ts, marks_dates);
                         return Ok(());
                     }
                 };

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, UniqueKey, Zone};
 
-use super::{ColumnInfo, IndexColumn, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
+use super::{ColumnInfo, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
 use crate::decode::literal;
 
 impl TableInfo {
@@ -42,16 +42,20 @@ impl TableInfo {
         primary.map(IndexInfo::offsets).unwrap_or_default()
     }
 
-    /// The places of the columns that identify a row. Without any, the table is ineligible.
+    /// The places of the columns that identify a row. Empty if the table has no such key.
     pub fn handle_key(&self) -> Vec<usize> {
         if self.pk_is_handle {
             return self.clustered_key();
         }
-        let is_firm = |part: &IndexColumn| {
-            self.cols.get(part.offset).is_some_and(|it| it.has(flag::NOT_NULL) && !it.is_virtual())
+        let is_usable = |index: &&IndexInfo| {
+            index.idx_cols.iter().all(|part| {
+                self.cols.get(part.offset).is_some_and(|column| {
+                    !column.is_virtual() && (index.is_primary || column.has(flag::NOT_NULL))
+                })
+            })
         };
         self.unique_indexes()
-            .filter(|index| index.is_primary || index.idx_cols.iter().all(is_firm))
+            .filter(is_usable)
             .min_by_key(|index| (!index.is_primary, index.idx_cols.len(), index.id))
             .map(IndexInfo::offsets)
             .unwrap_or_default()

@@ -58,8 +58,7 @@ pub async fn verify_tables(
     tables: TableOptions,
 ) -> Result<TableOutcome> {
     let ConnectedFeed { spec, source, destination } = options.connect(spec).await?;
-    let (Some(store), Some(config), Some(settings)) =
-        (destination.store().tables(), spec.selection.tables()?, &spec.selection.file.tables)
+    let (Some(store), Some(config)) = (destination.store().tables(), spec.selection.tables()?)
     else {
         return Err(no_database(Mode::Table));
     };
@@ -86,7 +85,7 @@ pub async fn verify_tables(
     if pass.repairs {
         verifier.refuse_unreadable(&pass).await?;
     }
-    let first = verifier.compare_feed(pass, settings.ignores_ineligible).await?;
+    let first = verifier.compare_feed(pass).await?;
     let repaired = first.rows.repaired;
     let failures = first.rows.different - repaired + first.other_definitions + first.unchecked;
     if repaired == 0 || failures > 0 {
@@ -94,7 +93,7 @@ pub async fn verify_tables(
     }
     // A write can do more than was asked, as by a trigger. So success takes a run that writes nothing.
     let pass = verifier.begin_pass(false).await?;
-    let mut second = verifier.compare_feed(pass, settings.ignores_ineligible).await?;
+    let mut second = verifier.compare_feed(pass).await?;
     second.rows.unrepaired.undone = second.rows.different;
     second.rows.different += repaired;
     second.rows.repaired = repaired;
@@ -110,24 +109,12 @@ impl Verifier<'_> {
         Ok(Pass { catalog, ts, deadline, repairs })
     }
 
-    async fn compare_feed(&self, pass: Pass, ignores_ineligible: bool) -> Result<TableOutcome> {
+    async fn compare_feed(&self, pass: Pass) -> Result<TableOutcome> {
         let mut outcome = TableOutcome::default();
         let pass = self.compare_all(pass, &mut outcome).await?;
         outcome.without_rows =
             (pass.catalog.replicated().count() - self.tables_of(&pass).len()) as u64;
-        for table in pass.catalog.ineligible() {
-            if ignores_ineligible {
-                outcome.left_out += 1;
-            } else {
-                let why = "it has no primary key and no NOT NULL unique key, so the feed leaves it out; \
-                           set force-replicate, or ignore-ineligible-table = true";
-                self.record(
-                    table.to_string(),
-                    Verdict::Unchecked(Error::invalid(why)),
-                    &mut outcome,
-                );
-            }
-        }
+        outcome.left_out = pass.catalog.ineligible().count() as u64;
         if outcome.compared + outcome.other_definitions + outcome.unchecked == 0 {
             return Err(Error::invalid(if outcome.without_rows > 0 {
                 "the feed's event filters ignore all rows of its tables, so there is nothing to compare"

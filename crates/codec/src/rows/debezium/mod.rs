@@ -155,9 +155,13 @@ impl TableEncoder for DebeziumTable {
         let projection = &self.projection;
         // Every TIMESTAMP is in UTC, so none is ambiguous.
         projection.check_texts(row)?;
-        messages.keys.extend_from_slice(br#"{"payload":"#);
-        self.write_image(row, &projection.handle, row.image(), &mut messages.keys)?;
-        messages.keys.extend_from_slice(&self.key_ending);
+        // As in Debezium, the records of a table without a key have none, and so share none.
+        let has_key = !projection.handle.is_empty();
+        if has_key {
+            messages.keys.extend_from_slice(br#"{"payload":"#);
+            self.write_image(row, &projection.handle, row.image(), &mut messages.keys)?;
+            messages.keys.extend_from_slice(&self.key_ending);
+        }
 
         let table = &projection.table.schema;
         let out = &mut messages.values;
@@ -169,7 +173,7 @@ impl TableEncoder for DebeziumTable {
             RowOp::Update => br#""u""#,
             RowOp::Delete => br#""d""#,
         });
-        if self.format.has_old_values || !row.is_update() {
+        if self.format.has_old_values || !row.is_update() || !has_key {
             out.extend_from_slice(br#","before":"#);
             self.write_image(row, projection.columns_of(row, Extent::Whole), &row.old, out)?;
         }
@@ -177,7 +181,7 @@ impl TableEncoder for DebeziumTable {
         self.write_image(row, &projection.shown, &row.new, out)?;
         out.push(b'}');
         out.extend_from_slice(&self.value_ending);
-        messages.end(true, true);
+        messages.end(has_key, true);
         Ok(messages.last_size())
     }
 }

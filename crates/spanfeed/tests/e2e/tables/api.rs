@@ -35,9 +35,13 @@ async fn a_feed_lives_its_life_through_the_second_api() {
         (json!({}), &json!(false), &json!(2))
     );
     let create = |config: Value| json!({"changefeed_id": "f", "namespace": "default", "sink_uri": server.uri(), "copy": true, "replica_config": config});
-    for (config, word) in
-        [(json!({}), "`d`.`keyless`"), (json!({"enable_sync_point": true}), "enable-sync-point")]
-    {
+    for (config, word) in [
+        (
+            json!({"sink": {"dispatchers": [{"matcher": ["d.keyless"], "partition": "columns", "columns": ["gone"]}]}}),
+            "`d`.`keyless`",
+        ),
+        (json!({"enable_sync_point": true}), "enable-sync-point"),
+    ] {
         assert!(
             call("POST", "changefeeds", create(config), 400).await["error_msg"]
                 .as_str()

@@ -1,5 +1,7 @@
 //! The MySQL sink, against a real MariaDB.
 
+mod keyless;
+
 use std::collections::BTreeMap;
 
 use serde_json::json;

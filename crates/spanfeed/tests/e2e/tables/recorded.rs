@@ -40,6 +40,8 @@ impl Trial {
         let topic = broker.topic(recorded_topic);
         let toml =
             toml.replace(recorded_topic, &topic).replace("http://127.0.0.1:21501", &registry.url);
+        // TiCDC does so by itself.
+        let toml = format!("ignore-ineligible-table = true\n{toml}");
         Self {
             played,
             protocol,

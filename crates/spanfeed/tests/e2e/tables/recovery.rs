@@ -17,8 +17,6 @@ use crate::common::{BINARY, run, testdata};
 /// Each with its number of DDLs, and that of the statements which are built from their definitions.
 const RECORDINGS: [(&str, usize, usize); 4] =
     [("table-types", 0, 0), ("table-keys", 0, 0), ("table-swap", 3, 3), ("table-ddl", 33, 35)];
-/// The recorded feeds leave it out, since it has no key.
-const KEYLESS: &str = "shop.keyless";
 
 /// Makes the server hold just the recorded tables.
 pub(super) fn load(server: &Mariadb, tables: &Value) {
@@ -44,9 +42,8 @@ pub(super) fn load(server: &Mariadb, tables: &Value) {
 
 /// The first difference from the recorded `SELECT` results.
 pub(super) fn compare(server: &Mariadb, expected: &Value) -> Result<(), String> {
-    let (mut ours, mut expected) = (server.tables(), expected.as_object().unwrap().clone());
-    ours.remove(KEYLESS);
-    expected.remove(KEYLESS);
+    let ours = server.tables();
+    let expected = expected.as_object().unwrap();
     if !ours.keys().eq(expected.keys()) {
         return Err(format!("the tables are {:?}", ours.keys()));
     }
@@ -149,7 +146,12 @@ async fn a_copy_creates_the_tables_and_sends_their_rows_before_the_changes() {
             .run(&[])
             .await
             .assert_refused(&["is not empty", "--existing keep"]);
-        played.copy(&server.uri(), &file).run(&["--existing=keep"]).await.assert_code(0);
+        let mut keeping = played.copy(&server.uri(), &file).args(&["--existing=keep"]);
+        if name == "table-keys" {
+            keeping.run(&[]).await.assert_refused(&["`shop`.`keyless` has no key", "empty it"]);
+            server.sql("DELETE FROM shop.keyless");
+        }
+        keeping.run(&[]).await.assert_code(0);
         compare(&server, &played.json("final")).unwrap();
     }
 }
@@ -209,8 +211,8 @@ async fn recordings_replicate_through_open_protocol_with_a_kill_around_every_ddl
 #[ignore = "slow; run scripts/test-slow"]
 async fn an_archive_restores_each_recording_with_a_kill_around_every_ddl() {
     let server = Mariadb::start().await;
-    // The copy creates the database, and each table with a key.
-    for ((name, _, ddls), created) in RECORDINGS.into_iter().zip([5, 11, 3, 2]) {
+    // The copy creates the database, and each table.
+    for ((name, _, ddls), created) in RECORDINGS.into_iter().zip([5, 12, 3, 2]) {
         let (played, mut wire, storage) = (
             Played::start(name).await,
             DdlProxy::before(server.addr).await,

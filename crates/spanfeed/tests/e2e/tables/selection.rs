@@ -10,6 +10,7 @@ use super::{
     config, events, feed_until_now, make_unique, no_row, path, row, simulated_tidb, tidb,
     try_watch, watch,
 };
+use crate::check::{assert_found, check};
 use crate::common::{BINARY, command, json_lines, run, ts_in};
 
 #[tokio::test]
@@ -65,28 +66,36 @@ async fn rules_and_event_filters_choose_tables_rows_and_ddl() {
 }
 
 #[tokio::test]
-async fn a_table_that_gains_a_key_joins_and_one_that_loses_it_stops_the_feed() {
+async fn where_ineligible_tables_are_ignored_one_joins_with_a_key_and_stops_the_feed_without() {
+    const IGNORE: &str = "ignore-ineligible-table = true";
     let (source, db) = tidb().await;
     let mut table = tidb::table("t", "n int, u int");
     (table["pk_is_handle"], table["cols"][1]["type"]["Flag"]) = (false.into(), 1.into());
     let start = db.ddl(3, &table, "").await;
     db.put(&table, 1, &[1.into()]).await;
-    let exit = feed_until_now(&source, "blackhole://", start).await.run(&[]).await;
-    assert!(
-        exit.assert_code(0)
-            .stderr
-            .contains("without a primary key or a NOT NULL unique key (1): `d`.`t`")
-    );
+    let (file, listed) = (config(IGNORE), "leaving out the tables `d`.`t` (1 in all)");
+    let mut feed = Feed::new(BINARY, &source, "blackhole://").args(&["--mode=table"]);
+    for _ in ["new", "resumed"] {
+        feed.start_with(&["--config", path(&file)]).await;
+        assert!(feed.stop().await.stderr.contains(listed));
+    }
+    feed.run(&[]).await.assert_refused(&["its ignore-ineligible-table is true, not false"]);
+    let checked = check(&source, &["--mode=table", "--config", path(&file)]).await;
+    assert_found(&checked, 0, &[("warn", "tables left out", listed)]);
 
     make_unique(&mut table);
     db.ddl(7, &table, "CREATE UNIQUE INDEX u ON t (u)").await;
     db.put(&table, 2, &[2.into()]).await;
     table["index_info"] = Value::Null;
     db.ddl(8, &table, "DROP INDEX u ON t").await;
-    let exit = try_watch(&source, start, "").await;
+    let exit = try_watch(&source, start, IGNORE).await;
     assert_eq!(
-        events(&exit.assert_refused(&["`d`.`t` without a key", "force-replicate"]).stdout),
+        events(&exit.assert_refused(&["`d`.`t` without a key", "ignore-ineligible-table"]).stdout),
         ["CREATE UNIQUE INDEX u ON t (u)", "d.t -> n=0 u=2"]
+    );
+    assert_eq!(
+        watch(&source, start, "").await,
+        ["d.t -> n=0 u=1", "CREATE UNIQUE INDEX u ON t (u)", "d.t -> n=0 u=2", "DROP INDEX u ON t"]
     );
 }
 

@@ -70,7 +70,9 @@ async fn a_table_that_comes_with_unseen_rows_stops_the_feed_until_it_is_loaded()
     keyless["index_info"] = json!([{"idx_name": "PRIMARY", "idx_cols": [{"offset": 0, "length": -1}], "state": 5, "is_primary": true}]);
     let keyed = db.ddl(32, &keyless, "ALTER TABLE keyless ADD PRIMARY KEY (id)").await.to_string();
     db.put(&back, 2, &[]).await;
-    let mut feed = feed_until_now(&source, &server.uri(), start).await;
+    let file = super::config("ignore-ineligible-table = true");
+    let mut feed =
+        feed_until_now(&source, &server.uri(), start).await.args(&["--config", super::path(&file)]);
 
     server.sql("CREATE DATABASE d; CREATE TABLE d.keyless (id INT NOT NULL)");
     feed.run(&[]).await.assert_refused(&[

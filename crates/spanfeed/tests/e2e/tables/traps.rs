@@ -281,7 +281,7 @@ async fn trap_16_an_exchange_across_databases_swaps_only_the_ids() {
 }
 
 #[tokio::test]
-async fn trap_17_a_table_without_a_key_is_silent_unless_forced_and_a_sequence_always() {
+async fn trap_17_a_table_without_a_key_is_silent_only_if_ignored_and_a_sequence_always() {
     let (source, db) = tidb().await;
     let old = changed(&tidb::table("t", "n int"), "pk_is_handle", false);
     let (start, new) = (db.ddl(3, &old, "").await, changed(&old, "id", new_id()));
@@ -290,8 +290,11 @@ async fn trap_17_a_table_without_a_key_is_silent_unless_forced_and_a_sequence_al
     db.ddl(3, &changed(&tidb::table("s", "n int"), "sequence", json!({})), "CREATE SEQUENCE s")
         .await;
     db.commit([put_row(id_of(&new), 1, &[(1, 5.into())])]).await;
-    assert_eq!(watch(&source, start, "").await, [""; 0]);
-    assert_eq!(watch(&source, start, "force-replicate = true").await, ["TRUNCATE t", "d.t -> n=5"]);
+    let ignore = "ignore-ineligible-table = true";
+    assert_eq!(watch(&source, start, ignore).await, [""; 0]);
+    for toml in [String::new(), format!("{ignore}\nforce-replicate = true")] {
+        assert_eq!(watch(&source, start, &toml).await, ["TRUNCATE t", "d.t -> n=5"]);
+    }
 }
 
 #[tokio::test]

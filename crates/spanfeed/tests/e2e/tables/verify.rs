@@ -326,7 +326,7 @@ async fn what_cannot_be_compared_is_never_equal_and_changes_nothing() {
     check(&uri, "", &["--repair"]).await.assert_code(0);
     db.ddl(3, &without_primary_key("keyless", "n int"), "").await;
     let keyless = check(&uri, "", &[]).await;
-    keyless.assert_code(2).assert_refused(&["`d`.`keyless`", "force-replicate"]);
+    keyless.assert_code(2).assert_refused(&["has no table `d`.`keyless`"]);
     assert!(keyless.stdout.starts_with("unchecked `d`.`keyless`"), "{keyless:?}");
     let without = "ignore-ineligible-table = true";
     assert_finds(&check(&uri, without, &[]).await, 0, &[]);

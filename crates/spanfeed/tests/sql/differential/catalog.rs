@@ -71,7 +71,7 @@ impl Table {
     }
 }
 
-/// Such a column is NOT NULL and is never dropped, and some unique index has only such columns.
+/// Such a column is never dropped, and the keys that a table is given are made of them.
 pub fn is_key_column(name: &str) -> bool {
     name.starts_with(['k', 'K'])
 }

@@ -22,7 +22,7 @@ const fn kind(name: &'static str, weight: usize, make: fn(&mut Maker) -> Option<
 }
 
 /// Kinds that suit few tables weigh more.
-pub const KINDS: [Kind; 39] = [
+pub const KINDS: [Kind; 41] = [
     kind("add column", 6, |it| it.alter(Maker::add_column)),
     kind("drop column", 4, |it| it.alter(Maker::drop_column)),
     kind("modify column", 9, |it| it.alter(Maker::modify_column)),
@@ -32,6 +32,8 @@ pub const KINDS: [Kind; 39] = [
     kind("drop index", 5, |it| it.alter(Maker::drop_index)),
     kind("change index", 3, |it| it.alter(Maker::change_index)),
     kind("add key", 3, |it| it.alter(Maker::add_key)),
+    kind("drop key", 6, |it| it.alter(Maker::drop_key)),
+    kind("replace key", 4, |it| it.alter(Maker::replace_key)),
     kind("table option", 3, |it| it.alter(Maker::table_option)),
     kind("character set", 2, |it| it.alter(Maker::character_set)),
     kind("time to live", 6, |it| it.alter(Maker::time_to_live)),
@@ -167,7 +169,9 @@ impl Maker<'_> {
         let old = self.column(|it| !it.is_generated)?;
         let mut new =
             if one_in(self.random, 5) { old.clone() } else { columns::retyped(self.random, old) };
-        new.is_nullable = !is_key_column(&old.name) && !one_in(self.random, 5);
+        // A NULL takes the key from a table that has only a unique one.
+        let is_unusual = one_in(self.random, 5);
+        new.is_nullable = if is_key_column(&old.name) { is_unusual } else { !is_unusual };
         let mut verb = "MODIFY".to_owned();
         if one_in(self.random, 4) {
             verb = format!("CHANGE {}", self.column_name(old));
@@ -229,12 +233,24 @@ impl Maker<'_> {
         ))
     }
 
-    /// Never the table's last key.
     fn drop_index(&mut self) -> Option<String> {
-        let indexes = &self.table.indexes;
-        let key_count = indexes.values().filter(|is_key| **is_key).count();
-        let (name, _) =
-            self.choose(indexes.iter().filter(|(_, is_key)| !**is_key || key_count > 1))?;
+        let name = self.choose(self.table.indexes.keys())?;
+        self.drop_named(name)
+    }
+
+    /// It may well be the table's last.
+    fn drop_key(&mut self) -> Option<String> {
+        let (name, _) = self.choose(self.table.indexes.iter().filter(|(_, is_key)| **is_key))?;
+        self.drop_named(name)
+    }
+
+    fn replace_key(&mut self) -> Option<String> {
+        let drop = self.drop_key()?;
+        self.preparations.push(format!("ALTER TABLE {} {drop}", self.table.name.quoted()));
+        self.add_key()
+    }
+
+    fn drop_named(&mut self, name: &str) -> Option<String> {
         if name == "PRIMARY" {
             return Some("DROP PRIMARY KEY".into());
         }

@@ -84,7 +84,7 @@ pub fn partitioning(random: &mut Rng, column: &Column) -> String {
     format!("PARTITION BY {scheme}")
 }
 
-/// The definitions of the key's columns and of the key, and those columns.
+/// The definitions of the key's columns and of the key, if there is one, and those columns.
 fn key(random: &mut Rng) -> (Vec<String>, Vec<Column>) {
     if one_in(random, 5) {
         let mut column = columns::of_type(random, "k1".into(), &INTEGERS[..2]);
@@ -99,10 +99,11 @@ fn key(random: &mut Rng) -> (Vec<String>, Vec<Column>) {
     let mut items = Vec::from_iter(keys.iter().map(|column| columns::definition(random, column)));
     let parts =
         Vec::from_iter(keys.iter().map(|column| columns::index_part(random, column))).join(", ");
-    items.push(match random.u32(..4) {
-        0 => format!("UNIQUE KEY identity ({parts})"),
-        1 => format!("PRIMARY KEY ({parts}) NONCLUSTERED"),
-        _ => format!("PRIMARY KEY ({parts}) CLUSTERED"),
+    items.extend(match random.u32(..6) {
+        0 => Some(format!("UNIQUE KEY identity ({parts})")),
+        1 => Some(format!("PRIMARY KEY ({parts}) NONCLUSTERED")),
+        2 | 3 => Some(format!("PRIMARY KEY ({parts}) CLUSTERED")),
+        _ => None,
     });
     (items, keys)
 }
