@@ -84,7 +84,7 @@ pub struct ResumeRequest {
     pub target_has_data: bool,
 }
 
-/// The keys to copy again; by default, all of the feed's.
+/// What to copy again: keys, by default all of the feed's, or else tables.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResyncRequest {
@@ -92,6 +92,8 @@ pub struct ResyncRequest {
     pub format: String,
     pub start_key: String,
     pub end_key: String,
+    /// For a feed of tables, those to empty and copy. Each is written like an entry of `filter.rules`.
+    pub tables: Vec<String>,
 }
 
 /// Which changes to watch. Empty means "not given".

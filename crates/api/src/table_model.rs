@@ -105,6 +105,17 @@ pub struct TableCounts {
     pub verifications: BTreeMap<i64, Verification>,
     /// The DDL that the feed waits for.
     pub ddl: Option<String>,
+    /// If there are any, only these tables wait, each for a DDL of its own.
+    pub held: Vec<HeldTable>,
+    /// The target has the other tables' changes up to this ts meanwhile.
+    pub others_ts: u64,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct HeldTable {
+    pub db: String,
+    pub table: String,
+    pub ddl: String,
 }
 
 impl TablesRequest {
@@ -127,5 +138,7 @@ impl TableCounts {
         }
         self.verifications.extend(other.verifications);
         self.ddl = self.ddl.take().or(other.ddl);
+        self.held.extend(other.held);
+        self.others_ts = self.others_ts.max(other.others_ts);
     }
 }

@@ -8,7 +8,7 @@ use spanfeed_core::{Error, MemoryPins, Mode, Result};
 use spanfeed_engine::{
     Checkpoints, Ending, Hold, Memory, Output, Pipeline, PipelineConfig, State, Status,
 };
-use spanfeed_sink::{Context, Delivery};
+use spanfeed_sink::{Context, Delivery, Holding};
 
 use crate::source::Source;
 
@@ -52,6 +52,14 @@ impl Launch {
             metrics,
             pins: Arc::new(MemoryPins::default()),
             began_empty: false,
+            feed_name: feed_id.to_owned(),
+            copy_ts: state.copy_ts,
+            holding: Some(Holding {
+                directory: config.spill.directory.clone(),
+                disk: config.spill.disk.clone(),
+                is_whole_feed: state.has_all_tables(),
+                holds: status.holds.clone(),
+            }),
         };
         Self { context, status, source, config, state, memory }
     }

@@ -85,7 +85,10 @@ impl Tap {
                 Input::Changes(changes) => return Some(TapEvent::Changes(changes)),
                 Input::Table(event) => return Some(TapEvent::Table(event)),
                 Input::Barrier(barrier) => {
-                    return Some(TapEvent::Resolved(self.unconfirmed.insert(barrier).resolved));
+                    // A reader that resumed from inside a table's copy would never get the rest.
+                    let whole_ts = barrier.copying_since().map_or(Ts::MAX, Ts::previous);
+                    let resolved = self.unconfirmed.insert(barrier).resolved;
+                    return Some(TapEvent::Resolved(resolved.min(whole_ts)));
                 }
             }
         }

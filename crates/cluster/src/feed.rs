@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use spanfeed_core::{Error, Mode, Progress, Rate, Result, Span, Ts};
-use spanfeed_engine::{State, VerifyRecord};
+use spanfeed_engine::{RequestedTables, State, VerifyRecord};
 use spanfeed_sink::Delivery;
 
 use crate::reassignment::{Placement, Reassignment};
 use crate::record::{decode, is_default};
-use crate::slot::{Resync, Slot, covering_span};
+use crate::slot::{PendingCopy, Resync, Slot, covering_span};
+
+/// Each is part of the feed's record, which etcd limits in size.
+const WAITING_COPIES_MAX: usize = 16;
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Feed {
@@ -34,6 +37,8 @@ pub struct Feed {
     /// It waits for the writers of its keys to end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resync: Option<Resync>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) pending_copies: Vec<PendingCopy>,
     /// It still has the GC hold that it was created under.
     #[serde(rename = "held_apart", default, skip_serializing_if = "is_default")]
     pub(crate) has_creation_hold: bool,
@@ -113,6 +118,7 @@ impl Feed {
             slots: vec![slot],
             reassignment: None,
             resync: None,
+            pending_copies: Vec::new(),
             has_creation_hold: true,
             verify_record: None,
             outdated_checker: None,
@@ -202,7 +208,29 @@ impl Feed {
         if let Some(resync) = &mut self.resync {
             resync.keeps_extra = !prune;
         }
+        self.pending_copies.clear();
         Ok(())
+    }
+
+    /// Copies some tables while the others run on. A paused feed stays paused. `checkpoint` is the
+    /// feed's, which stays where it is until the copy has ended.
+    pub fn copy_tables(&mut self, tables: RequestedTables, checkpoint: Ts) -> Result<()> {
+        let waiting = self.pending_copies.len() + self.slots[0].state.copy_requests.len();
+        let why = if checkpoint == Ts::ZERO {
+            "the feed's first copy has not ended"
+        } else if !self.state.holds_gc() {
+            "the feed has failed or finished"
+        } else if waiting >= WAITING_COPIES_MAX {
+            "too many copies are waiting for the feed to reach them"
+        } else {
+            self.pending_copies.push(PendingCopy { tables, since: Ts(checkpoint.0 + 1) });
+            self.restart_spans();
+            if self.state != FeedState::Stopped {
+                self.resume();
+            }
+            return Ok(());
+        };
+        Err(Error::invalid(format!("no table can be copied now: {why}")))
     }
 
     /// Moves a running span to `node`, where it stays until [`Self::rebalance`] or that node's end.

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use spanfeed_core::{Error, ErrorKind, Limit, Result, Ts};
 use spanfeed_engine::PeerProgress;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,8 @@ use crate::{Reporter, Runner, SpanTask, View};
 
 /// Spans that end within this time of one another share a report.
 const URGENT_INTERVAL: Duration = Duration::from_millis(100);
+/// While a table is being copied, its feed moves only as its plan is stored.
+const AWAITED_INTERVAL: Duration = Duration::from_millis(40);
 const ERROR_CHARS_MAX: usize = 1024;
 
 struct Processor<'a> {
@@ -32,6 +34,7 @@ struct Processor<'a> {
     agent: Agent,
     running: BTreeMap<u64, Running>,
     tasks: JoinSet<(u64, Result<()>)>,
+    awaited: Arc<Notify>,
 }
 
 struct Running {
@@ -44,8 +47,16 @@ struct Running {
 /// Returns once `leave` is cancelled and the end of every span is stored. Dropping it abandons them.
 pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &CancellationToken) {
     let agent = Agent::new(session.identity.node.clone());
-    let mut processor =
-        Processor { session, runner, agent, running: BTreeMap::new(), tasks: JoinSet::new() };
+    let awaited = Arc::new(Notify::new());
+    let mut is_awaited = false;
+    let mut processor = Processor {
+        session,
+        runner,
+        agent,
+        running: BTreeMap::new(),
+        tasks: JoinSet::new(),
+        awaited: awaited.clone(),
+    };
     let mut views = session.views.clone();
     let mut stored = Report::default();
     let mut revision = 0;
@@ -60,8 +71,15 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
         {
             return;
         }
-        let gap = if owner_waits_for(report, &stored) { URGENT_INTERVAL } else { interval };
+        let gap = if is_awaited {
+            AWAITED_INTERVAL
+        } else if owner_waits_for(report, &stored) {
+            URGENT_INTERVAL
+        } else {
+            interval
+        };
         tokio::select! {
+            () = awaited.notified() => is_awaited = true,
             Ok(()) = views.changed() => {}
             () = leave.cancelled(), if !report.leaving => processor.agent.report.leaving = true,
             Some(Ok((id, outcome))) = processor.tasks.join_next() => processor.end(id, outcome),
@@ -72,6 +90,7 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
             }
             () = sleep_until(written_at + gap), if writing.is_none() => {
                 written_at = Instant::now();
+                is_awaited = false;
                 let report = processor.sample();
                 if report != stored {
                     interval = report.interval();
@@ -98,7 +117,7 @@ impl Processor<'_> {
             stop: CancellationToken::new(),
             rate: Limit::default(),
             peers: watch::Sender::default(),
-            reporter: Reporter::new(assigned.slot),
+            reporter: Reporter::new(assigned.slot, self.awaited.clone()),
         };
         running.update(id, assigned, view);
         let task = SpanTask {
@@ -154,7 +173,7 @@ impl Processor<'_> {
 }
 
 impl Running {
-    fn update(&self, id: u64, AssignedSpan { feed, .. }: &AssignedSpan, view: &View) {
+    fn update(&self, id: u64, AssignedSpan { feed, slot, .. }: &AssignedSpan, view: &View) {
         self.rate.set(feed.definition.rate.map(|rate| rate.share(feed.slots.len() as u64)));
         let others =
             feed.slots.iter().filter(|slot| slot.writer.as_ref().is_none_or(|it| it.id != id));
@@ -162,6 +181,7 @@ impl Running {
         let peers = PeerProgress {
             first_ts: view.state(feed, &feed.slots[0]).progress.min(),
             others_ts: others_ts.unwrap_or(Ts::MAX),
+            planned_ts: view.state(feed, slot).copy_plan.planned_ts,
         };
         if *self.peers.borrow() != peers {
             self.peers.send_replace(peers);

@@ -37,7 +37,11 @@ impl Reassignment {
             let progress = Progress::from_ranges(ranges)?.clip(&part.span)?;
             let copy_ts =
                 if states().any(is_copying) { State::needed_ts } else { |it: &State| it.copy_ts };
+            // Spans that share a feed all stand before the same copies of tables.
+            let furthest_behind = states().min_by_key(|state| state.progress.min())?;
             let mut slot = Slot::new(State {
+                copy_requests: furthest_behind.copy_requests.clone(),
+                copy_plan: furthest_behind.copy_plan.clone(),
                 start_ts: states().map(|state| state.start_ts).min()?,
                 copy_ts: states().map(copy_ts).min()?,
                 clean: states().all(|state| state.clean),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Span, Ts};
-use spanfeed_engine::{LagCause, State, VerifyRecord};
+use spanfeed_engine::{CopyPlan, LagCause, State, VerifyRecord};
 use spanfeed_sink::Stall;
 
 use crate::record::{encode, is_default};
@@ -55,6 +55,9 @@ pub struct SpanReport {
     /// `None` until the sink is open, and so has fenced the span's predecessors.
     #[serde(rename = "at", skip_serializing_if = "is_default")]
     pub(crate) checkpoint: Option<SpanCheckpoint>,
+    /// It is stored together with the checkpoint, and never left out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) copy_plan: CopyPlan,
     pub resolved: Ts,
     /// Changes that the sink has taken.
     #[serde(skip_serializing_if = "is_default")]
@@ -69,6 +72,9 @@ pub struct SpanReport {
     /// Whether its start, and its end, lie inside a table that must be in one span.
     #[serde(rename = "torn", skip_serializing_if = "is_default")]
     pub(crate) splits_table: [bool; 2],
+    /// It must become its feed's only span.
+    #[serde(rename = "whole", skip_serializing_if = "is_default")]
+    pub(crate) needs_whole_feed: bool,
     /// The live lock that holds it back: the start of its key, escaped, and its start ts.
     #[serde(skip_serializing_if = "is_default")]
     pub lock: Option<(String, Ts)>,
@@ -144,15 +150,14 @@ impl SpanReport {
 
     /// Brings the state that the span started from up to this report.
     pub(crate) fn advance(&self, state: &mut State) {
-        match &self.checkpoint {
-            None => {}
-            Some(SpanCheckpoint::All(ts)) => {
-                state.progress = Progress::new(state.progress.span(), *ts)
-            }
-            Some(SpanCheckpoint::Ranges(progress)) => {
-                state.progress.merge(progress, |_, theirs| theirs)
-            }
+        let Some(checkpoint) = &self.checkpoint else { return };
+        let mut progress = state.progress.clone();
+        match checkpoint {
+            SpanCheckpoint::All(ts) => progress = Progress::new(progress.span(), *ts),
+            SpanCheckpoint::Ranges(reported) => progress.merge(reported, |_, theirs| theirs),
         }
+        state.set_progress(progress);
+        state.copy_plan.clone_from(&self.copy_plan);
     }
 
     /// Then the span is not split, and a successor repeats its ranges from the lowest ts.
@@ -230,6 +235,8 @@ mod tests {
                 ..Default::default()
             }),
             pruned: true,
+            needs_whole_feed: true,
+            copy_plan: CopyPlan::default(),
             end: Some(SpanEnd { clean: false, error: Some("\"".repeat(1024)), lost: true }),
         };
         let report = report_of(SPANS_MAX, &span).bounded();

@@ -9,6 +9,7 @@ use spanfeed_core::metrics::Sent;
 use spanfeed_core::{Result, Span};
 use spanfeed_engine::{Checkpoints, State, Status};
 use spanfeed_sink::Stall;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::record::is_default;
@@ -31,6 +32,8 @@ struct ReporterState {
     clean: bool,
     running: Option<(Status, Sent)>,
     window: LoadWindow,
+    /// Tells the node that the span waits for its report to be stored.
+    awaited: Arc<Notify>,
 }
 
 /// The time over which the load is being measured.
@@ -41,13 +44,14 @@ struct LoadWindow {
 }
 
 impl Reporter {
-    pub(crate) fn new(slot: &Slot) -> Self {
+    pub(crate) fn new(slot: &Slot, awaited: Arc<Notify>) -> Self {
         Self(Arc::new(Mutex::new(ReporterState {
             span: slot.span(),
             report: SpanReport::default(),
             clean: slot.state.clean,
             running: None,
             window: LoadWindow::warm_up(),
+            awaited,
         })))
     }
 
@@ -56,6 +60,11 @@ impl Reporter {
         let mut shared = self.shared();
         shared.report.set_progress(&state.progress);
         shared.clean = false;
+        let is_awaited = state.copy_plan.planned_ts > shared.report.copy_plan.planned_ts;
+        shared.report.copy_plan.clone_from(&state.copy_plan);
+        if is_awaited {
+            shared.awaited.notify_one();
+        }
     }
 
     pub fn pruned(&self) {
@@ -96,6 +105,7 @@ impl Reporter {
                 (Readable(shown).to_string(), lock.start_ts)
             });
             report.splits_table = load.torn;
+            report.needs_whole_feed = load.needs_whole_feed;
             report.upper_half =
                 load.middle.and_then(|start| span.intersect(&Span { start, end: None }));
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Progress, Span, Ts};
-use spanfeed_engine::State;
+use spanfeed_engine::{CopyPlan, RequestedTables, State};
 
 use crate::record::is_default;
 
@@ -52,6 +52,14 @@ pub(crate) struct Resync {
     /// The target's extra keys stay.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_extra: bool,
+}
+
+/// Tables to copy, once the feed's writers have ended and a ts can be chosen that none has passed.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub(crate) struct PendingCopy {
+    pub tables: RequestedTables,
+    /// The feed's checkpoint stays below this until the copy has ended.
+    pub since: Ts,
 }
 
 impl Slot {
@@ -105,6 +113,8 @@ impl Resync {
         state.copy_ts =
             needs.map(|rest| rest.min()).fold(self.copy_ts, Ts::min).max(state.needed_ts());
         state.start_ts = Ts::ZERO;
+        state.copy_requests.clear();
+        state.copy_plan = CopyPlan::default();
         state.progress.merge(&Progress::new(self.span.clone(), Ts::ZERO), Ts::min);
     }
 }

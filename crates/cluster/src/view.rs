@@ -109,8 +109,15 @@ impl View {
         state
     }
 
-    /// Zero while a copy or a resync lasts.
+    /// Zero while a copy of the whole feed lasts. While some tables are being copied, it stays where
+    /// they were last whole.
     pub fn checkpoint(&self, feed: &Feed) -> Ts {
+        let pending = feed.pending_copies.iter().map(|copy| copy.since.previous());
+        pending.fold(self.lowest(feed, |slot| self.state(feed, slot).checkpoint()), Ts::min)
+    }
+
+    /// Where the feed would resume. While some tables are being copied, that is past its checkpoint.
+    pub fn resume_ts(&self, feed: &Feed) -> Ts {
         self.lowest(feed, |slot| self.state(feed, slot).progress.min())
     }
 

@@ -28,7 +28,7 @@ pub struct Identity {
 }
 
 /// Which tables a feed carries, and what of them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct TableChoice {
     /// As in `filter.rules`, where the last match decides.
     pub rules: Vec<String>,
@@ -106,9 +106,32 @@ impl Identity {
         }
         found
     }
+
+    /// Its choice of tables, if `asked` may choose one that it did not.
+    pub fn choice_widened_by(&self, asked: &Self) -> Option<&TableChoice> {
+        let stored = self.tables.as_ref()?;
+        (!stored.covers(asked.tables.as_ref()?)).then_some(stored)
+    }
+
+    /// What it would be, had it chosen the tables of `asked` all along. A copy of those makes that so.
+    #[must_use]
+    pub fn with_tables_of(&self, asked: &Self) -> Self {
+        let mut identity = self.clone();
+        if let (Some(stored), Some(asked)) = (&mut identity.tables, &asked.tables) {
+            *stored = TableChoice { exclusions: stored.exclusions.clone(), ..asked.clone() };
+        }
+        identity
+    }
 }
 
 impl TableChoice {
+    /// Whether it is sure to choose every table that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.case_sensitive == other.case_sensitive
+            && (self.carries_keyless || !other.carries_keyless)
+            && (self.rules == other.rules || narrows(&self.rules, &other.rules))
+    }
+
     fn differences(&self, asked: &Self) -> Vec<Difference> {
         let mut found = Vec::new();
         if let Some(rules) = compare(Subject::Rules, &list(&self.rules), &list(&asked.rules)) {

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use crate::copy_plan::CopyPlan;
 use crate::hold::{Hold, check_safe_point};
 use crate::progress::PeerProgress;
 use crate::state::{Checkpoints, State};
@@ -28,6 +29,7 @@ pub(crate) struct Checkpointer {
     published: watch::Sender<PeerProgress>,
     /// Confirmed by the sink, and not stored yet.
     unsaved: Option<Progress>,
+    unsaved_plan: Option<CopyPlan>,
     save_due: Instant,
     /// The lowest ts that any scan behind `unsaved` can have started from.
     scanned_from: Ts,
@@ -45,6 +47,8 @@ pub(crate) enum CheckpointEvent {
     /// What is confirmed must be stored at once, because a DDL waits for that.
     Awaited,
     Scanned,
+    /// The stream waits for it to be stored.
+    Planned(CopyPlan),
 }
 
 impl Checkpointer {
@@ -67,6 +71,7 @@ impl Checkpointer {
             stored,
             published: watch::Sender::new(PeerProgress::alone(Ts::ZERO)),
             unsaved: None,
+            unsaved_plan: None,
             save_due: Instant::now(),
             has_unchecked_scan: false,
         }
@@ -90,7 +95,7 @@ impl Checkpointer {
                     self.handle_event(event);
                     Ok(())
                 }
-                () = sleep_until(self.save_due), if self.unsaved.is_some() => {
+                () = sleep_until(self.save_due), if self.unsaved.is_some() || self.unsaved_plan.is_some() => {
                     self.save_due = Instant::now() + SAVE_INTERVAL;
                     self.save(false).await
                 }
@@ -119,14 +124,21 @@ impl Checkpointer {
                 check_safe_point(&self.pd, self.scanned_from).await?;
                 self.has_unchecked_scan = false;
             }
-            state.progress = progress.clone();
+            state.set_progress(progress.clone());
+        }
+        if let Some(plan) = &self.unsaved_plan {
+            state.copy_plan = plan.clone();
         }
         self.checkpoints.save(&state).await?;
         self.status.stored(&state);
-        self.published.send_replace(PeerProgress::alone(state.progress.min()));
+        self.published.send_replace(PeerProgress {
+            planned_ts: state.copy_plan.planned_ts,
+            ..PeerProgress::alone(state.progress.min())
+        });
         self.scanned_from = state.needed_ts();
         self.stored = state;
         self.unsaved = None;
+        self.unsaved_plan = None;
         Ok(())
     }
 
@@ -145,6 +157,10 @@ impl Checkpointer {
             }
             CheckpointEvent::Awaited => self.save_due = Instant::now(),
             CheckpointEvent::Scanned => self.has_unchecked_scan = true,
+            CheckpointEvent::Planned(plan) => {
+                self.unsaved_plan = Some(plan);
+                self.save_due = Instant::now();
+            }
         }
     }
 }
@@ -157,6 +173,10 @@ impl CheckpointerHandle {
 
     pub fn note_confirmed(&self, progress: Progress) {
         self.send(CheckpointEvent::Confirmed(progress));
+    }
+
+    pub fn note_planned(&self, plan: CopyPlan) {
+        self.send(CheckpointEvent::Planned(plan));
     }
 
     pub fn save_now(&self) {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use spanfeed_core::{Fence, Filter, Limit, Span, Ts};
+use spanfeed_core::{Fence, Filter, Limit, Result, Span, Ts};
 use spanfeed_order::Spill;
 use spanfeed_sink::Delivery;
 use spanfeed_source::Sharing;
 use spanfeed_tidb::Selection;
 use tokio::sync::{Semaphore, watch};
 
+use crate::copy_plan::{CopyRequest, RequestedTables};
 use crate::progress::PeerProgress;
 
 #[derive(Clone, Debug)]
@@ -45,6 +46,19 @@ pub struct ClusterContext {
     /// Bounds how many of the node's spans read a schema at once, since its pages lie outside
     /// every span's budget.
     pub schema_permits: Arc<Semaphore>,
+}
+
+impl TableConfig {
+    /// What the feed carries at `ts`. Tables that an edit has added join only when their copy begins.
+    pub fn selection_at(&self, requests: &[CopyRequest], ts: Ts) -> Result<Arc<Selection>> {
+        let mut selection = self.selection.clone();
+        for request in requests.iter().filter(|request| request.ts > ts) {
+            if let RequestedTables::AddedTo(earlier) = &request.tables {
+                Arc::make_mut(&mut selection).limit_to(earlier)?;
+            }
+        }
+        Ok(selection)
+    }
 }
 
 impl PipelineConfig {

@@ -1,5 +1,7 @@
 //! What the passes of a pipeline share.
 
+use std::time::Duration;
+
 use spanfeed_core::{Clock, Ts};
 use spanfeed_sink::{Capabilities, Outbox};
 use spanfeed_source::Sharing;
@@ -8,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::checkpointer::CheckpointerHandle;
 use crate::config::PipelineConfig;
+use crate::copy_plan::{CopyPlan, CopyRequest};
 use crate::memory::Memory;
 use crate::pending_barriers::PendingBarriers;
 use crate::progress::{PassProgress, PeerProgress};
@@ -32,6 +35,12 @@ pub(crate) struct PipelineContext {
     pub passes: watch::Sender<PassProgress>,
     /// The newest change that was delivered above the target ts.
     pub overshoot: Option<Ts>,
+    pub copy_requests: Vec<CopyRequest>,
+    /// The newest, and how far it has been seen to be stored.
+    pub copy_plan: CopyPlan,
+    pub stored_plan_ts: Ts,
+    /// Of the redo log. Zero without one.
+    pub flush_interval: Duration,
 }
 
 impl PipelineContext {

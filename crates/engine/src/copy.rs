@@ -3,25 +3,18 @@
 //! Each page is a delivery of its own, so a crash costs only the pages that were on their way.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use spanfeed_core::{BatchBuilder, ChangeRef, ErrorKind, Progress, Result, Span, Ts};
 use spanfeed_sink::Input;
-use spanfeed_tikv::{Client, Page, Scanned};
+use spanfeed_tikv::{Page, Scanned};
 use tokio::time::sleep;
 
 use crate::context::PipelineContext;
 use crate::lag_cause::LagCause;
+use crate::snapshot_pages::{PAGE_BYTES_MAX, PageSize, READERS, RETRY_PAUSE, read_page};
 use crate::tables::{Schema, TableCopy, is_leader};
-
-const READERS: usize = 4;
-const PAGE_BYTES_MAX: usize = 2 << 20;
-/// Few at first, since nothing is known of the values' size.
-const PAGE_KEYS_FIRST: u32 = 16;
-const PAGE_KEYS_MAX: u32 = 8192;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// One run over the ranges that are not copied yet.
 struct SnapshotCopy<'a> {
@@ -30,7 +23,7 @@ struct SnapshotCopy<'a> {
     waiting: VecDeque<Span>,
     tables: Option<TableCopy<'a>>,
     regions: usize,
-    page_keys: u32,
+    page_size: PageSize,
     batch: BatchBuilder,
 }
 
@@ -78,14 +71,8 @@ impl<'a> SnapshotCopy<'a> {
                 rest = span.after(&region);
             }
         }
-        Ok(Self {
-            context,
-            waiting,
-            tables,
-            regions,
-            page_keys: PAGE_KEYS_FIRST,
-            batch: BatchBuilder::default(),
-        })
+        let page_size = PageSize::new(context.memory.changes.clone());
+        Ok(Self { context, waiting, tables, regions, page_size, batch: BatchBuilder::default() })
     }
 
     /// A page that the sink does not confirm is left for the next run.
@@ -110,10 +97,8 @@ impl<'a> SnapshotCopy<'a> {
                 && !self.context.barriers.is_full();
             tokio::select! {
                 () = budget.below(room), if wanted => {
-                    let keys = self.page_keys;
-                    let bytes_max = 4 * self.page_bytes();
                     match self.waiting.pop_front().expect("guarded") {
-                        span if TableCopy::part(self.tables.as_ref(), &span).1 => reads.push(read(&snapshot, span, keys, bytes_max)),
+                        span if TableCopy::part(self.tables.as_ref(), &span).1 => reads.push(read_page(&snapshot, span, &self.page_size)),
                         span => self.send(span, Page { pairs: Vec::new(), rest: None })?,
                     }
                 }
@@ -132,10 +117,6 @@ impl<'a> SnapshotCopy<'a> {
         let Some(span) = self.waiting.pop_front_if(|span| is_leader(span)) else { return Ok(true) };
         self.send(span, Page { pairs: Vec::new(), rest: None })?;
         Ok(self.context.barriers.next().await)
-    }
-
-    fn page_bytes(&self) -> usize {
-        (self.context.memory.changes.limit() / 8 / READERS).clamp(32 << 10, PAGE_BYTES_MAX)
     }
 
     fn take(&mut self, span: Span, scanned: Result<Scanned>) -> Result<()> {
@@ -161,12 +142,7 @@ impl<'a> SnapshotCopy<'a> {
             // Finishing a region before starting another keeps the checkpoint's ranges few.
             self.waiting.push_front(rest);
         }
-        if !pairs.is_empty() {
-            let bytes: usize = pairs.iter().map(|(key, value)| key.len() + value.len() + 256).sum();
-            let fitting =
-                u32::try_from(self.page_bytes() * pairs.len() / bytes).unwrap_or(u32::MAX);
-            self.page_keys = fitting.clamp(1, PAGE_KEYS_MAX.min(4 * self.page_keys));
-        }
+        self.page_size.learn(&pairs);
         let context = &mut *self.context;
         let budget = &context.memory.changes;
         let copied = pairs
@@ -199,17 +175,4 @@ impl<'a> SnapshotCopy<'a> {
         context.barriers.push(context.sink.barrier(ts, Ts::ZERO), Progress::new(span, ts), false);
         Ok(())
     }
-}
-
-async fn read(
-    snapshot: &Client,
-    span: Span,
-    keys: u32,
-    bytes_max: usize,
-) -> (Span, Result<Scanned>) {
-    let scanned = snapshot.try_scan(&span, keys, bytes_max, false).await;
-    if !matches!(scanned, Ok(Scanned::Page(_))) {
-        sleep(RETRY_PAUSE).await;
-    }
-    (span, scanned)
 }

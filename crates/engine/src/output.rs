@@ -1,7 +1,7 @@
 //! The stages that outlast a pass: from the redo log to the sink.
 //!
 //! ```text
-//! [fence] ─▶ [watchdog ─▶ redo log] ─▶ [DDL barrier ─▶ skipped DDL] ─▶ watchdog ─▶ sink
+//! [fence] ─▶ [watchdog ─▶ redo log] ─▶ [DDL barrier ─▶ skipped DDL and rows] ─▶ watchdog ─▶ sink
 //! ```
 //!
 //! The log comes before the DDL barrier, so that it need not wait for other spans, and keeps every
@@ -14,10 +14,11 @@ use spanfeed_sink::Sink;
 use tokio::sync::watch;
 
 use crate::config::PipelineConfig;
+use crate::copy_plan::CopyRequest;
 use crate::fence::FencedSink;
 use crate::progress::{PassProgress, PeerProgress};
 use crate::status::Status;
-use crate::tables::{DdlGate, skip_ddl};
+use crate::tables::{DdlGate, skip_ddl, suspend_tables};
 use crate::watchdog::{watch_log, watch_sink};
 
 /// Where a pipeline's changes go. A sink is handed over bare, and the pipeline adds what must stand
@@ -49,12 +50,21 @@ type OpenLog = Box<dyn FnOnce(Option<Box<dyn Sink>>) -> Box<dyn Sink> + Send>;
 pub(crate) struct OutputBuilder<'a> {
     pub config: &'a PipelineConfig,
     pub span: Span,
+    pub copy_requests: &'a [CopyRequest],
     pub status: &'a Status,
     pub peers: &'a watch::Receiver<PeerProgress>,
     pub passes: &'a watch::Sender<PassProgress>,
 }
 
 impl Output {
+    /// Zero without a redo log.
+    pub(crate) fn flush_interval(&self) -> Duration {
+        match self {
+            Self::Logged { log, .. } => log.flush_interval,
+            Self::Sink(_) | Self::Subscriber(_) => Duration::ZERO,
+        }
+    }
+
     /// How far the destination itself says that it got.
     pub fn position(&self) -> Option<Progress> {
         match self {
@@ -84,7 +94,9 @@ impl OutputBuilder<'_> {
     fn wrap_sink(&self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
         let sink = watch_sink(sink, self.status);
         let Some(tables) = &self.config.tables else { return sink };
-        let sink = skip_ddl(sink, &tables.skipped_ddl_ts);
-        DdlGate::new(&self.span, self.peers.clone(), self.passes.subscribe()).in_front_of(sink)
+        let sink = skip_ddl(suspend_tables(sink, self.copy_requests), &tables.skipped_ddl_ts);
+        let holds = self.status.holds.subscribe();
+        DdlGate::new(&self.span, self.peers.clone(), self.passes.subscribe(), holds)
+            .in_front_of(sink)
     }
 }

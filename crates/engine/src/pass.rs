@@ -158,6 +158,7 @@ impl<'a> Pass<'a> {
         let mut shown = Ts::ZERO;
         while !has_reached {
             self.diagnose_source();
+            self.plan_copies();
             let NextBarrier { through, is_pause } = self.next_barrier();
             let is_copying = through == Ts::ZERO;
             let is_stalled = self.context.barriers.is_full();
@@ -230,11 +231,18 @@ impl<'a> Pass<'a> {
         }
     }
 
+    fn plan_copies(&mut self) {
+        let Some(tables) = &mut self.tables else { return };
+        let resolved = self.source.resolved().min(self.last_ts);
+        let is_final = resolved == self.last_ts && self.last_ts < self.context.config.target_ts;
+        tables.plan_copies(self.context, resolved, is_final);
+    }
+
     fn next_barrier(&self) -> NextBarrier {
         let resolved = self.source.resolved().min(self.last_ts);
         match &self.tables {
             Some(tables) => tables.schedule.next_barrier(
-                resolved,
+                resolved.min(tables.horizon(self.context.stored_plan_ts).max(self.barrier_ts)),
                 self.context.config.target_ts,
                 self.context.others_ts(),
             ),
@@ -343,8 +351,11 @@ impl<'a> Pass<'a> {
         let resolved = self.show_resolved(through).min(through).min(self.context.others_ts());
         let (mut barrier, receipt) = self.new_barrier(through, resolved);
         barrier.pause = is_pause;
-        if is_pause && let Some(tables) = &mut self.tables {
-            tables.schedule.mark_paused();
+        if let Some(tables) = &mut self.tables {
+            barrier.copy_periods = tables.copy_periods(self.barrier_ts, through);
+            if is_pause {
+                tables.schedule.mark_paused();
+            }
         }
         match &self.sorter {
             None => self.context.sink.send(Input::Barrier(barrier)),

@@ -52,6 +52,7 @@ impl Pipeline {
                 config.target_ts
             )));
         }
+        refuse_unfinished_copy(&state, config.target_ts)?;
         if let Some(position) = output.position() {
             resume_at(&mut state.progress, &position, copy_ts, config.target_ts);
         }
@@ -65,7 +66,9 @@ impl Pipeline {
         };
         let passes = watch::Sender::new(PassProgress { ended: 0, start_ts: state.progress.min() });
         let span = state.progress.span();
+        let flush_interval = output.flush_interval();
         let sink = OutputBuilder {
+            copy_requests: &state.copy_requests,
             config: &config,
             span,
             status: &status,
@@ -111,6 +114,10 @@ impl Pipeline {
             checkpointer: checkpointer.handle(),
             sink: outbox,
             overshoot: None,
+            copy_requests: state.copy_requests,
+            copy_plan: state.copy_plan,
+            stored_plan_ts: Ts::ZERO,
+            flush_interval,
             config,
             copy_ts,
             client,
@@ -148,6 +155,18 @@ impl Pipeline {
         let _ = timeout(STOP_TIMEOUT, sink_task.join_next()).await;
         store_last(&mut checkpointer, ending, clean, &stop).await
     }
+}
+
+/// A copy that is under way ends by the target ts, unless that has been set among its planned steps.
+fn refuse_unfinished_copy(state: &State, target_ts: Ts) -> Result<()> {
+    let plan = &state.copy_plan;
+    let is_cut_short = plan.planned_ts >= target_ts && plan.since_at(target_ts).is_some();
+    if is_cut_short || state.copy_requests.iter().any(|request| request.ts >= target_ts) {
+        return Err(Error::invalid(format!(
+            "a table's copy cannot end by target-ts {target_ts}; give a later one"
+        )));
+    }
+    Ok(())
 }
 
 /// Moves the checkpoint up to the position that the destination itself has stored.

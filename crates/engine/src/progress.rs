@@ -9,6 +9,8 @@ pub struct PeerProgress {
     pub first_ts: Ts,
     /// The lowest of the other spans'. No resolved ts above it may be announced.
     pub others_ts: Ts,
+    /// How far this span's own plan for copying tables is stored.
+    pub planned_ts: Ts,
 }
 
 /// Which pass is running.
@@ -23,6 +25,6 @@ pub(crate) struct PassProgress {
 impl PeerProgress {
     /// For a feed that has only one span.
     pub(crate) fn alone(checkpoint: Ts) -> Self {
-        Self { first_ts: checkpoint, others_ts: Ts::MAX }
+        Self { first_ts: checkpoint, others_ts: Ts::MAX, planned_ts: Ts::ZERO }
     }
 }

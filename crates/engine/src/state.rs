@@ -1,9 +1,17 @@
 //! What a feed must remember across a crash.
 
+use std::time::Duration;
+
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use spanfeed_core::{Mode, Progress, Result, Span, Ts};
+use spanfeed_core::{Error, Mode, Progress, Result, Span, Ts};
 use spanfeed_source::{MARGIN, TS_AGE};
+use spanfeed_tidb::keys;
+
+use crate::copy_plan::{CopyPlan, CopyRequest, RequestedTables};
+
+/// A requested copy begins this far ahead, which covers the error of a clock that follows PD's.
+const REQUEST_LEAD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct State {
@@ -17,6 +25,11 @@ pub struct State {
     pub progress: Progress,
     /// No write of an earlier process can still be on its way to the sink.
     pub clean: bool,
+    /// The copies of tables that users have asked for, and that have yet to begin. In ts order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copy_requests: Vec<CopyRequest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copy_plan: CopyPlan,
 }
 
 /// Where a feed's [`State`] goes.
@@ -31,7 +44,14 @@ impl State {
     }
 
     pub fn starting(span: Span, start_ts: Ts) -> Self {
-        Self { start_ts, copy_ts: Ts::ZERO, progress: Progress::new(span, start_ts), clean: true }
+        Self {
+            start_ts,
+            copy_ts: Ts::ZERO,
+            progress: Progress::new(span, start_ts),
+            clean: true,
+            copy_requests: Vec::new(),
+            copy_plan: CopyPlan::default(),
+        }
     }
 
     /// For a start that a user gave, which may be a reading of PD's clock. A raw write that is
@@ -48,6 +68,58 @@ impl State {
         Self { copy_ts: Self::start_at(mode, now).min(latest), ..Self::starting(span, Ts::ZERO) }
     }
 
+    /// The checkpoint that users are shown: the sink has every change up to it. While a table is
+    /// being copied it stays behind `progress`, from which the feed would resume.
+    pub fn checkpoint(&self) -> Ts {
+        let resume_ts = self.progress.min();
+        let requests = self.copy_requests.iter().filter(|request| request.ts > resume_ts);
+        let sinces =
+            requests.map(|request| request.since).chain(self.copy_plan.since_at(resume_ts));
+        sinces.map(Ts::previous).fold(resume_ts, Ts::min)
+    }
+
+    /// Whether it is the only span of a feed of tables.
+    pub fn has_all_tables(&self) -> bool {
+        self.progress.span() == keys::all()
+    }
+
+    /// Whether a table is being copied, or is about to be. Only a feed's only span can do that.
+    pub fn copies_tables(&self) -> bool {
+        let resume_ts = self.progress.min();
+        self.copy_plan.has_work_after(resume_ts)
+            || self.copy_requests.iter().any(|request| request.ts > resume_ts)
+    }
+
+    /// Whether an edit has added tables, whose copy has yet to begin.
+    pub fn adds_tables(&self) -> bool {
+        self.copy_requests.iter().any(|it| matches!(it.tables, RequestedTables::AddedTo(_)))
+    }
+
+    /// Refuses to copy tables for a feed that would end before the copy begins.
+    pub fn check_request(now: Ts, target_ts: Ts) -> Result<()> {
+        if target_ts <= now.plus(2 * REQUEST_LEAD) {
+            return Err(Error::invalid(
+                "the feed's target-ts has passed, and a copy is of the present; give it a later one",
+            ));
+        }
+        Ok(())
+    }
+
+    /// No writer of the feed may have run since `now`. The checkpoint stays below `since` until the
+    /// copy has ended.
+    pub fn request_copy(&mut self, tables: RequestedTables, since: Ts, now: Ts) {
+        let latest = self.copy_requests.last().map_or(now, |last| last.ts.max(now));
+        // The last ts of a millisecond is no transaction's.
+        let ts = Ts::from_parts(latest.plus(REQUEST_LEAD).unix_ms(), 0).previous();
+        self.copy_requests.push(CopyRequest { tables, since, ts });
+    }
+
+    /// Moves on to `progress`, and forgets the requests that it has passed.
+    pub fn set_progress(&mut self, progress: Progress) {
+        self.copy_requests.retain(|request| request.ts > progress.min());
+        self.progress = progress;
+    }
+
     /// Garbage collection must not pass this.
     pub fn needed_ts(&self) -> Ts {
         self.needed_ts_at(self.progress.min())
@@ -58,4 +130,8 @@ impl State {
     pub(crate) fn needed_ts_at(&self, checkpoint: Ts) -> Ts {
         checkpoint.max(self.copy_ts).max(self.start_ts)
     }
+}
+
+fn is_default(plan: &CopyPlan) -> bool {
+    *plan == CopyPlan::default()
 }

@@ -8,9 +8,10 @@ use spanfeed_core::key::Readable;
 use spanfeed_core::metrics::{Gauge, Histogram, IntGauge, Metrics, Sent};
 use spanfeed_core::{Clock, Ts};
 use spanfeed_order::SorterMetrics;
-use spanfeed_sink::Stall;
+use spanfeed_sink::{Holds, Stall};
 use spanfeed_source::SourceMetrics;
 use spanfeed_tikv::Lock;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::diagnostics::{Diagnostics, Position};
@@ -28,6 +29,8 @@ pub struct Status {
     memory: Memory,
     gauges: Arc<Gauges>,
     pub tables: TableStats,
+    /// The sink says here which tables it holds for a DDL.
+    pub holds: watch::Sender<Holds>,
     pub(crate) source: SourceMetrics,
     pub(crate) sorter: SorterMetrics,
     pub(crate) sent: Sent,
@@ -38,7 +41,7 @@ pub struct Status {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Snapshot {
-    /// The stored one. Zero until a copy ends.
+    /// As [`State::checkpoint`], of the stored state. Zero until the feed's first copy ends.
     pub checkpoint: Ts,
     /// With the margin taken off, and no later than a redo log could recover to.
     pub resolved: Ts,
@@ -67,12 +70,16 @@ pub struct Load {
     pub middle: Option<Bytes>,
     /// Whether its start, and its end, lie inside a table that must be in one span.
     pub torn: [bool; 2],
+    /// It must become its feed's only span, to copy a table or to hold one for a DDL.
+    pub needs_whole_feed: bool,
 }
 
 #[derive(Default)]
 struct Shown {
     torn: [bool; 2],
+    needs_whole_feed: bool,
     middle: Option<Bytes>,
+    /// Where the feed would resume.
     checkpoint: Ts,
     copy_ts: Ts,
     resolved: Ts,
@@ -128,6 +135,7 @@ impl Status {
             memory,
             gauges: Arc::new(gauges),
             tables: TableStats::default(),
+            holds: watch::Sender::default(),
             source: SourceMetrics::new(metrics),
             sorter: SorterMetrics::new(metrics),
             sent: metrics.sent().clone(),
@@ -146,16 +154,17 @@ impl Status {
         let shown = self.shown();
         let now = self.clock.now();
         let copying = shown.checkpoint == Ts::ZERO && shown.copy_ts > Ts::ZERO;
+        let checkpoint = shown.state.as_ref().map_or(Ts::ZERO, State::checkpoint);
         let snapshot = Snapshot {
-            checkpoint: shown.checkpoint,
+            checkpoint,
             resolved: shown
                 .resolved
                 .min(shown.recoverable.unwrap_or(Ts::MAX))
                 .max(shown.checkpoint),
-            lag: now.since(shown.checkpoint.max(shown.copy_ts)),
+            lag: now.since(checkpoint.max(shown.copy_ts)),
             copied: copying.then_some(shown.copied),
         };
-        self.gauges.checkpoint.set(shown.checkpoint.unix_ms() as f64 / 1000.0);
+        self.gauges.checkpoint.set(checkpoint.unix_ms() as f64 / 1000.0);
         self.gauges.checkpoint_lag.set(snapshot.lag.as_secs_f64());
         self.gauges.resolved_lag.set(now.since(shown.resolved.max(shown.copy_ts)).as_secs_f64());
         self.gauges.copied.set(snapshot.copied.unwrap_or(1.0));
@@ -229,7 +238,20 @@ impl Status {
         let changes = self.source.received.get();
         let regions = self.source.regions.get() as u64;
         let shown = self.shown();
-        Load { changes, regions, middle: shown.middle.clone(), torn: shown.torn }
+        let holds = self.holds.borrow();
+        let must_stay_whole =
+            !holds.tables.is_empty() || shown.state.as_ref().is_some_and(State::copies_tables);
+        Load {
+            changes,
+            regions,
+            middle: if must_stay_whole { None } else { shown.middle.clone() },
+            torn: shown.torn,
+            needs_whole_feed: shown.needs_whole_feed || holds.wants_whole_feed,
+        }
+    }
+
+    pub(crate) fn set_needs_whole_feed(&self) {
+        self.shown().needs_whole_feed = true;
     }
 
     pub(crate) fn set_torn(&self, torn: [bool; 2]) {
@@ -250,11 +272,16 @@ impl Status {
         shown.diagnostics.forget_ddls(state.progress.min());
     }
 
+    /// Where the feed would resume. While a table is being copied, that is past its checkpoint.
+    pub fn resume_ts(&self) -> Ts {
+        self.shown().checkpoint
+    }
+
     pub fn stored_state(&self) -> Option<State> {
         self.shown().state.clone()
     }
 
-    /// The DDL that all of the feed's tables wait for now. Only the feed's first span knows it.
+    /// The DDL that the checkpoint waits for now. Only the feed's first span knows it.
     pub fn due_ddl(&self) -> Option<String> {
         let shown = self.shown();
         shown.diagnostics.due_ddl(shown.checkpoint.max(shown.copy_ts)).map(str::to_owned)

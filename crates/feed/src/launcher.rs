@@ -97,6 +97,7 @@ impl ConnectedFeed {
             copy_ts: state.copy_ts,
             has_sink: sink.is_some(),
             whole: Some(spanfeed_redo::Identity::condense(identity.clone())),
+            adds_tables: state.adds_tables(),
         };
         // The writer refuses it too, but by then the feed has stored its new identity.
         log.refuse_other_history(&feed).await?;
@@ -139,7 +140,7 @@ async fn refuse_lost_log(log: &Log, Launch { context, state, .. }: &Launch) -> R
 
 impl Host for StatusHost {
     fn checkpoint(&self) -> Ts {
-        self.0.snapshot().checkpoint
+        self.0.resume_ts()
     }
 
     fn set_recoverable(&self, cut: Ts) {

@@ -68,6 +68,9 @@ impl FeedSpec {
         selection.file.verify.check(&properties.kind)?;
         if let Some(tables) = &mut selection.file.tables {
             tables.selection.keeps_updates = properties.keeps_updates;
+            if tables.has_sync_points && properties.kind != TargetKind::Database {
+                return Err(Error::invalid("enable-sync-point needs TiDB as the target").into());
+            }
         }
         let target = properties.target.clone()?;
         Ok(Self {

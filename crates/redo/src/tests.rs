@@ -80,6 +80,7 @@ impl Feed {
                 filter: Default::default(),
                 copy_ts: Ts::ZERO,
                 has_sink: self.has_sink,
+                adds_tables: false,
             },
             whole: Span::all(),
             from: Progress::new(span.clone(), Ts(from)),
@@ -104,6 +105,9 @@ impl Feed {
             metrics: Metrics::new("feed"),
             pins: std::sync::Arc::new(spanfeed_core::MemoryPins::default()),
             began_empty: false,
+            feed_name: "feed".into(),
+            copy_ts: Ts::ZERO,
+            holding: None,
         };
         let recorder = Recorder { seen: self.seen.clone(), refuses: self.refuses.clone() };
         let recorder = self.has_sink.then(|| Box::new(recorder) as _);

@@ -42,7 +42,21 @@ pub async fn apply(connectors: &Connectors, log: &Log, options: &ApplyOptions) -
     let spec = &spec(connectors, manifest.feed.mode, options)?;
     let destination = spec.connect(None).await?;
     let apply = Apply { log, manifest, options, spec, destination: &*destination, origin, goal };
-    Ok(Applied { changes: apply.run(began).await?, ts: goal })
+    let changes = apply.run(began).await?;
+    report_unfinished_copy(manifest, goal)?;
+    Ok(Applied { changes, ts: goal })
+}
+
+/// The other tables are applied all the same, since after a disaster there is no later ts to go to.
+fn report_unfinished_copy(manifest: &Manifest, goal: Ts) -> Result<()> {
+    let periods = manifest.copy_periods.iter().filter(|period| period.contains(goal));
+    let Some(since) = periods.map(|period| period.since).min() else { return Ok(()) };
+    Err(Error::invalid(format!(
+        "the target is at ts {}, but the tables that the feed was copying then lack rows. All were \
+         whole at ts {}. Each copy begins with a statement that ends in `spanfeed: copy begins`",
+        goal.described(),
+        since.previous().described()
+    )))
 }
 
 /// Repairs a target from a log that TiCDC wrote.
@@ -260,6 +274,7 @@ impl Apply<'_> {
         let budget_bytes = self.options.memory_bytes / 4;
         Context {
             began_empty: bookmark.origin == Origin::Empty,
+            copy_ts: feed.copy_ts,
             ..Context::standalone(&bookmark.sink_id(), span, keyspace, delivery, budget_bytes)
         }
     }

@@ -8,6 +8,7 @@
 //! ```
 
 mod checkpoint;
+mod copy_requests;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod monitor;

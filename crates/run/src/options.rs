@@ -15,6 +15,8 @@ pub struct RunOptions {
     pub data_dir: Option<PathBuf>,
     /// The target holds all that the feed has delivered, even if it is another one.
     pub target_has_data: bool,
+    /// The tables to empty and copy again, each like an entry of `filter.rules`.
+    pub resync_tables: Vec<String>,
     pub rate: Option<Rate>,
     /// For how long the source keeps changes while the feed is down.
     pub gc_ttl: Duration,

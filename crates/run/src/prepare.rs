@@ -18,7 +18,7 @@ use crate::options::RunOptions;
 use crate::pins::FilePins;
 use crate::record::{Key, Record};
 use crate::running::Ready;
-use crate::{monitor, reached, resume, verify_pin};
+use crate::{copy_requests, monitor, reached, resume, verify_pin};
 
 pub enum Prepared {
     Ready(Box<Ready>),
@@ -52,7 +52,7 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
     let stored = checkpoint::load(&data_dir)?;
     let id = stored.as_ref().map_or_else(new_feed_id, |record| record.id.clone());
     let pins = Arc::new(FilePins::load(&data_dir, &id)?);
-    let pinned = identity::load(&*pins).await?;
+    let mut pinned = identity::load(&*pins).await?;
     if let Some(zone) = zone_to_keep(spec, pinned.as_ref(), &identity) {
         let mut spec = spec.clone();
         spec.set_zone(zone)?;
@@ -66,14 +66,23 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
     let is_new = stored.is_none();
     let key = Key::of(&identity, &spec.properties);
     let now = feed.source.clock.last_reading();
-    let record = match stored.clone() {
+    let mut added_tables = None;
+    let mut record = match stored.clone() {
         Some(record) => {
+            if let Some(pinned) = &mut pinned {
+                added_tables =
+                    copy_requests::added_tables(options, &record.state, pinned, &identity);
+                if added_tables.is_some() {
+                    *pinned = pinned.with_tables_of(&identity);
+                }
+            }
             resume::check(options, &record, pinned.as_ref(), &identity, &data_dir)?;
             Record { key, keyless_by_default, ..record }
         }
-        None if options.target_has_data => {
+        None if options.target_has_data || !options.resync_tables.is_empty() => {
+            let flag = if options.target_has_data { "--target-has-data" } else { "--resync-table" };
             return Err(Error::invalid(format!(
-                "--target-has-data resumes a feed, and {} holds none; give the feed's own --data-dir",
+                "{flag} resumes a feed, and {} holds none; give the feed's own --data-dir",
                 data_dir.path().display()
             )));
         }
@@ -85,6 +94,7 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
         }
     };
     let target_ts = options.bounds.target(&record.state, now)?;
+    copy_requests::request(&feed, options, &mut record.state, added_tables, target_ts).await?;
     if let Some(stored) = stored.filter(|stored| stored.state.progress.min() >= target_ts) {
         let pd = feed.source.client.pd();
         let hold = FeedHold::new(pd, &stored.id, &stored.id, spec.selection.mode, options.gc_ttl);
@@ -202,6 +212,10 @@ impl Accepted<'_> {
         let secure = async {
             hold.place(self.record.state.needed_ts()).await?;
             self.refuse_import().await?;
+            // The identity has the added tables, so their copy must not be lost before it.
+            if self.record.state.adds_tables() {
+                checkpoint::store(&self.data_dir, &self.record).await?;
+            }
             identity::store(&*self.pins, &self.identity).await?;
             checkpoint::store(&self.data_dir, &self.record).await
         };

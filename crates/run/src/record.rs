@@ -1,12 +1,12 @@
 //! `checkpoint.json`: which feed a data directory belongs to, and how far that has got.
 //!
-//! This is a stored format. Timestamps and ids are strings, and keys are hex.
+//! This is a stored format. Keys are hex. Timestamps and ids are strings, except in the copies of tables.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use spanfeed_core::identity::{Identity, Target};
 use spanfeed_core::{FilterConfig, Mode, OnMismatch, Progress, Span, Ts, text_file};
-use spanfeed_engine::State;
+use spanfeed_engine::{CopyPlan, CopyRequest, State};
 use spanfeed_feed::identity::target_label;
 use spanfeed_sink::Properties;
 
@@ -52,6 +52,10 @@ struct Stored {
     replacing: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keyless_by_default: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    copy_requests: Vec<CopyRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    copy_plan: Option<CopyPlan>,
 }
 
 impl Record {
@@ -87,6 +91,8 @@ impl Record {
             clean: self.state.clean,
             replacing: self.replacing,
             keyless_by_default: self.keyless_by_default,
+            copy_requests: self.state.copy_requests.clone(),
+            copy_plan: self.state.copies_tables().then(|| self.state.copy_plan.clone()),
         });
         let file =
             serde_json::json!({ "version": VERSION, "crc32c": checksum(&feed), "feed": feed });
@@ -130,6 +136,8 @@ impl Stored {
             copy_ts: ts(&self.copy_ts)?,
             progress,
             clean: self.clean,
+            copy_requests: self.copy_requests,
+            copy_plan: self.copy_plan.unwrap_or_default(),
         };
         let target_ts = match &self.target_ts {
             Some(text) => Some(ts(text)?),

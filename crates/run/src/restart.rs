@@ -32,6 +32,7 @@ pub async fn run<F: Future<Output = ()> + Send + 'static>(
                 options.bounds.target_ts = (target_ts < Ts::MAX).then_some(When::At(target_ts));
                 // It speaks of the target of this moment, and of none that takes its place.
                 options.target_has_data = false;
+                options.resync_tables.clear();
                 let mut beside = JoinSet::new();
                 beside.spawn(show_status(ready.feed.status.clone(), ready.metrics.sent().clone()));
                 match ready.run(beside, stop.clone()).await {

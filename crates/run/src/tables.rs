@@ -36,7 +36,7 @@ impl Lister {
         let feed = ListedFeed {
             uid: String::new(),
             source: self.source,
-            selection: config.selection,
+            config,
             schema_ts: state.needed_ts(),
             spans: vec![ListedSpan { state, is_running: true }],
         };

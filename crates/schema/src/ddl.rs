@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, Result};
 
 use self::heap_bytes::HeapBytes;
-use crate::definition::Change;
+use crate::definition::{Change, Occasion};
 use crate::table::TableSchema;
 
 /// One statement, on one table or database.
@@ -44,6 +44,17 @@ impl Ddl {
         }
     }
 
+    /// `None` if only its text is known.
+    pub fn occasion(&self) -> Option<Occasion> {
+        self.change.as_ref().map(|change| change.occasion)
+    }
+
+    /// Whether the rows of a copy follow, which need what it makes or empties.
+    pub fn begins_copy(&self) -> bool {
+        use Occasion::{Joined, PartitionRecopy, Recopy};
+        matches!(self.occasion(), Some(Joined | Recopy | PartitionRecopy))
+    }
+
     /// About what it takes beyond its own size.
     pub fn memory_bytes(&self) -> usize {
         let names = self.db.heap_bytes() + self.table.heap_bytes() + self.other.heap_bytes();
@@ -68,6 +79,7 @@ impl Action {
     pub const DROP_INDEX: Self = Self(8);
     pub const TRUNCATE_TABLE: Self = Self(11);
     pub const RENAME_TABLE: Self = Self(14);
+    pub const TABLE_COMMENT: Self = Self(17);
     pub const ADD_PARTITION: Self = Self(19);
     pub const DROP_PARTITION: Self = Self(20);
     pub const CREATE_VIEW: Self = Self(21);

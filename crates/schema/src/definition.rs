@@ -35,8 +35,16 @@ pub enum Occasion {
     Statement,
     /// The object was there when a copy began.
     Copy,
-    /// The object has rows now that the feed has never carried.
+    /// The object has rows now that the feed has never carried. Only a redo log can hold this.
     UnseenRows,
+    /// The table is new to a running feed, and its rows follow.
+    Joined,
+    /// The table is to be emptied, and its rows follow.
+    Recopy,
+    /// One partition is to be emptied, and its rows follow.
+    PartitionRecopy,
+    /// The last of a table's rows has been copied. It changes nothing.
+    CopyEnd,
     /// A job ends whose change lies before the ts at which the feed began to follow.
     JobEnd,
 }

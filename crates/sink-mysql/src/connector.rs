@@ -11,6 +11,7 @@ use spanfeed_sink::{
 };
 
 use crate::check;
+use crate::consistency::Consistency;
 use crate::destination::MysqlDestination;
 use crate::server::Server;
 
@@ -34,7 +35,7 @@ impl Connector for MysqlConnector {
             directory_hosts: options.uri.hosts().to_vec(),
             supports_mode: options.mode == Mode::Table,
             raw_delivery: Delivery::Eager,
-            needs_single_span: false,
+            needs_single_span: Consistency::read(options).is_ok_and(Consistency::needs_single_span),
             keeps_updates: false,
             // Each span binds to the server that answers when it starts.
             shares_destination: false,
@@ -53,6 +54,7 @@ impl Connector for MysqlConnector {
         }
         options.refuse_parameters_in_path()?;
         Server::new(uri, options.zone.clone())?;
+        Consistency::read(options)?;
         Ok(Guarantees::AT_LEAST_ONCE)
     }
 

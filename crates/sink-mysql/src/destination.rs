@@ -10,6 +10,7 @@ use spanfeed_sink::{
     Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableFit, TableStore,
 };
 
+use crate::consistency::Consistency;
 use crate::ddl::DdlJournal;
 use crate::pool::Pool;
 use crate::server::Server;
@@ -21,16 +22,27 @@ pub(crate) struct MysqlDestination {
     pub server: Server,
     /// For `verify`. Each sink has its own.
     pool: Arc<Pool>,
+    consistency: Consistency,
     selects_columns: bool,
 }
 
 impl MysqlDestination {
     pub async fn connect(options: &Options) -> Result<Self> {
         let server = Server::new(&options.uri, options.zone.clone())?;
-        server.reach().await?;
+        let consistency = Consistency::read(options)?;
+        let connection = server.connect().await?;
+        let is_tidb = connection.is_tidb;
+        connection.close().await;
+        if consistency.sync_points.is_some() && !is_tidb {
+            return Err(Error::invalid(format!(
+                "enable-sync-point needs TiDB, and the server at {} is none; for consistent reads \
+                 there, set transaction-atomicity to feed",
+                server.address
+            )));
+        }
         let selectors: Vec<Value> = options.setting("sink.column-selectors")?;
         let pool = Arc::new(Pool::new(server.clone()));
-        Ok(Self { server, pool, selects_columns: !selectors.is_empty() })
+        Ok(Self { server, pool, consistency, selects_columns: !selectors.is_empty() })
     }
 }
 
@@ -70,7 +82,7 @@ impl Destination for MysqlDestination {
     }
 
     async fn open(&self, context: &Context) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(MysqlSink::open(&self.server, context).await?))
+        Ok(Box::new(MysqlSink::open(&self.server, self.consistency, context).await?))
     }
 }
 

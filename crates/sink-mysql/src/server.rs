@@ -64,9 +64,6 @@ impl Server {
         }
         let zone_name = uri.get("time-zone").map(|name| name.trim_matches('"'));
         let zone_name = zone_name.filter(|name| !name.is_empty());
-        if uri.get("transaction-atomicity").is_some_and(|it| !it.eq_ignore_ascii_case("none")) {
-            return Err(uri.error("transaction-atomicity is not supported; leave it out"));
-        }
         if uri.get("protocol").is_some() {
             return Err(uri.error("protocol is for Kafka"));
         }
@@ -117,12 +114,6 @@ impl Server {
             zone: zone_name.map_or(Ok(zone), Zone::named)?,
             is_zone_stated: zone_name.is_some_and(|name| !Zone::is_machines(name)),
         })
-    }
-
-    /// Fails unless it takes our login.
-    pub async fn reach(&self) -> Result<()> {
-        self.connect().await?.close().await;
-        Ok(())
     }
 
     pub async fn connect(&self) -> Result<Connection> {

@@ -1,38 +1,31 @@
-//! The sink: from a feed's inputs to windows of rows, and DDL between them.
+//! The sink: gives a feed's rows to the row writer, its DDL to the lanes, and answers its barriers.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use futures::future::{BoxFuture, try_join_all};
-use mysql_async::prelude::Queryable;
-use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{DdlEvent, PhysicalTable, Row, TableEvent};
+use futures::future::BoxFuture;
+use spanfeed_core::{Result, Ts};
+use spanfeed_schema::definition::Occasion;
+use spanfeed_schema::{DdlEvent, Row, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
-use tokio::time::Instant;
 
-use crate::ddl::DdlJournal;
-use crate::errors::back_off;
+use crate::consistency::Consistency;
 use crate::keyless::Positions;
-use crate::mapping::TableMapping;
+use crate::lanes::Lanes;
 use crate::pool::Pool;
+use crate::row_writer::RowWriter;
 use crate::server::Server;
-use crate::statements::arrange;
-use crate::transaction::begin_and_write;
-use crate::window::{Window, Write};
+use crate::sync_points::SyncPoints;
+use crate::transaction::Writing;
 
 pub(crate) struct MysqlSink {
-    pool: Pool,
-    context: Context,
-    journal: DdlJournal,
-    positions: Positions,
-    has_position_tables: bool,
-    /// Rows up to here are in the target, and may no longer fit its tables.
-    floor: Option<Ts>,
-    /// By physical id. The target is asked about a table at its first row.
-    tables: HashMap<i64, (Arc<PhysicalTable>, Arc<TableMapping>)>,
-    window: Window,
-    /// They wait for the window.
+    pool: Arc<Pool>,
+    writer: RowWriter,
+    lanes: Lanes,
+    sync_points: Option<SyncPoints>,
+    /// They wait for the writer's rows, and for the tables that are held.
     barriers: Vec<Barrier>,
+    /// More rows of the last one's ts may follow.
+    is_mid_transaction: bool,
 }
 
 impl Sink for MysqlSink {
@@ -42,185 +35,155 @@ impl Sink for MysqlSink {
 
     fn run(mut self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            // A window is only as large as the backlog.
-            while let Some(first) = inbox.recv().await {
-                let mut next = Some(first);
-                while let Some(input) = next {
-                    match input {
-                        Input::Begin(_) => {}
-                        Input::Barrier(barrier) => self.barriers.push(barrier),
-                        Input::Table(event) => self.take(event).await?,
-                        Input::Changes(_) => {
-                            unreachable!("only a feed of tables is given this sink")
-                        }
-                    }
-                    next = inbox.try_recv();
-                }
-                self.flush().await?;
+            if self.lanes.waits_for_merge() {
+                while inbox.recv().await.is_some() {}
+                return Ok(());
             }
-            Ok(())
+            loop {
+                tokio::select! {
+                    input = inbox.recv() => match input {
+                        Some(input) => self.take_backlog(input, &mut inbox).await?,
+                        None => return Ok(()),
+                    },
+                    done = self.lanes.next_done(), if !self.is_mid_transaction => {
+                        self.lanes.go_on(done?).await?;
+                    }
+                }
+                if !(self.is_mid_transaction && self.writer.keeps_ts_whole()) {
+                    self.commit().await?;
+                }
+            }
         })
     }
 }
 
 impl MysqlSink {
-    pub async fn open(server: &Server, context: &Context) -> Result<Self> {
-        let journal = DdlJournal::new(&context.feed_id);
-        let floor = journal.last_ddl(server).await?;
-        if let Some(ts) = floor {
-            tracing::info!("the target has this feed's changes up to its DDL at ts {ts}");
-        }
-        Ok(Self {
-            pool: Pool::new(server.clone()),
+    pub async fn open(
+        server: &Server,
+        consistency: Consistency,
+        context: &Context,
+    ) -> Result<Self> {
+        let pool = Arc::new(Pool::new(server.clone()));
+        let writing = Writing {
+            pool: pool.clone(),
             context: context.clone(),
-            journal,
             positions: Positions::of_sink(context),
-            has_position_tables: false,
-            floor,
-            tables: HashMap::default(),
-            window: Window::default(),
+            atomicity: consistency.atomicity,
+        };
+        let sync_points = consistency.sync_points.zip(context.clock.as_ref());
+        Ok(Self {
+            pool,
+            lanes: Lanes::open(writing.clone()).await?,
+            writer: RowWriter::new(writing),
+            sync_points: sync_points.map(|(settings, clock)| {
+                SyncPoints::new(settings, &context.feed_name, clock.now())
+            }),
             barriers: Vec::new(),
+            is_mid_transaction: false,
         })
     }
 
-    async fn take(&mut self, event: TableEvent) -> Result<()> {
-        match event {
-            TableEvent::Rows(rows) => {
-                for row in rows {
-                    self.take_row(row).await?;
+    /// A window is only as large as the backlog.
+    async fn take_backlog(&mut self, first: Input, inbox: &mut Inbox) -> Result<()> {
+        let mut next = Some(first);
+        while let Some(input) = next {
+            match input {
+                Input::Begin(_) | Input::Table(TableEvent::Added(_)) => {}
+                Input::Barrier(barrier) => self.take_barrier(barrier).await?,
+                Input::Table(TableEvent::Rows(rows)) => {
+                    for row in rows {
+                        self.take_row(row).await?;
+                    }
                 }
-            }
-            TableEvent::Ddl(event) => self.run_ddl(&event).await?,
-            TableEvent::Added(_) => {}
-            TableEvent::Dropped(ids) => {
-                for id in ids {
-                    self.tables.remove(&id);
+                Input::Table(TableEvent::Ddl(event)) => self.take_ddl(&event).await?,
+                Input::Table(TableEvent::Dropped(ids)) => {
+                    ids.into_iter().for_each(|id| self.writer.forget(id));
                 }
+                Input::Changes(_) => unreachable!("only a feed of tables is given this sink"),
             }
+            next = inbox.try_recv();
         }
         Ok(())
     }
 
     async fn take_row(&mut self, row: Row) -> Result<()> {
-        if Some(row.ts()) <= self.floor {
+        self.pass(row.ts().previous()).await?;
+        self.is_mid_transaction = true;
+        if let Some(row) = self.lanes.route(row).await?
+            && self.writer.push(row).await?
+        {
+            self.answer_barriers().await?;
+        }
+        Ok(())
+    }
+
+    async fn take_ddl(&mut self, event: &DdlEvent) -> Result<()> {
+        if event.ddl.occasion() == Some(Occasion::CopyEnd) {
             return Ok(());
         }
-        let mapping = self.mapping(row.table()).await?;
-        if self.is_window_full(&row) {
-            self.flush().await?;
+        self.pass(event.ts.previous()).await?;
+        if let Some(sync_points) = &mut self.sync_points
+            && event.ddl.begins_copy()
+        {
+            sync_points.note_copy();
         }
-        self.window.push(mapping, row);
-        if self.window.bytes + self.window.write_bytes >= self.context.budget.limit() {
-            self.flush().await?;
+        self.is_mid_transaction = false;
+        self.commit().await?;
+        self.writer.forget_table_of(&event.ddl);
+        self.lanes.run(event).await
+    }
+
+    async fn take_barrier(&mut self, barrier: Barrier) -> Result<()> {
+        self.pass(barrier.through).await?;
+        if let Some(sync_points) = &mut self.sync_points {
+            sync_points.note_barrier(&barrier);
+        }
+        if barrier.last && self.is_mid_transaction && self.writer.keeps_ts_whole() {
+            // The delivery has been broken off, perhaps inside a transaction.
+            self.writer.abandon();
+        }
+        self.is_mid_transaction = false;
+        self.barriers.push(barrier);
+        // The inbox of a busy feed is never empty.
+        while let Some(done) = self.lanes.try_next_done()? {
+            self.lanes.go_on(done).await?;
+        }
+        if self.writer.keeps_ts_whole() || self.lanes.is_holding() {
+            self.commit().await?;
         }
         Ok(())
     }
 
-    async fn run_ddl(&mut self, event: &DdlEvent) -> Result<()> {
-        self.flush().await?;
-        let ddl = &event.ddl;
-        let began = Instant::now();
-        self.journal.run(&self.pool, ddl, (event.ts, event.index)).await?;
-        self.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
-        // A DDL can change the target's keys, and leave the source's schema as it was.
-        self.tables
-            .retain(|_, (table, _)| table.schema.db != ddl.db || table.schema.name != ddl.table);
-        Ok(())
-    }
-
-    /// An update of a unique value comes as a delete and an insert. The target's own columns outlast
-    /// that only if both are in one window.
-    fn is_window_full(&self, next: &Row) -> bool {
-        let window = &self.window;
-        let server = &self.pool.server;
-        let is_within_transaction =
-            window.rows.last().is_some_and(|(_, last)| last.ts() == next.ts());
-        window.rows.len() >= server.workers * server.rows_per_worker
-            && !(window.keeps_own_values && is_within_transaction)
-    }
-
-    async fn mapping(&mut self, table: &Arc<PhysicalTable>) -> Result<Arc<TableMapping>> {
-        if let Some((present, mapping)) = self.tables.get_mut(&table.id) {
-            if Arc::ptr_eq(present, table) {
-                return Ok(mapping.clone());
-            }
-            if present == table {
-                *present = table.clone();
-                return Ok(mapping.clone());
-            }
+    /// Every change up to `ts` has been taken, and no later one.
+    #[inline]
+    async fn pass(&mut self, ts: Ts) -> Result<()> {
+        if let Some(sync_points) = &mut self.sync_points
+            && let Some(point) = sync_points.pass(ts)
+            && !self.lanes.is_holding()
+        {
+            self.writer.commit().await?;
+            Box::pin(sync_points.record(&self.pool, point)).await?;
         }
-        let mapping =
-            Arc::new(Box::pin(read_mapping(&self.pool, table, self.has_position_tables)).await?);
-        self.has_position_tables |= mapping.identity.is_empty();
-        self.tables.insert(table.id, (table.clone(), mapping.clone()));
-        Ok(mapping)
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let window = std::mem::take(&mut self.window);
-        let began = Instant::now();
-        let _lease = self.context.budget.lease(window.write_bytes);
-        let batches = window.partition(self.pool.server.workers)?;
-        let transactions: Vec<_> = batches
-            .into_iter()
-            .map(|batch| write(&self.pool, &self.context, &self.positions, arrange(batch)))
-            .collect();
-        try_join_all(transactions).await?;
-        self.context.metrics.sent().add(window.rows.len(), window.bytes, began.elapsed());
-        self.barriers.drain(..).for_each(Barrier::confirm);
         Ok(())
     }
-}
 
-/// For a table without a key, it also creates the tables of positions.
-async fn read_mapping(
-    pool: &Pool,
-    table: &PhysicalTable,
-    has_position_tables: bool,
-) -> Result<TableMapping> {
-    let mut failures = 0;
-    loop {
-        let attempt = async {
-            let mut connection = pool.take().await?;
-            let mapping = TableMapping::read(&pool.server, &mut connection, &table.schema).await?;
-            if mapping.identity.is_empty() && !has_position_tables {
-                Positions::create_tables(&pool.server, &mut connection).await?;
-            }
-            pool.give_back(connection);
-            Ok(mapping)
+    async fn commit(&mut self) -> Result<()> {
+        self.writer.commit().await?;
+        self.answer_barriers().await
+    }
+
+    /// The writer must have committed all rows before them.
+    async fn answer_barriers(&mut self) -> Result<()> {
+        let Some(through) = self.barriers.iter().map(|barrier| barrier.through).max() else {
+            return Ok(());
         };
-        match attempt.await {
-            Ok(mapping) => return Ok(mapping),
-            Err(error) => back_off(error, &mut failures).await?,
+        self.lanes.note_written(through).await?;
+        if self.lanes.is_holding() {
+            let newest = self.barriers.len() - 1;
+            self.barriers.drain(..newest).for_each(Barrier::waive);
+        } else {
+            self.barriers.drain(..).for_each(Barrier::confirm);
         }
-    }
-}
-
-async fn write(
-    pool: &Pool,
-    context: &Context,
-    positions: &Positions,
-    mut writes: Vec<Write<'_>>,
-) -> Result<()> {
-    let server = &pool.server;
-    let mut failures = 0;
-    loop {
-        let attempt = async {
-            let mut connection = pool.take().await?;
-            let has_grown =
-                begin_and_write(server, &mut connection, positions, &mut writes).await?;
-            // A statement can wait long for a lock. Only this last step makes it count.
-            if context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
-                return Err(Error::invalid("the node's lease has run out"));
-            }
-            server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
-            if !has_grown {
-                pool.give_back(connection);
-            }
-            Ok(())
-        };
-        let Err(error) = attempt.await else { return Ok(()) };
-        context.metrics.sent().count_error();
-        back_off(error, &mut failures).await?;
+        Ok(())
     }
 }

@@ -1,15 +1,45 @@
-//! What a transaction does before its `COMMIT`.
+//! One transaction in the target, from its `BEGIN` to its `COMMIT`.
+
+use std::sync::Arc;
 
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, ErrorKind, KEPT_BUFFER_BYTES_MAX, Result};
+use spanfeed_sink::Context;
 
 use crate::connection::Connection;
+use crate::consistency::Atomicity;
 use crate::keyless::{self, Positions};
+use crate::pool::Pool;
 use crate::server::Server;
 use crate::statements::{OnConflict, statements};
 use crate::window::Write;
 use crate::{computed, large_values, own_columns};
+
+/// What all transactions of one sink share.
+#[derive(Clone)]
+pub(crate) struct Writing {
+    pub pool: Arc<Pool>,
+    pub context: Context,
+    pub positions: Positions,
+    pub atomicity: Atomicity,
+}
+
+impl Writing {
+    /// A connection that has grown is not used again.
+    pub async fn commit(&self, mut connection: Connection, has_grown: bool) -> Result<()> {
+        // A statement can wait long for a lock. Only this last step makes it count.
+        if self.context.writer.as_ref().is_some_and(|writer| !writer.fence.is_open()) {
+            return Err(Error::invalid("the node's lease has run out"));
+        }
+        let server = &self.pool.server;
+        server.within(server.call_timeout, connection.query_drop("COMMIT")).await?;
+        if !has_grown {
+            self.pool.give_back(connection);
+        }
+        Ok(())
+    }
+}
 
 /// Begins a transaction, and makes those of `writes` that it may. They are sorted by table.
 ///
@@ -21,10 +51,27 @@ pub(crate) async fn begin_and_write(
     positions: &Positions,
     writes: &mut Vec<Write<'_>>,
 ) -> Result<bool> {
-    // An optimistic transaction would lock no position.
-    let must_lock = connection.is_tidb && writes.iter().any(|write| write.origin.is_some());
-    let begin = if must_lock { "BEGIN PESSIMISTIC" } else { "BEGIN" };
-    server.within(server.call_timeout, connection.query_drop(begin)).await?;
+    begin(server, connection, writes.iter().any(|write| write.origin.is_some())).await?;
+    write(server, connection, positions, writes).await
+}
+
+pub(crate) async fn begin(
+    server: &Server,
+    connection: &mut Connection,
+    locks_positions: bool,
+) -> Result<()> {
+    // An optimistic transaction would lock none.
+    let begin = if connection.is_tidb && locks_positions { "BEGIN PESSIMISTIC" } else { "BEGIN" };
+    server.within(server.call_timeout, connection.query_drop(begin)).await
+}
+
+/// As [`begin_and_write`], in a transaction that has begun.
+pub(crate) async fn write(
+    server: &Server,
+    connection: &mut Connection,
+    positions: &Positions,
+    writes: &mut Vec<Write<'_>>,
+) -> Result<bool> {
     positions.admit(server, connection, writes).await?;
     server.within(server.call_timeout, own_columns::read(connection, writes)).await?;
 

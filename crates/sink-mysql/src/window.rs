@@ -48,8 +48,6 @@ pub(crate) struct RowOrigin {
     pub table_id: i64,
     pub ts: Ts,
     pub row_id: i64,
-    /// A copy has read the row from its snapshot.
-    pub is_copied: bool,
 }
 
 impl Window {
@@ -113,8 +111,7 @@ fn origin(mapping: &TableMapping, row: &Row) -> Result<Option<RowOrigin>> {
             row.ts()
         )));
     };
-    let is_copied = row.view().start_ts == row.ts();
-    Ok(Some(RowOrigin { table_id: row.table().id, ts: row.ts(), row_id, is_copied }))
+    Ok(Some(RowOrigin { table_id: row.table().id, ts: row.ts(), row_id }))
 }
 
 /// Joins the writes that share a value of a unique key.

@@ -1,5 +1,6 @@
 //! The question whether all that a sink was sent is durable, and its answer.
 
+use serde::{Deserialize, Serialize};
 use spanfeed_core::Ts;
 use tokio::sync::{mpsc, oneshot};
 
@@ -17,6 +18,8 @@ pub struct Barrier {
     /// In ordered delivery, the start and the newest row of each raw scan that has ended since the
     /// last barrier. Versions strictly between the two may have been skipped.
     pub scans: Vec<(Ts, Ts)>,
+    /// The periods since the last barrier in which some table lacked rows, because it was being copied.
+    pub copy_periods: Vec<CopyPeriod>,
     /// Delivery ends here. Whatever no confirmed barrier covers comes again after a `Begin`.
     pub last: bool,
     /// A DDL is next. What follows waits for a checkpoint that depends on this barrier.
@@ -25,6 +28,15 @@ pub struct Barrier {
     /// From the last metered inbox that gave it out.
     pub(crate) open: Option<OpenBarrier>,
     parts: Option<PartSender>,
+}
+
+/// A redo log stores this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct CopyPeriod {
+    /// The first ts at which a table lacks rows.
+    pub since: Ts,
+    /// The last at which one is known to.
+    pub through: Ts,
 }
 
 /// Takes the receipts for a barrier's parts to its producer.
@@ -58,6 +70,7 @@ impl Barrier {
             through,
             resolved,
             scans: Vec::new(),
+            copy_periods: Vec::new(),
             last: false,
             pause: false,
             done,
@@ -85,10 +98,17 @@ impl Barrier {
             return None;
         }
         parts.after = through;
-        let (part, receipt) = Self::new(through, self.resolved.min(through));
+        let (mut part, receipt) = Self::new(through, self.resolved.min(through));
+        part.copy_periods.clone_from(&self.copy_periods);
         // Nobody listens once the pass has ended.
         let _ = parts.receipts.send((through, receipt));
         Some(part)
+    }
+
+    /// Since when some table has lacked rows, if one still does at `through`.
+    pub fn copying_since(&self) -> Option<Ts> {
+        let open = self.copy_periods.iter().filter(|period| period.contains(self.through));
+        open.map(|period| period.since).min()
     }
 
     pub fn confirm(self) {
@@ -109,6 +129,12 @@ impl Barrier {
     /// `Begin`, which may come at any point, and then needs the changes since the checkpoint again.
     pub fn refuse(self) {
         let _ = self.done.send(Answer::Refused);
+    }
+}
+
+impl CopyPeriod {
+    pub fn contains(self, ts: Ts) -> bool {
+        (self.since..=self.through).contains(&ts)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spanfeed_core::metrics::Metrics;
-use spanfeed_core::{Budget, Keyspace, MemoryPins, Span};
+use spanfeed_core::{Budget, Keyspace, MemoryPins, Span, Ts};
 
 use crate::writer::{Context, Delivery};
 
@@ -27,6 +27,9 @@ impl Context {
             metrics: Metrics::new(id),
             pins: Arc::new(MemoryPins::default()),
             began_empty: false,
+            feed_name: id.into(),
+            copy_ts: Ts::ZERO,
+            holding: None,
         }
     }
 }

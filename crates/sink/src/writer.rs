@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::barrier::{Barrier, Receipt};
+use crate::holding::Holding;
 use crate::stall::TrafficMeter;
 
 /// A destination that has been reached and checked, and is ready to write.
@@ -71,6 +72,12 @@ pub struct Context {
     pub pins: Arc<dyn Pins>,
     /// It restores into a target that was found empty, whatever had written there before.
     pub began_empty: bool,
+    /// The name that users know the feed by.
+    pub feed_name: String,
+    /// That of the snapshot with which the feed began, or zero.
+    pub copy_ts: Ts,
+    /// `None` unless a running feed drives the sink.
+    pub holding: Option<Holding>,
 }
 
 /// One of several writers of a feed. Its id is never used again.

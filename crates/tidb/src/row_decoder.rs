@@ -59,6 +59,11 @@ impl RowDecoder {
         self.tables.contains_key(&id)
     }
 
+    /// `None` for a physical table that the feed does not carry.
+    pub fn definition(&self, id: i64) -> Option<&Arc<CatalogTable>> {
+        self.tables.get(&id).map(|table| &table.definition)
+    }
+
     /// The table of a row that has been decoded since the last [`RowDecoder::redefine`].
     #[inline]
     pub fn table_of(&self, row: RowRef<'_>) -> Option<&Arc<PhysicalTable>> {

@@ -1,8 +1,10 @@
 //! Which tables, rows and DDL a feed carries.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::Deserialize;
+use spanfeed_core::identity::TableChoice;
 use spanfeed_core::{Error, Result, Ts, excerpt};
 use spanfeed_schema::{Action, Ddl, Zone};
 
@@ -120,10 +122,11 @@ pub struct EventFilter {
     ignore_update_new_value_expr: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Selection {
-    rules: Rules,
-    filters: Vec<Ignored>,
+    /// A table must pass all of them. There is one, unless an edit has yet to take effect.
+    rules: Vec<Arc<Rules>>,
+    filters: Arc<[Ignored]>,
     ignored_start_ts: BTreeSet<u64>,
     skipped_ddl_ts: BTreeSet<u64>,
     ignores_ineligible: bool,
@@ -160,14 +163,12 @@ struct Ignored {
 
 impl Selection {
     pub fn new(config: &SelectionConfig) -> Result<Self> {
-        let compile =
-            |rules: &[String]| Rules::for_tables("filter.rules", rules, config.case_sensitive);
-        let rules = compile(&config.rules)?;
+        let rules = compile(&config.rules, config.case_sensitive)?;
         let mut budget = RuleBudget::default();
         rules.count_against(&mut budget, "filter.rules")?;
         let filter = |filter| Ignored::new(filter, config.case_sensitive, &mut budget);
         Ok(Self {
-            rules: if rules.is_empty() { compile(&["*.*".into()])? } else { rules },
+            rules: vec![rules.into()],
             filters: config.event_filters.iter().map(filter).collect::<Result<_>>()?,
             ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
             skipped_ddl_ts: config.skip_ddl_ts.iter().copied().collect(),
@@ -175,6 +176,13 @@ impl Selection {
             keeps_updates: config.keeps_updates,
             zone: config.zone.clone(),
         })
+    }
+
+    /// Leaves out what `earlier` did not choose.
+    pub fn limit_to(&mut self, earlier: &TableChoice) -> Result<()> {
+        self.rules.push(compile(&earlier.rules, earlier.case_sensitive)?.into());
+        self.ignores_ineligible |= !earlier.carries_keyless;
+        Ok(())
     }
 
     /// Whether the sink is to go without the DDL at `ts`.
@@ -228,7 +236,7 @@ impl Selection {
     }
 
     pub(crate) fn chooses_database(&self, db: &str) -> bool {
-        !is_system(db) && self.rules.matches_database(db)
+        !is_system(db) && self.rules.iter().all(|rules| rules.matches_database(db))
     }
 
     pub(crate) fn chooses(&self, catalog_table: &CatalogTable) -> bool {
@@ -237,7 +245,7 @@ impl Selection {
     }
 
     pub(crate) fn chooses_name(&self, db: &str, table: &str) -> bool {
-        !is_system(db) && self.rules.matches(&[db, table])
+        !is_system(db) && self.rules.iter().all(|rules| rules.matches(&[db, table]))
     }
 
     /// Whether the feed keeps its definition. A sequence and a temporary table have no rows to carry.
@@ -246,7 +254,7 @@ impl Selection {
     }
 
     /// Whether it is chosen, and not left out for want of a key.
-    pub(crate) fn carries(&self, catalog_table: &CatalogTable) -> bool {
+    pub fn carries(&self, catalog_table: &CatalogTable) -> bool {
         let info = &catalog_table.info;
         info.sequence.is_none()
             && self.chooses(catalog_table)
@@ -338,6 +346,15 @@ impl Ignored {
     fn has_any(&self, actions: &[u8]) -> bool {
         actions.iter().any(|action| self.actions.contains(action))
     }
+}
+
+/// No rules choose every table.
+fn compile(rules: &[String], case_sensitive: bool) -> Result<Rules> {
+    let compiled = Rules::for_tables("filter.rules", rules, case_sensitive)?;
+    if compiled.is_empty() {
+        return Rules::for_tables("filter.rules", &["*.*".into()], case_sensitive);
+    }
+    Ok(compiled)
 }
 
 /// Whether messages carry DDL of this action.

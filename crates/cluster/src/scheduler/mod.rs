@@ -15,6 +15,8 @@ use self::balance::NodeLoads;
 #[cfg(test)]
 pub(crate) use self::balance::REASSIGNMENTS_MAX;
 pub use self::policy::Policy;
+use crate::reassignment::{Placement, Reassignment};
+use crate::slot::{PendingCopy, is_copying};
 use crate::{Assignment, Feed, FeedState, Slot, View};
 
 /// A transactional sink skips a snapshot that is not newer than all that it has applied. This
@@ -37,6 +39,7 @@ pub(crate) fn plan(view: &View, policy: Policy, now: Ts, mut next_span: u64) -> 
     for feed in &mut feeds {
         span_ends::handle_ended_spans(feed, view, now);
         finish_pending(feed, now);
+        join_spans_if_needed(feed, view);
     }
     let mut loads = NodeLoads::measure(&feeds, view);
     for feed in feeds.iter_mut().filter(|feed| feed.state.runs()) {
@@ -89,6 +92,11 @@ fn finish_pending(feed: &mut Feed, now: Ts) {
             }
         }
     }
+    if !feed.pending_copies.is_empty() && feed.reshape(&feed.span()) {
+        for PendingCopy { tables, since } in feed.pending_copies.drain(..) {
+            feed.slots[0].state.request_copy(tables, since, now);
+        }
+    }
     let is_done =
         |slot: &Slot| slot.writer.is_none() && slot.state.progress.min() >= feed.target_ts();
     if feed.state.runs() && feed.resync.is_none() && feed.slots.iter().all(is_done) {
@@ -97,7 +105,29 @@ fn finish_pending(feed: &mut Feed, now: Ts) {
     }
 }
 
+/// A span needs all of its feed's keys to copy a table, or to hold one for a DDL.
+fn join_spans_if_needed(feed: &mut Feed, view: &View) {
+    if feed.slots.len() == 1 || !feed.state.runs() || feed.reassignment.is_some() {
+        return;
+    }
+    let needs_whole = |slot: &&Slot| view.report(slot).is_some_and(|it| it.needs_whole_feed);
+    let Some(writer) = feed.slots.iter().find(needs_whole).and_then(|slot| slot.writer.as_ref())
+    else {
+        return;
+    };
+    if feed.slots.iter().any(|slot| is_copying(&view.state(feed, slot))) {
+        return;
+    }
+    let loads = feed.slots.iter().filter_map(|slot| view.report(slot)?.load);
+    let load = loads.fold(0, u64::saturating_add);
+    let whole = Placement { span: feed.span(), node: writer.node.clone(), load };
+    feed.begin(Reassignment { parts: vec![whole], pinned: false });
+}
+
 fn assign(feed: &mut Feed, loads: &mut NodeLoads, now: Ts, next_span: &mut u64) {
+    if !feed.pending_copies.is_empty() {
+        return;
+    }
     let reassigned = feed.reassignment.as_ref().map(|reassignment| reassignment.span());
     let resynced = feed.resync.as_ref().map(|resync| resync.span.clone());
     let waiting = [reassigned, resynced];

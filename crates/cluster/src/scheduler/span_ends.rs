@@ -21,7 +21,9 @@ pub(super) fn handle_ended_spans(feed: &mut Feed, view: &View, now: Ts) {
         else {
             continue;
         };
-        if feed.resync.as_ref().is_some_and(|resync| slot.overlaps(&resync.span)) {
+        if feed.resync.as_ref().is_some_and(|resync| slot.overlaps(&resync.span))
+            || (!feed.pending_copies.is_empty() && !lost)
+        {
             continue;
         }
         let error_with = |code: &str| RunningError { addr, code: code.into(), message };

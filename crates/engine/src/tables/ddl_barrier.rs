@@ -99,7 +99,7 @@ mod tests {
     fn check(is_leader: bool, script: &str) -> String {
         let mut barrier = DdlBarrier::new(is_leader);
         let mut passes = PassProgress { ended: 0, start_ts: Ts(10) };
-        let mut stored = PeerProgress { first_ts: Ts(10), others_ts: Ts(10) };
+        let mut stored = PeerProgress { first_ts: Ts(10), others_ts: Ts(10), planned_ts: Ts::ZERO };
         let mut admissions = Vec::new();
         for step in script.split(' ') {
             let (name, ts) = step.split_once('@').unwrap_or((step, "0"));

@@ -1,7 +1,7 @@
 //! Drives a [`DdlBarrier`] in front of a sink.
 
-use spanfeed_core::{Result, Span};
-use spanfeed_sink::{Inbox, Input, Outbox, Sink, with_stage};
+use spanfeed_core::{Result, Span, Ts};
+use spanfeed_sink::{Holds, Inbox, Input, Outbox, Sink, with_stage};
 use tokio::sync::watch;
 
 use super::ddl_barrier::{Admission, Arrival, DdlBarrier};
@@ -12,6 +12,7 @@ pub(crate) struct DdlGate {
     barrier: DdlBarrier,
     peers: watch::Receiver<PeerProgress>,
     passes: watch::Receiver<PassProgress>,
+    holds: watch::Receiver<Holds>,
 }
 
 impl DdlGate {
@@ -19,8 +20,9 @@ impl DdlGate {
         span: &Span,
         peers: watch::Receiver<PeerProgress>,
         passes: watch::Receiver<PassProgress>,
+        holds: watch::Receiver<Holds>,
     ) -> Self {
-        Self { barrier: DdlBarrier::new(is_leader(span)), peers, passes }
+        Self { barrier: DdlBarrier::new(is_leader(span)), peers, passes, holds }
     }
 
     pub fn in_front_of(self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
@@ -48,13 +50,18 @@ impl DdlGate {
                 // The pipeline has gone, and every pass with it.
                 passes.ended = u64::MAX;
             }
-            let stored = *self.peers.borrow_and_update();
+            let mut stored = *self.peers.borrow_and_update();
+            // The checkpoint stands still then, and the sink itself leaves out rows that come again.
+            if !self.holds.borrow_and_update().tables.is_empty() {
+                stored = PeerProgress::alone(Ts::MAX);
+            }
             match self.barrier.admit(arrival, passes, stored) {
                 Admission::Forward => return true,
                 Admission::Discard => return false,
                 Admission::Wait => tokio::select! {
                     _ = self.passes.changed() => {}
                     Ok(()) = self.peers.changed() => {}
+                    Ok(()) = self.holds.changed() => {}
                 },
             }
         }

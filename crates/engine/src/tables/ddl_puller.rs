@@ -12,7 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::schema::{check_job_table_switch, load_tables, read, scan_page};
 use crate::checkpointer::CheckpointerHandle;
+use crate::config::TableConfig;
 use crate::context::PipelineContext;
+use crate::copy_plan::{CopyRequest, RequestedTables};
 use crate::memory::Memory;
 use crate::status::Status;
 
@@ -45,6 +47,9 @@ struct JobReader {
     updates: Sender<DdlUpdate>,
     /// Its span sends the DDL.
     is_leader: bool,
+    tables: TableConfig,
+    /// Those whose ts it has yet to reach.
+    requests: Vec<CopyRequest>,
 }
 
 impl DdlPuller {
@@ -87,6 +92,7 @@ impl DdlPuller {
             source.want([], Ts::MAX);
         }
         let (outbox, sorted) = sink::channel(None);
+        let requests = context.copy_requests.iter().filter(|request| request.ts > from);
         Self {
             subscription: JobSubscription {
                 source,
@@ -109,6 +115,8 @@ impl DdlPuller {
                 pending: SchemaChange::default(),
                 updates,
                 is_leader,
+                tables: context.config.tables.clone().expect("only a feed of tables follows DDL"),
+                requests: requests.cloned().collect(),
             },
         }
     }
@@ -158,34 +166,40 @@ impl JobSubscription {
 }
 
 impl JobReader {
-    async fn run(mut self, mut inbox: Inbox) {
+    async fn run(mut self, inbox: Inbox) {
+        if let Err(error) = self.follow(inbox).await {
+            let _ = self.updates.send(Err((self.pending.ts, error))).await;
+            std::future::pending().await
+        }
+    }
+
+    async fn follow(&mut self, mut inbox: Inbox) -> Result<()> {
         while let Some(input) = inbox.recv().await {
             match input {
                 Input::Begin(_) | Input::Table(_) => {}
                 Input::Barrier(barrier) => {
-                    self.move_to(barrier.through).await;
+                    self.move_to(barrier.through).await?;
                     self.send().await;
                 }
                 Input::Changes(changes) => {
                     for change in &changes {
-                        if let Err(error) = self.take(change.view()).await {
-                            let _ = self.updates.send(Err((change.ts(), error))).await;
-                            return std::future::pending().await;
-                        }
+                        self.take(change.view()).await?;
                     }
                 }
             }
         }
+        Ok(())
     }
 
     async fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
-        self.move_to(change.ts).await;
+        self.move_to(change.ts).await?;
         if !keys::is_record(change.key) {
             return check_job_table_switch(change.value);
         }
         let Some(job) = spanfeed_tidb::DdlJob::advanced_by(change)? else { return Ok(()) };
         let snapshot = self.client.at(change.ts);
         let revived = job.revives();
+        let copies_revived = revived.is_some() && self.catalog.copies_tables_of(&job);
         let stored = match self.catalog.key_to_read(&job) {
             Some(key) => read(&snapshot, key).await?,
             None => None,
@@ -208,18 +222,41 @@ impl JobReader {
             rewrite.finish(change);
         }
         if let Some(db) = revived {
-            tracing::warn!(db, "a dropped database is back; only its later rows are replicated");
             load_tables(&snapshot, db, &mut self.catalog, &mut self.pending).await?;
+            if copies_revived {
+                self.catalog.join_tables_of(db, &mut self.pending)?;
+            }
         }
         Ok(())
     }
 
-    async fn move_to(&mut self, ts: Ts) {
-        if ts > self.pending.ts && !(self.pending.ddls.is_empty() && self.pending.tables.is_empty())
-        {
+    async fn move_to(&mut self, ts: Ts) -> Result<()> {
+        while self.requests.first().is_some_and(|request| request.ts <= ts) {
+            let request = self.requests.remove(0);
+            self.begin_change(request.ts).await;
+            self.begin_copy(&request)?;
+        }
+        self.begin_change(ts).await;
+        Ok(())
+    }
+
+    async fn begin_change(&mut self, ts: Ts) {
+        if ts > self.pending.ts && !self.pending.is_empty() {
             self.send().await;
         }
         self.pending.ts = ts;
+    }
+
+    fn begin_copy(&mut self, request: &CopyRequest) -> Result<()> {
+        match &request.tables {
+            RequestedTables::Named(names) => names
+                .iter()
+                .try_for_each(|(db, name)| self.catalog.recopy(db, name, &mut self.pending)),
+            RequestedTables::AddedTo(_) => {
+                let selection = self.tables.selection_at(&self.requests, request.ts)?;
+                self.catalog.widen(selection, &mut self.pending)
+            }
+        }
     }
 
     async fn send(&mut self) {

@@ -14,6 +14,8 @@ pub(crate) struct DdlSchedule {
     indivisible: BTreeSet<i64>,
     /// The span shares such a table from here on, and waits to be merged with its neighbour.
     torn_at: Option<Ts>,
+    /// It goes no further, since only a feed's only span can copy a table.
+    stop_ts: Ts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,7 @@ impl DdlSchedule {
             pauses: VecDeque::new(),
             indivisible: BTreeSet::new(),
             torn_at: None,
+            stop_ts: Ts::MAX,
         }
     }
 
@@ -75,12 +78,16 @@ impl DdlSchedule {
         Some([is_start_torn, is_end_torn])
     }
 
+    pub fn stop_at(&mut self, ts: Ts) {
+        self.stop_ts = self.stop_ts.min(ts);
+    }
+
     /// How far the next barrier may go when the source is at `resolved`.
     pub fn next_barrier(&self, resolved: Ts, target_ts: Ts, others_ts: Ts) -> NextBarrier {
         // The leader's last barrier carries the feed's last watermark.
         let waits_for_others = self.is_leader && others_ts < target_ts;
         let end = if waits_for_others { target_ts.previous() } else { target_ts };
-        let through = resolved.min(end).min(self.torn_at.unwrap_or(Ts::MAX));
+        let through = resolved.min(end).min(self.stop_ts).min(self.torn_at.unwrap_or(Ts::MAX));
         match self.pauses.front() {
             Some(&pause_ts) if pause_ts <= through => {
                 NextBarrier { through: pause_ts, is_pause: true }

@@ -1,17 +1,21 @@
 //! Turns sorted changes of record keys into rows, and puts each DDL after the rows of its ts.
+//! So too the rows that a step of a table's copy reads.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use spanfeed_core::{Budget, ChangeRef, Error, KEPT_BUFFER_BYTES_MAX, Result, Ts};
 use spanfeed_order::Spool;
-use spanfeed_schema::{RowOp, RowRef, TableEventBuilder};
+use spanfeed_schema::{DdlEvent, RowOp, RowRef, TableEventBuilder};
 use spanfeed_sink::{Inbox, Input, Outbox};
-use spanfeed_tidb::{DecodedRow, RowDecoder, Selection};
+use spanfeed_tidb::{CatalogTable, DecodedRow, RowDecoder, Selection};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::copy_ranges::RangeReader;
 use super::queued_schema_change::QueuedSchemaChange;
+use crate::checkpointer::CheckpointerHandle;
 use crate::context::PipelineContext;
+use crate::copy_plan::{CopyStep, Uncopied, table_of};
 use crate::stage_task::{StageEnd, StageTask};
 use crate::table_stats::TableStats;
 
@@ -31,6 +35,10 @@ pub(super) struct DecodeStage {
     budget: Budget,
     sink: Outbox,
     stats: TableStats,
+    /// Changes of these keys are left out, since a later step reads their rows.
+    uncopied: Uncopied,
+    range_reader: RangeReader,
+    checkpointer: CheckpointerHandle,
     /// Rows have gone out since the last barrier.
     is_mid_transaction: bool,
 }
@@ -40,6 +48,7 @@ impl DecodeStage {
         context: &PipelineContext,
         selection: Arc<Selection>,
         incoming: UnboundedReceiver<QueuedSchemaChange>,
+        uncopied: Uncopied,
     ) -> Self {
         Self {
             row_decoder: RowDecoder::new(selection),
@@ -51,6 +60,9 @@ impl DecodeStage {
             budget: context.memory.rows.clone(),
             sink: context.sink.clone(),
             stats: context.status.tables.clone(),
+            uncopied,
+            range_reader: RangeReader::new(context.client.clone(), context.memory.changes.clone()),
+            checkpointer: context.checkpointer.clone(),
             is_mid_transaction: false,
         }
     }
@@ -95,6 +107,9 @@ impl DecodeStage {
 
     #[inline]
     fn take(&mut self, change: ChangeRef<'_>) -> Result<()> {
+        if !self.uncopied.is_empty() && self.uncopied.contains(change.key) {
+            return Ok(());
+        }
         let Some(DecodedRow { table, row, splits }) = self.row_decoder.decode(change)? else {
             return Ok(());
         };
@@ -121,8 +136,48 @@ impl DecodeStage {
                 }
             }
         }
-        while let Some(change) = self.schema_changes.pop_front_if(|change| change.ts <= through) {
+        while let Some(mut change) = self.schema_changes.pop_front_if(|it| it.ts <= through) {
+            if let Some(step) = change.copy_step.take() {
+                Box::pin(self.take_step(step)).await?;
+            }
             self.apply(change);
+        }
+        Ok(())
+    }
+
+    async fn take_step(&mut self, step: CopyStep) -> Result<()> {
+        let ts = step.ts;
+        let mut waiting = step.read.clone();
+        while !waiting.is_empty() {
+            for (key, value) in self.range_reader.read(&mut waiting, ts).await? {
+                let copied = ChangeRef { start_ts: ts, ..ChangeRef::put(&key, &value, ts) };
+                if let Some(decoded) = self.row_decoder.decode(copied)? {
+                    self.batch.push_row(decoded.table, decoded.row);
+                }
+                self.row_decoder.shrink();
+                if self.batch.cost() >= BATCH_BYTES {
+                    self.send().await;
+                }
+            }
+            self.checkpointer.note_scan();
+        }
+        self.uncopied.apply(&step);
+        self.mark_copy_ends(&step)
+    }
+
+    fn mark_copy_ends(&mut self, step: &CopyStep) -> Result<()> {
+        let mut ended: Vec<&Arc<CatalogTable>> = Vec::new();
+        for id in step.read.iter().map(table_of) {
+            if let Some(table) = self.row_decoder.definition(id)
+                && !ended.iter().any(|other| Arc::ptr_eq(other, table))
+                && !table.physical_ids().into_iter().any(|id| self.uncopied.has_table(id))
+            {
+                ended.push(table);
+            }
+        }
+        for (index, table) in (0..).zip(ended) {
+            tracing::info!(ts = %step.ts, "the last rows of the copy of {table} are on their way");
+            self.batch.push_ddl(DdlEvent::new(table.copy_end_ddl()?, step.ts, step.ts, index));
         }
         Ok(())
     }

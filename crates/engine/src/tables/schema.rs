@@ -34,7 +34,8 @@ impl Schema {
             Some(cluster) => cluster.schema_permits.acquire().await.ok(),
             None => None,
         };
-        let catalog = load_catalog(&context.client, tables.selection.clone(), ts).await?;
+        let selection = tables.selection_at(&context.copy_requests, ts)?;
+        let catalog = load_catalog(&context.client, selection, ts).await?;
         context.status.diagnose(|diagnostics| diagnostics.source = None);
         Ok(Some(Self { selection: tables.selection.clone(), catalog }))
     }
@@ -131,9 +132,8 @@ pub(super) async fn scan_page(
     Ok(page.rest)
 }
 
-async fn retried<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
-    let log =
-        |error: &Error| tracing::warn!(%error, "cannot read the source's schema; trying again");
+pub(super) async fn retried<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    let log = |error: &Error| tracing::warn!(%error, "cannot read the source; trying again");
     // Boxed, or the futures of callers nest deeper than the compiler will follow.
     Box::pin(retry(BACKOFF, Duration::MAX, call, log)).await
 }

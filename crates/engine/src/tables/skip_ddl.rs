@@ -3,7 +3,7 @@
 //! This stands behind the redo log, so the log keeps every DDL.
 
 use spanfeed_core::Result;
-use spanfeed_schema::TableEvent;
+use spanfeed_schema::{DdlEvent, TableEvent};
 use spanfeed_sink::{Inbox, Input, Outbox, Sink, with_stage};
 
 /// `sink`, which takes rows, without any DDL whose commit ts is in `skipped_ts`.
@@ -18,7 +18,7 @@ pub fn skip_ddl(sink: Box<dyn Sink>, skipped_ts: &[u64]) -> Box<dyn Sink> {
 async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result<()> {
     while let Some(input) = inbox.recv().await {
         match input {
-            Input::Table(TableEvent::Ddl(event)) if skipped_ts.contains(&event.ts.0) => {
+            Input::Table(TableEvent::Ddl(event)) if is_skipped(&event, skipped_ts) => {
                 let query = format!("{:?}", event.ddl.query);
                 tracing::warn!("skipped the DDL at ts {}: {query:.300}", event.ts);
             }
@@ -26,6 +26,11 @@ async fn forward(mut inbox: Inbox, outbox: Outbox, skipped_ts: &[u64]) -> Result
         }
     }
     Ok(())
+}
+
+/// A copy sends no delete for a row that it has yet to reach, so it must not meet older rows.
+fn is_skipped(event: &DdlEvent, skipped_ts: &[u64]) -> bool {
+    skipped_ts.contains(&event.ts.0) && !event.ddl.begins_copy()
 }
 
 #[cfg(test)]

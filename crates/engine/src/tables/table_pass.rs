@@ -1,10 +1,11 @@
 //! The table stages of one pass. It takes schema changes from the DDL puller, and hands each to the
-//! DDL schedule, the source and the decode stage.
+//! DDL schedule, the copy of tables, the source and the decode stage.
 
+use futures::future::OptionFuture;
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Error, Result, Span, Ts};
-use spanfeed_schema::TableAdded;
-use spanfeed_sink::{self as sink, Outbox};
+use spanfeed_schema::{TableAdded, Zone};
+use spanfeed_sink::{self as sink, CopyPeriod, Outbox};
 use spanfeed_source::Source;
 use spanfeed_tidb::{SchemaChange, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
@@ -12,12 +13,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::copy_driver::CopyDriver;
 use super::ddl_puller::{DdlPuller, DdlUpdate};
 use super::ddl_schedule::DdlSchedule;
 use super::decode_stage::DecodeStage;
 use super::queued_schema_change::QueuedSchemaChange;
 use super::schema::Schema;
 use crate::context::PipelineContext;
+use crate::copy_plan::CopyStep;
 use crate::progress::PeerProgress;
 use crate::stage_task::StageTask;
 use crate::status::Status;
@@ -39,6 +42,9 @@ pub(crate) struct TablePass {
     /// The ts just before a job that cannot be followed, and why it cannot.
     failure: Option<(Ts, Error)>,
     announces_tables: bool,
+    /// `None` unless the span is its feed's only one.
+    copies: Option<CopyDriver>,
+    zone: Zone,
     peers: watch::Receiver<PeerProgress>,
     status: Status,
 }
@@ -53,12 +59,16 @@ impl TablePass {
         source: &mut Source,
     ) -> (Self, Outbox) {
         let Schema { selection, catalog } = schema;
+        let copies = (span == keys::all()).then(|| CopyDriver::new(context, from));
         let schedule = DdlSchedule::new(span);
+        let zone = selection.zone.clone();
         let initial = catalog.initial_change(from);
 
         let (to_decode, schema_changes) = mpsc::unbounded_channel();
         let (outbox, inbox) = sink::channel(None);
-        let decode_stage = DecodeStage::new(context, selection, schema_changes).spawn(inbox);
+        let uncopied = context.copy_plan.uncopied_at(from);
+        let decode_stage =
+            DecodeStage::new(context, selection, schema_changes, uncopied).spawn(inbox);
 
         let (sender, updates) = mpsc::channel(1);
         let stop_puller = CancellationToken::new();
@@ -78,17 +88,23 @@ impl TablePass {
             queued: Budget::new(QUEUED_BYTES),
             decode_stage,
             failure: None,
+            copies,
+            zone,
             peers: context.peers.clone(),
             status: context.status.clone(),
         };
         // No barrier falls at `from`, so the initial tables must not fill the queue. Nor are they an
         // extra cost: the catalog holds the same definitions.
-        tables.dispatch(initial, &Budget::default(), source);
+        tables.dispatch(initial, None, &Budget::default(), source);
+        let has_request = context.copy_requests.iter().any(|request| request.ts > from);
+        if tables.copies.is_none() && (has_request || context.copy_plan.has_work_after(from)) {
+            tables.wait_for_merge(from);
+        }
         (tables, outbox)
     }
 
     /// Waits for whatever may move the next barrier: an update from the puller, or with `None` the
-    /// other spans. Safe to cancel.
+    /// other spans or a copy's next ranges. Safe to cancel.
     pub async fn next(&mut self, durable_ts: Ts) -> Result<Option<DdlUpdate>> {
         if let Some((before_job, error)) = &self.failure
             && durable_ts >= *before_job
@@ -100,7 +116,10 @@ impl TablePass {
             self.updates.recv().await
         };
         tokio::select! {
-            Some(update) = update => Ok(Some(update)),
+            Some(update) = update, if self.failure.is_none() => Ok(Some(update)),
+            Some(found) = OptionFuture::from(self.copies.as_mut().map(CopyDriver::find_ranges)) => {
+                found.map(|()| None)
+            }
             Ok(()) = self.peers.changed() => Ok(None),
             error = self.decode_stage.failure() => Err(error),
             Some(ended) = next_joined(&mut self.puller) => {
@@ -115,11 +134,46 @@ impl TablePass {
     }
 
     pub fn apply(&mut self, update: DdlUpdate, source: &mut Source) {
-        let change = update.unwrap_or_else(|(ts, error)| {
-            self.failure = Some((ts.previous(), error));
-            SchemaChange { ts: ts.previous(), ..SchemaChange::default() }
+        let queued = self.queued.clone();
+        let followed = update.and_then(|mut change| match self.follow_copies(&mut change) {
+            Ok(step) => Ok((change, step)),
+            Err(error) => Err((change.ts, error)),
         });
-        self.dispatch(change, &self.queued.clone(), source);
+        match followed {
+            Ok((change, step)) => self.dispatch(change, step, &queued, source),
+            Err((ts, error)) => {
+                self.failure = Some((ts.previous(), error));
+                self.queue_planned_steps(ts.previous());
+                self.dispatch(SchemaChange::empty(ts.previous()), None, &queued, source);
+            }
+        }
+    }
+
+    /// Takes the copy of tables a step further if it can, and has its plan stored. The source is at
+    /// `resolved`, and `is_final` says that the pass ends there, before the feed's target ts.
+    pub fn plan_copies(&mut self, context: &mut PipelineContext, resolved: Ts, is_final: bool) {
+        let Some(copies) = &mut self.copies else { return };
+        let durable_ts = context.durable_ts();
+        let is_final = is_final || self.failure.as_ref().is_some_and(|(ts, _)| resolved >= *ts);
+        if let Some(step) = copies.advance(resolved, is_final, durable_ts) {
+            let _ = self.to_decode.send(QueuedSchemaChange::of_step(step, &self.queued));
+        }
+        if let Some(plan) = copies.schedule.take_changed_plan(durable_ts) {
+            context.copy_plan = plan.clone();
+            context.checkpointer.note_planned(plan);
+        }
+        // A plan that has ended is stored as none.
+        context.stored_plan_ts = context.stored_plan_ts.max(self.peers.borrow().planned_ts);
+    }
+
+    /// How far barriers may go, if the plan for copying tables is stored as far as `stored_ts`.
+    pub fn horizon(&self, stored_ts: Ts) -> Ts {
+        self.copies.as_ref().map_or(Ts::MAX, |copies| copies.schedule.horizon(stored_ts))
+    }
+
+    /// For a barrier at `through` that follows one at `after`.
+    pub fn copy_periods(&self, after: Ts, through: Ts) -> Vec<CopyPeriod> {
+        self.copies.as_ref().map(|it| it.schedule.periods(after, through)).unwrap_or_default()
     }
 
     /// Afterwards the sink gets no more rows. Returns whether it may have half of a transaction.
@@ -133,7 +187,39 @@ impl TablePass {
         self.puller.join_next().await;
     }
 
-    fn dispatch(&mut self, mut change: SchemaChange, budget: &Budget, source: &mut Source) {
+    /// Returns the step of a copy that goes with `change`, and may add DDL to that.
+    fn follow_copies(&mut self, change: &mut SchemaChange) -> Result<Option<CopyStep>> {
+        self.queue_planned_steps(change.ts.previous());
+        let Some(CopyDriver { schedule, .. }) = &mut self.copies else {
+            if !change.copied.is_empty() {
+                self.wait_for_merge(change.ts.previous());
+            }
+            return Ok(None);
+        };
+        change.restart_copies(|id| schedule.uncopied().has_table(id), &self.zone)?;
+        schedule.follow(change)
+    }
+
+    fn queue_planned_steps(&mut self, through: Ts) {
+        while let Some(step) = self.copies.as_mut().and_then(|it| it.schedule.next_planned(through))
+        {
+            let _ = self.to_decode.send(QueuedSchemaChange::of_step(step, &self.queued));
+        }
+    }
+
+    fn wait_for_merge(&mut self, stop_ts: Ts) {
+        tracing::info!("a table is to be copied; waiting for the feed's spans to be made one");
+        self.schedule.stop_at(stop_ts);
+        self.status.set_needs_whole_feed();
+    }
+
+    fn dispatch(
+        &mut self,
+        mut change: SchemaChange,
+        copy_step: Option<CopyStep>,
+        budget: &Budget,
+        source: &mut Source,
+    ) {
         if !change.ddls.is_empty() {
             self.schedule.add_ddl(change.ts);
         }
@@ -147,9 +233,11 @@ impl TablePass {
         }
         self.check_bounds(&change);
         update_subscriptions(source, &change);
-        if !change.tables.is_empty() || !change.ddls.is_empty() || !added.is_empty() {
+        if !change.is_empty() || !added.is_empty() || copy_step.is_some() {
+            let mut queued = QueuedSchemaChange::new(change, added, budget);
+            queued.copy_step = copy_step;
             // If the decode stage has ended, `next` tells why.
-            let _ = self.to_decode.send(QueuedSchemaChange::new(change, added, budget));
+            let _ = self.to_decode.send(queued);
         }
     }
 

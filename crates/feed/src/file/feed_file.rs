@@ -28,6 +28,7 @@ pub struct TableSettings {
     pub router: Router,
     /// `force-replicate`, which overrules `ignore-ineligible-table`.
     pub is_forced: bool,
+    pub has_sync_points: bool,
     /// Its zone means the same on every machine.
     pub names_zone: bool,
     /// This and `dispatchers` are for the feed's identity.

@@ -22,6 +22,12 @@ struct File {
     #[serde(rename = "check-gc-safe-point")]
     _check_gc_safe_point: bool,
     time_zone: String,
+    /// The sink reads these three.
+    enable_sync_point: bool,
+    #[serde(rename = "sync-point-interval")]
+    _sync_point_interval: Value,
+    #[serde(rename = "sync-point-retention")]
+    _sync_point_retention: Value,
     filter: Filter,
     scheduler: Scheduler,
     sink: Sink,
@@ -59,6 +65,7 @@ sink_table! {
         delete_only_output_handle_key_columns: bool,
         /// A change that comes again does no harm, so either value holds.
         safe_mode: bool,
+        transaction_atomicity: String,
         open: OldValues,
         debezium: OldValues,
     }
@@ -78,9 +85,6 @@ fn lacking() -> Value {
         "memory-quota": [1 << 30],
         "enable-old-value": [true],
         "bdr-mode": [false],
-        "enable-sync-point": [false],
-        "sync-point-interval": ["10m", "10m0s", nanos(600)],
-        "sync-point-retention": ["24h", "24h0m0s", nanos(86_400)],
         "enable-table-monitor": [false],
         "changefeed-error-stuck-duration": ["30m", "30m0s", nanos(1800)],
         "sql-mode": [""],
@@ -90,7 +94,6 @@ fn lacking() -> Value {
         "scheduler": {"region-threshold": [100_000], "write-key-threshold": [0], "region-per-span": [0]},
         "consistent": {"use-file-backend": [false], "memory-usage": {"memory-quota-percentage": [50]}},
         "sink": {
-            "transaction-atomicity": ["", "none"],
             "advance-timeout-in-sec": [150],
             "advance-timeout": [150],
             "terminator": ["", "\r\n"],
@@ -138,6 +141,7 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
         },
         router: Router::new(&sink.dispatchers, &sink.column_selectors, case_sensitive)?,
         is_forced: force_replicate,
+        has_sync_points: file.enable_sync_point,
         names_zone: !Zone::is_machines(&file.time_zone),
         choice: table_choice::tables(&json),
         dispatchers: table_choice::dispatchers(&json),

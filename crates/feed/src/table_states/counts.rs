@@ -1,10 +1,15 @@
 //! What a running span knows of its tables, as the API shows it.
 
-use spanfeed_api::table_model::{TableCounts, Verdict, Verification};
+use spanfeed_api::table_model::{HeldTable, TableCounts, Verdict, Verification};
 use spanfeed_engine::{self as engine, Findings, Status};
 
 pub fn span_counts(status: &Status, ids: &[i64]) -> TableCounts {
     let mut counts = TableCounts { ddl: status.due_ddl(), ..TableCounts::default() };
+    let holds = status.holds.borrow().clone();
+    counts.others_ts = holds.others_ts.0;
+    for held in holds.tables {
+        counts.held.push(HeldTable { db: held.db, table: held.table, ddl: held.statement });
+    }
     for &id in ids {
         let rows = status.tables.rows_sent(id);
         if rows > 0 {

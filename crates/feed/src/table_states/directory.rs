@@ -42,6 +42,8 @@ pub(super) struct ListedTable {
     pub name: String,
     /// Its own id or those of its partitions, in order. Empty if the feed leaves it out.
     pub ids: Vec<i64>,
+    /// An edit has added it, and its copy has yet to begin.
+    pub is_awaited: bool,
 }
 
 /// The part of a directory that a request asks for.
@@ -53,11 +55,12 @@ pub(super) struct Excerpt {
 
 impl DirectoryCache {
     /// The reading goes on if the caller gives up, so that its next request finds the directory here.
+    /// The selections are the feed's, and as much of that as is in force at `ts`.
     pub(super) async fn get(
         &self,
         feed_uid: &str,
         source: &Client,
-        selection: &Arc<Selection>,
+        [selection, in_force]: [&Arc<Selection>; 2],
         ts: Ts,
     ) -> Result<Arc<Directory>> {
         let mut cached = self.0.clone().lock_owned().await;
@@ -71,12 +74,13 @@ impl DirectoryCache {
         let feed_uid = feed_uid.to_owned();
         let source = source.clone();
         let selection = selection.clone();
+        let in_force = in_force.clone();
         joined(tokio::spawn(async move {
             let began = Instant::now();
             let catalog = timeout(LOAD_TIMEOUT, load_catalog(&source, selection, ts)).await;
             let catalog =
                 catalog.map_err(|_| Error::unavailable("cannot read the source's schema"))??;
-            let directory = Arc::new(Directory::of(&catalog));
+            let directory = Arc::new(Directory::of(&catalog, &in_force));
             let fresh_until = Instant::now() + REUSE_FACTOR * began.elapsed();
             *cached = Some(Cached { feed_uid, directory: directory.clone(), fresh_until });
             Ok(directory)
@@ -86,9 +90,12 @@ impl DirectoryCache {
 }
 
 impl Directory {
-    fn of(catalog: &Catalog) -> Self {
+    fn of(catalog: &Catalog, in_force: &Selection) -> Self {
         let carried = physical_tables(catalog).into_iter();
-        let carried = carried.map(|(table, ids)| ListedTable::new(&table, ids));
+        let carried = carried.map(|(table, ids)| ListedTable {
+            is_awaited: !in_force.carries(&table),
+            ..ListedTable::new(&table, ids)
+        });
         let left_out = catalog.ineligible().map(|table| ListedTable::new(table, Vec::new()));
         let mut tables = Vec::from_iter(carried.chain(left_out));
         tables.sort_unstable();
@@ -137,7 +144,7 @@ impl Directory {
 impl ListedTable {
     fn new(table: &CatalogTable, ids: Vec<i64>) -> Self {
         let (db, name) = table.names();
-        Self { db: db.into(), name: name.into(), ids }
+        Self { db: db.into(), name: name.into(), ids, is_awaited: false }
     }
 
     fn token(&self) -> String {

@@ -53,8 +53,9 @@ impl RowSettings {
                 "resolved-messages is for keys; a table format has its own watermarks",
             ));
         }
-        let atomicity = options.uri.get("transaction-atomicity");
-        if atomicity.is_some_and(|level| !level.eq_ignore_ascii_case("none")) {
+        let in_file: String = sink_options.setting("sink.transaction-atomicity")?;
+        let atomicity = options.uri.get("transaction-atomicity").unwrap_or(&in_file);
+        if !atomicity.is_empty() && !atomicity.eq_ignore_ascii_case("none") {
             let sink = dialect.name;
             return Err(Error::invalid(format!("transaction-atomicity must be none for {sink}")));
         }

@@ -2,10 +2,12 @@
 
 use spanfeed_api::Failure;
 use spanfeed_api::model::ResyncRequest;
+use spanfeed_capture::Source;
 use spanfeed_cluster::Feed;
 use spanfeed_core::identity::Identity;
-use spanfeed_core::{Error, Mode};
-use spanfeed_feed::{FeedSpec, identity};
+use spanfeed_core::{Error, Mode, Span};
+use spanfeed_engine::State;
+use spanfeed_feed::{FeedSpec, identity, tables_to_resync};
 
 use super::continuity::refuse_second_copy;
 use super::handle::{Admin, Result};
@@ -37,11 +39,16 @@ impl Admin {
 
     pub async fn resync(&self, id: &str, request: &ResyncRequest) -> Result<()> {
         let span = definition::range(&request.format, &request.start_key, &request.end_key)?;
+        if !request.tables.is_empty() {
+            if span != Span::all() {
+                return Err(Failure::parameter("a resync takes tables or keys, and not both"));
+            }
+            return self.resync_tables(id, &request.tables).await;
+        }
         let now = self.pd().now().await?;
         let resync = |feed: &mut Feed| {
             if feed.definition.mode == Mode::Table {
-                let why = "this feed cannot be resynced: its tables are in the sink already; empty them, \
-                           and say --copy to `changefeed update`";
+                let why = "a feed of tables is resynced a table at a time; name them with --table";
                 return Err(Error::invalid(why).into());
             }
             refuse_second_copy(&request::validate(&self.connectors, feed)?, feed.target_ts(), now)?;
@@ -54,6 +61,29 @@ impl Admin {
             self.adopt_target(id, &feed).await?;
         }
         Ok(())
+    }
+
+    async fn resync_tables(&self, id: &str, patterns: &[String]) -> Result<()> {
+        let view = self.metadata.view().await?;
+        let before = view.feed(id).ok_or_else(|| Failure::no_feed(id))?;
+        let Some(config) = request::validate(&self.connectors, before)?.selection.tables()? else {
+            return Err(Failure::parameter(
+                "this is a feed of keys, which has no tables to resync",
+            ));
+        };
+        let keyspace = before.definition.keyspace.as_deref();
+        let source = Source::open_unchecked(self.pd().clone(), Mode::Table, keyspace).await?;
+        let now = self.pd().now().await?;
+        State::check_request(now, before.target_ts())?;
+        let tables = tables_to_resync(&source.client, config.selection, patterns, now).await?;
+        let checkpoint = view.checkpoint(before);
+        let resync = |feed: &mut Feed| {
+            if feed.uid != before.uid {
+                return Err(Failure::no_feed(id));
+            }
+            Ok(feed.copy_tables(tables.clone(), checkpoint)?)
+        };
+        self.change(id, resync).await
     }
 
     /// As in TiKV-CDC, a span id that names nothing is no error: it changes whenever the span moves.

@@ -61,6 +61,8 @@ impl Admin {
         let Some(target_id) = self.ask_target(feed).await else { return Ok(()) };
         let mut asked = self.next_identity(id, feed, &past).await?;
         asked.target.id = target_id;
+        // An update has seen to the tables that it added.
+        let past = past.with_tables_of(&asked);
         Ok(identity::refuse_gap(&past, &asked)?)
     }
 

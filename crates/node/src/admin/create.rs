@@ -62,6 +62,7 @@ impl Admin {
             copy,
             copy_target: CopyTarget::Other,
             identities: None,
+            added_tables: None,
             target_has_data: false,
             unattended: false,
         })

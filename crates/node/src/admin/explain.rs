@@ -42,6 +42,13 @@ pub fn explain(view: &View, id: &str, feed: &Feed, now: Ts) -> Explanation {
             format!("{id} has finished: it has reached its target ts."),
             String::new(),
         ),
+        None if view.checkpoint(feed) < view.resume_ts(feed) => (
+            Cause::None,
+            format!(
+                "{id} is copying tables, and its checkpoint waits for that. The others trail by {trail}."
+            ),
+            format!("`changefeed tables -c {id}` shows how far the copy is."),
+        ),
         None if view.checkpoint(feed) < view.needed_ts(feed) => {
             (Cause::None, format!("{id} has just begun its copy."), String::new())
         }

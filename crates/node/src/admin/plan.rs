@@ -2,8 +2,9 @@
 
 use spanfeed_api::Failure;
 use spanfeed_cluster::{Definition, Feed};
-use spanfeed_core::identity::Identity;
+use spanfeed_core::identity::{Identity, TableChoice};
 use spanfeed_core::{Mode, Span, Ts};
+use spanfeed_engine::RequestedTables;
 use spanfeed_feed::{CopyMode, FeedSpec, identity};
 use spanfeed_sink::{CopyTarget, TargetKind};
 
@@ -25,6 +26,8 @@ pub struct Plan {
     pub(super) copy_target: CopyTarget,
     /// For an update that must leave no gap, the feed's identity so far and from now on.
     pub(super) identities: Option<[Identity; 2]>,
+    /// For an update that may add tables, the feed's choice of them so far, and its checkpoint.
+    pub(super) added_tables: Option<(TableChoice, Ts)>,
     pub(super) target_has_data: bool,
     /// No node was there to run it.
     pub(super) unattended: bool,
@@ -98,6 +101,9 @@ impl Plan {
             feed.forget_verification();
         }
         feed.definition = self.feed.definition.clone();
+        if let Some((earlier, checkpoint)) = &self.added_tables {
+            feed.copy_tables(RequestedTables::AddedTo(earlier.clone()), *checkpoint)?;
+        }
         if let Some(copy) = self.copy {
             feed.copy_again(now, copy == CopyMode::Replace)?;
         }

@@ -55,7 +55,6 @@ pub fn overlay(
         if definition.delivery == old.default_delivery(definition.mode, false) {
             definition.delivery = new.default_delivery(definition.mode, false);
         }
-        definition.spreads = !new.needs_single_span;
         definition.sink_uri = request.sink_uri.trim().into();
     }
     if let Some(delivery) = choice("delivery", &request.delivery, "eager or ordered")? {
@@ -92,6 +91,7 @@ pub fn overlay(
 
     overlay_file(definition, request)?;
     let (selection, sink) = definition::outline(connectors, definition, None)?;
+    definition.spreads = !sink.needs_single_span;
     let has_log = sink.kind == TargetKind::RedoLog
         || selection.file.consistent.settings(&definition.sink_uri.parse()?)?.is_some();
     if has_log && given(&request.delivery).is_none() {

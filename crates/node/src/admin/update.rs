@@ -4,6 +4,7 @@ use spanfeed_api::Failure;
 use spanfeed_api::model::FeedRequest;
 use spanfeed_cluster::{Definition, Feed, View};
 use spanfeed_core::{Error, Mode, Ts};
+use spanfeed_engine::State;
 use spanfeed_feed::{CopyMode, FeedSpec};
 use spanfeed_sink::{CopyTarget, TargetKind};
 
@@ -13,8 +14,8 @@ use super::{continuity, request};
 use crate::definition;
 
 const OWN_TARGET: &str = "a second copy into the feed's own target would keep all that the source has deleted \
-    since the checkpoint. Empty the target, or for TiKV say --existing replace. To add tables, give them a feed \
-    of their own, or load them as of the checkpoint and say --target-has-data";
+    since the checkpoint. Empty the target, or for TiKV say --existing replace. Tables that an update adds \
+    are copied without --copy, and `changefeed resync --table` copies any other";
 
 impl Admin {
     /// `None` if the request changes nothing.
@@ -46,7 +47,7 @@ impl Admin {
         if feed.definition == before.definition && copy.is_none() && !target_has_data {
             return Ok(None);
         }
-        let checkpoint = view.checkpoint(&before);
+        let checkpoint = view.resume_ts(&before);
         if feed.target_ts() != before.target_ts() && feed.target_ts() < checkpoint {
             let why =
                 format!("the checkpoint {checkpoint} has passed target-ts {}", feed.target_ts());
@@ -67,6 +68,7 @@ impl Admin {
             copy,
             copy_target: CopyTarget::Other,
             identities: None,
+            added_tables: None,
             target_has_data,
             unattended: view.nodes().next().is_none(),
         };
@@ -102,8 +104,20 @@ impl Admin {
             let why = "the feed's copy has not ended, so another sink needs --copy too";
             return Err(Error::invalid(why).into());
         }
-        let Some(past) = past else { return Ok(Some(plan)) };
+        let Some(mut past) = past else { return Ok(Some(plan)) };
         let next = self.next_identity(id, &plan.feed, &past).await?;
+        if let Some(earlier) = past.choice_widened_by(&next)
+            && !target_has_data
+            && checkpoint > Ts::ZERO
+        {
+            State::check_request(self.pd().now().await?, plan.feed.target_ts())?;
+            plan.added_tables = Some((earlier.clone(), view.checkpoint(&before)));
+            // A log would go on holding a table that the same edit leaves out.
+            let keeps_log = old.as_ref().is_some_and(|old| plan.keeps_log(old));
+            if !keeps_log || next.choice_widened_by(&past).is_none() {
+                past = past.with_tables_of(&next);
+            }
+        }
         if old.is_some_and(|old| plan.keeps_log(&old)) {
             spanfeed_redo::Identity::refuse_other_content(&past, &next)
                 .map_err(|error| error.context("the redo log"))?;

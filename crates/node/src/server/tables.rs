@@ -72,7 +72,7 @@ impl NodeTables {
             spans.push(ListedSpan { state: view.state(feed, slot), is_running });
         }
         let uid = feed.uid.clone();
-        Ok(ListedFeed { uid, source: source.client, selection: config.selection, schema_ts, spans })
+        Ok(ListedFeed { uid, source: source.client, config, schema_ts, spans })
     }
 
     /// `None` if the node does not answer, or is of a release without the route.

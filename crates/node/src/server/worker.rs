@@ -138,7 +138,10 @@ impl Worker {
     ) -> Result<(Pipeline, Option<BackgroundCheck>)> {
         let SpanTask { slot, reporter, .. } = task;
         let mut asked = feed.identity().await?;
-        if let Some(past) = identity::load(&*task.pins).await? {
+        if let Some(mut past) = identity::load(&*task.pins).await? {
+            if slot.state.adds_tables() {
+                past = past.with_tables_of(&asked);
+            }
             identity::refuse_gap(&past, &asked)?;
         }
         let OpenSpan { launch, output } = self.open(task, feed, &mut asked).await?;

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use spanfeed_core::{Error, FilterConfig, Mode, Progress, Result, Span, Ts, identity};
+use spanfeed_sink::CopyPeriod;
 
 use super::{Checksum, FileEntry, Gaps};
 
 const RULES_BYTES_MAX: usize = 4096;
+const COPY_PERIODS_MAX: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Manifest {
@@ -24,6 +26,9 @@ pub struct Manifest {
     pub base: Option<FileEntry>,
     /// How far the sink may have gone, if the feed ended at a target ts that is no consistent point.
     pub overshoot: Ts,
+    /// When some table lacked rows, because the feed was copying it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copy_periods: Vec<CopyPeriod>,
     /// The newer ones. The others are in the indexes.
     pub(crate) gaps: Gaps,
     pub(crate) writers: Vec<Writer>,
@@ -45,6 +50,9 @@ pub struct Identity {
     /// All that decides what the feed delivers, and where. A log takes it when it is next written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<identity::Identity>,
+    /// The feed is about to copy the tables that an edit has added to `whole`.
+    #[serde(skip)]
+    pub adds_tables: bool,
 }
 
 impl Identity {
@@ -63,6 +71,7 @@ impl Identity {
 
     /// Fails if `asked` would put other changes into the log than it holds.
     pub(crate) fn refuse_other_history(&self, asked: &Self) -> Result<()> {
+        let adds_tables = asked.adds_tables;
         let Some(asked) = &asked.whole else { return Ok(()) };
         let stored = self.whole.clone().unwrap_or_else(|| identity::Identity {
             cluster_id: self.cluster_id,
@@ -70,6 +79,7 @@ impl Identity {
             filter: self.filter.clone(),
             ..asked.clone()
         });
+        let stored = if adds_tables { stored.with_tables_of(asked) } else { stored };
         Self::refuse_other_content(&stored, asked)
     }
 
@@ -111,6 +121,7 @@ impl Manifest {
             floor: Ts::ZERO,
             base: None,
             overshoot: Ts::ZERO,
+            copy_periods: Vec::new(),
             gaps: Gaps::default(),
             writers: Vec::new(),
             files: Vec::new(),
@@ -210,7 +221,7 @@ impl Manifest {
                 )));
             }
         }
-        self.feed = Identity { copy_ts: self.feed.copy_ts, ..feed.clone() };
+        self.feed = Identity { copy_ts: self.feed.copy_ts, adds_tables: false, ..feed.clone() };
         self.writers.retain(|writer| !overlaps(writer));
         self.writers.push(Writer { number: self.serial, id, span, commits: 0 });
         Ok(())
@@ -220,6 +231,21 @@ impl Manifest {
     pub(crate) fn add_scans(&mut self, span: &Span, scans: &Gaps) {
         let stored = self.logged.clip(span).map_or(Ts::ZERO, |logged| logged.min());
         self.gaps.add(scans.all().iter().map(|&(start, end)| (start.max(stored), end)));
+    }
+
+    /// A period grows with each flush until its copy ends.
+    pub(crate) fn add_copy_period(&mut self, period: CopyPeriod) {
+        match self.copy_periods.iter_mut().find(|known| known.since == period.since) {
+            Some(known) => known.through = known.through.max(period.through),
+            None => self.copy_periods.push(period),
+        }
+        // Two that are joined only make a restore between them say too much.
+        if self.copy_periods.len() > COPY_PERIODS_MAX {
+            let oldest = self.copy_periods.remove(0);
+            let next = &mut self.copy_periods[0];
+            next.since = next.since.min(oldest.since);
+            next.through = next.through.max(oldest.through);
+        }
     }
 
     /// A feed that has reached its target ts will not live to see the next cut, so its sink gets all.
@@ -234,6 +260,7 @@ impl Manifest {
     pub(crate) fn collect(&mut self, floor: Ts) -> Vec<FileEntry> {
         self.floor = self.floor.max(floor);
         self.gaps.split_through(floor);
+        self.copy_periods.retain(|period| period.through >= floor);
         self.files.extract_if(.., |file| file.max_ts <= floor).collect()
     }
 }

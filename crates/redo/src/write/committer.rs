@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use spanfeed_core::task::joined;
 use spanfeed_core::{Result, Span, Ts};
+use spanfeed_sink::CopyPeriod;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
@@ -31,6 +32,7 @@ pub(super) enum Settle {
 pub(super) struct Flush {
     pub proved: Vec<(Span, Ts)>,
     pub scans: Gaps,
+    pub copy_periods: Vec<CopyPeriod>,
     pub queue: Arc<DeliveryQueue>,
     pub began: Instant,
 }
@@ -93,6 +95,9 @@ impl<'a> Committer<'a> {
         manifest_writer
             .commit(|manifest| {
                 manifest.add_scans(&manifest_writer.span, &flush.scans);
+                for &period in &flush.copy_periods {
+                    manifest.add_copy_period(period);
+                }
                 manifest.files.extend(files.iter().map(|file| file.draft.entry.clone()));
                 for (span, through) in &flush.proved {
                     manifest.logged.forward(span, *through);

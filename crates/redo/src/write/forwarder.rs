@@ -47,6 +47,8 @@ impl Forwarder {
                 } else if receipt.was_refused() {
                     // The sink now ignores its input, until the feed hears of it and begins again.
                     barrier.refuse();
+                } else if receipt.is_waived() {
+                    barrier.waive();
                 }
             }
             Ok(())
@@ -138,6 +140,7 @@ impl Forwarder {
                 let (mut inner, receipt) = Barrier::new(barrier.through, barrier.resolved);
                 inner.last = barrier.last;
                 inner.pause = barrier.pause;
+                inner.copy_periods.clone_from(&barrier.copy_periods);
                 sink.send(Input::Barrier(inner));
                 turn.send((receipt, barrier));
             }

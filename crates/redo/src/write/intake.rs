@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use spanfeed_core::{Budget, Change, ChangeRef, KEPT_BUFFER_BYTES_MAX, Span, Ts};
 use spanfeed_schema::{PhysicalTable, Row, TableEvent, stored_image};
-use spanfeed_sink::{Barrier, Inbox, Input};
+use spanfeed_sink::{Barrier, CopyPeriod, Inbox, Input};
 use spanfeed_tidb::keys;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
@@ -45,6 +45,7 @@ pub(super) struct Intake<'a> {
     /// What the barriers since the last flush prove.
     proved: Vec<(Span, Ts)>,
     scans: Gaps,
+    copy_periods: Vec<CopyPeriod>,
     /// Changes have come since the last barrier, so a flush would store more than it can claim.
     is_mid_release: bool,
     /// When the last flush began, and how far it went.
@@ -90,6 +91,7 @@ impl<'a> Intake<'a> {
             uploading: Budget::default(),
             proved: Vec::new(),
             scans: Gaps::default(),
+            copy_periods: Vec::new(),
             is_mid_release: false,
             flushed: (Instant::now(), Ts::ZERO),
             settles_asked: 0,
@@ -285,6 +287,7 @@ impl<'a> Intake<'a> {
 
     fn note(&mut self, mut barrier: Barrier) {
         self.scans.add(std::mem::take(&mut barrier.scans));
+        self.copy_periods.extend(&barrier.copy_periods);
         self.proved.pop_if(|(span, _)| *span == self.span);
         self.proved.push((self.span.clone(), barrier.through));
         self.is_mid_release = false;
@@ -314,7 +317,9 @@ impl<'a> Intake<'a> {
         let proved = std::mem::take(&mut self.proved);
         let scans = std::mem::take(&mut self.scans);
         self.flushed = (Instant::now(), proved.last().map_or(Ts::ZERO, |(_, through)| *through));
-        let flush = Flush { proved, scans, queue: self.queue.clone(), began: self.flushed.0 };
+        let copy_periods = std::mem::take(&mut self.copy_periods);
+        let queue = self.queue.clone();
+        let flush = Flush { proved, scans, copy_periods, queue, began: self.flushed.0 };
         self.settle(Settle::Flush(flush)).await;
     }
 

@@ -24,6 +24,11 @@ pub(super) async fn apply(session: &mut Session<'_>, ddl: &Ddl, change: &Change)
         }
         return Ok(());
     }
+    if let (Occasion::Recopy, Some(result), Definition::Table(table)) =
+        (change.occasion, &ddl.result, object)
+    {
+        objects::empty_or_drop(session, table, result).await?;
+    }
     match (&change.before, &change.after) {
         (Some(before), None) => return objects::drop(session, before).await,
         (Some(before), Some(after)) if ddl.action == Action::RENAME_TABLE => {

@@ -72,7 +72,7 @@ impl ConvertedRowWrites {
         }
         let mut writes = Vec::from_iter(self.writes());
         for (row_id, write) in (0..).zip(&mut writes) {
-            write.origin = Some(RowOrigin { table_id, ts, row_id, is_copied: false });
+            write.origin = Some(RowOrigin { table_id, ts, row_id });
         }
         // Once the rows that store a date are gone, none can be taken for one that stores none.
         writes.sort_by_key(|write| write.values.iter().any(|value| value.is_unstored_date()));

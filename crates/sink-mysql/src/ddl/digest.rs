@@ -67,7 +67,7 @@ impl Definitions {
     }
 }
 
-pub(super) fn digest_of(bytes: &[u8]) -> u64 {
+pub(crate) fn digest_of(bytes: &[u8]) -> u64 {
     crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Xz, bytes)
 }
 

@@ -1,7 +1,8 @@
 //! Runs each DDL once, although no server can commit one together with a note that it did.
 //!
 //! The table `tidb_cdc.spanfeed_ddl` has a row for each feed: the last DDL that it began, and a digest
-//! of the tables concerned from just before. This is a stored format.
+//! of the tables concerned from just before. A table's lane has a row too, under the feed's id, a `/`
+//! and the lane's. This is a stored format.
 //!
 //! A DDL that comes with definitions is safe to repeat, but for an exchange. Any other has run if the
 //! digest has changed since.
@@ -12,7 +13,8 @@ use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::definition::Occasion;
-use spanfeed_schema::{Action, Ddl};
+use spanfeed_schema::{Action, Ddl, sql};
+use tokio::time::Instant;
 
 use super::apply::apply;
 use super::digest::{Definitions, digest_of};
@@ -23,14 +25,19 @@ use crate::errors::{back_off, unless};
 use crate::keyless::Positions;
 use crate::pool::Pool;
 use crate::server::Server;
+use crate::transaction::Writing;
 
 const VERSION: u32 = 1;
+const JOURNAL: &str = "tidb_cdc.spanfeed_ddl";
 const CREATE: [&str; 2] = [
     "CREATE DATABASE IF NOT EXISTS tidb_cdc",
     "CREATE TABLE IF NOT EXISTS tidb_cdc.spanfeed_ddl (feed VARBINARY(255) PRIMARY KEY, version INT NOT NULL, \
      ts BIGINT UNSIGNED NOT NULL, place INT UNSIGNED NOT NULL, digest BIGINT UNSIGNED NULL)",
 ];
 const READ: &str = "SELECT version, ts, place, digest FROM tidb_cdc.spanfeed_ddl WHERE feed = ?";
+/// From a feed's id to just past those of its lanes.
+const READ_ALL: &str =
+    "SELECT feed, version, ts, place FROM tidb_cdc.spanfeed_ddl WHERE feed >= ? AND feed < ?";
 const WRITE: &str =
     "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
 /// A user who may not read the journal has never written it.
@@ -42,15 +49,27 @@ const LOCK_SECONDS: u64 = 10;
 const ROWS_TAKEN_OUT: &str = "until the feed finishes it, the table may lack the rows that it \
     converts, so load the table before you skip it";
 
+/// A DDL's ts, and its place among those of that ts.
+pub(crate) type DdlPlace = (Ts, u32);
+
+/// It follows from a table's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneId(u64);
+
 pub(crate) struct DdlJournal {
     feed: String,
 }
 
 struct LastDdl {
-    /// The DDL's ts, and its place among those of that ts.
-    at: (Ts, u32),
+    at: DdlPlace,
     /// `None` once it is known to have run.
     digest: Option<u64>,
+}
+
+impl LaneId {
+    pub fn of(db: &str, table: &str) -> Self {
+        Self(digest_of(sql::qualified(db, table).as_bytes()))
+    }
 }
 
 impl DdlJournal {
@@ -66,26 +85,83 @@ impl DdlJournal {
         Ok(last.map(|last| last.at.0))
     }
 
+    pub fn of_lane(&self, id: LaneId) -> Self {
+        Self { feed: format!("{}/{:016x}", self.feed, id.0) }
+    }
+
+    /// Where the feed's row stands, and that of each of its lanes, at one moment.
+    pub async fn read_all(
+        &self,
+        server: &Server,
+    ) -> Result<(Option<DdlPlace>, Vec<(LaneId, DdlPlace)>)> {
+        let mut connection = server.connect().await?;
+        let rows = connection.exec::<Row, _, _>(READ_ALL, (&self.feed, format!("{}0", self.feed)));
+        let rows = server.within(server.call_timeout, async { unless(&UNREADABLE, rows.await) });
+        let rows = rows.await?.unwrap_or_default();
+        connection.close().await;
+
+        let mut own = None;
+        let mut lanes = Vec::new();
+        for row in rows {
+            let (key, version, ts, place): (Vec<u8>, u32, u64, u32) =
+                mysql_async::from_row_opt(row).map_err(|_| damaged(server, &self.feed))?;
+            let key = String::from_utf8_lossy(&key);
+            let lane = key.strip_prefix(&format!("{}/", self.feed));
+            match lane.and_then(|id| u64::from_str_radix(id, 16).ok()) {
+                Some(id) => lanes.push((LaneId(id), (Ts(ts), place))),
+                None if key == self.feed => own = Some((Ts(ts), place)),
+                None => continue,
+            }
+            if version != VERSION {
+                return Err(damaged(server, &key));
+            }
+        }
+        Ok((own, lanes))
+    }
+
+    /// Notes that the target has all up to `at`, unless the row says more.
+    pub async fn raise(&self, pool: &Pool, (ts, place): DdlPlace) -> Result<()> {
+        let feed = sql::string(&self.feed);
+        let raise = [
+            format!("INSERT IGNORE INTO {JOURNAL} VALUES ({feed}, {VERSION}, {ts}, {place}, NULL)"),
+            format!(
+                "UPDATE {JOURNAL} SET ts = {ts}, place = {place}, digest = NULL WHERE feed = {feed} \
+                 AND (ts < {ts} OR (ts = {ts} AND place < {place}))"
+            ),
+        ];
+        edit(pool, &raise).await
+    }
+
+    pub async fn delete(&self, pool: &Pool) -> Result<()> {
+        edit(pool, &[format!("DELETE FROM {JOURNAL} WHERE feed = {}", sql::string(&self.feed))])
+            .await
+    }
+
     /// It may take hours, so it has no time limit.
-    pub async fn run(&self, pool: &Pool, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+    pub async fn run(&self, writing: &Writing, ddl: &Ddl, at: DdlPlace) -> Result<()> {
+        let began = Instant::now();
         let mut failures = 0;
-        while let Err(error) = self.try_once(pool, ddl, at).await {
+        while let Err(error) = self.try_once(&writing.pool, ddl, at).await {
             let error = error.context(format_args!(
                 "the DDL {:.300} at ts {}",
                 format!("{:?}", ddl.query),
                 at.0
             ));
             back_off(error, &mut failures).await.map_err(|error| {
+                if ddl.begins_copy() {
+                    return error;
+                }
                 Error::invalid(format!(
                     "{error}. To go on without this DDL, pass --skip-ddl {}",
                     at.0
                 ))
             })?;
         }
+        writing.context.metrics.sent().add(1, ddl.query.len(), began.elapsed());
         Ok(())
     }
 
-    async fn try_once(&self, pool: &Pool, ddl: &Ddl, at: (Ts, u32)) -> Result<()> {
+    async fn try_once(&self, pool: &Pool, ddl: &Ddl, at: DdlPlace) -> Result<()> {
         let server = &pool.server;
         let feed = &self.feed;
         // It is not given back. A view is shown differently once its database is the current one,
@@ -115,7 +191,7 @@ impl DdlJournal {
         server: &Server,
         connection: &mut Connection,
         ddl: &Ddl,
-        at: (Ts, u32),
+        at: DdlPlace,
         last: Option<LastDdl>,
     ) -> Result<()> {
         let failure = |error| server.failure(&error);
@@ -192,9 +268,39 @@ async fn read(server: &Server, connection: &mut Connection, feed: &str) -> Resul
     match row.await?.flatten().map(mysql_async::from_row_opt) {
         None => Ok(None),
         Some(Ok((VERSION, ts, place, digest))) => Ok(Some(LastDdl { at: (Ts(ts), place), digest })),
-        Some(_) => Err(Error::invalid(format!(
-            "the row of feed {feed} in tidb_cdc.spanfeed_ddl at {} is damaged, or needs a newer spanfeed",
-            server.address
-        ))),
+        Some(_) => Err(damaged(server, feed)),
     }
+}
+
+/// Runs statements on the journal, which it creates if need be. They must be safe to repeat.
+async fn edit(pool: &Pool, statements: &[String]) -> Result<()> {
+    let server = &pool.server;
+    let mut failures = 0;
+    loop {
+        let attempt = async {
+            let mut connection = pool.take().await?;
+            let run = async {
+                for statement in statements {
+                    if unless(&UNREADABLE, connection.query_drop(statement).await)?.is_none() {
+                        for statement in CREATE.into_iter().chain([statement.as_str()]) {
+                            connection.query_drop(statement).await?;
+                        }
+                    }
+                }
+                Ok(())
+            };
+            server.within(server.call_timeout, run).await?;
+            pool.give_back(connection);
+            Ok::<_, Error>(())
+        };
+        let Err(error) = attempt.await else { return Ok(()) };
+        back_off(error.context(JOURNAL), &mut failures).await?;
+    }
+}
+
+fn damaged(server: &Server, feed: &str) -> Error {
+    Error::invalid(format!(
+        "the row of feed {feed} in {JOURNAL} at {} is damaged, or needs a newer spanfeed",
+        server.address
+    ))
 }

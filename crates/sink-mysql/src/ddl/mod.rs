@@ -30,4 +30,5 @@ mod text;
 mod values;
 mod zones;
 
-pub(crate) use self::journal::DdlJournal;
+pub(crate) use self::digest::digest_of;
+pub(crate) use self::journal::{DdlJournal, DdlPlace, LaneId};

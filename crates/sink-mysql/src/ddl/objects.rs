@@ -1,6 +1,7 @@
 //! Creates, renames and drops databases, tables, views and sequences.
 
 use spanfeed_core::{Error, ErrorKind, Result};
+use spanfeed_schema::TableSchema;
 use spanfeed_schema::definition::{
     Change, DatabaseDefinition, Definition, Occasion, TableDefinition, ViewDefinition,
 };
@@ -9,6 +10,7 @@ use spanfeed_schema::sql::{self, create};
 use super::constraints::{self, Constraints};
 use super::projection;
 use super::session::Session;
+use crate::compare;
 use crate::errors::TABLE_EXISTS;
 
 const NO_SUCH_DATABASE: [u16; 1] = [1049];
@@ -134,6 +136,18 @@ async fn put_database(session: &mut Session<'_>, db: &DatabaseDefinition) -> Res
     }
 }
 
+/// Empties a table that can take the source's rows, and so keeps what its owner has added. Any other is
+/// dropped, to be made again.
+pub(super) async fn empty_or_drop(
+    session: &mut Session<'_>,
+    source: &TableDefinition,
+    schema: &TableSchema,
+) -> Result<()> {
+    let Some(target) = session.table(&source.db, &source.name).await? else { return Ok(()) };
+    let verb = if compare::differences(schema, &target).is_empty() { "TRUNCATE" } else { "DROP" };
+    session.run(&format!("{verb} TABLE {source}")).await
+}
+
 /// One that is there already stays as its owner made it.
 async fn create_table(
     session: &mut Session<'_>,
@@ -145,6 +159,12 @@ async fn create_table(
             return Err(Error::invalid(format!(
                 "the source's new table {source} is empty, and the target has one of that name with \
                  rows; drop, rename or empty it, and start again"
+            )));
+        }
+        if occasion == Occasion::Joined && session.has_row(&source.to_string()).await? {
+            return Err(Error::invalid(format!(
+                "table {source} joins the feed, and the target has one of that name with rows; drop, \
+                 rename or empty it, and start again. Or resync it, which deletes those rows"
             )));
         }
         return Ok(());

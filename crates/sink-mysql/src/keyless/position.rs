@@ -59,7 +59,6 @@ mod tests {
                 table_id: 1,
                 ts: Ts(ts.parse().unwrap()),
                 row_id: row_id.parse().unwrap(),
-                is_copied: false,
             };
             position.admit(origin, write.starts_with('-'))
         };

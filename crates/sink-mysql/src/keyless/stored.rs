@@ -38,6 +38,8 @@ pub(crate) struct Positions {
     feed: String,
     /// Another feed may have applied the same changes to the rows that are there.
     minds_other_feeds: bool,
+    /// That of the feed's first copy, which empties no table.
+    copy_ts: Ts,
 }
 
 /// One table's position, within a transaction.
@@ -51,12 +53,13 @@ struct StoredPosition<'a> {
 
 impl Positions {
     pub fn of_sink(context: &Context) -> Self {
-        Self { feed: context.feed_id.clone(), minds_other_feeds: !context.began_empty }
+        let feed = context.feed_id.clone();
+        Self { feed, minds_other_feeds: !context.began_empty, copy_ts: context.copy_ts }
     }
 
     /// For the rows that come with a DDL.
     pub fn of_ddl(feed: &str) -> Self {
-        Self { feed: feed.into(), minds_other_feeds: false }
+        Self { feed: feed.into(), minds_other_feeds: false, copy_ts: Ts::ZERO }
     }
 
     /// Not within a transaction, which this would commit.
@@ -71,8 +74,8 @@ impl Positions {
             created.await.map_err(|error| match error.kind() {
                 ErrorKind::Unavailable => error,
                 _ => Error::invalid(format!(
-                    "{error}. A table without a key needs its position in {POSITIONS}; GRANT CREATE, \
-                     SELECT, INSERT, DELETE ON tidb_cdc.*, and start again"
+                    "{error}. A table without a key, and transaction-atomicity, need a position in \
+                     {POSITIONS}; GRANT CREATE, SELECT, INSERT, DELETE ON tidb_cdc.*, and start again"
                 )),
             })?;
         }
@@ -103,7 +106,7 @@ impl Positions {
                     stored.create().await?
                 }
             };
-            if first.is_copied && ts < first.ts {
+            if first.ts == self.copy_ts && ts < first.ts {
                 self.refuse_kept_rows(&mut stored, first, &mapping.name).await?;
             }
             let at_ts = writes.iter().filter_map(origin).filter(|it| it.ts == ts);
@@ -132,17 +135,39 @@ impl Positions {
         Ok(self.of_table(server, connection, table_id).lock().await?.unwrap_or_default())
     }
 
+    /// For whole transactions: the target has every change up to this ts.
+    pub async fn lock_ts(&self, server: &Server, connection: &mut Conn, id: i64) -> Result<Ts> {
+        let mut stored = self.of_table(server, connection, id);
+        match stored.lock().await? {
+            Some(ts) => Ok(ts),
+            None => stored.create().await,
+        }
+    }
+
+    /// Moves a position that [`Positions::lock_ts`] has locked.
+    pub async fn store_ts(
+        &self,
+        server: &Server,
+        connection: &mut Conn,
+        id: i64,
+        ts: Ts,
+    ) -> Result<()> {
+        let mut stored = self.of_table(server, connection, id);
+        let values = format!("({}, {VERSION}, {ts}, NULL)", stored.key);
+        stored.run(&format!("REPLACE INTO {POSITIONS} VALUES {values}")).await
+    }
+
     /// What an operator does about a table whose change at `origin` cannot be applied.
     pub fn advice(&self, origin: RowOrigin) -> String {
         let RowOrigin { table_id, ts, .. } = origin;
         if table_id < 0 {
-            return "load the table into the target as it was at this ts, and skip the DDL".into();
+            return "skip the DDL, and resync the table or load it as it was at this ts".into();
         }
         let feed = sql::string(&self.feed);
         let next_ts = ts.0.saturating_add(1);
         format!(
-            "load the table into the target as it was at ts {ts}, or of a partitioned one only the \
-             partition whose TIDB_PARTITION_ID is {table_id}. Then run `REPLACE INTO {POSITIONS} VALUES \
+            "resync the table. Or load it into the target as it was at ts {ts}, or of a partitioned one \
+             only the partition whose TIDB_PARTITION_ID is {table_id}. Then run `REPLACE INTO {POSITIONS} VALUES \
              ({feed}, {table_id}, {VERSION}, {next_ts}, NULL)` there, and start again"
         )
     }

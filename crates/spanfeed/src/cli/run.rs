@@ -25,6 +25,9 @@ pub struct Args {
     /// Resume although the target, the filter or the tables have changed, since the target holds their data so far
     #[arg(long)]
     target_has_data: bool,
+    /// When resuming, empty this table in the target and copy it again, while the others run on; may be repeated
+    #[arg(long = "resync-table", value_name = "DB.TABLE")]
+    resync_tables: Vec<String>,
     #[command(flatten)]
     skip_ddl: SkipDdlArgs,
     /// Changes a second, such as 5000, or bytes a second, such as 10MiB
@@ -84,6 +87,7 @@ pub async fn execute(args: Args) -> Result<i32> {
         bounds: args.changes.bounds(args.existing),
         data_dir: args.data_dir,
         target_has_data: args.target_has_data,
+        resync_tables: args.resync_tables,
         rate: args.rate_limit,
         gc_ttl: Duration::from_secs(args.gc_ttl.into()),
         memory_bytes: args.limits.memory,

@@ -5,9 +5,14 @@ use spanfeed_schema::definition::{Change, Exchange, Occasion};
 use spanfeed_schema::{Action, Ddl, sql};
 
 use super::apply::JobApplier;
+use super::recopy::{AlteredTable, COPY_BEGINS};
 use super::{CatalogTable, Rewrite};
 use crate::info::TableInfo;
 use crate::selection::is_announced;
+
+/// The partitions that these make are empty, and the others stay as they are.
+const PARTITION_UPKEEP: [Action; 3] =
+    [Action::ADD_PARTITION, Action::DROP_PARTITION, Action::TRUNCATE_PARTITION];
 
 impl JobApplier<'_> {
     /// The table's id changes if it is truncated, or partitioned anew.
@@ -18,11 +23,21 @@ impl JobApplier<'_> {
             self.replace(&before, after, false);
             return Ok(());
         }
-        let mut change = self.change(Some(&before), Some(&after))?;
+        let change = self.change(Some(&before), Some(&after))?;
         let moves_rows = before.info.physical_ids() != after.info.physical_ids();
         let shows = moves_rows || change.before != change.after;
         let concerns_rows = shows || before.describe()? != after.describe()?;
         let after = self.replace(&before, after, concerns_rows);
+
+        if shows && self.catalog.selection.carries(&after) {
+            let keeps_rows_in_place = PARTITION_UPKEEP.contains(&self.job.action);
+            self.schema_change.altered.push(AlteredTable {
+                before: before.clone(),
+                after: after.clone(),
+                has_moved_rows: moves_rows && !keeps_rows_in_place,
+                partner_ids: Vec::new(),
+            });
+        }
 
         let announces = self.announces(shows, moves_rows);
         if !shows && !announces {
@@ -38,10 +53,7 @@ impl JobApplier<'_> {
                 );
                 return self.refuse(&ddl, why);
             }
-            (false, true) => {
-                tracing::warn!("table {after} has a key now; only its later rows are replicated");
-                change.occasion = Occasion::UnseenRows;
-            }
+            (false, true) => return self.join(&after, &ddl),
             (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
                 let session = self.job.zone();
                 let feed = &selection.zone;
@@ -100,8 +112,7 @@ impl JobApplier<'_> {
             ..after.ddl(Action::RENAME_TABLE, format!("RENAME TABLE {before} TO {after}"))?
         };
         if !was_mirrored && after.has_rows() {
-            let why = format!("it brings {before} into the feed, and the sink lacks that table");
-            return self.refuse(&ddl, why);
+            return self.join(&after, &ddl);
         }
         let change = self.change(was_mirrored.then_some(&*before), Some(&after))?;
         self.push(ddl, change);
@@ -119,7 +130,7 @@ impl JobApplier<'_> {
         for id in [plain.info.id, before.info.id] {
             self.catalog.take(id, self.schema_change);
         }
-        self.put(plain.db.id, TableInfo { id: left.id, ..plain.info.clone() })?;
+        let plain_after = self.put(plain.db.id, TableInfo { id: left.id, ..plain.info.clone() })?;
         let after = self.put(before.db.id, info)?;
 
         let carried =
@@ -134,11 +145,23 @@ impl JobApplier<'_> {
             "ALTER TABLE {after} EXCHANGE PARTITION {partition} WITH TABLE {plain}{unchecked}"
         );
         let ddl = Ddl { other: names(&plain), ..after.ddl(self.job.action, query)? };
-        if carried != [true; 2] {
-            let why = format!(
-                "it swaps rows between {after} and {plain}, and the feed has only one of them"
-            );
-            return self.refuse(&ddl, why);
+        match carried {
+            [true, true] => {}
+            _ if self.ignores(&ddl) => return Ok(()),
+            [true, false] => {
+                let (db, name) = plain.names();
+                return self.catalog.recopy(db, name, self.schema_change);
+            }
+            _ => return self.recopy_partition(&before, &after, &partition, plain.info.id),
+        }
+        for (before, after, partner) in [(&before, &after, &plain), (&plain, &plain_after, &before)]
+        {
+            self.schema_change.altered.push(AlteredTable {
+                before: before.clone(),
+                after: after.clone(),
+                has_moved_rows: true,
+                partner_ids: partner.info.physical_ids(),
+            });
         }
         let definition = plain.info.define_table(plain.names().0, &self.catalog.selection.zone);
         let exchange = Some(Exchange {
@@ -147,6 +170,23 @@ impl JobApplier<'_> {
         });
         let change = Change { exchange, ..self.change(Some(&before), Some(&after))? };
         self.push(ddl, change);
+        Ok(())
+    }
+
+    /// For an exchange with a table that the feed does not carry. The partition's rows are under `id` now.
+    fn recopy_partition(
+        &mut self,
+        before: &CatalogTable,
+        after: &CatalogTable,
+        partition: &str,
+        id: i64,
+    ) -> Result<()> {
+        let query = format!("ALTER TABLE {after} TRUNCATE PARTITION {partition}{COPY_BEGINS}");
+        let change = self.change(Some(before), Some(after))?;
+        let change = Some(Change { occasion: Occasion::PartitionRecopy, ..change }.into());
+        let ddl = Ddl { change, ..after.ddl(Action::TRUNCATE_PARTITION, query)? };
+        self.schema_change.ddls.push((self.schema_change.ts, ddl));
+        self.schema_change.copied.insert(id);
         Ok(())
     }
 }

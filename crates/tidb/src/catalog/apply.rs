@@ -40,6 +40,18 @@ impl Catalog {
             .then(|| keys::definition(catalog_table.db.id, job.table_id))
     }
 
+    /// Whether the tables of the database that `job` brings back are to be copied.
+    pub fn copies_tables_of(&self, job: &DdlJob) -> bool {
+        let db = job.binlog.as_ref().and_then(|outcome| outcome.db_info.as_ref());
+        db.is_some_and(|db| self.copies_revived(job, db))
+    }
+
+    fn copies_revived(&self, job: &DdlJob, db: &DbInfo) -> bool {
+        let db = db.db_name.0.clone();
+        let ddl = Ddl { action: job.action, db, query: job.query.clone(), ..Ddl::default() };
+        self.selection.chooses_database(&ddl.db) && !self.selection.ignores_ddl(&ddl, job.start_ts)
+    }
+
     /// Adds to `schema_change`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
     /// What it returns must complete its last DDL.
     pub fn apply(
@@ -157,15 +169,16 @@ impl JobApplier<'_> {
     fn put_database(&mut self, db: DbInfo) -> Result<()> {
         let is_new = self.job.action == Action::CREATE_DATABASE;
         let query = self.statement().for_database(is_new.then_some((&db.charset, &db.collate)));
-        let mut change = Change {
+        let change = Change {
             before: self.catalog.dbs.get(&db.id).map(|old| old.define()),
             after: Some(db.define()),
             ..Change::default()
         };
-        if self.job.action == Action::FLASHBACK_DATABASE {
-            change.occasion = Occasion::UnseenRows;
+        if self.job.action != Action::FLASHBACK_DATABASE {
+            self.send_for_database(&db, query, change);
+        } else if self.catalog.copies_revived(self.job, &db) {
+            self.catalog.join_database(&db, self.schema_change);
         }
-        self.send_for_database(&db, query, change);
         self.catalog.dbs.insert(db.id, db.into());
         Ok(())
     }
@@ -227,11 +240,20 @@ impl JobApplier<'_> {
 
     fn recover(&mut self, info: TableInfo) -> Result<()> {
         let catalog_table = self.put(self.job.schema_id, info)?;
-        let mut change = self.change(None, Some(&catalog_table))?;
-        if catalog_table.has_rows() {
-            change.occasion = Occasion::UnseenRows;
+        let ddl = catalog_table.ddl(self.job.action, self.statement().portable())?;
+        self.join(&catalog_table, &ddl)
+    }
+
+    /// Creates and copies a table in place of `ddl`, which has brought it into the feed.
+    pub(super) fn join(&mut self, catalog_table: &CatalogTable, ddl: &Ddl) -> Result<()> {
+        if !self.catalog.selection.mirrors(catalog_table) || self.ignores(ddl) {
+            return Ok(());
         }
-        self.send(&catalog_table, self.job.action, self.statement().portable(), change)
+        self.catalog.join(catalog_table, self.schema_change)
+    }
+
+    pub(super) fn ignores(&self, ddl: &Ddl) -> bool {
+        self.catalog.selection.ignores_ddl(ddl, self.job.start_ts)
     }
 
     fn drop_table(&mut self) -> Result<()> {
@@ -308,7 +330,7 @@ impl JobApplier<'_> {
         if let Some(was_announced) = self.catalog.jobs.get_mut(&self.job.id) {
             *was_announced |= !ddl.is_quiet;
         }
-        if !self.catalog.selection.ignores_ddl(&ddl, self.job.start_ts) {
+        if !self.ignores(&ddl) {
             let ddl = Ddl { change: Some(change.into()), ..ddl };
             self.schema_change.ddls.push((self.job.start_ts.max(Ts(1)), ddl));
         }

@@ -8,27 +8,32 @@ use spanfeed_schema::sql::{self, create};
 use spanfeed_schema::{Action, Ddl};
 
 use super::{Catalog, CatalogTable};
+use crate::info::DbInfo;
 
 impl Catalog {
     /// The statements that make all that is chosen, each after those that it needs.
     pub fn creations(&self) -> impl Iterator<Item = Result<Ddl>> {
-        let dbs = self.dbs.values().filter(|db| self.selection.chooses_database(&db.db_name.0));
-        let dbs = dbs.map(|db| {
-            let ddl =
-                Ddl { action: Action::CREATE_DATABASE, db: db.db_name.0.clone(), ..Ddl::default() };
-            Ok(copied(ddl, db.define()))
-        });
-        let objects =
-            self.of_kind(Action::CREATE_SEQUENCE).chain(self.of_kind(Action::CREATE_TABLE));
-        let objects = objects.chain(self.views_in_order()).map(|catalog_table| {
-            let ddl = catalog_table.ddl(catalog_table.creation(), String::new())?;
-            Ok(copied(
-                Ddl { is_quiet: !catalog_table.has_rows(), ..ddl },
-                self.define(catalog_table)?,
-            ))
-        });
-        dbs.chain(objects)
+        let objects = self.objects_in_order().map(|catalog_table| self.creation(catalog_table));
+        let databases = self.chosen_databases().map(|db| Ok(database_creation(db)));
+        databases
+            .chain(objects)
             .filter(|ddl| !ddl.as_ref().is_ok_and(|ddl| self.selection.ignores_ddl(ddl, Ts::ZERO)))
+    }
+
+    pub(super) fn chosen_databases(&self) -> impl Iterator<Item = &DbInfo> {
+        let all = self.dbs.values().map(|db| &**db);
+        all.filter(|db| self.selection.chooses_database(&db.db_name.0))
+    }
+
+    /// All that is chosen but the databases, each after those that it needs.
+    pub(super) fn objects_in_order(&self) -> impl Iterator<Item = &CatalogTable> {
+        let sequences = self.of_kind(Action::CREATE_SEQUENCE);
+        sequences.chain(self.of_kind(Action::CREATE_TABLE)).chain(self.views_in_order())
+    }
+
+    pub(super) fn creation(&self, catalog_table: &CatalogTable) -> Result<Ddl> {
+        let ddl = catalog_table.ddl(catalog_table.creation(), String::new())?;
+        Ok(copied(Ddl { is_quiet: !catalog_table.has_rows(), ..ddl }, self.define(catalog_table)?))
     }
 
     fn of_kind(&self, creation: Action) -> impl Iterator<Item = &CatalogTable> {
@@ -60,6 +65,11 @@ impl Catalog {
         }
         ordered
     }
+}
+
+pub(super) fn database_creation(db: &DbInfo) -> Ddl {
+    let ddl = Ddl { action: Action::CREATE_DATABASE, db: db.db_name.0.clone(), ..Ddl::default() };
+    copied(ddl, db.define())
 }
 
 fn copied(ddl: Ddl, definition: Definition) -> Ddl {

@@ -6,16 +6,19 @@ mod apply;
 mod changes;
 mod copy;
 mod interner;
+mod joining;
+mod recopy;
 mod rewrite;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
 
 use self::interner::intern;
+use self::recopy::AlteredTable;
 pub use self::rewrite::Rewrite;
 pub use self::table::CatalogTable;
 use spanfeed_schema::{Ddl, Image, Value, sql};
@@ -43,6 +46,20 @@ pub struct SchemaChange {
     pub ddls: Vec<(Ts, Ddl)>,
     /// In order, the physical tables whose later rows belong to another definition, or to none.
     pub tables: Vec<(i64, Option<Arc<CatalogTable>>)>,
+    /// The physical tables whose rows the change stream has not carried, and which must be copied.
+    pub copied: BTreeSet<i64>,
+    altered: Vec<AlteredTable>,
+}
+
+impl SchemaChange {
+    /// It changes nothing, and says that no job up to `ts` is still to come.
+    pub fn empty(ts: Ts) -> Self {
+        Self { ts, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ddls.is_empty() && self.tables.is_empty()
+    }
 }
 
 impl Catalog {
@@ -139,7 +156,10 @@ impl Catalog {
                 .into_iter()
                 .map(move |id| (id, Some(catalog_table.clone())))
         };
-        SchemaChange { ts, ddls: Vec::new(), tables: self.replicated().flat_map(ids).collect() }
+        SchemaChange {
+            tables: self.replicated().flat_map(ids).collect(),
+            ..SchemaChange::empty(ts)
+        }
     }
 
     fn db(&self, id: i64) -> Result<Arc<DbInfo>> {

@@ -23,6 +23,11 @@ impl CatalogTable {
         self.info.describe(self.names().0).map_err(|why| self.unusable(&why))
     }
 
+    /// Its own id, or those of its partitions.
+    pub fn physical_ids(&self) -> Vec<i64> {
+        self.info.physical_ids()
+    }
+
     /// An estimate.
     pub fn memory_bytes(&self) -> usize {
         self.info.memory_bytes()

@@ -71,7 +71,7 @@ pub enum Command {
     Statistics(progress::StatisticsArgs),
     /// Wait until the sink has every write made before now
     Wait(progress::WaitArgs),
-    /// Copy a feed's keys again, and delete from a TiKV target those that the source lacks
+    /// Copy a feed's keys or some of its tables again, and delete from the target what the source lacks
     Resync(ResyncArgs),
 }
 
@@ -79,6 +79,9 @@ pub enum Command {
 pub struct ResyncArgs {
     #[command(flatten)]
     feed: Id,
+    /// A table to empty in the target and copy, while the others run on; may be repeated
+    #[arg(long = "table", value_name = "DB.TABLE", conflicts_with_all = ["start_key", "end_key"])]
+    tables: Vec<String>,
     /// The first key to copy [default: the feed's first]
     #[arg(long, value_name = "KEY", default_value = "", hide_default_value = true)]
     start_key: OsString,
@@ -137,11 +140,12 @@ impl Command {
                 start_key,
                 end_key,
                 format,
+                tables,
                 ..
             }) => {
                 let [format, start_key, end_key] =
                     spell(&format.to_ascii_lowercase(), &start_key, &end_key)?;
-                admin.resync(&id, &ResyncRequest { format, start_key, end_key }).await?;
+                admin.resync(&id, &ResyncRequest { format, start_key, end_key, tables }).await?;
                 terminal::say(format_args!(
                     "Resync of {id} is stored; `changefeed wait -c {id}` waits for its end"
                 ));

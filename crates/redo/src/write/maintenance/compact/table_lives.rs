@@ -74,6 +74,9 @@ impl TableLives {
             (Some(Definition::Table(before)), Some(Definition::Table(after))) => {
                 self.alter(ddl, change, before, after)
             }
+            (None, Some(Definition::Table(table))) if change.occasion == Occasion::Recopy => {
+                self.end(&name_of(table))
+            }
             // A target that has this table or database already may keep its rows.
             (_, Some(Definition::Table(table))) => {
                 self.take(&name_of(table));
@@ -183,7 +186,7 @@ fn may_bring_rows(
     let may_misplace_rows = is_exchange && ddl.query.ends_with(" WITHOUT VALIDATION");
     let picks_rows_by_hash = (is_exchange || ddl.action == Action::TRUNCATE_PARTITION)
         && before.partitioning.as_ref().is_some_and(|it| it.method == Method::Key);
-    change.occasion != Occasion::Statement
+    !matches!(change.occasion, Occasion::Statement | Occasion::PartitionRecopy)
         || change.converted_rows.is_some()
         || has_unknown_values
         || may_misplace_rows
