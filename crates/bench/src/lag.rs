@@ -21,7 +21,7 @@ use crate::throughput::SETTLED_MS;
 use crate::usage::cpu_seconds;
 
 const FEED: &str = "measured";
-const WRITES_PER_SECOND: usize = 2000;
+pub const WRITES_PER_SECOND: usize = 2000;
 /// The first writes open connections and warm the broker, and are left out.
 const WARM_UP: usize = 2 * WRITES_PER_SECOND;
 const COUNT: usize = WARM_UP + 15 * WRITES_PER_SECOND;
@@ -165,7 +165,7 @@ impl Rig {
     }
 }
 
-fn percentiles_ms<const N: usize>(mut lags: Vec<Duration>, percents: [usize; N]) -> [f64; N] {
+pub fn percentiles_ms<const N: usize>(mut lags: Vec<Duration>, percents: [usize; N]) -> [f64; N] {
     lags.sort_unstable();
     percents.map(|percent| lags[(lags.len() - 1) * percent / 100].as_secs_f64() * 1000.0)
 }

@@ -2,12 +2,14 @@
 //!
 //! Internal to spanfeed: `scripts/bench` builds and runs it, and `docs/performance.md` gives the method.
 
+mod background;
 mod bounds;
 mod catch_up;
 mod changes;
 mod chart;
 mod cluster;
 mod contest;
+mod copy;
 mod lag;
 mod redo;
 mod regions;
@@ -25,6 +27,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use tokio::runtime::Runtime;
@@ -32,6 +35,7 @@ use tokio::runtime::Runtime;
 use crate::bounds::{Destination, Grouping, Setting};
 use crate::cluster::Fault;
 use crate::contest::Contest;
+use crate::copy::Job;
 use crate::report::{Figure, Line, Report};
 use crate::scale::Work;
 use crate::sink::Kind;
@@ -58,9 +62,12 @@ struct Args {
     /// TiKV-CDC's program, to take turns with in the rows catch-up/ and lag/tikv/
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
-    /// How many times each program runs in those rows
+    /// How many times each program runs in those rows, and in those beside mysqldump
     #[arg(long, default_value = "3")]
     runs: NonZero<usize>,
+    /// The rows of the larger table in copy/ and verify/table
+    #[arg(long, value_name = "COUNT", default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    table_rows: u32,
     /// Prints the chart of the tables in this file as SVG, and runs nothing
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -82,7 +89,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn rows(contest: &Contest) -> Vec<Row<'_>> {
+fn rows(contest: &Contest, table_rows: u32) -> Vec<Row<'_>> {
     let mut rows = Rows::default();
     let binary = || contest.ours.clone();
     for (size, bytes) in VALUES {
@@ -172,6 +179,19 @@ fn rows(contest: &Contest) -> Vec<Row<'_>> {
     for kind in [Kind::Tikv, Kind::Kafka] {
         rows.add(format!("cluster/idle/{}", kind.name()), cluster::idle(binary(), kind));
     }
+    // These come last, since their MySQL and their TiDB run until the benchmark ends.
+    for (name, resolved_ms) in [("1s", 1000), ("200ms", 200)] {
+        let row = background::resync(binary(), Duration::from_millis(resolved_ms));
+        rows.add(format!("resync/{name}"), row);
+    }
+    rows.add("verify/background", background::check(binary()));
+    for (name, job) in [
+        ("verify/table", Job::Verify),
+        ("copy/mysql", Job::CopyToMysql),
+        ("copy/kafka", Job::CopyToKafka),
+    ] {
+        rows.add_lines(name, copy::row(contest, job, table_rows));
+    }
     rows.0
 }
 
@@ -201,7 +221,7 @@ fn run(args: Args) -> Result<ExitCode, String> {
         peer: args.peer,
         runs: args.runs.get(),
     };
-    let mut rows = rows(&contest);
+    let mut rows = rows(&contest, args.table_rows);
     let unknown = |part: &&String| !rows.iter().any(|(name, _)| name.contains(*part));
     if let Some(part) = args.rows.iter().find(unknown) {
         return Err(format!("no row's name contains {part:?}; --list shows them"));

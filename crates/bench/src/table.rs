@@ -14,13 +14,13 @@ use crate::report::Figure;
 use crate::throughput::thousands;
 use crate::usage::{cpu_seconds, peak_mib};
 
-const COLUMNS: &str = "id bigint, k int, c varchar, pad varchar";
-const ROWS: i64 = 1_000_000;
+pub const COLUMNS: &str = "id bigint, k int, c varchar, pad varchar";
+pub const ROWS: i64 = 1_000_000;
 const ROWS_PER_TRANSACTION: i64 = 100;
 const REGIONS: i64 = 64;
 const TABLES: usize = 100_000;
 const IDLE: Duration = Duration::from_secs(30);
-const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
+pub const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
 
 /// A feed of tables that have a region each, as TiDB makes them.
 pub struct ManyTables {
@@ -31,36 +31,25 @@ pub struct ManyTables {
 }
 
 pub async fn source(split_keys: Vec<Vec<u8>>) -> Cluster {
-    Cluster::simulated(sim::Config {
-        api_version: Api::V1,
-        transactional: true,
-        split_keys,
-        ..Default::default()
-    })
-    .await
+    Cluster::simulated(source_config(split_keys)).await
 }
 
-/// A backlog of inserts of 200 bytes. Without Kafka the messages are encoded and dropped.
-pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
-    let db = tidb::database("bench");
-    let table = tidb::table("t", COLUMNS);
-    let source = source(
-        (1..REGIONS).map(|part| tidb::record_key(id_of(&table), part * ROWS / REGIONS)).collect(),
-    )
-    .await;
-    let start_ts = source
-        .sim()
-        .begin(DEFAULT)
-        .commit_in_one_phase([tidb::put_database(&db), tidb::put_table(&db, &table)]);
+pub fn source_config(split_keys: Vec<Vec<u8>>) -> sim::Config {
+    sim::Config { api_version: Api::V1, transactional: true, split_keys, ..Default::default() }
+}
+
+/// They spread the rows of [`insert_rows`] evenly.
+pub fn region_bounds(table_id: i64) -> Vec<Vec<u8>> {
+    (1..REGIONS).map(|part| tidb::record_key(table_id, part * ROWS / REGIONS)).collect()
+}
+
+/// Gives a table of [`COLUMNS`] its [`ROWS`] rows of 200 bytes.
+pub fn insert_rows(source: &Cluster, table_id: i64) {
     let mut random = fastrand::Rng::with_seed(1);
     let mut row = |id| {
         let [c, pad] = [120, 68]
             .map(|length| Datum::Bytes((0..length).map(|_| random.alphanumeric() as u8).collect()));
-        tidb::put_row(
-            id_of(&table),
-            id,
-            &[(2, Datum::Int(random.i32(..).into())), (3, c), (4, pad)],
-        )
+        tidb::put_row(table_id, id, &[(2, Datum::Int(random.i32(..).into())), (3, c), (4, pad)])
     };
     for first in (0..ROWS).step_by(ROWS_PER_TRANSACTION as usize) {
         source
@@ -68,6 +57,18 @@ pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
             .begin(DEFAULT)
             .commit_in_one_phase((first..first + ROWS_PER_TRANSACTION).map(&mut row));
     }
+}
+
+/// A backlog of inserts of 200 bytes. Without Kafka the messages are encoded and dropped.
+pub async fn speed(binary: PathBuf, to_kafka: bool) -> Vec<Figure> {
+    let db = tidb::database("bench");
+    let table = tidb::table("t", COLUMNS);
+    let source = source(region_bounds(id_of(&table))).await;
+    let start_ts = source
+        .sim()
+        .begin(DEFAULT)
+        .commit_in_one_phase([tidb::put_database(&db), tidb::put_table(&db, &table)]);
+    insert_rows(&source, id_of(&table));
     let last_ts = source.now().await;
     let mut uri = format!("blackhole://?{CANAL}");
     let mut topic = None;

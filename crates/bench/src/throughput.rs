@@ -12,7 +12,7 @@ use crate::sink::{Kind, REGIONS, Sink, simulated};
 use crate::usage::{cpu_seconds, peak_mib};
 
 pub const DEFAULT_BUDGET_MIB: usize = 512;
-const ALLOWANCE_MIB: usize = 64;
+pub const ALLOWANCE_MIB: usize = 64;
 const BUDGETS_PER_BACKLOG: usize = 20;
 /// The source's timestamp cache, its tick, and the feed's margin: younger changes wait in an ordered feed.
 pub const SETTLED_MS: u64 = 7000;
