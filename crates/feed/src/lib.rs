@@ -8,6 +8,7 @@
 //!         or tables    with no I/O           source and its sink     the engine
 //! ```
 
+mod added_tables;
 mod bounds;
 pub mod check;
 mod connected;
@@ -30,6 +31,7 @@ pub mod table_states;
 mod when;
 mod write_marker;
 
+pub use added_tables::refuse_skipped_changes;
 pub use bounds::{Bounds, CopyMode};
 pub use connected::ConnectedFeed;
 pub use connectors::{NO_SINK, connectors, tikv_cdc_sink_type};

@@ -210,7 +210,7 @@ impl Apply<'_> {
             (Some(feed), _) => feed.target.difference(asked).map(|it| it.to_string()),
             // The log does not name its target, but a copy leaves its DDL in the journal there.
             (None, Some(tables)) if has_copied => {
-                let is_unknown = tables.last_ddl(&manifest.feed.id).await?.is_none();
+                let is_unknown = tables.replay_floor(&manifest.feed.id).await?.is_none();
                 is_unknown.then(|| "its journal has no DDL of this feed".to_owned())
             }
             (None, _) => None,

@@ -99,11 +99,11 @@ async fn apply_rows(
     let id = format!("consume-{}", digest(consumer.group(), &topic_name));
     // The brokers may have forgotten the group's offsets. The target would then skip the DDL that it has
     // run, and so rows from before a DROP or a TRUNCATE would come back for good.
-    let last_ddl = match destination.store().tables() {
-        Some(tables) => tables.last_ddl(&id).await?,
+    let floor_ts = match destination.store().tables() {
+        Some(tables) => tables.replay_floor(&id).await?,
         None => None,
     };
-    let applied = Ts(last_ddl.unwrap_or_default().0.saturating_sub(1));
+    let applied = Ts(floor_ts.unwrap_or_default().0.saturating_sub(1));
     let skipped_ts = &options.skipped_ddl_ts;
     downstream::write_sorted(
         &*destination,

@@ -167,8 +167,8 @@ async fn has_run_only_ddl(
     if earlier.through < log.floor && earlier.base_ts != Some(log.floor) {
         return Ok(false);
     }
-    let Some(last_ddl) = server.last_ddl(&earlier.sink_id()).await? else { return Ok(false) };
-    Ok(earlier.through < earlier.bound && last_ddl.max(earlier.through) < log.first_row_ts)
+    let Some(floor_ts) = server.replay_floor(&earlier.sink_id()).await? else { return Ok(false) };
+    Ok(earlier.through < earlier.bound && floor_ts.max(earlier.through) < log.first_row_ts)
 }
 
 fn not_empty(what: &str) -> Error {

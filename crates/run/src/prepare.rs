@@ -9,6 +9,7 @@ use spanfeed_core::{Error, ErrorKind, Result, Ts};
 use spanfeed_engine::Ending;
 use spanfeed_feed::{
     ConnectedFeed, CopyMode, DataDir, FeedSpec, OpenSpan, SpanSetup, WriteMarker, gaps, identity,
+    refuse_skipped_changes,
 };
 use spanfeed_sink::CopyTarget;
 use spanfeed_verify::{BackgroundCheck, CheckSetup, Turns};
@@ -72,6 +73,10 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
             if let Some(pinned) = &mut pinned {
                 added_tables =
                     copy_requests::added_tables(options, &record.state, pinned, &identity);
+                if options.target_has_data && pinned.choice_widened_by(&identity).is_some() {
+                    let checkpoint = record.state.checkpoint();
+                    refuse_skipped_changes(&*feed.destination, &id, checkpoint).await?;
+                }
                 if added_tables.is_some() {
                     *pinned = pinned.with_tables_of(&identity);
                 }

@@ -4,21 +4,28 @@
 //! its rows. So a restart leaves out what the target has, and readers never see it go back.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use futures::future::try_join_all;
+use mysql_async::prelude::Queryable;
 use spanfeed_core::{Error, ErrorKind, Result, Ts};
 
 use crate::connection::Connection;
 use crate::consistency::Atomicity;
 use crate::ddl::digest_of;
 use crate::errors::back_off;
+use crate::keyless::Positions;
 use crate::mapping::TableMapping;
+use crate::server::Server;
 use crate::statements::arrange;
 use crate::transaction::{Writing, begin, write};
 use crate::window::Window;
 
 /// Each may keep a connection to itself for as long as one of the source's transactions takes.
 const GROUPS_MAX: usize = 8;
+/// These are a stored format. No physical table and no DDL has an id so low.
+const FEED_POSITION_ID: i64 = i64::MIN;
+const POSITION_IDS: RangeInclusive<i64> = FEED_POSITION_ID..=i64::MIN / 2;
 
 pub(crate) struct AtomicWriter {
     atomicity: Atomicity,
@@ -78,7 +85,7 @@ impl Group {
         commits: bool,
     ) -> Result<()> {
         let has_earlier_rows = self.open.is_some();
-        if self.window.rows.is_empty() && !(has_earlier_rows && commits) {
+        if self.window.rows.is_empty() && !has_earlier_rows {
             return Ok(());
         }
         let mut failures = 0;
@@ -133,6 +140,10 @@ impl Group {
             open.has_grown |= write(server, &mut open.connection, positions, &mut writes).await?;
         }
         if !commits {
+            if self.window.rows.is_empty() {
+                // The server ends a session that stays idle while another table gets its rows.
+                server.within(server.call_timeout, open.connection.ping()).await?;
+            }
             self.open = Some(open);
             return Ok(());
         }
@@ -145,11 +156,35 @@ impl Group {
     }
 }
 
-/// Under which `table_id` the position of a table's rows is kept. This is a stored format. No physical
-/// table and no DDL has an id so low.
+/// A writer of another kind does not keep to the feed's positions, and may take the target back behind them.
+pub(crate) async fn forget_other_positions(writing: &Writing) -> Result<()> {
+    let Writing { pool, positions, atomicity, .. } = writing;
+    let mut connection = pool.take().await?;
+    for (id, _) in positions.list(&pool.server, &mut connection, POSITION_IDS).await? {
+        let kind = if id == FEED_POSITION_ID { Atomicity::Feed } else { Atomicity::Table };
+        if kind != *atomicity {
+            positions.delete(&pool.server, &mut connection, id).await?;
+        }
+    }
+    pool.give_back(connection);
+    Ok(())
+}
+
+/// Up to here the target has all of a feed's changes, if that has kept its transactions whole.
+pub(crate) async fn feed_position(
+    server: &Server,
+    connection: &mut Connection,
+    feed_id: &str,
+) -> Result<Option<Ts>> {
+    let ids = FEED_POSITION_ID..=FEED_POSITION_ID;
+    let found = Positions::of_feed(feed_id).list(server, connection, ids).await?;
+    Ok(found.first().map(|(_, ts)| *ts))
+}
+
+/// Under which `table_id` the position of a table's rows is kept.
 fn position_id(atomicity: Atomicity, mapping: &TableMapping) -> i64 {
     match atomicity {
-        Atomicity::Table => i64::MIN + 1 + (digest_of(mapping.name.as_bytes()) >> 2) as i64,
-        Atomicity::Feed | Atomicity::None => i64::MIN,
+        Atomicity::Table => FEED_POSITION_ID + 1 + (digest_of(mapping.name.as_bytes()) >> 2) as i64,
+        Atomicity::Feed | Atomicity::None => FEED_POSITION_ID,
     }
 }

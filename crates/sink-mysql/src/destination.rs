@@ -10,6 +10,7 @@ use spanfeed_sink::{
     Context, Destination, Options, Schemas, Sink, SourceCluster, Store, TableFit, TableStore,
 };
 
+use crate::atomic::feed_position;
 use crate::consistency::Consistency;
 use crate::ddl::DdlJournal;
 use crate::pool::Pool;
@@ -96,8 +97,12 @@ impl TableStore for MysqlDestination {
         contents::checksums(&self.server, filled_tables).await
     }
 
-    async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>> {
-        DdlJournal::new(feed_id).last_ddl(&self.server).await
+    async fn replay_floor(&self, feed_id: &str) -> Result<Option<Ts>> {
+        let mut connection = self.server.connect().await?;
+        let journal_ts = DdlJournal::new(feed_id).ts(&self.server, &mut connection).await?;
+        let position = feed_position(&self.server, &mut connection, feed_id).await?;
+        connection.close().await;
+        Ok(journal_ts.max(position))
     }
 
     fn bind_to(&self, id: &str) {

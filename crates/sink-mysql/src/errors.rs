@@ -18,6 +18,8 @@ const DUPLICATE: &str = "error 1062:";
 /// The server lacks a setting, or keeps it from this user or from sessions.
 pub(crate) const NO_SUCH_VARIABLE: [u16; 4] = [1193, 1227, 1229, 1238];
 pub(crate) const TABLE_EXISTS: [u16; 1] = [1050];
+/// A user who may not read one of spanfeed's own tables has never written it.
+pub(crate) const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
 pub(crate) const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 
 /// Words the client's error for the operator, and sorts it by what happens next.

@@ -65,6 +65,15 @@ impl RowWriter {
         self.write(true).await
     }
 
+    pub fn has_rows(&self) -> bool {
+        !self.window.rows.is_empty()
+    }
+
+    /// Only under [`RowWriter::keeps_ts_whole`]. It frees the rows' memory.
+    pub async fn write_uncommitted(&mut self) -> Result<()> {
+        self.write(false).await
+    }
+
     /// Forgets the rows that are not committed, and rolls back those that are written.
     pub fn abandon(&mut self) {
         *self = Self::new(self.writing.clone());

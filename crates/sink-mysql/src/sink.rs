@@ -1,13 +1,16 @@
 //! The sink: gives a feed's rows to the row writer, its DDL to the lanes, and answers its barriers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use spanfeed_core::{Result, Ts};
 use spanfeed_schema::definition::Occasion;
 use spanfeed_schema::{DdlEvent, Row, TableEvent};
 use spanfeed_sink::{Barrier, Capabilities, Context, Inbox, Input, Sink};
+use tokio::time::sleep;
 
+use crate::atomic::forget_other_positions;
 use crate::consistency::Consistency;
 use crate::keyless::Positions;
 use crate::lanes::Lanes;
@@ -16,6 +19,9 @@ use crate::row_writer::RowWriter;
 use crate::server::Server;
 use crate::sync_points::SyncPoints;
 use crate::transaction::Writing;
+
+/// So long the rows of half a transaction are kept. The rest may be waiting for their memory.
+const ROWS_PATIENCE: Duration = Duration::from_millis(2);
 
 pub(crate) struct MysqlSink {
     pool: Arc<Pool>,
@@ -35,7 +41,7 @@ impl Sink for MysqlSink {
 
     fn run(mut self: Box<Self>, mut inbox: Inbox) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            if self.lanes.waits_for_merge() {
+            if self.lanes.ask_for_merge_if_behind() {
                 while inbox.recv().await.is_some() {}
                 return Ok(());
             }
@@ -48,8 +54,11 @@ impl Sink for MysqlSink {
                     done = self.lanes.next_done(), if !self.is_mid_transaction => {
                         self.lanes.go_on(done?).await?;
                     }
+                    () = sleep(ROWS_PATIENCE), if self.must_stay_open() && self.writer.has_rows() => {
+                        self.writer.write_uncommitted().await?;
+                    }
                 }
-                if !(self.is_mid_transaction && self.writer.keeps_ts_whole()) {
+                if !self.must_stay_open() {
                     self.commit().await?;
                 }
             }
@@ -70,6 +79,7 @@ impl MysqlSink {
             positions: Positions::of_sink(context),
             atomicity: consistency.atomicity,
         };
+        forget_other_positions(&writing).await?;
         let sync_points = consistency.sync_points.zip(context.clock.as_ref());
         Ok(Self {
             pool,
@@ -81,6 +91,11 @@ impl MysqlSink {
             barriers: Vec::new(),
             is_mid_transaction: false,
         })
+    }
+
+    /// Whether a commit now could split a transaction that must stay whole.
+    fn must_stay_open(&self) -> bool {
+        self.is_mid_transaction && self.writer.keeps_ts_whole()
     }
 
     /// A window is only as large as the backlog.
@@ -138,7 +153,7 @@ impl MysqlSink {
         if let Some(sync_points) = &mut self.sync_points {
             sync_points.note_barrier(&barrier);
         }
-        if barrier.last && self.is_mid_transaction && self.writer.keeps_ts_whole() {
+        if barrier.last && self.must_stay_open() {
             // The delivery has been broken off, perhaps inside a transaction.
             self.writer.abandon();
         }

@@ -45,7 +45,8 @@ impl SyncPoints {
 
     /// Follows [`SyncPoints::pass`] for the barrier's ts.
     pub fn note_barrier(&mut self, barrier: &Barrier) {
-        self.may_lack_rows = barrier.copying_since().is_some();
+        // The last barrier of a delivery that is broken off says nothing of copies.
+        self.may_lack_rows = barrier.last || barrier.copying_since().is_some();
     }
 
     /// The sink has been given every change up to `ts`, and none above the last call's. Returns the

@@ -61,8 +61,9 @@ pub trait TableStore: Send + Sync {
     /// For each of [`Self::filled_tables`], a number that changes with its rows.
     async fn checksums(&self, filled_tables: &[String]) -> Result<Vec<Option<u64>>>;
 
-    /// The commit ts of the last DDL that the feed has begun here.
-    async fn last_ddl(&self, feed_id: &str) -> Result<Option<Ts>>;
+    /// The feed's sink takes the rows up to this ts for written, and leaves them out. It is at least that
+    /// of the last DDL that the feed has begun here.
+    async fn replay_floor(&self, feed_id: &str) -> Result<Option<Ts>>;
 
     /// From now on [`Self::open_table`] and its tables reach no target with another id. It writes nothing.
     fn bind_to(&self, id: &str);

@@ -5,8 +5,14 @@ CREATE TABLE t (id INT NOT NULL, v DOUBLE, w INT);
 INSERT INTO t VALUES (1, 1, 1), (1, 1, 1);
 TRUNCATE TABLE t;
 INSERT INTO t VALUES (1001, 1, 1), (1002, 2, 2);
--- write in each state: no_key.t
+-- hold: no_key.t
 ALTER TABLE t ADD PRIMARY KEY (id) NONCLUSTERED;
+@other INSERT INTO no_key.t VALUES (1003, 3, 3);
+-- next state
+@other UPDATE no_key.t SET id = 1004 WHERE id = 1001;
+-- next state
+@other DELETE FROM no_key.t WHERE id = 1002;
+-- release
 -- write in each state: no_key.t
 ALTER TABLE t DROP PRIMARY KEY;
 -- kill

@@ -134,7 +134,7 @@ impl TableStore for MemoryConnector {
         Ok(filled_tables.iter().map(checksum).collect())
     }
 
-    async fn last_ddl(&self, _: &str) -> Result<Option<Ts>> {
+    async fn replay_floor(&self, _: &str) -> Result<Option<Ts>> {
         let (ts, _) = self.target.database().last_ddl;
         Ok((ts > 0).then_some(Ts(ts)))
     }

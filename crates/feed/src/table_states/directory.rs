@@ -157,8 +157,12 @@ mod tests {
     use super::*;
 
     fn directory(tables: impl IntoIterator<Item = (String, String, i64)>) -> Directory {
-        let table =
-            |(db, name, partitions)| ListedTable { db, name, ids: (0..partitions).collect() };
+        let table = |(db, name, partitions)| ListedTable {
+            db,
+            name,
+            ids: (0..partitions).collect(),
+            is_awaited: false,
+        };
         let mut tables = Vec::from_iter(tables.into_iter().map(table));
         tables.sort();
         Directory(tables)

@@ -66,6 +66,13 @@ impl Admin {
         Ok(identity::refuse_gap(&past, &asked)?)
     }
 
+    /// For tables that an update adds with `--target-has-data`. The target must answer.
+    pub(super) async fn refuse_skipped_changes(&self, feed: &Feed, checkpoint: Ts) -> Result<()> {
+        let revealed = self.secrets.reveal(feed, &self.connectors)?;
+        let destination = request::validate(&self.connectors, &revealed)?.connect(None).await?;
+        Ok(spanfeed_feed::refuse_skipped_changes(&*destination, &feed.uid, checkpoint).await?)
+    }
+
     /// Whether `feed` leads to the target that `past` has written to, as far as can be told now.
     pub(super) async fn is_own_target(
         &self,

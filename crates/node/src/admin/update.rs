@@ -106,6 +106,9 @@ impl Admin {
         }
         let Some(mut past) = past else { return Ok(Some(plan)) };
         let next = self.next_identity(id, &plan.feed, &past).await?;
+        if target_has_data && past.choice_widened_by(&next).is_some() {
+            self.refuse_skipped_changes(&plan.feed, view.checkpoint(&before)).await?;
+        }
         if let Some(earlier) = past.choice_widened_by(&next)
             && !target_has_data
             && checkpoint > Ts::ZERO

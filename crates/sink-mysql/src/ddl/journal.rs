@@ -21,7 +21,7 @@ use super::digest::{Definitions, digest_of};
 use super::session::{KeylessDdl, Session};
 use super::text;
 use crate::connection::Connection;
-use crate::errors::{back_off, unless};
+use crate::errors::{UNREADABLE, back_off, unless};
 use crate::keyless::Positions;
 use crate::pool::Pool;
 use crate::server::Server;
@@ -40,8 +40,6 @@ const READ_ALL: &str =
     "SELECT feed, version, ts, place FROM tidb_cdc.spanfeed_ddl WHERE feed >= ? AND feed < ?";
 const WRITE: &str =
     "REPLACE INTO tidb_cdc.spanfeed_ddl (feed, version, ts, place, digest) VALUES (?, ?, ?, ?, ?)";
-/// A user who may not read the journal has never written it.
-const UNREADABLE: [u16; 4] = [1044, 1049, 1142, 1146];
 /// A digest up to this says that the target refused the DDL, so that no later change of its tables
 /// is the DDL's own. It is then [`Definitions::digest_of_other`].
 const REFUSED_MAX: u64 = u32::MAX as u64;
@@ -56,8 +54,12 @@ pub(crate) type DdlPlace = (Ts, u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LaneId(u64);
 
+/// One row of the journal.
 pub(crate) struct DdlJournal {
-    feed: String,
+    /// The value of the column `feed`.
+    key: String,
+    /// A lane's row is there from before its first DDL until after its last.
+    is_lane: bool,
 }
 
 struct LastDdl {
@@ -74,19 +76,16 @@ impl LaneId {
 
 impl DdlJournal {
     pub fn new(feed: &str) -> Self {
-        Self { feed: feed.into() }
+        Self { key: feed.into(), is_lane: false }
     }
 
-    /// The ts of the last DDL that the feed began on `server`, which had all rows up to it by then.
-    pub async fn last_ddl(&self, server: &Server) -> Result<Option<Ts>> {
-        let mut connection = server.connect().await?;
-        let last = read(server, &mut connection, &self.feed).await?;
-        connection.close().await;
-        Ok(last.map(|last| last.at.0))
+    /// `server` had all of the feed's rows up to this ts when the row was written.
+    pub async fn ts(&self, server: &Server, connection: &mut Connection) -> Result<Option<Ts>> {
+        Ok(read(server, connection, &self.key).await?.map(|last| last.at.0))
     }
 
     pub fn of_lane(&self, id: LaneId) -> Self {
-        Self { feed: format!("{}/{:016x}", self.feed, id.0) }
+        Self { key: format!("{}/{:016x}", self.key, id.0), is_lane: true }
     }
 
     /// Where the feed's row stands, and that of each of its lanes, at one moment.
@@ -95,7 +94,7 @@ impl DdlJournal {
         server: &Server,
     ) -> Result<(Option<DdlPlace>, Vec<(LaneId, DdlPlace)>)> {
         let mut connection = server.connect().await?;
-        let rows = connection.exec::<Row, _, _>(READ_ALL, (&self.feed, format!("{}0", self.feed)));
+        let rows = connection.exec::<Row, _, _>(READ_ALL, (&self.key, format!("{}0", self.key)));
         let rows = server.within(server.call_timeout, async { unless(&UNREADABLE, rows.await) });
         let rows = rows.await?.unwrap_or_default();
         connection.close().await;
@@ -104,12 +103,12 @@ impl DdlJournal {
         let mut lanes = Vec::new();
         for row in rows {
             let (key, version, ts, place): (Vec<u8>, u32, u64, u32) =
-                mysql_async::from_row_opt(row).map_err(|_| damaged(server, &self.feed))?;
+                mysql_async::from_row_opt(row).map_err(|_| damaged(server, &self.key))?;
             let key = String::from_utf8_lossy(&key);
-            let lane = key.strip_prefix(&format!("{}/", self.feed));
+            let lane = key.strip_prefix(&format!("{}/", self.key));
             match lane.and_then(|id| u64::from_str_radix(id, 16).ok()) {
                 Some(id) => lanes.push((LaneId(id), (Ts(ts), place))),
-                None if key == self.feed => own = Some((Ts(ts), place)),
+                None if key == self.key => own = Some((Ts(ts), place)),
                 None => continue,
             }
             if version != VERSION {
@@ -120,21 +119,39 @@ impl DdlJournal {
     }
 
     /// Notes that the target has all up to `at`, unless the row says more.
-    pub async fn raise(&self, pool: &Pool, (ts, place): DdlPlace) -> Result<()> {
-        let feed = sql::string(&self.feed);
+    pub async fn raise(&self, pool: &Pool, at: DdlPlace) -> Result<()> {
+        let key = sql::string(&self.key);
+        let (ts, place) = at;
+        // Users have been told to grant no UPDATE.
         let raise = [
-            format!("INSERT IGNORE INTO {JOURNAL} VALUES ({feed}, {VERSION}, {ts}, {place}, NULL)"),
-            format!(
-                "UPDATE {JOURNAL} SET ts = {ts}, place = {place}, digest = NULL WHERE feed = {feed} \
-                 AND (ts < {ts} OR (ts = {ts} AND place < {place}))"
-            ),
+            "BEGIN /*T! PESSIMISTIC */".into(),
+            format!("DELETE FROM {JOURNAL} WHERE feed = {key} AND {}", is_before(at)),
+            format!("INSERT IGNORE INTO {JOURNAL} VALUES ({key}, {VERSION}, {ts}, {place}, NULL)"),
+            "COMMIT".into(),
         ];
         edit(pool, &raise).await
     }
 
-    pub async fn delete(&self, pool: &Pool) -> Result<()> {
-        edit(pool, &[format!("DELETE FROM {JOURNAL} WHERE feed = {}", sql::string(&self.feed))])
-            .await
+    /// Gives a lane its row, unless another writer has taken the feed past `floor` meanwhile.
+    pub async fn open_lane(&self, pool: &Pool, id: LaneId, floor: DdlPlace) -> Result<()> {
+        let key = sql::string(&self.key);
+        let lane = sql::string(&self.of_lane(id).key);
+        let (ts, place) = floor;
+        let insert = format!(
+            "INSERT IGNORE INTO {JOURNAL} SELECT {lane}, {VERSION}, {ts}, {place}, NULL FROM DUAL \
+             WHERE NOT EXISTS (SELECT 1 FROM {JOURNAL} WHERE feed = {key} AND {})",
+            is_after(floor)
+        );
+        edit(pool, &[insert]).await
+    }
+
+    /// The lane's table has caught up, and had its last DDL at `last`.
+    pub async fn close_lane(&self, pool: &Pool, id: LaneId, last: DdlPlace) -> Result<()> {
+        self.raise(pool, last).await?;
+        let lane = sql::string(&self.of_lane(id).key);
+        let delete =
+            format!("DELETE FROM {JOURNAL} WHERE feed = {lane} AND NOT {}", is_after(last));
+        edit(pool, &[delete]).await
     }
 
     /// It may take hours, so it has no time limit.
@@ -163,7 +180,7 @@ impl DdlJournal {
 
     async fn try_once(&self, pool: &Pool, ddl: &Ddl, at: DdlPlace) -> Result<()> {
         let server = &pool.server;
-        let feed = &self.feed;
+        let feed = &self.key;
         // It is not given back. A view is shown differently once its database is the current one,
         // and digests can be compared only if every session starts alike.
         let mut connection = pool.take().await?;
@@ -176,8 +193,11 @@ impl DdlJournal {
             return Err(Error::unavailable("an earlier DDL of this feed is still running"));
         }
         let last = read(server, &mut connection, feed).await?;
-        if last.as_ref().is_none_or(|last| last.at < at || (last.at == at && last.digest.is_some()))
-        {
+        let is_due = match &last {
+            Some(last) => last.at < at || (last.at == at && last.digest.is_some()),
+            None => !self.is_lane,
+        };
+        if is_due {
             self.run_locked(server, &mut connection, ddl, at, last).await?;
         }
         let release = connection.query_drop(format!("SELECT RELEASE_LOCK({lock})"));
@@ -210,7 +230,7 @@ impl DdlJournal {
                 connection.query_drop(statement).await.map_err(failure)?;
             }
         }
-        let entry = |digest: Option<u64>| (&self.feed, VERSION, at.0.0, at.1, digest);
+        let entry = |digest: Option<u64>| (&self.key, VERSION, at.0.0, at.1, digest);
         let found = Definitions::read(connection, ddl).await.map_err(failure)?;
         let is_repeatable = ddl.change.as_ref().is_some_and(|change| change.exchange.is_none());
         let refusal = begun.filter(|digest| *digest <= REFUSED_MAX);
@@ -228,7 +248,7 @@ impl DdlJournal {
             let mut session = Session::open(server, connection, begun.is_some()).await?;
             session.journal_entry = Some((WRITE, entry(Some(found.digest())).into()));
             if converts_keyless_rows(ddl) {
-                let positions = Positions::of_ddl(&self.feed);
+                let positions = Positions::of_feed(&self.key);
                 let table_id = -1 - i64::from(at.1);
                 session.keyless = Some(KeylessDdl { positions, table_id, ts: at.0 });
             }
@@ -252,6 +272,15 @@ impl DdlJournal {
         }
         connection.exec_drop(WRITE, entry(None)).await.map_err(failure)
     }
+}
+
+/// A condition on a row of the journal.
+fn is_before((ts, place): DdlPlace) -> String {
+    format!("(ts < {ts} OR (ts = {ts} AND place < {place}))")
+}
+
+fn is_after((ts, place): DdlPlace) -> String {
+    format!("(ts > {ts} OR (ts = {ts} AND place > {place}))")
 }
 
 /// Whether rows come with the DDL, and their table lacks a key before or after it.

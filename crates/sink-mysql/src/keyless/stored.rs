@@ -7,6 +7,7 @@
 //! lost, and for an earlier writer that still runs, and then sees what they have written.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Row};
@@ -15,6 +16,7 @@ use spanfeed_schema::sql;
 use spanfeed_sink::Context;
 
 use super::position::{Position, block_of};
+use crate::errors::{UNREADABLE, unless};
 use crate::server::Server;
 use crate::window::{RowOrigin, Write};
 
@@ -57,8 +59,8 @@ impl Positions {
         Self { feed, minds_other_feeds: !context.began_empty, copy_ts: context.copy_ts }
     }
 
-    /// For the rows that come with a DDL.
-    pub fn of_ddl(feed: &str) -> Self {
+    /// For all but a sink's own rows, such as those that come with a DDL.
+    pub fn of_feed(feed: &str) -> Self {
         Self { feed: feed.into(), minds_other_feeds: false, copy_ts: Ts::ZERO }
     }
 
@@ -155,6 +157,30 @@ impl Positions {
         let mut stored = self.of_table(server, connection, id);
         let values = format!("({}, {VERSION}, {ts}, NULL)", stored.key);
         stored.run(&format!("REPLACE INTO {POSITIONS} VALUES {values}")).await
+    }
+
+    /// Those of the feed's positions that lie under `ids`. It locks none.
+    pub async fn list(
+        &self,
+        server: &Server,
+        connection: &mut Conn,
+        ids: RangeInclusive<i64>,
+    ) -> Result<Vec<(i64, Ts)>> {
+        let query = format!(
+            "SELECT table_id, ts FROM {POSITIONS} WHERE table_id BETWEEN {} AND {} AND feed = {}",
+            ids.start(),
+            ids.end(),
+            bytes(&self.feed)
+        );
+        let rows = async { unless(&UNREADABLE, connection.query::<Row, _>(query).await) };
+        let rows = server.within(server.call_timeout, rows).await?.unwrap_or_default();
+        let rows = rows.into_iter().filter_map(|row| <(i64, u64)>::from_row_opt(row).ok());
+        Ok(rows.map(|(id, ts)| (id, Ts(ts))).collect())
+    }
+
+    pub async fn delete(&self, server: &Server, connection: &mut Conn, id: i64) -> Result<()> {
+        let mut stored = self.of_table(server, connection, id);
+        stored.run(&format!("DELETE FROM {POSITIONS} WHERE {}", stored.condition)).await
     }
 
     /// What an operator does about a table whose change at `origin` cannot be applied.

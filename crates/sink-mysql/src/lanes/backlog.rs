@@ -14,6 +14,8 @@ use crate::row_writer::RowWriter;
 use crate::transaction::Writing;
 
 const BATCH_BYTES: usize = 128 << 10;
+/// All tables wait while so few rows are written, or a busy table would never catch up.
+const FEW_ROWS_MAX: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Backlog(VecDeque<Job>);
@@ -27,7 +29,7 @@ pub(super) struct SpooledRows {
     spool: Spool,
     /// By physical id.
     tables: HashMap<i64, Arc<PhysicalTable>>,
-    pub count: usize,
+    count: usize,
     last_ts: Ts,
 }
 
@@ -38,8 +40,10 @@ impl Backlog {
 
     pub fn push_row(&mut self, row: &Row, spill: &Spill) -> Result<()> {
         let table = row.table();
+        // A job commits, so it must end between two transactions. There a schema changes for all partitions.
         let fits = |rows: &SpooledRows| {
-            rows.tables.get(&table.id).is_none_or(|it| Arc::ptr_eq(it, table) || it == table)
+            let known = rows.tables.get(&table.id).or_else(|| rows.tables.values().next());
+            known.is_none_or(|it| Arc::ptr_eq(it, table) || it.schema == table.schema)
         };
         if !matches!(self.0.back(), Some(Job::Rows(rows)) if fits(rows)) {
             self.0.push_back(Job::Rows(Box::new(SpooledRows {
@@ -59,6 +63,10 @@ impl Backlog {
     /// Whether a row at `ts` would go on with a transaction that it has begun.
     pub fn continues(&self, ts: Ts) -> bool {
         matches!(self.0.back(), Some(Job::Rows(rows)) if rows.last_ts == ts)
+    }
+
+    pub fn has_only_few_rows(&self) -> bool {
+        self.len() == 1 && matches!(&self.0[0], Job::Rows(rows) if rows.count <= FEW_ROWS_MAX)
     }
 
     pub fn len(&self) -> usize {

@@ -23,7 +23,7 @@ use spanfeed_tidb::keys;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use self::backlog::{Backlog, Job};
+use self::backlog::Backlog;
 use self::scope::{Scope, alters_one_table};
 use crate::consistency::Atomicity;
 use crate::ddl::{DdlJournal, DdlPlace, LaneId};
@@ -36,8 +36,6 @@ const MERGE_AFTER: Duration = Duration::from_secs(3);
 /// Beyond these, all tables wait.
 const HOLDS_MAX: usize = 8;
 const BACKLOG_JOBS_MAX: usize = 64;
-/// All tables wait while so few rows are written, or a busy table would never catch up.
-const LAST_ROWS_MAX: usize = 4096;
 /// After a restart the other tables go back by at most this.
 const RECORD_INTERVAL: Duration = Duration::from_secs(2);
 const STATEMENT_CHARS_MAX: usize = 120;
@@ -72,7 +70,7 @@ impl Lanes {
         let journal = DdlJournal::new(&writing.context.feed_id);
         let (floor, lanes) = journal.read_all(&writing.pool.server).await?;
         if let Some((ts, _)) = floor {
-            tracing::info!("the target has this feed's changes up to its DDL at ts {ts}");
+            tracing::info!("the target has this feed's changes up to ts {ts}");
         }
         let lane = |(id, floor)| (id, Lane { floor, last: floor, hold: None });
         let open = lanes.into_iter().map(lane).collect();
@@ -87,8 +85,8 @@ impl Lanes {
     }
 
     /// Whether a table is behind the others, while the feed has several spans. One of them could close
-    /// its lane, and the others would then take its rows for written. This asks for a merge.
-    pub fn waits_for_merge(&self) -> bool {
+    /// its lane, and the others would then take its rows for written.
+    pub fn ask_for_merge_if_behind(&self) -> bool {
         let is_behind = self.open.values().any(|lane| Some(lane.floor) < self.floor);
         let Some(holding) = self.holding().filter(|it| is_behind && !it.is_whole_feed) else {
             return false;
@@ -145,7 +143,7 @@ impl Lanes {
         }
         if !self.open.contains_key(&own) {
             let floor = before(at);
-            self.journal.of_lane(own).raise(&self.writing.pool, floor).await?;
+            self.journal.open_lane(&self.writing.pool, own, floor).await?;
             self.open.insert(own, Lane { floor, last: floor, hold: None });
         }
         let lane = self.open.get_mut(&own).expect("it has been opened");
@@ -178,7 +176,9 @@ impl Lanes {
 
     /// Only between two of the source's transactions.
     pub async fn go_on(&mut self, done: LaneId) -> Result<()> {
-        if self.start_job(done) == Started::LastRows {
+        let is_nearly_done = self.hold(done).is_some_and(|hold| hold.backlog.has_only_few_rows());
+        self.start_job(done);
+        if is_nearly_done {
             self.wait_while(|id, _| id == done).await?;
         }
         self.show_holds();
@@ -226,7 +226,7 @@ impl Lanes {
         let mut others = Vec::new();
         while self.hold(id).is_some() {
             match self.next_done().await? {
-                done if done == id => _ = self.start_job(id),
+                done if done == id => self.start_job(id),
                 other => others.push(other),
             }
         }
@@ -265,20 +265,17 @@ impl Lanes {
     }
 
     /// Ends the hold if its backlog is empty.
-    fn start_job(&mut self, id: LaneId) -> Started {
+    fn start_job(&mut self, id: LaneId) {
         let lane = self.open.get_mut(&id).expect("a lane with a hold is not closed");
         let backlog = &mut lane.hold.as_mut().expect("only a hold has jobs").backlog;
         let Some(job) = backlog.pop() else {
             lane.hold = None;
-            return Started::Nothing;
+            return;
         };
-        let is_last =
-            backlog.len() == 0 && matches!(&job, Job::Rows(rows) if rows.count <= LAST_ROWS_MAX);
         let mut writing = self.writing.clone();
         writing.context.budget = Budget::new(writing.context.budget.limit() / HOLDS_MAX);
         let work = job.run(writing, self.journal.of_lane(id));
         self.jobs.spawn(async move { work.await.map(|()| id) });
-        if is_last { Started::LastRows } else { Started::More }
     }
 
     /// Closes the lanes whose tables have caught up, once the feed has passed `place`.
@@ -289,8 +286,7 @@ impl Lanes {
         }
         let is_idle = |_: &LaneId, lane: &mut Lane| lane.hold.is_none() && lane.last <= place;
         for (id, lane) in Vec::from_iter(self.open.extract_if(.., is_idle)) {
-            self.journal.raise(&self.writing.pool, lane.last).await?;
-            self.journal.of_lane(id).delete(&self.writing.pool).await?;
+            self.journal.close_lane(&self.writing.pool, id, lane.last).await?;
         }
         Ok(())
     }
@@ -311,14 +307,6 @@ impl Lanes {
             holds.tables = tables;
         });
     }
-}
-
-#[derive(PartialEq)]
-enum Started {
-    Nothing,
-    /// A few rows, and nothing waits behind them.
-    LastRows,
-    More,
 }
 
 /// The place just before a DDL.

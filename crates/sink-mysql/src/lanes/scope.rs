@@ -71,7 +71,8 @@ mod tests {
         };
         let [before, after] = parents.map(|parents| {
             let foreign_keys = parents.iter().map(key).collect();
-            Some(Definition::Table(TableDefinition { foreign_keys, ..Default::default() }))
+            let table = TableDefinition { foreign_keys, ..Default::default() };
+            Some(Definition::Table(Box::new(table)))
         });
         let change = Some(Change { before, after, ..Change::default() }.into());
         Ddl { db: db.into(), table: name.into(), change, ..Ddl::default() }

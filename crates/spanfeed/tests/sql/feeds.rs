@@ -15,7 +15,7 @@ use crate::fault::{Fault, FaultKind, Outcome};
 use crate::folded::{self, FoldedArchive};
 use crate::judge::{Snapshot, Target, differences, drop_databases};
 use crate::locks::Lock;
-use crate::script::Script;
+use crate::script::{OUTSIDE, Script, TableName};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
 /// No session and no server is in this zone, and no result may depend on it.
@@ -63,6 +63,8 @@ pub enum Event {
     Kill,
     CatchUp,
     Compare(Snapshot),
+    AddRule(TableName),
+    Resync(TableName),
 }
 
 pub struct Feeds {
@@ -77,6 +79,8 @@ pub struct Feeds {
     stops: Vec<(u64, Option<Snapshot>)>,
     /// Its feed is the last of `running`.
     folded: Option<FoldedArchive>,
+    /// Tables named like [`OUTSIDE`] that the feeds carry all the same.
+    added: Vec<TableName>,
     dir: TempDir,
     _locks: Vec<Lock>,
 }
@@ -84,7 +88,8 @@ pub struct Feeds {
 impl Plan {
     pub fn of(script: &Script, mut routes: Vec<Route>) -> Self {
         // A copy is always of the present.
-        routes.retain(|(path, _)| !(script.is_copy && *path == Path::Resumed));
+        let has_copy = script.is_copy || script.asks_for_copies();
+        routes.retain(|(path, _)| !(has_copy && *path == Path::Resumed));
         Self {
             databases: script.databases(),
             is_copy: script.is_copy,
@@ -116,6 +121,7 @@ impl Feeds {
             running: Vec::new(),
             stops: Vec::new(),
             folded,
+            added: Vec::new(),
             dir,
             _locks: locks,
         }
@@ -127,22 +133,22 @@ impl Feeds {
             Event::Start => self.start(ts).await?,
             Event::StateEnds if self.start_ts > 0 => self.stops.push((ts, None)),
             Event::StateEnds => {}
-            Event::Kill => {
-                for (target, feed) in &mut self.running {
-                    check_running(feed.process(), &name(*target))?;
-                    feed.kill();
-                    feed.spawn(&[]);
-                }
+            Event::Kill => self.restart(&[])?,
+            Event::AddRule(table) => self.add_rule(table).await?,
+            Event::Resync(table) => {
+                self.restart(&["--resync-table", &table.quoted()])?;
+                self.wait_for_start().await?;
             }
             Event::CatchUp => self.catch_up(ts).await?,
-            Event::Compare(expected) => {
+            Event::Compare(mut expected) => {
+                expected.leave_out_tables(OUTSIDE, &self.added);
                 self.catch_up(ts).await?;
                 for target in self.plan.targets(Path::Direct) {
                     self.compare((Path::Direct, target), &expected).await?;
                     self.verify_equal(target, &expected).await?;
                 }
                 self.keep_folded_archive(&expected).await?;
-                self.stops.push((ts, Some(expected)));
+                self.stops.push((self.end_of_copies(ts).await, Some(expected)));
             }
         }
         Ok(())
@@ -219,6 +225,42 @@ impl Feeds {
         for (_, feed) in &mut self.running {
             feed.spawn(&[]);
         }
+        self.wait_for_start().await
+    }
+
+    /// Kills the feeds, and starts them again with `args`.
+    fn restart(&mut self, args: &[&str]) -> Outcome {
+        for (target, feed) in &mut self.running {
+            check_running(feed.process(), &name(*target))?;
+            feed.kill();
+            feed.spawn(args);
+        }
+        Ok(())
+    }
+
+    async fn add_rule(&mut self, table: TableName) -> Outcome {
+        let earlier = self.filter();
+        self.added.push(table);
+        for (_, feed) in &self.running {
+            let file = file_of(feed, &self.dir);
+            let settings = std::fs::read_to_string(&file).unwrap();
+            std::fs::write(file, settings.replace(&earlier, &self.filter())).unwrap();
+        }
+        self.restart(&[])?;
+        self.wait_for_start().await
+    }
+
+    /// An archive has the source's rows of `ts` only once it has ended the copies that it began before.
+    /// A checkpoint passes `ts` no sooner, and the source is idle meanwhile.
+    async fn end_of_copies(&self, ts: u64) -> u64 {
+        let others = &self.running[self.topics.len()..];
+        match others.iter().find(|(target, _)| target.is_none()) {
+            Some((_, archive)) => archive.checkpoint().await,
+            None => ts,
+        }
+    }
+
+    async fn wait_for_start(&self) -> Outcome {
         for (target, feed) in &self.running {
             let has_started = async || feed.process().stderr().contains("feed started");
             wait(feed.process(), &name(*target), has_started).await?;
@@ -336,7 +378,9 @@ impl Feeds {
     }
 
     fn filter(&self) -> String {
-        let rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
+        let mut rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
+        rules.push(format!("!*.{OUTSIDE}*"));
+        rules.extend(self.added.iter().map(TableName::to_string));
         format!("[filter]\nrules = {rules:?}\n")
     }
 

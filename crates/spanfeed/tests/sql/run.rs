@@ -102,6 +102,8 @@ impl Run {
             Step::Kill => self.announce(Event::Kill).await,
             Step::CatchUp => self.announce(Event::CatchUp).await,
             Step::Compare => self.compare().await,
+            Step::AddRule(table) => self.announce(Event::AddRule(table)).await,
+            Step::Resync(table) => self.announce(Event::Resync(table)).await,
             Step::Sql(_) | Step::Write(_) | Step::WriteInEachState(..) => unreachable!(),
         }
     }

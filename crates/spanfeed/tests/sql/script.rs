@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use spanfeed_testkit::sql::quoted;
+
+/// The feeds' rules leave out the tables whose names begin with this.
+pub const OUTSIDE: &str = "outside";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
@@ -32,6 +36,10 @@ pub enum Step {
     Kill,
     CatchUp,
     Compare,
+    /// Starts the feeds again with a rule for this table, whose name begins with [`OUTSIDE`].
+    AddRule(TableName),
+    /// Starts the feeds again with `--resync-table`.
+    Resync(TableName),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +50,7 @@ pub struct Statement {
     pub must_be_refused: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
     pub table: String,
@@ -71,6 +79,11 @@ impl Script {
 
     pub fn sets_globals(&self) -> bool {
         plain_sql(&self.steps).any(|sql| sql.starts_with("SET GLOBAL"))
+    }
+
+    /// Whether it asks the feeds for a copy, which is always of the present.
+    pub fn asks_for_copies(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::AddRule(_) | Step::Resync(_)))
     }
 
     /// Takes out a DDL that came after so many steps, and that the source refused before it began a job.
@@ -111,7 +124,8 @@ impl Statement {
     }
 
     pub fn is_ddl(&self) -> bool {
-        ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"].contains(&self.verb().as_str())
+        ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "FLASHBACK"]
+            .contains(&self.verb().as_str())
     }
 }
 
@@ -148,6 +162,8 @@ impl Parser {
                 self.next = Some((Step::WriteInEachState, table_names(tables)));
             }
             Some(("write", tables)) => steps.push(Step::Write(table_names(tables))),
+            Some(("add rule", table)) => steps.push(Step::AddRule(table_name(table))),
+            Some(("resync", table)) => steps.push(Step::Resync(table_name(table))),
             _ => match comment {
                 "copy" => self.script.is_copy = true,
                 "lenient" => self.script.is_lenient = true,
@@ -198,11 +214,12 @@ impl Parser {
 }
 
 fn table_names(list: &str) -> Vec<TableName> {
-    let name = |word: &str| {
-        let (database, table) = word.split_once('.').expect("a table is named as database.table");
-        TableName::new(database, table)
-    };
-    list.split_whitespace().map(name).collect()
+    list.split_whitespace().map(table_name).collect()
+}
+
+fn table_name(word: &str) -> TableName {
+    let (database, table) = word.split_once('.').expect("a table is named as database.table");
+    TableName::new(database, table)
 }
 
 impl fmt::Display for Script {
@@ -234,6 +251,8 @@ impl fmt::Display for Step {
             Self::Kill => write!(f, "-- kill"),
             Self::CatchUp => write!(f, "-- catch up"),
             Self::Compare => write!(f, "-- compare"),
+            Self::AddRule(table) => write!(f, "-- add rule: {table}"),
+            Self::Resync(table) => write!(f, "-- resync: {table}"),
         }
     }
 }

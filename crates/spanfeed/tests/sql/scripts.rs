@@ -31,6 +31,11 @@ async fn each_fault_that_a_seed_found_stays_repaired() {
     run_folder("found").await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn each_table_that_is_copied_within_a_feed_ends_equal() {
+    run_folder("copies").await;
+}
+
 /// The path `folded` is too slow for all scripts. These have each way in which a DDL moves rows.
 #[tokio::test(flavor = "multi_thread")]
 async fn an_archive_that_has_been_folded_across_ddl_restores_the_source() {

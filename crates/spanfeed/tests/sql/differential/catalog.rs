@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use spanfeed_testkit::sql::{Session, quoted};
 
-use crate::script::TableName;
+use crate::script::{OUTSIDE, TableName};
 use crate::source::writer::Column;
 
 #[derive(Default)]
@@ -29,7 +29,9 @@ impl Catalog {
         for database in databases {
             let listing =
                 session.try_text(&format!("SHOW FULL TABLES FROM {}", quoted(database))).await;
-            for row in listing.unwrap_or_default() {
+            // An episode of its own fills such a table, and brings it in.
+            let is_inside = |row: &Vec<String>| !row[0].starts_with(OUTSIDE);
+            for row in listing.unwrap_or_default().into_iter().filter(is_inside) {
                 let list = match row[1].as_str() {
                     "VIEW" => &mut catalog.views,
                     "SEQUENCE" => &mut catalog.sequences,
@@ -64,6 +66,12 @@ impl Table {
     /// Like `RANGE` or `LIST COLUMNS`, if it is partitioned.
     pub fn partitioning(&self) -> Option<&str> {
         Some(self.create.split_once("\nPARTITION BY ")?.1.split_once('(')?.0.trim())
+    }
+
+    /// The list of those that an `INSERT` may name.
+    pub fn stored_columns(&self) -> String {
+        let stored = self.columns.iter().filter(|column| !column.is_generated);
+        Vec::from_iter(stored.map(|column| quoted(&column.name))).join(", ")
     }
 
     pub fn key_columns(&self) -> Vec<&Column> {

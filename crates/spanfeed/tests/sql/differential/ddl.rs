@@ -441,8 +441,7 @@ impl Maker<'_> {
         let partition = self.partition()?;
         let table = self.table.name.quoted();
         let plain = self.new_table_name("t");
-        let stored = self.table.columns.iter().filter(|column| !column.is_generated);
-        let list = Vec::from_iter(stored.map(|column| quoted(&column.name))).join(", ");
+        let list = self.table.stored_columns();
         self.preparations = vec![
             format!("CREATE TABLE {plain} LIKE {table}"),
             format!("ALTER TABLE {plain} REMOVE PARTITIONING"),

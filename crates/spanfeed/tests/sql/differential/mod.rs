@@ -2,6 +2,7 @@
 
 mod catalog;
 mod columns;
+mod copies;
 mod ddl;
 mod seed;
 mod shrink;
@@ -56,6 +57,7 @@ async fn random_sql_ends_equal() {
 
     let failed = BTreeSet::from_iter(reports.iter().filter(|it| !it.has_passed).map(|it| it.seed));
     let mut unused = BTreeSet::from_iter(ddl::KINDS.iter().map(|kind| kind.name));
+    unused.extend(copies::KINDS);
     unused.retain(|name| !reports.iter().any(|report| report.accepted.contains(name)));
     println!("the source took no DDL of these kinds: {unused:?}");
     assert!(failed.is_empty(), "{} of {count} seeds failed: {failed:?}", failed.len());
@@ -74,8 +76,8 @@ fn chosen_seeds() -> Range<u64> {
 
 async fn run_seed(number: u64, should_shrink: bool) -> Report {
     let routes = chosen_routes(vec![ROUTES[number as usize % ROUTES.len()]]);
-    let mut seed = Seed::new(number);
-    let is_copy = seed.choose_copy(routes.iter().all(|(path, _)| *path != Path::Resumed));
+    let mut seed = Seed::new(number, routes.iter().all(|(path, _)| *path != Path::Resumed));
+    let is_copy = seed.choose_copy();
     let plan = Plan {
         databases: seed.databases(),
         is_copy,

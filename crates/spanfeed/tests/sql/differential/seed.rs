@@ -19,7 +19,7 @@ const EPISODES: u32 = 7;
 const TRIES_MAX: usize = 4;
 /// The first two write, and the last runs the DDL.
 const SESSIONS: [&str; 3] = ["a", "b", "c"];
-const DDL_SESSION: &str = SESSIONS[2];
+pub const DDL_SESSION: &str = SESSIONS[2];
 const SETTINGS: [&str; 14] = [
     "time_zone = '+08:00'",
     "time_zone = '-03:30'",
@@ -40,8 +40,10 @@ const SETTINGS: [&str; 14] = [
 pub struct Seed {
     /// The kinds of DDL that the source took.
     pub accepted: BTreeSet<&'static str>,
-    random: Rng,
-    databases: [String; 2],
+    pub random: Rng,
+    pub databases: [String; 2],
+    /// Its feeds run beside the source, as a copy needs that a command asks for.
+    is_live: bool,
     /// By session.
     current_databases: BTreeMap<&'static str, String>,
     /// How many more chances to start the feed are passed over. `None` once it has started.
@@ -49,11 +51,12 @@ pub struct Seed {
 }
 
 impl Seed {
-    pub fn new(number: u64) -> Self {
+    pub fn new(number: u64, is_live: bool) -> Self {
         Self {
             accepted: BTreeSet::new(),
             random: Rng::with_seed(number),
             databases: [format!("seed{number}"), format!("Seed{number}_B")],
+            is_live,
             current_databases: BTreeMap::new(),
             start_delay: Some(0),
         }
@@ -64,9 +67,9 @@ impl Seed {
     }
 
     /// A copy starts later: between two episodes, or in the middle of a DDL.
-    pub fn choose_copy(&mut self, is_possible: bool) -> bool {
+    pub fn choose_copy(&mut self) -> bool {
         let delay = self.random.u32(1..14);
-        let is_copy = one_in(&mut self.random, 3) && is_possible;
+        let is_copy = one_in(&mut self.random, 3) && self.is_live;
         if is_copy {
             self.start_delay = Some(delay);
         }
@@ -116,15 +119,20 @@ impl Seed {
         lines
     }
 
+    pub fn can_ask_for_copy(&self) -> bool {
+        self.is_live && self.start_delay.is_none()
+    }
+
     async fn episode(&mut self, run: &mut Run) -> Outcome {
         let mut catalog = Catalog::read(run.inspector(), &self.databases).await;
         while catalog.tables.is_empty() {
             self.create_table(run, "t3").await;
             catalog = Catalog::read(run.inspector(), &self.databases).await;
         }
-        match self.random.u32(..30) {
+        match self.random.u32(..35) {
             0 => self.large_transaction(run, &catalog.tables).await,
             1..=5 => self.transactions(run, &catalog.tables).await,
+            6..=10 => self.cause_copy(run, &catalog.tables).await?,
             _ => {
                 for _ in 0..TRIES_MAX {
                     if self.try_ddl(run, &catalog).await? {
@@ -137,7 +145,7 @@ impl Seed {
     }
 
     /// Starts the feed when its time has come, and kills it now and then.
-    async fn disturb(&mut self, run: &mut Run) -> Outcome {
+    pub async fn disturb(&mut self, run: &mut Run) -> Outcome {
         let is_kill = one_in(&mut self.random, 14);
         let is_caught_up = self.random.bool();
         match self.start_delay {
@@ -271,7 +279,13 @@ impl Seed {
         }
     }
 
-    async fn write(&mut self, run: &mut Run, session: &str, tables: &[TableName], count: usize) {
+    pub async fn write(
+        &mut self,
+        run: &mut Run,
+        session: &str,
+        tables: &[TableName],
+        count: usize,
+    ) {
         if tables.is_empty() {
             return;
         }
@@ -292,7 +306,7 @@ impl Seed {
         send(run, DDL_SESSION, &sql).await;
     }
 
-    async fn create_table(&mut self, run: &mut Run, name: &str) {
+    pub async fn create_table(&mut self, run: &mut Run, name: &str) -> TableName {
         let table = TableName::new(&self.databases[self.random.usize(..2)], name);
         for _ in 0..TRIES_MAX {
             let step_count = run.transcript.steps.len();
@@ -307,6 +321,7 @@ impl Seed {
         if let Some(sql) = writer.map(|mut writer| writer.insert(8)) {
             send(run, "a", &sql).await;
         }
+        table
     }
 
     async fn change_database(&mut self, run: &mut Run, session: &'static str) {
@@ -319,7 +334,7 @@ impl Seed {
         send(run, session, &format!("SET {}", pick(&mut self.random, &SETTINGS))).await;
     }
 
-    fn any_table(&mut self, tables: &[TableName]) -> TableName {
+    pub fn any_table(&mut self, tables: &[TableName]) -> TableName {
         tables[self.random.usize(..tables.len())].clone()
     }
 }

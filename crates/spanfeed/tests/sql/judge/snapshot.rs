@@ -82,6 +82,14 @@ impl Snapshot {
         }
     }
 
+    /// Forgets the objects whose names begin with `prefix`, but for those of `kept`.
+    pub fn leave_out_tables(&mut self, prefix: &str, kept: &[TableName]) {
+        self.objects.retain(|_, object| {
+            !object.name.starts_with(prefix)
+                || kept.contains(&TableName::new(&object.database, &object.name))
+        });
+    }
+
     pub fn has_stored_table(&self) -> bool {
         self.objects.values().any(|object| object.kind == Kind::Table && !object.is_temporary())
     }
