@@ -9,7 +9,7 @@ use spanfeed_engine::{RequestedTables, State, VerifyRecord};
 use spanfeed_sink::Delivery;
 
 use crate::reassignment::{Placement, Reassignment};
-use crate::record::{decode, is_default};
+use crate::record::{decode, encode_with, is_default};
 use crate::slot::{PendingCopy, Resync, Slot, covering_span};
 
 /// Each is part of the feed's record, which etcd limits in size.
@@ -137,6 +137,16 @@ impl Feed {
             feed.keyless_by_default = true;
         }
         Ok(feed)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let is_set = |key| self.definition.config.get(key) == Some(&Value::Bool(true));
+        let needs_new_default = self.definition.mode == Mode::Table
+            && !is_set("force-replicate")
+            && !is_set("ignore-ineligible-table");
+        let copies_tables = !self.pending_copies.is_empty()
+            || self.slots.iter().any(|slot| slot.state.copies_tables());
+        encode_with(self, needs_new_default || copies_tables)
     }
 
     pub fn span(&self) -> Span {

@@ -7,6 +7,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u64 = 1;
+/// The same format, for a record with fields that a reader must not ignore. One that knows only
+/// [`VERSION`] would go on with half of a table, or with none of one that has no key.
+const VERSION_WITH_COPIES: u64 = 2;
 
 #[derive(Deserialize, Serialize)]
 struct Versioned<T> {
@@ -16,7 +19,12 @@ struct Versioned<T> {
 }
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Versioned { version: VERSION, record }).expect("records are plain objects")
+    encode_with(record, false)
+}
+
+pub(crate) fn encode_with(record: &impl Serialize, has_copies: bool) -> Vec<u8> {
+    let version = if has_copies { VERSION_WITH_COPIES } else { VERSION };
+    serde_json::to_vec(&Versioned { version, record }).expect("records are plain objects")
 }
 
 /// The error says what is wrong with the value, and never quotes it.
@@ -27,7 +35,9 @@ pub(crate) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, String> {
     }
     let damaged = |error: serde_json::Error| format!("is damaged at column {}", error.column());
     match serde_json::from_slice(value).map_err(damaged)? {
-        Head { version: VERSION } => serde_json::from_slice(value).map_err(damaged),
+        Head { version: VERSION | VERSION_WITH_COPIES } => {
+            serde_json::from_slice(value).map_err(damaged)
+        }
         Head { version } => {
             Err(format!("has format version {version}, which needs a newer spanfeed"))
         }
@@ -108,7 +118,7 @@ mod tests {
         let why = |old, new| view_of(&FROZEN.replace(old, new)).unreadable.remove("feed/orders");
         assert_eq!(why(r#""uid""#, r#""later":[1],"uid""#), None);
         assert!(
-            why(r#""version":1"#, r#""version":2"#).unwrap().contains("needs a newer spanfeed")
+            why(r#""version":1"#, r#""version":3"#).unwrap().contains("needs a newer spanfeed")
         );
         assert!(why(r#""uid""#, r#""uid"#).unwrap().contains("damaged"));
         assert!(

@@ -8,7 +8,7 @@ use spanfeed_core::{Progress, Span, Ts};
 use spanfeed_engine::{CopyPlan, LagCause, State, VerifyRecord};
 use spanfeed_sink::Stall;
 
-use crate::record::{encode, is_default};
+use crate::record::{encode, encode_with, is_default};
 
 pub(crate) const INTERVAL_MIN: Duration = Duration::from_secs(1);
 /// An idle feed's lag and this together stay below what counts as behind.
@@ -116,6 +116,10 @@ pub(crate) struct SpanEnd {
 }
 
 impl Report {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        encode_with(self, self.spans.values().any(|span| !is_default(&span.copy_plan)))
+    }
+
     /// How long after this report the next one is due.
     pub fn interval(&self) -> Duration {
         let seconds = encode(self).len() as f64 / BYTES_PER_SECOND;

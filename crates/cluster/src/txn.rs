@@ -50,11 +50,11 @@ impl Txn {
     /// It goes only over the report at `revision`, so that a try that timed out cannot land on a
     /// later one.
     pub fn report(by: &Identity, report: &Report, revision: i64) -> Self {
-        Self::by(by).replace(format!("{REPORT}{}", by.node), revision, Some(encode(report)))
+        Self::by(by).replace(format!("{REPORT}{}", by.node), revision, Some(report.encode()))
     }
 
     pub fn feed(id: &str, revision: i64, feed: &Feed) -> Self {
-        Self::default().replace(format!("{FEED}{id}"), revision, Some(encode(feed)))
+        Self::default().replace(format!("{FEED}{id}"), revision, Some(feed.encode()))
     }
 
     /// The owner's next write. `hold_id` names the GC hold, if the cluster is new.

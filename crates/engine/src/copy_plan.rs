@@ -27,7 +27,7 @@ pub enum RequestedTables {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct CopyRequest {
     pub tables: RequestedTables,
-    /// From here on the sink gets none of their rows.
+    /// From here on the sink may lack some of their rows.
     pub since: Ts,
     /// Here the copy begins. No earlier start of the feed has got so far.
     pub ts: Ts,

@@ -52,7 +52,7 @@ impl Pipeline {
                 config.target_ts
             )));
         }
-        refuse_unfinished_copy(&state, config.target_ts)?;
+        state.refuse_unfinished_copy(config.target_ts)?;
         if let Some(position) = output.position() {
             resume_at(&mut state.progress, &position, copy_ts, config.target_ts);
         }
@@ -155,18 +155,6 @@ impl Pipeline {
         let _ = timeout(STOP_TIMEOUT, sink_task.join_next()).await;
         store_last(&mut checkpointer, ending, clean, &stop).await
     }
-}
-
-/// A copy that is under way ends by the target ts, unless that has been set among its planned steps.
-fn refuse_unfinished_copy(state: &State, target_ts: Ts) -> Result<()> {
-    let plan = &state.copy_plan;
-    let is_cut_short = plan.planned_ts >= target_ts && plan.since_at(target_ts).is_some();
-    if is_cut_short || state.copy_requests.iter().any(|request| request.ts >= target_ts) {
-        return Err(Error::invalid(format!(
-            "a table's copy cannot end by target-ts {target_ts}; give a later one"
-        )));
-    }
-    Ok(())
 }
 
 /// Moves the checkpoint up to the position that the destination itself has stored.

@@ -105,6 +105,34 @@ impl State {
         Ok(())
     }
 
+    /// A copy that is under way ends by the target ts, unless that has been set among its steps.
+    pub fn refuse_unfinished_copy(&self, target_ts: Ts) -> Result<()> {
+        if target_ts <= self.checkpoint() {
+            return Ok(());
+        }
+        let plan = &self.copy_plan;
+        let is_passed = target_ts <= self.progress.min();
+        let is_cut_short = plan.planned_ts >= target_ts && plan.since_at(target_ts).is_some();
+        let is_too_early = self.copy_requests.iter().any(|request| request.ts >= target_ts);
+        if is_passed || is_cut_short || is_too_early {
+            return Err(Error::invalid(format!(
+                "a table's copy cannot end by target-ts {target_ts}; give a later one"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A user loads a target as of the checkpoint, and the feed resumes further on.
+    pub fn refuse_loaded_target(&self) -> Result<()> {
+        if self.checkpoint() < self.progress.min() {
+            return Err(Error::invalid(
+                "--target-has-data cannot be taken while a table is being copied, since the feed has \
+                 gone on past its checkpoint; let that copy end first, or copy the whole feed again",
+            ));
+        }
+        Ok(())
+    }
+
     /// No writer of the feed may have run since `now`. The checkpoint stays below `since` until the
     /// copy has ended.
     pub fn request_copy(&mut self, tables: RequestedTables, since: Ts, now: Ts) {

@@ -11,6 +11,13 @@ pub fn origin(manifest: &Manifest, restores: bool, start_ts: Option<Ts>) -> Resu
             "the log holds only the changes after ts {}, and --start-ts is earlier",
             oldest.described()
         ))),
+        Some(start_ts) if manifest.copy_periods.iter().any(|it| it.contains(start_ts)) => {
+            Err(Error::invalid(format!(
+                "the feed was copying a table at ts {}, and the log lacks some of its changes from \
+                 then; start from a backup of before that copy, or of after it",
+                start_ts.described()
+            )))
+        }
         Some(start_ts) => Ok(Origin::Snapshot(start_ts)),
         None if restores && manifest.is_whole() => Ok(Origin::Empty),
         None if restores => Err(Error::invalid(format!(

@@ -70,6 +70,9 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
     let mut added_tables = None;
     let mut record = match stored.clone() {
         Some(record) => {
+            if options.target_has_data {
+                record.state.refuse_loaded_target()?;
+            }
             if let Some(pinned) = &mut pinned {
                 added_tables =
                     copy_requests::added_tables(options, &record.state, pinned, &identity);
@@ -99,6 +102,7 @@ pub async fn prepare(spec: &FeedSpec, options: &RunOptions, is_restart: bool) ->
         }
     };
     let target_ts = options.bounds.target(&record.state, now)?;
+    record.state.refuse_unfinished_copy(target_ts)?;
     copy_requests::request(&feed, options, &mut record.state, added_tables, target_ts).await?;
     if let Some(stored) = stored.filter(|stored| stored.state.progress.min() >= target_ts) {
         let pd = feed.source.client.pd();

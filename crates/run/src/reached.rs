@@ -20,9 +20,9 @@ pub async fn finish(
     data_dir: &DataDir,
     pins: &FilePins,
 ) -> Result<Ending> {
-    let checkpoint = record.state.progress.min();
+    let checkpoint = record.state.checkpoint();
     let has_finished = |record: &Record| record.target_ts.is_some_and(|own| own <= checkpoint);
-    if checkpoint == target_ts && !has_finished(&record) {
+    if record.state.progress.min() == target_ts && !has_finished(&record) {
         record.target_ts = Some(target_ts);
         checkpoint::store(data_dir, &record).await?;
     }

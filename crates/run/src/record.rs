@@ -11,6 +11,8 @@ use spanfeed_feed::identity::target_label;
 use spanfeed_sink::Properties;
 
 const VERSION: u64 = 1;
+/// While tables are being copied. A reader that knows only [`VERSION`] would leave them half done.
+const VERSION_WITH_COPIES: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -94,8 +96,9 @@ impl Record {
             copy_requests: self.state.copy_requests.clone(),
             copy_plan: self.state.copies_tables().then(|| self.state.copy_plan.clone()),
         });
+        let version = if self.state.copies_tables() { VERSION_WITH_COPIES } else { VERSION };
         let file =
-            serde_json::json!({ "version": VERSION, "crc32c": checksum(&feed), "feed": feed });
+            serde_json::json!({ "version": version, "crc32c": checksum(&feed), "feed": feed });
         format!("{file:#}\n").into_bytes()
     }
 
@@ -106,8 +109,8 @@ impl Record {
         let file: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         let field = |name| file.get(name).unwrap_or(&Value::Null);
         match field("version").as_u64() {
-            Some(VERSION) => {}
-            Some(version) if version > VERSION => {
+            Some(VERSION | VERSION_WITH_COPIES) => {}
+            Some(version) if version > VERSION_WITH_COPIES => {
                 return Err(format!("has format version {version}, which needs a newer spanfeed"));
             }
             _ => return Err(damaged(&"it has no version")),

@@ -36,6 +36,10 @@ pub struct Ddl {
 pub struct Action(pub u8);
 
 impl Ddl {
+    /// Consumers look for these at the end of a statement.
+    pub const COPY_BEGINS: &str = " /* spanfeed: copy begins */";
+    pub const COPY_ENDS: &str = " /* spanfeed: copy ends */";
+
     /// Its database and its table before it, which is what filters and dispatchers go by.
     pub fn names_before(&self) -> (&str, &str) {
         match &self.other {
@@ -52,7 +56,10 @@ impl Ddl {
     /// Whether the rows of a copy follow, which need what it makes or empties.
     pub fn begins_copy(&self) -> bool {
         use Occasion::{Joined, PartitionRecopy, Recopy};
-        matches!(self.occasion(), Some(Joined | Recopy | PartitionRecopy))
+        match self.occasion() {
+            Some(occasion) => matches!(occasion, Joined | Recopy | PartitionRecopy),
+            None => self.query.ends_with(Self::COPY_BEGINS),
+        }
     }
 
     /// About what it takes beyond its own size.

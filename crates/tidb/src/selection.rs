@@ -130,6 +130,8 @@ pub struct Selection {
     ignored_start_ts: BTreeSet<u64>,
     skipped_ddl_ts: BTreeSet<u64>,
     ignores_ineligible: bool,
+    /// An edit that has yet to take effect ends `ignores_ineligible`.
+    pub(crate) awaits_keyless: bool,
     pub(crate) keeps_updates: bool,
     pub zone: Zone,
 }
@@ -173,6 +175,7 @@ impl Selection {
             ignored_start_ts: config.ignore_txn_start_ts.iter().copied().collect(),
             skipped_ddl_ts: config.skip_ddl_ts.iter().copied().collect(),
             ignores_ineligible: config.ignores_ineligible,
+            awaits_keyless: false,
             keeps_updates: config.keeps_updates,
             zone: config.zone.clone(),
         })
@@ -181,7 +184,10 @@ impl Selection {
     /// Leaves out what `earlier` did not choose.
     pub fn limit_to(&mut self, earlier: &TableChoice) -> Result<()> {
         self.rules.push(compile(&earlier.rules, earlier.case_sensitive)?.into());
-        self.ignores_ineligible |= !earlier.carries_keyless;
+        if !earlier.carries_keyless && !self.ignores_ineligible {
+            self.ignores_ineligible = true;
+            self.awaits_keyless = true;
+        }
         Ok(())
     }
 

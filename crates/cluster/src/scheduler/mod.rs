@@ -98,8 +98,9 @@ fn finish_pending(feed: &mut Feed, now: Ts) {
         }
     }
     let is_done =
-        |slot: &Slot| slot.writer.is_none() && slot.state.progress.min() >= feed.target_ts();
-    if feed.state.runs() && feed.resync.is_none() && feed.slots.iter().all(is_done) {
+        |slot: &Slot| slot.writer.is_none() && slot.state.checkpoint() >= feed.target_ts();
+    let has_request = feed.resync.is_some() || !feed.pending_copies.is_empty();
+    if feed.state.runs() && !has_request && feed.slots.iter().all(is_done) {
         feed.state = FeedState::Finished;
         feed.error = None;
     }

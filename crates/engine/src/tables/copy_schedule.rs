@@ -1,5 +1,6 @@
 //! Adds steps to a feed's [`CopyPlan`], and keeps its barriers behind what is stored of that. No I/O.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use spanfeed_core::{Error, Result, Span, Ts};
@@ -59,13 +60,8 @@ impl CopySchedule {
         let ts = change.ts;
         if ts <= self.plan.planned_ts {
             let step = self.next_planned(ts);
-            if change.copied.iter().all(|&id| self.uncopied.has_table(id)) {
-                return Ok(step);
-            }
-            return Err(Error::invalid(format!(
-                "the DDL at ts {ts} brings in a table, and the feed has passed it under filters that \
-                 ignored it; put those back until its checkpoint has moved"
-            )));
+            refuse_other_copies(change, step.as_ref().map_or(&[], |step| &step.added))?;
+            return Ok(step);
         }
         if change.is_empty() || (change.copied.is_empty() && self.uncopied.is_empty()) {
             return Ok(None);
@@ -121,7 +117,7 @@ impl CopySchedule {
         let mut periods = self.plan.periods(after, through);
         for CopyRequest { since, ts, .. } in &self.requests {
             if *since <= through && *ts > after {
-                periods.push(CopyPeriod { since: *since, through: through.min(ts.previous()) });
+                periods.push(CopyPeriod { since: *since, through: ts.previous() });
             }
         }
         periods
@@ -151,12 +147,10 @@ impl CopySchedule {
     }
 
     fn dropped_by(&self, change: &SchemaChange) -> Vec<i64> {
-        let mut dropped = Vec::new();
-        for (id, table) in change.tables.iter().filter(|(id, _)| self.uncopied.has_table(*id)) {
-            dropped.retain(|other| other != id);
-            dropped.extend(table.is_none().then_some(*id));
-        }
-        dropped
+        let uncopied = change.tables.iter().filter(|(id, _)| self.uncopied.has_table(*id));
+        // The last word on a table counts.
+        let is_gone = BTreeMap::from_iter(uncopied.map(|(id, table)| (*id, table.is_none())));
+        is_gone.into_iter().filter_map(|(id, is_gone)| is_gone.then_some(id)).collect()
     }
 
     /// A step that does nothing only moves `planned_ts`.
@@ -179,6 +173,21 @@ impl CopySchedule {
         self.given_ts = step.ts;
         self.uncopied.apply(step);
     }
+}
+
+/// An earlier pass has planned to copy `added` after `change`, and a sink may have run some of its DDL.
+/// So the filters must give it the same DDL again, unless they leave out all of those tables.
+fn refuse_other_copies(change: &SchemaChange, added: &[i64]) -> Result<()> {
+    let is_carried = |(id, table): &(i64, Option<_>)| table.is_some() && added.contains(id);
+    let is_left_out = || change.copied.is_empty() && !change.tables.iter().any(is_carried);
+    if change.copied.iter().eq(added) || is_left_out() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "at ts {} the feed has begun to copy other tables than its filters ask for now; put those \
+         back until it has passed that ts",
+        change.ts
+    )))
 }
 
 #[cfg(test)]
@@ -235,6 +244,19 @@ mod tests {
         assert_eq!(second.advance(ms(15), false, || rows(8, 9)), None);
         assert_eq!([(); 2].map(|()| second.next_planned(ms(30)).unwrap()), steps);
         assert!(second.advance(ms(30), false, || rows(8, 9)).unwrap().ts > steps[1].ts);
+    }
+
+    #[test]
+    fn a_restart_refuses_filters_that_begin_other_copies() {
+        let mut first = CopySchedule::new(CopyPlan::default(), Vec::new(), ms(1), Ts::MAX);
+        first.follow(&ddl(ms(10), &[7, 8])).unwrap();
+        let plan = first.take_changed_plan(ms(1)).unwrap();
+        let follows = |copied: &[i64]| {
+            let mut second = CopySchedule::new(plan.clone(), Vec::new(), ms(1), Ts::MAX);
+            second.follow(&ddl(ms(10), copied)).is_ok()
+        };
+        assert!(follows(&[7, 8]) && follows(&[]));
+        assert!(!follows(&[8]) && !follows(&[7, 8, 9]));
     }
 
     #[test]

@@ -69,9 +69,9 @@ impl SuspendedTables {
             _ => return Ok(()),
         };
         Err(Error::invalid(format!(
-            "the DDL at ts {} gives {spoiled} the rows of a table that waits for its resync, and \
-             lacks some; resync {spoiled} too",
-            event.ts
+            "the DDL at ts {ts} gives {spoiled} the rows of a table that waits for its resync, and \
+             lacks some; resync {spoiled} too, or if the feed no longer has it, pass --skip-ddl {ts}",
+            ts = event.ts
         )))
     }
 }

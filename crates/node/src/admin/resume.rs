@@ -20,6 +20,7 @@ impl Admin {
                 tidb::refuse_import(self.pd(), feed.definition.mode).await?;
             }
             if request.target_has_data {
+                view.state(feed, &feed.slots[0]).refuse_loaded_target()?;
                 self.adopt_target(id, feed).await?;
             } else if feed.state != FeedState::Normal {
                 self.refuse_replaced_target(id, feed).await?;

@@ -47,11 +47,21 @@ impl Admin {
         if feed.definition == before.definition && copy.is_none() && !target_has_data {
             return Ok(None);
         }
-        let checkpoint = view.resume_ts(&before);
-        if feed.target_ts() != before.target_ts() && feed.target_ts() < checkpoint {
-            let why =
-                format!("the checkpoint {checkpoint} has passed target-ts {}", feed.target_ts());
-            return Err(Error::invalid(why).into());
+        let resume_ts = view.resume_ts(&before);
+        let first_state = view.state(&before, &before.slots[0]);
+        if feed.target_ts() != before.target_ts() {
+            first_state.refuse_unfinished_copy(feed.target_ts())?;
+            if feed.target_ts() < resume_ts {
+                let checkpoint = view.checkpoint(&before);
+                let why = format!(
+                    "the checkpoint {checkpoint} has passed target-ts {}",
+                    feed.target_ts()
+                );
+                return Err(Error::invalid(why).into());
+            }
+        }
+        if target_has_data {
+            first_state.refuse_loaded_target()?;
         }
         let spec = request::validate(&self.connectors, &feed)?;
         if spec.redo_log.is_some() && definition::keys(&feed.definition)? != before.span() {
@@ -96,7 +106,7 @@ impl Admin {
         let is_unstarted_archive =
             past.is_none() && is_archive(&plan.spec) && old.as_ref().is_some_and(is_archive);
         // Nobody has checked that another target is empty, and none can hold what is not yet copied.
-        if checkpoint == Ts::ZERO
+        if resume_ts == Ts::ZERO
             && (past.is_none() || target_has_data)
             && old.as_ref().is_some_and(|old| plan.moves(old))
             && !is_unstarted_archive
@@ -111,7 +121,7 @@ impl Admin {
         }
         if let Some(earlier) = past.choice_widened_by(&next)
             && !target_has_data
-            && checkpoint > Ts::ZERO
+            && resume_ts > Ts::ZERO
         {
             State::check_request(self.pd().now().await?, plan.feed.target_ts())?;
             plan.added_tables = Some((earlier.clone(), view.checkpoint(&before)));

@@ -28,6 +28,8 @@ use crate::server::Server;
 use crate::transaction::Writing;
 
 const VERSION: u32 = 1;
+/// A feed's row while it has lanes. A reader that knows none would take their rows for written.
+const VERSION_WITH_LANES: u32 = 2;
 const JOURNAL: &str = "tidb_cdc.spanfeed_ddl";
 const CREATE: [&str; 2] = [
     "CREATE DATABASE IF NOT EXISTS tidb_cdc",
@@ -60,6 +62,8 @@ pub(crate) struct DdlJournal {
     key: String,
     /// A lane's row is there from before its first DDL until after its last.
     is_lane: bool,
+    /// What it is written with.
+    version: u32,
 }
 
 struct LastDdl {
@@ -76,7 +80,7 @@ impl LaneId {
 
 impl DdlJournal {
     pub fn new(feed: &str) -> Self {
-        Self { key: feed.into(), is_lane: false }
+        Self { key: feed.into(), is_lane: false, version: VERSION }
     }
 
     /// `server` had all of the feed's rows up to this ts when the row was written.
@@ -85,7 +89,12 @@ impl DdlJournal {
     }
 
     pub fn of_lane(&self, id: LaneId) -> Self {
-        Self { key: format!("{}/{:016x}", self.key, id.0), is_lane: true }
+        Self { key: format!("{}/{:016x}", self.key, id.0), is_lane: true, version: VERSION }
+    }
+
+    pub fn with_lanes(&self, has_lanes: bool) -> Self {
+        let version = if has_lanes { VERSION_WITH_LANES } else { VERSION };
+        Self { version, ..Self::new(&self.key) }
     }
 
     /// Where the feed's row stands, and that of each of its lanes, at one moment.
@@ -111,7 +120,7 @@ impl DdlJournal {
                 None if key == self.key => own = Some((Ts(ts), place)),
                 None => continue,
             }
-            if version != VERSION {
+            if !matches!(version, VERSION | VERSION_WITH_LANES) {
                 return Err(damaged(server, &key));
             }
         }
@@ -121,12 +130,13 @@ impl DdlJournal {
     /// Notes that the target has all up to `at`, unless the row says more.
     pub async fn raise(&self, pool: &Pool, at: DdlPlace) -> Result<()> {
         let key = sql::string(&self.key);
+        let version = self.version;
         let (ts, place) = at;
         // Users have been told to grant no UPDATE.
         let raise = [
             "BEGIN /*T! PESSIMISTIC */".into(),
             format!("DELETE FROM {JOURNAL} WHERE feed = {key} AND {}", is_before(at)),
-            format!("INSERT IGNORE INTO {JOURNAL} VALUES ({key}, {VERSION}, {ts}, {place}, NULL)"),
+            format!("INSERT IGNORE INTO {JOURNAL} VALUES ({key}, {version}, {ts}, {place}, NULL)"),
             "COMMIT".into(),
         ];
         edit(pool, &raise).await
@@ -230,7 +240,7 @@ impl DdlJournal {
                 connection.query_drop(statement).await.map_err(failure)?;
             }
         }
-        let entry = |digest: Option<u64>| (&self.key, VERSION, at.0.0, at.1, digest);
+        let entry = |digest: Option<u64>| (&self.key, self.version, at.0.0, at.1, digest);
         let found = Definitions::read(connection, ddl).await.map_err(failure)?;
         let is_repeatable = ddl.change.as_ref().is_some_and(|change| change.exchange.is_none());
         let refusal = begun.filter(|digest| *digest <= REFUSED_MAX);
@@ -296,7 +306,9 @@ async fn read(server: &Server, connection: &mut Connection, feed: &str) -> Resul
     });
     match row.await?.flatten().map(mysql_async::from_row_opt) {
         None => Ok(None),
-        Some(Ok((VERSION, ts, place, digest))) => Ok(Some(LastDdl { at: (Ts(ts), place), digest })),
+        Some(Ok((VERSION | VERSION_WITH_LANES, ts, place, digest))) => {
+            Ok(Some(LastDdl { at: (Ts(ts), place), digest }))
+        }
         Some(_) => Err(damaged(server, feed)),
     }
 }

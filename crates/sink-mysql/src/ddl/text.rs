@@ -26,7 +26,7 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
         )));
     }
     if ddl.action == Action::CREATE_TABLE {
-        refuse_keyless_rows(session, ddl).await?;
+        refuse_kept_rows(session, ddl).await?;
     }
     enter_zone(session, ddl, ts).await?;
     let harmless = match ddl.action {
@@ -45,8 +45,8 @@ pub(super) async fn run(session: &mut Session<'_>, ddl: &Ddl, ts: Ts) -> Result<
     Ok(())
 }
 
-/// The rows that follow would replace none of those that such a table has.
-async fn refuse_keyless_rows(session: &mut Session<'_>, ddl: &Ddl) -> Result<()> {
+/// The rows that follow replace none in a table without a key. A copy deletes none in any table.
+async fn refuse_kept_rows(session: &mut Session<'_>, ddl: &Ddl) -> Result<()> {
     let Some(target) = session.table(&ddl.db, &ddl.table).await? else { return Ok(()) };
     let is_not_null = |part: &IndexPart| {
         let found = part.column().and_then(|name| target.column(name));
@@ -55,8 +55,14 @@ async fn refuse_keyless_rows(session: &mut Session<'_>, ddl: &Ddl) -> Result<()>
     let mut keys = target.indexes.iter().filter(|index| index.is_unique());
     let has_key = keys.any(|key| key.parts.iter().all(is_not_null));
     let table = sql::qualified(&ddl.db, &ddl.table);
-    if has_key || !session.has_row(&table).await? {
+    if (has_key && !ddl.begins_copy()) || !session.has_row(&table).await? {
         return Ok(());
+    }
+    if ddl.begins_copy() {
+        return Err(Error::invalid(format!(
+            "a copy of table {table} begins, and the target has one of that name with rows; drop, \
+             rename or empty it, and start again"
+        )));
     }
     Err(Error::invalid(format!(
         "the target's table {table} has rows and no key, so the source's would be added to them; \

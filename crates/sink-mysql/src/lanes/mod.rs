@@ -122,7 +122,7 @@ impl Lanes {
         let ddl = &event.ddl;
         let at = (event.ts, event.index);
         if ddl.occasion() == Some(Occasion::JobEnd) {
-            return self.journal.run(&self.writing, ddl, at).await;
+            return self.feed_row().run(&self.writing, ddl, at).await;
         }
         let own = LaneId::of(&ddl.db, &ddl.table);
         let may_have_lane = alters_one_table(ddl);
@@ -139,7 +139,7 @@ impl Lanes {
 
         let is_new = self.floor < Some(at) && self.holding().is_some();
         if !may_have_lane || !(is_new || self.open.contains_key(&own)) {
-            return self.journal.run(&self.writing, ddl, at).await;
+            return self.feed_row().run(&self.writing, ddl, at).await;
         }
         if !self.open.contains_key(&own) {
             let floor = before(at);
@@ -192,10 +192,14 @@ impl Lanes {
         let Some(holding) = self.holding().filter(|_| self.is_holding()) else { return Ok(()) };
         holding.holds.send_modify(|holds| holds.others_ts = holds.others_ts.max(through));
         if self.recorded_at.elapsed() >= RECORD_INTERVAL {
-            self.journal.raise(&self.writing.pool, place).await?;
+            self.feed_row().raise(&self.writing.pool, place).await?;
             self.recorded_at = Instant::now();
         }
         Ok(())
+    }
+
+    fn feed_row(&self) -> DdlJournal {
+        self.journal.with_lanes(!self.open.is_empty())
     }
 
     /// `None` if all tables must wait for each DDL.
@@ -286,7 +290,7 @@ impl Lanes {
         }
         let is_idle = |_: &LaneId, lane: &mut Lane| lane.hold.is_none() && lane.last <= place;
         for (id, lane) in Vec::from_iter(self.open.extract_if(.., is_idle)) {
-            self.journal.close_lane(&self.writing.pool, id, lane.last).await?;
+            self.feed_row().close_lane(&self.writing.pool, id, lane.last).await?;
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ async fn a_damaged_checkpoint_file_is_refused_and_left_as_it_is() {
         ("\0".repeat(good.len()), "damaged"),
         ("[]".to_owned(), "damaged"),
         (good.replace(&checkpoint.to_string(), &(checkpoint + 1).to_string()), "checksum"),
-        (good.replace("\"version\": 1", "\"version\": 2"), "newer spanfeed"),
+        (good.replace("\"version\": 1", "\"version\": 3"), "newer spanfeed"),
     ] {
         fs::write(&path, &text).unwrap();
         feed.run(&[]).await.assert_refused(&[path.to_str().unwrap(), why]);

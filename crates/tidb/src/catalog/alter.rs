@@ -1,11 +1,11 @@
 //! The steps of jobs that alter, rename or exchange a table that is there.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_schema::definition::{Change, Exchange, Occasion};
+use spanfeed_schema::definition::{Change, Definition, Exchange, Method, Occasion};
 use spanfeed_schema::{Action, Ddl, sql};
 
 use super::apply::JobApplier;
-use super::recopy::{AlteredTable, COPY_BEGINS};
+use super::recopy::AlteredTable;
 use super::{CatalogTable, Rewrite};
 use crate::info::TableInfo;
 use crate::selection::is_announced;
@@ -47,6 +47,8 @@ impl JobApplier<'_> {
         let selection = &self.catalog.selection;
         match (selection.mirrors(&before), selection.mirrors(&after)) {
             (false, false) => return Ok(()),
+            // It comes back with the other tables without a key.
+            (true, false) if selection.awaits_keyless => return Ok(()),
             (true, false) => {
                 let why = format!(
                     "it leaves table {after} without a key, and ignore-ineligible-table is true"
@@ -181,8 +183,16 @@ impl JobApplier<'_> {
         partition: &str,
         id: i64,
     ) -> Result<()> {
-        let query = format!("ALTER TABLE {after} TRUNCATE PARTITION {partition}{COPY_BEGINS}");
         let change = self.change(Some(before), Some(after))?;
+        // A target cannot always tell which rows such a partition had.
+        if let Some(Definition::Table(table)) = &change.after
+            && table.partitioning.as_ref().is_some_and(|it| it.method == Method::Key)
+        {
+            let (db, name) = after.names();
+            return self.catalog.recopy(db, name, self.schema_change);
+        }
+        let query =
+            format!("ALTER TABLE {after} TRUNCATE PARTITION {partition}{}", Ddl::COPY_BEGINS);
         let change = Some(Change { occasion: Occasion::PartitionRecopy, ..change }.into());
         let ddl = Ddl { change, ..after.ddl(Action::TRUNCATE_PARTITION, query)? };
         self.schema_change.ddls.push((self.schema_change.ts, ddl));

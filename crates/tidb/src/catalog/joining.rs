@@ -7,7 +7,6 @@ use spanfeed_schema::Ddl;
 use spanfeed_schema::definition::Occasion;
 
 use super::copy::database_creation;
-use super::recopy::COPY_BEGINS;
 use super::{Catalog, CatalogTable, SchemaChange};
 use crate::Selection;
 use crate::info::DbInfo;
@@ -48,7 +47,7 @@ impl Catalog {
             self.push_unless_ignored(ddl, change);
             return Ok(());
         }
-        ddl.query.push_str(COPY_BEGINS);
+        ddl.query.push_str(Ddl::COPY_BEGINS);
         ddl.change.get_or_insert_default().occasion = Occasion::Joined;
         change.ddls.push((change.ts, ddl));
         change.copied.extend(object.info.physical_ids());

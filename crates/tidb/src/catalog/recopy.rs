@@ -8,10 +8,6 @@ use spanfeed_schema::{Action, Ddl, Zone};
 
 use super::{Catalog, CatalogTable, SchemaChange};
 
-/// Consumers look for these at the end of a statement.
-pub(super) const COPY_BEGINS: &str = " /* spanfeed: copy begins */";
-const COPY_ENDS: &str = " /* spanfeed: copy ends */";
-
 /// A carried table that a job has changed, as far as that matters to a copy of it.
 #[derive(Debug)]
 pub(super) struct AlteredTable {
@@ -67,14 +63,15 @@ impl SchemaChange {
 impl CatalogTable {
     /// A statement that changes nothing, for the formats that carry DDL.
     pub fn copy_end_ddl(&self) -> Result<Ddl> {
-        let ddl = self.ddl(Action::TABLE_COMMENT, format!("ALTER TABLE {self}{COPY_ENDS}"))?;
+        let ddl =
+            self.ddl(Action::TABLE_COMMENT, format!("ALTER TABLE {self}{}", Ddl::COPY_ENDS))?;
         let change = Change { occasion: Occasion::CopyEnd, ..Change::default() };
         Ok(Ddl { change: Some(change.into()), ..ddl })
     }
 
     pub(super) fn recopy_ddl(&self, zone: &Zone) -> Result<Ddl> {
         let ddl =
-            self.ddl(Action::TRUNCATE_TABLE, format!("TRUNCATE TABLE {self}{COPY_BEGINS}"))?;
+            self.ddl(Action::TRUNCATE_TABLE, format!("TRUNCATE TABLE {self}{}", Ddl::COPY_BEGINS))?;
         let after = self.info.define(self.names().0, zone).map_err(|why| self.unusable(&why))?;
         let change = Change { after: Some(after), occasion: Occasion::Recopy, ..Change::default() };
         Ok(Ddl { change: Some(change.into()), ..ddl })
