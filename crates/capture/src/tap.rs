@@ -12,6 +12,7 @@ use spanfeed_sink::{Barrier, Capabilities, Inbox, Input, Sink};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
 use crate::launch::{self, Launch};
 use crate::source::Source;
@@ -51,27 +52,41 @@ impl Tap {
         resources: impl Send + 'static,
     ) -> Result<Self> {
         let id = format!("watch-{}", launch::new_feed_id());
-        let stop = CancellationToken::new();
         let hold = Hold::new(source.client.pd().clone(), &id, GC_TTL);
         if let Err(error) = hold.renew(state.needed_ts()).await {
             launch::end_hold(hold.release()).await;
             return Err(error);
         }
+        let launch = Launch::new(&id, source, config, state, memory_bytes);
+        Ok(Self::start(launch, Some(hold), resources))
+    }
+
+    /// For a reader that keeps its start from garbage collection by itself, or checks that afterwards.
+    pub fn open_without_hold(
+        source: Source,
+        config: PipelineConfig,
+        state: State,
+        memory_bytes: usize,
+        resources: impl Send + 'static,
+    ) -> Self {
+        Self::start(Launch::new("tap", source, config, state, memory_bytes), None, resources)
+    }
+
+    fn start(launch: Launch, hold: Option<Hold>, resources: impl Send + 'static) -> Self {
+        let stop = CancellationToken::new();
         let (handover, inputs) = mpsc::channel(1);
-        let feed = Launch::new(&id, source, config, state, memory_bytes)
-            .pipeline(
-                Output::Subscriber(Box::new(Handover(handover))),
-                Box::new(Unsaved),
-                Some(hold.clone()),
-            )
-            .run(stop.clone());
-        let feed = tokio::spawn(async move {
+        let output = Output::Subscriber(Box::new(Handover(handover)));
+        let feed = launch.pipeline(output, Box::new(Unsaved), hold.clone()).run(stop.clone());
+        let feed = async move {
             let ending = feed.await;
-            launch::end_hold(hold.release()).await;
+            if let Some(hold) = hold {
+                launch::end_hold(hold.release()).await;
+            }
             drop(resources);
             ending
-        });
-        Ok(Self { inputs, unconfirmed: None, feed, stop: stop.drop_guard() })
+        };
+        let feed = tokio::spawn(feed.in_current_span());
+        Self { inputs, unconfirmed: None, feed, stop: stop.drop_guard() }
     }
 
     /// `None` once the feed has ended, and then [`Tap::close`] says why. Safe to cancel.

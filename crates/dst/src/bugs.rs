@@ -254,7 +254,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "schema-changes-before-its-ts",
         file: "engine/src/tables/decode_stage.rs",
-        site: "«change.ts <= through»",
+        site: "«it.ts <= through»",
         mistake: "true",
         suits: |plan| plan.has_tables(),
     },
@@ -271,5 +271,33 @@ pub const BUGS: &[Bug] = &[
         site: "«has_tables || !capabilities.ignores_old_values»",
         mistake: "!capabilities.ignores_old_values",
         suits: |plan| plan.table_sink.ignores_old_values && plan.log.is_none(),
+    },
+    Bug {
+        name: "copy-step-goes-out-before-it-is-stored",
+        file: "engine/src/tables/table_pass.rs",
+        site: "«copies.schedule.horizon(stored_ts)»",
+        mistake: "Ts::MAX",
+        suits: |plan| plan.has(CrashInCopy) && plan.log.is_none(),
+    },
+    Bug {
+        name: "change-overtakes-the-copy-of-its-row",
+        file: "engine/src/tables/decode_stage.rs",
+        site: "«self.uncopied.contains(change.key)»",
+        mistake: "false",
+        suits: |plan| plan.has(CrashInCopy),
+    },
+    Bug {
+        name: "checkpoint-enters-a-copy",
+        file: "engine/src/state.rs",
+        site: "«sinces.map(Ts::previous).fold(resume_ts, Ts::min)»",
+        mistake: "resume_ts",
+        suits: |plan| plan.has(CrashInCopy),
+    },
+    Bug {
+        name: "log-forgets-a-copy",
+        file: "redo/src/write/committer.rs",
+        site: "«manifest.add_copy_period(period)»",
+        mistake: "()",
+        suits: |plan| plan.has(CrashInCopy) && plan.disaster,
     },
 ];

@@ -37,6 +37,8 @@ pub enum Fault {
     CrashAtDdl,
     /// Every node dies as soon as the spans have stored their pause for a DDL.
     CrashInDdlPause,
+    /// A table is resynced, and every node dies at some steps of the next copies.
+    CrashInCopy,
 }
 
 impl Fault {
@@ -44,6 +46,7 @@ impl Fault {
     pub fn rarity(self) -> u8 {
         match self {
             Self::Resync | Self::CarelessGc | Self::CrashAmidLateWrites | Self::Zombie => 6,
+            Self::CrashInCopy => 1,
             _ => 2,
         }
     }

@@ -9,6 +9,7 @@ use spanfeed_sim::{Refusal, WriteFault};
 
 use crate::ambient::now_ms;
 use crate::bucket;
+use crate::copy_crashes::CopyCrashes;
 use crate::fault::{CLOCK_STEP_MS_MAX, Fault};
 use crate::net::{self, Disruption, NetworkFault, Service};
 use crate::node::Node;
@@ -19,6 +20,8 @@ use crate::world::World;
 
 /// By then a span that was given to a node has read what it needs from etcd.
 const SPAN_START_MS: u64 = 500;
+/// Once a dead node's lease is over, its successor takes about so long to go on.
+const RESUME_MS: u64 = 4000;
 
 type Action = Box<dyn FnOnce(&mut World)>;
 
@@ -37,6 +40,7 @@ pub struct FaultInjector {
     awaits_ddl_pause: bool,
     /// The nodes lose etcd once one has begun the next resync, so that it cannot report its end.
     awaits_resync: bool,
+    copy_crashes: CopyCrashes,
     had_zombie: bool,
     /// A fault that takes its time keeps the storm going.
     pub ends_ms: u64,
@@ -74,6 +78,9 @@ impl FaultInjector {
         if self.awaits_resync && is_resyncing(view) {
             self.awaits_resync = false;
             self.at(now + SPAN_START_MS, cut_off_etcd);
+        }
+        if self.copy_crashes.tick(world, view) {
+            self.ends_ms = self.ends_ms.max(now + 1000 * world.plan.lease_secs + RESUME_MS);
         }
         if self.next_ms <= now {
             self.next_ms = now + world.rng.u64(..world.plan.fault_gap_ms);
@@ -209,6 +216,11 @@ impl FaultInjector {
                 });
             }
             Fault::Resign => world.operator.give(Command::Resign),
+            Fault::CrashInCopy => {
+                self.copy_crashes.arm(rng);
+                world.operator.give(Command::ResyncTable);
+            }
+            Fault::Resync if plan.has_tables() => world.operator.give(Command::ResyncTable),
             Fault::Resync => {
                 world.operator.give(Command::Resync);
                 self.awaits_resync = length_ms.is_multiple_of(2);

@@ -9,6 +9,7 @@ mod ambient;
 mod batch;
 mod bucket;
 mod bugs;
+mod copy_crashes;
 mod fault;
 mod injector;
 mod keys;

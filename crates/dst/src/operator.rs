@@ -13,7 +13,7 @@ use spanfeed_sink::Connectors;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::plan::FEED;
+use crate::plan::{FEED, LASTING_TABLE};
 use crate::process::{Host, Process};
 use crate::{bucket, node};
 
@@ -39,6 +39,8 @@ pub enum Command {
     Rebalance,
     Resign,
     Resync,
+    /// It is given up if it is refused, as during the feed's first copy.
+    ResyncTable,
     Remove,
     /// `redo apply`.
     Redo {
@@ -96,6 +98,13 @@ impl Command {
                 let whole = ResyncRequest::default();
                 retry_forever(|| admin.resync(FEED, &whole)).await;
             }
+            Self::ResyncTable => {
+                let tables = vec![format!("d.{LASTING_TABLE}")];
+                let request = ResyncRequest { tables, ..ResyncRequest::default() };
+                if let Err(error) = admin.resync(FEED, &request).await {
+                    tracing::warn!(%error, "a command failed");
+                }
+            }
             Self::Remove => retry_forever(|| admin.remove(FEED)).await,
             Self::Redo { .. } => {}
         }
@@ -116,7 +125,11 @@ async fn apply_log(
         data_dir: Some(data_dir.into()),
         ..ApplyOptions::new(sink_uri.parse()?, APPLY_MEMORY_BYTES)
     };
-    apply(connectors, &log, &options).await.map(drop)
+    match apply(connectors, &log, &options).await {
+        // It has applied all. The checker knows which tables that leaves short.
+        Err(error) if error.to_string().contains("was copying then lack rows") => Ok(()),
+        outcome => outcome.map(drop),
+    }
 }
 
 async fn create(admin: &Admin, request: &FeedRequest) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use clap::ValueEnum;
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Map, json};
 use spanfeed_api::model::FeedRequest;
 use spanfeed_sim::{ApiVersion, Config, Version};
 
@@ -17,15 +17,23 @@ use crate::table_target::{SCHEME, SinkKind};
 
 /// One seed in so many is a feed of tables.
 const TABLE_SEED_STEP: u64 = 5;
+/// Of every five such seeds, these have tables copied within their feed.
+const COPYING_TABLE_SEEDS: [u64; 2] = [1, 4];
 
 pub const FEED: &str = "trial";
 /// A keyspace of the target that no feed writes.
 pub const SPARE: &str = "spare";
+/// The first table. Where tables are copied it keeps its name, so the operator can always resync it.
+pub const LASTING_TABLE: &str = "t0";
+/// The rules leave this table out, until it is renamed.
+pub const OUTSIDE_TABLE: &str = "outside";
 
 #[derive(Debug)]
 pub struct Plan {
     pub delivery: Delivery,
     pub copies: bool,
+    /// Tables are renamed into the rules, and resynced.
+    pub copies_tables: bool,
     pub log: Option<Log>,
     /// It ends in the loss of every node, and a recovery from the log.
     pub disaster: bool,
@@ -80,6 +88,7 @@ impl Plan {
         let mut rng = Rng::with_seed(seed);
         let mut plan = Self::of_keys(&mut rng);
         if seed % TABLE_SEED_STEP == TABLE_SEED_STEP - 1 {
+            plan.copies_tables = COPYING_TABLE_SEEDS.contains(&(seed / TABLE_SEED_STEP % 5));
             plan.switch_to_tables(&mut rng);
         }
         (plan, rng)
@@ -98,13 +107,14 @@ impl Plan {
         let fits = |fault: &Fault| match fault {
             Fault::Resync | Fault::CarelessGc => log.is_none(),
             Fault::BucketFlaky | Fault::BucketFull => log.is_some(),
-            Fault::CrashAtDdl | Fault::CrashInDdlPause => false,
+            Fault::CrashAtDdl | Fault::CrashInDdlPause | Fault::CrashInCopy => false,
             Fault::TargetRollsBack => matches!(delivery, Versions | Transactions),
             _ => true,
         };
         let mut plan = Self {
             delivery,
             copies: rng.bool(),
+            copies_tables: false,
             log,
             disaster: log.is_some() && rng.bool(),
             keys,
@@ -148,14 +158,19 @@ impl Plan {
         let log = Log { flush_ms: pick(rng, [500, 2000]), retains: false };
         self.log = rng.bool().then_some(log);
         self.disaster = self.log.is_some() && rng.bool();
-        // A resync of tables leaves deleted rows behind, and no write to this target lands late.
+        // A gap would need a copy of the whole feed, and no write to this target lands late.
         let fits = |fault: &Fault| match fault {
-            Fault::Resync | Fault::CarelessGc | Fault::LateWrites => false,
+            Fault::CarelessGc | Fault::LateWrites => false,
+            Fault::Resync | Fault::CrashInCopy => self.copies_tables,
             Fault::BucketFlaky | Fault::BucketFull => self.log.is_some(),
             _ => true,
         };
         let fitting = Fault::value_variants().iter().copied().filter(fits);
         self.faults = fitting.filter(|fault| rng.u8(..fault.rarity()) == 0).collect();
+        if self.copies_tables {
+            // As one of a dozen kinds it would strike too seldom.
+            self.faults.extend([Fault::CrashInCopy; 4]);
+        }
     }
 
     pub fn has_tables(&self) -> bool {
@@ -205,15 +220,20 @@ impl Plan {
     }
 
     pub fn request(&self) -> FeedRequest {
-        let config = self.log.map(|log| {
-            let retention = if log.retains { "8s" } else { "" };
-            json!({"consistent": {
+        let mut config = Map::new();
+        if let Some(log) = self.log {
+            let consistent = json!({
                 "level": "eventual",
                 "storage": bucket::URI,
                 "flush-interval": log.flush_ms,
-                "retention": retention,
-            }})
-        });
+                "retention": if log.retains { "8s" } else { "" },
+            });
+            config.insert("consistent".into(), consistent);
+        }
+        if self.copies_tables {
+            config
+                .insert("filter".into(), json!({"rules": ["d.*", format!("!d.{OUTSIDE_TABLE}")]}));
+        }
         let bound = |number, is_given: bool| match is_given {
             true => String::from_utf8_lossy(&key(number)).into(),
             false => String::new(),
@@ -232,7 +252,7 @@ impl Plan {
             format: "raw".into(),
             start_key: bound(self.range.start, self.range.start > 0),
             end_key: bound(self.range.end, self.range.end < self.keys),
-            config: config.and_then(|config| config.as_object().cloned()),
+            config: (!config.is_empty()).then_some(config),
             ..FeedRequest::default()
         }
     }

@@ -15,7 +15,7 @@ fn the_first_seeds_pass_and_between_them_meet_every_fault() {
     let faults = "Crash Signal Freeze Partition NoReplies Delay Reset Zombie DiskFull DiskDamage ClockStep \
                   EtcdElection EtcdCompaction BucketFlaky BucketFull TargetFull TargetSlow TargetRollsBack LateWrites \
                   CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync \
-                  CrashAtDdl CrashInDdlPause";
+                  CrashAtDdl CrashInDdlPause CrashInCopy";
     let paths = "spilled spread compacted overtaken repaired restored ddl-across-spans ddl-repeated \
                  barrier-refused";
     for what in faults.split(' ').chain(paths.split(' ')) {

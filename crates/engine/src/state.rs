@@ -99,7 +99,8 @@ impl State {
     pub fn check_request(now: Ts, target_ts: Ts) -> Result<()> {
         if target_ts <= now.plus(2 * REQUEST_LEAD) {
             return Err(Error::invalid(
-                "the feed's target-ts has passed, and a copy is of the present; give it a later one",
+                "tables are to be copied, and a copy is of the present; give a target-ts that is more than \
+                 two seconds ahead",
             ));
         }
         Ok(())

@@ -10,13 +10,36 @@ pub struct Database {
     pub tables: BTreeMap<String, Table>,
     /// The ts and the index of the last DDL that it has run.
     pub last_ddl: (u64, u32),
+    /// The ts of the last one that the source ran too. A copy of a table has DDL of its own.
+    pub schema_ts: u64,
+    pub newest_copy: CopyMarks,
 }
 
+/// The ts at which each last came, for any table.
+#[derive(Clone, Copy, Default)]
+pub struct CopyMarks {
+    pub start_ts: u64,
+    pub rows_ts: u64,
+    pub end_ts: u64,
+}
+
+/// The last copy of a table within the feed.
+#[derive(Default)]
+pub struct TableCopy {
+    /// Zero if there was none.
+    pub start_ts: u64,
+    pub end_ts: u64,
+    /// The ts at which each row was read, by primary key.
+    pub read_ts: BTreeMap<i64, u64>,
+}
+
+#[derive(Default)]
 pub struct Table {
     pub columns: Vec<String>,
     pub has_unique_key: bool,
     /// By primary key.
     pub rows: BTreeMap<i64, StoredRow>,
+    pub copy: TableCopy,
 }
 
 pub struct StoredRow {
@@ -81,9 +104,7 @@ impl Database {
             return Ok(());
         }
         let mut table = match ddl.action {
-            Action::CREATE_TABLE => {
-                Table { columns: Vec::new(), has_unique_key: false, rows: BTreeMap::new() }
-            }
+            Action::CREATE_TABLE => Table::default(),
             _ => self.tables.remove(ddl.names_before().1).ok_or("the target has no such table")?,
         };
         match ddl.action {
@@ -91,10 +112,20 @@ impl Database {
             Action::TRUNCATE_TABLE => table.rows.clear(),
             _ => table.alter(ddl.result.as_ref().ok_or("it has no schema")?),
         }
+        if ddl.begins_copy() {
+            table.copy = TableCopy { start_ts: write.ts, end_ts: u64::MAX, ..TableCopy::default() };
+            self.newest_copy.start_ts = write.ts;
+        }
         match self.tables.insert(ddl.table.clone(), table) {
             Some(_) => Err("the target has such a table already".into()),
             None => Ok(()),
         }
+    }
+}
+
+impl TableCopy {
+    pub fn is_under_way(&self, ts: u64) -> bool {
+        (self.start_ts..self.end_ts).contains(&ts)
     }
 }
 

@@ -1,10 +1,12 @@
 //! Holds each write to the target, and the target itself, against the source's history.
 
 use spanfeed_core::{Progress, Span, Ts};
+use spanfeed_schema::Action;
 use spanfeed_schema::definition::Occasion;
 use spanfeed_sim::tidb::record_key;
 
 use super::history::{History, VisibleTable};
+use crate::plan::LASTING_TABLE;
 use crate::scenario::Verdict;
 use crate::table_target::{Database, DdlWrite, RowWrite, Table};
 
@@ -19,13 +21,18 @@ pub struct Checks<'a> {
     pub ids_end: i64,
     /// Zero without a copy.
     pub copy_ts: u64,
+    /// Where the last resync that has been asked for begins. Until then its table gets no rows.
+    pub resync_ts: u64,
 }
 
 impl Checks<'_> {
     /// Applies the row, if it is in its turn, under its own schema and as the source wrote it.
     pub fn write_row(&self, database: &mut Database, row: RowWrite) -> Verdict {
         let what = format!("row {} of {} at {}", row.id, row.table, row.ts);
-        let written = self.check_row(database, &row).and_then(|()| database.write_row(row));
+        let written = self
+            .check_row(database, &row)
+            .and_then(|()| self.check_origin(database, &row))
+            .and_then(|()| database.write_row(row));
         written.map_err(|why| format!("{what}: {why}"))
     }
 
@@ -38,13 +45,41 @@ impl Checks<'_> {
         }
         let failed = |why| format!("the DDL {:?} at {}: {why}", write.ddl.query, write.ts);
         if occasion == Some(Occasion::Copy) {
+            database.schema_ts = write.ts;
             return database.run_ddl(write).map_err(failed);
         }
         let next = self.next_ddl(database);
-        if next != Some(write.ts) {
+        let is_of_copy = match occasion {
+            Some(Occasion::Recopy) => write.ddl.action == Action::TRUNCATE_TABLE,
+            other => other == Some(Occasion::CopyEnd),
+        };
+        let is_in_turn = if is_of_copy {
+            next.is_none_or(|next| next >= write.ts)
+        } else {
+            next == Some(write.ts)
+        };
+        if !is_in_turn {
             return Err(failed(format!("the source's next DDL is at {next:?}")));
         }
-        database.run_ddl(write).and_then(|()| self.check_equal(database, write.ts)).map_err(failed)
+        if occasion == Some(Occasion::CopyEnd) {
+            return self.end_copy(database, write).map_err(failed);
+        }
+        database.run_ddl(write).map_err(failed)?;
+        if is_of_copy {
+            return Ok(());
+        }
+        database.schema_ts = write.ts;
+        self.check_equal(database, write.ts, true).map_err(failed)
+    }
+
+    /// Users are told that the target has every change up to `checkpoint`.
+    pub fn check_whole(&self, database: &Database, checkpoint: u64) -> Verdict {
+        match database.tables.iter().find(|(_, table)| table.copy.is_under_way(checkpoint)) {
+            Some((name, _)) => {
+                Err(format!("the checkpoint {checkpoint} lies in the copy of {name}"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Nothing under the checkpoint may be missing: no DDL, and no change of a row.
@@ -61,14 +96,16 @@ impl Checks<'_> {
                 at(DDL_KEY)
             ));
         }
-        for (name, source) in self.history.schema_at(last_ddl) {
+        for (name, source) in self.history.schema_at(database.schema_ts) {
             let table = find_table(database, name, source)?;
             for id in 0..self.ids_end {
                 let checkpoint = at(&record_key(source.id, id));
-                let ts = checkpoint.clamp(last_ddl, next_ddl - 1);
+                let ts = checkpoint.max(last_ddl).min(next_ddl - 1);
                 // A later write was judged when it came.
                 let is_ahead = table.rows.get(&id).is_some_and(|row| row.ts > ts);
-                if checkpoint > 0 && !is_ahead {
+                // A copy's own DDL can come just before one of the source.
+                let may_lack_rows = self.may_lack_rows(name, table, ts.max(last_ddl));
+                if checkpoint > 0 && !is_ahead && !may_lack_rows {
                     let compared = self.compare_row(name, table, source, id, ts);
                     compared.map_err(|why| format!("under the checkpoint {checkpoint}, {why}"))?;
                 }
@@ -77,18 +114,70 @@ impl Checks<'_> {
         Ok(())
     }
 
-    pub fn check_equal(&self, database: &Database, ts: u64) -> Verdict {
+    /// With `spares_copies`, the rows of a table that is being copied do not count.
+    pub fn check_equal(&self, database: &Database, ts: u64, spares_copies: bool) -> Verdict {
         let schema = self.history.schema_at(ts);
         if let Some(stray) = database.tables.keys().find(|name| !schema.contains_key(*name)) {
             return Err(format!("the target has the table {stray}, and the source has not"));
         }
         for (name, source) in schema {
             let table = find_table(database, name, source)?;
-            for id in 0..self.ids_end {
-                self.compare_row(name, table, source, id, ts)?;
+            if !(spares_copies && self.may_lack_rows(name, table, ts)) {
+                self.compare_rows(name, table, source, ts)?;
             }
         }
         Ok(())
+    }
+
+    /// The table must now be the source's.
+    fn end_copy(&self, database: &mut Database, write: &DdlWrite) -> Verdict {
+        let name = &write.ddl.table;
+        let table = database.tables.get_mut(name).ok_or("the target has no such table")?;
+        if table.copy.end_ts == write.ts {
+            return Ok(());
+        }
+        if table.copy.end_ts != u64::MAX {
+            return Err(format!("its copy has ended at {}", table.copy.end_ts));
+        }
+        table.copy.end_ts = write.ts;
+        database.newest_copy.end_ts = write.ts;
+        if self.awaits_resync(name, table) {
+            return Ok(());
+        }
+        self.compare_rows(name, table, &self.history.schema_at(write.ts)[name], write.ts)
+    }
+
+    fn may_lack_rows(&self, name: &str, table: &Table, ts: u64) -> bool {
+        table.copy.is_under_way(ts) || self.awaits_resync(name, table)
+    }
+
+    fn awaits_resync(&self, name: &str, table: &Table) -> bool {
+        name == LASTING_TABLE && table.copy.start_ts < self.resync_ts
+    }
+
+    /// A row is a write of the source, or is read by a copy, and then always at the same ts. A table
+    /// without a key would otherwise get it twice.
+    fn check_origin(&self, database: &mut Database, row: &RowWrite) -> Verdict {
+        let table = database.tables.get_mut(&row.table).ok_or("the target has no such table")?;
+        let is_in_copy = table.copy.is_under_way(row.ts - 1);
+        if is_in_copy && row.old.is_some() && !table.rows.contains_key(&row.id) {
+            return Err("it changes a row that the copy has yet to bring".into());
+        }
+        if row.ts == self.copy_ts || self.history.has_write(row.table_id, row.id, row.ts) {
+            return Ok(());
+        }
+        if !is_in_copy || row.old.is_some() {
+            return Err("the source did not write it then".into());
+        }
+        database.newest_copy.rows_ts = row.ts;
+        match table.copy.read_ts.insert(row.id, row.ts) {
+            Some(earlier) if earlier != row.ts => Err(format!("it has been copied at {earlier}")),
+            _ => Ok(()),
+        }
+    }
+
+    fn compare_rows(&self, name: &str, table: &Table, source: &VisibleTable, ts: u64) -> Verdict {
+        (0..self.ids_end).try_for_each(|id| self.compare_row(name, table, source, id, ts))
     }
 
     fn check_row(&self, database: &Database, row: &RowWrite) -> Verdict {
@@ -115,9 +204,6 @@ impl Checks<'_> {
                 "its table has a unique key, and is not all in {}",
                 row.writer_span
             ));
-        }
-        if row.ts != self.copy_ts && !self.history.has_write(source.id, row.id, row.ts) {
-            return Err("the source did not write it then".into());
         }
         // An update that changes a unique value comes as a delete and an insert.
         for (image, ts) in [(&row.old, row.ts - 1), (&row.new, row.ts)] {
@@ -154,8 +240,7 @@ impl Checks<'_> {
 
     /// The ts of the source's first DDL that the target lacks.
     fn next_ddl(&self, database: &Database) -> Option<u64> {
-        let (last_ddl, _) = database.last_ddl;
-        self.history.ddl_after(last_ddl)
+        self.history.ddl_after(database.schema_ts)
     }
 
     fn covers_table(&self, span: &Span, table_id: i64) -> bool {

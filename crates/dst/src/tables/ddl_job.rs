@@ -8,9 +8,10 @@ use spanfeed_sim::tidb::{self, Write};
 
 use super::definition::SchemaState::{self, *};
 use super::definition::{AddedColumn, Definition};
+use crate::plan::{LASTING_TABLE, OUTSIDE_TABLE, Plan};
 
 /// Few, so that a name is soon used again.
-const TABLE_NAMES: [&str; 4] = ["t0", "t1", "t2", "t3"];
+const TABLE_NAMES: [&str; 4] = [LASTING_TABLE, "t1", "t2", "t3"];
 
 /// TiDB's numbers for kinds of DDL.
 const CREATE_TABLE: u8 = 3;
@@ -57,15 +58,25 @@ enum JobState {
 }
 
 impl DdlJob {
-    pub fn random(db: &Value, tables: &[Definition], rng: &mut Rng) -> Self {
+    pub fn random(db: &Value, tables: &[Definition], plan: &Plan, rng: &mut Rng) -> Self {
         let is_free = |name: &&str| tables.iter().all(|table| table.name != *name);
         let free_name = rng.choice(Vec::from_iter(TABLE_NAMES.into_iter().filter(is_free)));
-        let Some(table) = rng.choice(tables) else { return Self::create_table(db, TABLE_NAMES[0]) };
+        let Some(table) = rng.choice(tables) else { return Self::create_table(db, LASTING_TABLE) };
+        if plan.copies_tables && rng.u8(..3) == 0 {
+            match (tables.iter().find(|table| table.name == OUTSIDE_TABLE), free_name) {
+                (None, _) => return Self::create_table(db, OUTSIDE_TABLE),
+                (Some(outside), Some(name)) => {
+                    return Self::rename_table(db, outside, name, rng.bool());
+                }
+                (Some(_), None) => {}
+            }
+        }
         let column = rng.choice(&table.added_columns);
+        let may_go = !plan.copies_tables || table.name != LASTING_TABLE;
         match (rng.u8(..12), free_name, column) {
             (0..2, Some(name), _) => Self::create_table(db, name),
-            (2..4, Some(name), _) => Self::rename_table(db, table, name, rng.bool()),
-            (4, ..) if tables.len() > 1 => Self::drop_table(db, table),
+            (2..4, Some(name), _) if may_go => Self::rename_table(db, table, name, rng.bool()),
+            (4, ..) if may_go && tables.len() > 1 => Self::drop_table(db, table),
             (5..7, ..) => Self::truncate_table(db, table),
             (7, ..) | (8, _, None) if table.index_state == Public => Self::drop_index(db, table),
             (7, ..) => Self::add_index(db, table, rng.bool()),

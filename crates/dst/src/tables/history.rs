@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-/// The tables that clients see, by name.
+/// The tables that clients see and the feed chooses, by name.
 pub type Schema = BTreeMap<String, VisibleTable>;
 /// What a client stored, by the column's name.
 pub type Cells = BTreeMap<String, String>;

@@ -22,11 +22,20 @@ pub struct TableScenario {
     workload: Workload,
     checkpoint: Progress,
     copy_ts: Ts,
+    resync_ts: Ts,
+    /// The log that is being replayed says that a table was being copied at its cut.
+    is_cut_in_copy: bool,
 }
 
 impl TableScenario {
     pub fn new(rng: Rng) -> Self {
-        Self { workload: Workload::new(rng), checkpoint: everywhere(Ts::ZERO), copy_ts: Ts::ZERO }
+        Self {
+            workload: Workload::new(rng),
+            checkpoint: everywhere(Ts::ZERO),
+            copy_ts: Ts::ZERO,
+            resync_ts: Ts::ZERO,
+            is_cut_in_copy: false,
+        }
     }
 
     fn checks(&self, world: &World) -> Checks<'_> {
@@ -34,6 +43,7 @@ impl TableScenario {
             history: &self.workload.history,
             ids_end: world.plan.keys as i64,
             copy_ts: self.copy_ts.0,
+            resync_ts: self.resync_ts.0,
         }
     }
 
@@ -95,11 +105,13 @@ impl Scenario for TableScenario {
 
     fn note_checkpoints(&mut self, _: &World, view: &View) -> Verdict<bool> {
         let Some(feed) = view.feed(FEED) else { return Ok(false) };
-        let mut checkpoint = everywhere(view.checkpoint(feed));
+        let mut checkpoint = everywhere(view.resume_ts(feed));
         for slot in &feed.slots {
             let state = view.state(feed, slot);
             checkpoint.merge(&state.progress, Ts::max);
             self.copy_ts = state.copy_ts;
+            self.resync_ts =
+                state.copy_requests.iter().map(|it| it.ts).fold(self.resync_ts, Ts::max);
         }
         let mut highest = self.checkpoint.clone();
         highest.merge(&checkpoint, Ts::max);
@@ -119,17 +131,26 @@ impl Scenario for TableScenario {
 
     fn check_target(&mut self, world: &mut World, claims: &Claims, is_due: bool) -> Verdict {
         self.apply_writes(world, claims)?;
+        if let Some(manifest) = claims.manifest.as_ref().filter(|_| claims.is_replaying) {
+            let cut = manifest.cut().unwrap_or_default();
+            self.is_cut_in_copy = manifest.copy_periods.iter().any(|period| period.contains(cut));
+        }
         if !is_due {
             return Ok(());
         }
         if world.table_target.has_rolled_back() {
             world.note_seen("barrier-refused");
         }
-        self.checks(world).check_checkpoint(&world.table_target.database(), &self.floor(claims))
+        let checks = self.checks(world);
+        let database = world.table_target.database();
+        if let Some(feed) = claims.view.feed(FEED) {
+            checks.check_whole(&database, claims.view.checkpoint(feed).0)?;
+        }
+        checks.check_checkpoint(&database, &self.floor(claims))
     }
 
     fn check_equal(&self, world: &World, _: &str, ts: Ts) -> Verdict {
-        self.checks(world).check_equal(&world.table_target.database(), ts.0)
+        self.checks(world).check_equal(&world.table_target.database(), ts.0, self.is_cut_in_copy)
     }
 }
 

@@ -14,7 +14,7 @@ use super::ddl_job::{DdlJob, JobCommit};
 use super::definition::{Definition, NOTE_COLUMN_ID, SchemaState};
 use super::history::{Cells, History};
 use crate::ambient::{TICK_MS, now_ms};
-use crate::plan::{Plan, pick};
+use crate::plan::{OUTSIDE_TABLE, Plan, pick};
 
 const CREATE_DATABASE: u8 = 1;
 
@@ -80,7 +80,7 @@ impl Workload {
         }
         for _ in 0..self.rng.usize(8..30) {
             if self.job.is_none() {
-                self.begin_job();
+                self.begin_job(plan);
             }
             self.step_job(source);
             for _ in 0..plan.keys / 10 {
@@ -101,7 +101,7 @@ impl Workload {
         }
         if self.job_due_ms <= now_ms() && self.can_step_job() {
             if writes && self.job.is_none() {
-                self.begin_job();
+                self.begin_job(plan);
             }
             self.step_job(source);
         }
@@ -119,8 +119,8 @@ impl Workload {
         self.open.is_empty() && self.job.is_none()
     }
 
-    fn begin_job(&mut self) {
-        self.job = Some(DdlJob::random(&self.db, &self.tables, &mut self.rng));
+    fn begin_job(&mut self, plan: &Plan) {
+        self.job = Some(DdlJob::random(&self.db, &self.tables, plan, &mut self.rng));
     }
 
     fn can_step_job(&self) -> bool {
@@ -262,7 +262,8 @@ impl Workload {
             }
             self.tables.push(table);
         }
-        let visible = self.tables.iter().filter_map(|it| Some((it.name.clone(), it.visible()?)));
+        let chosen = self.tables.iter().filter(|table| table.name != OUTSIDE_TABLE);
+        let visible = chosen.filter_map(|it| Some((it.name.clone(), it.visible()?)));
         self.history.add_schema(ts, visible.collect());
     }
 

@@ -2,10 +2,12 @@
 //! themselves, into the simulator or a real TiKV.
 
 mod api;
+mod atomicity;
 mod background_check;
 mod backlog;
 mod check;
 mod cluster;
+mod copies;
 mod formats;
 mod identity;
 mod imports;
@@ -16,6 +18,7 @@ mod recovery;
 mod restores;
 mod selection;
 mod skip_ddl;
+mod slow_ddl;
 mod states;
 mod target_ddl;
 mod target_tables;
@@ -151,6 +154,15 @@ async fn try_watch(source: &Cluster, start_ts: u64, toml: &str) -> Exit {
 
 async fn watch(source: &Cluster, start_ts: u64, toml: &str) -> Vec<String> {
     events(&try_watch(source, start_ts, toml).await.assert_code(0).stdout)
+}
+
+/// As [`watch`], where one table is copied. The mark of that copy's end is left out, since a later
+/// change may come before it or after.
+async fn watch_copy(source: &Cluster, start_ts: u64, toml: &str) -> Vec<String> {
+    let mut seen = watch(source, start_ts, toml).await;
+    let ends = seen.extract_if(.., |event| event.ends_with("/* spanfeed: copy ends */"));
+    assert_eq!(ends.count(), 1, "{seen:?}");
+    seen
 }
 
 /// A DDL as its text, and a row as `db.table old -> new`, with its columns in order of name.

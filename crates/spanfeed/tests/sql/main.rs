@@ -17,5 +17,6 @@ mod run;
 mod script;
 mod scripts;
 mod source;
+mod sync_points;
 mod verify;
 mod watchers;

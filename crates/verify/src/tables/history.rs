@@ -42,7 +42,9 @@ impl<'a> History<'a> {
         let state = State::starting(span, snapshot_ts);
         let memory_bytes = (table.context.range_bytes / 4).max(MEMORY_BYTES_MIN);
         table.context.tables.progress.subscriptions.fetch_add(1, Ordering::Relaxed);
-        history.tap = Some(Tap::open(source, config, state, memory_bytes, directory).await?);
+        // Its lines in the log are not those of a feed that runs beside it.
+        let _span = tracing::info_span!("history").entered();
+        history.tap = Some(Tap::open_without_hold(source, config, state, memory_bytes, directory));
         Ok(history)
     }
 

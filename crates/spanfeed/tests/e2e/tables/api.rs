@@ -156,7 +156,7 @@ async fn the_cli_works_through_a_node_whose_zone_its_feeds_take() {
             .await
             .assert_code(1)
             .stderr
-            .contains("--copy")
+            .contains("--table")
     );
     assert!(try_cli("changefeed wait -c f").await.assert_code(1).stderr.contains("--pd"));
     assert!(cli("changefeed remove -c f").await.starts_with("Changefeed remove successfully."));

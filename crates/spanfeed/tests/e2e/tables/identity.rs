@@ -60,10 +60,11 @@ async fn a_checkpoint_and_a_log_are_refused_to_other_table_rules() {
     );
     let mut feed = Feed::new(BINARY, &source, "blackhole://").args(&["--mode=table", "--copy"]);
     let ignoring = "[[filter.event-filters]]\nmatcher = ['d.a']\nignore-event = ['delete']\n";
-    let [first, respelled, wider, stricter] = [
+    let [first, respelled, wider, other, stricter] = [
         ONLY_A.to_owned(),
         "[Filter]\r\nrules = [' D.A ']\r\n".to_owned(),
         A_AND_B.to_owned(),
+        ONLY_A.replace("d.a", "d.b"),
         format!("{ONLY_A}{ignoring}"),
     ]
     .map(|text| config(&(text + &log)));
@@ -73,7 +74,9 @@ async fn a_checkpoint_and_a_log_are_refused_to_other_table_rules() {
         feed.stop().await;
     }
     let exit = feed.run(&["--config", path(&wider), "--target-ts=+1s"]).await;
-    exit.assert_refused(&[r#"its table rules are ["d.a"], not ["d.a", "d.b"]"#]);
+    exit.assert_refused(&["tables are to be copied", "target-ts"]);
+    let exit = feed.run(&["--config", path(&other)]).await;
+    exit.assert_refused(&[r#"its table rules are ["d.a"], not ["d.b"]"#]);
 
     // A restore from this log would lack the older rows of d.b.
     let exit = feed.run(&["--config", path(&wider), "--target-has-data"]).await;
@@ -102,11 +105,7 @@ async fn a_cluster_copies_tables_into_a_new_server_and_a_log_repairs_only_its_ow
     let update = async |extra: &[&str]| {
         nodes.try_cli(&[&["changefeed", "update", "-c=f", "--no-confirm"], extra].concat()).await
     };
-    for (extra, what) in
-        [(["--config", path(&both)], "table rules"), (["--sink-uri", &new.uri()], "sink is")]
-    {
-        assert!(update(&extra).await.assert_code(1).stderr.contains(what));
-    }
+    assert!(update(&["--sink-uri", &new.uri()]).await.assert_code(1).stderr.contains("sink is"));
     update(&["--config", path(&both), "--sink-uri", &new.uri(), "--copy"]).await.assert_code(0);
     nodes.changefeed("resume", "f", &[]).await;
     db.put(&b, 2, &[2.into()]).await;

@@ -7,8 +7,8 @@ use spanfeed_testkit::sim::tidb::{add_column, id_of, record_key};
 use spanfeed_testkit::{Feed, Process, free_addr, sim};
 
 use super::{
-    config, events, feed_until_now, make_unique, no_row, path, row, simulated_tidb, tidb,
-    try_watch, watch,
+    config, feed_until_now, make_unique, no_row, path, row, simulated_tidb, tidb, try_watch, watch,
+    watch_copy,
 };
 use crate::check::{assert_found, check};
 use crate::common::{BINARY, command, json_lines, run, ts_in};
@@ -79,20 +79,24 @@ async fn where_ineligible_tables_are_ignored_one_joins_with_a_key_and_stops_the_
         feed.start_with(&["--config", path(&file)]).await;
         assert!(feed.stop().await.stderr.contains(listed));
     }
-    feed.run(&[]).await.assert_refused(&["its ignore-ineligible-table is true, not false"]);
+    feed.start().await;
+    feed.catch_up(&source).await;
+    assert!(feed.stop().await.stderr.contains("the last rows of the copy of `d`.`t`"));
+    let exit = feed.run(&["--config", path(&file)]).await;
+    exit.assert_refused(&["its ignore-ineligible-table is false, not true"]);
     let checked = check(&source, &["--mode=table", "--config", path(&file)]).await;
     assert_found(&checked, 0, &[("warn", "tables left out", listed)]);
 
     make_unique(&mut table);
     db.ddl(7, &table, "CREATE UNIQUE INDEX u ON t (u)").await;
     db.put(&table, 2, &[2.into()]).await;
+    let joined = watch_copy(&source, start, IGNORE).await;
+    assert!(joined[0].starts_with("CREATE TABLE `d`.`t`"), "{joined:?}");
+    assert_eq!(joined[1..], ["d.t -> n=0 u=1", "d.t -> n=0 u=2"]);
     table["index_info"] = Value::Null;
     db.ddl(8, &table, "DROP INDEX u ON t").await;
     let exit = try_watch(&source, start, IGNORE).await;
-    assert_eq!(
-        events(&exit.assert_refused(&["`d`.`t` without a key", "ignore-ineligible-table"]).stdout),
-        ["CREATE UNIQUE INDEX u ON t (u)", "d.t -> n=0 u=2"]
-    );
+    exit.assert_refused(&["`d`.`t` without a key", "ignore-ineligible-table"]);
     assert_eq!(
         watch(&source, start, "").await,
         ["d.t -> n=0 u=1", "CREATE UNIQUE INDEX u ON t (u)", "d.t -> n=0 u=2", "DROP INDEX u ON t"]
@@ -184,8 +188,8 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
         (String::new(), kafka("simple"), "\"simple\" is not supported"),
         (
             String::new(),
-            "mysql://u:hunter2@127.0.0.1:1/?transaction-atomicity=table".into(),
-            "transaction-atomicity is not supported",
+            "mysql://u:hunter2@127.0.0.1:1/?transaction-atomicity=all".into(),
+            "transaction-atomicity must be none, table or feed",
         ),
         (String::new(), "mysql://u:hunter2?x@127.0.0.1:1/".into(), "MySQL at 127.0.0.1:1"),
         (String::new(), source.uri(), "write to its TiDB"),

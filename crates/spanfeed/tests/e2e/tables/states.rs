@@ -11,7 +11,7 @@ use crate::common::{BINARY, json_lines, ts_in};
 use crate::verify::AT_ONCE;
 
 /// Waits until each table's name and its `fields` read as `expected`, and returns the tables.
-async fn wait_for_tables(nodes: &Nodes, fields: &[&str], expected: &str) -> Value {
+pub(super) async fn wait_for_tables(nodes: &Nodes, fields: &[&str], expected: &str) -> Value {
     let show = |table: &Value| {
         let field = |pointer: &&str| table.pointer(pointer).unwrap_or(&Value::Null).to_string();
         format!("{} {}", table["table"], Vec::from_iter(fields.iter().map(field)).join(" "))

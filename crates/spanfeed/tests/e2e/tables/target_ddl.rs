@@ -61,30 +61,36 @@ async fn a_new_table_does_not_take_over_the_rows_of_an_old_one() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_table_that_comes_with_unseen_rows_stops_the_feed_until_it_is_loaded() {
+async fn a_table_that_comes_with_rows_is_copied_into_one_that_can_hold_them_and_is_empty() {
     let ((source, db), server) = tokio::join!(tidb(), Mysql::start());
     let (back, mut keyless) = (tidb::table("back", "id int"), tidb::table("keyless", "id int"));
     keyless["pk_is_handle"] = false.into();
+    db.put(&back, 1, &[]).await;
+    db.commit([tidb::put_row(tidb::id_of(&keyless), 1, &[(1, 5.into())])]).await;
     let start = db.ddl(3, &keyless, "").await;
     let recovered = db.ddl(25, &back, "FLASHBACK TABLE back").await.to_string();
     keyless["index_info"] = json!([{"idx_name": "PRIMARY", "idx_cols": [{"offset": 0, "length": -1}], "state": 5, "is_primary": true}]);
-    let keyed = db.ddl(32, &keyless, "ALTER TABLE keyless ADD PRIMARY KEY (id)").await.to_string();
+    db.ddl(32, &keyless, "ALTER TABLE keyless ADD PRIMARY KEY (id)").await;
     db.put(&back, 2, &[]).await;
     let file = super::config("ignore-ineligible-table = true");
     let mut feed =
         feed_until_now(&source, &server.uri(), start).await.args(&["--config", super::path(&file)]);
 
-    server.sql("CREATE DATABASE d; CREATE TABLE d.keyless (id INT NOT NULL)");
-    feed.run(&[]).await.assert_refused(&[
-        "`d`.`back`",
-        "load that",
-        &format!("--skip-ddl {recovered}"),
-    ]);
-    server.sql("CREATE TABLE d.back (id INT PRIMARY KEY); INSERT INTO d.back VALUES (1)");
-    let exit = feed.run(&["--skip-ddl", &recovered]).await;
-    exit.assert_refused(&["`d`.`keyless`", "load that", &format!("--skip-ddl {keyed}")]);
-    feed.run(&["--skip-ddl", &keyed]).await.assert_code(0);
-    assert_eq!(server.sql("SELECT * FROM d.back ORDER BY id"), "1\n2\n");
+    server.sql(
+        "CREATE DATABASE d; CREATE TABLE d.keyless (id INT NOT NULL); \
+         CREATE TABLE d.back (id INT PRIMARY KEY); INSERT INTO d.back VALUES (7)",
+    );
+    for args in [&[][..], &["--skip-ddl", &recovered]] {
+        feed.run(args).await.assert_refused(&["`d`.`back` joins the feed", "with rows"]);
+    }
+    assert_eq!(server.sql("SELECT * FROM d.back; DELETE FROM d.back"), "7\n");
+    feed.run(&[]).await.assert_refused(&["`d`.`keyless`", "no unique key on (`id`)"]);
+    server.sql("DROP TABLE d.keyless");
+    feed.run(&[]).await.assert_code(0);
+    assert_eq!(
+        server.sql("SELECT * FROM d.back ORDER BY id; SELECT * FROM d.keyless"),
+        "1\n2\n5\n"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,7 +9,9 @@ use spanfeed_testkit::sim::tidb::{
 };
 use spanfeed_testkit::{Api, Cluster, Options, Process, TxnClient};
 
-use super::{Tidb, events, make_unique, no_row, row, simulated_tidb, tidb, try_watch, watch};
+use super::{
+    Tidb, events, make_unique, no_row, row, simulated_tidb, tidb, try_watch, watch, watch_copy,
+};
 use crate::common::{command, keyspaces, run};
 
 fn partitioned(table_name: &str, ids: &[i64]) -> Value {
@@ -220,15 +222,10 @@ async fn trap_13_14_renames_keep_partitions_and_need_no_excluded_database() {
     assert_eq!(watch(&source, start, "filter.rules = ['d.*']").await, expected);
 
     db.ddl(14, &changed(&outside, "name", name("z")), "RENAME TABLE other.y TO d.z").await;
-    let refusal = try_watch(&source, start, "filter.rules = ['d.*']").await;
-    assert_eq!(
-        events(
-            &refusal
-                .assert_refused(&["brings `other`.`y` into the feed", "ignore-txn-start-ts"])
-                .stdout
-        ),
-        expected
-    );
+    let seen = watch_copy(&source, start, "filter.rules = ['d.*']").await;
+    assert_eq!(seen[..3], expected);
+    assert!(seen[3].starts_with("CREATE TABLE `d`.`z`"), "{seen:?}");
+    assert_eq!(seen[4..], ["d.z -> id=3"]);
 }
 
 #[tokio::test]
@@ -275,9 +272,8 @@ async fn trap_16_an_exchange_across_databases_swaps_only_the_ids() {
         "d.plain -> id=2",
     ];
     assert_eq!(watch(&source, start, "").await, expected);
-    try_watch(&source, start, "filter.rules = ['d.*']")
-        .await
-        .assert_refused(&["has only one of them"]);
+    let expected = ["TRUNCATE TABLE `d`.`plain` /* spanfeed: copy begins */", "d.plain -> id=2"];
+    assert_eq!(watch_copy(&source, start, "filter.rules = ['d.*']").await, expected);
 }
 
 #[tokio::test]
@@ -407,13 +403,18 @@ async fn a_dropped_database_comes_back_and_a_rewound_cluster_stops_the_feed() {
     db.put(&table, 1, &[]).await;
     db.ddl(63, &Value::Null, "FLASHBACK DATABASE d").await;
     db.put(&table, 2, &[]).await;
-    db.ddl(62, &Value::Null, "FLASHBACK CLUSTER TO TSO 1").await;
+    let seen = watch_copy(&source, start, "").await;
+    assert_eq!(seen[..2], ["DROP DATABASE d", "CREATE DATABASE IF NOT EXISTS `d`"]);
+    assert!(seen[2].starts_with("CREATE TABLE `d`.`t`"), "{seen:?}");
+    assert_eq!(seen[3..], ["d.t -> id=1", "d.t -> id=2"]);
+
+    let start = source.now().await;
     db.put(&table, 3, &[]).await;
+    db.ddl(62, &Value::Null, "FLASHBACK CLUSTER TO TSO 1").await;
+    db.put(&table, 4, &[]).await;
     let exit = try_watch(&source, start, "").await;
-    assert_eq!(
-        events(&exit.assert_refused(&["FLASHBACK CLUSTER", "--copy"]).stdout),
-        ["DROP DATABASE d", "d.t -> id=2"]
-    );
+    exit.assert_refused(&["FLASHBACK CLUSTER", "--copy"]);
+    assert_eq!(events(&exit.stdout), ["d.t -> id=3"]);
 }
 
 #[tokio::test]

@@ -40,13 +40,13 @@ async fn a_data_directory_and_a_journal_go_on_and_take_their_identity() {
     assert!(feed.run(&[]).await.assert_code(0).stderr.contains("resuming"));
     compare(&server, &expected).unwrap();
 
-    // It lacks the rows of tables without a key, so it goes on without them.
+    // It lacks the rows of tables without a key, so it goes on without them, or must copy them.
     let forced = config(&format!("force-replicate = true\n{}", played.filter()));
     let mut forcing = played.copy(&uri, &forced);
     for name in ["checkpoint.json", "pins.json"] {
         fs::copy(feed.data_dir().join(name), forcing.data_dir().join(name)).unwrap();
     }
-    forcing.run(&[]).await.assert_refused(&["its ignore-ineligible-table is true, not false"]);
+    forcing.run(&[]).await.assert_refused(&["tables are to be copied", "target-ts"]);
     feed.run(&[]).await.assert_code(0);
 
     relay.switch(other.addr);
