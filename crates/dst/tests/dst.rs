@@ -17,7 +17,8 @@ fn the_first_seeds_pass_and_between_them_meet_every_fault() {
                   CrashAmidLateWrites SlowScans StalledScans CarelessGc Pause Move Resign Resync \
                   CrashAtDdl CrashInDdlPause CrashInCopy";
     let paths = "spilled spread compacted overtaken repaired restored ddl-across-spans ddl-repeated \
-                 barrier-refused";
+                 barrier-refused CrashAfterRequestStored CrashAfterPlanStored CrashAfterStartWritten \
+                 CrashAfterRowsWritten CrashAfterEndWritten";
     for what in faults.split(' ').chain(paths.split(' ')) {
         assert!(report.contains(&format!(" {what}=")), "no seed met {what}: {report}");
     }
