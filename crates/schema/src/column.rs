@@ -199,6 +199,16 @@ impl Column {
         self.kind.is_string() && self.has(Flags::BINARY)
     }
 
+    /// Whether TiDB's `KEY` partitioning hashes a text of the value that any server can compute.
+    pub fn hashes_as_text(&self) -> bool {
+        match self.kind {
+            ColumnType::Date | ColumnType::Datetime | ColumnType::Time => true,
+            _ if self.holds_bytes() => true,
+            kind if kind.is_string() => ["utf8mb4", "utf8", "ascii"].contains(&self.charset()),
+            kind => kind.is_integer(),
+        }
+    }
+
     /// Whether its values are text in some charset.
     pub fn has_charset(&self) -> bool {
         (self.kind.is_string() || matches!(self.kind, ColumnType::Enum | ColumnType::Set))

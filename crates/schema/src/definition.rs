@@ -280,6 +280,15 @@ impl Definition {
 }
 
 impl TableDefinition {
+    /// Whether only TiDB can tell which partition a row is in. SQL has no way to the bytes that `KEY`
+    /// hashes of most types.
+    pub fn has_opaque_partitions(&self) -> bool {
+        let is_opaque =
+            |name: &String| self.column(name).is_none_or(|it| !it.column.hashes_as_text());
+        let by_key = self.partitioning.as_ref().filter(|it| it.method == Method::Key);
+        by_key.is_some_and(|layout| layout.columns.iter().any(is_opaque))
+    }
+
     pub fn column(&self, name: &str) -> Option<&ColumnDefinition> {
         self.columns.iter().find(|it| quoting::same_name(&it.column.name, name))
     }

@@ -30,7 +30,10 @@ pub(super) async fn remove(
     };
     let is_kept = |partition: &&Partition| new.partitions.iter().any(|it| it.id == partition.id);
     let emptied = Vec::from_iter(old.partitions.iter().filter(|it| !is_kept(it)));
-    if emptied.is_empty() {
+    // A table whose rows cannot be told apart has been emptied, to be copied again.
+    if emptied.is_empty()
+        || (before.has_opaque_partitions() && !session.has_row(&before.to_string()).await?)
+    {
         return Ok(false);
     }
     if !has_same_partitions(session, before, old, target).await? {
@@ -214,8 +217,7 @@ fn hashed_bytes(value: &str, column: &Column, compares_bytes: bool) -> Option<St
         kind if kind.is_integer() => format!("{value} + 0"),
         ColumnType::Date | ColumnType::Datetime | ColumnType::Time => value.into(),
         kind if column.holds_bytes() || (kind.is_string() && compares_bytes) => value.into(),
-        kind if !kind.is_string() => return None,
-        _ if !["utf8mb4", "utf8", "ascii"].contains(&column.charset()) => return None,
+        _ if !column.hashes_as_text() => return None,
         _ if column.collation.ends_with("_bin") => trimmed,
         _ => format!("WEIGHT_STRING({trimmed})"),
     };

@@ -22,6 +22,8 @@ const SETUP: [&str; 5] = [
 ];
 const ACCOUNTS: &str = "SELECT balance FROM (SELECT 'a' AS t, a.* FROM synced.a UNION ALL \
     SELECT 'b', b.* FROM synced.b) accounts ORDER BY t, id";
+/// A TiDB reads no snapshot until its collector has first run, or this says what that would.
+const ALLOW_SNAPSHOTS: &str = "INSERT IGNORE INTO mysql.tidb VALUES ('tikv_gc_safe_point', '20200101-00:00:00.000 +0000', '')";
 const TOTAL: i64 = 20_000;
 const POINTS_PER_RUN: usize = 4;
 
@@ -35,6 +37,7 @@ async fn at_each_sync_point_the_target_equals_the_source_across_kills() {
     let mut downstream = target.session().await;
     for session in [&mut upstream, &mut downstream] {
         session.query("DROP DATABASE IF EXISTS synced").await;
+        session.query(ALLOW_SNAPSHOTS).await;
     }
     downstream.query("DROP TABLE IF EXISTS tidb_cdc.syncpoint_v1").await;
     for statement in SETUP {

@@ -1,7 +1,7 @@
 //! The steps of jobs that alter, rename or exchange a table that is there.
 
 use spanfeed_core::{Error, Result};
-use spanfeed_schema::definition::{Change, Definition, Exchange, Method, Occasion};
+use spanfeed_schema::definition::{Change, Exchange};
 use spanfeed_schema::{Action, Ddl, sql};
 
 use super::apply::JobApplier;
@@ -13,6 +13,8 @@ use crate::selection::is_announced;
 /// The partitions that these make are empty, and the others stay as they are.
 const PARTITION_UPKEEP: [Action; 3] =
     [Action::ADD_PARTITION, Action::DROP_PARTITION, Action::TRUNCATE_PARTITION];
+const REORGANIZATIONS: [Action; 3] =
+    [Action::REORGANIZE_PARTITION, Action::PARTITION_BY, Action::REMOVE_PARTITIONING];
 
 impl JobApplier<'_> {
     /// The table's id changes if it is truncated, or partitioned anew.
@@ -44,7 +46,7 @@ impl JobApplier<'_> {
             return Ok(());
         }
         let ddl = after.ddl(self.job.action, self.statement().portable())?;
-        let selection = &self.catalog.selection;
+        let selection = self.catalog.selection.clone();
         match (selection.mirrors(&before), selection.mirrors(&after)) {
             (false, false) => return Ok(()),
             // It comes back with the other tables without a key.
@@ -61,6 +63,13 @@ impl JobApplier<'_> {
                 let feed = &selection.zone;
                 let zones = [session.as_ref().unwrap_or(feed), feed];
                 self.rewrite = Rewrite::of(&before, &after, &change, self.schema_change.ts, zones)?;
+                if moves_rows && REORGANIZATIONS.contains(&self.job.action) {
+                    self.recopy_if_keyless(&before, &after)?;
+                }
+                let is_truncation = moves_rows && self.job.action == Action::TRUNCATE_PARTITION;
+                if is_truncation && self.has_opaque_partitions(&before)? {
+                    self.recopy_table(&before, &after)?;
+                }
             }
             (true, true) => {}
         }
@@ -73,9 +82,7 @@ impl JobApplier<'_> {
     fn announces(&self, shows: bool, moves_rows: bool) -> bool {
         let is_main_step = match self.job.action {
             Action::SEVERAL_CHANGES => self.job.passes_point_of_no_return(),
-            Action::REORGANIZE_PARTITION | Action::PARTITION_BY | Action::REMOVE_PARTITIONING => {
-                moves_rows
-            }
+            action if REORGANIZATIONS.contains(&action) => moves_rows,
             _ => shows,
         };
         is_announced(self.job.action)
@@ -154,7 +161,7 @@ impl JobApplier<'_> {
                 let (db, name) = plain.names();
                 return self.catalog.recopy(db, name, self.schema_change);
             }
-            _ => return self.recopy_partition(&before, &after, &partition, plain.info.id),
+            _ => return self.recopy_partitions(&before, &after),
         }
         for (before, after, partner) in [(&before, &after, &plain), (&plain, &plain_after, &before)]
         {
@@ -172,31 +179,6 @@ impl JobApplier<'_> {
         });
         let change = Change { exchange, ..self.change(Some(&before), Some(&after))? };
         self.push(ddl, change);
-        Ok(())
-    }
-
-    /// For an exchange with a table that the feed does not carry. The partition's rows are under `id` now.
-    fn recopy_partition(
-        &mut self,
-        before: &CatalogTable,
-        after: &CatalogTable,
-        partition: &str,
-        id: i64,
-    ) -> Result<()> {
-        let change = self.change(Some(before), Some(after))?;
-        // A target cannot always tell which rows such a partition had.
-        if let Some(Definition::Table(table)) = &change.after
-            && table.partitioning.as_ref().is_some_and(|it| it.method == Method::Key)
-        {
-            let (db, name) = after.names();
-            return self.catalog.recopy(db, name, self.schema_change);
-        }
-        let query =
-            format!("ALTER TABLE {after} TRUNCATE PARTITION {partition}{}", Ddl::COPY_BEGINS);
-        let change = Some(Change { occasion: Occasion::PartitionRecopy, ..change }.into());
-        let ddl = Ddl { change, ..after.ddl(Action::TRUNCATE_PARTITION, query)? };
-        self.schema_change.ddls.push((self.schema_change.ts, ddl));
-        self.schema_change.copied.insert(id);
         Ok(())
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use spanfeed_core::Result;
-use spanfeed_schema::definition::{Change, Occasion};
-use spanfeed_schema::{Action, Ddl, Zone};
+use spanfeed_schema::definition::{Change, Definition, Occasion};
+use spanfeed_schema::{Action, Ddl, Zone, sql};
 
+use super::apply::JobApplier;
 use super::{Catalog, CatalogTable, SchemaChange};
 
 /// A carried table that a job has changed, as far as that matters to a copy of it.
@@ -27,6 +28,74 @@ impl Catalog {
             change.ddls.push((change.ts, table.recopy_ddl(&self.selection.zone)?));
             change.copied.extend(table.info.physical_ids());
         }
+        Ok(())
+    }
+}
+
+impl JobApplier<'_> {
+    /// Precedes a DDL that moves rows to new partitions. TiDB 8.5 gives each a new row id there, and so
+    /// doubles those that clients have written to both places meanwhile, unless a key forbids it.
+    pub(super) fn recopy_if_keyless(
+        &mut self,
+        before: &CatalogTable,
+        after: &CatalogTable,
+    ) -> Result<()> {
+        if !after.info.handle_key().is_empty() {
+            return Ok(());
+        }
+        self.recopy_partitions(before, after)
+    }
+
+    /// Whether a target could not tell which rows one of its partitions has.
+    pub(super) fn has_opaque_partitions(&self, table: &CatalogTable) -> Result<bool> {
+        let definition = self.catalog.define(table)?;
+        Ok(matches!(definition, Definition::Table(table) if table.has_opaque_partitions()))
+    }
+
+    /// Precedes a DDL that makes `after` of `before`.
+    pub(super) fn recopy_table(
+        &mut self,
+        before: &CatalogTable,
+        after: &CatalogTable,
+    ) -> Result<()> {
+        let ddl = before.recopy_ddl(&self.catalog.selection.zone)?;
+        self.schema_change.ddls.push((self.schema_change.ts, ddl));
+        self.schema_change.copied.extend(after.info.physical_ids());
+        Ok(())
+    }
+
+    /// Empties the partitions that only `before` has, and copies those that only `after` has.
+    pub(super) fn recopy_partitions(
+        &mut self,
+        before: &CatalogTable,
+        after: &CatalogTable,
+    ) -> Result<()> {
+        let old_ids = before.info.physical_ids();
+        let new_ids = after.info.physical_ids();
+        let ts = self.schema_change.ts;
+        let mut change = self.change(Some(before), Some(before))?;
+        let layout = match &mut change.after {
+            Some(Definition::Table(table)) => table.partitioning.as_mut(),
+            _ => None,
+        };
+        let keeps_some =
+            old_ids.iter().any(|id| new_ids.contains(id)) && !self.has_opaque_partitions(before)?;
+        let Some(layout) = layout.filter(|_| keeps_some) else {
+            return self.recopy_table(before, after);
+        };
+
+        let mut names = Vec::new();
+        for partition in layout.partitions.iter_mut().filter(|it| !new_ids.contains(&it.id)) {
+            // Another id is what says that a partition has been emptied.
+            partition.id = -partition.id;
+            names.push(partition.name.clone());
+        }
+        let names = sql::names(&names);
+        let query = format!("ALTER TABLE {before} TRUNCATE PARTITION {names}{}", Ddl::COPY_BEGINS);
+        let change = Some(Change { occasion: Occasion::PartitionRecopy, ..change }.into());
+        let ddl = Ddl { change, ..before.ddl(Action::TRUNCATE_PARTITION, query)? };
+        self.schema_change.ddls.push((ts, ddl));
+        self.schema_change.copied.extend(new_ids.into_iter().filter(|id| !old_ids.contains(id)));
         Ok(())
     }
 }
