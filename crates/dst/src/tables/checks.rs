@@ -160,7 +160,8 @@ impl Checks<'_> {
     fn check_origin(&self, database: &mut Database, row: &RowWrite) -> Verdict {
         let table = database.tables.get_mut(&row.table).ok_or("the target has no such table")?;
         let is_in_copy = table.copy.is_under_way(row.ts - 1);
-        if is_in_copy && row.old.is_some() && !table.rows.contains_key(&row.id) {
+        let is_known = table.rows.contains_key(&row.id) || self.awaits_resync(&row.table, table);
+        if is_in_copy && row.old.is_some() && !is_known {
             return Err("it changes a row that the copy has yet to bring".into());
         }
         if row.ts == self.copy_ts || self.history.has_write(row.table_id, row.id, row.ts) {

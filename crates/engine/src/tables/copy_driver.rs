@@ -33,16 +33,17 @@ impl CopyDriver {
         }
     }
 
-    /// As [`CopySchedule::advance`], with a step if the sink is ready for one.
-    pub fn advance(&mut self, resolved: Ts, is_final: bool, durable_ts: Ts) -> Option<CopyStep> {
-        self.pacer.note_confirmed(durable_ts, Instant::now());
+    /// As [`CopySchedule::advance`], with a step if the sink is ready for one. It has written all up
+    /// to `written_ts`, but for any table that it holds.
+    pub fn advance(&mut self, resolved: Ts, is_final: bool, written_ts: Ts) -> Option<CopyStep> {
+        self.pacer.note_confirmed(written_ts, Instant::now());
         if !self.schedule.wants_steps() {
             // What has been found may be of tables that are gone.
             self.search = JoinSet::new();
             self.found = None;
             return None;
         }
-        let has_room = self.pacer.has_room();
+        let has_room = self.pacer.has_room() && self.schedule.has_room();
         let step = self.schedule.advance(resolved, is_final, || self.found.take_if(|_| has_room));
         if let Some(step) = &step {
             self.pacer.note_step(step.ts, Instant::now());

@@ -14,6 +14,8 @@ use crate::copy_plan::{CopyPlan, CopyRequest, CopyStep, Uncopied, table_of};
 const SLACK: Duration = Duration::from_millis(1);
 /// A plan is part of each report of its node.
 const TABLES_MAX: usize = 50_000;
+/// For the same reason. Steps add up only while a held table keeps the checkpoint from passing them.
+const STORED_RANGES_MAX: usize = 512;
 
 pub(super) struct CopySchedule {
     plan: CopyPlan,
@@ -45,6 +47,10 @@ impl CopySchedule {
     pub fn wants_steps(&self) -> bool {
         self.plan.since_at(Ts::MAX).is_some()
             && self.plan.steps.iter().all(|it| it.ts <= self.given_ts)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.plan.steps.iter().map(|step| step.read.len()).sum::<usize>() < STORED_RANGES_MAX
     }
 
     /// The next step up to `through` that an earlier pass has planned.

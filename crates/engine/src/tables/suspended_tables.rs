@@ -69,8 +69,8 @@ impl SuspendedTables {
             _ => return Ok(()),
         };
         Err(Error::invalid(format!(
-            "the DDL at ts {ts} gives {spoiled} the rows of a table that waits for its resync, and \
-             lacks some; resync {spoiled} too, or if the feed no longer has it, pass --skip-ddl {ts}",
+            "the DDL at ts {ts} moves the rows of a table whose resync has not begun into {spoiled}; \
+             resync {spoiled} too, or if the feed no longer has it, pass --skip-ddl {ts}",
             ts = event.ts
         )))
     }

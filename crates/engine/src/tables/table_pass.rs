@@ -5,7 +5,7 @@ use futures::future::OptionFuture;
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Error, Result, Span, Ts};
 use spanfeed_schema::{TableAdded, Zone};
-use spanfeed_sink::{self as sink, CopyPeriod, Outbox};
+use spanfeed_sink::{self as sink, CopyPeriod, Holds, Outbox};
 use spanfeed_source::Source;
 use spanfeed_tidb::{SchemaChange, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
@@ -46,6 +46,7 @@ pub(crate) struct TablePass {
     copies: Option<CopyDriver>,
     zone: Zone,
     peers: watch::Receiver<PeerProgress>,
+    holds: watch::Receiver<Holds>,
     status: Status,
 }
 
@@ -91,6 +92,7 @@ impl TablePass {
             copies,
             zone,
             peers: context.peers.clone(),
+            holds: context.status.holds.subscribe(),
             status: context.status.clone(),
         };
         // No barrier falls at `from`, so the initial tables must not fill the queue. Nor are they an
@@ -104,7 +106,7 @@ impl TablePass {
     }
 
     /// Waits for whatever may move the next barrier: an update from the puller, or with `None` the
-    /// other spans or a copy's next ranges. Safe to cancel.
+    /// other spans, the sink's holds or a copy's next ranges. Safe to cancel.
     pub async fn next(&mut self, durable_ts: Ts) -> Result<Option<DdlUpdate>> {
         if let Some((before_job, error)) = &self.failure
             && durable_ts >= *before_job
@@ -121,6 +123,7 @@ impl TablePass {
                 found.map(|()| None)
             }
             Ok(()) = self.peers.changed() => Ok(None),
+            Ok(()) = self.holds.changed() => Ok(None),
             error = self.decode_stage.failure() => Err(error),
             Some(ended) = next_joined(&mut self.puller) => {
                 ended.and(Err(Error::unavailable("the feed's tables are followed no more")))
@@ -155,7 +158,10 @@ impl TablePass {
         let Some(copies) = &mut self.copies else { return };
         let durable_ts = context.durable_ts();
         let is_final = is_final || self.failure.as_ref().is_some_and(|(ts, _)| resolved >= *ts);
-        if let Some(step) = copies.advance(resolved, is_final, durable_ts) {
+        let holds = self.holds.borrow();
+        let others_ts = if holds.tables.is_empty() { Ts::ZERO } else { holds.others_ts };
+        drop(holds);
+        if let Some(step) = copies.advance(resolved, is_final, durable_ts.max(others_ts)) {
             let _ = self.to_decode.send(QueuedSchemaChange::of_step(step, &self.queued));
         }
         if let Some(plan) = copies.schedule.take_changed_plan(durable_ts) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use spanfeed_api::Failure;
 use spanfeed_api::console::model::{Cause, Explanation};
 use spanfeed_cluster::{Feed, FeedState, SPANS_MAX, Slot, View};
-use spanfeed_core::Ts;
+use spanfeed_core::{Mode, Ts};
 use spanfeed_engine::{LagCause, Site};
 
 use super::handle::{Admin, Result};
@@ -91,6 +91,11 @@ fn find(view: &View, id: &str, feed: &Feed, now: Ts) -> Option<Finding> {
             Cause::Paused,
             "it is paused",
             format!("Resume it before its GC hold runs out: `cli changefeed resume -c {id}`."),
+        )),
+        FeedState::Failed if feed.definition.mode == Mode::Table => Some(finding(
+            Cause::Failed,
+            "the source has collected changes that it needs",
+            "Create a new feed with --copy, into an empty target.",
         )),
         FeedState::Failed => Some(finding(
             Cause::Failed,
@@ -238,7 +243,7 @@ fn of_lag_cause(
         LagCause::Ddl { statement } => finding(
             Cause::Ddl,
             format!("the sink has yet to finish the DDL `{statement}`"),
-            "Let it finish, since no later row may overtake it. On MySQL, SHOW PROCESSLIST tells \
+            "Let it finish; `changefeed tables` shows which tables wait for it. On MySQL, SHOW PROCESSLIST tells \
              whether it runs or waits for a lock.",
         ),
         LagCause::Sink { is_stalled: true } => finding(

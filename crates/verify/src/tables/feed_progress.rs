@@ -1,9 +1,13 @@
 //! Waiting for a cluster's feed.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use spanfeed_core::{Error, Result, Ts};
+use tokio::time::timeout;
+
+const SILENT_WAIT: Duration = Duration::from_secs(10);
 
 /// Returns once the feed has delivered all up to a ts, and fails if it will not.
 pub type FeedWait = Box<dyn Fn(Ts) -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -23,7 +27,18 @@ impl FeedProgress {
         if let Some(failure) = self.first_failure.get() {
             return Err(failure.clone());
         }
-        (self.wait)(ts).await.map_err(|error| self.first_failure.get_or_init(|| error).clone())
+        let mut waiting = (self.wait)(ts);
+        let outcome = match timeout(SILENT_WAIT, &mut waiting).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                tracing::warn!(
+                    "some rows look different, and can be judged once the feed's checkpoint has passed \
+                     ts {ts}; a backlog, a slow DDL or a table's copy can keep it back"
+                );
+                waiting.await
+            }
+        };
+        outcome.map_err(|error| self.first_failure.get_or_init(|| error).clone())
     }
 }
 
@@ -33,8 +48,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_feed_that_was_waited_for_in_vain_is_not_waited_for_again() {
+    #[tokio::test]
+    async fn a_feed_that_was_waited_for_in_vain_is_not_waited_for_again() {
         let behind = || Err(Error::invalid("behind"));
         let feed = FeedProgress::new(Box::new(move |ts| match ts {
             Ts(1) => future::ready(Ok(())).boxed(),

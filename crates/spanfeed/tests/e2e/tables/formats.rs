@@ -44,6 +44,25 @@ fn rows(records: &[Record]) -> Vec<Value> {
 }
 
 #[tokio::test]
+async fn each_format_with_ddl_marks_the_start_and_the_end_of_a_copy() {
+    let ((source, db), registry) = tokio::join!(tidb(), Registry::start());
+    let table = tidb::table("back", "id int, note varchar");
+    let start = db.put(&table, 1, &["an old row".into()]).await;
+    db.ddl(25, &table, "FLASHBACK TABLE back").await;
+    let avro = format!("avro&schema-registry={}&avro-enable-watermark=true", registry.url);
+    for protocol in ["canal-json", "open-protocol", "debezium", &avro] {
+        let query = format!("protocol={protocol}&enable-tidb-extension=true&partition-num=1");
+        let mut story = Vec::new();
+        for record in send(&source, start, &query, "").await {
+            let text = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
+            let landmarks = ["spanfeed: copy begins", "an old row", "spanfeed: copy ends"];
+            story.extend(landmarks.iter().position(|words| text.contains(words)));
+        }
+        assert_eq!(story, [0, 1, 2], "{protocol}");
+    }
+}
+
+#[tokio::test]
 async fn dispatchers_choose_the_partitions_that_ticdc_chooses() {
     let (source, mut db) = tidb().await;
     db.db = tidb::database("test");

@@ -157,6 +157,13 @@ async fn a_spread_feed_joins_its_spans_to_hold_a_table_and_its_log_repairs_both(
     assert!(listed[0]["checkpoint"].as_str() > listed[1]["checkpoint"].as_str());
     tables.alter("quick", "x").await;
     tables.write_through(&server).await;
+
+    // A copy of several steps ends although no checkpoint passes it.
+    let joined = tidb::table("joined", "id int");
+    tables.db.commit((0..500).map(|id| row(&joined, id, &[]))).await;
+    tables.db.ddl(25, &joined, "FLASHBACK TABLE joined").await;
+    tables.write_through(&server).await;
+    until("the copy", || async { server.sql("SELECT COUNT(*) FROM d.joined") == "500\n" }).await;
     wait_for_journal_to_pass_the_ddl(&server).await;
     tables.write_through(&server).await;
 
