@@ -66,7 +66,7 @@ struct Args {
     #[arg(long, default_value = "3")]
     runs: NonZero<usize>,
     /// The rows of the larger table in copy/ and verify/table
-    #[arg(long, value_name = "COUNT", default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1000..))]
     table_rows: u32,
     /// Prints the chart of the tables in this file as SVG, and runs nothing
     #[arg(long, value_name = "FILE")]

@@ -12,7 +12,7 @@ const STEPS_OPEN_MAX: usize = 2;
 const KEYS_MIN: u32 = 16;
 const KEYS_MAX: u32 = 32_768;
 /// How much longer than the smallest step one should take.
-const DELAY: Duration = Duration::from_millis(120);
+const DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct CopyPacer {
     /// For the next step.
@@ -70,8 +70,8 @@ mod tests {
     fn a_step_adds_about_the_same_delay_whatever_the_sinks_latency() {
         let mut pacer = CopyPacer::new(Duration::ZERO);
         let near = settled_keys(&mut pacer, 4);
-        assert!((1100..1400).contains(&near), "{near}");
+        assert!((450..650).contains(&near), "{near}");
         let far = settled_keys(&mut pacer, 400);
-        assert!((2000..2400).contains(&far), "{far}");
+        assert!((1350..1650).contains(&far), "{far}");
     }
 }
