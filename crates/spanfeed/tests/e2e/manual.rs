@@ -119,7 +119,8 @@ impl Stage {
     async fn set(commands: &str, file: &str) -> Self {
         let file = if commands.contains("feed.toml") { file } else { "" };
         let names = |what: &str| commands.contains(what) || file.contains(what);
-        let (has_tables, is_txn) = (names("--mode table"), names("mode txn") || names("mode=txn"));
+        let has_tables = names("--mode table") || names("mode=table");
+        let is_txn = names("mode txn") || names("mode=txn");
         let api = if has_tables { Api::V1 } else { Api::V2 };
         let source = Options { api, txn: has_tables || is_txn, ..Options::default() };
         let (nodes, target) = tokio::join!(Nodes::new(BINARY, source), cluster());
@@ -231,16 +232,17 @@ impl Stage {
         localised(text, &self.stand_ins).unwrap_or_else(|it| panic!("nothing stands for {it}"))
     }
 
-    /// Writes "Ada" to a key or a row, and returns a ts above that write.
+    /// Writes "Ada" to a key, a row or both, and returns a ts above that write.
     async fn write(&self) -> u64 {
         let source = &self.nodes.source;
         if let Some(table) = &self.table {
             let name = (2, Datum::Bytes("Ada".into()));
             self.commit(vec![tidb::put_row(tidb::id_of(table), fastrand::i32(..).into(), &[name])])
                 .await;
-        } else if self.is_txn {
+        }
+        if self.is_txn {
             source.txn().put("user/7", "Ada").await;
-        } else {
+        } else if self.table.is_none() {
             source.client().put("user/7", "Ada").await;
         }
         source.now().await
