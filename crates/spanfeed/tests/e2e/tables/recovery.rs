@@ -347,7 +347,7 @@ async fn the_frozen_log_of_tables_and_the_frozen_journal_still_apply() {
     server.sql(&std::fs::read_to_string(testdata("redo-tables-v1/ledger.sql")).unwrap());
     apply().await.assert_code(0);
     compare(&server, &expected).unwrap();
-    server.sql("UPDATE tidb_cdc.spanfeed_ddl SET version = 2");
+    server.sql("UPDATE tidb_cdc.spanfeed_ddl SET version = 3");
     apply().await.assert_refused(&["needs a newer spanfeed"]);
 }
 

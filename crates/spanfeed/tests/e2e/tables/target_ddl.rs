@@ -115,7 +115,7 @@ async fn a_ddl_that_an_earlier_release_began_at_its_jobs_end_is_not_lost() {
     dropping["state"] = 4.into();
     let end = db.commit([put_job(&dropping)]).await.to_string();
     server.sql(&format!(
-        "ALTER TABLE d.t ADD n INT; UPDATE tidb_cdc.spanfeed_ddl SET ts = {end}, digest = 1"
+        "ALTER TABLE d.t ADD n INT; UPDATE tidb_cdc.spanfeed_ddl SET ts = {end}, place = 0, digest = 1"
     ));
     let last = db.put(&table, 1, &[]).await.to_string();
     let exit = feed.run(&["--target-ts", &last]).await;

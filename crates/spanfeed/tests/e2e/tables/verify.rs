@@ -383,9 +383,8 @@ async fn a_filter_a_ddl_under_way_and_a_default_of_today_are_no_difference() {
     // Only a comparison by the new definition can find this row equal.
     server.sql("UPDATE d.t SET n = 0 WHERE id = 3");
     let waiting = Process::spawn(&mut filtered(&["--settle=60s"]));
-    let follows_changes =
-        || async { source.gc_holds().await.keys().any(|id| id.contains("watch")) };
-    until("a suspect", follows_changes).await;
+    // It follows the changes of a range once it has a suspect there.
+    waiting.wait_for_output("history: feed started").await;
     add_column(&mut table, "added int");
     db.ddl(5, &table, "ALTER TABLE t ADD added INT").await;
     db.put(&table, 3, &[3.into(), 4.into()]).await;
