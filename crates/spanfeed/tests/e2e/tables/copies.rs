@@ -11,6 +11,7 @@ use spanfeed_testkit::{Cluster, Feed, Nodes, Process, eventually, until};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::recovery::redo;
+use super::slow_ddl::block_ddl;
 use super::states::wait_for_tables;
 use super::{Tidb, api_v1, config, no_row, path, row, tidb};
 use crate::common::{BINARY, run};
@@ -93,8 +94,10 @@ async fn a_resync_mends_a_table_of_a_spread_feed_under_writes_and_the_loss_of_it
     }
     assert_eq!(server.sql("SELECT COUNT(*) FROM d.big WHERE n = -1"), "2\n");
 
+    let mut reader = block_ddl(&server, "d.big").await;
     nodes.changefeed("resync", "f", &["--no-confirm", "--table=D.Big"]).await;
     wait_for_tables(&nodes, &["/state"], "big copying, other replicating").await;
+    reader.query("COMMIT").await;
     while server.sql("SELECT COUNT(*) FROM d.big WHERE n = -1") != "0\n" {
         tables.write().await;
     }

@@ -65,12 +65,12 @@ impl Tables {
     }
 }
 
-/// No DDL on `d.slow` ends until this session does.
-async fn block_ddl(server: &Mariadb) -> Session {
+/// No DDL on `table` ends until this session commits.
+pub(super) async fn block_ddl(server: &Mariadb, table: &str) -> Session {
     server.sql("CREATE USER root; GRANT ALL ON *.* TO root");
     let mut reader = Endpoint { addr: server.addr }.session().await;
     reader.query("BEGIN").await;
-    reader.query("SELECT * FROM d.slow").await;
+    reader.query(&format!("SELECT * FROM {table}")).await;
     reader
 }
 
@@ -100,7 +100,7 @@ async fn other_tables_go_on_through_kills_and_the_held_one_catches_up() {
     tables.write().await;
     feed.catch_up(&source).await;
 
-    let mut reader = block_ddl(&server).await;
+    let mut reader = block_ddl(&server, "d.slow").await;
     let mut ddl_ts = Vec::new();
     for (slow_column, quick_column) in [("a", "x"), ("b", "y")] {
         ddl_ts.push(tables.alter("slow", slow_column).await);
@@ -149,12 +149,16 @@ async fn a_spread_feed_joins_its_spans_to_hold_a_table_and_its_log_repairs_both(
     tables.write().await;
     nodes.catch_up("f").await;
 
-    let mut reader = block_ddl(&server).await;
+    let mut reader = block_ddl(&server, "d.slow").await;
     tables.alter("slow", "a").await;
     tables.write_through(&server).await;
     let listed = wait_for_tables(&nodes, &["/state"], "quick replicating, slow held").await;
     assert_eq!(listed[1]["reason"], "ALTER TABLE slow ADD a INT");
-    assert!(listed[0]["checkpoint"].as_str() > listed[1]["checkpoint"].as_str());
+    until("the quick table's checkpoint to pass the held one's", || async {
+        let listed = nodes.api("changefeeds/f/tables").await["items"].take();
+        listed[0]["checkpoint"].as_str() > listed[1]["checkpoint"].as_str()
+    })
+    .await;
     tables.alter("quick", "x").await;
     tables.write_through(&server).await;
 

@@ -382,7 +382,7 @@ async fn a_filter_a_ddl_under_way_and_a_default_of_today_are_no_difference() {
 
     // Only a comparison by the new definition can find this row equal.
     server.sql("UPDATE d.t SET n = 0 WHERE id = 3");
-    let waiting = Process::spawn(&mut filtered(&["--settle=60s"]));
+    let waiting = Process::spawn(&mut filtered(&["--settle=60s", "--log-level=info"]));
     // It follows the changes of a range once it has a suspect there.
     waiting.wait_for_output("history: feed started").await;
     add_column(&mut table, "added int");
