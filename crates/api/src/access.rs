@@ -17,6 +17,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::reload::Reloading;
+use crate::users::Login;
 use crate::{body_limits, paths};
 
 /// How long a request may take once its headers are in.
@@ -40,6 +41,8 @@ pub struct Credentials {
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
+    /// For a client of nodes that require a user of the source's TiDB.
+    pub login: Option<Login>,
 }
 
 /// Whom a port lets in.
@@ -48,6 +51,8 @@ pub struct Admission {
     pub credentials: Credentials,
     /// If there are any, each client must show a certificate whose chain has one of them.
     pub allowed_names: Vec<String>,
+    /// Each client must show a certificate from the CA, of any name.
+    pub requires_certificate: bool,
     /// The operator has said that a public address may go without a token and without names.
     pub allow_unauthenticated: bool,
 }
@@ -78,7 +83,11 @@ pub(crate) struct Rejection(pub StatusCode, pub &'static str, pub &'static str);
 
 impl Admission {
     pub(crate) fn authenticates(&self) -> bool {
-        self.credentials.token_file.is_some() || !self.allowed_names.is_empty()
+        self.credentials.token_file.is_some() || self.asks_for_certificate()
+    }
+
+    pub(crate) fn asks_for_certificate(&self) -> bool {
+        self.requires_certificate || !self.allowed_names.is_empty()
     }
 
     /// Whether these settings will do for `address`, which is not a loopback address.

@@ -13,6 +13,11 @@ pub trait Backend: Send + Sync {
     /// This node.
     fn status(&self) -> Status;
 
+    /// The name of its cluster.
+    fn cluster_id(&self) -> &str;
+
+    fn is_drained(&self) -> bool;
+
     /// This node's advertised address.
     fn address(&self) -> &str;
 
@@ -72,10 +77,13 @@ pub enum Command {
     },
     Rebalance(String),
     Resign,
-}
-
-/// Letters and digits, with single hyphens between them.
-pub fn is_valid_id(id: &str) -> bool {
-    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|c| c.is_ascii_alphanumeric());
-    id.len() <= 128 && id.split('-').all(is_word)
+    /// This node hands over its spans, and takes no more until it starts again.
+    Drain,
+    /// Ends the cluster's GC holds. The owner puts its own back while a feed needs it.
+    ReleaseHolds,
+    /// Resolves the locks that dead writers left in a region, up to a ts.
+    ResolveLocks {
+        region: u64,
+        up_to: Ts,
+    },
 }

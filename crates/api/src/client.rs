@@ -10,7 +10,7 @@ use spanfeed_core::{Error, Result, causes};
 
 use crate::access::{Credentials, REQUEST_TIMEOUT, Token};
 use crate::reload::Reloading;
-use crate::{Failure, json, tls};
+use crate::{Failure, Login, json, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Leaves a node the time to say that it cut the request off.
@@ -37,6 +37,7 @@ pub struct Client {
     scheme: &'static str,
     http: Arc<Reloading<reqwest::Client>>,
     token: Option<Token>,
+    login: Option<Login>,
 }
 
 impl Client {
@@ -54,7 +55,8 @@ impl Client {
             builder.build().map_err(|error| Error::invalid(causes(&error)))
         })?;
         let scheme = if credentials.ca.is_some() { "https" } else { "http" };
-        Ok(Self { scheme, http: Arc::new(http), token: credentials.token()? })
+        let login = credentials.login.clone();
+        Ok(Self { scheme, http: Arc::new(http), token: credentials.token()?, login })
     }
 
     /// Whether a node answers at `host:port`, even if only to refuse us.
@@ -105,6 +107,8 @@ impl Client {
         strip(&mut head.headers);
         if let Some(token) = &self.token {
             head.headers.insert(header::AUTHORIZATION, token.header());
+        } else if let Some(login) = &self.login {
+            head.headers.insert(header::AUTHORIZATION, login.header());
         }
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         let request =

@@ -28,6 +28,8 @@ pub struct ErrorReply {
 }
 
 impl Failure {
+    pub const UNCHANGED: &str = "changefeed config is the same with the old one, do nothing";
+
     /// The client's mistake. `name` is the code without `CDC:`, or empty.
     pub fn refused(name: &str, message: impl fmt::Display) -> Self {
         let code = if name.is_empty() { String::new() } else { format!("CDC:{name}") };
@@ -50,6 +52,19 @@ impl Failure {
         }
     }
 
+    pub(crate) fn unauthorized(name: &str, message: impl fmt::Display) -> Self {
+        Self { status: StatusCode::UNAUTHORIZED, ..Self::refused(name, message) }
+    }
+
+    /// Gives a client's mistake the code `name`, unless it has one.
+    #[must_use]
+    pub(crate) fn or_code(self, name: &str) -> Self {
+        if self.code.is_empty() && self.status.is_client_error() {
+            return Self::refused(name, self.message);
+        }
+        self
+    }
+
     pub fn parameter(message: impl fmt::Display) -> Self {
         Self::refused("ErrAPIInvalidParam", message)
     }
@@ -69,6 +84,15 @@ impl Failure {
 
     pub fn no_tables() -> Self {
         Self::refused("", "this is a feed of keys, and has no tables")
+    }
+
+    /// An update that changes nothing.
+    pub fn unchanged() -> Self {
+        Self::refused("", Self::UNCHANGED).of_update()
+    }
+
+    pub(crate) fn is_unchanged(&self) -> bool {
+        *self == Self::unchanged()
     }
 
     pub fn no_owner() -> Self {
@@ -114,7 +138,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error.kind() {
-            ErrorKind::Invalid => Self::refused("", error),
+            ErrorKind::Invalid => Self::refused(error.code().unwrap_or_default(), error),
             ErrorKind::Lost => Self::refused("ErrStartTsBeforeGC", error),
             ErrorKind::Unavailable => Self::internal("ErrPDEtcdAPIError", error),
         }

@@ -54,16 +54,18 @@ pub(crate) struct Disconnect(pub CancellationToken);
 impl Listener {
     /// Refuses an address that would let anyone in, before it binds anything.
     pub async fn bind(address: &str, admission: &Admission) -> Result<Self> {
-        let Admission { credentials, allowed_names, .. } = admission;
+        let credentials = &admission.credentials;
         let files = credentials.pem_files()?;
-        let names = allowed_names.to_vec();
-        if files.is_empty() && !names.is_empty() {
-            return Err(Error::invalid("cert-allowed-cn needs a CA, a certificate and a key"));
+        let admitted = admission.clone();
+        if files.is_empty() && admission.asks_for_certificate() {
+            let setting =
+                if admission.allowed_names.is_empty() { "mtls" } else { "cert-allowed-cn" };
+            return Err(Error::invalid(format!("{setting} needs a CA, a certificate and a key")));
         }
         let tls = if files.is_empty() {
             None
         } else {
-            Some(Reloading::new(files, move |files| tls::server(files, &names))?)
+            Some(Reloading::new(files, move |files| tls::server(files, &admitted))?)
         };
         let token = credentials.token()?;
 

@@ -58,6 +58,9 @@ pub struct FeedRequest {
     pub opts: BTreeMap<String, String>,
     /// Check only the syntax of the sink's settings, and do not reach it.
     pub no_check: bool,
+    /// For a new feed. Outside `default`, other routes know the feed as `NAMESPACE.ID`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
 }
 
 /// An empty string removes a condition.
@@ -75,9 +78,11 @@ pub struct FilterRequest {
     pub on_mismatch: Option<String>,
 }
 
-#[derive(Default, Deserialize, ToSchema)]
+#[derive(Default, Deserialize, Serialize, ToSchema)]
 #[serde(default)]
 pub struct ResumeRequest {
+    /// Makes a feed of tables that does not run go on from this ts, and not from its checkpoint. A later one leaves out the changes between.
+    pub overwrite_checkpoint_ts: u64,
     /// The ts of each DDL that a feed of tables is to go on without.
     pub skip_ddl: Vec<u64>,
     /// The target has been replaced by one that holds all that the feed has delivered.

@@ -24,7 +24,8 @@ pub(crate) fn document() -> String {
         .merge(v1::local())
         .merge(v1::owned())
         .merge(crate::v2::local())
-        .merge(crate::v2::owned());
+        .merge(crate::v2::owned())
+        .merge(crate::drain::routes());
     let mut document = routes.into_openapi();
     let error = Content::new(Some(Ref::from_schema_name(ErrorReply::name())));
     let error = ResponseBuilder::new()

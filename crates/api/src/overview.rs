@@ -34,6 +34,8 @@ pub struct FeedInfo {
     pub target_ts: u64,
     pub checkpoint: u64,
     pub resolved: u64,
+    /// The commit ts of the last row that its present spans have sent. Zero if they have sent none.
+    pub last_row_ts: u64,
     pub sort_engine: String,
     pub state: &'static str,
     pub error: Option<FeedError>,

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use spanfeed_core::{excerpt, text_file};
 
 use crate::state::ApiState;
-use crate::{Failure, is_valid_id};
+use crate::{DEFAULT_NAMESPACE, Failure, is_valid_feed_id, is_valid_id, qualified_id};
 
 /// The fields that hold a feed's file, in each version of the routes.
 const SETTINGS_FIELDS: [&str; 3] = ["config", "sink_config", "replica_config"];
@@ -25,9 +25,29 @@ impl FromRequestParts<ApiState> for FeedId {
     async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Result<Self, Failure> {
         let path = Path::<String>::from_request_parts(parts, api).await;
         let Path(id) = path.map_err(|_| Failure::parameter("invalid changefeed_id"))?;
-        check_id("changefeed_id", &id)?;
+        Self::new(&id, parts.uri.query())
+    }
+}
+
+impl FeedId {
+    /// `query` may name the feed's namespace.
+    pub fn new(id: &str, query: Option<&str>) -> Result<Self, Failure> {
+        let id = qualified_id(&namespace(query)?, id);
+        if !is_valid_feed_id(&id) {
+            return Err(Failure::parameter(format!("invalid changefeed_id: {}", excerpt(&id))));
+        }
         Ok(Self(id))
     }
+}
+
+/// The one that `query` names, or the default.
+pub(crate) fn namespace(query: Option<&str>) -> Result<String, Failure> {
+    let name = parameter(query, "namespace");
+    if name.is_empty() {
+        return Ok(DEFAULT_NAMESPACE.into());
+    }
+    check_id("namespace", &name)?;
+    Ok(name)
 }
 
 pub(crate) fn check_id(name: &str, id: &str) -> Result<(), Failure> {

@@ -17,13 +17,13 @@ use spanfeed_core::{Error, Result};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use yasna::models::TaggedDerValue;
 
+use crate::access::Admission;
 use crate::reload::File;
 
 const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 const VERSIONS: &str = "ring has ciphers for the default versions";
 
-/// With `allowed_names`, a client must show a certificate. Without, none is asked for.
-pub(crate) fn server(files: &[File], allowed_names: &[String]) -> Result<Arc<ServerConfig>> {
+pub(crate) fn server(files: &[File], admission: &Admission) -> Result<Arc<ServerConfig>> {
     let [ca, cert, key] = files else {
         return Err(Error::invalid("a server with a CA needs a certificate and a key too"));
     };
@@ -31,15 +31,21 @@ pub(crate) fn server(files: &[File], allowed_names: &[String]) -> Result<Arc<Ser
     let identity = identity(cert, key)?;
     let builder = ServerConfig::builder_with_provider(crypto());
     let builder = builder.with_safe_default_protocol_versions().expect(VERSIONS);
-    let builder = if allowed_names.is_empty() {
+    let allowed_names = &admission.allowed_names;
+    let chains = || {
+        let chains = WebPkiClientVerifier::builder_with_provider(roots.clone(), crypto()).build();
+        chains.map_err(|error| ca.error(format_args!("cannot be used: {error}")))
+    };
+    let builder = if !admission.asks_for_certificate() {
         builder.with_no_client_auth()
+    } else if allowed_names.is_empty() {
+        builder.with_client_cert_verifier(chains()?)
     } else {
         // Nodes forward requests to one another, and as a rule they share a name.
         let own = EndEntityCert::try_from(&identity.cert[0]).ok();
         let own = own.and_then(|own| common_name(own.subject()));
-        let chains = WebPkiClientVerifier::builder_with_provider(roots.clone(), crypto()).build();
         builder.with_client_cert_verifier(Arc::new(AllowedNames {
-            chains: chains.map_err(|error| ca.error(format_args!("cannot be used: {error}")))?,
+            chains: chains()?,
             names: allowed_names.iter().cloned().chain(own).collect(),
             roots,
         }))

@@ -244,9 +244,9 @@ async fn list_processors(State(api): State<ApiState>) -> Reply {
 /// Describes a feed's spans on one node.
 #[utoipa::path(get, path = "/api/v1/processors/{id}/{capture_id}", params(("id" = String, Path), ("capture_id" = String, Path)), responses((status = 200, body = Processor)))]
 async fn get_processor(State(api): State<ApiState>, Path(ids): Path<(String, String)>) -> Reply {
-    check_id("changefeed_id", &ids.0)?;
+    let FeedId(id) = FeedId::new(&ids.0, None)?;
     check_id("capture_id", &ids.1)?;
-    Ok(json::reply(4, &api.backend.overview().await?.processor(&ids.0, &ids.1)?))
+    Ok(json::reply(4, &api.backend.overview().await?.processor(&id, &ids.1)?))
 }
 
 async fn accept(api: ApiState, command: Command) -> Accepted {

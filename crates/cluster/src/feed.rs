@@ -11,6 +11,7 @@ use spanfeed_sink::Delivery;
 use crate::reassignment::{Placement, Reassignment};
 use crate::record::{decode, encode_with, is_default};
 use crate::slot::{PendingCopy, Resync, Slot, covering_span};
+use crate::ticdc::TicdcFeed;
 
 /// Each is part of the feed's record, which etcd limits in size.
 const WAITING_COPIES_MAX: usize = 16;
@@ -51,6 +52,9 @@ pub struct Feed {
     /// Its config says whether it carries tables without a key. See [`Feed::decode`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) keyless_by_default: bool,
+    /// It must not run while TiCDC runs this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub imported_from: Option<TicdcFeed>,
 }
 
 /// What the user asked for. A span reads it when it starts, and only `rate` after that.
@@ -122,6 +126,7 @@ impl Feed {
             has_creation_hold: true,
             verify_record: None,
             outdated_checker: None,
+            imported_from: None,
         }
     }
 
@@ -174,6 +179,21 @@ impl Feed {
             slot.failures = 0;
             slot.retry_at = Ts::ZERO;
         }
+    }
+
+    /// Makes it start anew at `ts`, under the hold that has been placed there. False while it has a
+    /// writer.
+    pub fn overwrite_checkpoint(&mut self, ts: Ts) -> bool {
+        let span = self.span();
+        if !self.reshape(&span) {
+            return false;
+        }
+        let state = &mut self.slots[0].state;
+        *state = State { clean: state.clean, ..State::starting(span, ts) };
+        self.definition.start_ts = ts;
+        self.has_creation_hold = true;
+        self.forget_verification();
+        true
     }
 
     /// A span reads this when it starts, so those that run are made to start again.
@@ -241,6 +261,11 @@ impl Feed {
             return Ok(());
         };
         Err(Error::invalid(format!("no table can be copied now: {why}")))
+    }
+
+    /// Whether a copy has been asked for, and waits for the feed's writers to end.
+    pub fn waits_to_copy(&self) -> bool {
+        self.resync.is_some() || !self.pending_copies.is_empty()
     }
 
     /// Moves a running span to `node`, where it stays until [`Self::rebalance`] or that node's end.

@@ -27,6 +27,7 @@ pub struct Member {
     clock: Clock,
     views: watch::Sender<Arc<View>>,
     session: watch::Sender<Session>,
+    drain: CancellationToken,
 }
 
 impl Member {
@@ -35,7 +36,7 @@ impl Member {
         let clock = metadata.etcd().pd().clock().await?;
         let views = watch::Sender::new(Arc::new(metadata.view().await?));
         let session = watch::Sender::new(Session::begin(&metadata, &config, &clock, &views).await?);
-        Ok(Self { metadata, config, clock, views, session })
+        Ok(Self { metadata, config, clock, views, session, drain: CancellationToken::new() })
     }
 
     /// It changes whenever the lease is lost.
@@ -50,6 +51,15 @@ impl Member {
 
     pub fn has_lease(&self) -> bool {
         self.session.borrow().fence.is_open()
+    }
+
+    /// Hands over its spans, and takes no more for as long as the process runs.
+    pub fn drain(&self) {
+        self.drain.cancel();
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.drain.is_cancelled()
     }
 
     /// As last heard, which may be a moment behind [`Metadata::view`].
@@ -99,7 +109,7 @@ impl Member {
         };
         tokio::select! {
             () = own => {}
-            () = processor::run(session, runner, leave) => {}
+            () = processor::run(session, runner, &self.drain, leave) => {}
         }
     }
 

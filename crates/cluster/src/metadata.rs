@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use spanfeed_core::{Error, Result};
+use spanfeed_core::{Error, Result, Ts};
 use spanfeed_proto::etcdserverpb::KeyValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -14,6 +14,8 @@ use crate::record::encode;
 use crate::txn::Txn;
 use crate::view::{FEED, NODE, OWNER};
 use crate::{Etcd, Feed, FeedState, View, gc, tidb};
+
+pub const DEFAULT_CLUSTER: &str = "default";
 
 /// Leaves room for its spans within etcd's limit on a request.
 const DEFINITION_BYTES_MAX: usize = 128 << 10;
@@ -30,8 +32,14 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn new(etcd: Etcd) -> Self {
-        Self { prefix: format!("/spanfeed/{}/", etcd.pd().cluster_id()).into(), etcd }
+    /// Each `cluster_id` names a cluster of its own on the same source.
+    pub fn new(etcd: Etcd, cluster_id: &str) -> Self {
+        let source = etcd.pd().cluster_id();
+        let prefix = match cluster_id {
+            DEFAULT_CLUSTER => format!("/spanfeed/{source}/"),
+            name => format!("/spanfeed/{source}-{name}/"),
+        };
+        Self { prefix: prefix.into(), etcd }
     }
 
     pub fn etcd(&self) -> &Etcd {
@@ -75,6 +83,19 @@ impl Metadata {
             gc::release(hold).await;
         }
         created
+    }
+
+    /// Holds garbage collection at `ts` for a feed that is about to be moved there with
+    /// [`Feed::overwrite_checkpoint`]. A ts that has been collected is a `Lost` error.
+    pub async fn hold_for_overwrite(&self, id: &str, feed: &Feed, ts: Ts) -> Result<()> {
+        gc::creation_hold(self.etcd.pd(), id, feed).place(ts).await
+    }
+
+    /// For when the feed has not been moved after all.
+    pub async fn release_overwrite_hold(&self, id: &str, feed: &Feed) {
+        if !feed.has_creation_hold {
+            gc::release(gc::creation_hold(self.etcd.pd(), id, feed)).await;
+        }
     }
 
     /// Changes a feed, or stores nothing if `change` refuses. It is called again whenever someone

@@ -45,10 +45,17 @@ struct Running {
 }
 
 /// Returns once `leave` is cancelled and the end of every span is stored. Dropping it abandons them.
-pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &CancellationToken) {
+/// `drain` hands the spans over too, and then it waits for `leave`.
+pub(crate) async fn run(
+    session: &Session,
+    runner: Arc<dyn Runner>,
+    drain: &CancellationToken,
+    leave: &CancellationToken,
+) {
     let agent = Agent::new(session.identity.node.clone());
     let awaited = Arc::new(Notify::new());
     let mut is_awaited = false;
+    let mut must_leave = false;
     let mut processor = Processor {
         session,
         runner,
@@ -67,8 +74,7 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
         let view = views.borrow_and_update().clone();
         processor.reconcile(&view);
         let report = &processor.agent.report;
-        if report.leaving && processor.running.is_empty() && writing.is_none() && *report == stored
-        {
+        if must_leave && processor.running.is_empty() && writing.is_none() && *report == stored {
             return;
         }
         let gap = if is_awaited {
@@ -81,7 +87,11 @@ pub(crate) async fn run(session: &Session, runner: Arc<dyn Runner>, leave: &Canc
         tokio::select! {
             () = awaited.notified() => is_awaited = true,
             Ok(()) = views.changed() => {}
-            () = leave.cancelled(), if !report.leaving => processor.agent.report.leaving = true,
+            () = drain.cancelled(), if !report.leaving => processor.agent.report.leaving = true,
+            () = leave.cancelled(), if !must_leave => {
+                must_leave = true;
+                processor.agent.report.leaving = true;
+            }
             Some(Ok((id, outcome))) = processor.tasks.join_next() => processor.end(id, outcome),
             Some((report, new_revision)) = OptionFuture::from(writing.as_mut()) => {
                 stored = report;

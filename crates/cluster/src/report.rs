@@ -62,6 +62,9 @@ pub struct SpanReport {
     /// Changes that the sink has taken.
     #[serde(skip_serializing_if = "is_default")]
     pub count: u64,
+    /// The commit ts of the last row that it has sent.
+    #[serde(rename = "last_row", skip_serializing_if = "is_default")]
+    pub last_row_ts: Ts,
     /// Changes a second. `None` until it has run for long enough to tell.
     #[serde(skip_serializing_if = "is_default")]
     pub load: Option<u64>,
@@ -223,6 +226,7 @@ mod tests {
         let ranges =
             [(Span::new("a", middle.clone()), Ts::MAX), (Span::new(middle, "z"), Ts(u64::MAX - 1))];
         let span = SpanReport {
+            last_row_ts: Ts::MAX,
             checkpoint: Some(SpanCheckpoint::Ranges(Progress::from_ranges(ranges).unwrap())),
             resolved: Ts::MAX,
             count: u64::MAX,

@@ -95,6 +95,7 @@ impl Reporter {
             let snapshot = status.snapshot();
             report.resolved = snapshot.resolved;
             report.count = sent.changes();
+            report.last_row_ts = status.tables.last_row_ts();
             report.regions = load.regions;
             report.copied = snapshot.copied.map(|share| (share * 100.0) as u8);
             report.lag_cause = status.lag_cause();

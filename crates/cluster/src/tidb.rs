@@ -1,5 +1,6 @@
 //! What TiDB and its tools announce in the etcd of the source's PD, whatever `--etcd` names.
 
+use serde::Deserialize;
 use spanfeed_core::{Error, Keyspace, Mode, Result};
 use spanfeed_tikv::Pd;
 
@@ -18,6 +19,21 @@ pub async fn server_ids(pd: &Pd, keyspace: Keyspace) -> Result<Option<Vec<String
     names_under(pd, &prefix).await
 }
 
+/// The `host:port` at which each of them takes SQL connections.
+pub async fn server_addresses(pd: &Pd) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Server {
+        ip: String,
+        listening_port: u16,
+    }
+    let pairs = Etcd::inside(pd).list_if_served(SERVERS).await?.unwrap_or_default();
+    let servers = pairs.iter().filter_map(|pair| serde_json::from_slice(&pair.value).ok());
+    let address = |Server { ip, listening_port: port }| {
+        if ip.contains(':') { format!("[{ip}]:{port}") } else { format!("{ip}:{port}") }
+    };
+    Ok(servers.map(address).collect())
+}
+
 /// Fails for a feed of tables while a physical import or a restore runs.
 ///
 /// An import can begin until the feed has its marker, so only a call after that is the last word.
@@ -30,7 +46,8 @@ pub async fn refuse_import(pd: &Pd, mode: Mode) -> Result<()> {
         Some(task) => Err(Error::invalid(format!(
             "the source is running a physical import or a restore ({task}), whose rows no feed \
              sees; start the feed once that has ended, with --copy if the sink needs those rows"
-        ))),
+        ))
+        .with_code("ErrUpstreamHasRunningImport")),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Fuzz targets: the server's file, and TiKV-CDC's metadata.
+//! Fuzz targets: the server's file, and the metadata of TiKV-CDC and TiCDC.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,8 @@ use spanfeed_cluster::Feed;
 use spanfeed_fuzzkit::{file_of, parts};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::import::metadata::{Metadata, PREFIX};
+use crate::import::ticdc;
+use crate::import::tikv_cdc::{Metadata, PREFIX};
 use crate::server::ServerFile;
 
 spanfeed_fuzzkit::targets!(server_file: 200, import: 50);
@@ -20,15 +21,24 @@ fn server_file(input: &[u8]) -> Option<()> {
     file.validate("http://127.0.0.1:2379").ok().map(drop)
 }
 
-/// TiKV-CDC's records of a feed and of its checkpoint.
+/// A peer's records of a feed and of its checkpoint.
 fn import(input: &[u8]) -> Option<()> {
     let _runtime = RUNTIME.enter();
-    let keys = ["changefeed/info/a", "job/a"].map(|key| [PREFIX, key].concat());
-    let values = parts::<2>(input).map(bytes::Bytes::copy_from_slice);
-    let imported = Metadata::new(keys.into_iter().zip(values).collect())
-        .feed(&spanfeed_feed::connectors(), "a")
-        .ok()?;
-    let stored = serde_json::from_slice::<Feed>(&serde_json::to_vec(&imported.feed).unwrap());
-    assert_eq!(stored.expect("nodes can read the feed").slots, imported.feed.slots);
-    Some(())
+    let connectors = spanfeed_feed::connectors();
+    let pairs = |prefix: &str, keys: [&str; 2]| {
+        let values = parts::<2>(input).map(bytes::Bytes::copy_from_slice);
+        keys.map(|key| [prefix, key].concat()).into_iter().zip(values).collect()
+    };
+    let of_keys = Metadata::new(pairs(PREFIX, ["changefeed/info/a", "job/a"]));
+    let keys = ["default/changefeed/info/a", "default/changefeed/status/a"];
+    let of_tables = ticdc::Metadata::new("c", pairs(&ticdc::Metadata::prefix("c"), keys));
+    let origin = ticdc::Origin { source_id: 1, zone: "UTC" };
+    let mut outcome = None;
+    for imported in [of_keys.feed(&connectors, "a"), of_tables.feed(&connectors, "a", &origin)] {
+        let Ok(imported) = imported else { continue };
+        let stored = serde_json::from_slice::<Feed>(&serde_json::to_vec(&imported.feed).unwrap());
+        assert_eq!(stored.expect("nodes can read the feed").slots, imported.feed.slots);
+        outcome = Some(());
+    }
+    outcome
 }

@@ -1,12 +1,17 @@
 //! A client of one node, which gives the replies that TiCDC's `cli --server` prints.
 
+use std::path::Path;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use spanfeed_api::model::{FeedRequest, ResumeRequest};
 use spanfeed_api::table_model::{TablePage, TablesRequest};
-use spanfeed_api::{Client, Credentials, Failure, is_valid_id};
+use spanfeed_api::{Client, Credentials, Failure, is_valid_feed_id};
 use spanfeed_core::Ts;
 use spanfeed_node::admin::Result;
+
+/// Where TiCDC's server listens and its `cli` calls, unless they are told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8300";
 
 /// The fields of `changefeed query --simple`.
 const BRIEF_FIELDS: [&str; 7] =
@@ -54,7 +59,7 @@ impl<'a> Server<'a> {
     }
 
     /// Without `all`, those that have finished or been removed are left out.
-    pub async fn feeds(&self, all: bool) -> Result<Vec<Value>> {
+    pub async fn feeds(&self, namespace: &str, all: bool) -> Result<Vec<Value>> {
         let shown = |feed: &Value| {
             let summary = json!({
                 "state": feed["state"],
@@ -64,8 +69,9 @@ impl<'a> Server<'a> {
             });
             json!({"id": feed["id"], "namespace": feed["namespace"], "summary": summary})
         };
-        let path = if all { "changefeeds?state=all" } else { "changefeeds" };
-        Ok(self.list(path).await?.iter().map(shown).collect())
+        let state = if all { "all" } else { "" };
+        let path = format!("changefeeds?namespace={}&state={state}", checked(namespace)?);
+        Ok(self.list(&path).await?.iter().map(shown).collect())
     }
 
     pub async fn feed(&self, id: &str) -> Result<Value> {
@@ -109,9 +115,7 @@ impl<'a> Server<'a> {
     }
 
     pub async fn resume(&self, id: &str, request: &ResumeRequest) -> Result<()> {
-        let body =
-            json!({"skip_ddl": request.skip_ddl, "target_has_data": request.target_has_data});
-        self.call_feed("POST", id, "/resume", &body).await.map(drop)
+        self.call_feed("POST", id, "/resume", &json!(request)).await.map(drop)
     }
 
     /// The feed as it was. `None` if there was none.
@@ -145,6 +149,12 @@ impl<'a> Server<'a> {
     }
 }
 
+/// Whether the program was started under TiCDC's name, and so has its defaults.
+pub fn is_program_name() -> bool {
+    let program = std::env::args_os().next().unwrap_or_default();
+    Path::new(&program).file_name().is_some_and(|name| name == "cdc")
+}
+
 fn address_in(url: &str, has_tls: bool) -> Option<&str> {
     let url = url.trim();
     let (scheme, address) = url.trim_end_matches('/').split_once("://").unwrap_or(("", url));
@@ -154,7 +164,7 @@ fn address_in(url: &str, has_tls: bool) -> Option<&str> {
 
 /// An id that is safe in a path.
 fn checked(id: &str) -> Result<&str> {
-    if is_valid_id(id) { Ok(id) } else { Err(Failure::parameter(format!("invalid id: {id}"))) }
+    if is_valid_feed_id(id) { Ok(id) } else { Err(Failure::parameter(format!("invalid id: {id}"))) }
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     wants_restart: bool,
+    code: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,12 +25,12 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Self { kind, message: shorten(message), wants_restart: false, code: None }
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self {
-            kind: ErrorKind::Unavailable,
-            message: shorten(message.into()),
-            wants_restart: false,
-        }
+        Self::new(ErrorKind::Unavailable, message.into())
     }
 
     /// A library has given up on something that may well pass, and only a new start retries it.
@@ -38,11 +39,11 @@ impl Error {
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Invalid, message: shorten(message.into()), wants_restart: false }
+        Self::new(ErrorKind::Invalid, message.into())
     }
 
     pub fn lost(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Lost, message: shorten(message.into()), wants_restart: false }
+        Self::new(ErrorKind::Lost, message.into())
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -51,6 +52,16 @@ impl Error {
 
     pub fn wants_restart(&self) -> bool {
         self.wants_restart
+    }
+
+    /// Gives it the name that TiCDC's clients test for, such as `ErrFilterRuleInvalid`.
+    #[must_use]
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn code(&self) -> Option<&'static str> {
+        self.code
     }
 
     /// Puts what was being done in front of the message.

@@ -38,6 +38,9 @@ pub struct TableChoice {
     pub carries_keyless: bool,
     /// One entry for each kind of event, or choice of columns, that is left out of some tables.
     pub exclusions: BTreeSet<String>,
+    /// One entry for each rule that gives tables other names in the target, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renames: Vec<String>,
 }
 
 /// What consumers rely on.
@@ -79,6 +82,7 @@ pub enum Subject {
     CaseSensitive,
     IgnoreIneligible,
     Exclusions,
+    Renames,
     Sink,
     Protocol,
     Zone,
@@ -118,7 +122,11 @@ impl Identity {
     pub fn with_tables_of(&self, asked: &Self) -> Self {
         let mut identity = self.clone();
         if let (Some(stored), Some(asked)) = (&mut identity.tables, &asked.tables) {
-            *stored = TableChoice { exclusions: stored.exclusions.clone(), ..asked.clone() };
+            *stored = TableChoice {
+                exclusions: stored.exclusions.clone(),
+                renames: stored.renames.clone(),
+                ..asked.clone()
+            };
         }
         identity
     }
@@ -146,6 +154,7 @@ impl TableChoice {
             let [stored, asked] = [self, asked].map(|it| list(&it.exclusions));
             found.extend(compare(Subject::Exclusions, &stored, &asked));
         }
+        found.extend(compare(Subject::Renames, &list(&self.renames), &list(&asked.renames)));
         found
     }
 }
@@ -198,6 +207,7 @@ impl fmt::Display for Difference {
             Subject::CaseSensitive => "case-sensitive is",
             Subject::IgnoreIneligible => "ignore-ineligible-table is",
             Subject::Exclusions => "event filters and column selectors are",
+            Subject::Renames => "target names are",
             Subject::Sink => "sink is",
             Subject::Protocol => "protocol is",
             Subject::Zone => "time zone is",

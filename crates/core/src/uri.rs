@@ -84,6 +84,13 @@ impl Uri {
         Some(Self { params: self.params.clone(), known: self.known.clone(), ..inner })
     }
 
+    /// Gives it a parameter that it lacks. An empty value counts as absent here too.
+    pub fn set_default(&mut self, name: &str, value: String) {
+        if !value.is_empty() {
+            self.params.entry(name.to_owned()).or_insert(value);
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.known().insert(name.to_owned());
         self.params.get(name).map(String::as_str)
@@ -182,7 +189,7 @@ impl Uri {
         if name == "allow-cleartext-secrets" {
             return false;
         }
-        ["pass", "secret", "token", "access-key", "account-key", "encryption-key"]
+        ["pass", "secret", "token", "access-key", "account-key", "encryption-key", "private-key"]
             .iter()
             .any(|word| name.contains(word))
     }

@@ -45,7 +45,7 @@ pub async fn metadata() -> Result<Metadata> {
     let pd = Pd::connect(&[Service::Source.addr().to_string()], Network::shared(None)).await?;
     // Three members, which share one store.
     let members = [1, 2, 3].map(|port| format!("{}:{port}", Service::Etcd.addr().ip()));
-    Ok(Metadata::new(Etcd::new(&pd, &members, None)?))
+    Ok(Metadata::new(Etcd::new(&pd, &members, None)?, spanfeed_cluster::DEFAULT_CLUSTER))
 }
 
 impl Node {

@@ -57,5 +57,5 @@ pub use spanfeed_source::Sharing;
 pub use state::{Checkpoints, State};
 pub use status::{BlockingLock, Load, Snapshot, Status};
 pub use table_stats::TableStats;
-pub use tables::{load_catalog, skip_ddl};
+pub use tables::{ddl_under_way, load_catalog, skip_ddl};
 pub use verification::{Findings, Round, RoundPosition, Verification, VerifyRecord};

@@ -457,7 +457,8 @@ fn source_config(context: &PipelineContext, goal: Ts) -> spanfeed_source::Config
         spill: config.spill.clone(),
         // Whatever the sink needs, a deleted row cannot be decoded without its old value.
         old_values: has_tables || !capabilities.ignores_old_values,
-        two_way: capabilities.two_way,
+        two_way: capabilities.two_way
+            || config.tables.as_ref().is_some_and(|tables| tables.selection.is_bidirectional),
     });
     spanfeed_source::Config {
         transactions,

@@ -134,7 +134,7 @@ impl Status {
             clock,
             memory,
             gauges: Arc::new(gauges),
-            tables: TableStats::default(),
+            tables: TableStats::new(metrics),
             holds: watch::Sender::default(),
             source: SourceMetrics::new(metrics),
             sorter: SorterMetrics::new(metrics),

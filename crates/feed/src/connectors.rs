@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use spanfeed_sink::Connectors;
 
 /// For a command that is given no sink.
@@ -27,18 +26,6 @@ pub fn tikv_cdc_sink_type(scheme: &str) -> &'static str {
     }
 }
 
-/// TiCDC's keys under `[sink]` that belong to one sink and that we lack, each with the spellings of
-/// its default.
-pub(crate) fn lacking_sink_keys() -> [(&'static str, Value); 5] {
-    [
-        ("enable-kafka-sink-v2", json!([false])),
-        ("kafka-config", json!({"glue-schema-registry-config": []})),
-        ("mysql-config", json!([])),
-        ("pulsar-config", json!([])),
-        ("cloud-storage-config", json!([])),
-    ]
-}
-
 /// Declares a file's `[sink]`, with the table of each sink that has one. A mistake in such a table is
 /// then refused with its line when the file is read, whichever sink the feed has.
 macro_rules! sink_table {
@@ -49,6 +36,7 @@ macro_rules! sink_table {
         struct $name {
             $($fields)*
             kafka_config: spanfeed_sink_kafka::KafkaConfig,
+            mysql_config: spanfeed_sink_mysql::MysqlConfig,
         }
     };
 }

@@ -41,6 +41,7 @@ pub use physical_tables::physical_tables;
 pub use selection::{Selection, check_skipped_ddl};
 pub use size::{parse_memory, parse_size};
 pub use spec::{FeedSpec, SpecError, database_schemes, schemes_where};
+pub use table_check::ChosenTables;
 pub use table_names::tables_to_resync;
 pub use when::When;
 pub use write_marker::WriteMarker;

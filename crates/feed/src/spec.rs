@@ -68,8 +68,13 @@ impl FeedSpec {
         selection.file.verify.check(&properties.kind)?;
         if let Some(tables) = &mut selection.file.tables {
             tables.selection.keeps_updates = properties.keeps_updates;
-            if tables.has_sync_points && properties.kind != TargetKind::Database {
-                return Err(Error::invalid("enable-sync-point needs TiDB as the target").into());
+            if matches!(properties.kind, TargetKind::Messages { .. }) {
+                tables.selection.keeps_events = true;
+                // No loop leads back through messages. As in TiCDC, consumers get every change.
+                tables.selection.is_bidirectional = false;
+            }
+            if selection.file.verify.repair {
+                tables.refuse_repair()?;
             }
         }
         let target = properties.target.clone()?;

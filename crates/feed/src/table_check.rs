@@ -1,7 +1,5 @@
 //! What can be known of a feed's tables before it starts.
 
-use std::sync::Arc;
-
 use spanfeed_capture::Source;
 use spanfeed_core::{Result, Ts};
 use spanfeed_engine::load_catalog;
@@ -34,16 +32,18 @@ impl<'a> ChosenTables<'a> {
         needs_empty: Option<CopyTarget>,
     ) -> Result<usize> {
         let catalog = &self.catalog;
-        destination
-            .check_tables(&mut catalog.replicated().map(|table| table.describe().map(Arc::new)))?;
-        for table in catalog.replicated() {
-            self.settings.router.route(&table.describe()?)?;
+        destination.check_tables(&mut catalog.schemas())?;
+        let mut names = Vec::new();
+        for schema in catalog.schemas() {
+            let schema = schema?;
+            self.settings.router.route(&schema)?;
+            names.push((schema.db.clone(), schema.name.clone()));
         }
         if let Some(target) = needs_empty {
-            let names = Vec::from_iter(catalog.replicated().map(|table| table.names()));
+            let names = Vec::from_iter(names.iter().map(|(db, name)| (&**db, &**name)));
             destination.store().refuse_existing_rows(&names, target).await?;
         }
-        Ok(catalog.replicated().count())
+        Ok(names.len())
     }
 
     /// Says which of them the feed leaves out, if any.

@@ -78,18 +78,15 @@ impl Config {
                 )
             }
         };
-        let interval = |name, ms, default| {
-            number(name, ms, default, INTERVAL_MS_MIN, INTERVAL_MS_MAX).map(Duration::from_millis)
-        };
         let count =
-            |name, value, default| number(name, value, default, 1, 1024).map(|n| n as usize);
+            |value: u64, default| if value == 0 { default } else { value.min(1024) as usize };
         Ok(Some(Settings {
-            file_bytes_max: count("max-log-size", self.max_log_size, 64)? << 20,
+            file_bytes_max: count(self.max_log_size, 64) << 20,
             flush_interval: interval("flush-interval", self.flush_interval, 2000)?,
             poll_interval: interval("meta-flush-interval", self.meta_flush_interval, 200)?,
-            encoders: count("encoding-worker-num", self.encoding_worker_num, 16)?,
-            uploads: count("flush-worker-num", self.flush_worker_num, 8)?,
-            parts: count("flush-concurrency", self.flush_concurrency, 1)?,
+            encoders: count(self.encoding_worker_num, 16),
+            uploads: count(self.flush_worker_num, 8),
+            parts: count(self.flush_concurrency, 1),
             storage: self.storage(archive.then_some(sink))?,
             lz4,
             retention,
@@ -136,11 +133,11 @@ fn storage_in(sink: &Uri) -> Result<Option<Uri>> {
     storage.map(str::parse).transpose()
 }
 
-fn number(name: &str, value: u64, default: u64, least: u64, most: u64) -> Result<u64> {
-    match value {
-        0 => Ok(default),
-        _ if (least..=most).contains(&value) => Ok(value),
-        _ => Err(refuse(&format!("{name} must be from {least} to {most}"))),
+fn interval(name: &str, ms: u64, default_ms: u64) -> Result<Duration> {
+    match ms {
+        0 => Ok(Duration::from_millis(default_ms)),
+        INTERVAL_MS_MIN..=INTERVAL_MS_MAX => Ok(Duration::from_millis(ms)),
+        _ => Err(refuse(&format!("{name} must be from {INTERVAL_MS_MIN} to {INTERVAL_MS_MAX}"))),
     }
 }
 

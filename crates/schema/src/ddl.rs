@@ -29,6 +29,9 @@ pub struct Ddl {
     /// It is for sinks that keep definitions. No message carries it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_quiet: bool,
+    /// What [`Ddl::names_before`] is in the source, if the feed gives tables other names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_name: Option<(String, String)>,
 }
 
 /// TiDB's number for a kind of DDL.
@@ -40,7 +43,12 @@ impl Ddl {
     pub const COPY_BEGINS: &str = " /* spanfeed: copy begins */";
     pub const COPY_ENDS: &str = " /* spanfeed: copy ends */";
 
-    /// Its database and its table before it, which is what filters and dispatchers go by.
+    /// What dispatchers go by.
+    pub fn source_names(&self) -> (&str, &str) {
+        self.source_name.as_ref().map_or(self.names_before(), |(db, table)| (db, table))
+    }
+
+    /// Its database and its table before it.
     pub fn names_before(&self) -> (&str, &str) {
         match &self.other {
             Some((db, table)) if self.action == Action::RENAME_TABLE => (db, table),

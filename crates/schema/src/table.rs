@@ -30,6 +30,9 @@ pub struct TableSchema {
     /// Its TiDB was set up without the new collations, and compares all text byte by byte.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub compares_bytes: bool,
+    /// Its database and its name in the source, if the feed gives it others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_name: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -39,6 +42,11 @@ pub struct UniqueKey {
 }
 
 impl TableSchema {
+    /// What rules and dispatchers go by.
+    pub fn source_names(&self) -> (&str, &str) {
+        self.source_name.as_ref().map_or((&self.db, &self.name), |(db, name)| (db, name))
+    }
+
     /// The columns that identify a row.
     pub fn handle(&self) -> impl Iterator<Item = usize> {
         (0..self.columns.len()).filter(|&index| self.columns[index].has(Flags::HANDLE))

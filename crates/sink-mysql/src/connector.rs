@@ -53,7 +53,7 @@ impl Connector for MysqlConnector {
             )));
         }
         options.refuse_parameters_in_path()?;
-        Server::new(uri, options.zone.clone())?;
+        Server::new(options)?;
         Consistency::read(options)?;
         Ok(Guarantees::AT_LEAST_ONCE)
     }

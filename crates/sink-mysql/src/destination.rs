@@ -29,7 +29,7 @@ pub(crate) struct MysqlDestination {
 
 impl MysqlDestination {
     pub async fn connect(options: &Options) -> Result<Self> {
-        let server = Server::new(&options.uri, options.zone.clone())?;
+        let server = Server::new(options)?;
         let consistency = Consistency::read(options)?;
         let connection = server.connect().await?;
         let is_tidb = connection.is_tidb;
@@ -38,6 +38,12 @@ impl MysqlDestination {
             return Err(Error::invalid(format!(
                 "enable-sync-point needs TiDB, and the server at {} is none; for consistent reads \
                  there, set transaction-atomicity to feed",
+                server.address
+            )));
+        }
+        if server.is_bidirectional && !is_tidb {
+            return Err(Error::invalid(format!(
+                "bdr-mode needs TiDB, and the server at {} is none",
                 server.address
             )));
         }

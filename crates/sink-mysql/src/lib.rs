@@ -11,6 +11,7 @@ mod atomic;
 mod check;
 mod compare;
 mod computed;
+mod config;
 mod connection;
 mod connector;
 mod consistency;
@@ -40,4 +41,5 @@ mod transaction;
 mod types;
 mod window;
 
+pub use config::MysqlConfig;
 pub use connector::MysqlConnector;

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts};
-use spanfeed_core::{Error, Result, Uri};
+use spanfeed_core::{Error, Result, Uri, parse_duration};
 use spanfeed_schema::Zone;
+use spanfeed_sink::Options;
 
+use crate::config::full_uri;
 use crate::connection::Connection;
 use crate::errors::{self, ACCESS_DENIED, NO_SUCH_VARIABLE, code, unless};
 use crate::tls::{Mode, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 /// A DDL has no time limit, so only TCP can notice that its server has gone.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 /// These choose only how TiCDC builds and sends its statements, and not what the target ends up with.
@@ -47,6 +50,8 @@ pub(crate) struct Server {
     pub connect_timeout: Duration,
     pub call_timeout: Duration,
     is_pessimistic: bool,
+    /// Its own feed leads back to the source, and must be able to tell our writes.
+    pub is_bidirectional: bool,
     pub workers: usize,
     pub rows_per_worker: usize,
     /// For a DDL that does not say its own. Rows travel in UTC.
@@ -58,7 +63,10 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(uri: &Uri, zone: Zone) -> Result<Self> {
+    pub fn new(options: &Options) -> Result<Self> {
+        let uri = &full_uri(options)?;
+        let zone = options.zone.clone();
+        let is_bidirectional = options.setting("bdr-mode")?;
         for name in TICDC_TUNING {
             uri.get(name);
         }
@@ -97,7 +105,7 @@ impl Server {
         let mode = |text: &str| {
             ["optimistic", "pessimistic"].iter().position(|it| it.eq_ignore_ascii_case(text))
         };
-        let timeouts = [uri.duration("read-timeout")?, uri.duration("write-timeout")?];
+        let timeouts = [time_limit(uri, "read-timeout")?, time_limit(uri, "write-timeout")?];
         Ok(Self {
             address: format!("{host}:{port}"),
             options,
@@ -105,12 +113,13 @@ impl Server {
             offers_no_tls: Arc::default(),
             bound_id: Arc::default(),
             other_password: other_password.and_then(|bytes| String::from_utf8(bytes).ok()),
-            connect_timeout: uri.duration("timeout")?.unwrap_or(CONNECT_TIMEOUT),
+            connect_timeout: time_limit(uri, "timeout")?.unwrap_or(CONNECT_TIMEOUT),
             call_timeout: timeouts.into_iter().flatten().max().unwrap_or(CALL_TIMEOUT),
             is_pessimistic: uri.read("tidb-txn-mode", "optimistic or pessimistic", mode)?
                 == Some(1),
-            workers: uri.number("worker-count", 1..=1024)?.unwrap_or(16) as usize,
-            rows_per_worker: uri.number("max-txn-row", 1..=100_000)?.unwrap_or(256) as usize,
+            is_bidirectional,
+            workers: count(uri, "worker-count", 1024)?.unwrap_or(16),
+            rows_per_worker: count(uri, "max-txn-row", 100_000)?.unwrap_or(256),
             zone: zone_name.map_or(Ok(zone), Zone::named)?,
             is_zone_stated: zone_name.is_some_and(|name| !Zone::is_machines(name)),
         })
@@ -142,6 +151,10 @@ impl Server {
                 // A standby may have it on for its readers, and it refuses all writes.
                 let own_reads = connection.query_drop("SET tidb_enable_external_ts_read = OFF");
                 unless(&NO_SUCH_VARIABLE, own_reads.await)?;
+                if self.is_bidirectional {
+                    // The feed that leads back asks TiKV for no write that has this mark.
+                    connection.query_drop("SET tidb_cdc_write_source = 1").await?;
+                }
             } else {
                 // Gap locks would make writers of different rows wait for one another.
                 connection
@@ -199,4 +212,17 @@ impl Server {
     pub fn failure(&self, error: &mysql_async::Error) -> Error {
         errors::describe(&self.address, error)
     }
+}
+
+/// As in TiCDC, a larger number is taken for `most`.
+fn count(uri: &Uri, name: &str, most: usize) -> Result<Option<usize>> {
+    let count =
+        uri.read(name, "a whole number from 1", |text| text.parse().ok().filter(|&it| it > 0))?;
+    Ok(count.map(|count: usize| count.min(most)))
+}
+
+/// TiCDC's users raise these for DDL, which has no limit here, or give zero for none.
+fn time_limit(uri: &Uri, name: &str) -> Result<Option<Duration>> {
+    let limit = uri.read(name, "a duration such as 10s", |text| parse_duration(text).ok())?;
+    Ok(limit.map(|limit| if limit.is_zero() { TIMEOUT_MAX } else { limit.min(TIMEOUT_MAX) }))
 }

@@ -29,6 +29,7 @@ mod relay;
 pub mod sql;
 pub mod storage;
 mod terminal;
+pub mod ticdc;
 pub mod txn;
 mod wait;
 pub mod workload;

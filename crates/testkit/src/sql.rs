@@ -5,4 +5,7 @@ mod shared;
 mod tidb;
 
 pub use self::session::{Endpoint, Refusal, Row, Session, quoted};
-pub use self::shared::{LiveSource, has_live_tidb, live_source, mysql_target, tidb_target};
+pub(crate) use self::shared::required_programs;
+pub use self::shared::{
+    LiveSource, has_live_tidb, live_source, mysql_target, new_live_source, tidb_target,
+};

@@ -31,6 +31,9 @@ pub struct DdlJob {
     pub(crate) sql_mode: u64,
     pub(crate) binlog: Option<Outcome>,
     raw_args: Value,
+    bdr_role: String,
+    /// Not zero if a feed ran the statement.
+    cdc_write_source: u64,
     reorg_meta: Option<Reorganization>,
     #[serde(skip)]
     now: Stage,
@@ -117,10 +120,25 @@ impl DdlJob {
         Ok(job.map(|job| Self { now, earlier, start_ts, is_history, ..job }))
     }
 
+    /// Takes a pair of [`keys::jobs_under_way`].
+    pub fn statement_if_running(key: &[u8], value: &[u8]) -> Result<Option<String>> {
+        match read(key, value)? {
+            Some((stage, text)) if [RUNNING, ROLLING_BACK].contains(&stage.state) => {
+                Ok(Some(parse::<Self>(key, &text)?.query))
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// The database that it brings back. Its tables are in no job, and must be read from the schema.
     pub fn revives(&self) -> Option<i64> {
         let db = self.binlog.as_ref()?.db_info.as_ref()?;
         (self.action == Action::FLASHBACK_DATABASE && self.is_done()).then_some(db.id)
+    }
+
+    /// Whether a client gave it to a cluster that `ADMIN SET BDR ROLE PRIMARY` has marked.
+    pub(crate) fn is_of_primary_cluster(&self) -> bool {
+        self.bdr_role == "primary" && self.cdc_write_source == 0
     }
 
     pub(crate) fn is_at_initial_change(&self) -> bool {

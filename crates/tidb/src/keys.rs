@@ -27,6 +27,10 @@ pub fn jobs() -> Span {
     Span { end: records(JOB_TABLE).end, ..records(HISTORY_TABLE) }
 }
 
+pub fn jobs_under_way() -> Span {
+    records(JOB_TABLE)
+}
+
 pub fn databases() -> Span {
     hash("DBs", "")
 }

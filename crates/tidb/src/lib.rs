@@ -9,20 +9,26 @@
 
 mod catalog;
 mod decode;
+mod expression;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod info;
+mod integrity;
 mod job;
 pub mod keys;
+mod renames;
 mod routing;
 mod row_decoder;
 mod row_sorter;
 mod rules;
 mod selection;
 mod table_reader;
+mod value_filter;
 
 pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
+pub use integrity::Integrity;
 pub use job::DdlJob;
+pub use renames::Renames;
 pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
 pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;

@@ -13,13 +13,15 @@ const TOPIC_BYTES_MAX: usize = 249;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Dispatcher {
-    matcher: Vec<String>,
+    pub(crate) matcher: Vec<String>,
     topic: String,
     partition: String,
     /// The older name of `partition`.
     dispatcher: String,
     index: String,
     columns: Vec<String>,
+    pub(crate) target_schema: String,
+    pub(crate) target_table: String,
 }
 
 /// One `[[sink.column-selectors]]`.
@@ -92,7 +94,7 @@ impl Router {
         self.dispatchers.iter().map(|(_, topic, _)| &**topic).filter(|topic| !topic.is_empty())
     }
 
-    /// `None` for the sink's own topic, which a database's DDL goes to as well.
+    /// Takes the source's names. `None` for the sink's own topic, which a database's DDL goes to as well.
     pub fn topic(&self, db: &str, table: &str) -> Option<String> {
         let (_, expression, _) =
             self.dispatcher(db, table).filter(|it| !it.1.is_empty() && !table.is_empty())?;
@@ -105,8 +107,8 @@ impl Router {
 
     pub fn route(&self, table: &TableSchema) -> Result<Route> {
         let refuse = |why: String| Error::invalid(format!("table {table}: {why}"));
-        let selector =
-            self.selectors.iter().find(|(tables, _)| tables.matches(&[&table.db, &table.name]));
+        let (db, name) = table.source_names();
+        let selector = self.selectors.iter().find(|(tables, _)| tables.matches(&[db, name]));
         let is_shown = |at: &usize| {
             selector.is_none_or(|(_, columns)| columns.matches(&[&table.columns[*at].name]))
         };
@@ -119,7 +121,7 @@ impl Router {
             ));
         }
         let partition_by = self
-            .dispatcher(&table.db, &table.name)
+            .dispatcher(db, name)
             .map_or(&PartitionBy::Table, |(.., partition_by)| partition_by);
         let columns = match partition_by {
             PartitionBy::Table | PartitionBy::Ts => Vec::new(),

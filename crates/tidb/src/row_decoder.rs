@@ -8,6 +8,7 @@ use spanfeed_core::{ChangeRef, Error, Result};
 use spanfeed_schema::{Image, PhysicalTable, RowOp, RowRef};
 
 use crate::decode::Decoder;
+use crate::value_filter::ValueFilter;
 use crate::{CatalogTable, Selection, keys};
 
 pub struct RowDecoder {
@@ -28,6 +29,7 @@ struct PreparedTable {
     decoder: Decoder,
     /// Inserts, updates and deletes.
     ignores: [bool; 3],
+    values: Option<ValueFilter>,
 }
 
 pub struct DecodedRow<'a> {
@@ -57,6 +59,10 @@ impl RowDecoder {
     /// Whether the feed carries rows of this physical table.
     pub fn has_table(&self, id: i64) -> bool {
         self.tables.contains_key(&id)
+    }
+
+    pub fn table_count(&self) -> usize {
+        self.tables.len()
     }
 
     /// `None` for a physical table that the feed does not carry.
@@ -92,13 +98,15 @@ impl RowDecoder {
                 Readable(key),
             ))
         };
-        let PreparedTable { decoder, ignores } = match prepared {
+        let PreparedTable { decoder, ignores, values } = match prepared {
             Some(prepared) => &**prepared,
             None => {
                 let (db, name) = definition.names();
                 let decoder = Decoder::new(&definition.info, db, id, &self.selection.zone);
+                let decoder = decoder.map_err(malformed)?;
                 &**prepared.insert(Box::new(PreparedTable {
-                    decoder: decoder.map_err(malformed)?,
+                    values: self.selection.value_filter(decoder.schema())?,
+                    decoder: decoder.renamed(&self.selection.renames),
                     ignores: self.selection.ignores_rows(db, name),
                 }))
             }
@@ -113,11 +121,17 @@ impl RowDecoder {
         }
         decoder.decode_old(key, old_value, ts, &mut self.old).map_err(malformed)?;
         decoder.decode(key, value, ts, &mut self.new).map_err(malformed)?;
-        let row = RowRef { key, old: self.old.view(), new: self.new.view(), ts, start_ts };
+        let mut row = RowRef { key, old: self.old.view(), new: self.new.view(), ts, start_ts };
         if row.old.is_empty() && row.new.is_empty() {
             return Err(malformed("the table stores no column".into()));
         }
-        let splits = op == RowOp::Update
+        if let Some(values) = values {
+            match values.apply(row) {
+                Some(kept) if !ignores[kept.op() as usize] => row = kept,
+                _ => return Ok(None),
+            }
+        }
+        let splits = row.op() == RowOp::Update
             && !self.selection.keeps_updates
             && decoder.schema().changes_key(row.old, row.new);
         Ok(Some(DecodedRow { table: &decoder.table, row, splits }))

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 use spanfeed_core::identity::TableChoice;
 use spanfeed_core::{Error, Result, Ts, excerpt};
-use spanfeed_schema::{Action, Ddl, Zone};
+use spanfeed_schema::{Action, Ddl, TableSchema, Zone};
 
-use crate::CatalogTable;
 use crate::rules::{Pattern, RuleBudget, Rules};
+use crate::value_filter::{Test, ValueFilter, ValueRule};
+use crate::{CatalogTable, Dispatcher, Integrity, Renames};
 
 /// Why each of [`crate::Catalog::ineligible`] is left out.
 pub const INELIGIBLE_REASON: &str = "no primary key and no NOT NULL unique key of stored columns, \
@@ -106,6 +107,12 @@ pub struct SelectionConfig {
     pub ignores_ineligible: bool,
     /// Leave an update whole although it changes a unique key.
     pub keeps_updates: bool,
+    /// The sink's consumers get events, and no table that must hold just the rows that pass the filters.
+    pub keeps_events: bool,
+    pub dispatchers: Vec<Dispatcher>,
+    /// `bdr-mode`: another feed leads from the target back to the source.
+    pub is_bidirectional: bool,
+    pub integrity: Integrity,
     pub zone: Zone,
 }
 
@@ -133,6 +140,10 @@ pub struct Selection {
     /// An edit that has yet to take effect ends `ignores_ineligible`.
     pub(crate) awaits_keyless: bool,
     pub(crate) keeps_updates: bool,
+    keeps_events: bool,
+    pub renames: Renames,
+    pub is_bidirectional: bool,
+    pub integrity: Integrity,
     pub zone: Zone,
 }
 
@@ -161,6 +172,25 @@ struct Ignored {
     rows: [bool; 3],
     actions: Vec<u8>,
     texts: Vec<Pattern>,
+    values: Vec<ValueRule>,
+}
+
+impl SelectionConfig {
+    pub fn filters_by_value(&self) -> bool {
+        let mut texts = self.event_filters.iter().flat_map(EventFilter::conditions);
+        texts.any(|text| !text.trim().is_empty())
+    }
+}
+
+impl EventFilter {
+    fn conditions(&self) -> [&str; 4] {
+        [
+            &self.ignore_insert_value_expr,
+            &self.ignore_delete_value_expr,
+            &self.ignore_update_old_value_expr,
+            &self.ignore_update_new_value_expr,
+        ]
+    }
 }
 
 impl Selection {
@@ -177,6 +207,10 @@ impl Selection {
             ignores_ineligible: config.ignores_ineligible,
             awaits_keyless: false,
             keeps_updates: config.keeps_updates,
+            keeps_events: config.keeps_events,
+            renames: Renames::new(&config.dispatchers, config.case_sensitive)?,
+            is_bidirectional: config.is_bidirectional,
+            integrity: config.integrity.clone(),
             zone: config.zone.clone(),
         })
     }
@@ -203,10 +237,24 @@ impl Selection {
 
     pub fn filtered_rows(&self, table: &CatalogTable) -> FilteredRows {
         let (db, name) = table.names();
-        let [inserts, updates, deletes] = self.ignores_rows(db, name);
+        let [inserts, mut updates, mut deletes] = self.ignores_rows(db, name);
+        // A comparison leaves out the rows that the filter of inserts does. A filter with the same
+        // condition keeps back no change to any other row.
+        let rules = self.value_rules(db, name);
+        let is_for_inserts = |rule: &ValueRule| {
+            rules
+                .iter()
+                .any(|it| it.test == Test::Insert && it.condition.text == rule.condition.text)
+        };
+        for rule in rules.iter().filter(|rule| !is_for_inserts(rule)) {
+            deletes |= rule.test == Test::Delete;
+            updates |= rule.test != Test::Delete;
+        }
+        // Such an update can be the one that takes a row across the filter.
+        let has_crossings = !rules.is_empty() && self.ignores_rows(db, name)[1];
         // TiDB changes a clustered key by a delete and an insert, and any other by an update.
-        let key_changes =
-            updates && (table.info.clustered_key().is_empty() || !table.is_divisible());
+        let key_changes = has_crossings
+            || (updates && (table.info.clustered_key().is_empty() || !table.is_divisible()));
         let is_partitioned = table.info.partitioning().is_some();
         let mut filters = self.filters.iter().filter(|filter| filter.tables.matches(&[db, name]));
         let removals = filters.any(|filter| {
@@ -220,6 +268,26 @@ impl Selection {
             may_differ: updates || (inserts && (deletes || removals)),
             may_keep_rows: may_be_extra || self.may_have_ignored_removal(db, name, is_partitioned),
         }
+    }
+
+    /// The table as the sink gets it. Refuses a filter by value that does not fit it.
+    pub fn describe(&self, table: &CatalogTable) -> Result<TableSchema> {
+        let mut schema = table.describe()?;
+        self.value_filter(&schema)?;
+        self.renames.rename_schema(&mut schema);
+        Ok(schema)
+    }
+
+    /// `None` if the table has none.
+    pub(crate) fn value_filter(&self, table: &TableSchema) -> Result<Option<ValueFilter>> {
+        let (db, name) = table.source_names();
+        ValueFilter::bind(self.value_rules(db, name), table, &self.zone, self.keeps_events)
+    }
+
+    fn value_rules(&self, db: &str, table: &str) -> Vec<ValueRule> {
+        let has_rules =
+            |filter: &&Ignored| !filter.values.is_empty() && filter.tables.matches(&[db, table]);
+        self.filters.iter().filter(has_rules).flat_map(|it| it.values.iter().cloned()).collect()
     }
 
     /// Whether the feed may have gone without anything that took rows from the table.
@@ -298,18 +366,7 @@ impl Selection {
 
 impl Ignored {
     fn new(filter: &EventFilter, case_sensitive: bool, budget: &mut RuleBudget) -> Result<Self> {
-        for (name, expression) in [
-            ("insert", &filter.ignore_insert_value_expr),
-            ("delete", &filter.ignore_delete_value_expr),
-            ("update-old", &filter.ignore_update_old_value_expr),
-            ("update-new", &filter.ignore_update_new_value_expr),
-        ] {
-            if !expression.is_empty() {
-                return Err(Error::invalid(format!(
-                    "filter.event-filters.ignore-{name}-value-expr is not supported: no SQL expression is evaluated"
-                )));
-            }
-        }
+        let values = ValueRule::parse_each(filter.conditions())?;
         let mut rows = [false; 3];
         let mut actions = Vec::new();
         for event in filter.ignore_event.iter().map(|event| event.trim().to_ascii_lowercase()) {
@@ -328,7 +385,8 @@ impl Ignored {
                 return Err(Error::invalid(format!(
                     "filter.event-filters.ignore-event has the unknown event {:?}",
                     excerpt(&event)
-                )));
+                ))
+                .with_code("ErrInvalidIgnoreEventType"));
             }
             rows = [0, 1, 2].map(|at| rows[at] || of_rows[at]);
             actions.sort_unstable();
@@ -346,7 +404,7 @@ impl Ignored {
             budget.count(setting, &pattern)?;
             texts.push(pattern);
         }
-        Ok(Self { tables, rows, actions, texts })
+        Ok(Self { tables, rows, actions, texts, values })
     }
 
     fn has_any(&self, actions: &[u8]) -> bool {

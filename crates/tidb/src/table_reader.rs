@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result, Span, Ts};
-use spanfeed_schema::{Image, TableSchema, Value, Zone};
+use spanfeed_schema::{Image, TableSchema, Value};
 
 use crate::decode::Decoder;
 use crate::info::{TableInfo, is_visible};
-use crate::{CatalogTable, keys};
+use crate::value_filter::ValueFilter;
+use crate::{CatalogTable, Renames, Selection, keys};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
 pub struct TableReader {
     table: Arc<CatalogTable>,
     decoder: Decoder,
+    values: Option<ValueFilter>,
+    renames: Renames,
     ts: Ts,
     /// The columns that rows from before them fill with the day on which they are read.
     dated: Vec<usize>,
@@ -37,20 +40,31 @@ enum Lead {
 
 impl TableReader {
     /// `table` is the definition at `ts`.
-    pub fn new(table: Arc<CatalogTable>, zone: &Zone, ts: Ts) -> Result<Self> {
+    pub fn new(table: Arc<CatalogTable>, selection: &Selection, ts: Ts) -> Result<Self> {
+        let Selection { zone, renames, .. } = selection;
         let decoder = Decoder::new(&table.info, table.names().0, table.info.id, zone);
         let decoder = decoder.map_err(|why| Error::invalid(format!("table {table}: {why}")))?;
         let columns = table.info.stored_columns().enumerate();
         let dated =
             columns.filter(|(_, (_, it))| it.fills_with_today()).map(|(at, _)| at).collect();
-        Ok(Self { table, decoder, ts, dated, latest_day: zone.date_at(ts.plus(DAY)) })
+        Ok(Self {
+            values: selection.value_filter(decoder.schema())?,
+            decoder: decoder.renamed(renames),
+            renames: renames.clone(),
+            table,
+            ts,
+            dated,
+            latest_day: zone.date_at(ts.plus(DAY)),
+        })
     }
 
+    /// With the names that the table has in the target.
     pub fn schema(&self) -> &TableSchema {
         self.decoder.schema()
     }
 
-    /// Replaces `image`. An empty `value` is no row, and gives an empty image.
+    /// Replaces `image`. An empty `value` is no row, and gives an empty image. So does a row that a
+    /// filter by value keeps out of the target.
     #[inline]
     pub fn decode(&self, key: &[u8], value: &[u8], image: &mut Image) -> Result<()> {
         self.decoder.decode(key, value, self.ts, image).map_err(|why| {
@@ -59,7 +73,11 @@ impl TableReader {
             Error::invalid(format!(
                 "cannot decode the row of table {table} at key \"{key}\": {why}"
             ))
-        })
+        })?;
+        if !value.is_empty() && self.values.as_ref().is_some_and(|it| it.excludes(image.view())) {
+            image.clear();
+        }
+        Ok(())
     }
 
     /// The columns for which the row stores no value, and shows the day on which it is read.
@@ -86,7 +104,10 @@ impl TableReader {
         is_visible(theirs.state)
             && theirs.physical_ids() == ours.physical_ids()
             && column_ids(&theirs) == column_ids(ours)
-            && theirs.describe(self.table.names().0).is_ok_and(|it| it == *self.schema())
+            && theirs.describe(self.table.names().0).is_ok_and(|mut schema| {
+                self.renames.rename_schema(&mut schema);
+                schema == *self.schema()
+            })
     }
 
     /// The integer column by whose values the record keys are ordered, if there is one.

@@ -228,6 +228,11 @@ impl Pd {
         Ok(unary!(self, PdClient.scan_regions, request.clone()).await?.regions)
     }
 
+    pub(crate) async fn region(&self, region_id: u64) -> Result<Option<metapb::Region>> {
+        let request = pdpb::GetRegionByIdRequest { header: None, region_id };
+        Ok(unary!(self, PdClient.get_region_by_id, request).await?.region)
+    }
+
     pub(crate) async fn store(&self, store_id: u64) -> Result<metapb::Store> {
         let request = pdpb::GetStoreRequest { header: None, store_id };
         let store = unary!(self, PdClient.get_store, request).await?.store;

@@ -3,6 +3,7 @@
 use spanfeed_core::Ts;
 
 use super::series::{Sample, Series};
+use crate::split_id;
 
 /// In the order of TiKV-CDC's numbers for them.
 const STATES: [&str; 5] = ["normal", "error", "failed", "stopped", "finished"];
@@ -23,6 +24,7 @@ pub struct FeedSnapshot {
     pub uid: String,
     pub state: &'static str,
     pub has_error: bool,
+    pub is_of_tables: bool,
     /// What TiKV-CDC's series call its sink.
     pub sink_type: &'static str,
     pub spans: Vec<SpanSnapshot>,
@@ -48,6 +50,7 @@ struct Position {
     resolved_lag: f64,
 }
 
+const STATE_NUMBERS: &str = "0 normal, 1 error, 2 failed, 3 stopped, 4 finished.";
 const CHECKPOINT: &str = "The stored checkpoint, in Unix milliseconds.";
 const CHECKPOINT_LAG: &str = "Seconds from the stored checkpoint to PD's clock.";
 const RESOLVED: &str = "The resolved ts, in Unix milliseconds.";
@@ -64,6 +67,9 @@ impl ClusterSnapshot {
             self.add_processor_gauges(feed, series, address);
             if self.is_owner {
                 self.add_owner_gauges(feed, series);
+            }
+            if self.is_owner && feed.is_of_tables {
+                self.add_ticdc_gauges(feed, series);
             }
         }
     }
@@ -120,8 +126,7 @@ impl ClusterSnapshot {
                 is_in,
             );
             if state == feed.state {
-                let help = "0 normal, 1 error, 2 failed, 3 stopped, 4 finished.";
-                gauge("tikv_cdc_owner_status", help, &[theirs], number as f64);
+                gauge("tikv_cdc_owner_status", STATE_NUMBERS, &[theirs], number as f64);
             }
         }
         for node in &self.nodes {
@@ -133,6 +138,20 @@ impl ClusterSnapshot {
                 gauge("tikv_cdc_owner_maintain_keyspan_num", help, &labels, count as f64);
             }
         }
+    }
+
+    fn add_ticdc_gauges(&self, feed: &FeedSnapshot, series: &mut Series) {
+        let Some(position) = self.position(feed, feed.spans.iter()) else { return };
+        let (namespace, name) = split_id(&feed.id);
+        let labels = [("changefeed", name), ("namespace", namespace)];
+        let mut gauge = |name, help, value| series.add(name, help, &labels, Sample::Gauge(value));
+        gauge("ticdc_owner_checkpoint_ts", CHECKPOINT, position.checkpoint_ms);
+        gauge("ticdc_owner_checkpoint_ts_lag", CHECKPOINT_LAG, position.checkpoint_lag);
+        gauge("ticdc_owner_resolved_ts", RESOLVED, position.resolved_ms);
+        gauge("ticdc_owner_resolved_ts_lag", RESOLVED_LAG, position.resolved_lag);
+        // Its states 1 to 4 are ours: it calls a feed that is being retried `pending`.
+        let number = STATES.iter().position(|state| *state == feed.state).unwrap_or_default();
+        gauge("ticdc_owner_status", STATE_NUMBERS, number as f64);
     }
 
     fn position<'a>(

@@ -1,8 +1,11 @@
-//! A node's `/metrics`: its own series, those of its spans added up by feed, and TiKV-CDC's.
+//! A node's `/metrics`: its own series, those of its spans added up by feed, and those of
+//! TiKV-CDC and TiCDC.
 
+mod aliases;
 mod cluster_gauges;
 mod counters;
 mod series;
+mod ticdc;
 mod tikv_cdc;
 
 use std::collections::HashSet;
@@ -16,11 +19,11 @@ use spanfeed_core::metrics::{Counter, Histogram, IntCounterVec, IntGauge, Regist
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use self::aliases::Aliases;
 pub use self::cluster_gauges::{ClusterSnapshot, FeedSnapshot, SpanSnapshot};
 use self::counters::NodeCounters;
 pub use self::counters::SpanCounters;
 use self::series::Series;
-use self::tikv_cdc::Aliases;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Removed feeds are forgotten at each scrape, and this often if nobody scrapes.
@@ -125,20 +128,30 @@ impl NodeMetrics {
         let mut feeds = self.counters.snapshot();
         self.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
         own.add_gathered(&self.registry.gather());
-        self.aliases.add(&own, None, &mut all);
+        self.add_node_aliases(&own, &mut all);
         all.add_all(own);
         all.add_gathered(&prometheus::gather());
         // Even for a feed that never ran here, so that its first failure shows as a change.
         for feed in &cluster.feeds {
             let series = feeds.remove(&feed.uid).unwrap_or_default().into_series(&feed.id);
-            self.aliases.add(&series, Some((&feed.id, feed.sink_type)), &mut all);
+            let labels = Some((&*feed.id, feed.sink_type));
+            self.aliases.add(tikv_cdc::ALIASES, &series, labels, &mut all);
+            let ticdc_labels = if feed.is_of_tables { labels } else { None };
+            self.aliases.add(ticdc::ALIASES, &series, ticdc_labels, &mut all);
             all.add_all(series);
         }
         for stopping in feeds.into_values() {
-            self.aliases.add(&stopping.into_series(""), None, &mut all);
+            self.add_node_aliases(&stopping.into_series(""), &mut all);
         }
         cluster.add_to(&mut all, &self.aliases.capture);
         all
+    }
+
+    /// Those that have no feed among their labels.
+    fn add_node_aliases(&self, ours: &Series, theirs: &mut Series) {
+        for aliases in [tikv_cdc::ALIASES, ticdc::ALIASES] {
+            self.aliases.add(aliases, ours, None, theirs);
+        }
     }
 
     /// Forgets the feeds that are not in the snapshot that it returns.
@@ -147,7 +160,7 @@ impl NodeMetrics {
         let cluster = membership.cluster_snapshot();
         let uids: HashSet<_> = cluster.feeds.iter().map(|feed| &*feed.uid).collect();
         for counters in self.counters.take_removed(|uid| uids.contains(uid)) {
-            self.aliases.add(&counters.into_series(""), None, removed);
+            self.add_node_aliases(&counters.into_series(""), removed);
         }
         removed.drop_gauges();
         cluster

@@ -1,16 +1,13 @@
 //! Our series again, under the names and labels that TiKV-CDC's dashboard and alerts read.
 
-use Conversion::{AsGauge, Count, Same, Sum};
-use Label::{Capture, Cause, Changefeed, Fixed, Pd, SinkType, Store, Type, TypeOfKind};
-
-use super::series::{Labels, Sample, Series};
-
-/// Their name, ours without `spanfeed_`, how it is converted, and their labels. Samples that end
-/// up with the same labels are added.
-type Alias = (&'static str, &'static str, Conversion, &'static [Label]);
+use super::aliases::Conversion::{AsGauge, Count, Same, Sum};
+use super::aliases::Label::{
+    Capture, Cause, Changefeed, Fixed, Pd, SinkType, Store, Type, TypeOfKind,
+};
+use super::aliases::{Alias, Label, REGION_ERRORS};
 
 #[rustfmt::skip]
-const ALIASES: &[Alias] = &[
+pub(super) const ALIASES: &[Alias] = &[
     ("tikv_cdc_owner_ownership_counter", "owner_seconds_total", Same, &[]),
     ("tikv_cdc_server_go_max_procs", "threads", Same, &[]),
     ("tikv_cdc_server_etcd_health_check_duration", "lease_renewal_seconds", Same, &[Capture, Pd]),
@@ -22,7 +19,7 @@ const ALIASES: &[Alias] = &[
     ("grpc_client_started_total", "streams_opened_total", Same, EVENT_FEED),
     ("grpc_client_handled_total", "streams_closed_total", Same, EVENT_FEED),
     ("tikv_cdc_kvclient_event_feed_count", "spans", Same, &[]),
-    (REGION_ERRORS, "region_errors_total", Same, &[Cause]),
+    (REGION_ERRORS[0], "region_errors_total", Same, &[Cause]),
     ("tikv_cdc_kvclient_event_size_bytes", "message_bytes", Same, &[Capture, Type("received")]),
     ("tikv_cdc_kvclient_grpc_stream_count", "store_streams", Same, &[Store]),
     ("tikv_cdc_kvclient_region_token", "store_regions_scanning", Same, &[Capture, Changefeed, Store]),
@@ -69,102 +66,6 @@ const EVENT_FEED: &[Label] = &[
     Fixed("grpc_service", "cdcpb.ChangeData"),
     Fixed("grpc_type", "bidi_stream"),
 ];
-const REGION_ERRORS: &str = "tikv_cdc_kvclient_event_feed_error_count";
-/// Ours and theirs. The last stands for all others.
-const CAUSES: [(&str, &str); 6] = [
-    ("not_leader", "NotLeader"),
-    ("epoch_not_match", "EpochNotMatch"),
-    ("region_not_found", "RegionNotFound"),
-    ("duplicate", "DuplicateRequest"),
-    ("stream", "SendRequestToStore"),
-    ("unknown", "Unknown"),
-];
-
-#[derive(Clone, Copy)]
-enum Conversion {
-    Same,
-    /// A counter, as a gauge.
-    AsGauge,
-    /// Of a histogram, as a counter.
-    Sum,
-    Count,
-}
-
-#[derive(PartialEq)]
-enum Label {
-    Capture,
-    Pd,
-    Changefeed,
-    Store,
-    Fixed(&'static str, &'static str),
-    // The rest are all called `type`.
-    Type(&'static str),
-    TypeOfKind,
-    SinkType,
-    Cause,
-}
-
-/// The labels that a node gives to all its series.
-pub(super) struct Aliases {
-    pub capture: String,
-    pub pd: String,
-}
-
-impl Aliases {
-    /// What is there before anything has happened, so that the first error shows as an increase.
-    pub fn zeros() -> Series {
-        let mut series = Series::default();
-        let help = "Subscriptions that failed, by cause.";
-        for (_, cause) in CAUSES {
-            series.add(REGION_ERRORS, help, &[("type", cause)], Sample::Counter(0.0));
-        }
-        series
-    }
-
-    /// Adds the aliases of `ours` to `theirs`. `feed` is an id and its sink's type; without one,
-    /// only the series of the whole node are added.
-    pub fn add(&self, ours: &Series, feed: Option<(&str, &str)>, theirs: &mut Series) {
-        for &(name, our_name, conversion, labels) in ALIASES {
-            if feed.is_none() && labels.contains(&Changefeed) {
-                continue;
-            }
-            for (help, our_labels, sample) in ours.get(&format!("spanfeed_{our_name}")) {
-                let fill_label =
-                    |label| self.fill_label(label, our_labels, feed.unwrap_or_default());
-                let labels: Vec<_> = labels.iter().map(fill_label).collect();
-                let sample = match (conversion, sample) {
-                    (Same, _) => sample.clone(),
-                    (AsGauge, _) => Sample::Gauge(sample.value()),
-                    (Count, Sample::Histogram { count, .. }) => Sample::Counter(*count as f64),
-                    (Sum | Count, _) => Sample::Counter(sample.value()),
-                };
-                theirs.add(name, help, &labels, sample);
-            }
-        }
-    }
-
-    fn fill_label<'a>(
-        &'a self,
-        label: &Label,
-        ours: &'a Labels,
-        (id, sink_type): (&'a str, &'a str),
-    ) -> (&'a str, &'a str) {
-        let our = |name| ours.iter().find(|label| label.0 == name).map_or("", |label| &label.1);
-        match *label {
-            Capture => ("capture", &self.capture),
-            Pd => ("pd", &self.pd),
-            Changefeed => ("changefeed", id),
-            Store => ("store", our("store")),
-            Fixed(name, value) => (name, value),
-            Type(value) => ("type", value),
-            TypeOfKind => ("type", our("kind")),
-            SinkType => ("type", sink_type),
-            Cause => {
-                ("type", CAUSES.iter().find(|it| it.0 == our("cause")).map_or("Unknown", |it| it.1))
-            }
-        }
-    }
-}
 
 const fn typed(name: &'static str) -> [Label; 3] {
     [Capture, Changefeed, Type(name)]

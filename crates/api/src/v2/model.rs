@@ -1,21 +1,21 @@
 //! The requests and replies of `/api/v2`, with TiCDC's fields.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::model::{FeedRequest, ts_time};
-use crate::{Failure, FeedInfo, Overview};
-
-/// TiCDC's one namespace, and its name for a cluster of nodes.
-pub const DEFAULT: &str = "default";
+use super::replica_config;
+use crate::model::{FeedRequest, ResumeRequest, ts_time};
+use crate::{CheckedTable, Failure, FeedInfo, Overview, split_id};
 
 /// A new feed of tables, or the changes to a feed.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct ChangefeedConfig {
     pub changefeed_id: String,
-    /// Only `default`.
+    /// By default, `default`.
     pub namespace: String,
     pub sink_uri: String,
     pub start_ts: u64,
@@ -29,19 +29,38 @@ pub struct ChangefeedConfig {
     pub existing: String,
     /// In an update, says that the target holds all that the feed would have delivered so far under its new settings.
     pub target_has_data: bool,
+    #[serde(flatten)]
+    pub upstream: Upstream,
+}
+
+#[derive(Default, Deserialize, Serialize, ToSchema)]
+#[serde(default)]
+pub struct Upstream {
     /// Refused: a cluster of nodes has one source.
-    pub pd_addrs: Vec<String>,
+    pd_addrs: Vec<String>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct ResumeConfig {
-    /// Refused, since it would skip changes.
-    pub overwrite_checkpoint_ts: u64,
-    /// The ts of each DDL that the feed is to go on without.
-    pub skip_ddl: Vec<u64>,
-    /// The target has been replaced by one that holds all that the feed has delivered.
-    pub target_has_data: bool,
+    #[serde(flatten)]
+    pub request: ResumeRequest,
+    #[serde(flatten)]
+    pub upstream: Upstream,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CheckedTables {
+    /// They have no key. Only `ignore_ineligible_table` leaves them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ineligible_tables: Vec<CheckedTable>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub eligible_tables: Vec<CheckedTable>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ProcessorTables {
+    pub table_ids: Vec<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -52,13 +71,14 @@ pub struct List<T> {
 
 #[derive(Serialize, ToSchema)]
 pub struct ServerStatus {
+    /// The release of TiCDC whose API this is, then `+` and spanfeed's own.
     pub version: String,
     pub git_hash: String,
     pub id: String,
-    pub cluster_id: &'static str,
+    pub cluster_id: String,
     pub pid: u32,
     pub is_owner: bool,
-    /// Always 0.
+    /// 1 once it has been drained, and otherwise 0.
     pub liveness: u8,
 }
 
@@ -67,12 +87,12 @@ pub struct ClusterCapture {
     pub id: String,
     pub is_owner: bool,
     pub address: String,
-    pub cluster_id: &'static str,
+    pub cluster_id: String,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterProcessor {
-    pub namespace: &'static str,
+    pub namespace: String,
     pub changefeed_id: String,
     pub capture_id: String,
 }
@@ -95,7 +115,7 @@ pub struct RunningError {
 #[derive(Serialize, ToSchema)]
 pub struct ChangefeedListing {
     upstream_id: u64,
-    namespace: &'static str,
+    namespace: String,
     id: String,
     state: &'static str,
     checkpoint_tso: u64,
@@ -106,16 +126,16 @@ pub struct ChangefeedListing {
 #[derive(Serialize, ToSchema)]
 pub struct Changefeed {
     upstream_id: u64,
-    namespace: &'static str,
+    namespace: String,
     id: String,
     /// Secrets are masked, here and in `config`.
     sink_uri: String,
     create_time: String,
     start_ts: u64,
     target_ts: u64,
-    /// The settings that were given.
+    /// The settings that were given, and for a feed of tables TiCDC's defaults for others.
     #[schema(value_type = Object)]
-    config: Value,
+    config: Map<String, Value>,
     state: &'static str,
     error: Option<RunningError>,
     creator_version: String,
@@ -128,7 +148,10 @@ pub struct Changefeed {
 #[derive(Serialize, ToSchema)]
 pub struct CaptureTask {
     capture_id: String,
-    /// Spans, which may each hold many tables or a part of one, stand in for TiCDC's `table_ids`.
+    /// The physical tables that it has rows of. Left out while the source does not name them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    table_ids: Vec<i64>,
+    /// A span may hold many tables, or a part of one.
     span_ids: Vec<u64>,
 }
 
@@ -145,12 +168,7 @@ pub struct ChangefeedStatus {
 
 impl ChangefeedConfig {
     pub fn into_request(self) -> Result<FeedRequest, Failure> {
-        check_namespace(&self.namespace)?;
-        if !self.pd_addrs.is_empty() {
-            return Err(Failure::parameter(
-                "pd_addrs is not supported: a cluster of nodes has one source",
-            ));
-        }
+        self.upstream.refuse_other()?;
         Ok(FeedRequest {
             changefeed_id: self.changefeed_id,
             sink_uri: self.sink_uri,
@@ -159,9 +177,31 @@ impl ChangefeedConfig {
             copy: self.copy,
             existing: self.existing,
             target_has_data: self.target_has_data,
-            config: rename_members(self.replica_config.into(), '_', "-").as_object().cloned(),
+            config: Some(replica_config::to_file(self.replica_config)),
+            namespace: self.namespace,
             ..FeedRequest::default()
         })
+    }
+}
+
+impl Upstream {
+    pub fn refuse_other(&self) -> Result<(), Failure> {
+        if !self.pd_addrs.is_empty() {
+            return Err(Failure::parameter(
+                "pd_addrs is not supported: a cluster of nodes has one source, so start nodes with \
+                 that one as their --pd",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Changefeed {
+    /// `tables` are by node.
+    pub fn add_tables(&mut self, mut tables: BTreeMap<String, Vec<i64>>) {
+        for task in &mut self.task_status {
+            task.table_ids = tables.remove(&task.capture_id).unwrap_or_default();
+        }
     }
 }
 
@@ -174,10 +214,11 @@ impl<T> FromIterator<T> for List<T> {
 
 impl Overview {
     pub(super) fn listing(&self, id: &str, feed: &FeedInfo) -> ChangefeedListing {
+        let (namespace, name) = split_id(id);
         ChangefeedListing {
             upstream_id: self.cluster_id,
-            namespace: DEFAULT,
-            id: id.into(),
+            namespace: namespace.into(),
+            id: name.into(),
             state: state(feed),
             checkpoint_tso: feed.checkpoint,
             checkpoint_time: ts_time(feed.checkpoint),
@@ -187,19 +228,21 @@ impl Overview {
 
     pub(super) fn changefeed(&self, id: &str) -> Result<Changefeed, Failure> {
         let feed = self.feed(id)?;
+        let (namespace, name) = split_id(id);
         let task = |node: &str| CaptureTask {
             capture_id: node.into(),
+            table_ids: Vec::new(),
             span_ids: feed.spans_on(node).map(|span| span.id).collect(),
         };
         Ok(Changefeed {
             upstream_id: self.cluster_id,
-            namespace: DEFAULT,
-            id: id.into(),
+            namespace: namespace.into(),
+            id: name.into(),
             sink_uri: feed.sink_uri.clone(),
             create_time: feed.created.to_string(),
             start_ts: feed.start_ts,
             target_ts: feed.target_ts,
-            config: rename_members(feed.config.clone(), '-', "_"),
+            config: replica_config::from_file(&feed.config, feed.options.mode == "table"),
             state: state(feed),
             error: error(feed),
             creator_version: feed.creator_version.clone(),
@@ -235,13 +278,6 @@ pub fn state(feed: &FeedInfo) -> &'static str {
     }
 }
 
-pub fn check_namespace(name: &str) -> Result<(), Failure> {
-    if !["", DEFAULT].contains(&name) {
-        return Err(Failure::parameter("namespace is not supported: there is only default"));
-    }
-    Ok(())
-}
-
 fn error(feed: &FeedInfo) -> Option<RunningError> {
     let time =
         feed.error_history.last().and_then(|&ms| jiff::Timestamp::from_millisecond(ms as i64).ok());
@@ -251,20 +287,4 @@ fn error(feed: &FeedInfo) -> Option<RunningError> {
         code: it.code,
         message: it.message,
     })
-}
-
-/// Renames members at any depth, and drops those that are null.
-fn rename_members(value: Value, from: char, to: &str) -> Value {
-    match value {
-        Value::Array(items) => {
-            items.into_iter().map(|item| rename_members(item, from, to)).collect()
-        }
-        Value::Object(members) => {
-            let given = members.into_iter().filter(|(_, value)| !value.is_null());
-            given
-                .map(|(name, value)| (name.replace(from, to), rename_members(value, from, to)))
-                .collect()
-        }
-        other => other,
-    }
 }

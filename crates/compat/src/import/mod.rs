@@ -1,8 +1,10 @@
-//! Taking over TiKV-CDC's feeds. Its keys are read and never written, so the way back stays open.
+//! Taking over the feeds of TiKV-CDC and TiCDC. Their keys are read and never written, so the way back
+//! stays open.
 
-pub(crate) mod metadata;
+mod imported;
 mod plan;
-mod settings;
+pub(crate) mod ticdc;
+pub(crate) mod tikv_cdc;
 
-pub use self::metadata::Imported;
-pub use self::plan::{ImportPlan, store};
+pub use self::imported::Imported;
+pub use self::plan::{ImportPlan, ImportRequest, store};

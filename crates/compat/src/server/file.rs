@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use spanfeed_api::{Admission, Credentials};
+use serde::de::IgnoredAny;
+use spanfeed_api::{Admission, Credentials, is_valid_id};
 use spanfeed_capture::PdConfig;
-use spanfeed_cluster::Policy;
+use spanfeed_cluster::{DEFAULT_CLUSTER, Policy};
 use spanfeed_core::{Error, Result};
 use spanfeed_feed::file::TomlFile;
 use spanfeed_feed::{parse_memory, parse_size};
@@ -15,7 +16,7 @@ use spanfeed_node::Settings;
 use spanfeed_node::secrets::Secrets;
 
 use super::refusal::refuse;
-use super::tuning::{self, DebugTable, Interval, KvClient, Sorter};
+use super::tuning::{self, Interval, KvClient, Sorter};
 use crate::log_file::Rotation;
 
 const LEASE_SECONDS: i64 = 10;
@@ -73,7 +74,12 @@ pub struct ServerFile {
     per_changefeed_memory_quota: u64,
     pub sorter: Sorter,
     kv_client: KvClient,
-    debug: DebugTable,
+    pub cluster_id: String,
+    debug: IgnoredAny,
+    gc_tuner_memory_threshold: IgnoredAny,
+    max_memory_percentage: IgnoredAny,
+    per_table_memory_quota: IgnoredAny,
+    newarch: IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,6 +104,9 @@ pub struct Security {
     pub cert_path: String,
     pub key_path: String,
     pub cert_allowed_cn: Vec<String>,
+    mtls: bool,
+    client_user_required: bool,
+    client_allowed_user: Vec<String>,
     pub token_file: String,
     pub secrets_dir: String,
     pub allow_unauthenticated: bool,
@@ -132,7 +141,7 @@ impl ServerFile {
         };
         let zone = zone(self.tz)?;
         let quota_bytes = self.per_changefeed_memory_quota;
-        let mut warnings = tuning::check(quota_bytes, &self.sorter, &self.kv_client, &self.debug)?;
+        let mut warnings = tuning::check(quota_bytes, &self.sorter, &self.kv_client)?;
         let mut lease = self.capture_session_ttl.unwrap_or(LEASE_SECONDS);
         if lease < LEASE_SECONDS_MIN {
             warnings.push("capture session ttl too small, set to default value 10s".into());
@@ -143,14 +152,21 @@ impl ServerFile {
             return Err(refuse("scheduler.split-regions must be at least 2, and hot-load 1"));
         }
 
+        let cluster_id = given(self.cluster_id).unwrap_or(DEFAULT_CLUSTER.into());
+        if !is_valid_id(&cluster_id) {
+            return Err(refuse("bad cluster-id: use letters and digits, with single hyphens"));
+        }
+
         let security = self.security;
+        let allowed_users = security.allowed_users()?;
         let credentials = Credentials {
             ca: given_path(security.ca_path),
             cert: given_path(security.cert_path),
             key: given_path(security.key_path),
             token_file: given_path(security.token_file),
+            login: None,
         };
-        let Credentials { ca, cert, key, token_file } = credentials.clone();
+        let Credentials { ca, cert, key, token_file, .. } = credentials.clone();
         let secrets = Secrets::new(given_path(security.secrets_dir), token_file)?;
         let has_tls = ca.is_some();
         let pd = PdConfig { endpoints: endpoints("PD", pd, has_tls)?, ca, cert, key };
@@ -164,6 +180,7 @@ impl ServerFile {
         let node = Settings {
             pd,
             etcd,
+            cluster_id,
             addr,
             advertise_addr,
             data_dir: given_path(self.data_dir),
@@ -175,8 +192,10 @@ impl ServerFile {
             admission: Admission {
                 credentials,
                 allowed_names: security.cert_allowed_cn,
+                requires_certificate: security.mtls,
                 allow_unauthenticated: security.allow_unauthenticated,
             },
+            allowed_users,
             secrets,
             zone,
         };
@@ -187,6 +206,23 @@ impl ServerFile {
             log_file: given_path(self.log_file).map(|path| (path, self.log.rotation())),
             warnings,
         })
+    }
+}
+
+impl Security {
+    fn allowed_users(&self) -> Result<Vec<String>> {
+        if !self.client_user_required {
+            return Ok(Vec::new());
+        }
+        if self.client_allowed_user.is_empty() {
+            return Err(refuse(
+                "client-allowed-user should not be empty when client-user-required is true",
+            ));
+        }
+        if !self.token_file.is_empty() {
+            return Err(refuse("a request can carry a token or a user's password; require one"));
+        }
+        Ok(self.client_allowed_user.clone())
     }
 }
 

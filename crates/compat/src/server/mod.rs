@@ -1,4 +1,4 @@
-//! A server's settings, as TiKV-CDC spells and refuses them.
+//! A server's settings, as TiKV-CDC and TiCDC spell them.
 
 mod file;
 mod refusal;

@@ -8,7 +8,7 @@ use spanfeed_core::{Budget, ChangeRef, Error, KEPT_BUFFER_BYTES_MAX, Result, Ts}
 use spanfeed_order::Spool;
 use spanfeed_schema::{DdlEvent, RowOp, RowRef, TableEventBuilder};
 use spanfeed_sink::{Inbox, Input, Outbox};
-use spanfeed_tidb::{CatalogTable, DecodedRow, RowDecoder, Selection};
+use spanfeed_tidb::{CatalogTable, DecodedRow, Renames, RowDecoder, Selection};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::copy_ranges::RangeReader;
@@ -24,6 +24,7 @@ const LOGGED_CHARS_MAX: usize = 200;
 
 pub(super) struct DecodeStage {
     row_decoder: RowDecoder,
+    renames: Renames,
     /// A schema change is sent before the sorter is told to release anything above its ts.
     incoming: UnboundedReceiver<QueuedSchemaChange>,
     schema_changes: VecDeque<QueuedSchemaChange>,
@@ -51,6 +52,7 @@ impl DecodeStage {
         uncopied: Uncopied,
     ) -> Self {
         Self {
+            renames: selection.renames.clone(),
             row_decoder: RowDecoder::new(selection),
             incoming,
             schema_changes: VecDeque::new(),
@@ -177,13 +179,16 @@ impl DecodeStage {
         }
         for (index, table) in (0..).zip(ended) {
             tracing::info!(ts = %step.ts, "the last rows of the copy of {table} are on their way");
-            self.batch.push_ddl(DdlEvent::new(table.copy_end_ddl()?, step.ts, step.ts, index));
+            for ddl in self.renames.rename_ddl(table.copy_end_ddl()?) {
+                self.batch.push_ddl(DdlEvent::new(ddl, step.ts, step.ts, index));
+            }
         }
         Ok(())
     }
 
     fn apply(&mut self, change: QueuedSchemaChange) {
         self.row_decoder.redefine(&change.tables);
+        self.stats.set_table_count(self.row_decoder.table_count());
         for (id, _) in &change.tables {
             if !self.row_decoder.has_table(*id) {
                 self.batch.push_dropped(*id);

@@ -35,7 +35,7 @@ mod table_pass;
 pub(crate) use self::ddl_gate::DdlGate;
 pub(crate) use self::ddl_schedule::{NextBarrier, is_leader};
 pub(crate) use self::schema::Schema;
-pub use self::schema::load_catalog;
+pub use self::schema::{ddl_under_way, load_catalog};
 pub use self::skip_ddl::skip_ddl;
 pub(crate) use self::suspended_tables::suspend_tables;
 pub(crate) use self::table_copy::TableCopy;

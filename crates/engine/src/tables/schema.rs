@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_core::{Backoff, Error, Result, Span, Ts, retry};
-use spanfeed_tidb::{Catalog, SchemaChange, Selection, keys};
+use spanfeed_tidb::{Catalog, DdlJob, SchemaChange, Selection, keys};
 use spanfeed_tikv::Client;
 
 use crate::context::PipelineContext;
@@ -76,7 +76,21 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     catalog.has_job_queue = switch.is_some();
     check_job_table_switch(&switch.unwrap_or_default())?;
     check().await?;
+    catalog.refuse_shared_targets()?;
     Ok(catalog)
+}
+
+/// The statement of a DDL job that had begun at `ts`, and not ended.
+pub async fn ddl_under_way(client: &Client, ts: Ts) -> Result<Option<String>> {
+    let mut statement = None;
+    scan(&client.at(ts), keys::jobs_under_way(), |key, value| {
+        if statement.is_none() {
+            statement = DdlJob::statement_if_running(key, value)?;
+        }
+        Ok(())
+    })
+    .await?;
+    Ok(statement)
 }
 
 async fn wait_for_snapshot(client: &Client, ts: Ts) -> Result<()> {

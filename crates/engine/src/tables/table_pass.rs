@@ -1,13 +1,15 @@
 //! The table stages of one pass. It takes schema changes from the DDL puller, and hands each to the
 //! DDL schedule, the copy of tables, the source and the decode stage.
 
+use std::sync::Arc;
+
 use futures::future::OptionFuture;
 use spanfeed_core::task::next_joined;
 use spanfeed_core::{Budget, Error, Result, Span, Ts};
-use spanfeed_schema::{TableAdded, Zone};
+use spanfeed_schema::TableAdded;
 use spanfeed_sink::{self as sink, CopyPeriod, Holds, Outbox};
 use spanfeed_source::Source;
-use spanfeed_tidb::{SchemaChange, keys};
+use spanfeed_tidb::{SchemaChange, Selection, keys};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -44,7 +46,7 @@ pub(crate) struct TablePass {
     announces_tables: bool,
     /// `None` unless the span is its feed's only one.
     copies: Option<CopyDriver>,
-    zone: Zone,
+    selection: Arc<Selection>,
     peers: watch::Receiver<PeerProgress>,
     holds: watch::Receiver<Holds>,
     status: Status,
@@ -62,14 +64,13 @@ impl TablePass {
         let Schema { selection, catalog } = schema;
         let copies = (span == keys::all()).then(|| CopyDriver::new(context, from));
         let schedule = DdlSchedule::new(span);
-        let zone = selection.zone.clone();
         let initial = catalog.initial_change(from);
 
         let (to_decode, schema_changes) = mpsc::unbounded_channel();
         let (outbox, inbox) = sink::channel(None);
         let uncopied = context.copy_plan.uncopied_at(from);
         let decode_stage =
-            DecodeStage::new(context, selection, schema_changes, uncopied).spawn(inbox);
+            DecodeStage::new(context, selection.clone(), schema_changes, uncopied).spawn(inbox);
 
         let (sender, updates) = mpsc::channel(1);
         let stop_puller = CancellationToken::new();
@@ -90,7 +91,7 @@ impl TablePass {
             decode_stage,
             failure: None,
             copies,
-            zone,
+            selection,
             peers: context.peers.clone(),
             holds: context.status.holds.subscribe(),
             status: context.status.clone(),
@@ -202,7 +203,7 @@ impl TablePass {
             }
             return Ok(None);
         };
-        change.restart_copies(|id| schedule.uncopied().has_table(id), &self.zone)?;
+        change.restart_copies(|id| schedule.uncopied().has_table(id), &self.selection.zone)?;
         schedule.follow(change)
     }
 
@@ -226,6 +227,10 @@ impl TablePass {
         budget: &Budget,
         source: &mut Source,
     ) {
+        for (start_ts, ddl) in std::mem::take(&mut change.ddls) {
+            let renamed = self.selection.renames.rename_ddl(ddl);
+            change.ddls.extend(renamed.into_iter().map(|ddl| (start_ts, ddl)));
+        }
         if !change.ddls.is_empty() {
             self.schedule.add_ddl(change.ts);
         }

@@ -9,6 +9,7 @@ use spanfeed_core::{Error, Mode, Result};
 use super::feed_file::FeedFile;
 use super::json::lower_names;
 use super::keys::KeysFile;
+use super::rule_files::expand_rule_files;
 use super::tables;
 use super::toml_file::TomlFile;
 
@@ -19,7 +20,9 @@ pub fn load(mode: Mode, path: Option<&Path>, zone: Option<&str>) -> Result<FeedF
     let Some(path) = path else { return from_json(mode, Map::new(), zone) };
     let file = TomlFile::read(COMPONENT, path)?;
     let as_tables = || {
-        from_json(Mode::Table, lower_names(file.parse()?), zone)
+        let mut settings = lower_names(file.parse()?);
+        expand_rule_files(&mut settings)
+            .and_then(|()| from_json(Mode::Table, settings, zone))
             .map_err(|error| error.context(format_args!("config file {}", path.display())))
     };
     if mode == Mode::Table {
@@ -54,5 +57,7 @@ pub fn from_json(
 
 /// The file as a request carries it. Nothing checks its keys.
 pub fn read_json(path: &Path) -> Result<Map<String, Value>> {
-    TomlFile::read(COMPONENT, path)?.parse()
+    let mut settings = lower_names(TomlFile::read(COMPONENT, path)?.parse()?);
+    expand_rule_files(&mut settings)?;
+    Ok(settings)
 }

@@ -1,16 +1,19 @@
-//! TiCDC's changefeed settings. One that we lack is refused by name, unless it is at its default.
+//! TiCDC's changefeed settings, from 6.5 to 8.5.
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 use spanfeed_core::{Error, Result, suggest};
 use spanfeed_schema::Zone;
-use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Router, SelectionConfig};
+use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Integrity, Router, SelectionConfig};
 
-use super::feed_file::{FeedFile, TableSettings};
+use super::feed_file::{FeedFile, SyncedStatus, TableSettings};
+use super::name_lists::{NameLists, TableName};
+use super::peer_sinks::{CloudStorageConfig, CsvConfig, PulsarConfig};
 use super::table_choice;
 use super::toml_file::meant_key;
 use super::verify::VerifyConfig;
-use crate::connectors::{lacking_sink_keys, sink_table};
+use crate::connectors::sink_table;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -18,37 +21,52 @@ struct File {
     case_sensitive: bool,
     force_replicate: bool,
     ignore_ineligible_table: bool,
+    bdr_mode: bool,
     /// The check is always made: a feed that has lost changes must not go on.
-    #[serde(rename = "check-gc-safe-point")]
-    _check_gc_safe_point: bool,
+    check_gc_safe_point: bool,
     time_zone: String,
-    /// The sink reads these three.
-    enable_sync_point: bool,
-    #[serde(rename = "sync-point-interval")]
-    _sync_point_interval: Value,
-    #[serde(rename = "sync-point-retention")]
-    _sync_point_retention: Value,
     filter: Filter,
-    scheduler: Scheduler,
     sink: Sink,
+    integrity: Integrity,
+    synced_status: SyncedStatus,
     consistent: spanfeed_redo::Config,
     verify: VerifyConfig,
+    cyclic_replication: CyclicReplication,
+
+    // The sink reads these.
+    enable_sync_point: bool,
+    sync_point_interval: Value,
+    sync_point_retention: Value,
+    enable_old_value: Option<bool>,
+
+    // These only tune TiCDC's own workings.
+    memory_quota: IgnoredAny,
+    enable_table_monitor: IgnoredAny,
+    changefeed_error_stuck_duration: IgnoredAny,
+    sql_mode: IgnoredAny,
+    mounter: IgnoredAny,
+    scheduler: IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Filter {
-    rules: Vec<String>,
+    rules: Option<Vec<String>>,
     event_filters: Vec<EventFilter>,
     ignore_txn_start_ts: Vec<u64>,
+    do_dbs: Vec<String>,
+    ignore_dbs: Vec<String>,
+    do_tables: Vec<TableName>,
+    ignore_tables: Vec<TableName>,
+    /// It let in kinds of DDL that are all carried anyway.
+    ddl_allow_list: IgnoredAny,
 }
 
+/// TiCDC dropped it in 6.2, and its sample file had it switched off until then.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Scheduler {
-    /// A table is spread whenever that keeps its order, so either value holds.
-    #[serde(rename = "enable-table-across-nodes")]
-    _enable_table_across_nodes: bool,
+#[serde(default)]
+struct CyclicReplication {
+    enable: bool,
 }
 
 sink_table! {
@@ -68,83 +86,64 @@ sink_table! {
         transaction_atomicity: String,
         open: OldValues,
         debezium: OldValues,
+        send_bootstrap_interval_in_sec: i64,
+        send_bootstrap_in_msg_count: i64,
+        send_bootstrap_to_all_partition: bool,
+        send_all_bootstrap_at_start: bool,
+
+        // These are for TiCDC's storage and Pulsar sinks.
+        terminator: String,
+        date_separator: String,
+        enable_partition_separator: bool,
+        file_index_digit: i64,
+        csv: CsvConfig,
+        cloud_storage_config: CloudStorageConfig,
+        pulsar_config: PulsarConfig,
+
+        // These only tune TiCDC's own workings.
+        advance_timeout_in_sec: IgnoredAny,
+        advance_timeout: IgnoredAny,
+        enable_kafka_sink_v2: IgnoredAny,
     }
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct OldValues {
-    #[serde(rename = "output-old-value")]
-    _output_old_value: Option<bool>,
-}
-
-/// The settings that we lack, each with the spellings of its default.
-fn lacking() -> Value {
-    let nanos = |seconds: u64| seconds * 1_000_000_000;
-    let mut lacking = json!({
-        "memory-quota": [1 << 30],
-        "enable-old-value": [true],
-        "bdr-mode": [false],
-        "enable-table-monitor": [false],
-        "changefeed-error-stuck-duration": ["30m", "30m0s", nanos(1800)],
-        "sql-mode": [""],
-        "mounter": {"worker-num": [16]},
-        "integrity": {"integrity-check-level": ["none"], "corruption-handle-level": ["warn"]},
-        "synced-status": {"synced-check-interval": [300], "checkpoint-interval": [15]},
-        "scheduler": {"region-threshold": [100_000], "write-key-threshold": [0], "region-per-span": [0]},
-        "consistent": {"use-file-backend": [false], "memory-usage": {"memory-quota-percentage": [50]}},
-        "sink": {
-            "advance-timeout-in-sec": [150],
-            "advance-timeout": [150],
-            "terminator": ["", "\r\n"],
-            "date-separator": ["day"],
-            "enable-partition-separator": [true],
-            "file-index-digit": [20],
-            "send-bootstrap-interval-in-sec": [120],
-            "send-bootstrap-in-msg-count": [10_000],
-            "send-bootstrap-to-all-partition": [true],
-            "send-all-bootstrap-at-start": [false],
-            "csv": {
-                "delimiter": [","],
-                "quote": ["\""],
-                "null": ["\\N"],
-                "binary-encoding-method": ["base64"],
-                "include-commit-ts": [false],
-                "output-old-value": [false],
-                "output-handle-key": [false],
-            },
-        },
-    });
-    for (name, defaults) in lacking_sink_keys() {
-        lacking["sink"][name] = defaults;
-    }
-    lacking
+    output_old_value: Option<bool>,
 }
 
 /// `settings` are named in lower case.
-pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
-    take_out_defaults(&mut settings, &lacking(), "")?;
+pub fn read(settings: Map<String, Value>) -> Result<FeedFile> {
     let file: File = serde_path_to_error::deserialize(&settings).map_err(refusal)?;
     let File { case_sensitive, force_replicate, filter, sink, .. } = file;
+    if file.cyclic_replication.enable {
+        return Err(Error::invalid("cyclic-replication is gone from TiCDC too; use bdr-mode"));
+    }
     let zone = Zone::named(&file.time_zone)?;
+    let rules = filter.effective_rules()?;
     let json = Value::Object(settings.clone());
     let mut tables = TableSettings {
+        router: Router::new(&sink.dispatchers, &sink.column_selectors, case_sensitive)?,
+        is_forced: force_replicate,
+        names_zone: !Zone::is_machines(&file.time_zone),
+        synced_status: file.synced_status,
+        choice: table_choice::tables(&json, &rules),
+        dispatchers: table_choice::dispatchers(&json),
         selection: SelectionConfig {
-            rules: filter.rules,
+            rules,
             event_filters: filter.event_filters,
             ignore_txn_start_ts: filter.ignore_txn_start_ts,
             skip_ddl_ts: Vec::new(),
             case_sensitive,
             ignores_ineligible: false,
             keeps_updates: false,
+            keeps_events: false,
+            dispatchers: sink.dispatchers,
+            is_bidirectional: file.bdr_mode,
+            integrity: file.integrity,
             zone,
         },
-        router: Router::new(&sink.dispatchers, &sink.column_selectors, case_sensitive)?,
-        is_forced: force_replicate,
-        has_sync_points: file.enable_sync_point,
-        names_zone: !Zone::is_machines(&file.time_zone),
-        choice: table_choice::tables(&json),
-        dispatchers: table_choice::dispatchers(&json),
     };
     if file.ignore_ineligible_table {
         tables.ignore_ineligible();
@@ -156,6 +155,22 @@ pub fn read(mut settings: Map<String, Value>) -> Result<FeedFile> {
         tables: Some(tables),
         settings: settings.into(),
     })
+}
+
+impl Filter {
+    /// As in TiCDC, the lists of names count only beside an empty `rules`.
+    fn effective_rules(&self) -> Result<Vec<String>> {
+        let lists = NameLists {
+            do_dbs: &self.do_dbs,
+            ignore_dbs: &self.ignore_dbs,
+            do_tables: &self.do_tables,
+            ignore_tables: &self.ignore_tables,
+        };
+        match &self.rules {
+            Some(rules) if rules.is_empty() => lists.to_rules(),
+            rules => Ok(rules.clone().unwrap_or_default()),
+        }
+    }
 }
 
 /// The library's own message would repeat the value, which may be a secret.
@@ -172,45 +187,27 @@ fn refusal(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
     })
 }
 
-fn take_out_defaults(settings: &mut Map<String, Value>, lacking: &Value, path: &str) -> Result<()> {
-    for (name, lacking) in lacking.as_object().into_iter().flatten() {
-        let is_gone = match (settings.get_mut(name), lacking) {
-            (None, _) => continue,
-            (Some(Value::Object(inner)), Value::Object(_)) => {
-                take_out_defaults(inner, lacking, &format!("{path}{name}."))?;
-                inner.is_empty()
-            }
-            (Some(value), Value::Array(defaults)) if defaults.contains(value) => true,
-            (Some(_), Value::Array(_)) => {
-                return Err(Error::invalid(format!(
-                    "TiCDC's {path}{name} is not supported; leave it out"
-                )));
-            }
-            _ => false,
-        };
-        if is_gone {
-            settings.remove(name);
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use serde_json::json;
     use spanfeed_dockit::{assert_lists, keys_of};
 
-    fn names(table: &Value, path: &str) -> Vec<String> {
-        let Some(table) = table.as_object() else { return vec![path[1..].to_owned()] };
-        table.iter().flat_map(|(name, inner)| names(inner, &format!("{path}.{name}"))).collect()
+    use super::*;
+
+    fn rules_of(filter: Value) -> Vec<String> {
+        let file = read(Map::from_iter([("filter".to_owned(), filter)])).unwrap();
+        file.tables.unwrap().selection.rules
     }
 
     #[test]
     fn the_manual_lists_every_key() {
         assert_lists(&["Every feed's file", "A feed of tables"], keys_of::<File>());
-        assert_lists(
-            &["TiCDC's keys that are refused"],
-            names(&lacking(), "").into_iter().collect(),
-        );
+    }
+
+    #[test]
+    fn lists_of_names_count_only_beside_empty_rules() {
+        assert_eq!(rules_of(json!({"rules": [], "do-dbs": ["shop"]})), ["shop.*"]);
+        assert_eq!(rules_of(json!({"rules": ["a.b"], "do-dbs": ["shop"]})), ["a.b"]);
+        assert_eq!(rules_of(json!({"do-dbs": ["shop"]})), [""; 0]);
     }
 }

@@ -102,6 +102,10 @@ impl Directory {
         Self(tables)
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = i64> {
+        self.0.iter().flat_map(|table| table.ids.iter().copied())
+    }
+
     pub fn excerpt(&self, request: &TablesRequest) -> Result<Excerpt> {
         let limit = request.limit.unwrap_or(LIMIT_DEFAULT);
         if !(1..=LIMIT_MAX).contains(&limit) {

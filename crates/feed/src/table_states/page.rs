@@ -1,5 +1,7 @@
 //! Tells each table's state from where the feed's spans stand.
 
+use std::sync::Arc;
+
 use spanfeed_api::table_model::{TableCounts, TablePage, TableState, TableStatus, TablesRequest};
 use spanfeed_core::{Progress, Result, Span, Ts};
 use spanfeed_engine::{RequestedTables, State, TableConfig, Uncopied};
@@ -7,7 +9,7 @@ use spanfeed_schema::sql;
 use spanfeed_tidb::{INELIGIBLE_REASON, keys};
 use spanfeed_tikv::Client;
 
-use super::directory::{DirectoryCache, Excerpt, ListedTable};
+use super::directory::{Directory, DirectoryCache, Excerpt, ListedTable};
 
 /// A feed of tables at one moment.
 pub struct ListedFeed {
@@ -42,11 +44,25 @@ struct Part<'a> {
 
 impl ListedFeed {
     pub async fn page(&self, cache: &DirectoryCache, request: &TablesRequest) -> Result<Page<'_>> {
+        Ok(Page { feed: self, excerpt: self.directory(cache).await?.excerpt(request)? })
+    }
+
+    /// For each span, in order, the physical tables that it has rows of.
+    pub async fn ids_by_span(&self, cache: &DirectoryCache) -> Result<Vec<Vec<i64>>> {
+        let mut ids = Vec::from_iter(self.directory(cache).await?.ids());
+        ids.sort_unstable();
+        let ids_in = |span: &ListedSpan| {
+            let span = span.state.progress.span();
+            ids.iter().copied().filter(|&id| span.intersect(&keys::records(id)).is_some()).collect()
+        };
+        Ok(self.spans.iter().map(ids_in).collect())
+    }
+
+    async fn directory(&self, cache: &DirectoryCache) -> Result<Arc<Directory>> {
         let in_force =
             self.config.selection_at(&self.copy_state().copy_requests, self.schema_ts)?;
         let selections = [&self.config.selection, &in_force];
-        let directory = cache.get(&self.uid, &self.source, selections, self.schema_ts).await?;
-        Ok(Page { feed: self, excerpt: directory.excerpt(request)? })
+        cache.get(&self.uid, &self.source, selections, self.schema_ts).await
     }
 
     /// Only a feed's only span copies single tables.

@@ -99,7 +99,8 @@ impl<'a> RowDispatcher<'a> {
         let settings = self.settings;
         let schema = &table.schema;
         let route = settings.route(schema)?;
-        let topic = self.topics.get(settings.router.topic(&schema.db, &schema.name)).await?;
+        let (db, name) = schema.source_names();
+        let topic = self.topics.get(settings.router.topic(db, name)).await?;
         let mut encoder = settings.encoder.for_table(table.clone(), route.columns);
         self.remove_route(table.id);
         if let Some(registry) = &settings.registry
@@ -157,7 +158,7 @@ impl<'a> RowDispatcher<'a> {
         if messages.is_empty() {
             return Ok(());
         }
-        let (db, table) = ddl.names_before();
+        let (db, table) = ddl.source_names();
         let topic = self.topics.get(router.topic(db, table)).await?;
         let size = messages.get(0).size();
         if size > topic.message_bytes_max {

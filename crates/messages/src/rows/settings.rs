@@ -105,7 +105,8 @@ impl RowSettings {
             if self.registry.is_none() {
                 continue;
             }
-            let topic = self.router.topic(&table.db, &table.name);
+            let (db, name) = table.source_names();
+            let topic = self.router.topic(db, name);
             let stem = subject_stem(topic.as_deref().unwrap_or(own_topic));
             if let Some(other) = subjects.insert(stem.clone(), table.to_string()) {
                 return Err(shared_subject(&stem, other, &table));

@@ -5,7 +5,7 @@ use spanfeed_api::model::ResyncRequest;
 use spanfeed_capture::Source;
 use spanfeed_cluster::Feed;
 use spanfeed_core::identity::Identity;
-use spanfeed_core::{Error, Mode, Span};
+use spanfeed_core::{Error, Mode, Span, Ts};
 use spanfeed_engine::State;
 use spanfeed_feed::{FeedSpec, identity, tables_to_resync};
 
@@ -100,6 +100,13 @@ impl Admin {
             Ok(begun != Some(false))
         };
         self.persist(id, "another of its spans is moving", begin).await
+    }
+
+    /// Resolves the locks that dead writers have left in a region, up to a ts.
+    pub async fn resolve_locks(&self, region: u64, up_to: Ts) -> Result<()> {
+        let source = Source::open_unchecked(self.pd().clone(), Mode::Table, None).await?;
+        source.client.resolve_expired_locks_in(region, up_to).await?;
+        Ok(())
     }
 
     async fn apply(&self, id: &str, command: fn(&mut Feed)) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What a new feed must pass before its sink is asked.
 
 use spanfeed_api::model::FeedRequest;
-use spanfeed_api::{Failure, is_valid_id};
+use spanfeed_api::{Failure, is_valid_id, qualified_id};
 use spanfeed_cluster::{Feed, View, new_uuid, tidb};
 use spanfeed_core::{Mode, Ts};
 use spanfeed_engine::State;
@@ -15,11 +15,15 @@ use crate::definition;
 
 impl Admin {
     pub async fn plan_create(&self, request: &FeedRequest) -> Result<Plan> {
-        let id = request.changefeed_id.clone();
-        if !is_valid_id(&id) {
+        if !request.namespace.is_empty() && !is_valid_id(&request.namespace) {
+            let why = "bad namespace: use letters and digits, with single hyphens between them";
+            return Err(Failure::refused("ErrInvalidNamespace", why));
+        }
+        if !is_valid_id(&request.changefeed_id) {
             let why = r#"bad changefeed id, please match the pattern "^[a-zA-Z0-9]+(\-[a-zA-Z0-9]+)*$, the length should no more than 128", eg, "simple-changefeed-task""#;
             return Err(Failure::refused("ErrInvalidChangefeedID", why));
         }
+        let id = qualified_id(&request.namespace, &request.changefeed_id);
         let now = self.pd().now().await?;
         let mode = request::mode(&request.mode)?.unwrap_or_default();
         let asked_ts = Ts::from_user(request.start_ts)
@@ -70,7 +74,7 @@ impl Admin {
 }
 
 /// With no node, the first one to run the feed gives it its zone.
-fn zone_of(view: &View) -> Option<String> {
+pub fn zone_of(view: &View) -> Option<String> {
     let owner = view.owner().and_then(|id| view.node(id));
     owner.into_iter().chain(view.nodes().map(|(_, node)| node)).find_map(|node| node.zone.clone())
 }

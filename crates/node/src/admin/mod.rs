@@ -9,6 +9,7 @@ mod explain;
 mod handle;
 mod history;
 mod overview;
+mod overwrite;
 mod plan;
 mod probe;
 pub(crate) mod request;
@@ -16,8 +17,9 @@ mod resume;
 mod update;
 mod wait;
 
+pub use self::create::zone_of;
 pub use self::handle::{Admin, Result};
 pub(crate) use self::history::History;
 pub use self::overview::{delivery_name, stored_error};
-pub use self::plan::{NOT_STOPPED, Plan, UNCHANGED};
+pub use self::plan::{NOT_STOPPED, Plan};
 pub use self::request::{define, validate};

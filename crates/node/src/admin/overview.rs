@@ -106,6 +106,7 @@ pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> 
     let checkpoint = view.checkpoint(feed);
     let filter =
         definition.config.get("filter").cloned().map(serde_json::from_value::<FilterRequest>);
+    let reports = feed.slots.iter().filter_map(|slot| view.report(slot));
     FeedInfo {
         sink_uri: Uri::mask(&definition.sink_uri),
         created: definition.created.parse().unwrap_or_default(),
@@ -113,6 +114,7 @@ pub(super) fn describe(view: &View, feed: &Feed, keyspace: Option<Keyspace>) -> 
         target_ts: definition.target_ts.map_or(0, |ts| ts.0),
         checkpoint: checkpoint.0,
         resolved: view.resolved(feed).0,
+        last_row_ts: reports.map(|report| report.last_row_ts.0).max().unwrap_or(0),
         sort_engine: definition.sort_engine.clone(),
         state: feed.state.name(),
         error: stored_error(feed).or_else(|| stall_error(view, feed)),

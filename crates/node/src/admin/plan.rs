@@ -11,7 +11,6 @@ use spanfeed_sink::{CopyTarget, TargetKind};
 use super::handle::{Admin, Result};
 use crate::definition;
 
-pub const UNCHANGED: &str = "changefeed config is the same with the old one, do nothing";
 pub const NOT_STOPPED: &str = "can only update changefeed config when it is stopped";
 
 /// A request that has passed every check that needs no sink.

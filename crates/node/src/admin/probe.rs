@@ -114,6 +114,9 @@ impl Admin {
             feed.check_target(from, plan.needs_empty_target().then_some(plan.copy_target)).await?;
             feed.destination.probe(&context).await
         };
-        ask.await.map_err(|error: Error| Failure::refused(spec.properties.error_code, error))
+        let refuse = |error: Error| {
+            Failure::refused(error.code().unwrap_or(spec.properties.error_code), error)
+        };
+        ask.await.map_err(refuse)
     }
 }

@@ -13,7 +13,7 @@ use spanfeed_schema::Zone;
 use spanfeed_sink::{Connectors, Properties, TargetKind};
 
 use super::handle::Result;
-use crate::{definition, version};
+use crate::{definition, secrets, version};
 
 /// The definition of a new feed that starts at `start_ts`.
 pub fn define(connectors: &Connectors, request: &FeedRequest, start_ts: Ts) -> Result<Definition> {
@@ -49,13 +49,15 @@ pub fn overlay(
     request: &FeedRequest,
 ) -> Result<()> {
     Zone::named(&request.timezone).map_err(Failure::parameter)?;
-    if !request.sink_uri.trim().is_empty() {
+    let sink_uri = request.sink_uri.trim();
+    // A client may send back what it was shown.
+    if !sink_uri.is_empty() && sink_uri != Uri::mask(&definition.sink_uri) {
         let old = sink_properties(connectors, &definition.sink_uri, definition.mode)?;
         let new = sink_properties(connectors, &request.sink_uri, definition.mode)?;
         if definition.delivery == old.default_delivery(definition.mode, false) {
             definition.delivery = new.default_delivery(definition.mode, false);
         }
-        definition.sink_uri = request.sink_uri.trim().into();
+        definition.sink_uri = sink_uri.into();
     }
     if let Some(delivery) = choice("delivery", &request.delivery, "eager or ordered")? {
         definition.delivery = delivery;
@@ -111,7 +113,9 @@ fn overlay_file(definition: &mut Definition, request: &FeedRequest) -> Result<()
     let tables = [("sink".into(), request.sink_config.clone().into()), ("filter".into(), filter)];
     let zone = definition.config.get("time-zone").cloned();
     for layer in [request.config.clone().unwrap_or_default(), Map::from_iter(tables)] {
-        merge(&mut definition.config, lower_names(layer));
+        let mut layer = lower_names(layer);
+        secrets::drop_masked(&mut layer, &definition.config);
+        merge(&mut definition.config, layer);
     }
     if definition.mode == Mode::Table {
         if !Zone::is_machines(&request.timezone) {

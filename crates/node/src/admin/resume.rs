@@ -19,11 +19,18 @@ impl Admin {
             if !feed.state.runs() {
                 tidb::refuse_import(self.pd(), feed.definition.mode).await?;
             }
+            if let Some(original) = &feed.imported_from {
+                original.refuse_running(self.pd()).await?;
+            }
             if request.target_has_data {
                 view.state(feed, &feed.slots[0]).refuse_loaded_target()?;
                 self.adopt_target(id, feed).await?;
             } else if feed.state != FeedState::Normal {
                 self.refuse_replaced_target(id, feed).await?;
+            }
+            if request.overwrite_checkpoint_ts != 0 {
+                self.overwrite_checkpoint(&view, id, feed, Ts(request.overwrite_checkpoint_ts))
+                    .await?;
             }
         }
         let resume = |feed: &mut Feed| {

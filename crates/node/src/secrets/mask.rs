@@ -1,6 +1,6 @@
 //! Hides the secrets in settings that are to be shown.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use spanfeed_core::{MASK, Uri};
 
 /// Masks, at any depth, every setting whose name marks a secret and the secrets of every URI.
@@ -15,6 +15,19 @@ pub fn mask(value: Value) -> Value {
         Value::Object(fields) => Value::Object(fields.into_iter().map(field).collect()),
         other => other,
     }
+}
+
+/// Takes out of an update each setting that is only what [`mask`] shows for the `stored` one. TiCDC's
+/// client sends back all that it has read.
+pub fn drop_masked(update: &mut Map<String, Value>, stored: &Map<String, Value>) {
+    let shown = mask(stored.clone().into());
+    update.retain(|name, value| match (value, stored.get(name)) {
+        (Value::Object(inner), Some(Value::Object(stored))) => {
+            drop_masked(inner, stored);
+            true
+        }
+        (value, _) => *value != shown[name],
+    });
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ mod redaction;
 mod references;
 mod resolver;
 
-pub use self::mask::mask;
+pub use self::mask::{drop_masked, mask};
 pub use self::redaction::redact;
 pub use self::resolver::Secrets;
 pub(crate) use self::resolver::with_stand_ins;

@@ -12,21 +12,27 @@ use spanfeed_cluster::Member;
 use spanfeed_core::Clock;
 
 use super::watchers::Watchers;
-use crate::admin::{Admin, History, Plan, Result, UNCHANGED};
+use crate::admin::{Admin, History, Plan, Result};
 use crate::version;
 
 pub struct NodeBackend {
     admin: Admin,
     member: Arc<Member>,
-
+    cluster_id: String,
     address: String,
     watchers: Watchers,
     history: History,
 }
 
 impl NodeBackend {
-    pub fn new(admin: Admin, member: Arc<Member>, address: String, watchers: Watchers) -> Self {
-        Self { admin, member, address, watchers, history: History::default() }
+    pub fn new(
+        admin: Admin,
+        member: Arc<Member>,
+        cluster_id: String,
+        address: String,
+        watchers: Watchers,
+    ) -> Self {
+        Self { admin, member, cluster_id, address, watchers, history: History::default() }
     }
 
     pub async fn keep_history(&self, clock: Clock) -> Infallible {
@@ -42,7 +48,7 @@ impl NodeBackend {
             Command::Probe(request) => admin.probe(&admin.plan_create(&request).await?).await,
             Command::Update(id, request) => {
                 let plan = admin.plan_update(&id, &request).await?;
-                let plan = plan.ok_or_else(|| Failure::refused("", UNCHANGED).of_update())?;
+                let plan = plan.ok_or_else(Failure::unchanged)?;
                 self.commit(plan, request.no_check).await.map_err(Failure::of_update)
             }
             Command::ProbeUpdate(id, request) => match admin.plan_update(&id, &request).await? {
@@ -63,6 +69,12 @@ impl NodeBackend {
             Command::Resign => {
                 admin.metadata.resign().await?.then_some(()).ok_or_else(Failure::no_owner)
             }
+            Command::Drain => {
+                self.member.drain();
+                Ok(())
+            }
+            Command::ReleaseHolds => Ok(admin.metadata.release_holds().await?),
+            Command::ResolveLocks { region, up_to } => admin.resolve_locks(region, up_to).await,
         }
     }
 
@@ -83,6 +95,14 @@ impl Backend for NodeBackend {
             pid: std::process::id(),
             is_owner: self.member.is_owner(),
         }
+    }
+
+    fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
+    fn is_drained(&self) -> bool {
+        self.member.is_drained()
     }
 
     fn address(&self) -> &str {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use spanfeed_api::metrics::{ClusterSnapshot, FeedSnapshot, Membership, SpanSnapshot};
 use spanfeed_cluster::{Feed, Member, Slot, View};
-use spanfeed_core::{Clock, Ts, Uri};
+use spanfeed_core::{Clock, Mode, Ts, Uri};
 use spanfeed_feed::tikv_cdc_sink_type;
 
 pub struct Joined {
@@ -29,6 +29,7 @@ impl Membership for Joined {
             uid: feed.uid.clone(),
             state: feed.state.name(),
             has_error: feed.error.is_some(),
+            is_of_tables: feed.definition.mode == Mode::Table,
             sink_type: sink_type(feed),
             spans: feed.slots.iter().map(|slot| span(&view, feed, slot)).collect(),
         });

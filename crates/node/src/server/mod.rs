@@ -9,6 +9,7 @@ mod settings;
 mod shares;
 mod spill_dir;
 mod tables;
+mod users;
 mod watchers;
 mod worker;
 

@@ -21,6 +21,7 @@ use super::settings::Settings;
 use super::shares::Shares;
 use super::spill_dir::SpillDir;
 use super::tables::NodeTables;
+use super::users::TidbUsers;
 use super::watchers::Watchers;
 use super::worker::Worker;
 use crate::admin::Admin;
@@ -62,6 +63,7 @@ pub async fn serve(
     let joined = Joined { member: member.clone(), clock: clock.clone() };
     let shares = Shares::new(settings.memory_bytes, spill);
     let watchers = Watchers(shares.clone());
+    let users = TidbUsers::required(&settings.allowed_users, &pd, &connectors);
     let worker = Arc::new(Worker::new(
         pd,
         shares,
@@ -78,8 +80,9 @@ pub async fn serve(
         directories: DirectoryCache::default(),
     });
     let admin = Admin::new(metadata, settings.secrets.clone(), connectors.clone());
-    let backend = Arc::new(NodeBackend::new(admin, member.clone(), address, watchers));
-    service.open(spanfeed_api::router(backend.clone(), tables, client, set_log_level));
+    let cluster_id = settings.cluster_id.clone();
+    let backend = Arc::new(NodeBackend::new(admin, member.clone(), cluster_id, address, watchers));
+    service.open(spanfeed_api::router(backend.clone(), tables, client, users, set_log_level));
     let membership = member.clone();
     let leaving = stop.clone();
     service.readiness.follow(move || match (leaving.is_cancelled(), membership.has_lease()) {
@@ -106,11 +109,8 @@ async fn join(
         let counts = metrics.clone();
         let observer: Observer =
             Box::new(move |it| counts.count_etcd_request(it.kind, it.bytes, it.took));
-        let metadata = Metadata::new(Etcd::new(
-            &settings.pd.connect().await?,
-            &settings.etcd,
-            Some(observer),
-        )?);
+        let etcd = Etcd::new(&settings.pd.connect().await?, &settings.etcd, Some(observer))?;
+        let metadata = Metadata::new(etcd, &settings.cluster_id);
         let config = Config {
             address: address.into(),
             release: version::RELEASE.into(),

@@ -13,6 +13,7 @@ pub struct Settings {
     pub pd: PdConfig,
     /// Empty for the one inside PD.
     pub etcd: Vec<String>,
+    pub cluster_id: String,
     pub addr: String,
     pub advertise_addr: String,
     pub data_dir: Option<PathBuf>,
@@ -23,6 +24,8 @@ pub struct Settings {
     pub disk_bytes: Option<u64>,
     pub policy: Policy,
     pub admission: Admission,
+    /// If there are any, a command needs the password that one of them has in the source's TiDB.
+    pub allowed_users: Vec<String>,
     pub secrets: Secrets,
     /// For feeds of tables that name none.
     pub zone: String,

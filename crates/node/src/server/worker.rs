@@ -82,6 +82,22 @@ impl Worker {
         }
     }
 
+    /// The span of an imported feed stops whenever TiCDC runs the changefeed that it came from.
+    async fn run_alone(&self, task: &SpanTask, counters: &SpanCounters) -> Result<()> {
+        let Some(original) = &task.feed.imported_from else {
+            return self.run_span(task, counters).await;
+        };
+        original.refuse_running(&self.pd).await?;
+        let mut span = Box::pin(self.run_span(task, counters));
+        tokio::select! {
+            outcome = &mut span => outcome,
+            error = original.until_running(&self.pd) => {
+                task.stop.cancel();
+                span.await.and(Err(error))
+            }
+        }
+    }
+
     async fn run_span(&self, task: &SpanTask, counters: &SpanCounters) -> Result<()> {
         let definition = &task.feed.definition;
         let spec = self.spec(task).await?;
@@ -229,7 +245,7 @@ impl Runner for Worker {
     fn run(self: Arc<Self>, task: SpanTask) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
             let counters = self.metrics.span_counters(&task.feed.uid, task.id);
-            let outcome = within_fence(&task.fence, self.run_span(&task, &counters)).await;
+            let outcome = within_fence(&task.fence, self.run_alone(&task, &counters)).await;
             outcome.inspect_err(|_| counters.count_failure())
         })
     }

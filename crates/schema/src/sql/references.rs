@@ -19,11 +19,24 @@ pub fn respell_tables(
     let tokens = tokens::read(select, 0);
     let mut declared = BTreeMap::new();
     let mut spellings = BTreeMap::new();
+    let mut renamed = BTreeMap::new();
     for at in pairs(&tokens) {
         if let Some((db, table)) = spell(&tokens[at].name(), &tokens[at + 2].name()) {
             spellings.entry(db.to_lowercase()).or_insert_with(|| db.clone());
             spellings.insert(table.to_lowercase(), table.clone());
+            if !super::same_name(&tokens[at + 2].name(), &table) {
+                renamed.insert(tokens[at + 2].name().to_lowercase(), table.clone());
+            }
             declared.extend([(at, db), (at + 2, table)]);
+        }
+    }
+    // A column can follow its table's name alone, and an alias can repeat that name.
+    for (at, token) in tokens.iter().enumerate().filter(|(_, token)| is_name(token)) {
+        let Some(table) = renamed.get(&token.name().to_lowercase()) else { continue };
+        let is_alias = at >= 2 && tokens[at - 1].is("AS") && declared.get(&(at - 2)) == Some(table);
+        let is_qualifier = tokens.get(at + 1).is_some_and(|next| next.is("."));
+        if is_alias || is_qualifier {
+            declared.entry(at).or_insert_with(|| table.clone());
         }
     }
     let mut text = String::new();

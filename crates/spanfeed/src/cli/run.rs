@@ -111,10 +111,11 @@ impl MonitorArgs {
         let is_guarded = token_file.is_some() || !allowed_names.is_empty();
         let credentials = if is_guarded && pd.cert.is_some() {
             let PdArgs { ca, cert, key, .. } = pd.clone();
-            Credentials { ca, cert, key, token_file }
+            Credentials { ca, cert, key, token_file, login: None }
         } else {
             Credentials { token_file, ..Credentials::default() }
         };
-        Admission { credentials, allowed_names, allow_unauthenticated: self.allow_unauthenticated }
+        let allow_unauthenticated = self.allow_unauthenticated;
+        Admission { credentials, allowed_names, allow_unauthenticated, ..Admission::default() }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use spanfeed_compat::log_file::LogFile;
 use spanfeed_compat::server::{LogFormat, ServerFile, ServerSettings, Size, split_list};
+use spanfeed_compat::ticdc;
 use spanfeed_core::Result;
 use spanfeed_node::{Settings, version};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +23,9 @@ pub struct Args {
     /// Keep the metadata in this etcd [default: the one inside PD]
     #[arg(long, value_name = "URLS")]
     etcd: Option<String>,
+    /// Nodes of one name form a cluster, with its own feeds [default: default]
+    #[arg(long, value_name = "NAME")]
+    cluster_id: Option<String>,
     /// The server's TOML file; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<String>,
@@ -79,7 +83,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[group(id = "tikv-cdc")]
-#[command(next_help_heading = "Accepted for TiKV-CDC's sake, without effect")]
+#[command(next_help_heading = "Accepted for the sake of TiKV-CDC and TiCDC, without effect")]
 struct TuningArgs {
     #[arg(long, value_name = "DURATION", value_parser = spanfeed_core::parse_duration)]
     owner_flush_interval: Option<Duration>,
@@ -146,8 +150,12 @@ impl Args {
         };
         let security = &mut file.security;
         overlay(&mut file.addr, self.addr);
+        if file.addr.is_none() && ticdc::is_program_name() {
+            file.addr = Some(ticdc::DEFAULT_ADDRESS.into());
+        }
         overlay(&mut file.advertise_addr, self.advertise_addr);
         overlay(&mut file.etcd, self.etcd);
+        overlay(&mut file.cluster_id, self.cluster_id);
         overlay(&mut file.data_dir, self.data_dir);
         overlay(&mut file.gc_ttl, self.gc_ttl);
         overlay(&mut file.log_file, self.log_file);
@@ -165,10 +173,6 @@ impl Args {
 
         let flags = self.tuning;
         let sorter = &mut file.sorter;
-        overlay(&mut sorter.num_concurrent_worker, flags.sorter_num_concurrent_worker);
-        overlay(&mut sorter.num_workerpool_goroutine, flags.sorter_num_workerpool_goroutine);
-        overlay(&mut sorter.chunk_size_limit, flags.sorter_chunk_size_limit);
-        overlay(&mut sorter.max_memory_percentage, flags.sorter_max_memory_percentage);
         overlay(&mut sorter.max_memory_consumption, flags.sorter_max_memory_consumption);
         overlay(&mut sorter.sort_dir, flags.sort_dir);
         file.validate(&self.pd)

@@ -8,7 +8,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 use futures::FutureExt;
 use spanfeed_api::Failure;
-use spanfeed_cluster::{Etcd, Metadata};
+use spanfeed_cluster::{DEFAULT_CLUSTER, Etcd, Metadata};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Mode, Rate, Result};
 use spanfeed_feed::{FeedSpec, connectors, parse_memory};
@@ -74,6 +74,9 @@ struct ClusterFeedArgs {
     /// The etcd that the nodes were given [default: the one inside PD]
     #[arg(long, value_name = "ADDRESSES", value_delimiter = ',')]
     etcd: Vec<String>,
+    /// The --cluster-id that the nodes were given
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_CLUSTER)]
+    cluster_id: String,
     /// The nodes' secrets, if the feed names any
     #[arg(long, value_name = "DIRECTORY")]
     secrets_dir: Option<PathBuf>,
@@ -112,6 +115,11 @@ pub async fn execute(args: Args) -> Result<i32> {
     let mode = spec.selection.mode;
     if args.ttl && !mode.is_raw() {
         return Err(Error::invalid("--ttl needs --mode raw: a transactional key has no TTL"));
+    }
+    if let Some(tables) = &spec.selection.file.tables
+        && args.repair
+    {
+        tables.refuse_repair()?;
     }
     let options = VerifyOptions {
         pd: args.pd.config(),
@@ -153,7 +161,8 @@ impl Args {
 
     async fn reach_cluster(&self) -> Result<Admin> {
         let pd = self.pd.config().connect().await?;
-        let metadata = Metadata::new(Etcd::new(&pd, &self.cluster.etcd, None)?);
+        let metadata =
+            Metadata::new(Etcd::new(&pd, &self.cluster.etcd, None)?, &self.cluster.cluster_id);
         let secrets = Secrets::new(self.cluster.secrets_dir.clone(), None)?;
         Ok(Admin::new(metadata, secrets, connectors()))
     }

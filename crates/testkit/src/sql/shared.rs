@@ -33,22 +33,24 @@ pub async fn live_source() -> LiveSource {
         let pd = named("SPANFEED_TEST_PD").expect("SPANFEED_TEST_TIDB needs SPANFEED_TEST_PD");
         return LiveSource { tidb: Endpoint { addr }, pd };
     }
-    let start = || async {
-        let programs = required_programs();
-        let resolved_interval = Some(Duration::from_millis(200));
-        let options = Options { api: Api::V1, txn: true, resolved_interval, ..Options::default() };
-        let servers = Servers::start(&programs, options).await;
-        let pd = servers.members[0].addr;
-        TxnClient::new(Pd::new(vec![pd.to_string()], None), Api::V1, 0).get("ready?").await;
-        let tidb = keep_tidb(Tidb::start(&programs, Some(pd)).await);
-        remove_at_exit(servers.dir.path());
-        for server in servers.members.iter().chain(&servers.stores) {
-            remove_at_exit(server.process.output_dir());
-        }
-        std::mem::forget(servers);
-        LiveSource { tidb, pd }
-    };
-    *SHARED.get_or_init(start).await
+    *SHARED.get_or_init(new_live_source).await
+}
+
+/// One that no other test has. It too lasts as long as the process.
+pub async fn new_live_source() -> LiveSource {
+    let programs = required_programs();
+    let resolved_interval = Some(Duration::from_millis(200));
+    let options = Options { api: Api::V1, txn: true, resolved_interval, ..Options::default() };
+    let servers = Servers::start(&programs, options).await;
+    let pd = servers.members[0].addr;
+    TxnClient::new(Pd::new(vec![pd.to_string()], None), Api::V1, 0).get("ready?").await;
+    let tidb = keep_tidb(Tidb::start(&programs, Some(pd)).await);
+    remove_at_exit(servers.dir.path());
+    for server in servers.members.iter().chain(&servers.stores) {
+        remove_at_exit(server.process.output_dir());
+    }
+    std::mem::forget(servers);
+    LiveSource { tidb, pd }
 }
 
 /// A second TiDB, with a store of its own.
@@ -93,7 +95,7 @@ fn programs() -> Option<PathBuf> {
     folder.join("tidb-server").exists().then_some(folder)
 }
 
-fn required_programs() -> PathBuf {
+pub(crate) fn required_programs() -> PathBuf {
     programs().expect("SPANFEED_TEST_BIN must name a folder that holds tidb-server")
 }
 

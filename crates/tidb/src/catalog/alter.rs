@@ -58,7 +58,7 @@ impl JobApplier<'_> {
                 return self.refuse(&ddl, why);
             }
             (false, true) => return self.join(&after, &ddl),
-            (true, true) if after.has_rows() && !selection.ignores_ddl(&ddl, self.job.start_ts) => {
+            (true, true) if after.has_rows() && !self.ignores(&ddl) => {
                 let session = self.job.zone();
                 let feed = &selection.zone;
                 let zones = [session.as_ref().unwrap_or(feed), feed];

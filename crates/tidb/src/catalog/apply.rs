@@ -49,7 +49,13 @@ impl Catalog {
     fn copies_revived(&self, job: &DdlJob, db: &DbInfo) -> bool {
         let db = db.db_name.0.clone();
         let ddl = Ddl { action: job.action, db, query: job.query.clone(), ..Ddl::default() };
-        self.selection.chooses_database(&ddl.db) && !self.selection.ignores_ddl(&ddl, job.start_ts)
+        self.selection.chooses_database(&ddl.db) && !self.ignores_job(job, &ddl)
+    }
+
+    /// Between two clusters that feed each other, only the DDL of the primary one's clients is sent.
+    fn ignores_job(&self, job: &DdlJob, ddl: &Ddl) -> bool {
+        (self.selection.is_bidirectional && !job.is_of_primary_cluster())
+            || self.selection.ignores_ddl(ddl, job.start_ts)
     }
 
     /// Adds to `schema_change`, whose ts is the job's. `stored` is the value of [`Self::key_to_read`] there.
@@ -67,7 +73,10 @@ impl Catalog {
         let mut applying = JobApplier { catalog: self, job: &job, schema_change, rewrite: None };
         let applied =
             if job.is_done() { applying.finish(outcome) } else { applying.advance(stored) };
-        let applied = applied.map(|()| applying.rewrite);
+        let mut applied = applied.map(|()| applying.rewrite);
+        if applied.is_ok() && !schema_change.ddls.is_empty() {
+            applied = self.refuse_shared_targets().and(applied);
+        }
         if job.has_ended() {
             self.jobs.remove(&job.id);
         }
@@ -187,8 +196,25 @@ impl JobApplier<'_> {
         let Some(db) = self.catalog.dbs.remove(&self.job.schema_id) else { return Ok(()) };
         let tables =
             self.catalog.tables.values().filter(|catalog_table| catalog_table.db.id == db.id);
+        let mut dropped = Vec::new();
         for id in Vec::from_iter(tables.map(|catalog_table| catalog_table.info.id)) {
-            self.catalog.take(id, self.schema_change);
+            dropped.extend(self.catalog.take(id, self.schema_change));
+        }
+        let query = self.statement().for_database(None);
+        let name = db.db_name.0.clone();
+        if self.ignores(&Ddl { action: self.job.action, db: name, query, ..Ddl::default() }) {
+            return Ok(());
+        }
+        // What lies in another of the target's databases, or in one that stays, goes by itself.
+        let target = self.catalog.dropped_target(&db);
+        for object in dropped {
+            let (db, name) = object.names();
+            if target != Some(self.catalog.selection.renames.names(db, name).0) {
+                self.send_drop(&object)?;
+            }
+        }
+        if target.is_none() {
+            return Ok(());
         }
         let change = Change { before: Some(db.define()), ..Change::default() };
         self.send_for_database(&db, self.statement().for_database(None), change);
@@ -253,20 +279,24 @@ impl JobApplier<'_> {
     }
 
     pub(super) fn ignores(&self, ddl: &Ddl) -> bool {
-        self.catalog.selection.ignores_ddl(ddl, self.job.start_ts)
+        self.catalog.ignores_job(self.job, ddl)
     }
 
     fn drop_table(&mut self) -> Result<()> {
         let Some(catalog_table) = self.catalog.take(self.job.table_id, self.schema_change) else {
             return Ok(());
         };
-        let what = match self.job.action {
-            Action::DROP_VIEW => "VIEW",
-            Action::DROP_SEQUENCE => "SEQUENCE",
-            _ => "TABLE",
+        self.send_drop(&catalog_table)
+    }
+
+    fn send_drop(&mut self, object: &CatalogTable) -> Result<()> {
+        let (action, what) = match object.creation() {
+            Action::CREATE_VIEW => (Action::DROP_VIEW, "VIEW"),
+            Action::CREATE_SEQUENCE => (Action::DROP_SEQUENCE, "SEQUENCE"),
+            _ => (Action::DROP_TABLE, "TABLE"),
         };
-        let change = self.change(Some(&catalog_table), None)?;
-        self.send(&catalog_table, self.job.action, format!("DROP {what} {catalog_table}"), change)
+        let change = self.change(Some(object), None)?;
+        self.send(object, action, format!("DROP {what} {object}"), change)
     }
 
     pub(super) fn statement(&self) -> Statement {
@@ -345,7 +375,7 @@ impl JobApplier<'_> {
             tracing::warn!(%ts, "skipped the DDL {:.200}", ddl.query.escape_debug().to_string());
             return Ok(());
         }
-        if selection.ignores_ddl(ddl, start_ts) {
+        if self.ignores(ddl) {
             return Ok(());
         }
         Err(Error::invalid(format!(

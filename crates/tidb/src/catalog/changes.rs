@@ -50,6 +50,14 @@ impl Catalog {
             Definition::View(view) => {
                 view.select = sql::respell_tables(&view.select, spell);
                 view.needs_tidb = self.needs_tidb(&view.select);
+                // Only here can a table be told from an alias and its column.
+                let renames = &self.selection.renames;
+                if !renames.is_empty() {
+                    let rename = |db: &str, table: &str| {
+                        spell(db, table).map(|(db, table)| renames.names(&db, &table))
+                    };
+                    view.select = sql::respell_tables(&view.select, rename);
+                }
             }
             Definition::Table(table) => {
                 for key in &mut table.foreign_keys {

@@ -11,13 +11,18 @@ use super::{Catalog, CatalogTable};
 use crate::info::DbInfo;
 
 impl Catalog {
-    /// The statements that make all that is chosen, each after those that it needs.
+    /// The statements that make all that is chosen, each after those that it needs. They have the
+    /// target's names.
     pub fn creations(&self) -> impl Iterator<Item = Result<Ddl>> {
         let objects = self.objects_in_order().map(|catalog_table| self.creation(catalog_table));
         let databases = self.chosen_databases().map(|db| Ok(database_creation(db)));
         databases
             .chain(objects)
             .filter(|ddl| !ddl.as_ref().is_ok_and(|ddl| self.selection.ignores_ddl(ddl, Ts::ZERO)))
+            .flat_map(|ddl| match ddl {
+                Ok(ddl) => self.selection.renames.rename_ddl(ddl).into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            })
     }
 
     pub(super) fn chosen_databases(&self) -> impl Iterator<Item = &DbInfo> {

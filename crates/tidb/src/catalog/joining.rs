@@ -25,7 +25,7 @@ impl Catalog {
         for object in self.objects_in_order().filter(|object| !earlier.mirrors(object)) {
             self.join(object, change)?;
         }
-        Ok(())
+        self.refuse_shared_targets()
     }
 
     /// For a database that is back, once its tables have been added.
@@ -33,7 +33,7 @@ impl Catalog {
         for object in self.objects_in_order().filter(|object| object.db.id == db) {
             self.join(object, change)?;
         }
-        Ok(())
+        self.refuse_shared_targets()
     }
 
     pub(super) fn join_database(&self, db: &DbInfo, change: &mut SchemaChange) {

@@ -10,6 +10,7 @@ mod joining;
 mod recopy;
 mod rewrite;
 mod table;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use self::interner::intern;
 use self::recopy::AlteredTable;
 pub use self::rewrite::Rewrite;
 pub use self::table::CatalogTable;
-use spanfeed_schema::{Ddl, Image, Value, sql};
+use spanfeed_schema::{Ddl, Image, TableSchema, Value, sql};
 
 use crate::decode::Decoder;
 use crate::info::{DbInfo, TableInfo, is_visible};
@@ -136,6 +137,11 @@ impl Catalog {
         self.tables.values().filter(|catalog_table| {
             catalog_table.has_rows() && self.selection.carries(catalog_table)
         })
+    }
+
+    /// The same as the sink gets them.
+    pub fn schemas(&self) -> impl Iterator<Item = Result<Arc<TableSchema>>> {
+        self.replicated().map(|table| self.selection.describe(table).map(Arc::new))
     }
 
     /// The tables that the rules choose, and that `ignore-ineligible-table` leaves out.

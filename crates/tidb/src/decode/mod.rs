@@ -19,7 +19,7 @@ pub(crate) use self::stored::StoredRow;
 use spanfeed_schema::{Image, PhysicalTable, TableSchema, Zone};
 
 use crate::info::TableInfo;
-use crate::keys;
+use crate::{Renames, keys};
 
 pub(crate) struct Decoder {
     pub table: Arc<PhysicalTable>,
@@ -54,6 +54,13 @@ impl Decoder {
             table: Arc::new(PhysicalTable { id, schema }),
             has_int_handle: info.pk_is_handle,
         })
+    }
+
+    /// Gives its table the names that it has in the target.
+    pub fn renamed(mut self, renames: &Renames) -> Self {
+        let table = Arc::get_mut(&mut self.table).expect("it has decoded no row yet");
+        renames.rename_schema(&mut table.schema);
+        self
     }
 
     #[inline]

@@ -104,6 +104,7 @@ impl TableInfo {
             columns: self.stored_columns().map(column).collect::<Result<_, String>>()?,
             unique_keys: primary.into_iter().chain(indexes).filter_map(key).collect(),
             compares_bytes: self.compares_bytes,
+            source_name: None,
             unique_indexes: Some(
                 self.define_indexes().filter(|it| it.is_unique() && !it.depends_on_zone).collect(),
             ),

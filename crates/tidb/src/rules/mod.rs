@@ -65,6 +65,13 @@ impl Rules {
             .is_some_and(|rule| rule.includes)
     }
 
+    /// Whether a rule chooses the whole database, whichever tables later ones take out.
+    pub fn matches_all_of(&self, db: &str) -> bool {
+        let is_whole =
+            |rule: &&Rule| matches!(rule.parts[1], Part::Any) && rule.parts[0].matches(db);
+        self.0.iter().rfind(is_whole).is_some_and(|rule| rule.includes)
+    }
+
     fn new(setting: &str, rules: &[String], parts: usize, case_sensitive: bool) -> Result<Self> {
         if rules.len() > RULES_MAX {
             return Err(Error::invalid(format!("{setting} has more than {RULES_MAX} rules")));
@@ -77,6 +84,7 @@ impl Rules {
             }
             let rule = Rule::parse(text, parts, case_sensitive).map_err(|why| {
                 Error::invalid(format!("invalid rule {:?} in {setting}: {why}", excerpt(text)))
+                    .with_code("ErrFilterRuleInvalid")
             })?;
             rule.count_against(&mut budget, setting)?;
             parsed.push(rule);
@@ -100,7 +108,10 @@ impl Rule {
             return Err(format!("a rule has at most {RULE_BYTES_MAX} bytes"));
         }
         if rule.starts_with('@') {
-            return Err("rules are not read from files; list them here".into());
+            return Err(
+                "a server reads no file of rules; list them here, or let `spanfeed cli` read it"
+                    .into(),
+            );
         }
         let mut rest = rule.strip_prefix('!').unwrap_or(rule);
         let mut parts = Vec::new();

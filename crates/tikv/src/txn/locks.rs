@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use spanfeed_core::{Result, Span, Ts};
+use spanfeed_core::{Error, Result, Span, Ts};
 use spanfeed_proto::kvrpcpb::{
     CheckSecondaryLocksRequest, CheckTxnStatusRequest, KeyError, LockInfo, Op,
     PessimisticRollbackRequest, ResolveLockRequest, ScanLockRequest,
@@ -12,7 +12,7 @@ use spanfeed_proto::kvrpcpb::{
 
 use super::key_error::{check_key_error, from_key_error};
 use crate::Client;
-use crate::keys::prefixed;
+use crate::keys::{prefixed, user_span};
 use crate::route::{POINT_TIMEOUT, RANGE_TIMEOUT};
 
 const LOCKS_PER_PAGE: u32 = 1024;
@@ -72,6 +72,14 @@ impl Client {
                 None => return Ok(oldest),
             }
         }
+    }
+
+    /// The same for the region `id`.
+    pub async fn resolve_expired_locks_in(&self, id: u64, up_to: Ts) -> Result<Option<Lock>> {
+        let region = self.pd().region(id).await?;
+        let span = region.and_then(|it| user_span(self.keyspace(), &it.start_key, &it.end_key));
+        let span = span.ok_or_else(|| Error::invalid(format!("the source has no region {id}")))?;
+        self.resolve_expired_locks(&span.start, up_to).await
     }
 
     /// Resolves the locks that `errors` report, and returns the oldest that remains. Any other

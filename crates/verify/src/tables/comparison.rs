@@ -177,12 +177,12 @@ impl TableComparison {
         Ok(())
     }
 
-    /// `None` if `value` is empty, which is no row.
+    /// `None` if `value` is empty, which is no row, and for a row that a filter keeps out.
     pub fn decode(&self, key: &[u8], value: &[u8], row: &mut SourceRow) -> Result<Option<Digest>> {
-        if value.is_empty() {
+        self.reader.decode(key, value, &mut row.scratch)?;
+        if row.scratch.view().is_empty() {
             return Ok(None);
         }
-        self.reader.decode(key, value, &mut row.scratch)?;
         row.image.clear();
         for (at, value) in row.scratch.view().values().enumerate() {
             match value.as_bytes().and_then(|text| self.target.shown_text(at, text)) {

@@ -129,7 +129,9 @@ async fn write_page(
     for (key, value) in table.get_source(record_keys, read_ts).await? {
         let mut row = Image::default();
         table.reader.decode(&key, &value, &mut row)?;
-        rows.push(row);
+        if !row.view().is_empty() {
+            rows.push(row);
+        }
     }
 
     let mut transaction = table.target.begin_repair().await?;

@@ -223,7 +223,7 @@ impl<'a> TableRound<'a> {
     }
 
     fn reader(&self, table: &Arc<CatalogTable>) -> Result<TableReader> {
-        TableReader::new(table.clone(), &self.selection.zone, self.check.source.clock.now())
+        TableReader::new(table.clone(), &self.selection, self.check.source.clock.now())
     }
 }
 

@@ -80,8 +80,7 @@ pub async fn verify_tables(
         range_permits: Arc::new(Semaphore::new(RANGES_AT_ONCE)),
     };
     let pass = verifier.begin_pass(options.repairs).await?;
-    destination
-        .check_tables(&mut pass.catalog.replicated().map(|it| it.describe().map(Arc::new)))?;
+    destination.check_tables(&mut pass.catalog.schemas())?;
     if pass.repairs {
         verifier.refuse_unreadable(&pass).await?;
     }
@@ -130,7 +129,7 @@ impl Verifier<'_> {
     /// A target that lacks a table may well be the wrong one, so nothing is written to it.
     async fn refuse_unreadable(&self, pass: &Pass) -> Result<()> {
         for table in self.tables_of(pass) {
-            let reader = TableReader::new(table.clone(), &self.selection.zone, pass.ts)?;
+            let reader = TableReader::new(table.clone(), &self.selection, pass.ts)?;
             if let Err(error) = self.open(&reader, pass).await
                 && !self.is_redefined(&reader).await?
             {
@@ -203,7 +202,7 @@ impl Verifier<'_> {
         let name = table.to_string();
         let filtered = self.selection.filtered_rows(&table);
         let mut counts = RowCounts::default();
-        let reader = match TableReader::new(table, &self.selection.zone, pass.ts) {
+        let reader = match TableReader::new(table, &self.selection, pass.ts) {
             Ok(reader) => Arc::new(reader),
             Err(error) => return Ok(Some((name, Verdict::Unchecked(error), counts))),
         };

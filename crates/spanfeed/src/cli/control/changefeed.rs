@@ -2,18 +2,17 @@
 
 use std::ffi::OsString;
 
-use spanfeed_api::model::{ResumeRequest, ResyncRequest};
-use spanfeed_api::{Client, Failure, FeedInfo, json};
+use spanfeed_api::model::ResyncRequest;
+use spanfeed_api::{Client, DEFAULT_NAMESPACE, Failure, FeedInfo, json, split_id};
 use spanfeed_compat::replies;
 use spanfeed_compat::ticdc::Server;
 use spanfeed_node::admin::Result;
 
 use super::cluster::Cluster;
 use super::dialog::{print, refusal, say_explanation};
-use super::feed_id::Id;
+use super::feed_id::{Id, Namespace};
 use super::listing::{self, Output, Row};
-use super::{define, progress, tables};
-use crate::cli::args::SkipDdlArgs;
+use super::{define, progress, resume, tables};
 use crate::cli::args::request::spell;
 use crate::cli::terminal;
 
@@ -31,6 +30,8 @@ pub enum Command {
         /// How to print them
         #[arg(short, long, value_enum, ignore_case = true, default_value = "json")]
         output: Output,
+        #[command(flatten)]
+        namespace: Namespace,
     },
     /// Show a feed's settings, checkpoint and spans
     Query {
@@ -47,18 +48,7 @@ pub enum Command {
     /// Stop a feed, and keep its checkpoint
     Pause(Id),
     /// Run a feed again from its checkpoint
-    Resume {
-        #[command(flatten)]
-        feed: Id,
-        #[command(flatten)]
-        skip_ddl: SkipDdlArgs,
-        /// Go on although the target has been replaced, since the new one holds all that was delivered
-        #[arg(long)]
-        target_has_data: bool,
-        /// Ask no questions
-        #[arg(long)]
-        no_confirm: bool,
-    },
+    Resume(resume::Args),
     /// Stop a feed, and forget it
     Remove {
         #[command(flatten)]
@@ -102,47 +92,35 @@ impl Command {
         match self {
             Self::Create(args) => define::create(cluster, args).await,
             Self::Update(args) => define::update(cluster, args).await,
-            Self::List { output, .. } => list(cluster, output).await,
+            Self::List { output, namespace, .. } => {
+                list(cluster, output, &namespace.namespace).await
+            }
             Self::Query { feed, simple: true } => {
                 let overview = cluster.overview().await?;
-                let summary = overview.feeds.get(&feed.changefeed_id).map(FeedInfo::summary);
+                let summary = overview.feeds.get(&feed.qualified()).map(FeedInfo::summary);
                 terminal::say(json::text(1, &summary.unwrap_or_default()));
                 Ok(())
             }
-            Self::Query { feed, simple: false } => query(cluster, &feed.changefeed_id).await,
+            Self::Query { feed, simple: false } => query(cluster, &feed.qualified()).await,
             Self::Explain(feed) => {
-                let explanation = admin.explain(&feed.changefeed_id).await?;
+                let explanation = admin.explain(&feed.qualified()).await?;
                 say_explanation(&explanation.answer, &explanation.next_step);
                 Ok(())
             }
             Self::Tables(args) => list_tables(cluster, args).await,
-            Self::Pause(feed) => unless_unknown(admin.pause(&feed.changefeed_id).await),
-            Self::Resume {
-                feed: Id { changefeed_id: id },
-                skip_ddl,
-                target_has_data,
-                no_confirm,
-            } => {
+            Self::Pause(feed) => unless_unknown(admin.pause(&feed.qualified()).await),
+            Self::Resume(args) => {
+                let id = args.feed.qualified();
                 let view = admin.metadata.view().await?;
-                if let Some(feed) = view.feed(&id)
-                    && !no_confirm
-                {
-                    define::confirm_lag(view.needed_ts(feed), admin.pd().now().await?)?;
-                }
-                let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };
+                let from = view.feed(&id).map(|feed| view.needed_ts(feed));
+                let request = args.confirmed_request(from, admin.pd().now().await?)?;
                 unless_unknown(admin.resume(&id, &request).await)
             }
-            Self::Remove { feed, .. } => unless_unknown(admin.remove(&feed.changefeed_id).await),
+            Self::Remove { feed, .. } => unless_unknown(admin.remove(&feed.qualified()).await),
             Self::Statistics(args) => progress::statistics(cluster, args).await,
             Self::Wait(args) => progress::wait(admin, args).await,
-            Self::Resync(ResyncArgs {
-                feed: Id { changefeed_id: id },
-                start_key,
-                end_key,
-                format,
-                tables,
-                ..
-            }) => {
+            Self::Resync(ResyncArgs { feed, start_key, end_key, format, tables, .. }) => {
+                let id = feed.qualified();
                 let [format, start_key, end_key] =
                     spell(&format.to_ascii_lowercase(), &start_key, &end_key)?;
                 admin.resync(&id, &ResyncRequest { format, start_key, end_key, tables }).await?;
@@ -155,8 +133,12 @@ impl Command {
     }
 }
 
-async fn list(cluster: &Cluster, output: Output) -> Result<()> {
-    let overview = cluster.overview().await?;
+/// Unless another namespace is named, it lists those of all.
+async fn list(cluster: &Cluster, output: Output, namespace: &str) -> Result<()> {
+    let mut overview = cluster.overview().await?;
+    if namespace != DEFAULT_NAMESPACE {
+        overview.feeds.retain(|id, _| split_id(id).0 == namespace);
+    }
     if overview.nodes.is_empty() && !overview.feeds.is_empty() {
         tracing::warn!("no node is running, so no feed makes progress");
     }

@@ -23,7 +23,7 @@ pub enum Command {
     /// The source's clock
     #[command(subcommand)]
     Tso(TsoCommand),
-    /// Take over the feeds of a stopped TiKV-CDC at their checkpoints
+    /// Take over the feeds of TiKV-CDC or TiCDC at their checkpoints
     Import(import::Args),
     #[command(hide = true)]
     Unsafe(unsafe_commands::Args),
@@ -57,6 +57,7 @@ pub enum TsoCommand {
 
 impl Command {
     pub async fn execute(self, cluster: &ClusterArgs) -> Result<()> {
+        let cluster_id = cluster.cluster_id.clone();
         let cluster = cluster.reach().await?;
         match self {
             Self::Changefeed(command) => command.execute(&cluster).await?,
@@ -68,10 +69,10 @@ impl Command {
             }
             Self::Processor(ProcessorCommand::Query { feed, capture_id }) => {
                 let overview = cluster.overview().await?;
-                print(&replies::processor(&overview, &feed.changefeed_id, &capture_id)?);
+                print(&replies::processor(&overview, &feed.qualified(), &capture_id)?);
             }
             Self::Tso(TsoCommand::Query) => terminal::say(cluster.admin.pd().now().await?),
-            Self::Import(args) => import::execute(&cluster.admin, args).await?,
+            Self::Import(args) => import::execute(&cluster.admin, cluster_id, args).await?,
             Self::Unsafe(args) => unsafe_commands::execute(&cluster.admin, args).await?,
         }
         Ok(())

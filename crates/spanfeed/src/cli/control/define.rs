@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use spanfeed_api::json;
 use spanfeed_api::model::FeedRequest;
+use spanfeed_api::{Failure, json};
 use spanfeed_cluster::{Definition, new_uuid};
 use spanfeed_compat::feed_info::{Info, differences};
 use spanfeed_core::{Span, Ts};
@@ -12,7 +12,7 @@ use spanfeed_node::definition;
 
 use super::cluster::Cluster;
 use super::dialog::{confirm, refusal};
-use super::feed_id::Id;
+use super::feed_id::{Id, Namespace};
 use crate::cli::args::request::name;
 use crate::cli::args::{ChangeArgs, Existing, KeyArgs, ModeArg};
 use crate::cli::terminal;
@@ -25,6 +25,8 @@ pub struct CreateArgs {
     /// Letters, digits and single hyphens [default: a UUID]
     #[arg(short, long, value_name = "ID")]
     changefeed_id: Option<String>,
+    #[command(flatten)]
+    namespace: Namespace,
     /// No effect: a feed never starts where changes may have been collected
     #[arg(long)]
     disable_gc_check: bool,
@@ -117,6 +119,7 @@ impl CreateArgs {
         }
         request.changefeed_id =
             self.changefeed_id.clone().filter(|id| !id.is_empty()).unwrap_or_else(new_uuid);
+        request.namespace.clone_from(&self.namespace.namespace);
         if self.disable_gc_check {
             request
                 .config
@@ -138,7 +141,7 @@ impl UpdateArgs {
         let mut request = self.settings.request(true)?;
         self.settings.fill_times(&mut request, now);
         request.target_has_data = self.target_has_data;
-        request.changefeed_id = self.feed.changefeed_id;
+        request.changefeed_id = self.feed.qualified();
         let agrees = self.settings.no_confirm
             || confirm(format_args!(
                 "Could you agree to update changefeed {}",
@@ -153,7 +156,7 @@ pub(super) async fn update(
     UpdateArgs { feed, target_has_data, settings }: UpdateArgs,
 ) -> Result<()> {
     let admin = &cluster.admin;
-    let id = &feed.changefeed_id;
+    let id = &feed.qualified();
     let mut request = settings.request(true)?;
     request.target_has_data = target_has_data;
     if let Some(feed) = admin.metadata.view().await?.feed(id) {
@@ -172,7 +175,7 @@ pub(super) async fn update(
         plan => plan?,
     };
     let Some(plan @ Plan { before: Some(before), .. }) = &plan else {
-        terminal::say(admin::UNCHANGED);
+        terminal::say(Failure::UNCHANGED);
         return Ok(());
     };
     admin.probe_on_node(plan, &request, &cluster.credentials).await?;

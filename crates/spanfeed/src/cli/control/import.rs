@@ -1,6 +1,6 @@
 //! `cli import`.
 
-use spanfeed_compat::import::{self, ImportPlan, Imported};
+use spanfeed_compat::import::{self, ImportPlan, ImportRequest, Imported};
 use spanfeed_core::Uri;
 use spanfeed_node::admin::{Admin, Result};
 
@@ -9,16 +9,20 @@ use crate::cli::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these feeds [default: all]
+    /// Only these feeds; one outside TiCDC's default namespace is NAMESPACE.ID [default: all]
     #[arg(short, long, value_name = "IDS", value_delimiter = ',')]
     changefeed_id: Vec<String>,
     /// Make every check and say what would be imported, but store nothing
     #[arg(long)]
     dry_run: bool,
+    /// The --tz of TiCDC's servers, which its metadata does not hold [default: that of our nodes]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
 }
 
-pub async fn execute(admin: &Admin, args: Args) -> Result<()> {
-    let plan = ImportPlan::new(admin, args.changefeed_id).await?;
+pub async fn execute(admin: &Admin, cluster: String, args: Args) -> Result<()> {
+    let request = ImportRequest { ids: args.changefeed_id, cluster, zone: args.tz };
+    let plan = ImportPlan::new(admin, request).await?;
     for (id, why) in &plan.skipped {
         say(format_args!("{id}: skipped, {why}"));
     }

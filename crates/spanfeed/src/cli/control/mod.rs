@@ -10,6 +10,7 @@ mod import;
 mod listing;
 mod progress;
 mod remote;
+mod resume;
 mod tables;
 mod unsafe_commands;
 
@@ -52,7 +53,7 @@ pub async fn execute(Args { command, cluster, .. }: Args) -> i32 {
         terminal::say(Args::command().bin_name("spanfeed cli").render_help());
         return 0;
     };
-    let outcome = match &cluster.server {
+    let outcome = match cluster.server() {
         Some(url) => remote::execute(url, &cluster.credentials(), command).await,
         None => command.execute(&cluster).await,
     };

@@ -46,7 +46,7 @@ struct Statistics {
 }
 
 pub(super) async fn statistics(cluster: &Cluster, args: StatisticsArgs) -> Result<()> {
-    let id = &args.feed.changefeed_id;
+    let id = &args.feed.qualified();
     let stop = signals::stop_token();
     let counts =
         |feed: &FeedInfo| BTreeMap::from_iter(feed.spans.iter().map(|span| (span.id, span.count)));
@@ -81,7 +81,7 @@ pub(super) async fn statistics(cluster: &Cluster, args: StatisticsArgs) -> Resul
 }
 
 pub async fn wait(admin: &Admin, args: WaitArgs) -> Result<()> {
-    let id = &args.feed.changefeed_id;
+    let id = &args.feed.qualified();
     let now = admin.pd().now().await?;
     let ts = args.ts.and_then(|when| when.resolve(now)).unwrap_or(now);
     admin.wait(id, ts, args.timeout).await?;

@@ -1,7 +1,6 @@
 //! `cli --server`: TiCDC's commands with its output, carried out by a node.
 
-use spanfeed_api::model::ResumeRequest;
-use spanfeed_api::{Credentials, Failure};
+use spanfeed_api::{Credentials, Failure, qualified_id};
 use spanfeed_compat::ticdc::Server;
 use spanfeed_core::Ts;
 use spanfeed_node::admin::Result;
@@ -20,7 +19,7 @@ pub async fn execute(url: &str, credentials: &Credentials, command: Command) -> 
         Command::Capture(CaptureCommand::List) => print(&server.captures().await?),
         Command::Processor(ProcessorCommand::List) => print(&server.processors().await?),
         Command::Processor(ProcessorCommand::Query { feed, capture_id }) => {
-            print(&server.processor(&feed.changefeed_id, &capture_id).await?);
+            print(&server.processor(&feed.qualified(), &capture_id).await?);
         }
         Command::Tso(TsoCommand::Query) => say(server.now().await?),
         Command::Import(_) | Command::Unsafe(_) => return Err(needs_pd()),
@@ -33,7 +32,8 @@ async fn changefeed(server: &Server<'_>, command: Changefeed) -> Result<()> {
         Changefeed::Create(args) => {
             let request = args.request_for_tables(server.now().await?)?;
             server.create(&request).await?;
-            announce(server, "Create changefeed successfully!", &request.changefeed_id).await?;
+            let id = qualified_id(&request.namespace, &request.changefeed_id);
+            announce(server, "Create changefeed successfully!", &id).await?;
         }
         Changefeed::Update(args) => match args.confirmed_request(server.now().await?)? {
             None => say("No update to changefeed."),
@@ -43,8 +43,8 @@ async fn changefeed(server: &Server<'_>, command: Changefeed) -> Result<()> {
                 announce(server, headline, &request.changefeed_id).await?;
             }
         },
-        Changefeed::List { output: Output::Table, .. } => {
-            let feeds = server.feeds(true).await?;
+        Changefeed::List { output: Output::Table, namespace, .. } => {
+            let feeds = server.feeds(&namespace.namespace, true).await?;
             let rows = feeds.iter().map(|feed| Row {
                 id: feed["id"].as_str().unwrap_or_default(),
                 state: feed["summary"]["state"].as_str().unwrap_or_default(),
@@ -53,21 +53,23 @@ async fn changefeed(server: &Server<'_>, command: Changefeed) -> Result<()> {
             });
             listing::print(rows, server.now().await?);
         }
-        Changefeed::List { all, output: Output::Json } => print(&server.feeds(all).await?),
+        Changefeed::List { all, output: Output::Json, namespace } => {
+            print(&server.feeds(&namespace.namespace, all).await?);
+        }
         Changefeed::Query { feed, simple } => {
-            print(&server.query(&feed.changefeed_id, simple).await?)
+            print(&server.query(&feed.qualified(), simple).await?)
         }
         Changefeed::Explain(feed) => {
-            let [answer, next_step] = server.explain(&feed.changefeed_id).await?;
+            let [answer, next_step] = server.explain(&feed.qualified()).await?;
             say_explanation(&answer, &next_step);
         }
         Changefeed::Tables(args) => tables::execute(server, args).await?,
-        Changefeed::Pause(feed) => server.pause(&feed.changefeed_id).await?,
-        Changefeed::Resume { feed, skip_ddl, target_has_data, .. } => {
-            let request = ResumeRequest { skip_ddl: skip_ddl.ts, target_has_data };
-            server.resume(&feed.changefeed_id, &request).await?;
+        Changefeed::Pause(feed) => server.pause(&feed.qualified()).await?,
+        Changefeed::Resume(args) => {
+            let id = args.feed.qualified();
+            server.resume(&id, &args.confirmed_request(None, server.now().await?)?).await?;
         }
-        Changefeed::Remove { feed, .. } => remove(server, &feed.changefeed_id).await?,
+        Changefeed::Remove { feed, .. } => remove(server, &feed.qualified()).await?,
         Changefeed::Statistics(_) | Changefeed::Wait(_) | Changefeed::Resync(_) => {
             return Err(needs_pd());
         }

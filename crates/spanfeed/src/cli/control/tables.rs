@@ -48,7 +48,7 @@ pub async fn execute(server: &Server<'_>, args: Args) -> Result<()> {
     };
     let mut lines = vec![COLUMN_NAMES.map(String::from)];
     loop {
-        let page = fetch(server, &args.feed.changefeed_id, &request).await?;
+        let page = fetch(server, &args.feed.qualified(), &request).await?;
         for table in page.items {
             match args.output {
                 Output::Json => terminal::say(spanfeed_api::json::text(0, &table)),

@@ -40,7 +40,8 @@ impl Node {
         let direct = async {
             let _leave = leave.drop_guard_ref();
             let pd = settings.pd.connect().await?;
-            let metadata = Metadata::new(Etcd::new(&pd, &settings.etcd, None)?);
+            let metadata =
+                Metadata::new(Etcd::new(&pd, &settings.etcd, None)?, &settings.cluster_id);
             let admin = Admin::new(metadata, Default::default(), spanfeed_feed::connectors());
             let owner = |view: &View| Some(view.node(view.owner()?)?.address.clone());
             let address = wait(&admin, "the node did not start", owner).await?;

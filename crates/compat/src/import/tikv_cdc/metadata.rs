@@ -16,6 +16,7 @@ use spanfeed_node::definition;
 use spanfeed_sink::Connectors;
 
 use super::settings::{config, sink_uri};
+use crate::import::imported::{Imported, read_record};
 
 pub const PREFIX: &str = "/tikv/cdc/";
 const INFO: &str = "/tikv/cdc/changefeed/info/";
@@ -24,12 +25,6 @@ const CAPTURE: &str = "/tikv/cdc/capture/";
 
 /// Its keys at one revision.
 pub struct Metadata(BTreeMap<String, Bytes>);
-
-pub struct Imported {
-    pub feed: Feed,
-    /// What had to be respelled to keep its meaning.
-    pub notes: Vec<String>,
-}
 
 /// Older records lack some fields, and have others.
 #[derive(Default, Deserialize)]
@@ -120,13 +115,9 @@ impl Metadata {
         Ok(Imported { feed, notes })
     }
 
-    /// The error never quotes the record, which may hold a password.
     fn record<T: DeserializeOwned>(&self, kind: &str, id: &str) -> Result<Option<T>> {
         let key = format!("{kind}{id}");
-        let record = self.0.get(&key).map(|value| serde_json::from_slice(value)).transpose();
-        record.map_err(|error| {
-            Failure::refused("", format_args!("{key} is damaged at column {}", error.column()))
-        })
+        self.0.get(&key).map(|value| read_record(&key, value)).transpose()
     }
 }
 
