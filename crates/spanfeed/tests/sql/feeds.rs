@@ -47,6 +47,9 @@ pub type Route = (Path, Target);
 #[derive(Clone)]
 pub struct Plan {
     pub databases: BTreeSet<String>,
+    /// Those of them that no feed carries, and that alone show what a target must hold.
+    pub models: BTreeSet<String>,
+    pub settings: String,
     pub is_copy: bool,
     /// No other run may use the source meanwhile.
     pub sets_globals: bool,
@@ -92,6 +95,8 @@ impl Plan {
         routes.retain(|(path, _)| !(has_copy && *path == Path::Resumed));
         Self {
             databases: script.databases(),
+            models: script.models.clone(),
+            settings: script.settings.clone(),
             is_copy: script.is_copy,
             sets_globals: script.sets_globals(),
             target_setup: script.target_setup(),
@@ -378,10 +383,11 @@ impl Feeds {
     }
 
     fn filter(&self) -> String {
-        let mut rules = Vec::from_iter(self.plan.databases.iter().map(|name| format!("{name}.*")));
+        let carried = self.plan.databases.difference(&self.plan.models);
+        let mut rules = Vec::from_iter(carried.map(|name| format!("{name}.*")));
         rules.push(format!("!*.{OUTSIDE}*"));
         rules.extend(self.added.iter().map(TableName::to_string));
-        format!("[filter]\nrules = {rules:?}\n")
+        format!("[filter]\nrules = {rules:?}\n{}", self.plan.settings)
     }
 
     fn feed(&self, sink_uri: &str, more_settings: &str) -> Feed {

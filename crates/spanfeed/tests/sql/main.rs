@@ -4,6 +4,9 @@
 //! With a live TiDB, scripts run on it. Without one, the simulator replays what it wrote when they were
 //! recorded. `docs/testing.md` has the commands and the scripts' format.
 
+mod bidirectional;
+mod collations;
+mod conditions;
 mod consumed;
 mod differential;
 mod fault;
@@ -18,5 +21,6 @@ mod script;
 mod scripts;
 mod source;
 mod sync_points;
+mod ticdc;
 mod verify;
 mod watchers;

@@ -36,7 +36,7 @@ impl Run {
     pub async fn begin(plan: Plan, is_lenient: bool) -> Self {
         let source = live_source().await;
         let pd = Pd::new(vec![source.pd.to_string()], None);
-        let transcript = Script { is_copy: plan.is_copy, is_lenient, steps: Vec::new() };
+        let transcript = Script { is_copy: plan.is_copy, is_lenient, settings: plan.settings.clone(), models: plan.models.clone(), steps: Vec::new() };
         let feeds = Feeds::new(plan, source.pd.to_string()).await;
         let _globals = Lock::globals(feeds.plan.sets_globals).await;
         let mut clients = Clients::connect(source.tidb).await;
@@ -177,8 +177,9 @@ impl Run {
 
     async fn compare(&mut self) -> Outcome {
         self.release().await;
-        let expected =
-            Snapshot::read(&mut self.clients.inspector, &self.feeds.plan.databases).await;
+        let Plan { databases, models, .. } = &self.feeds.plan;
+        let shown = if models.is_empty() { databases } else { models };
+        let expected = Snapshot::read(&mut self.clients.inspector, shown).await;
         self.announce(Event::Compare(expected)).await
     }
 

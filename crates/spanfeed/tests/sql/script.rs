@@ -16,6 +16,10 @@ pub struct Script {
     pub is_copy: bool,
     /// The source may refuse any statement.
     pub is_lenient: bool,
+    /// Lines of TOML that follow the rules in each feed's file.
+    pub settings: String,
+    /// Databases that no feed carries, and that show what a target must hold.
+    pub models: BTreeSet<String>,
     pub steps: Vec<Step>,
 }
 
@@ -162,6 +166,8 @@ impl Parser {
                 self.next = Some((Step::WriteInEachState, table_names(tables)));
             }
             Some(("write", tables)) => steps.push(Step::Write(table_names(tables))),
+            Some(("setting", line)) => self.script.settings += &format!("{line}\n"),
+            Some(("models", names)) => self.script.models.extend(names.split(' ').map(Into::into)),
             Some(("add rule", table)) => steps.push(Step::AddRule(table_name(table))),
             Some(("resync", table)) => steps.push(Step::Resync(table_name(table))),
             _ => match comment {

@@ -36,6 +36,11 @@ async fn each_table_that_is_copied_within_a_feed_ends_equal() {
     run_folder("copies").await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn filters_by_value_and_other_names_give_the_rows_that_were_asked_for() {
+    run_folder("settings").await;
+}
+
 /// The path `folded` is too slow for all scripts. These have each way in which a DDL moves rows.
 #[tokio::test(flavor = "multi_thread")]
 async fn an_archive_that_has_been_folded_across_ddl_restores_the_source() {
@@ -107,24 +112,27 @@ async fn run_folder(folder: &str) {
 
 async fn run_file(file: &FilePath, routes: Vec<Route>) -> Outcome {
     let script = Script::parse(&std::fs::read_to_string(file).unwrap());
-    let plan = Plan::of(&script, routes);
-    let recording = file.with_extension("jsonl.gz");
+    run_script(&script, &file.with_extension("jsonl.gz"), routes).await
+}
+
+pub async fn run_script(script: &Script, recording: &FilePath, routes: Vec<Route>) -> Outcome {
+    let plan = Plan::of(script, routes);
     let is_recording = std::env::var_os("SPANFEED_RECORD").is_some();
     if !has_live_tidb() && !is_recording {
-        return replay(&script, &recording, plan).await;
+        return replay(script, recording, plan).await;
     }
     // What the source writes does not depend on the feeds, so a script that fails can be recorded too.
     let plan = if is_recording { Plan { routes: Vec::new(), ..plan } } else { plan };
     let mut run = Run::begin(plan, script.is_lenient).await;
-    run.play(&script).await?;
+    run.play(script).await?;
     if is_recording {
-        record(&mut run, &script, &recording).await;
+        record(&mut run, script, recording).await;
     }
     run.clean_up().await;
     Ok(())
 }
 
-fn testdata(folder: &str) -> PathBuf {
+pub fn testdata(folder: &str) -> PathBuf {
     FilePath::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/tidb").join(folder)
 }
 

@@ -80,6 +80,8 @@ async fn run_seed(number: u64, should_shrink: bool) -> Report {
     let is_copy = seed.choose_copy();
     let plan = Plan {
         databases: seed.databases(),
+        models: Default::default(),
+        settings: String::new(),
         is_copy,
         sets_globals: false,
         target_setup: Vec::new(),

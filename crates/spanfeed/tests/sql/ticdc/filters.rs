@@ -1,0 +1,55 @@
+//! TiCDC and spanfeed give the same rows for the same filters.
+
+use spanfeed_testkit::sql::{live_source, mysql_target, tidb_target};
+use spanfeed_testkit::{Feed, Pd, ticdc};
+use tempfile::NamedTempFile;
+
+use crate::conditions::Conditions;
+use crate::locks::Lock;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
+const DB: &str = "same_filters";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a live TiDB and TiCDC"]
+async fn both_programs_keep_out_the_same_rows() {
+    let _lock = Lock::database(DB).await;
+    let (source, ours, theirs) = tokio::join!(live_source(), mysql_target(), tidb_target());
+    let conditions = Conditions::read(DB);
+    let mut sessions = Vec::new();
+    for server in [source.tidb, ours, theirs] {
+        let mut session = server.session().await;
+        session.query(&format!("DROP DATABASE IF EXISTS {DB}")).await;
+        for statement in &conditions.setup {
+            session.query(statement).await;
+        }
+        sessions.push(session);
+    }
+    let pd = Pd::new(vec![source.pd.to_string()], None);
+    let start = format!("--start-ts={}", pd.now().await);
+    sessions[0].query(&conditions.insert).await;
+    let end_ts = pd.now().await;
+
+    let settings = format!("[filter]\nrules = ['{DB}.t']\n{}", conditions.filters(DB).join("\n"));
+    let peer = ticdc::Server::start(source.pd, &format!("c{:x}", fastrand::u32(..))).await;
+    peer.create("f", &theirs.uri(), &settings, &[&start]).await;
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, settings).unwrap();
+    let mut feed = Feed::with_source(BINARY, vec![format!("--pd={}", source.pd)], &ours.uri())
+        .args(&["--mode=table", "--tz=UTC", "--config", file.path().to_str().unwrap()]);
+    feed.run(&[&start, &format!("--target-ts={end_ts}")]).await.assert_code(0);
+    peer.wait_for_checkpoint("f", end_ts).await;
+    peer.cli(&["changefeed", "remove", "-c", "f"]).await;
+
+    let mut kept = Vec::new();
+    for session in &mut sessions {
+        kept.push(session.query("SELECT c, id FROM t ORDER BY c, id").await);
+    }
+    let [all, ours, theirs] = &kept[..] else { unreachable!() };
+    assert!(!ours.is_empty() && ours.len() < all.len());
+    let differing = all.iter().filter(|row| ours.contains(row) != theirs.contains(row));
+    let describe = |row: &Vec<String>| {
+        format!("row {}: {}", row[1], conditions.conditions[row[0].parse::<usize>().unwrap()])
+    };
+    assert_eq!(Vec::from_iter(differing.map(describe)), [""; 0]);
+}
