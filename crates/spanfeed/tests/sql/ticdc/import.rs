@@ -34,12 +34,14 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
     let theirs = async |verb: &[&str]| peer.cli(&[&["changefeed"], verb, &["-c", "f"]].concat()).await;
     let ours = async |verb: &str| node.cli(&["changefeed", verb, "-c", "f"]).await;
 
-    let is_over = AtomicBool::new(false);
+    let writes = Writes::default();
     let moves = async {
         peer.wait_for_checkpoint("f", pd.now().await).await;
+        writes.wait_for_more().await;
         let running = node.cli(&["import"]).await;
         assert!(running.assert_code(1).stderr.contains("TiCDC runs its changefeed f"));
         theirs(&["pause"]).await;
+        writes.wait_for_more().await;
         let dry = node.cli(&["import", "--dry-run"]).await;
         for note in ["parameter charset is left out", "`moved`.`keyless`", "Would import 1"] {
             assert!(dry.assert_code(0).stdout.contains(note), "{dry:?}");
@@ -49,19 +51,21 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
         assert_both_hold_garbage(source.pd, &node.cluster_id).await;
         ours("resume").await.assert_code(0);
         node.catch_up("f").await;
+        writes.wait_for_more().await;
         source.tidb.session().await.query("ALTER TABLE moved.t ADD COLUMN note INT").await;
         node.catch_up("f").await;
 
         // The way back.
         ours("pause").await.assert_code(0);
+        writes.wait_for_more().await;
         let state: Value = node.cli(&["changefeed", "query", "-s", "-c", "f"]).await.stdout.parse().unwrap();
         let from = format!("--overwrite-checkpoint-ts={}", state["tso"]);
         theirs(&["resume", "--no-confirm", &from]).await;
         peer.wait_for_checkpoint("f", pd.now().await).await;
         assert!(ours("resume").await.assert_code(1).stderr.contains("TiCDC runs its changefeed f"));
-        is_over.store(true, Ordering::Relaxed);
+        writes.is_over.store(true, Ordering::Relaxed);
     };
-    tokio::join!(moves, write_until(source.tidb, &is_over));
+    tokio::join!(moves, writes.run(source.tidb));
     peer.wait_for_checkpoint("f", pd.now().await).await;
     theirs(&["remove"]).await;
     ours("remove").await.assert_code(0);
@@ -72,11 +76,26 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
     assert_eq!(rows(target).await, expected);
 }
 
-async fn write_until(tidb: Endpoint, is_over: &AtomicBool) {
-    let mut session = tidb.session().await;
-    for id in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
-        session.query(&format!("INSERT INTO moved.t (id, n) VALUES ({id}, 0)")).await;
-        session.query(&format!("UPDATE moved.t SET n = n + 1 WHERE id = {}", id / 2)).await;
+#[derive(Default)]
+struct Writes {
+    rows: tokio::sync::watch::Sender<usize>,
+    is_over: AtomicBool,
+}
+
+impl Writes {
+    async fn run(&self, tidb: Endpoint) {
+        let mut session = tidb.session().await;
+        for id in (0..).take_while(|_| !self.is_over.load(Ordering::Relaxed)) {
+            session.query(&format!("INSERT INTO moved.t (id, n) VALUES ({id}, 0)")).await;
+            session.query(&format!("UPDATE moved.t SET n = n + 1 WHERE id = {}", id / 2)).await;
+            self.rows.send_replace(id);
+        }
+    }
+
+    /// So that each step of the move has rows of its own.
+    async fn wait_for_more(&self) {
+        let enough = *self.rows.borrow() + 26;
+        self.rows.subscribe().wait_for(|rows| *rows >= enough).await.unwrap();
     }
 }
 
