@@ -10,7 +10,8 @@ RUN cargo build --locked --release --bin spanfeed
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-  && apt-get install -y --no-install-recommends ca-certificates libssl3 tzdata zlib1g \
+  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+    ca-certificates krb5-user libsasl2-2 libsasl2-modules-gssapi-mit libssl3 tzdata zlib1g \
   && rm -rf /var/lib/apt/lists/* \
   && install -d -o 65532 -g 65532 /var/lib/spanfeed
 COPY --from=build /source/target/release/spanfeed /usr/bin/spanfeed

@@ -11,7 +11,7 @@ use spanfeed_tidb::{Catalog, RowDecoder, SchemaChange, Selection, SelectionConfi
 use crate::claim::Layout;
 use crate::keys::{self, Event};
 use crate::rows::plain::Printer;
-use crate::rows::{self, Extent, RowEvent};
+use crate::rows::{self, Extent, Reader, RowEvent};
 use crate::{Message, Messages, Options};
 
 spanfeed_fuzzkit::targets!(changes: 1000, rows: 1000, stored_row: 150);
@@ -55,11 +55,14 @@ fn assert_every_protocol_keeps(change: ChangeRef<'_>) {
     }
 }
 
-/// The key and the value of a table feed's message.
+/// The key and the value of a table feed's message, and the value of one before it.
 fn rows(input: &[u8]) -> Option<()> {
-    let [key, value] = parts(input).map(Some);
+    let [key, value, earlier] = parts(input).map(Some);
     let message = Message { key, value, headers: Vec::new() };
-    for event in rows::decode(&message, &Zone::named("+08:00").unwrap()).ok()? {
+    let mut reader = Reader::new(Zone::named("+08:00").unwrap(), None);
+    // A row of `simple` is decoded only once a message has told its schema.
+    let _ = reader.read_schemas(&Message { value: earlier, ..Message::default() });
+    for event in reader.read(&message).ok()? {
         if let RowEvent::Row { table, old, new, .. } = event {
             let counts = [old, new].map(|image| image.view().values().count());
             assert!(
@@ -96,10 +99,13 @@ fn stored_row(input: &[u8]) -> Option<()> {
     let mut line = Vec::new();
     Printer::new(Zone::default(), true).print(&events.finish(&Budget::default())[0], &mut line);
     assert!(is_json(&line));
-    let uri = "fuzz://?enable-tidb-extension=true".parse().unwrap();
-    for protocol in rows::PROTOCOLS {
-        let encoder = rows::configure(protocol, &Options::of(&uri), &Zone::default()).unwrap();
-        let encoder = encoder.for_table(decoded.table.clone(), (0..table.columns.len()).collect());
+    let uris = ["enable-tidb-extension=true", "encoding-format=avro"];
+    let uris = uris.map(|query| format!("fuzz://?{query}").parse().unwrap());
+    let simple = rows::protocol("simple").unwrap();
+    let formats = rows::PROTOCOLS.iter().map(|protocol| (*protocol, &uris[0]));
+    for (protocol, uri) in formats.chain([(simple, &uris[1])]) {
+        let format = rows::configure(protocol, &Options::of(uri), &Zone::default()).unwrap();
+        let encoder = format.for_table(decoded.table.clone(), (0..table.columns.len()).collect());
         let mut out = Messages::default();
         if encoder.write(&row, Extent::Whole, 0, &mut out).is_err() {
             continue;
@@ -108,13 +114,17 @@ fn stored_row(input: &[u8]) -> Option<()> {
         if let Some(schemas) = encoder.schemas() {
             assert!(schemas.iter().all(|schema| is_json(schema.as_bytes())), "{name}");
         } else if protocol.is_readable() {
-            let events = rows::decode(&out.get(0), &Zone::default()).unwrap();
+            if format.capabilities.has_bootstraps {
+                format.write_bootstrap(table, &mut out);
+            }
+            let mut reader = Reader::new(Zone::default(), None);
+            let events = out.iter().map(|message| reader.read(&message).unwrap()).last().unwrap();
             let [RowEvent::Row { table: read, old, new, .. }] = &events[..] else {
                 panic!("{name} gave no row");
             };
             assert_eq!(values(read, new.view()), values(table, image), "{name}");
             assert_eq!(old, new, "{name}");
-        } else {
+        } else if !["canal", "craft"].contains(&name) {
             assert!(is_json(out.get(0).value.unwrap()), "{name}");
         }
     }

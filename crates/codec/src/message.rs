@@ -131,6 +131,26 @@ impl Messages {
         fits
     }
 
+    /// Puts what `rewrite` appends in place of the last message's key, if it has one.
+    pub(crate) fn rewrite_last_key(&mut self, rewrite: impl FnOnce(&[u8], &mut Vec<u8>)) {
+        let last = self.len() - 1;
+        if self.ends[last].has_key {
+            let key = self.keys.split_off(self.start(last).key);
+            rewrite(&key, &mut self.keys);
+            self.ends[last].key = self.keys.len();
+        }
+    }
+
+    /// The same for its value.
+    pub(crate) fn rewrite_last_value(&mut self, rewrite: impl FnOnce(&[u8], &mut Vec<u8>)) {
+        let last = self.len() - 1;
+        if self.ends[last].has_value {
+            let value = self.values.split_off(self.start(last).value);
+            rewrite(&value, &mut self.values);
+            self.ends[last].value = self.values.len();
+        }
+    }
+
     pub(crate) fn last_size(&self) -> usize {
         self.get(self.len() - 1).size()
     }

@@ -34,6 +34,11 @@ impl<'a> Options<'a> {
         self.in_file(path)?.as_bool()
     }
 
+    /// The same for a text.
+    pub fn file_text(&self, path: &str) -> Option<&'a str> {
+        self.in_file(path)?.as_str()
+    }
+
     /// Without the space around it. The peers write an absent text into their files as an empty one.
     pub fn text(&self, name: &str) -> Option<&'a str> {
         let text = self.uri.get(name).or_else(|| self.in_file(name)?.as_str())?.trim();

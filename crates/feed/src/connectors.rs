@@ -17,6 +17,11 @@ pub fn connectors() -> Connectors {
     ])
 }
 
+/// What a sink must do before the process starts any thread.
+pub fn prepare_process() {
+    spanfeed_sink_kafka::prepare_process();
+}
+
 /// The label `type` that TiKV-CDC's series have for the sink of `scheme`.
 pub fn tikv_cdc_sink_type(scheme: &str) -> &'static str {
     match scheme {

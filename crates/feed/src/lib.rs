@@ -34,7 +34,7 @@ mod write_marker;
 pub use added_tables::refuse_skipped_changes;
 pub use bounds::{Bounds, CopyMode};
 pub use connected::ConnectedFeed;
-pub use connectors::{NO_SINK, connectors, tikv_cdc_sink_type};
+pub use connectors::{NO_SINK, connectors, prepare_process, tikv_cdc_sink_type};
 pub use data_dir::DataDir;
 pub use launcher::{OpenSpan, SpanSetup};
 pub use physical_tables::physical_tables;

@@ -25,10 +25,11 @@ impl Dialect {
         codec::Options { uri: &options.uri, file: file.collect() }
     }
 
-    /// The same, over `[sink]`.
+    /// The same, over `[sink]` and the top of the file.
     pub(crate) fn options<'a>(&self, options: &'a Options) -> codec::Options<'a> {
         let mut all = self.own_options(options);
         all.file.extend(options.value("sink").and_then(|table| table.as_object()));
+        all.file.push(&options.file);
         all
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use spanfeed_codec::claim::Layout;
+use spanfeed_codec::rows::Compression;
 use spanfeed_codec::{self as codec, keys};
 use spanfeed_core::{Error, Mode, Result};
 use spanfeed_sink::{Delivery, Options, Schemas};
@@ -38,11 +39,6 @@ impl Settings {
     pub fn read(dialect: Dialect, sink_options: &Options) -> Result<Self> {
         let options = dialect.options(sink_options);
         let payload = if sink_options.mode == Mode::Table {
-            if options.is_on("output-row-key")? {
-                return Err(Error::invalid(
-                    "output-row-key is not supported: records would lack the row key. Leave it out",
-                ));
-            }
             Payload::Rows(RowSettings::read(dialect, sink_options)?.into())
         } else {
             let protocol = keys::protocol(&dialect.protocol(&options, &keys::choices())?)?;
@@ -99,6 +95,11 @@ impl Settings {
         self.rows().is_some_and(|rows| rows.router.topics().next().is_some())
     }
 
+    /// Whether the schema of every table is sent when the feed starts.
+    pub(crate) fn bootstraps_all_at_start(&self) -> bool {
+        self.rows().and_then(|rows| rows.bootstraps).is_some_and(|it| it.for_all_at_start)
+    }
+
     /// A change that is too large goes by a claim check, or as its key alone.
     pub fn takes_any_size(&self) -> bool {
         self.claim_check.is_some() || self.rows().is_some_and(|rows| rows.sends_keys_only)
@@ -136,10 +137,12 @@ impl Settings {
 
 fn encoder_concurrency(dialect: Dialect, options: &Options) -> Result<usize> {
     const NAME: &str = "encoder-concurrency";
+    const COUNT_MAX: i64 = 1024;
     let own = dialect.own_options(options).integer(NAME)?;
-    // In `[sink]`, TiCDC writes 0 for its default.
+    // In `[sink]`, TiCDC takes any number, and its default for one below 1.
     let shared = options.setting::<Option<i64>>("sink.encoder-concurrency")?;
-    let given = within(NAME, own.or(shared.filter(|&count| count != 0)), 1..=1024)?;
+    let shared = shared.filter(|&count| count > 0).map(|count| count.min(COUNT_MAX));
+    let given = within(NAME, own.or(shared), 1..=COUNT_MAX)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(given.unwrap_or(cores.min(32)))
 }
@@ -148,10 +151,9 @@ fn claim_check(
     options: &codec::Options<'_>,
     payload: &Payload,
 ) -> Result<Option<(String, Layout)>> {
-    if options.word("large-message-handle-compression").is_some_and(|name| name != "none") {
+    if matches!(payload, Payload::Keys(_)) && Compression::read(options)?.is_some() {
         return Err(Error::invalid(
-            "large-message-handle-compression is refused: it changes every value, and nothing tells \
-             a consumer so. Use compression",
+            "large-message-handle-compression concerns only table rows: use compression",
         ));
     }
     let option = options.word("large-message-handle-option");
@@ -162,10 +164,8 @@ fn claim_check(
         Payload::Rows(rows) => (rows.encoder.name(), rows.encoder.capabilities.claim_keeps_key),
     };
     let why = match (option.as_deref(), storage) {
-        (None | Some("none"), None) => return Ok(None),
-        (None | Some("none"), Some(_)) => {
-            "claim-check-storage-uri needs large-message-handle-option=claim-check"
-        }
+        // A change that is too large then stops the feed, with an error that names the option.
+        (None | Some("none"), _) => return Ok(None),
         (Some("claim-check"), None) => "a claim check needs claim-check-storage-uri",
         (Some("claim-check"), Some(_)) if is_value_only && !claim_keeps_key => {
             &format!("claim-check-raw-value does not work with {protocol}")

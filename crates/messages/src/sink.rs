@@ -81,9 +81,11 @@ impl<T: Transport> MessageSink<T> {
 
 impl<T: Transport> Sink for MessageSink<T> {
     fn capabilities(&self) -> Capabilities {
+        let wants_first_schemas = self.settings.bootstraps_all_at_start();
         Capabilities {
             whole_span: self.settings.resolved_messages(),
-            wants_added_tables: self.settings.routes_to_topics(),
+            wants_added_tables: self.settings.routes_to_topics() || wants_first_schemas,
+            wants_first_schemas,
             position: self.transport.transactions().and_then(|it| it.position().cloned()),
             ..Capabilities::default()
         }

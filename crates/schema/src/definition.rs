@@ -17,6 +17,9 @@ use crate::{quoting, stored_image};
 pub struct Change {
     pub before: Option<Definition>,
     pub after: Option<Definition>,
+    /// `before` as its rows had it, if that is a table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_before: Option<TableSchema>,
     /// By column id, the text of the value that each new column has in the rows that were there before it.
     pub fills: BTreeMap<i64, Option<String>>,
     /// The zone in which to convert values to or from TIMESTAMP, if there are any.

@@ -6,6 +6,7 @@ use spanfeed_core::{BatchBuilder, Budget, Lease, Ts};
 
 use crate::ddl::Ddl;
 use crate::row::{PhysicalTable, Row, RowRef};
+use crate::table::TableSchema;
 
 /// No table has a key that begins so. Progress counts DDL under these keys.
 pub const DDL_KEY_PREFIX: &[u8] = b"t\0";
@@ -28,6 +29,8 @@ pub enum TableEvent {
 pub struct TableAdded {
     pub db: String,
     pub table: String,
+    /// Only for a sink that asks for it.
+    pub schema: Option<Box<TableSchema>>,
 }
 
 #[derive(Debug)]
@@ -116,7 +119,9 @@ impl TableEventBuilder {
     }
 
     pub fn push_added(&mut self, tables: Vec<TableAdded>) {
+        let schemas = tables.iter().flat_map(|table| &table.schema);
         self.other_bytes += size_of_val(&tables[..]);
+        self.other_bytes += schemas.map(|schema| schema.memory_bytes()).sum::<usize>();
         self.pushed.push(Pushed::Added(tables));
     }
 
@@ -168,7 +173,6 @@ mod tests {
     use super::*;
     use crate::column::Column;
     use crate::image::{Image, ImageRef};
-    use crate::table::TableSchema;
     use crate::value::Value;
 
     fn table(id: i64, columns: usize) -> Arc<PhysicalTable> {

@@ -1,10 +1,11 @@
 //! A row before or after a change: one value for each column, packed into one buffer.
 //!
 //! Each value is a tag and its payload. That packing lives in memory and in spill files only, so it
-//! may change in any release.
+//! may change in any release. The values can follow a checksum, which no comparison looks at.
 
 use spanfeed_core::KEPT_BUFFER_BYTES_MAX;
 
+use crate::checksum::Checksum;
 use crate::decimal::Decimal;
 use crate::temporal::{DateTime, Time};
 use crate::value::Value;
@@ -20,13 +21,14 @@ const DATE_TIME: u8 = 7;
 const TIME: u8 = 8;
 const BYTES: u8 = 9;
 const JSON: u8 = 10;
+const CHECKSUM: u8 = 11;
 
 /// An image under construction. One without values stands for no row.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image(Vec<u8>);
 
 /// An image whose bytes belong to someone else.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct ImageRef<'a>(pub(crate) &'a [u8]);
 
 impl Image {
@@ -76,7 +78,12 @@ impl Image {
     /// Pushes each of `values`.
     #[inline]
     pub fn append(&mut self, values: ImageRef<'_>) {
-        self.0.extend_from_slice(values.0);
+        self.0.extend_from_slice(values.as_bytes());
+    }
+
+    /// For an image of a row, which has no checksum yet.
+    pub fn set_checksum(&mut self, checksum: Checksum) {
+        self.0.splice(..0, [CHECKSUM].into_iter().chain(checksum.to_bytes()));
     }
 
     /// Pushes the decimal whose sign, digits and point `write` appends.
@@ -128,13 +135,29 @@ impl<'a> ImageRef<'a> {
     /// Its packing, which is the same for equal values.
     #[inline]
     pub fn as_bytes(self) -> &'a [u8] {
-        self.0
+        match self.0 {
+            [CHECKSUM, rest @ ..] => rest.get(Checksum::BYTES..).unwrap_or_default(),
+            values => values,
+        }
+    }
+
+    /// `None` unless the feed checks integrity, and TiDB stored a checksum with the row.
+    #[inline]
+    pub fn checksum(self) -> Option<Checksum> {
+        self.0.strip_prefix(&[CHECKSUM])?.first_chunk().copied().map(Checksum::from_bytes)
     }
 
     #[inline]
     pub fn values(self) -> impl Iterator<Item = Value<'a>> {
-        let mut rest = self.0;
+        let mut rest = self.as_bytes();
         std::iter::from_fn(move || take_value(&mut rest))
+    }
+}
+
+impl PartialEq for ImageRef<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
     }
 }
 
@@ -220,5 +243,12 @@ mod tests {
         ];
         let image = Image::from_iter(values);
         assert_eq!(Vec::from_iter(image.view().values()), values);
+
+        let checksum = Checksum { value: 7, version: 2, is_corrupted: true };
+        let mut checked = image.clone();
+        checked.set_checksum(checksum);
+        assert_eq!(Vec::from_iter(checked.view().values()), values);
+        assert_eq!(checked.view(), image.view());
+        assert_eq!([image.view().checksum(), checked.view().checksum()], [None, Some(checksum)]);
     }
 }

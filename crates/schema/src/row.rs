@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use spanfeed_core::{Change, ChangeRef, Op, Ts};
 
+use crate::checksum::Checksum;
 use crate::image::ImageRef;
 use crate::table::TableSchema;
 use crate::value::Value;
@@ -56,6 +57,8 @@ pub struct RowValues<'a> {
     pub is_copied: bool,
     pub old: Vec<Value<'a>>,
     pub new: Vec<Value<'a>>,
+    pub old_checksum: Option<Checksum>,
+    pub new_checksum: Option<Checksum>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +152,8 @@ impl<'a> RowValues<'a> {
         self.old.extend(row.old.values());
         self.new.clear();
         self.new.extend(row.new.values());
+        self.old_checksum = row.old.checksum();
+        self.new_checksum = row.new.checksum();
     }
 
     /// The new image, or for a delete the old one.

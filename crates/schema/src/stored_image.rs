@@ -3,15 +3,24 @@
 //! It has one cell for each column: four bytes of length, little-endian, and the text of
 //! [`Value::write_text`]. A length of all ones is NULL. A [`Value::unstored_date`] has its time of
 //! day too.
+//!
+//! The image of a feed that checks integrity can begin with a checksum: a length of all ones but the
+//! lowest bit, the checksum's version, 1 if the row is corrupted, and the checksum in four bytes.
 
+use crate::checksum::Checksum;
 use crate::column::Column;
 use crate::image::{Image, ImageRef, write_with_length};
 use crate::value::Value;
 
 const NULL: u32 = u32::MAX;
+const CHECKSUM: [u8; 4] = (u32::MAX - 1).to_le_bytes();
 
 #[inline]
 pub fn write(image: ImageRef<'_>, out: &mut Vec<u8>) {
+    if let Some(checksum) = image.checksum() {
+        out.extend_from_slice(&CHECKSUM);
+        out.extend_from_slice(&checksum.to_bytes());
+    }
     for value in image.values() {
         match value {
             Value::Null => out.extend_from_slice(&NULL.to_le_bytes()),
@@ -30,6 +39,11 @@ pub fn read(mut stored: &[u8], columns: &[Column], image: &mut Image) -> Option<
     image.clear();
     if stored.is_empty() {
         return Some(());
+    }
+    if let Some(rest) = stored.strip_prefix(&CHECKSUM) {
+        let (checksum, cells) = rest.split_first_chunk()?;
+        image.set_checksum(Checksum::from_bytes(*checksum));
+        stored = cells;
     }
     for column in columns {
         let length = u32::from_le_bytes(*stored.split_off(..4)?.as_array()?);
@@ -77,6 +91,18 @@ mod tests {
         let value = image.view().values().next().unwrap();
         assert!(value.is_unstored_date());
         assert_eq!(value.to_text(), b"2024-05-06");
+        let mut written = Vec::new();
+        write(image.view(), &mut written);
+        assert_eq!(written, frozen);
+    }
+
+    #[test]
+    fn the_frozen_checksum_is_read_and_written_again() {
+        let frozen = [b"\xfe\xff\xff\xff\x02\x01\x04\x03\x02\x01", FROZEN].concat();
+        let mut image = Image::default();
+        read(&frozen, &columns(), &mut image).unwrap();
+        let checksum = Checksum { value: 0x0102_0304, version: 2, is_corrupted: true };
+        assert_eq!(image.view().checksum(), Some(checksum));
         let mut written = Vec::new();
         write(image.view(), &mut written);
         assert_eq!(written, frozen);

@@ -33,6 +33,21 @@ pub struct TableSchema {
     /// Its database and its name in the source, if the feed gives it others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_name: Option<(String, String)>,
+    /// `None` if whoever described the table did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<SourceDetails>>,
+}
+
+/// What some formats tell of a table, although it makes no difference to its rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
+pub struct SourceDetails {
+    /// Its own, which is not that of any partition.
+    pub table_id: i64,
+    /// One for each of [`TableSchema::columns`].
+    pub column_ids: Vec<i64>,
+    /// Those that are not unique.
+    pub plain_indexes: Vec<Index>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -66,6 +81,13 @@ impl TableSchema {
         let identifies = |at: &usize| shown.contains(at) && !self.columns[*at].has(Flags::NULLABLE);
         let key = self.unique_keys.iter().find(|key| key.columns.iter().all(identifies))?;
         Some(key.columns.clone())
+    }
+
+    /// Puts places of its columns in the order of the columns' ids, which is that of a checksum.
+    pub fn sort_by_column_id(&self, columns: &mut [usize]) {
+        if let Some(details) = &self.details {
+            columns.sort_by_key(|&at| details.column_ids.get(at));
+        }
     }
 
     pub fn column_named(&self, name: &str) -> Option<usize> {

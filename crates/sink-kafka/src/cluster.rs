@@ -30,9 +30,7 @@ pub struct Shape {
 impl Cluster {
     /// `topic` need not exist.
     pub async fn reach(connection: Connection, topic: &str) -> Result<Self> {
-        if let Some(tokens) = &connection.tokens {
-            tokens.get().await?;
-        }
+        connection.prepare_login().await?;
         let settings = [("isolation.level", "read_uncommitted")];
         let probe: Shared<BaseConsumer<_>> =
             Shared::new(connection.client(&settings, connection.listener(false))?);

@@ -84,10 +84,14 @@ parameters! {
         oauth_scopes: Vec<String> = "sasl-oauth-scopes",
         oauth_grant_type: String = "sasl-oauth-grant-type",
         oauth_audience: String = "sasl-oauth-audience",
+        oauth_provider: String = "sasl-oauth-provider",
         output_raw_change_event: bool = "output-raw-change-event",
     }
     pub(crate) codec_config: CodecConfig,
     pub(crate) large_message_handle: LargeMessageConfig,
+    pub(crate) aws_msk_iam: MskConfig,
+    #[serde(rename = "glue-schema-registry-config")]
+    _glue: GlueConfig,
 }
 
 parameters! {
@@ -112,12 +116,34 @@ parameters! {
     }
 }
 
+/// The table `[sink.kafka-config.aws-msk-iam]`. In a URI, each name follows `aws-`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct MskConfig {
+    pub region: Option<String>,
+    pub role_arn: Option<String>,
+    pub role_session_name: Option<String>,
+    pub external_id: Option<String>,
+}
+
+/// The table `[sink.kafka-config.glue-schema-registry-config]`. It is only checked here: the driver reads it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct GlueConfig {
+    registry_name: Option<String>,
+    region: Option<String>,
+    access_key: Option<Secret>,
+    secret_access_key: Option<Secret>,
+    token: Option<Secret>,
+}
+
 #[derive(Clone)]
 pub struct Secret(pub String);
 
+/// `None` if it is written as an empty string.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Period(pub Duration);
+pub struct Period(pub Option<Duration>);
 
 trait Parameter: Sized {
     fn read(uri: &Uri, name: &str) -> Result<Option<Self>>;
@@ -141,6 +167,7 @@ impl KafkaConfig {
         merged.overlay(uri)?;
         merged.codec_config.overlay(uri)?;
         merged.large_message_handle.overlay(uri)?;
+        merged.aws_msk_iam.overlay(uri);
         uri.get("protocol");
         for name in ROW_PARAMETERS {
             uri.get(name);
@@ -168,6 +195,16 @@ impl KafkaConfig {
                 tracing::warn!("{name} has no effect: it concerns only table rows");
             }
         }
+        if let Some(acks @ (0 | 1)) = self.required_acks {
+            tracing::warn!(
+                "required-acks={acks} has no effect: a record counts once every in-sync replica has it"
+            );
+        }
+        if compression(&self.compression).is_none() {
+            tracing::warn!(
+                "records go uncompressed: compression is none of gzip, snappy, lz4 and zstd"
+            );
+        }
         if self.max_retry.is_some() {
             tracing::warn!("max-retry has no effect: a record is retried until Kafka takes it");
         }
@@ -177,6 +214,27 @@ impl KafkaConfig {
             );
         }
     }
+}
+
+impl MskConfig {
+    fn overlay(&mut self, uri: &Uri) {
+        for (name, setting) in [
+            ("aws-region", &mut self.region),
+            ("aws-role-arn", &mut self.role_arn),
+            ("aws-role-session-name", &mut self.role_session_name),
+            ("aws-external-id", &mut self.external_id),
+        ] {
+            if let Some(text) = uri.get(name) {
+                *setting = Some(text.to_owned());
+            }
+        }
+    }
+}
+
+/// librdkafka's name for it. `None` for one that it lacks, where the peers compress nothing.
+pub fn compression(name: &Option<String>) -> Option<&'static str> {
+    let name = word(name).unwrap_or_else(|| "none".into());
+    ["none", "gzip", "snappy", "lz4", "zstd"].into_iter().find(|known| *known == name)
 }
 
 /// A word in lower case. The peers write an absent one into their files as an empty string.
@@ -231,7 +289,7 @@ impl Parameter for i64 {
 
 impl Parameter for Period {
     fn read(uri: &Uri, name: &str) -> Result<Option<Self>> {
-        Ok(uri.duration(name)?.map(Self))
+        uri.read(name, "a duration such as 10s", |text| Self::try_from(text.to_owned()).ok())
     }
 }
 
@@ -239,10 +297,11 @@ impl TryFrom<String> for Period {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let range = Duration::from_millis(1)..=Duration::from_secs(3600);
-        let duration =
-            spanfeed_core::parse_duration(&text).ok().filter(|time| range.contains(time));
-        duration.map(Self).ok_or("expected a duration from 1ms to 1h, such as 10s")
+        if text.is_empty() {
+            return Ok(Self(None));
+        }
+        let duration = spanfeed_core::parse_duration(&text);
+        duration.map(|duration| Self(Some(duration))).map_err(|_| "expected a duration such as 10s")
     }
 }
 
@@ -278,7 +337,7 @@ mod tests {
         let uri = "kafka://a:1/t?partition-num=9&sasl-oauth-client-secret=hunter2".parse().unwrap();
         let config = toml::from_str::<KafkaConfig>(file).unwrap().merged(&uri).unwrap();
         assert_eq!((config.partition_num, config.codec_config.max_batch_size), (Some(9), Some(7)));
-        assert_eq!(config.dial_timeout.unwrap().0, Duration::from_secs(3));
+        assert_eq!(config.dial_timeout.unwrap().0, Some(Duration::from_secs(3)));
         assert!(!format!("{config:?}").contains("hunter2"));
         assert!(toml::from_str::<KafkaConfig>("partitions = 5").is_err());
         let unquoted = toml::from_str::<KafkaConfig>("sasl-password = 1234").unwrap_err();

@@ -15,17 +15,14 @@ use spanfeed_core::{Error, Result, Uri};
 
 use crate::config::{KafkaConfig, Period, given, kafka_name, word};
 use crate::ffi;
+use crate::kerberos::Login;
 use crate::listener::{AllowedHosts, Listener, Listening, host_of};
-use crate::oauth::Tokens;
+use crate::tokens::Tokens;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The parameters that name a file, each with librdkafka's setting.
-const FILES: [(&str, &str); 4] = [
-    ("ca", "ssl.ca.location"),
-    ("cert", "ssl.certificate.location"),
-    ("key", "ssl.key.location"),
-    ("sasl-gssapi-keytab-path", "sasl.kerberos.keytab"),
-];
+const FILES: [(&str, &str); 3] =
+    [("ca", "ssl.ca.location"), ("cert", "ssl.certificate.location"), ("key", "ssl.key.location")];
 
 /// The settings that all clients of one cluster share.
 #[derive(Clone)]
@@ -35,6 +32,7 @@ pub struct Connection {
     pub dial_timeout: Duration,
     pub request_timeout: Duration,
     pub tokens: Option<Arc<Tokens>>,
+    pub kerberos: Option<Arc<Login>>,
     pub allowed: AllowedHosts,
     /// As they were named. `config` may hold their contents instead.
     pub ca: Option<PathBuf>,
@@ -49,11 +47,12 @@ pub trait AnyClient<C: ClientContext>: FromClientConfigAndContext<C> {
 impl Connection {
     pub fn read(uri: &Uri, settings: &KafkaConfig, default_client_id: &str) -> Result<Self> {
         let mut connection = Self::parse(uri, settings, default_client_id)?;
+        for (name, path) in connection.kerberos.iter().flat_map(|login| login.files()) {
+            find_file(name, path)?;
+        }
         for (name, setting) in FILES {
             let Some(path) = connection.config.get(setting) else { continue };
-            let found = std::fs::metadata(path).map_err(|error| {
-                Error::invalid(format!("cannot read the {name} file {path:?}: {error}"))
-            })?;
+            let found = find_file(name, path)?;
             // OpenSSL reads neither UTF-16 nor indented lines. A CA can also be a folder.
             if found.is_file()
                 && let Some(stem) = setting.strip_suffix(".location")
@@ -78,7 +77,8 @@ impl Connection {
         // librdkafka takes nothing under a second, and over five minutes.
         let limit = |period: Option<Period>| {
             period
-                .map_or(TIMEOUT, |period| period.0)
+                .and_then(|period| period.0)
+                .unwrap_or(TIMEOUT)
                 .clamp(Duration::from_secs(1), Duration::from_secs(300))
         };
         let dial_timeout = limit(settings.dial_timeout);
@@ -96,7 +96,13 @@ impl Connection {
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "2000");
         let tls = set_tls(&mut config, uri, settings)?;
-        let tokens = set_sasl(&mut config, settings)?;
+        set_sasl(&mut config, settings)?;
+        let mechanism = config.get("sasl.mechanism");
+        let tokens =
+            (mechanism == Some("OAUTHBEARER")).then(|| Tokens::new(settings).map(Arc::new));
+        let kerberos = (mechanism == Some("GSSAPI")).then(|| set_kerberos(&mut config, settings));
+        let tokens = tokens.transpose()?;
+        let kerberos = kerberos.transpose()?;
         let security = match (config.get("sasl.mechanism").is_some(), tls) {
             (false, false) => "plaintext",
             (false, true) => "ssl",
@@ -113,11 +119,32 @@ impl Connection {
         };
         uri.addresses()?.iter().try_for_each(|address| allowed.admit(host_of(address)))?;
         let [ca, cert] = [&settings.ca, &settings.cert].map(|path| given(path).map(PathBuf::from));
-        Ok(Self { brokers, config, dial_timeout, request_timeout, tokens, allowed, ca, cert })
+        Ok(Self {
+            brokers,
+            config,
+            dial_timeout,
+            request_timeout,
+            tokens,
+            kerberos,
+            allowed,
+            ca,
+            cert,
+        })
     }
 
     pub fn listener(&self, warns: bool) -> Listener {
-        Listener::new(self.tokens.clone(), self.allowed, warns)
+        Listener::new(self.tokens.clone(), self.kerberos.clone(), self.allowed, warns)
+    }
+
+    /// Gets the token or the ticket that clients log in with, if they need one.
+    pub async fn prepare_login(&self) -> Result<()> {
+        if let Some(tokens) = &self.tokens {
+            tokens.get().await?;
+        }
+        if let Some(login) = &self.kerberos {
+            login.start().await?;
+        }
+        Ok(())
     }
 
     /// A client with `settings` on top of the shared ones.
@@ -128,8 +155,9 @@ impl Connection {
     ) -> Result<T> {
         let mut config = self.config.clone();
         config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-        let connects_itself =
-            self.allowed == AllowedHosts::Anywhere && context.listener().relay.is_none();
+        let connects_itself = self.allowed == AllowedHosts::Anywhere
+            && self.kerberos.is_none()
+            && context.listener().relay.is_none();
         if !connects_itself {
             config.remove("bootstrap.servers");
         }
@@ -174,11 +202,14 @@ pub fn check_version(version: Option<&str>) -> Result<()> {
         version.map(|text| text.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>());
     match numbers {
         None => Ok(()),
-        Some(Ok(numbers)) if numbers.len() > 1 && numbers[..] >= [0, 11][..] => Ok(()),
-        Some(_) => {
-            Err(Error::invalid("kafka-version must be 0.11.0 or later, written as in 2.4.0"))
-        }
+        Some(Ok(numbers)) if numbers.len() > 1 => Ok(()),
+        Some(_) => Err(Error::invalid("kafka-version must be written as in 2.4.0")),
     }
+}
+
+fn find_file(name: &str, path: &str) -> Result<std::fs::Metadata> {
+    std::fs::metadata(path)
+        .map_err(|error| Error::invalid(format!("cannot read the {name} file {path:?}: {error}")))
 }
 
 fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Result<bool> {
@@ -207,19 +238,29 @@ fn set_tls(config: &mut ClientConfig, uri: &Uri, settings: &KafkaConfig) -> Resu
     Ok(implied || settings.enable_tls == Some(true))
 }
 
-fn set_sasl(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<Option<Arc<Tokens>>> {
+fn set_sasl(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<()> {
     const MECHANISMS: &str = "plain, scram-sha-256, scram-sha-512, oauthbearer or gssapi";
     let user = given(&settings.sasl_user);
     let password =
         settings.sasl_password.as_ref().map(|secret| &secret.0).filter(|text| !text.is_empty());
-    let Some(mechanism) = word(&settings.sasl_mechanism) else {
+    let mechanism = word(&settings.sasl_mechanism);
+    let provider = given(&settings.oauth_provider);
+    if provider.is_some() && mechanism.as_deref() != Some("oauthbearer") {
+        return Err(Error::invalid("sasl-oauth-provider needs sasl-mechanism=oauthbearer"));
+    }
+    if provider.is_none() && given(&settings.aws_msk_iam.region).is_some() {
+        return Err(Error::invalid(
+            "the region of Amazon MSK needs sasl-oauth-provider=AWS_MSK_IAM",
+        ));
+    }
+    let Some(mechanism) = mechanism else {
         let other_user = given(&settings.oauth_client_id).or(given(&settings.gssapi_user));
         if user.is_some() || password.is_some() || other_user.is_some() {
             return Err(Error::invalid(format!(
                 "SASL credentials need sasl-mechanism: {MECHANISMS}"
             )));
         }
-        return Ok(None);
+        return Ok(());
     };
     config.set("sasl.mechanism", mechanism.to_ascii_uppercase());
     match &*mechanism {
@@ -229,47 +270,18 @@ fn set_sasl(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<Option<
             let (user, password) = user.zip(password).ok_or_else(missing)?;
             config.set("sasl.username", user).set("sasl.password", password);
         }
-        "oauthbearer" => return Ok(Some(Arc::new(Tokens::new(settings)?))),
-        "gssapi" => set_kerberos(config, settings)?,
+        "oauthbearer" | "gssapi" => {}
         _ => return Err(Error::invalid(format!("sasl-mechanism must be {MECHANISMS}"))),
     }
-    Ok(None)
+    Ok(())
 }
 
-fn set_kerberos(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<()> {
-    let password = settings.gssapi_password.as_ref().is_some_and(|secret| !secret.0.is_empty());
-    if password || word(&settings.gssapi_auth_type).is_some_and(|kind| kind != "keytab") {
-        return Err(Error::invalid(
-            "sasl-gssapi-auth-type must be keytab, without sasl-gssapi-password: librdkafka cannot \
-             log in to Kerberos with a password",
-        ));
-    }
-    let in_use = std::env::var("KRB5_CONFIG").unwrap_or_else(|_| "/etc/krb5.conf".into());
-    if given(&settings.gssapi_config_path).is_some_and(|path| path != in_use) {
-        return Err(Error::invalid(format!(
-            "sasl-gssapi-kerberos-config-path differs from {in_use}, which the whole process uses: \
-             set KRB5_CONFIG to it"
-        )));
-    }
-    // librdkafka puts these into a shell command that runs kinit.
-    let plain = |name: &str, text: &Option<String>| {
-        let safe = |c: char| c.is_ascii_alphanumeric() || "._-/@".contains(c);
-        let text = given(text).filter(|text| text.chars().all(safe) && !text.starts_with('-'));
-        text.map(str::to_owned).ok_or_else(|| {
-            Error::invalid(format!("gssapi needs sasl-gssapi-{name}, of letters, digits and ._-/@"))
-        })
-    };
-    let keytab = plain("keytab-path", &settings.gssapi_keytab_path)?;
-    let principal =
-        [plain("user", &settings.gssapi_user)?, plain("realm", &settings.gssapi_realm)?];
-    if !cfg!(feature = "kerberos") {
-        return Err(Error::invalid(
-            "sasl-mechanism=gssapi needs a build with the cargo feature kerberos",
-        ));
-    }
+fn set_kerberos(config: &mut ClientConfig, settings: &KafkaConfig) -> Result<Arc<Login>> {
+    let login = Login::shared(settings)?;
     config
-        .set("sasl.kerberos.keytab", keytab)
-        .set("sasl.kerberos.principal", principal.join("@"))
+        // librdkafka is not to run kinit: it would use a shell, and one ticket for the whole process.
+        .set("sasl.kerberos.min.time.before.relogin", "0")
+        .set("sasl.kerberos.principal", login.principal())
         .set("sasl.kerberos.service.name", given(&settings.gssapi_service_name).unwrap_or("kafka"));
-    Ok(())
+    Ok(login)
 }

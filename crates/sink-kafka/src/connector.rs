@@ -31,10 +31,13 @@ impl Connector for KafkaConnector {
         &[
             Credential::Text("sasl-password"),
             Credential::Text("sasl-oauth-client-secret"),
+            Credential::Text("sasl-gssapi-password"),
+            Credential::Text("token"),
             Credential::File("ca"),
             Credential::File("cert"),
             Credential::File("key"),
             Credential::File("sasl-gssapi-keytab-path"),
+            Credential::File("sasl-gssapi-kerberos-config-path"),
             Credential::StorageUri("claim-check-storage-uri"),
             Credential::Url("schema-registry"),
             Credential::TokenUrl("sasl-oauth-token-url"),
@@ -122,6 +125,9 @@ mod tests {
     #[tokio::test]
     async fn bad_parameters_are_refused_with_their_cause() {
         let kerberos = "t?protocol=raw&sasl-mechanism=gssapi&sasl-gssapi-realm=R&sasl-gssapi-keytab-path=/no/keytab";
+        let by_password =
+            "t?protocol=raw&sasl-mechanism=gssapi&sasl-gssapi-user=a&sasl-gssapi-password";
+        let by_provider = "t?protocol=raw&sasl-mechanism=oauthbearer&sasl-oauth-provider";
         let claim = "large-message-handle-option=claim-check&claim-check-storage-uri";
         for (rest, cause) in [
             ("t", "needs a protocol"),
@@ -130,15 +136,14 @@ mod tests {
             ("?protocol=json", "names no topic"),
             ("a/b?protocol=json", "the topic's name"),
             ("..?protocol=json", "the topic's name"),
-            ("t?protocol=json&required-acks=0", "required-acks=0 is refused"),
-            ("t?protocol=json&required-acks=1", "required-acks=1 is refused"),
+            ("t?protocol=json&required-acks=2", "required-acks must be"),
             ("t?protocol=json&partition-num=0", "partition-num must be"),
             ("t?protocol=json&max-batch-size=many", "max-batch-size must be"),
             ("t?protocol=json&replication-factor=70000", "replication-factor must be"),
-            ("t?protocol=json&kafka-version=0.10.2", "kafka-version must be"),
+            ("t?protocol=json&kafka-version=latest", "kafka-version must be"),
             ("t?protocol=json&kafka-client-id=a:b", "kafka-client-id must be"),
             ("t?protocol=json&delivery-guarantee=twice", "delivery-guarantee must be"),
-            ("t?protocol=json&compression=brotli", "compression must be"),
+            ("t?protocol=json&dial-timeout=soon", "dial-timeout must be"),
             ("t?protocol=json&transactional-id=mine", "add delivery-guarantee=exactly-once"),
             ("t?protocol=json&insecure-skip-verify=true", "does not turn TLS on"),
             ("t?protocol=json&sasl-gssapi-user=u", "need sasl-mechanism"),
@@ -148,12 +153,19 @@ mod tests {
             ("t?protocol=json&sasl-user=u&sasl-password=p", "need sasl-mechanism"),
             ("t?protocol=json&sasl-mechanism=plain", "needs sasl-user"),
             ("t?protocol=json&sasl-mechanism=oauthbearer", "sasl-oauth-token-url"),
-            (&format!("{kerberos}&sasl-gssapi-auth-type=user"), "must be keytab"),
-            (&format!("{kerberos}&sasl-gssapi-user=a;b"), "sasl-gssapi-user"),
+            (kerberos, "gssapi needs sasl-gssapi-user"),
+            (&format!("{kerberos}&sasl-gssapi-user=a"), "/no/keytab"),
             (
-                &format!("{kerberos}&sasl-gssapi-user=a"),
-                if cfg!(feature = "kerberos") { "/no/keytab" } else { "feature kerberos" },
+                &format!("{kerberos}&sasl-gssapi-user=a&sasl-gssapi-auth-type=user"),
+                "user with sasl-gssapi-password",
             ),
+            (&format!("{by_password}=a%0Ab"), "must be one line"),
+            (&format!("{by_password}=a&sasl-gssapi-kerberos-config-path=/no/conf"), "/no/conf"),
+            ("t?protocol=json&sasl-oauth-provider=AWS_MSK_IAM", "needs sasl-mechanism=oauthbearer"),
+            ("t?protocol=json&aws-region=eu-west-1", "needs sasl-oauth-provider"),
+            (&format!("{by_provider}=azure"), "must be AWS_MSK_IAM"),
+            (&format!("{by_provider}=AWS_MSK_IAM"), "needs region"),
+            (&format!("{by_provider}=AWS_MSK_IAM&aws-region=a/b"), "region must be a name"),
             ("t?protocol=json&large-message-handle-option=handle-key-only", "only table rows"),
             (
                 "t?protocol=json&large-message-handle-compression=lz4",
@@ -175,6 +187,21 @@ mod tests {
         for query in ["delivery-guarantee=exactly-once", "resolved-messages=true"] {
             let error = refusal(&format!("t?protocol=json&{query}"), Delivery::Eager).await;
             assert!(error.contains("needs ordered delivery"), "{error}");
+        }
+    }
+
+    #[test]
+    fn what_only_tunes_a_peer_is_taken_at_any_value_that_the_peer_takes() {
+        for query in [
+            "required-acks=0",
+            "required-acks=1",
+            "kafka-version=0.10.2.0",
+            "compression=brotli",
+            "dial-timeout=&read-timeout=2h&write-timeout=500us",
+            "claim-check-storage-uri=file:///d&large-message-handle-option=",
+        ] {
+            let options = options(&format!("t?protocol=json&{query}"));
+            spanfeed_sink::validate(&KafkaConnector, &options, Delivery::Ordered).expect(query);
         }
     }
 

@@ -83,6 +83,10 @@ unsafe extern "C" fn connect<C: Listening>(
     if !listener.admits(&broker) {
         return libc::EACCES;
     }
+    // The thread that connects to a broker also logs in to it.
+    if listener.kerberos.as_ref().is_some_and(|login| !login.use_on_this_thread()) {
+        return libc::EACCES;
+    }
     let outcome = if let Some(relay) = &listener.relay {
         // SAFETY: the socket is open, and librdkafka closes it.
         let mut socket = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(socket) });

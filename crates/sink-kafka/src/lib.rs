@@ -22,8 +22,10 @@ mod destination;
 mod ffi;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod kerberos;
 mod listener;
 mod metrics;
+mod msk;
 mod oauth;
 mod pinned;
 mod position;
@@ -31,7 +33,9 @@ mod producer;
 mod reach;
 mod relay;
 mod settings;
+mod tokens;
 mod transport;
 
 pub use config::KafkaConfig;
 pub use connector::KafkaConnector;
+pub use kerberos::prepare_process;

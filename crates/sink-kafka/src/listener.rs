@@ -10,14 +10,16 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 use spanfeed_core::{Error, Result, Uri};
 
-use crate::oauth::Tokens;
+use crate::kerberos::Login;
 use crate::relay::Relay;
+use crate::tokens::Tokens;
 
 const WARNING_GAP: Duration = Duration::from_secs(10);
 
 /// Answers librdkafka's callbacks for one client.
 pub struct Listener {
     tokens: Option<Arc<Tokens>>,
+    pub kerberos: Option<Arc<Login>>,
     /// Off while starting, when the error that is returned says it all.
     warns: bool,
     errors: Mutex<ConnectionErrors>,
@@ -70,9 +72,15 @@ impl Listening for Listener {
 }
 
 impl Listener {
-    pub fn new(tokens: Option<Arc<Tokens>>, allowed: AllowedHosts, warns: bool) -> Self {
+    pub fn new(
+        tokens: Option<Arc<Tokens>>,
+        kerberos: Option<Arc<Login>>,
+        allowed: AllowedHosts,
+        warns: bool,
+    ) -> Self {
         Self {
             tokens,
+            kerberos,
             warns,
             errors: Mutex::default(),
             commit_error: Mutex::default(),

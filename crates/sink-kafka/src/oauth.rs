@@ -1,34 +1,22 @@
-//! Tokens for SASL OAUTHBEARER, from an OAuth 2 server's client-credentials grant.
+//! Tokens from an OAuth 2 server's client-credentials grant.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use rdkafka::client::OAuthToken;
 use serde::Deserialize;
 use spanfeed_core::{Error, Result, Uri, causes};
-use tokio::runtime::Handle;
-use tokio::sync::Mutex;
 
 use crate::config::{KafkaConfig, given};
+use crate::tokens::Token;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 
-/// Fetches tokens, and shares each among the clients of one cluster.
-pub struct Tokens {
+pub struct TokenServer {
     http: reqwest::Client,
-    runtime: Handle,
     url: reqwest::Url,
     client_id: String,
     secret: String,
     form: Vec<(&'static str, String)>,
-    last: Mutex<Option<Token>>,
-}
-
-struct Token {
-    text: String,
-    renew_at: SystemTime,
-    expires_at: SystemTime,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,7 +28,7 @@ struct Answer {
     error: Option<String>,
 }
 
-impl Tokens {
+impl TokenServer {
     pub fn new(settings: &KafkaConfig) -> Result<Self> {
         let (Some(client_id), Some(secret), Some(url)) = (
             given(&settings.oauth_client_id),
@@ -86,42 +74,12 @@ impl Tokens {
                 Error::invalid("sasl-oauth-client-secret must be text, written in base64")
             })?,
             http: http.build().map_err(|error| Error::invalid(causes(&error)))?,
-            runtime: Handle::current(),
             client_id: client_id.to_owned(),
             form,
-            last: Mutex::default(),
         })
     }
 
-    /// A token with at least half of its life left.
-    pub async fn get(&self) -> Result<OAuthToken> {
-        let mut last = self.last.lock().await;
-        let token = match last.take().filter(|token| SystemTime::now() < token.renew_at) {
-            Some(token) => token,
-            None => {
-                self.fetch().await.map_err(|error| error.context("cannot get an OAuth token"))?
-            }
-        };
-        let token = last.insert(token);
-        let lifetime_ms =
-            token.expires_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        Ok(OAuthToken {
-            token: token.text.clone(),
-            principal_name: self.client_id.clone(),
-            lifetime_ms,
-        })
-    }
-
-    /// The same, for a thread that may block.
-    pub fn wait(self: &Arc<Self>) -> Result<OAuthToken> {
-        let tokens = self.clone();
-        let (answer, answered) = std::sync::mpsc::channel();
-        self.runtime.spawn(async move { drop(answer.send(tokens.get().await)) });
-        answered.recv().map_err(|_| Error::unavailable("the process is stopping"))?
-    }
-
-    async fn fetch(&self) -> Result<Token> {
-        let asked_at = SystemTime::now();
+    pub async fn fetch(&self) -> Result<Token> {
         // Servers must take credentials in the header, but some take them only in the form.
         let (mut status, mut answer) = self.ask(true).await?;
         if status.is_client_error() {
@@ -140,7 +98,7 @@ impl Tokens {
         let seconds =
             answer.expires_in.as_u64().or_else(|| answer.expires_in.as_str()?.parse().ok());
         let life = Duration::from_secs(seconds.unwrap_or(300).clamp(1, 86_400));
-        Ok(Token { text, renew_at: asked_at + life / 2, expires_at: asked_at + life })
+        Ok(Token { text, principal: self.client_id.clone(), life })
     }
 
     async fn ask(&self, in_header: bool) -> Result<(reqwest::StatusCode, Answer)> {

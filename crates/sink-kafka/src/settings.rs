@@ -8,7 +8,7 @@ use spanfeed_messages::{Dialect, within};
 use spanfeed_sink::{Delivery, Options};
 
 use crate::admin::Replicas;
-use crate::config::{KafkaConfig, given, kafka_name, word};
+use crate::config::{KafkaConfig, compression, given, kafka_name, word};
 
 const DIALECT: Dialect = Dialect {
     name: "Kafka",
@@ -47,16 +47,8 @@ impl Settings {
         let config = KafkaConfig::read(options)?;
         let topic = topic(uri)?;
         let driver = spanfeed_messages::Settings::read(DIALECT, options)?;
-        match config.required_acks {
-            None | Some(-1) => {}
-            Some(acks @ (0 | 1)) => {
-                return Err(Error::invalid(format!(
-                    "required-acks={acks} is refused: Kafka could lose changes that the checkpoint has passed. \
-                     Leave it out, or set it to -1"
-                )));
-            }
-            Some(_) => return Err(Error::invalid("required-acks must be -1")),
-        }
+        // Waiting for fewer replicas could lose changes that the checkpoint has passed, so all are awaited.
+        within::<i64>("required-acks", config.required_acks, -1..=1)?;
         let replicas = within("replication-factor", config.replication_factor, 1..=32_767)?;
         Ok(Self {
             uri: uri.clone(),
@@ -65,7 +57,7 @@ impl Settings {
             partitions: partition_num(&config)?,
             replicas: replicas.map_or(Replicas::AtLeast(1), Replicas::Exactly),
             create_topic: config.auto_create_topic.unwrap_or(true),
-            compression: compression(&config)?,
+            compression: compression(&config.compression).unwrap_or("none").into(),
             transactions: transactions(&config, &topic)?,
             topic,
             config,
@@ -105,14 +97,6 @@ pub fn partition_num(config: &KafkaConfig) -> Result<Option<u32>> {
     within("partition-num", config.partition_num, 1..=100_000)
 }
 
-fn compression(config: &KafkaConfig) -> Result<String> {
-    let name = word(&config.compression).unwrap_or_else(|| "none".into());
-    if !["none", "gzip", "snappy", "lz4", "zstd"].contains(&&*name) {
-        return Err(Error::invalid("compression must be none, gzip, snappy, lz4 or zstd"));
-    }
-    Ok(name)
-}
-
 fn transactions(config: &KafkaConfig, topic: &str) -> Result<Option<TransactionSettings>> {
     let has_settings = given(&config.transactional_id).is_some()
         || given(&config.position_topic).is_some()
@@ -130,9 +114,10 @@ fn transactions(config: &KafkaConfig, topic: &str) -> Result<Option<TransactionS
             return Err(Error::invalid("delivery-guarantee must be at-least-once or exactly-once"));
         }
     }
-    let timeout = config.transaction_timeout.map_or(Duration::from_secs(300), |period| period.0);
-    if timeout < Duration::from_secs(5) {
-        return Err(Error::invalid("transaction-timeout must be at least 5s"));
+    let timeout = config.transaction_timeout.and_then(|period| period.0);
+    let timeout = timeout.unwrap_or(Duration::from_secs(300));
+    if !(Duration::from_secs(5)..=Duration::from_secs(3600)).contains(&timeout) {
+        return Err(Error::invalid("transaction-timeout must be at least 5s, and at most 1h"));
     }
     let given_id =
         given(&config.transactional_id).map(|id| kafka_name("transactional-id", id)).transpose()?;

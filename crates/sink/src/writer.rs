@@ -51,6 +51,8 @@ pub struct Capabilities {
     pub two_way: bool,
     /// The sink must know of tables without rows too, and is to get [`TableEvent::Added`].
     pub wants_added_tables: bool,
+    /// Those that are there when a pass begins are to come with their schemas.
+    pub wants_first_schemas: bool,
 }
 
 /// What a sink is told about its feed when it is opened.

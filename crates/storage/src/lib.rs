@@ -17,6 +17,7 @@ mod probe;
 mod secret_file;
 mod storage;
 
+pub use aws::{AwsIdentity, AwsSigner};
 pub use backend::simulate;
 pub use listing::Listing;
 pub use secret_file::{read_pem, system_roots};

@@ -121,6 +121,9 @@ impl RowDecoder {
         }
         decoder.decode_old(key, old_value, ts, &mut self.old).map_err(malformed)?;
         decoder.decode(key, value, ts, &mut self.new).map_err(malformed)?;
+        if self.selection.integrity.is_checked() {
+            self.selection.integrity.check(decoder, change, &mut self.old, &mut self.new)?;
+        }
         let mut row = RowRef { key, old: self.old.view(), new: self.new.view(), ts, start_ts };
         if row.old.is_empty() && row.new.is_empty() {
             return Err(malformed("the table stores no column".into()));

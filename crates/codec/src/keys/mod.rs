@@ -16,15 +16,12 @@ use crate::text::list_choices;
 /// Every format for keys.
 pub static PROTOCOLS: &[&Protocol] = &[&open::PROTOCOL, &json::PROTOCOL, &raw::PROTOCOL];
 
-/// TiCDC's names. TiKV-CDC takes some of them, and writes `open-protocol` under them.
-const OTHER_ROW_PROTOCOLS: [&str; 5] = ["canal", "debezium-avro", "simple", "maxwell", "craft"];
-
 /// The protocol that a sink's settings call `name`, which is in lower case.
 pub fn protocol(name: &str) -> Result<&'static Protocol> {
     if let Some(protocol) = PROTOCOLS.iter().find(|protocol| protocol.names.contains(&name)) {
         return Ok(protocol);
     }
-    let is_for_rows = crate::rows::protocol(name).is_ok() || OTHER_ROW_PROTOCOLS.contains(&name);
+    let is_for_rows = crate::rows::protocol(name).is_ok() || name == "debezium-avro";
     let why = match is_for_rows {
         true => "describes table rows, not keys, and so needs --mode table",
         false => "is unknown",

@@ -1,4 +1,4 @@
-//! `avro`, in Confluent's framing. Records are flat, so they are written straight from the values.
+//! `avro`, in the framing of a schema registry. Records are flat, so they are written straight from the values.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{Column, ColumnType, Ddl, Flags, RowValues, Value, Zone};
+use spanfeed_schema::{Checksum, Column, ColumnType, Ddl, Flags, RowValues, Value, Zone};
 
+use super::compression::Compressed;
 use super::decimal;
 use super::exactness::{DecimalMode, MALFORMED, Unfit, UnsignedMode, signed, stated_default};
-use super::format::{Capabilities, Format, Protocol, TableEncoder, refuse_flag};
+use super::format::{Capabilities, Format, Protocol, TableEncoder, checks_integrity, refuse_flag};
 use super::projection::{Extent, Projection};
 use super::spelling::{push_json, sanitised};
+use super::varint::{write_bytes, write_long};
 use crate::message::Messages;
 use crate::options::Options;
 
@@ -37,12 +39,15 @@ const TOO_LARGE: Unfit = "a number that is too large for a long; add \
 
 const OP_FIELD: &str = "_tidb_op";
 const TIME_FIELDS: [&str; 2] = ["_tidb_commit_ts", "_tidb_commit_physical_time"];
+const CHECKSUM_FIELDS: [&str; 3] =
+    ["_tidb_row_level_checksum", "_tidb_corrupted", "_tidb_checksum_version"];
 
 #[derive(Clone, Copy)]
 struct Avro {
     extension: bool,
     /// And DDL, in a framing of TiCDC's own.
     has_watermarks: bool,
+    has_checksums: bool,
     decimal_mode: Option<DecimalMode>,
     unsigned_mode: Option<UnsignedMode>,
     states_nullable_defaults: bool,
@@ -72,13 +77,24 @@ enum Type {
 
 fn configure(options: &Options<'_>) -> Result<Arc<dyn Format>> {
     accept_options(options)?;
-    Ok(Arc::new(Avro {
-        extension: options.is_on("enable-tidb-extension")?,
-        has_watermarks: options.is_on("avro-enable-watermark")?,
+    let extension = options.is_on("enable-tidb-extension")?;
+    let avro = Avro {
+        extension,
+        has_watermarks: options.is_on("avro-enable-watermark")? && extension,
+        has_checksums: checks_integrity(options),
         decimal_mode: options.choice(DECIMAL_OPTION, &DECIMAL_MODES)?,
         unsigned_mode: options.choice(UNSIGNED_OPTION, &UNSIGNED_MODES)?,
         states_nullable_defaults: options.flag("ignore.default.for.nullables")? == Some(false),
-    }))
+    };
+    let has_exact_texts = avro.decimal_mode == Some(DecimalMode::String)
+        && avro.unsigned_mode == Some(UnsignedMode::String);
+    if avro.has_checksums && !(extension && has_exact_texts) {
+        return Err(Error::invalid(format!(
+            "for consumers to verify checksums, avro needs enable-tidb-extension=true, \
+             {DECIMAL_OPTION}=string and {UNSIGNED_OPTION}=string"
+        )));
+    }
+    Ok(Arc::new(avro))
 }
 
 fn accept_options(options: &Options<'_>) -> Result<()> {
@@ -86,9 +102,7 @@ fn accept_options(options: &Options<'_>) -> Result<()> {
     options.text(DECIMAL_OPTION);
     options.text(UNSIGNED_OPTION);
     refuse_flag(options, "avro-include-before-value")?;
-    if options.is_on("avro-enable-watermark")? && !options.is_on("enable-tidb-extension")? {
-        return Err(Error::invalid("avro-enable-watermark needs enable-tidb-extension"));
-    }
+    options.flag("avro-enable-watermark")?;
     Ok(())
 }
 
@@ -102,10 +116,15 @@ impl Format for Avro {
             marks_large_rows: false,
             claim_keeps_key: true,
             uses_registry: true,
+            has_bootstraps: false,
+            compressed: Compressed::Nothing,
         }
     }
 
-    fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+    fn for_table(&self, mut projection: Projection) -> Box<dyn TableEncoder> {
+        if self.has_checksums {
+            projection.table.schema.sort_by_column_id(&mut projection.shown);
+        }
         let columns = projection.table.schema.columns.iter();
         Box::new(AvroTable {
             format: *self,
@@ -166,6 +185,9 @@ impl TableEncoder for AvroTable {
                 write_long(out, row.ts.0.cast_signed());
                 write_long(out, row.ts.unix_ms().cast_signed());
             }
+            if self.format.has_checksums {
+                write_checksum(row.new_checksum, out);
+            }
         }
         messages.end(true, has_value);
         Ok(messages.last_size())
@@ -183,6 +205,12 @@ impl TableEncoder for AvroTable {
                 TIME_FIELDS.map(|name| json!({"name": name, "type": "long", "default": 0})),
             );
         }
+        if format.has_checksums {
+            let [checksum, is_corrupted, version] = CHECKSUM_FIELDS;
+            value.push(json!({"name": checksum, "type": "string", "default": ""}));
+            value.push(json!({"name": is_corrupted, "type": "boolean", "default": false}));
+            value.push(json!({"name": version, "type": "int", "default": 0}));
+        }
         let name = sanitised(&projection.table.schema.name);
         let namespace = format!("default.{}", sanitised(&projection.table.schema.db));
         Some([fields(&projection.handle), value].map(|fields| {
@@ -191,10 +219,9 @@ impl TableEncoder for AvroTable {
         }))
     }
 
-    fn set_schema_ids(&mut self, [key_id, value_id]: [u32; 2]) {
-        let header = |id: u32| [&[0][..], &id.to_be_bytes()].concat();
-        self.key_header = header(key_id);
-        self.value_header = header(value_id);
+    fn set_schema_headers(&mut self, [key_header, value_header]: [Vec<u8>; 2]) {
+        self.key_header = key_header;
+        self.value_header = value_header;
     }
 }
 
@@ -232,8 +259,10 @@ fn field_names(format: &Avro, projection: &Projection) -> BTreeMap<usize, String
     for &at in &projection.shown {
         *uses.entry(sanitised(&projection.column(at).name)).or_default() += 1;
     }
-    let is_added =
-        |name: &str| format.extension && (name == OP_FIELD || TIME_FIELDS.contains(&name));
+    let is_added = |name: &str| {
+        (format.extension && (name == OP_FIELD || TIME_FIELDS.contains(&name)))
+            || (format.has_checksums && CHECKSUM_FIELDS.contains(&name))
+    };
     let mut names = BTreeMap::new();
     for &at in &projection.shown {
         let own = &projection.column(at).name;
@@ -393,6 +422,15 @@ fn write_value(
     Ok(())
 }
 
+/// A row without one has the fields' defaults.
+fn write_checksum(checksum: Option<Checksum>, out: &mut Vec<u8>) {
+    let text = checksum.map(|checksum| checksum.value.to_string()).unwrap_or_default();
+    let Checksum { is_corrupted, version, .. } = checksum.unwrap_or_default();
+    write_bytes(out, text.as_bytes());
+    out.push(is_corrupted.into());
+    write_long(out, version.into());
+}
+
 /// Of a binary string or a BIT.
 fn bytes_of(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
     match value {
@@ -403,18 +441,4 @@ fn bytes_of(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
         }
         _ => None,
     }
-}
-
-fn write_long(out: &mut Vec<u8>, number: i64) {
-    let mut zigzag = (number << 1 ^ number >> 63).cast_unsigned();
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
-}
-
-fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    write_long(out, bytes.len() as i64);
-    out.extend_from_slice(bytes);
 }

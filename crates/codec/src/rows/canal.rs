@@ -7,16 +7,17 @@ use serde::Deserialize;
 use spanfeed_core::{Error, Result, Ts};
 use spanfeed_schema::text::{write_integer, write_quoted};
 use spanfeed_schema::{
-    Action, Column, ColumnType, Ddl, Flags, Image, RowId, RowOp, RowValues, TableSchema, Value,
-    Zone, sql,
+    Action, Column, ColumnType, Ddl, Flags, Image, RowOp, RowValues, TableSchema, Value, Zone, sql,
 };
-use spanfeed_tidb::keys;
 
+use super::compression::Compressed;
+use super::ddl_kind::ddl_kind;
 use super::format::{
     Capabilities, Decoded, Decoder, Format, KEY_ONLY, Protocol, RowEvent, TableEncoder, now_ms,
 };
-use super::jdbc::jdbc_type;
+use super::jdbc::{jdbc_type_of, wider_type};
 use super::projection::{Extent, Projection, old_columns};
+use super::reader::{Reader, row_id};
 use super::spelling::{push_shown, quoted, write_as_string};
 use crate::message::{Message, Messages};
 use crate::options::Options;
@@ -42,6 +43,8 @@ struct Canal {
     /// `mysqlType` has each column's whole type, as Canal itself writes it.
     full_types: bool,
     only_updated_columns: bool,
+    /// Every row has its record key, and not only one of a table without a key.
+    has_row_keys: bool,
 }
 
 struct CanalTable {
@@ -60,6 +63,7 @@ type Members = BTreeMap<String, Option<String>>;
 struct Object {
     database: String,
     table: String,
+    pk_names: Option<Vec<String>>,
     is_ddl: bool,
     r#type: String,
     sql: String,
@@ -97,6 +101,7 @@ impl Canal {
         Ok(Self {
             extension: options.is_on("enable-tidb-extension")?,
             has_ddl: options.flag("include.schema.changes")?.unwrap_or(true),
+            has_row_keys: options.is_on("output-row-key")?,
             full_types,
             only_updated_columns: options.is_on("only-output-updated-columns")? || full_types,
         })
@@ -111,9 +116,7 @@ impl Canal {
     ) {
         out.extend_from_slice(br#","sqlType":"#);
         projection.write_object(out, columns.iter().copied(), |out, at| {
-            let column = projection.column(at);
-            let wider = wider_type(column).filter(|(most, _)| values[at].as_u64() > Some(*most));
-            write_integer(out, wider.map_or_else(|| jdbc_type(column), |(_, code)| code));
+            write_integer(out, jdbc_type_of(projection.column(at), values[at]));
         });
         out.extend_from_slice(br#","mysqlType":"#);
         projection.write_object(out, columns.iter().copied(), |out, at| {
@@ -139,6 +142,8 @@ impl Format for Canal {
             marks_large_rows: self.extension,
             claim_keeps_key: true,
             uses_registry: false,
+            has_bootstraps: false,
+            compressed: Compressed::Value,
         }
     }
 
@@ -161,16 +166,7 @@ impl Format for Canal {
         if !self.has_ddl {
             return;
         }
-        let kind = match ddl.action.0 {
-            3 => "CREATE",
-            4 => "ERASE",
-            14 => "RENAME",
-            11 => "TRUNCATE",
-            7 | 9 | 32 => "CINDEX",
-            8 | 10 | 33 => "DINDEX",
-            5 | 6 | 12 | 13 | 15 | 17..=20 | 22 | 23 | 37 | 38 | 41 | 61 | 64 | 71 | 72 => "ALTER",
-            _ => "QUERY",
-        };
+        let kind = ddl_kind(ddl.action);
         write_rowless(ddl, kind, self.extension.then_some("commitTs"), ts, out);
     }
 
@@ -226,7 +222,7 @@ impl TableEncoder for CanalTable {
         if format.extension {
             write_extension(out, "commitTs", row.ts);
             // Nothing else tells a message that is sent again from that of an equal row.
-            if projection.handle.is_empty() {
+            if projection.handle.is_empty() || format.has_row_keys {
                 out.extend_from_slice(br#","rowkey":""#);
                 write_base64(out, row.key);
                 out.push(b'"');
@@ -247,8 +243,8 @@ impl TableEncoder for CanalTable {
     }
 }
 
-fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
-    Ok(vec![read_event(message.value.unwrap_or_default(), zone)?])
+fn decode(message: &Message<'_>, reader: &mut Reader) -> Decoded {
+    Ok(vec![read_event(message.value.unwrap_or_default(), &reader.zone)?])
 }
 
 fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
@@ -334,17 +330,15 @@ fn read_event(value: &[u8], zone: &Zone) -> Result<RowEvent, String> {
         "UPDATE" => (image(&object.old.unwrap_or_default()[0])?, image(&data)?),
         _ => return Err("its type is none of INSERT, UPDATE and DELETE".into()),
     };
+    let has_primary_key = object.pk_names.is_some_and(|names| !names.is_empty());
+    let key = read_base64("rowkey", &extension.rowkey)?;
     Ok(RowEvent::Row {
         table: TableSchema { db, name, columns, ..TableSchema::default() },
-        id: row_id(&read_base64("rowkey", &extension.rowkey)?),
+        id: if has_primary_key { None } else { row_id(&key) },
         ts,
         old,
         new,
     })
-}
-
-fn row_id(key: &[u8]) -> Option<RowId> {
-    Some(RowId { partition: keys::table_id(key)?, row: keys::row_id(key)? })
 }
 
 fn opening(db: &str, table: &str) -> Vec<u8> {
@@ -388,18 +382,6 @@ fn write_extension(out: &mut Vec<u8>, name: &str, ts: Ts) {
     out.extend_from_slice(name.as_bytes());
     out.extend_from_slice(b"\":");
     write_integer(out, ts.0);
-}
-
-/// The largest value that an unsigned column's signed type holds, and the type of those above it.
-fn wider_type(column: &Column) -> Option<(u64, i32)> {
-    match column.kind {
-        _ if !column.has(Flags::UNSIGNED) => None,
-        ColumnType::TinyInt => Some((i8::MAX as u64, 5)),
-        ColumnType::SmallInt => Some((i16::MAX as u64, 4)),
-        ColumnType::Int => Some((i32::MAX as u64, -5)),
-        ColumnType::BigInt => Some((i64::MAX as u64, 3)),
-        _ => None,
-    }
 }
 
 #[inline]

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{Ddl, Image, RowId, RowValues, TableSchema, Zone};
+use spanfeed_schema::{Ddl, Image, RowId, RowValues, TableSchema};
 
+use super::compression::Compressed;
 use super::projection::{Extent, Projection};
+use super::reader::Reader;
 use crate::message::{Message, Messages};
 use crate::options::Options;
 
@@ -29,7 +31,7 @@ pub struct Protocol {
 
 pub(super) struct Decoder {
     pub recognises: fn(&Message<'_>) -> bool,
-    pub decode: fn(&Message<'_>, &Zone) -> Decoded,
+    pub decode: fn(&Message<'_>, &mut Reader) -> Decoded,
 }
 
 /// The error says what is wrong with the message.
@@ -45,6 +47,9 @@ pub(super) trait Format: Send + Sync {
     fn write_ddl(&self, ddl: &Ddl, ts: Ts, out: &mut Messages);
 
     fn write_watermark(&self, ts: Ts, out: &mut Messages);
+
+    /// Appends the message that tells a table's schema, in a format that has bootstraps.
+    fn write_bootstrap(&self, _table: &TableSchema, _out: &mut Messages) {}
 }
 
 /// What a format, with its options, can do and needs.
@@ -63,6 +68,9 @@ pub struct Capabilities {
     pub claim_keeps_key: bool,
     /// Messages name their schemas by ids: see [`TableEncoder::schemas`].
     pub uses_registry: bool,
+    /// Rows come without their types, which other messages tell again and again.
+    pub has_bootstraps: bool,
+    pub compressed: Compressed,
 }
 
 /// One table in one format, with all that is the same for each row made beforehand.
@@ -89,8 +97,8 @@ pub trait TableEncoder: Send + Sync {
         None
     }
 
-    /// Takes the ids that the registry gave to [`Self::schemas`].
-    fn set_schema_ids(&mut self, _ids: [u32; 2]) {}
+    /// Takes the bytes by which a record names each of [`Self::schemas`] to the registry.
+    fn set_schema_headers(&mut self, _headers: [Vec<u8>; 2]) {}
 }
 
 /// What a message says.
@@ -107,6 +115,8 @@ pub enum RowEvent {
     Ddl(Ts, Ddl),
     Watermark(Ts),
     Claim(String),
+    /// A row whose schema has not come. The [`Reader`] keeps it, and gives it out with that.
+    Waiting(Ts),
 }
 
 impl Protocol {
@@ -121,6 +131,16 @@ impl Protocol {
 
 pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// Whether the feed's rows come with checksums.
+pub fn checks_integrity(options: &Options<'_>) -> bool {
+    options.file_text("integrity.integrity-check-level") == Some("correctness")
+}
+
+/// TiCDC up to 7.1 could leave old values out of `open-protocol` and `craft`.
+pub(super) fn lacks_old_values(options: &Options<'_>) -> bool {
+    options.file_flag("enable-old-value") == Some(false)
 }
 
 /// Refuses a flag of TiCDC's that adds members to its records, which ours would lack.

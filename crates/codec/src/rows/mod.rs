@@ -2,31 +2,49 @@
 
 mod avro;
 mod canal;
+mod canal_protobuf;
+mod compression;
+mod craft;
+mod ddl_kind;
 mod debezium;
 mod decimal;
 mod encoder;
 mod exactness;
 mod format;
 mod jdbc;
+mod maxwell;
 mod open;
 pub mod plain;
 mod projection;
 mod quoting;
+mod reader;
+mod simple;
 mod spelling;
+mod varint;
 
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::Zone;
 
+pub use self::compression::{Compressed, Compression};
 pub use self::encoder::Encoder;
-pub use self::format::{Capabilities, Protocol, RowEvent, TableEncoder, now_ms};
+pub use self::format::{Capabilities, Protocol, RowEvent, TableEncoder, checks_integrity, now_ms};
 pub use self::projection::Extent;
+pub use self::reader::{Reader, readable_choices};
 use crate::message::Message;
 use crate::options::Options;
 use crate::text::list_choices;
 
 /// Every format for rows.
-pub static PROTOCOLS: &[&Protocol] =
-    &[&canal::PROTOCOL, &open::PROTOCOL, &debezium::PROTOCOL, &avro::PROTOCOL];
+pub static PROTOCOLS: &[&Protocol] = &[
+    &canal::PROTOCOL,
+    &open::PROTOCOL,
+    &debezium::PROTOCOL,
+    &avro::PROTOCOL,
+    &simple::PROTOCOL,
+    &canal_protobuf::PROTOCOL,
+    &maxwell::PROTOCOL,
+    &craft::PROTOCOL,
+];
 
 /// The protocol that a sink's settings call `name`, which is in lower case.
 pub fn protocol(name: &str) -> Result<&'static Protocol> {
@@ -58,23 +76,12 @@ pub fn configure(
             }
         }
     }
-    if options.word("encoding-format").is_some_and(|encoding| encoding != "json") {
-        return Err(Error::invalid("encoding-format is not supported: it is for protocol simple"));
-    }
     Ok(encoder)
 }
 
-/// Reads a message in any format that can be read back. `zone` is that of the feed that wrote it.
+/// Reads a message that needs no other, and is not compressed. `zone` is that of the feed that wrote it.
 pub fn decode(message: &Message<'_>, zone: &Zone) -> Result<Vec<RowEvent>> {
-    let readable = || PROTOCOLS.iter().filter_map(|it| Some((it.name(), it.decoder.as_ref()?)));
-    let recognised = readable().find(|(_, decoder)| (decoder.recognises)(message));
-    let (name, decoder) = recognised.unwrap_or((open::PROTOCOL.name(), &open::DECODER));
-    (decoder.decode)(message, zone).map_err(|why| {
-        let choices = list_choices(readable().map(|(name, _)| name));
-        Error::invalid(format!(
-            "not a valid {name} message of a table feed: {why} (only {choices} can be consumed)"
-        ))
-    })
+    Reader::new(zone.clone(), None).read(message)
 }
 
 #[cfg(test)]
@@ -98,7 +105,7 @@ mod tests {
         for value in [&br#"{"payload":{"op":"c"}}"#[..], &[0, 0, 0, 0, 1, 2]] {
             let message = Message { value: Some(value), ..Message::default() };
             let error = decode(&message, &Zone::default()).map(drop).unwrap_err().to_string();
-            assert!(error.contains("only canal-json or open-protocol can be"), "{error}");
+            assert!(error.contains("only canal-json, open-protocol or simple can be"), "{error}");
             assert!(!error.contains("enable-tidb-extension"), "{error}");
         }
     }
@@ -107,7 +114,7 @@ mod tests {
     fn ticdcs_options_are_accepted_with_every_format() {
         let options = "enable-tidb-extension=true&content-compatible=true&only-output-updated-columns=true\
             &debezium-disable-schema=true&avro-enable-watermark=true&avro-decimal-handling-mode=string\
-            &avro-bigint-unsigned-handling-mode=long&encoding-format=json&allow-ambiguous-timestamps=true\
+            &avro-bigint-unsigned-handling-mode=long&encoding-format=avro&output-row-key=true&allow-ambiguous-timestamps=true\
             &ignore.default.for.nullables=false&avro-include-before-value=false\
             &debezium-include-start-ts=false&typo=1";
         for protocol in PROTOCOLS {
@@ -119,19 +126,21 @@ mod tests {
     #[test]
     fn an_option_that_would_go_unheeded_is_refused_by_name() {
         for (query, error) in [
-            ("simple", "not supported for tables: use canal-json, open-protocol, debezium or avro"),
+            (
+                "xml",
+                "not supported for tables: use canal-json, open-protocol, debezium, avro, simple",
+            ),
             ("avro&decimal.handling.mode=string", "decimal.handling.mode needs protocol debezium"),
             ("default&enable.time.adjuster=false", "enable.time.adjuster needs protocol debezium"),
             ("avro&include.schema.changes=true", "needs protocol canal-json or debezium"),
             ("debezium&decimal.handling.mode=exact", "must be precise or string or double"),
             ("debezium&date.handling.mode=x", "date.handling.mode must be string or epoch"),
             ("flat-avro&avro-decimal-handling-mode=double", "must be precise or string"),
-            ("canal-json&avro-enable-watermark=true", "needs enable-tidb-extension"),
             ("avro&content-compatible=maybe", "content-compatible must be true or false"),
             ("canal-json&enable-tidb-extension=t&include.schema.changes=f", "must have its DDL"),
             ("default&avro-include-before-value=true", "TiCDC's avro-include-before-value is not"),
             ("debezium&debezium-include-start-ts=true", "TiCDC's debezium-include-start-ts is not"),
-            ("debezium&encoding-format=avro", "it is for protocol simple"),
+            ("simple&encoding-format=xml", "encoding-format must be json or avro"),
         ] {
             assert!(outcome(query).contains(error), "{query}: {}", outcome(query));
         }

@@ -14,11 +14,14 @@ use spanfeed_schema::{
 };
 use spanfeed_tidb::keys;
 
+use super::compression::Compressed;
 use super::format::{
     Capabilities, Decoded, Decoder, Format, KEY_ONLY, Protocol, RowEvent, TableEncoder,
+    lacks_old_values,
 };
 use super::projection::{Extent, Projection, old_columns};
 use super::quoting;
+use super::reader::Reader;
 use super::spelling::{push_json, push_shown, quoted, write_as_string};
 use crate::framing::{self, VERSION, framed, next_frame};
 use crate::message::{Message, Messages};
@@ -41,6 +44,7 @@ pub(super) const DECODER: Decoder = Decoder {
 #[derive(Clone, Copy)]
 struct Open {
     has_old_values: bool,
+    deletes_only_keys: bool,
     only_updated_columns: bool,
 }
 
@@ -91,8 +95,11 @@ struct Statement {
 
 impl Open {
     fn read(options: &Options<'_>) -> Result<Self> {
+        let lacks_old_values = lacks_old_values(options);
         Ok(Self {
-            has_old_values: options.file_flag("open.output-old-value").unwrap_or(true),
+            has_old_values: options.file_flag("open.output-old-value").unwrap_or(true)
+                && !lacks_old_values,
+            deletes_only_keys: lacks_old_values,
             only_updated_columns: options.is_on("only-output-updated-columns")?,
         })
     }
@@ -108,17 +115,20 @@ impl Format for Open {
             marks_large_rows: true,
             claim_keeps_key: false,
             uses_registry: false,
+            has_bootstraps: false,
+            compressed: Compressed::Event,
         }
     }
 
-    fn for_table(&self, projection: Projection) -> Box<dyn TableEncoder> {
+    fn for_table(&self, mut projection: Projection) -> Box<dyn TableEncoder> {
         let table = &projection.table.schema;
         let format = if table.has_key() {
             *self
         } else {
             // Only the old image says which row an update replaces, and that it is no insert.
-            Self { has_old_values: true, only_updated_columns: false }
+            Self { has_old_values: true, deletes_only_keys: false, only_updated_columns: false }
         };
+        projection.deletes_only_keys |= format.deletes_only_keys && !projection.handle.is_empty();
         Box::new(OpenTable { format, names: names(&table.db, &table.name), projection })
     }
 
@@ -217,18 +227,16 @@ impl OpenTable {
     }
 }
 
-fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
+fn decode(message: &Message<'_>, reader: &mut Reader) -> Decoded {
     let keys = message.key.and_then(|key| key.strip_prefix(&VERSION));
-    let mut keys = keys.ok_or(
-        "the key does not start with version 1; only canal-json and open-protocol can be read",
-    )?;
+    let mut keys = keys.ok_or("the key does not start with version 1")?;
     let mut values = message.value.unwrap_or_default();
     let mut events = Vec::new();
     while !keys.is_empty() {
         let Key { ts, scm: db, tbl: name, rid, ptn, t, ohk, ccl } =
             read_json("an event's key", next_frame(&mut keys)?)?;
         let ts = Ts(ts);
-        let value = next_frame(&mut values)?;
+        let value = &*reader.inflate(next_frame(&mut values)?)?;
         events.push(match t {
             1 if !ccl.is_empty() => RowEvent::Claim(ccl),
             1 if ohk => return Err(KEY_ONLY.into()),
@@ -237,7 +245,7 @@ fn decode(message: &Message<'_>, zone: &Zone) -> Decoded {
                 rid.map(|row| RowId { partition: ptn, row }),
                 ts,
                 &read_json("an event's value", value)?,
-                zone,
+                &reader.zone,
             )?,
             2 => {
                 let Statement { q: query, t: action } = read_json("an event's value", value)?;

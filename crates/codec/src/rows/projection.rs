@@ -15,7 +15,7 @@ pub struct Projection {
     pub shown: Vec<usize>,
     pub handle: Vec<usize>,
     pub zone: Zone,
-    deletes_only_keys: bool,
+    pub deletes_only_keys: bool,
     /// The shown columns that are text, and those that are times which must be unambiguous in `zone`.
     texts: Vec<usize>,
     local_times: Vec<usize>,

@@ -44,6 +44,8 @@ pub(crate) struct TablePass {
     /// The ts just before a job that cannot be followed, and why it cannot.
     failure: Option<(Ts, Error)>,
     announces_tables: bool,
+    /// The next tables to be announced go with their schemas.
+    announces_schemas: bool,
     /// `None` unless the span is its feed's only one.
     copies: Option<CopyDriver>,
     selection: Arc<Selection>,
@@ -82,6 +84,7 @@ impl TablePass {
 
         let mut tables = Self {
             announces_tables: schedule.is_leader() && context.capabilities.wants_added_tables,
+            announces_schemas: context.capabilities.wants_first_schemas,
             schedule,
             updates,
             puller,
@@ -234,7 +237,12 @@ impl TablePass {
         if !change.ddls.is_empty() {
             self.schedule.add_ddl(change.ts);
         }
-        let added = if self.announces_tables { added_tables(&change) } else { Vec::new() };
+        let with_schemas = std::mem::take(&mut self.announces_schemas);
+        let added = if self.announces_tables {
+            added_tables(&change, &self.selection, with_schemas)
+        } else {
+            Vec::new()
+        };
         change.tables.retain(|(id, _)| self.schedule.covers(*id));
         if !self.schedule.is_leader() {
             change.ddls.clear();
@@ -273,10 +281,23 @@ fn update_subscriptions(source: &mut Source, change: &SchemaChange) {
     source.want(defined.map(|(id, _)| keys::records(*id)), change.ts);
 }
 
-fn added_tables(change: &SchemaChange) -> Vec<TableAdded> {
-    let tables = change.tables.iter().flat_map(|(_, table)| table);
-    let mut names = Vec::from_iter(tables.map(|table| table.names()));
+fn added_tables(
+    change: &SchemaChange,
+    selection: &Selection,
+    with_schemas: bool,
+) -> Vec<TableAdded> {
+    let mut tables = Vec::from_iter(change.tables.iter().flat_map(|(_, table)| table));
     // The partitions of a table follow one another.
-    names.dedup();
-    names.into_iter().map(|(db, table)| TableAdded { db: db.into(), table: table.into() }).collect()
+    tables.dedup_by(|first, second| first.names() == second.names());
+    let mut added = Vec::new();
+    for table in tables {
+        let (db, name) = table.names();
+        // A definition that cannot be described stops the feed at the table's first row.
+        let mut schema = if with_schemas { table.describe().ok().map(Box::new) } else { None };
+        if let Some(schema) = &mut schema {
+            selection.renames.rename_schema(schema);
+        }
+        added.push(TableAdded { db: db.into(), table: name.into(), schema });
+    }
+    added
 }

@@ -1,5 +1,6 @@
 //! Decides where each row, DDL and watermark goes.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use spanfeed_sink::Barrier;
 use spanfeed_tidb::Partitioner;
 use tokio::time::Instant;
 
+use super::bootstraps::BootstrapTimer;
 use super::encoder::{RoutedRow, RowEncoder};
 use super::settings::RowSettings;
 use super::topics::Topics;
@@ -23,6 +25,8 @@ use crate::transport::Topic;
 
 /// A little under the second between a store's resolved marks, so that each can be passed on.
 const WATERMARK_GAP: Duration = Duration::from_millis(900);
+/// A look for the tables whose bootstrap is due goes over all of them.
+const BOOTSTRAP_CHECK_GAP: Duration = Duration::from_secs(1);
 
 pub struct RowDispatcher<'a> {
     settings: &'a RowSettings,
@@ -37,6 +41,7 @@ pub struct RowDispatcher<'a> {
     resolved: Ts,
     announced: Ts,
     next_watermark: Instant,
+    next_bootstrap_check: Instant,
 }
 
 /// How one table's rows are sent.
@@ -47,6 +52,7 @@ struct TableRoute {
     encoder: Arc<dyn TableEncoder>,
     /// The encoder's, so that a row need not ask it.
     overhead_bytes: usize,
+    bootstrap_timer: BootstrapTimer,
 }
 
 impl<'a> RowDispatcher<'a> {
@@ -60,6 +66,7 @@ impl<'a> RowDispatcher<'a> {
             resolved: Ts::ZERO,
             announced: Ts::ZERO,
             next_watermark: Instant::now(),
+            next_bootstrap_check: Instant::now(),
         }
     }
 
@@ -71,13 +78,14 @@ impl<'a> RowDispatcher<'a> {
         let zone = &self.settings.zone;
         for row in rows {
             let table = row.table();
-            let route = match self.routes.get(&table.id) {
+            let route = match self.routes.get_mut(&table.id) {
                 Some(route) if Arc::ptr_eq(&route.table, table) => route,
                 _ => {
-                    self.add_route(table).await?;
-                    &self.routes[&table.id]
+                    self.add_route(table, pipeline).await?;
+                    self.routes.get_mut(&table.id).expect("it has just been added")
                 }
             };
+            route.bootstrap_timer.count_row();
             let partition = route.partition(&row, zone);
             // Escapes and base64 seldom double a row.
             let size_estimate = route.overhead_bytes + 2 * row.size();
@@ -86,10 +94,14 @@ impl<'a> RowDispatcher<'a> {
                 pipeline.submit().await;
             }
         }
-        Ok(())
+        self.send_due_bootstraps(pipeline).await
     }
 
-    async fn add_route(&mut self, table: &Arc<PhysicalTable>) -> Result<()> {
+    async fn add_route(
+        &mut self,
+        table: &Arc<PhysicalTable>,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
         if let Some(route) = self.routes.get_mut(&table.id)
             && route.table == *table
         {
@@ -107,17 +119,19 @@ impl<'a> RowDispatcher<'a> {
             && let Some(schemas) = encoder.schemas()
         {
             let stem = self.reserve_subject(&topic, table)?;
-            let ids = registry.register_table(&stem, &schemas).await;
-            encoder.set_schema_ids(
-                ids.map_err(|error| error.context(format_args!("table {schema}")))?,
+            let headers = registry.register_table(&stem, &schemas).await;
+            encoder.set_schema_headers(
+                headers.map_err(|error| error.context(format_args!("table {schema}")))?,
             );
         }
+        self.send_bootstrap(schema, &topic, pipeline).await?;
         let route = TableRoute {
             table: table.clone(),
             topic,
             partitioner: route.partitioner,
             overhead_bytes: encoder.overhead_bytes(),
             encoder: encoder.into(),
+            bootstrap_timer: BootstrapTimer::new(Instant::now()),
         };
         self.routes.insert(table.id, route);
         Ok(())
@@ -160,13 +174,7 @@ impl<'a> RowDispatcher<'a> {
         }
         let (db, table) = ddl.source_names();
         let topic = self.topics.get(router.topic(db, table)).await?;
-        let size = messages.get(0).size();
-        if size > topic.message_bytes_max {
-            return Err(Error::invalid(format!(
-                "the DDL at ts {ts} takes {size} bytes, and topic {} takes {}. Raise the topic's {}",
-                topic.name, topic.message_bytes_max, self.size_setting
-            )));
-        }
+        self.check_size(format_args!("the DDL at ts {ts}"), &messages, &topic)?;
         let count = if encoder.capabilities.ddl_to_all_partitions { usize::MAX } else { 1 };
         let partitions = Partition::all_of(&topic).take(count).collect();
         // Partitions share no order, so it goes alone: after all earlier rows, and before all later ones.
@@ -176,13 +184,67 @@ impl<'a> RowDispatcher<'a> {
         Ok(())
     }
 
-    /// Watermarks go to the topics of tables without rows too.
-    async fn open_topics(&mut self, tables: Vec<TableAdded>) -> Result<()> {
+    /// Sends nothing if the format has none, or they are turned off.
+    async fn send_bootstrap(
+        &self,
+        table: &TableSchema,
+        topic: &Arc<Topic>,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
+        let Some(bootstraps) = self.settings.bootstraps else { return Ok(()) };
+        let mut messages = Messages::default();
+        self.settings.encoder.write_bootstrap(table, &mut messages);
+        self.check_size(format_args!("the schema of table {table}"), &messages, topic)?;
+        let count = if bootstraps.to_all_partitions { usize::MAX } else { 1 };
+        pipeline.broadcast(messages, Partition::all_of(topic).take(count).collect()).await;
+        Ok(())
+    }
+
+    async fn send_due_bootstraps(&mut self, pipeline: &mut Pipeline<RowEncoder>) -> Result<()> {
+        let Some(bootstraps) = self.settings.bootstraps else { return Ok(()) };
+        let now = Instant::now();
+        if now < self.next_bootstrap_check {
+            return Ok(());
+        }
+        self.next_bootstrap_check = now + BOOTSTRAP_CHECK_GAP;
+        let mut due = Vec::new();
+        for route in self.routes.values_mut() {
+            if route.bootstrap_timer.take_due(&bootstraps, now) {
+                due.push((route.table.clone(), route.topic.clone()));
+            }
+        }
+        for (table, topic) in due {
+            self.send_bootstrap(&table.schema, &topic, pipeline).await?;
+        }
+        Ok(())
+    }
+
+    fn check_size(&self, what: impl Display, messages: &Messages, topic: &Topic) -> Result<()> {
+        let size = messages.get(0).size();
+        if size > topic.message_bytes_max {
+            return Err(Error::invalid(format!(
+                "{what} takes {size} bytes, and topic {} takes {}. Raise the topic's {}",
+                topic.name, topic.message_bytes_max, self.size_setting
+            )));
+        }
+        Ok(())
+    }
+
+    /// Watermarks go to the topics of tables without rows too. So does a bootstrap, for a table that
+    /// comes with its schema.
+    async fn add_tables(
+        &mut self,
+        tables: Vec<TableAdded>,
+        pipeline: &mut Pipeline<RowEncoder>,
+    ) -> Result<()> {
         if !self.settings.encoder.capabilities.has_watermarks {
             return Ok(());
         }
-        for TableAdded { db, table } in tables {
-            self.topics.get(self.settings.router.topic(&db, &table)).await?;
+        for TableAdded { db, table, schema } in tables {
+            let topic = self.topics.get(self.settings.router.topic(&db, &table)).await?;
+            if let Some(schema) = schema {
+                self.send_bootstrap(&schema, &topic, pipeline).await?;
+            }
         }
         Ok(())
     }
@@ -199,7 +261,7 @@ impl Dispatcher for RowDispatcher<'_> {
                     self.send_ddl(&event, pipeline).await?;
                 }
             }
-            Batch::Added(tables) => self.open_topics(tables).await?,
+            Batch::Added(tables) => self.add_tables(tables, pipeline).await?,
             Batch::Dropped(ids) => {
                 for id in ids {
                     self.remove_route(id);
@@ -217,6 +279,7 @@ impl Dispatcher for RowDispatcher<'_> {
         barrier: &Barrier,
         pipeline: &mut Pipeline<RowEncoder>,
     ) -> Result<()> {
+        self.send_due_bootstraps(pipeline).await?;
         let encoder = &self.settings.encoder;
         if !encoder.capabilities.has_watermarks {
             return Ok(());

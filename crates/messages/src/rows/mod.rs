@@ -1,5 +1,6 @@
 //! Rows and DDL of tables, which may each have a topic of their own.
 
+mod bootstraps;
 mod dispatcher;
 mod encoder;
 mod settings;

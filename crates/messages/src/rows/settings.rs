@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use spanfeed_codec::rows::{self, TableEncoder};
+use spanfeed_codec::rows::{self, Compression, TableEncoder};
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::{PhysicalTable, TableSchema, Zone};
 use spanfeed_sink::{Options, Schemas};
 use spanfeed_tidb::{Route, Router};
 
+use super::bootstraps::BootstrapSettings;
 use crate::options::Dialect;
 use crate::registry::{Registry, shared_subject, subject_stem};
 
@@ -18,6 +19,8 @@ pub struct RowSettings {
     pub(crate) router: Router,
     pub(crate) zone: Zone,
     pub(crate) registry: Option<Registry>,
+    /// `None` if none are sent.
+    pub(crate) bootstraps: Option<BootstrapSettings>,
     /// A row that is too large goes as its handle key.
     pub(crate) sends_keys_only: bool,
 }
@@ -27,15 +30,21 @@ impl RowSettings {
         let options = dialect.options(sink_options);
         let zone = sink_options.zone.clone();
         let protocol = rows::protocol(&dialect.protocol(&options, &rows::choices())?)?;
-        let encoder = rows::configure(protocol, &options, &zone)?;
+        let mut encoder = rows::configure(protocol, &options, &zone)?;
+        if let Some(compression) = Compression::read(&options)? {
+            encoder.compress_with(compression);
+        }
         let router = read_router(sink_options)?;
+        let selectors = sink_options.value("sink.column-selectors").and_then(|it| it.as_array());
+        if rows::checks_integrity(&options) && selectors.is_some_and(|it| !it.is_empty()) {
+            return Err(Error::invalid(
+                "a row's checksum covers all its columns, so integrity-check-level = \"correctness\" \
+                 does not work with sink.column-selectors",
+            ));
+        }
 
         let name = protocol.name();
         let uses_registry = encoder.capabilities.uses_registry;
-        let registry_url = options.text("schema-registry");
-        if uses_registry && registry_url.is_none() {
-            return Err(Error::invalid(format!("protocol {name} needs schema-registry")));
-        }
         let is_partial = |topic: &str| topic.contains("{schema}") != topic.contains("{table}");
         if uses_registry && router.topics().any(is_partial) {
             return Err(Error::invalid(format!(
@@ -45,7 +54,7 @@ impl RowSettings {
         let large = options.word("large-message-handle-option").filter(|option| option != "none");
         if large.is_some() && !encoder.capabilities.marks_large_rows {
             return Err(Error::invalid(
-                "large-message-handle-option needs open-protocol, or canal-json with enable-tidb-extension",
+                "large-message-handle-option needs open-protocol, simple, or canal-json with enable-tidb-extension",
             ));
         }
         if options.is_given("resolved-messages") {
@@ -60,13 +69,16 @@ impl RowSettings {
             return Err(Error::invalid(format!("transaction-atomicity must be none for {sink}")));
         }
 
-        let allows_cleartext = options.is_on("allow-cleartext-secrets")?;
-        let registry = match registry_url {
-            Some(url) if uses_registry => Some(Registry::new(url, allows_cleartext)?),
-            _ => None,
+        // With another format, TiCDC takes these and does not read them.
+        options.text("schema-registry");
+        options.flag("allow-cleartext-secrets")?;
+        let registry = uses_registry.then(|| Registry::read(&options, name)).transpose()?;
+        let bootstraps = match encoder.capabilities.has_bootstraps {
+            true => BootstrapSettings::read(sink_options)?,
+            false => None,
         };
         let sends_keys_only = large.as_deref() == Some("handle-key-only");
-        Ok(Self { encoder, router, zone, registry, sends_keys_only })
+        Ok(Self { encoder, router, zone, registry, bootstraps, sends_keys_only })
     }
 
     /// For a sink that only encodes. It registers no schema.

@@ -69,6 +69,7 @@ async fn shown(sink: &Running) -> Vec<String> {
         RowEvent::Ddl(ts, _) => format!("ddl@{ts}"),
         RowEvent::Watermark(ts) => format!("@{ts}"),
         RowEvent::Claim(_) => "claim".into(),
+        RowEvent::Waiting(ts) => format!("waiting@{ts}"),
     };
     let show = |Record { topic, partition, key, value }: Record| {
         let message = Message { key: key.as_deref(), value: value.as_deref(), headers: Vec::new() };
@@ -98,7 +99,7 @@ async fn a_ddl_goes_after_all_earlier_rows_are_acknowledged_and_before_any_later
 async fn watermarks_follow_acknowledged_rows_to_every_topic_about_once_a_second() {
     let sink = start(CANAL, Brokers::default());
     assert!(sink.capabilities.wants_added_tables);
-    let idle_table = TableAdded { db: "d".into(), table: "idle".into() };
+    let idle_table = TableAdded { db: "d".into(), table: "idle".into(), schema: None };
     sink.outbox.send(Input::Table(TableEvent::Added(vec![idle_table])));
     sink.brokers.stall();
     insert(&sink, &table(1, "t"), &[2], 1);
@@ -169,4 +170,70 @@ async fn rows_and_ddl_that_a_committed_transaction_had_are_not_sent_again() {
     insert(&sink, &table(1, "t"), &[6], 1);
     alter(&sink, "t", 6);
     assert_eq!(shown(&sink).await, ["t/0:row@6", "t/0:ddl@6"]);
+}
+
+fn start_simple(settings: &str) -> Running {
+    let file = ROUTED.replace(r#""dispatchers""#, &format!(r#"{settings} "dispatchers""#));
+    Running::start(&options(Mode::Table, "protocol=simple", &file), Brokers::default())
+}
+
+/// The bootstraps and rows of `simple`, each as `topic/partition:type`.
+async fn kinds(sink: &Running) -> String {
+    idle().await;
+    let show = |Record { topic, partition, value, .. }: Record| {
+        let message: serde_json::Value = serde_json::from_slice(&value?).unwrap();
+        let kind = message["type"].as_str().filter(|kind| *kind != "WATERMARK")?;
+        Some(format!("{topic}/{partition}:{kind}"))
+    };
+    Vec::from_iter(sink.brokers.records().into_iter().filter_map(show)).join(" ")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bootstrap_precedes_the_first_row_of_each_schema_unless_either_setting_is_0() {
+    for (settings, bootstrap) in [
+        ("", "t/0:BOOTSTRAP t/1:BOOTSTRAP "),
+        (r#""send-bootstrap-to-all-partition": false,"#, "t/0:BOOTSTRAP "),
+        (r#""send-bootstrap-interval-in-sec": 0,"#, ""),
+        (r#""send-bootstrap-in-msg-count": 0,"#, ""),
+    ] {
+        let sink = start_simple(settings);
+        insert(&sink, &table(1, "t"), &[3], 1);
+        insert(&sink, &table(1, "t"), &[5], 1);
+        let mut altered = table(1, "t").schema.clone();
+        altered.columns[1].length = 9;
+        insert(&sink, &PhysicalTable { id: 1, schema: altered }.into(), &[7], 1);
+        let expected = format!("{bootstrap}t/1:INSERT t/1:INSERT {bootstrap}t/1:INSERT");
+        assert_eq!(kinds(&sink).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bootstrap_comes_again_by_count_and_by_time_until_its_table_is_idle() {
+    let sink = start_simple(
+        r#""send-bootstrap-in-msg-count": 3, "send-bootstrap-interval-in-sec": 1000,
+           "send-bootstrap-to-all-partition": false,"#,
+    );
+    let count_after = async |seconds: u64| {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        sink.flush(9).await;
+        kinds(&sink).await.matches("BOOTSTRAP").count()
+    };
+    insert(&sink, &table(1, "t"), &[2, 4], 1);
+    assert_eq!(count_after(2).await, 1);
+    insert(&sink, &table(1, "t"), &[10], 1);
+    assert_eq!(count_after(2).await, 2);
+    assert_eq!(count_after(900).await, 2);
+    assert_eq!(count_after(200).await, 3);
+    assert_eq!(count_after(1100).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_without_rows_gets_a_bootstrap_at_the_start_if_that_is_asked_for() {
+    assert!(!start_simple("").capabilities.wants_first_schemas);
+    let sink = start_simple(r#""send-all-bootstrap-at-start": true,"#);
+    assert!(sink.capabilities.wants_first_schemas);
+    let schema = Some(Box::new(table(1, "idle").schema.clone()));
+    let idle_table = TableAdded { db: "d".into(), table: "idle".into(), schema };
+    sink.outbox.send(Input::Table(TableEvent::Added(vec![idle_table])));
+    assert_eq!(kinds(&sink).await, "idle/0:BOOTSTRAP idle/1:BOOTSTRAP");
 }

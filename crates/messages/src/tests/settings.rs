@@ -47,9 +47,8 @@ fn mistakes_in_a_feed_of_keys_are_refused() {
         ("protocol=json&encoder-concurrency=0", "encoder-concurrency must be"),
         ("protocol=json&large-message-handle-option=handle-key-only", "only table rows"),
         ("protocol=json&large-message-handle-option=drop", "must be none or claim-check"),
-        ("protocol=json&large-message-handle-compression=lz4", "compression is refused"),
+        ("protocol=json&large-message-handle-compression=lz4", "concerns only table rows"),
         ("protocol=json&large-message-handle-option=claim-check", "needs claim-check-storage-uri"),
-        ("protocol=json&claim-check-storage-uri=file:///d", "needs large-message-handle-option"),
         (
             &format!("protocol=default&{claim}&claim-check-raw-value=true"),
             "claim-check-raw-value does not work with open-protocol",
@@ -64,18 +63,47 @@ fn mistakes_in_a_feed_of_tables_are_refused() {
     let avro = "protocol=flat-avro&schema-registry=http://localhost";
     let key_only = "large-message-handle-option=handle-key-only";
     for (query, cause) in [
-        ("", "needs a protocol: add protocol=canal-json, open-protocol, debezium or avro"),
+        ("", "needs a protocol: add protocol=canal-json, open-protocol, debezium, avro, simple"),
         ("protocol=avro", "protocol avro needs schema-registry"),
         ("protocol=avro&schema-registry=none", "must be an http or https URL"),
         (&format!("protocol=canal-json&{key_only}"), "or canal-json with enable-tidb-extension"),
         ("protocol=default&resolved-messages=false", "resolved-messages is for keys"),
         ("protocol=default&transaction-atomicity=table", "must be none for memory"),
-        ("protocol=default&output-row-key=true", "output-row-key is not supported"),
+        ("protocol=default&large-message-handle-compression=gzip", "must be none or snappy or lz4"),
     ] {
         assert_refused(Mode::Table, query, "{}", cause);
     }
     let partial = r#"{"sink": {"dispatchers": [{"matcher": ["*.*"], "topic": "{schema}"}]}}"#;
     assert_refused(Mode::Table, avro, partial, "with avro, a topic expression needs both");
+
+    let checked = r#""integrity": {"integrity-check-level": "correctness"}"#;
+    assert_refused(
+        Mode::Table,
+        avro,
+        &format!("{{{checked}}}"),
+        "avro needs enable-tidb-extension",
+    );
+    let selectors = r#""sink": {"column-selectors": [{"matcher": ["*.*"], "columns": ["a"]}]}"#;
+    let file = format!("{{{checked}, {selectors}}}");
+    assert_refused(
+        Mode::Table,
+        "protocol=simple",
+        &file,
+        "does not work with sink.column-selectors",
+    );
+
+    let glue = |keys: &str| {
+        format!(r#"{{"sink": {{"own": {{"glue-schema-registry-config": {{{keys}}}}}}}}}"#)
+    };
+    let named = r#""registry-name": "r", "region": "eu-west-1""#;
+    assert_refused(Mode::Table, avro, &glue(named), "and not both");
+    for (keys, cause) in [
+        (r#""registry-name": "r""#, "needs registry-name and region"),
+        (r#""registry-name": "r", "region": "a/b""#, "region must be a name"),
+        (&format!(r#"{named}, "access-key": "k""#), "both access-key and secret-access-key"),
+    ] {
+        assert_refused(Mode::Table, "protocol=avro", &glue(keys), cause);
+    }
 }
 
 #[test]

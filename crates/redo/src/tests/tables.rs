@@ -36,7 +36,7 @@ async fn the_sink_gets_typed_rows_and_ddl_and_hears_of_added_and_dropped_tables_
     let feed = Feed { mode: Mode::Table, ..Feed::new(true) };
     let writer = feed.writer(1, Span::all(), 1);
     let mut events = TableEventBuilder::default();
-    events.push_added(vec![TableAdded { db: "shop".into(), table: "item".into() }]);
+    events.push_added(vec![TableAdded { db: "shop".into(), table: "item".into(), schema: None }]);
     insert(&mut events, 5, ColumnType::Int, Value::Int(-7), 10);
     events.push_dropped(5);
     let truncate = Ddl { query: "TRUNCATE".into(), ..Ddl::default() };

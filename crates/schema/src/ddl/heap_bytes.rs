@@ -7,7 +7,7 @@ use crate::definition::{
     TidbOptions, Ttl, ViewDefinition,
 };
 use crate::index::{Index, IndexPart};
-use crate::table::{TableSchema, UniqueKey};
+use crate::table::{SourceDetails, TableSchema, UniqueKey};
 
 /// About what the allocator adds to each block. Most of a definition's blocks are short names.
 const BLOCK_OVERHEAD_BYTES: usize = 16;
@@ -41,11 +41,14 @@ sum_of_fields! {
     Partition { name, less_than, values, comment }
     Partitioning { expression, columns, partitions }
     SequenceDefinition { db, name, comment }
+    SourceDetails { column_ids, plain_indexes }
     TableDefinition {
         db, name, charset, collation, comment, columns, indexes, foreign_keys, checks,
         partitioning, tidb
     }
-    TableSchema { db, name, charset, columns, unique_keys, unique_indexes, virtual_columns }
+    TableSchema {
+        db, name, charset, columns, unique_keys, unique_indexes, virtual_columns, details
+    }
     TidbOptions { ttl }
     Ttl { column, interval, job_interval }
     ViewDefinition { db, name, columns, algorithm, security, select }
@@ -57,6 +60,7 @@ impl HeapBytes for Change {
             |fill: &Option<String>| size_of::<(i64, Option<String>)>() + fill.heap_bytes();
         self.before.heap_bytes()
             + self.after.heap_bytes()
+            + self.schema_before.heap_bytes()
             + self.fills.values().map(fill_bytes).sum::<usize>()
             + self.zone.heap_bytes()
             + self.converted_rows.heap_bytes()
@@ -96,6 +100,12 @@ impl HeapBytes for IndexPart {
 impl HeapBytes for UniqueKey {
     fn heap_bytes(&self) -> usize {
         self.name.heap_bytes() + block(self.columns.capacity() * size_of::<usize>())
+    }
+}
+
+impl HeapBytes for i64 {
+    fn heap_bytes(&self) -> usize {
+        0
     }
 }
 

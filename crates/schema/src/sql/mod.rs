@@ -31,6 +31,24 @@ pub fn other_table(ddl: &Ddl) -> Option<String> {
     }
 }
 
+/// The action and the database of `CREATE DATABASE`, `DROP DATABASE` or `ALTER DATABASE`.
+pub fn database_statement(query: &str) -> Option<(Action, String)> {
+    let tokens = tokens::read(query, 0);
+    let [verb, object, rest @ ..] = &tokens[..] else { return None };
+    if !object.is("DATABASE") && !object.is("SCHEMA") {
+        return None;
+    }
+    let actions = [
+        ("CREATE", Action::CREATE_DATABASE),
+        ("DROP", Action::DROP_DATABASE),
+        ("ALTER", Action::ALTER_DATABASE),
+    ];
+    let (_, action) = actions.into_iter().find(|(word, _)| verb.is(word))?;
+    let is_condition =
+        |token: &tokens::Token| ["IF", "NOT", "EXISTS"].iter().any(|it| token.is(it));
+    Some((action, rest.iter().find(|token| !is_condition(token))?.name()))
+}
+
 /// Whether a statement is `ALTER TABLE ... EXCHANGE PARTITION`.
 pub fn is_exchange(query: &str) -> bool {
     tokens::read(query, 0)

@@ -6,6 +6,7 @@ mod offsets;
 mod partitions;
 mod reader;
 mod rows;
+mod schema_search;
 mod upstream;
 
 pub use self::reader::KafkaReader;

@@ -11,11 +11,11 @@ use async_trait::async_trait;
 use futures::{FutureExt, TryFutureExt};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{BorrowedMessage, OwnedMessage};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 use spanfeed_codec::Message;
 use spanfeed_codec::claim::{self, Layout};
-use spanfeed_codec::rows::{self, RowEvent};
+use spanfeed_codec::rows::{Reader, RowEvent};
 use spanfeed_core::{Backoff, Error, ErrorKind, Result, Ts, retry};
 use spanfeed_messages::{claim_not_alone, fetch_claimed};
 use spanfeed_schema::Zone;
@@ -23,6 +23,7 @@ use spanfeed_sink::{ConsumerOptions, Receipt, RowCollector, RowConsumer};
 
 use super::offsets::{self, Offsets, check_commit_error, check_read_error, refuse_gap};
 use super::partitions::Partitions;
+use super::schema_search::SchemaSearch;
 use super::upstream::{READING, Reached, Upstream};
 use crate::blocking::Shared;
 use crate::cluster::serve_events;
@@ -42,7 +43,8 @@ const METADATA: &str = "spanfeed/1 ";
 
 pub struct KafkaRowConsumer {
     upstream: Reached,
-    zone: Zone,
+    reader: Reader,
+    schema_search: SchemaSearch,
     consumer: Shared<BaseConsumer<Listener>>,
     partitions: Partitions,
     released: Ts,
@@ -51,6 +53,12 @@ pub struct KafkaRowConsumer {
     applied: Applied,
     next_commit: Instant,
     next_stall_warning: Instant,
+}
+
+/// The crate's own way to the headers of an `OwnedMessage` can panic.
+struct Record {
+    message: OwnedMessage,
+    headers: Vec<(String, Vec<u8>)>,
 }
 
 /// The sink has all up to a ts, and so all before these offsets.
@@ -76,16 +84,12 @@ impl RowConsumer for KafkaRowConsumer {
             let (records, error) = self.consumer.call(read_some).await;
             for record in &records {
                 let taken = self.take(record, collector).await;
-                taken.map_err(|error| offsets::at_record(error, record))?;
+                taken.map_err(|error| offsets::at_record(error, &record.message))?;
                 collector.budget().room().await;
             }
             error.or_else(|error| check_read_error(&self.upstream.source.topic, &error))?;
-            match self.release(collector).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!(%error, "trying again");
-                }
-                outcome => outcome?,
-            }
+            pass_over_outage(self.find_schemas(collector).await)?;
+            pass_over_outage(self.release(collector).await)?;
             self.collect_receipts()?;
         }
     }
@@ -112,8 +116,9 @@ impl KafkaRowConsumer {
         Ok(Self {
             consumer: Shared::new(connection.client(&settings, connection.listener(true))?),
             partitions: Partitions::new(upstream.source.partition_num),
+            reader: Reader::new(zone, upstream.source.compression),
+            schema_search: SchemaSearch::before(0),
             upstream,
-            zone,
             released: Ts::ZERO,
             releases: VecDeque::new(),
             applied: Applied::default(),
@@ -156,6 +161,9 @@ impl KafkaRowConsumer {
         let assignment = offsets::assignment(&source.topic, &starts).map_err(failed)?;
         self.consumer.incremental_assign(&assignment).map_err(failed)?;
         for start in starts {
+            if start.partition == 0 {
+                self.schema_search = SchemaSearch::before(start.offset);
+            }
             self.partitions.add(start.offset);
             self.applied.offsets.insert(start.partition, start.offset);
         }
@@ -163,22 +171,23 @@ impl KafkaRowConsumer {
         Ok(())
     }
 
-    async fn take(
-        &mut self,
-        record: &OwnedMessage,
-        collector: &mut dyn RowCollector,
-    ) -> Result<()> {
-        let decode = |key: Option<&[u8]>, value: Option<&[u8]>| {
-            rows::decode(&Message { key, value, headers: Vec::new() }, &self.zone)
-        };
-        let mut events = decode(record.key(), record.payload())?;
+    async fn take(&mut self, record: &Record, collector: &mut dyn RowCollector) -> Result<()> {
+        let headers =
+            Vec::from_iter(record.headers.iter().map(|(name, value)| (&**name, &**value)));
+        let record = &record.message;
+        let message = Message { key: record.key(), value: record.payload(), headers };
+        self.reader.pass_over(self.released);
+        let mut events = self.reader.read(&message)?;
         if let [RowEvent::Claim(location)] = &events[..] {
             let object = fetch_claimed(self.upstream.source.store.as_ref(), location).await?;
             events = match Layout::of(location) {
-                Layout::ValueOnly => decode(record.key(), Some(&object))?,
+                Layout::ValueOnly => {
+                    self.reader.read(&Message { value: Some(&object), ..message })?
+                }
                 Layout::Wrapped => {
                     let [key, value, _] = claim::unwrap(&object)?;
-                    decode(key.as_deref(), value.as_deref())?
+                    let whole = Message { key: key.as_deref(), value: value.as_deref(), ..message };
+                    self.reader.read(&whole)?
                 }
             };
         }
@@ -200,9 +209,34 @@ impl KafkaRowConsumer {
                 RowEvent::Watermark(ts) => {
                     self.partitions.note_watermark(partition, record.offset(), ts)
                 }
+                RowEvent::Waiting(ts) => self.partitions.note_change(partition, ts),
                 RowEvent::Claim(_) => return Err(claim_not_alone()),
             }
         }
+        Ok(())
+    }
+
+    /// Looks further back for the schemas that rows wait for. It goes on while those take too much memory.
+    async fn find_schemas(&mut self, collector: &mut dyn RowCollector) -> Result<()> {
+        while let Some((_, table)) = self.reader.oldest_waiting() {
+            let is_full = self.reader.waiting_bytes() > collector.budget().limit();
+            if self.schema_search.is_done() {
+                self.schema_search.pause();
+                return if is_full { Err(no_schema(&table)) } else { Ok(()) };
+            }
+            for value in self.schema_search.next_values(&self.upstream).await? {
+                let message = Message { value: Some(&value), ..Message::default() };
+                for event in self.reader.read_schemas(&message)? {
+                    if let RowEvent::Row { table, id, ts, old, new } = event {
+                        collector.add_row(&table, id, ts, old.view(), new.view());
+                    }
+                }
+            }
+            if !is_full {
+                return Ok(());
+            }
+        }
+        self.schema_search.pause();
         Ok(())
     }
 
@@ -211,7 +245,9 @@ impl KafkaRowConsumer {
         if self.releases.len() >= RELEASES_OPEN_MAX {
             return Ok(());
         }
-        if self.partitions.watermark() <= self.released {
+        let waiting = self.reader.oldest_waiting();
+        let described = waiting.map_or(Ts::MAX, |(ts, _)| ts.previous());
+        if self.partitions.watermark().min(described) <= self.released {
             self.warn_of_stall();
             return Ok(());
         }
@@ -221,7 +257,7 @@ impl KafkaRowConsumer {
         let shape = self.upstream.cluster.shape(topic).await?.ok_or_else(missing)?;
         self.assign(shape.partitions).await?;
         let ends = self.ends(self.partitions.behind(self.partitions.watermark())).await?;
-        let through = self.partitions.complete(&ends, &self.positions()?);
+        let through = self.partitions.complete(&ends, &self.positions()?).min(described);
         if through > self.released {
             let offsets = self.partitions.release(through);
             self.releases.push_back((collector.release(through), Applied { offsets, through }));
@@ -259,6 +295,9 @@ impl KafkaRowConsumer {
             return;
         }
         self.next_stall_warning = Instant::now() + STALL_WARNING_INTERVAL;
+        if let Some((ts, table)) = self.reader.oldest_waiting() {
+            tracing::warn!(%ts, "rows of table {table} wait for a bootstrap with their schema");
+        }
         let slowest = self.partitions.slowest();
         if !slowest.is_empty() {
             tracing::warn!(
@@ -314,19 +353,44 @@ impl KafkaRowConsumer {
     }
 }
 
+impl Record {
+    fn of(message: &BorrowedMessage<'_>) -> Self {
+        let headers = ffi::headers(message).into_iter();
+        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        Self { message: message.detach(), headers }
+    }
+}
+
+fn pass_over_outage(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            tracing::warn!(%error, "trying again");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+fn no_schema(table: &str) -> Error {
+    Error::invalid(format!(
+        "rows that wait for the schema of table {table} take a quarter of --memory, and the topic has \
+         not told it. Raise --memory, and make sure that the feed sends bootstraps"
+    ))
+}
+
 fn foreign_group() -> Error {
     Error::invalid("another program uses this consumer group; use a new consumer-group-id")
 }
 
 /// Waits briefly for one record, and takes those that are there with it.
-fn read_some(consumer: &BaseConsumer<Listener>) -> (Vec<OwnedMessage>, KafkaResult<()>) {
+fn read_some(consumer: &BaseConsumer<Listener>) -> (Vec<Record>, KafkaResult<()>) {
     let mut records = Vec::new();
     let mut bytes = 0;
     while bytes < BATCH_BYTES {
         match consumer.poll(if records.is_empty() { POLL } else { Duration::ZERO }) {
             Some(Ok(record)) => {
-                bytes += record.key_len() + record.payload_len() + size_of::<OwnedMessage>();
-                records.push(record.detach());
+                bytes += record.key_len() + record.payload_len() + size_of::<Record>();
+                records.push(Record::of(&record));
             }
             Some(Err(error)) => return (records, Err(error)),
             None => break,

@@ -36,6 +36,8 @@ pub(crate) struct Source {
     pub mode: Mode,
     /// Of keys. `None` takes each message for what it looks like.
     pub protocol: Option<&'static keys::Protocol>,
+    /// Of rows.
+    pub compression: Option<rows::Compression>,
     pub partition_num: Option<u32>,
     pub store: Option<ClaimStore>,
 }
@@ -67,7 +69,8 @@ impl Upstream {
             Some(name) if mode != Mode::Table => Some(keys::protocol(&name)?),
             Some(name) if rows::protocol(&name).is_ok_and(rows::Protocol::is_readable) => None,
             Some(_) => {
-                return Err(uri.error("only canal-json and open-protocol can be read back as rows"));
+                let choices = rows::readable_choices();
+                return Err(uri.error(format_args!("only {choices} can be read back as rows")));
             }
         };
         let storage_uri = config.large_message_handle.storage_uri.as_ref();
@@ -75,6 +78,7 @@ impl Upstream {
             topic: settings::topic(uri)?,
             mode,
             protocol,
+            compression: rows::Compression::read(&Options::of(uri))?,
             partition_num: settings::partition_num(&config)?,
             store: storage_uri.map(|uri| ClaimStore::open(&uri.0)).transpose()?,
         };

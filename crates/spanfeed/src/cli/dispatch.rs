@@ -12,6 +12,7 @@ use crate::cli::{
 
 /// The whole program. It is no part of the library's interface.
 pub fn main() {
+    spanfeed_feed::prepare_process();
     let cli = parse();
     if let Some(format) = cli.log_format {
         logging::choose_format(format);

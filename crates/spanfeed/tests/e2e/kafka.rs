@@ -6,6 +6,7 @@ mod consume;
 mod contract;
 mod faults;
 mod formats;
+mod kerberos;
 mod large;
 mod peer;
 mod refusals;

@@ -1,4 +1,4 @@
-//! Credentials for S3: the URI's keys or Amazon's own chain, and then the URI's role.
+//! Amazon's credentials: the given keys or its own chain, and then the given role.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use tokio::sync::Mutex;
 
 use super::http;
 use super::region::DEFAULT_REGION;
+use super::signer::AwsIdentity;
 use crate::failure::{BoxError, CREDENTIALS};
 use crate::options::text;
 use crate::secret_file::read_text;
@@ -30,6 +31,7 @@ const RENEWAL_RETRY: Duration = Duration::from_secs(10);
 pub(super) struct Provider {
     keys: Option<Credentials>,
     role: Option<String>,
+    role_session_name: Option<String>,
     external_id: Option<String>,
     /// Chooses the endpoint of STS.
     region: Option<String>,
@@ -47,13 +49,28 @@ impl Provider {
         Ok(Self {
             keys: keys_in(uri)?,
             role: text(uri, "role-arn")?,
+            role_session_name: None,
             external_id: text(uri, "external-id")?,
             region,
             cached: Mutex::default(),
         })
     }
 
-    async fn current(&self) -> Result<Arc<AwsCredential>, BoxError> {
+    pub fn of(identity: AwsIdentity) -> Self {
+        let token = identity.session_token;
+        Self {
+            keys: identity
+                .keys
+                .map(|(id, secret)| Credentials::new(id, secret, token, None, "file")),
+            role: identity.role_arn,
+            role_session_name: identity.role_session_name,
+            external_id: identity.external_id,
+            region: Some(identity.region),
+            cached: Mutex::default(),
+        }
+    }
+
+    pub async fn current(&self) -> Result<Arc<AwsCredential>, BoxError> {
         let mut cached = self.cached.lock().await;
         if let Some(cached) = &*cached
             && SystemTime::now() < cached.renew_at
@@ -67,7 +84,7 @@ impl Provider {
         let now = SystemTime::now();
         match &mut *cached {
             Some(old) if old.expiry.is_none_or(|expiry| now + RENEWAL_RETRY < expiry) => {
-                tracing::warn!("cannot renew the credentials for S3 yet: {}", causes(&*error));
+                tracing::warn!("cannot renew Amazon's credentials yet: {}", causes(&*error));
                 old.renew_at = now + RENEWAL_RETRY;
                 Ok(old.credential.clone())
             }
@@ -103,8 +120,9 @@ impl Provider {
             let chain = config.credentials_provider().expect("the loader sets one");
             return Ok(chain.provide_credentials().await?);
         };
+        let session_name = self.role_session_name.as_deref().unwrap_or("spanfeed");
         let mut role =
-            AssumeRoleProvider::builder(role).session_name("spanfeed").configure(&config);
+            AssumeRoleProvider::builder(role).session_name(session_name).configure(&config);
         if let Some(id) = &self.external_id {
             role = role.external_id(id);
         }

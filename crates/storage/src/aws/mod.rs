@@ -3,6 +3,7 @@
 mod credentials;
 mod http;
 mod region;
+mod signer;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use spanfeed_core::{Result, Uri};
 
 use self::credentials::Provider;
 use self::region::{DEFAULT_REGION, is_region, look_up_region};
+pub use self::signer::{AwsIdentity, AwsSigner};
 use crate::cleartext::CleartextGuard;
 use crate::clients::Clients;
 use crate::options::{

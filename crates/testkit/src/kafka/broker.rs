@@ -13,6 +13,7 @@ use rdkafka::admin::{
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Mutex;
@@ -165,9 +166,14 @@ impl Broker {
         let send = |record: &Record| {
             let key = record.key.as_ref();
             let payload = record.value.as_ref();
+            let mut headers = OwnedHeaders::new();
+            for (key, value) in &record.headers {
+                headers = headers.insert(Header { key, value: Some(value) });
+            }
             let record = FutureRecord {
                 key,
                 payload,
+                headers: Some(headers),
                 ..FutureRecord::to(topic).partition(record.partition)
             };
             producer.send_result(record).unwrap()

@@ -7,16 +7,18 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::USER;
+use super::{PASSWORD, USER};
 use crate::{Process, free_addr, until};
 
 pub const REALM: &str = "SPANFEED.TEST";
+/// It has [`PASSWORD`], and no keytab.
+pub const PASSWORD_USER: &str = "grace";
 /// Clients name the broker by its address.
 pub(super) const BROKER: &str = "kafka/127.0.0.1";
 
-/// It knows [`USER`] and the broker.
+/// It knows [`USER`], [`PASSWORD_USER`] and the broker.
 pub struct Kdc {
-    _process: Process,
+    process: Process,
     dir: TempDir,
 }
 
@@ -62,13 +64,24 @@ impl Kdc {
             run("kadmin.local", &["addprinc", "-randkey", principal]);
             run("kadmin.local", &["ktadd", "-k", keytab, principal]);
         }
+        run("kadmin.local", &["addprinc", "+requires_preauth", "-pw", PASSWORD, PASSWORD_USER]);
         let process = Process::spawn(tool(dir.path(), "krb5kdc").arg("-n"));
         until("the KDC", || async {
             process.assert_running();
             TcpStream::connect(addr).is_ok()
         })
         .await;
-        Self { _process: process, dir }
+        Self { process, dir }
+    }
+
+    /// The principals that have been given a ticket for the broker, in order.
+    pub fn clients(&self) -> Vec<String> {
+        let log = self.process.stderr();
+        let issued = log.lines().filter(|line| line.contains("TGS_REQ") && line.contains("ISSUE"));
+        let client = |line: &str| {
+            Some(line.split_once(&format!(" for {BROKER}"))?.0.rsplit(' ').next()?.into())
+        };
+        issued.filter_map(client).collect()
     }
 
     /// For `KRB5_CONFIG`.

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::select_all;
@@ -13,12 +13,14 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::task::JoinSet;
 
 use super::broker::ProxiedListener;
+use super::tokens::unsigned_token;
 use super::{Broker, PASSWORD};
 use crate::net::accept_each;
 
 const SASL_HANDSHAKE: [u8; 2] = [0, 17];
 const CREATE_TOPICS: [u8; 2] = [0, 19];
 const END_TRANSACTION: [u8; 2] = [0, 26];
+const SASL_AUTHENTICATE: [u8; 2] = [0, 36];
 const NOT_CONTROLLER: [u8; 2] = [0, 41];
 const POLICY_VIOLATION: [u8; 2] = [0, 44];
 
@@ -71,6 +73,13 @@ impl Proxy {
     pub async fn with_failing_logins(broker: &Broker) -> Self {
         let done = Arc::default();
         let carry = move |client, back, _| fail_logins(client, back, Arc::clone(&done));
+        Self::carrying(&broker.proxied_sasl, carry).await
+    }
+
+    /// Stands in for Amazon MSK: takes any bearer token, adds it to `tokens`, and gives the broker one
+    /// of its own kind.
+    pub async fn with_any_token(broker: &Broker, tokens: Arc<Mutex<Vec<String>>>) -> Self {
+        let carry = move |client, back, _| exchange_tokens(client, back, tokens.clone());
         Self::carrying(&broker.proxied_sasl, carry).await
     }
 
@@ -162,6 +171,30 @@ async fn fail_logins(
             request[at] ^= 1;
             // Long enough for the commit to be tried again, and to wait behind the login.
             tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        write_frame(&mut broker, &request).await?;
+        write_frame(&mut client, &read_frame(&mut broker).await?).await?;
+    }
+}
+
+/// For versions 0 and 1 of the request, where a length of four bytes precedes the login.
+async fn exchange_tokens(
+    mut client: TcpStream,
+    back: SocketAddr,
+    tokens: Arc<Mutex<Vec<String>>>,
+) -> io::Result<()> {
+    const OPENING: &str = "n,,\x01auth=Bearer ";
+    let mut broker = TcpStream::connect(back).await?;
+    loop {
+        let mut request = read_frame(&mut client).await?;
+        let login = request.windows(OPENING.len()).position(|it| it == OPENING.as_bytes());
+        if let Some(at) = login.filter(|_| request.starts_with(&SASL_AUTHENTICATE)) {
+            let token = String::from_utf8_lossy(&request[at + OPENING.len()..]);
+            tokens.lock().unwrap().push(token.trim_end_matches('\x01').into());
+            let login = format!("{OPENING}{}\x01\x01", unsigned_token(900));
+            request.truncate(at - 4);
+            request.extend((login.len() as u32).to_be_bytes());
+            request.extend(login.bytes());
         }
         write_frame(&mut broker, &request).await?;
         write_frame(&mut client, &read_frame(&mut broker).await?).await?;

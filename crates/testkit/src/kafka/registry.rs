@@ -39,8 +39,13 @@ impl Registry {
                 ));
                 (StatusCode::OK, json!({"id": schemas.len()}).to_string())
             };
+        let kept = schemas.clone();
+        let look_up = async move |Path(id): Path<usize>| {
+            json!({"schema": kept.lock().unwrap()[id - 1].1}).to_string()
+        };
         let router = Router::new()
             .route("/", get(async || "{}"))
+            .route("/schemas/ids/{id}", get(look_up))
             .route("/subjects/{subject}/versions", post(register));
         let (url, _server) = crate::net::serve(router).await;
         Self { url, schemas, _server }

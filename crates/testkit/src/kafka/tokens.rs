@@ -35,18 +35,21 @@ impl TokenServer {
                 );
             }
             forms.lock().unwrap().push(form);
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-            let parts = [
-                json!({ "alg": "none" }),
-                json!({ "sub": USER, "iat": now, "exp": now + 1 + life_secs }),
-            ];
-            let [header, claims] =
-                parts.map(|part| base64_simd::URL_SAFE_NO_PAD.encode_to_string(part.to_string()));
             let answer =
-                json!({ "access_token": format!("{header}.{claims}."), "expires_in": life_secs });
+                json!({ "access_token": unsigned_token(life_secs), "expires_in": life_secs });
             (StatusCode::OK, answer.to_string())
         };
         let (url, _server) = serve(Router::new().fallback(grant)).await;
         Self { url, granted, _server }
     }
+}
+
+/// For [`USER`].
+pub(super) fn unsigned_token(life_secs: u64) -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let parts =
+        [json!({ "alg": "none" }), json!({ "sub": USER, "iat": now, "exp": now + 1 + life_secs })];
+    let [header, claims] =
+        parts.map(|part| base64_simd::URL_SAFE_NO_PAD.encode_to_string(part.to_string()));
+    format!("{header}.{claims}.")
 }

@@ -2,7 +2,7 @@
 
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::definition::{Change, Exchange};
-use spanfeed_schema::{Action, Ddl, sql};
+use spanfeed_schema::{Action, Ddl, TableSchema, sql};
 
 use super::apply::JobApplier;
 use super::recopy::AlteredTable;
@@ -28,7 +28,8 @@ impl JobApplier<'_> {
         let change = self.change(Some(&before), Some(&after))?;
         let moves_rows = before.info.physical_ids() != after.info.physical_ids();
         let shows = moves_rows || change.before != change.after;
-        let concerns_rows = shows || before.describe()? != after.describe()?;
+        let for_rows = |schema| TableSchema { details: None, ..schema };
+        let concerns_rows = shows || for_rows(before.describe()?) != for_rows(after.describe()?);
         let after = self.replace(&before, after, concerns_rows);
 
         if shows && self.catalog.selection.carries(&after) {

@@ -18,9 +18,11 @@ impl Catalog {
         after: Option<&CatalogTable>,
         ts: Ts,
     ) -> Result<Change> {
+        let table_before = before.filter(|catalog_table| catalog_table.is_table());
         let mut change = Change {
             before: before.map(|catalog_table| self.define(catalog_table)).transpose()?,
             after: after.map(|catalog_table| self.define(catalog_table)).transpose()?,
+            schema_before: table_before.map(CatalogTable::describe).transpose()?,
             ..Change::default()
         };
         let (Some(Definition::Table(old)), Some(Definition::Table(new)), Some(before), Some(after)) =

@@ -1,6 +1,7 @@
 //! A stored row to an image.
 
 mod bytes;
+mod checksum;
 mod datum;
 mod defaults;
 mod json;

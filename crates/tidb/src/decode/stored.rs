@@ -7,16 +7,18 @@ use super::datum::Datum;
 
 const SECOND_FORMAT: u8 = 0x80;
 const LARGE: u8 = 0x01;
+const HAS_CHECKSUM: u8 = 0x02;
 
 /// A row's values, by column id.
 pub(crate) enum StoredRow<'a> {
     First(Vec<(i64, Datum<'a>)>),
-    /// Its data can be followed by a checksum.
     Second {
         ids: Numbers<'a>,
         null_ids: Numbers<'a>,
         ends: Numbers<'a>,
         data: &'a [u8],
+        /// It follows the last value in `data`.
+        has_checksum: bool,
     },
 }
 
@@ -40,7 +42,13 @@ impl<'a> StoredRow<'a> {
         let ids = take(present, id_bytes)?;
         let null_ids = take(nulls, id_bytes)?;
         let ends = take(present, end_bytes)?;
-        Ok(Self::Second { ids, null_ids, ends, data: value })
+        Ok(Self::Second {
+            ids,
+            null_ids,
+            ends,
+            data: value,
+            has_checksum: flags & HAS_CHECKSUM != 0,
+        })
     }
 
     /// `None` if the row lacks the column, which is not the same as NULL.
@@ -50,7 +58,7 @@ impl<'a> StoredRow<'a> {
             Self::First(pairs) => {
                 Ok(pairs.iter().find(|(it, _)| *it == id).map(|(_, it)| it.clone()))
             }
-            Self::Second { ids, null_ids, ends, data } => {
+            Self::Second { ids, null_ids, ends, data, .. } => {
                 let Some(index) = ids.find(id) else {
                     return Ok(null_ids.find(id).map(|_| Datum::Null));
                 };
@@ -59,6 +67,22 @@ impl<'a> StoredRow<'a> {
                 Datum::unflagged(bytes, column).map(Some)
             }
         }
+    }
+
+    /// Its checksum, with the header of that.
+    pub(super) fn trailer(&self) -> Decoded<Option<&'a [u8]>> {
+        let Self::Second { ends, data, has_checksum: true, .. } = self else { return Ok(None) };
+        let data_end = ends.iter().last().unwrap_or(0);
+        data.get(data_end..).map(Some).ok_or(SHORT)
+    }
+
+    /// Those of the columns that have a value, in a row of the second format.
+    pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
+        let ids = match self {
+            Self::First(_) => None,
+            Self::Second { ids, .. } => Some(ids),
+        };
+        ids.into_iter().flat_map(Numbers::iter).map(|id| id as i64)
     }
 
     /// The value of a string column.
@@ -86,6 +110,10 @@ impl Numbers<'_> {
     fn at(&self, index: usize) -> usize {
         let bytes = &self.bytes[index * self.width..][..self.width];
         bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte))
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        (0..self.bytes.len() / self.width).map(|index| self.at(index))
     }
 
     /// They ascend.

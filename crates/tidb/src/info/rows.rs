@@ -1,7 +1,7 @@
 //! What a table's definition means for its rows: where they lie, their columns and their key.
 
 use serde_json::Value;
-use spanfeed_schema::{Column, ColumnType, Flags, TableSchema, UniqueKey, Zone};
+use spanfeed_schema::{Column, ColumnType, Flags, SourceDetails, TableSchema, UniqueKey, Zone};
 
 use super::{ColumnInfo, IndexInfo, PUBLIC, PartitionInfo, TableInfo, flag};
 use crate::decode::literal;
@@ -105,6 +105,11 @@ impl TableInfo {
             unique_keys: primary.into_iter().chain(indexes).filter_map(key).collect(),
             compares_bytes: self.compares_bytes,
             source_name: None,
+            details: Some(Box::new(SourceDetails {
+                table_id: self.id,
+                column_ids: self.stored_columns().map(|(_, info)| info.id).collect(),
+                plain_indexes: self.define_indexes().filter(|it| !it.is_unique()).collect(),
+            })),
             unique_indexes: Some(
                 self.define_indexes().filter(|it| it.is_unique() && !it.depends_on_zone).collect(),
             ),

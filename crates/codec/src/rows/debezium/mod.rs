@@ -15,6 +15,7 @@ use spanfeed_schema::{
 
 use self::envelope::{CONNECTOR, ddl_schema, envelope, fields, structure, with};
 use self::options::Debezium;
+use super::compression::Compressed;
 use super::format::{Capabilities, Format, Protocol, TableEncoder, now_ms};
 use super::jdbc::jdbc_type;
 use super::projection::{Extent, Projection};
@@ -55,6 +56,8 @@ impl Format for Debezium {
             marks_large_rows: false,
             claim_keeps_key: true,
             uses_registry: false,
+            has_bootstraps: false,
+            compressed: Compressed::KeyAndValue,
         }
     }
 

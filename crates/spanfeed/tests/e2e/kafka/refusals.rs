@@ -18,7 +18,7 @@ async fn bad_parameters_are_refused_before_any_broker_is_asked() {
     let (source, addr) = (Cluster::simulated(quick()).await, free_addr());
     let storage = "large-message-handle-option=claim-check&claim-check-storage-uri=ftp://h/d";
     for (query, flags, cause) in [
-        ("required-acks=0", &[][..], "required-acks=0 is refused"),
+        ("required-acks=2", &[][..], "required-acks must be"),
         (EXACTLY_ONCE, &["--delivery", "eager"], "needs ordered delivery"),
         (storage, &[], "file:///folder or s3://"),
         ("ca=/no/such.pem", &[], "/no/such.pem"),

@@ -1,10 +1,13 @@
 //! TLS and SASL.
 
+use std::sync::{Arc, Mutex};
+
 use futures::future::join_all;
 use spanfeed_testkit::kafka::{PASSWORD, Proxy, TokenServer, USER};
 use spanfeed_testkit::{Certs, Workload, until};
 
 use super::*;
+use crate::common::run;
 
 fn login(mechanism: &str, password: &str) -> String {
     format!("sasl-mechanism={mechanism}&sasl-user={USER}&sasl-password={password}")
@@ -132,27 +135,45 @@ async fn a_secret_goes_in_clear_only_on_loopback_unless_that_is_allowed() {
         .assert_code(0);
 }
 
-#[cfg(feature = "kerberos")]
 #[tokio::test]
-async fn kerberos_logs_in_with_a_keytab_and_refuses_a_stranger() {
-    use spanfeed_testkit::kafka::{Kdc, REALM};
+async fn amazon_msk_gets_a_request_that_is_signed_for_its_region() {
+    let (broker, source) = tokio::join!(Broker::shared(), small_source());
+    let tokens = Arc::<Mutex<Vec<String>>>::default();
+    let proxy = Proxy::with_any_token(broker, tokens.clone()).await;
+    let topic = broker.topic("msk");
+    let file = crate::tables::config(
+        "[sink.kafka-config]\nsasl-mechanism = 'OAUTHBEARER'\nsasl-oauth-provider = 'AWS_MSK_IAM'\n\
+         aws-msk-iam.region = 'eu-west-1'",
+    );
+    let end = source.now().await.to_string();
+    let feed = feed(&source, &format!("kafka://{}/{topic}?protocol=json", proxy.addr)).args(&[
+        "--target-ts",
+        &end,
+        "--config",
+        crate::tables::path(&file),
+        "--log-level=debug",
+    ]);
+    let mut command = feed.command();
+    // Nothing of this machine's is a credential, and no metadata service is asked.
+    command.env_clear().env("HOME", feed.data_dir()).env("AWS_EC2_METADATA_DISABLED", "true");
+    run(&mut command).await.assert_refused(&["Amazon's credentials"]);
 
-    let (kdc, source) = tokio::join!(Kdc::start(), small_source());
-    let (broker, end) = (Broker::in_realm(&kdc).await, source.now().await.to_string());
-    let run = async |user: &str| {
-        let uri = format!(
-            "kafka://{}/{user}?protocol=json&sasl-mechanism=gssapi&sasl-gssapi-user={user}\
-             &sasl-gssapi-realm={REALM}&sasl-gssapi-keytab-path={}",
-            broker.sasl,
-            kdc.keytab().display()
-        );
-        let feed = feed(&source, &uri).args(&["--target-ts", &end]);
-        crate::common::run(feed.command().env("KRB5_CONFIG", kdc.config())).await
-    };
-    run("stranger").await.assert_refused(&["Kerberos", "stranger"]);
-    assert_eq!(broker.partitions("stranger").await, None);
-    run(USER).await.assert_code(0);
-    judge(&broker, USER, "json", &source, Promise::ExactlyOnce).await;
+    command.envs([("AWS_ACCESS_KEY_ID", "AKID"), ("AWS_SECRET_ACCESS_KEY", PASSWORD)]);
+    let exit = run(command.env("AWS_SESSION_TOKEN", "SESSION")).await;
+    exit.assert_code(0);
+    judge(broker, &topic, "json", &source, Promise::ExactlyOnce).await;
+    let token = tokens.lock().unwrap().pop().unwrap();
+    assert!(![PASSWORD, "SESSION", &token].iter().any(|secret| exit.stderr.contains(secret)));
+    let url =
+        String::from_utf8(base64_simd::URL_SAFE_NO_PAD.decode_to_vec(token).unwrap()).unwrap();
+    for part in [
+        "https://kafka.eu-west-1.amazonaws.com/?Action=kafka-cluster%3AConnect&",
+        "X-Amz-Credential=AKID%2F",
+        "%2Feu-west-1%2Fkafka-cluster%2Faws4_request&",
+        "X-Amz-Security-Token=SESSION&",
+    ] {
+        assert!(url.contains(part), "{url}");
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Routing, and the options of the Kafka formats that no recording has.
 
+mod glue;
 mod guards;
 
 use std::process::Command;
@@ -18,7 +19,13 @@ use crate::common::{BINARY, run};
 
 const CANAL: &str = "protocol=canal-json&enable-tidb-extension=true";
 
-async fn try_send(source: &Cluster, start: u64, topic: &str, query: &str, toml: &str) -> Exit {
+pub(super) async fn try_send(
+    source: &Cluster,
+    start: u64,
+    topic: &str,
+    query: &str,
+    toml: &str,
+) -> Exit {
     let uri = Broker::shared().await.uri(topic, query);
     feed_until_now(source, &uri, start)
         .await
@@ -27,14 +34,14 @@ async fn try_send(source: &Cluster, start: u64, topic: &str, query: &str, toml: 
 }
 
 /// The records of all that has happened after `start`.
-async fn send(source: &Cluster, start: u64, query: &str, toml: &str) -> Vec<Record> {
+pub(super) async fn send(source: &Cluster, start: u64, query: &str, toml: &str) -> Vec<Record> {
     let broker = Broker::shared().await;
     let topic = broker.topic("rows");
     try_send(source, start, &topic, query, toml).await.assert_code(0);
     broker.read(&topic).await
 }
 
-fn value(record: &Record) -> Value {
+pub(super) fn value(record: &Record) -> Value {
     serde_json::from_slice(record.value.as_ref().unwrap()).unwrap()
 }
 
@@ -50,7 +57,9 @@ async fn each_format_with_ddl_marks_the_start_and_the_end_of_a_copy() {
     let start = db.put(&table, 1, &["an old row".into()]).await;
     db.ddl(25, &table, "FLASHBACK TABLE back").await;
     let avro = format!("avro&schema-registry={}&avro-enable-watermark=true", registry.url);
-    for protocol in ["canal-json", "open-protocol", "debezium", &avro] {
+    for protocol in
+        ["canal-json", "open-protocol", "debezium", &avro, "simple", "canal", "maxwell", "craft"]
+    {
         let query = format!("protocol={protocol}&enable-tidb-extension=true&partition-num=1");
         let mut story = Vec::new();
         for record in send(&source, start, &query, "").await {
@@ -201,6 +210,31 @@ async fn options_trim_the_images_and_keep_updates_whole() {
 }
 
 #[tokio::test]
+async fn a_row_key_is_added_and_old_values_are_left_out_as_ticdcs_settings_say() {
+    let (source, db) = tidb().await;
+    let table = db.create("t", "id int, n int").await;
+    let start = db.put(&table, 1, &[1.into()]).await;
+    db.put(&table, 1, &[2.into()]).await;
+    db.commit([no_row(&table, 1)]).await;
+
+    let toml = "enable-old-value = false";
+    let query = format!("{CANAL}&output-row-key=true&required-acks=1");
+    let [update, delete] = &rows(&send(&source, start, &query, toml).await)[..] else { panic!() };
+    let key = base64_simd::STANDARD.encode_to_string(no_row(&table, 1).0);
+    assert_eq!([&update["_tidb"]["rowkey"], &delete["_tidb"]["rowkey"]], [&key, &key]);
+    // TiCDC kept them in this format whatever the setting said.
+    assert_eq!([&update["old"][0]["n"], &delete["data"][0]["n"]], ["1", "2"]);
+
+    let records = send(&source, start, "protocol=open-protocol", toml).await;
+    let events = records.iter().flat_map(|record| frames(record.value.as_ref().unwrap()));
+    let events: Vec<Value> =
+        events.filter_map(|event| serde_json::from_slice(event).ok()).collect();
+    let [update, delete] = &events[..] else { panic!("{events:?}") };
+    assert_eq!((&update["u"]["n"]["v"], update.get("p")), (&json!(2), None));
+    assert_eq!((&delete["d"]["id"]["v"], delete["d"].get("n")), (&json!(1), None));
+}
+
+#[tokio::test]
 async fn debezium_has_updates_deletes_ddl_and_watermarks_and_keeps_a_null() {
     let (source, db) = tidb().await;
     let mut table = db.create("t", "id int").await;
@@ -347,8 +381,9 @@ async fn a_row_that_is_too_large_stops_the_feed_or_goes_as_its_key_or_as_a_claim
     run(&mut consume(&topic, "")).await.assert_refused(&["only the key", "claim-check"]);
 
     let storage = format!("claim-check-storage-uri=file://{}", claims.path().display());
-    for format in [CANAL, "protocol=open-protocol", &format!("{CANAL}&claim-check-raw-value=true")]
-    {
+    let raw_value = format!("{CANAL}&claim-check-raw-value=true");
+    let simple_avro = "protocol=simple&encoding-format=avro&claim-check-raw-value=true";
+    for format in [CANAL, "protocol=open-protocol", &raw_value, "protocol=simple", simple_avro] {
         let topic = small_topic().await;
         try_send(
             &source,

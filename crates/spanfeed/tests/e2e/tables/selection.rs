@@ -185,7 +185,7 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
             nowhere(),
             "primary or unique key",
         ),
-        (String::new(), kafka("simple"), "\"simple\" is not supported"),
+        (String::new(), kafka("xml"), "\"xml\" is not supported"),
         (
             String::new(),
             "mysql://u:hunter2@127.0.0.1:1/?transaction-atomicity=all".into(),
