@@ -85,6 +85,14 @@ mod tests {
     }
 
     #[test]
+    fn an_imported_feed_keeps_the_changefeed_that_it_came_from() {
+        let origin = r#""imported_from":{"cluster":"c","namespace":"n","name":"f","created":"t"}"#;
+        let view = view_of(&FROZEN.replace(r#""uid""#, &format!(r#"{origin},"uid""#)));
+        let stored = String::from_utf8(encode(view.feed("orders").unwrap())).unwrap();
+        assert!(stored.contains(origin), "{stored}");
+    }
+
+    #[test]
     fn a_check_is_read_from_the_first_spans_report_unless_that_is_outdated() {
         let stored = FROZEN.replace(r#""uid""#, r#""verify":{"ts":1},"uid""#);
         let view = view_of(&stored.replace(r#""resolved""#, r#""verify":{"ts":2},"resolved""#));

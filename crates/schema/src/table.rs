@@ -148,3 +148,16 @@ impl fmt::Display for TableSchema {
         f.write_str(&quoting::qualified(&self.db, &self.name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Redo logs hold this.
+    #[test]
+    fn a_stored_schema_keeps_its_name_in_the_source() {
+        let stored = r#"{"db":"copy","name":"t","source_name":["shop","item"]}"#;
+        let schema: TableSchema = serde_json::from_str(stored).unwrap();
+        assert_eq!(schema.source_name, Some(("shop".into(), "item".into())));
+    }
+}

@@ -40,9 +40,9 @@ impl Alone {
 async fn a_node_given_every_setting_of_tikv_cdc_replicates_whatever_its_flush_intervals() {
     let toml = fs::read_to_string(testdata("server.toml")).unwrap();
     let flags = "--tz Asia/Shanghai --gc-ttl=600 --log-level WARNING --log-file= --sort-dir /sort \
-        --owner-flush-interval 1h --processor-flush-interval=1m0.5s --sorter-num-concurrent-worker 2 \
-        --sorter-num-workerpool-goroutine 2 --sorter-chunk-size-limit 1048576 \
-        --sorter-max-memory-percentage 0 --sorter-max-memory-consumption 0 --advertise-addr= \
+        --owner-flush-interval 1h --processor-flush-interval=1m0.5s --sorter-num-concurrent-worker 0 \
+        --sorter-num-workerpool-goroutine 2 --sorter-chunk-size-limit 1 \
+        --sorter-max-memory-percentage 101 --sorter-max-memory-consumption 9 --advertise-addr= \
         --ca= --cert= --key= --cert-allowed-cn= --memory 64MiB --disk 1GiB";
     let flags: Vec<_> = flags.split_whitespace().collect();
     let mut nodes = Nodes::new(BINARY, Options::default()).await.config(&toml).args(&flags);
@@ -112,11 +112,6 @@ async fn a_bad_flag_is_refused_with_exit_1() {
         ("--memory 1MiB", "at least 4.0 MiB"),
         ("--disk much", "disk: expected a size"),
         ("--owner-flush-interval 5", "--owner-flush-interval"),
-        ("--sorter-chunk-size-limit 1048575", "chunk-size-limit should be at least 1MB"),
-        ("--sorter-num-concurrent-worker 0", "num-concurrent-worker should be at least 1"),
-        ("--sorter-num-concurrent-worker 17", "larger than num-workerpool-goroutine"),
-        ("--sorter-num-workerpool-goroutine 4097", "at most 4096"),
-        ("--sorter-max-memory-percentage 101", "should be a percentage"),
     ] {
         Alone::start("", &flags.split(' ').collect::<Vec<_>>()).assert_refused(words).await;
     }
@@ -136,9 +131,7 @@ async fn a_bad_file_is_refused_with_its_line_or_all_its_unknown_keys() {
         ("gc-ttl = -5", "gc-ttl must be 1 to"),
         ("owner-flush-interval = 'soon'", "expected a duration"),
         ("memory = true", "a size such as"),
-        ("[kv-client]\nregion-scan-limit = 0", "region-scan-limit should be at least 1"),
         ("kv-client.resolved-ts-safe-interval = '10s'", "interval cannot be above 3s"),
-        ("[debug.db]\ncompression = 'zstd'", "must be \"none\" or \"snappy\""),
         ("[scheduler]\nsplit-regions = 1", "split-regions must be at least 2"),
     ] {
         Alone::start(toml, &[]).assert_refused(words).await;

@@ -1,6 +1,6 @@
 //! Filters by value hold for exactly the rows that TiDB's own `WHERE` chooses.
 
-use crate::feeds::Path;
+use crate::feeds::{Path, ZONE};
 use crate::judge::Target;
 use crate::script::Script;
 use crate::scripts::{run_script, testdata};
@@ -56,7 +56,9 @@ async fn a_condition_keeps_out_the_rows_that_the_source_would_delete_by_it() {
     let mut text = String::from_iter(settings.iter().map(|line| format!("-- setting: {line}\n")));
     text += "-- feed starts\n";
     let deletes = conditions.conditions.iter().map(|it| format!("DELETE FROM t WHERE {it}"));
-    for statement in conditions.setup.iter().cloned().chain([conditions.insert.clone()]).chain(deletes) {
+    let zone = format!("SET time_zone = '{}'", ZONE.trim_start_matches("--tz="));
+    let setup = [zone].into_iter().chain(conditions.setup.clone());
+    for statement in setup.chain([conditions.insert.clone()]).chain(deletes) {
         text += &format!("{statement};\n");
     }
     let recording = testdata("conditions").join("recording.jsonl.gz");

@@ -20,7 +20,7 @@ use crate::script::{OUTSIDE, Script, TableName};
 const BINARY: &str = env!("CARGO_BIN_EXE_spanfeed");
 /// No session and no server is in this zone, and no result may depend on it.
 /// Yet it has the date that the judge's sessions have.
-const ZONE: &str = "--tz=+00:01";
+pub const ZONE: &str = "--tz=+00:01";
 const POLL: Duration = Duration::from_millis(100);
 /// A resumed feed has dozens of short runs.
 const EXIT_POLL: Duration = Duration::from_millis(20);

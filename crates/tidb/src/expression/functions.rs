@@ -123,7 +123,8 @@ impl Function {
                 Some(substring(first.into_text()?, count(0)?, length))
             }
             Self::Trim | Self::TrimStart | Self::TrimEnd => Some(self.trim(first.into_text()?)),
-            Self::Date => first.to_date().map(Datum::date),
+            // A date with a zero in it gives NULL, as under TiDB's default SQL mode.
+            Self::Date => first.to_date().filter(|it| it.month > 0 && it.day > 0).map(Datum::date),
             Self::Year => Some(Datum::int(first.to_date()?.year)),
             Self::Month => Some(Datum::int(first.to_date()?.month)),
             Self::Day => Some(Datum::int(first.to_date()?.day)),

@@ -142,12 +142,7 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
         || "blackhole://".to_owned(),
     );
     for (toml, uri, words) in [
-        ("bdr-mode = true".into(), nowhere(), "bdr-mode is not supported"),
-        (
-            "[integrity]\nintegrity-check-level = 'correctness'".into(),
-            nowhere(),
-            "integrity.integrity-check-level",
-        ),
+        ("cyclic-replication.enable = true".into(), nowhere(), "use bdr-mode"),
         ("[sink.pulsar-config]\ntoken = 'hunter2'".into(), nowhere(), "sink.pulsar-config"),
         ("[sink]\nprotokol = 'x'".into(), nowhere(), "sink.protokol is no setting"),
         (
@@ -156,9 +151,9 @@ async fn settings_that_we_lack_are_refused_by_name_and_their_defaults_pass() {
             "sink.encoder-concurrency must be",
         ),
         (
-            "[[filter.event-filters]]\nignore-insert-value-expr = 'n > 1'".into(),
+            "[[filter.event-filters]]\nignore-insert-value-expr = 'n > RAND()'".into(),
             nowhere(),
-            "ignore-insert-value-expr",
+            "the function RAND is not supported",
         ),
         (
             "[[filter.event-filters]]\nignore-event = ['upsert']".into(),

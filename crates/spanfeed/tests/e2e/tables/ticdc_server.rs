@@ -111,7 +111,8 @@ async fn a_feed_is_synced_once_it_is_quiet_and_can_be_given_another_checkpoint()
     nodes.changefeed("pause", "f", &[]).await;
     assert_eq!(synced().await["synced"], false);
     assert!(overwrite(before_ddl).await.assert_code(1).stderr.contains("would skip them"));
-    assert!(overwrite(u64::MAX >> 3).await.assert_code(1).stderr.contains("in the future"));
+    let next_hour = before_ddl + (3_600_000 << 18);
+    assert!(overwrite(next_hour).await.assert_code(1).stderr.contains("in the future"));
 
     let skipped = db.put(&table, 2, &[]).await;
     db.put(&table, 3, &[]).await;
@@ -127,11 +128,12 @@ async fn a_feed_is_synced_once_it_is_quiet_and_can_be_given_another_checkpoint()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mtls_admits_any_certificate_of_the_ca_and_no_client_without_one() {
-    let options = Options { tls: Some(Certs::generate()), ..api_v1() };
+    let certs = Certs::generate();
+    let ca = format!("--ca={}", certs.ca);
+    let options = Options { tls: Some(certs), ..api_v1() };
     let mut nodes = Nodes::new(BINARY, options).await.config("[security]\nmtls = true");
     nodes.start(1).await;
     nodes[0].get("/api/v2/status").await.assert_status(200);
-    let ca = nodes.flags().into_iter().find(|flag| flag.starts_with("--ca")).unwrap();
     let mut command = Command::new(BINARY);
     command.args(["cli", "capture", "list", &ca, "--server", &nodes[0].url("")]);
     let refusal = Process::spawn(&mut command).exit().await;

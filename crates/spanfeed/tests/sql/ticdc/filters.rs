@@ -15,7 +15,7 @@ const DB: &str = "same_filters";
 async fn both_programs_keep_out_the_same_rows() {
     let _lock = Lock::database(DB).await;
     let (source, ours, theirs) = tokio::join!(live_source(), mysql_target(), tidb_target());
-    let conditions = Conditions::read(DB);
+    let mut conditions = Conditions::read(DB);
     let mut sessions = Vec::new();
     for server in [source.tidb, ours, theirs] {
         let mut session = server.session().await;
@@ -30,6 +30,15 @@ async fn both_programs_keep_out_the_same_rows() {
     sessions[0].query(&conditions.insert).await;
     let end_ts = pd.now().await;
 
+    // TiCDC stops its changefeed wherever TiDB warns, as of a string that is no number.
+    sessions[0].query("SET sql_mode = DEFAULT").await;
+    for (c, condition) in conditions.conditions.iter_mut().enumerate() {
+        let set = format!("(SELECT {c} AS c, outside.* FROM outside) one_set");
+        sessions[0].query(&format!("SELECT {condition} FROM {set}")).await;
+        if !sessions[0].query("SHOW WARNINGS").await.is_empty() {
+            *condition = "FALSE".into();
+        }
+    }
     let settings = format!("[filter]\nrules = ['{DB}.t']\n{}", conditions.filters(DB).join("\n"));
     let peer = ticdc::Server::start(source.pd, &format!("c{:x}", fastrand::u32(..))).await;
     peer.create("f", &theirs.uri(), &settings, &[&start]).await;
