@@ -25,6 +25,8 @@ mod states;
 mod target_ddl;
 mod target_tables;
 mod ticdc_client;
+mod ticdc_consumer;
+mod ticdc_formats;
 mod ticdc_import;
 mod ticdc_server;
 mod ticdc_settings;
