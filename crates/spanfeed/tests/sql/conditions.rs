@@ -30,7 +30,8 @@ impl Conditions {
         setup.push("ALTER TABLE t ADD c INT FIRST".into());
         setup.push("ALTER TABLE t ADD PRIMARY KEY (c, id)".into());
         let sets = Vec::from_iter((0..conditions.len()).map(|c| format!("SELECT {c} AS c")));
-        let insert = format!("INSERT INTO t SELECT * FROM ({}) sets, outside", sets.join(" UNION ALL "));
+        let insert =
+            format!("INSERT INTO t SELECT * FROM ({}) sets, outside", sets.join(" UNION ALL "));
         Self { setup, insert, conditions }
     }
 

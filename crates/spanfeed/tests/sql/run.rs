@@ -36,7 +36,13 @@ impl Run {
     pub async fn begin(plan: Plan, is_lenient: bool) -> Self {
         let source = live_source().await;
         let pd = Pd::new(vec![source.pd.to_string()], None);
-        let transcript = Script { is_copy: plan.is_copy, is_lenient, settings: plan.settings.clone(), models: plan.models.clone(), steps: Vec::new() };
+        let transcript = Script {
+            is_copy: plan.is_copy,
+            is_lenient,
+            settings: plan.settings.clone(),
+            models: plan.models.clone(),
+            steps: Vec::new(),
+        };
         let feeds = Feeds::new(plan, source.pd.to_string()).await;
         let _globals = Lock::globals(feeds.plan.sets_globals).await;
         let mut clients = Clients::connect(source.tidb).await;

@@ -29,7 +29,8 @@ impl<'a> Scope<'a> {
             Node::All(operands) => decide(false, operands.iter().map(|it| self.truth(it))).into(),
             Node::Any(operands) => decide(true, operands.iter().map(|it| self.truth(it))).into(),
             Node::Compare(comparison, operands) => {
-                comparison.of(&self.value(&operands[0]), &self.value(&operands[1])).into()
+                let [one, other] = &**operands;
+                comparison.of(&self.operand(one, other), &self.operand(other, one)).into()
             }
             Node::In(operands) => {
                 let value = self.value(&operands[0]);
@@ -60,6 +61,17 @@ impl<'a> Scope<'a> {
                 function.call(arguments).unwrap_or(Datum::Null)
             }
         }
+    }
+
+    /// Beside an integer, TiDB takes a constant double that is whole for an integer, and compares exactly.
+    fn operand(&self, node: &'a Node, beside: &'a Node) -> Datum<'a> {
+        if let Node::Constant(Datum::Number(Number::Real(real))) = node
+            && real.fract() == 0.0
+            && matches!(self.value(beside), Datum::Number(Number::Int(_)))
+        {
+            return Datum::int(*real as i128);
+        }
+        self.value(node)
     }
 
     fn like(&self, [subject, pattern]: &'a [Node; 2], escape: Option<char>) -> Option<bool> {

@@ -48,6 +48,11 @@ pub fn of_settings(spec: &FeedSpec) -> Vec<String> {
     }
     if tables.selection.filters_by_value() {
         notes.push("an update that crosses a filter by value becomes a delete or an insert".into());
+        notes.push(
+            "filters by value compare text by its column's collation, and keep a quotient's \
+             fraction, as the source does; TiCDC compared bytes, and could round a quotient"
+                .into(),
+        );
     }
     notes
 }

@@ -22,7 +22,9 @@ async fn each_recorded_request_gets_an_answer_of_the_recorded_shape() {
     let session: Vec<Value> =
         serde_json::from_slice(&std::fs::read(testdata("ticdc/client.json")).unwrap()).unwrap();
     for mut recorded in session {
-        if recorded["method"] != "GET" && let Some(reply) = recorded["reply"].as_object_mut() {
+        if recorded["method"] != "GET"
+            && let Some(reply) = recorded["reply"].as_object_mut()
+        {
             // A command may be answered before the feed's spans are placed.
             reply.remove("task_status");
         }

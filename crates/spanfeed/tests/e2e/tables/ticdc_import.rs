@@ -59,7 +59,10 @@ async fn a_changefeed_goes_on_from_its_checkpoint_and_never_beside_ticdc() {
     let mut peer = Peer::new(&nodes, &format!("{}?charset=utf8", server.uri())).await;
     peer.store("normal", checkpoint, checkpoint).await;
     let refusal = nodes.try_cli(&["import"]).await;
-    assert!(refusal.assert_code(1).stderr.contains("f: TiCDC runs its changefeed f"), "{refusal:?}");
+    assert!(
+        refusal.assert_code(1).stderr.contains("f: TiCDC runs its changefeed f"),
+        "{refusal:?}"
+    );
 
     peer.store("stopped", checkpoint, checkpoint).await;
     let dry = nodes.cli(&["import", "--dry-run"]).await;

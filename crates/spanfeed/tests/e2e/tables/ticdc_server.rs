@@ -46,7 +46,8 @@ async fn nodes_with_ticdcs_file_form_their_own_cluster_and_can_be_drained() {
     let other_id = other.id().await;
     until("a span on the other node", || async { processors().await.contains(&other_id) }).await;
 
-    let refusal = other.request("POST", &format!("/api/v2/captures/{}/drain", owner.id().await), "").await;
+    let refusal =
+        other.request("POST", &format!("/api/v2/captures/{}/drain", owner.id().await), "").await;
     assert_eq!(refusal.assert_status(400).json()["error_code"], "CDC:ErrSchedulerRequestFailed");
     let drain = json!({"capture_id": other_id}).to_string();
     until("the node to be drained", || async {
@@ -90,15 +91,15 @@ async fn a_feed_is_synced_once_it_is_quiet_and_can_be_given_another_checkpoint()
     let before_ddl = nodes.source.pd().now().await;
     let table = db.create("t", "id int").await;
     db.put(&table, 1, &[]).await;
-    let synced = async || nodes[0].get("/api/v2/changefeeds/f/synced").await.assert_status(200).json();
+    let synced =
+        async || nodes[0].get("/api/v2/changefeeds/f/synced").await.assert_status(200).json();
     let first: Value = eventually("the row to be counted", || async {
         let synced = synced().await;
         if synced["last_synced_ts"].as_str().unwrap() > "2000" { Ok(synced) } else { Err(synced) }
     })
     .await;
-    let seconds = |name: &str| {
-        first[name].as_str().unwrap().parse::<jiff::civil::DateTime>().unwrap()
-    };
+    let seconds =
+        |name: &str| first[name].as_str().unwrap().parse::<jiff::civil::DateTime>().unwrap();
     let quiet = seconds("now_ts").duration_since(seconds("last_synced_ts")).as_secs_f64();
     assert!(first["synced"] == false || quiet >= 4.0, "{first}");
     until("the feed to be synced", || async { synced().await["synced"] == true }).await;
@@ -154,7 +155,8 @@ async fn a_required_user_guards_commands_and_data_but_no_listing() {
         ("GET", "/api/v1/watch"),
         ("GET", "/api/v2/unsafe/metadata"),
     ] {
-        let code = async |request| node.send(request).await.assert_status(401).json()["error_code"].take();
+        let code =
+            async |request| node.send(request).await.assert_status(401).json()["error_code"].take();
         assert_eq!(code(node.build(method, path)).await, "CDC:ErrCredentialNotFound");
         // The source has no TiDB that could vouch for anyone.
         let as_user = node.build(method, path).basic_auth("operator", Some("secret"));

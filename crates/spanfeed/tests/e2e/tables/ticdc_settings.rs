@@ -54,7 +54,9 @@ async fn tuning_changes_nothing_and_a_command_reads_files_of_rules() {
     let rules = config("\u{feff}# ours\r\nd.*\r\n!d.other\r\n");
     let settings = format!("filter.rules = ['@{}']", path(&rules));
     assert_eq!(watch(&source, start, &settings).await, all[..1]);
-    try_watch(&source, start, "filter.rules = ['@absent']").await.assert_refused(&["the file absent"]);
+    try_watch(&source, start, "filter.rules = ['@absent']")
+        .await
+        .assert_refused(&["the file absent"]);
     let misspelt = "[sink.csv]\ndelimeter = '|'";
     try_watch(&source, start, misspelt).await.assert_refused(&["sink.csv.delimiter"]);
 }
@@ -69,14 +71,31 @@ async fn a_server_reads_no_file_and_refuses_what_it_cannot_evaluate_under_ticdcs
     let rules = config("d.t");
     let filter = |name: &str, value| json!({"filter": {"event_filters": [{"matcher": ["d.*"], name: value}]}});
     for (config, code, words) in [
-        (json!({"filter": {"rules": [format!("@{}", path(&rules))]}}), "ErrFilterRuleInvalid", "reads no file"),
+        (
+            json!({"filter": {"rules": [format!("@{}", path(&rules))]}}),
+            "ErrFilterRuleInvalid",
+            "reads no file",
+        ),
         (filter("ignore_event", json!(["drop all"])), "ErrInvalidIgnoreEventType", "drop all"),
-        (filter("ignore_insert_value_expr", json!("rand() < 0.5")), "ErrExpressionParseFailed", "function rand"),
-        (filter("ignore_delete_value_expr", json!("n = 1")), "ErrExpressionColumnNotFound", "no column `n`"),
+        (
+            filter("ignore_insert_value_expr", json!("rand() < 0.5")),
+            "ErrExpressionParseFailed",
+            "function rand",
+        ),
+        (
+            filter("ignore_delete_value_expr", json!("n = 1")),
+            "ErrExpressionColumnNotFound",
+            "no column `n`",
+        ),
         (json!({"memory_quotas": 1}), "ErrInvalidReplicaConfig", "memory-quota"),
-        (json!({"sink": {"dispatchers": [{"matcher": ["d.*"], "target_table": "all"}]}}), "", "both `d`.`t` and `d`.`u`"),
+        (
+            json!({"sink": {"dispatchers": [{"matcher": ["d.*"], "target_table": "all"}]}}),
+            "",
+            "both `d`.`t` and `d`.`u`",
+        ),
     ] {
-        let request = json!({"changefeed_id": "f", "sink_uri": "blackhole://", "replica_config": config});
+        let request =
+            json!({"changefeed_id": "f", "sink_uri": "blackhole://", "replica_config": config});
         let answer = nodes[0].request("POST", "/api/v2/changefeeds", &request.to_string()).await;
         let message = answer.assert_status(400).json()["error_msg"].to_string();
         assert!(message.contains(code) && message.contains(words), "{message}");
@@ -93,7 +112,8 @@ async fn a_table_goes_to_a_new_database_and_a_second_of_that_name_stops_the_feed
     let ((source, db), server) = tokio::join!(tidb(), Mariadb::start());
     let table = db.create("t1", "id int, n int").await;
     db.put(&table, 1, &[Datum::Int(5)]).await;
-    let settings = "[[sink.dispatchers]]\nmatcher = ['d.t?']\ntarget-schema = 'a`b'\ntarget-table = 'all'";
+    let settings =
+        "[[sink.dispatchers]]\nmatcher = ['d.t?']\ntarget-schema = 'a`b'\ntarget-table = 'all'";
     let file = config(&format!("{settings}\n[sink.mysql-config]\nworker-count = 1"));
     let mut feed = Feed::new(BINARY, &source, &server.uri()).args(&["--mode=table", "--copy"]);
     feed.start_with(&["--config", path(&file)]).await;
@@ -111,9 +131,12 @@ async fn a_table_goes_to_a_new_database_and_a_second_of_that_name_stops_the_feed
 async fn bdr_mode_sends_only_the_primarys_own_ddl_and_needs_tidb() {
     let ((source, db), server) = tokio::join!(simulated_tidb(), Mariadb::start());
     let start = source.pd().now().await;
-    for (name, role, writer) in [("a", "", 0), ("b", "primary", 0), ("c", "primary", 1), ("e", "secondary", 0)] {
+    for (name, role, writer) in
+        [("a", "", 0), ("b", "primary", 0), ("c", "primary", 1), ("e", "secondary", 0)]
+    {
         let table = tidb::table(name, "id int");
-        let mut job = tidb::job(3, &db.db, &table, &format!("CREATE TABLE {name} (id INT PRIMARY KEY)"));
+        let mut job =
+            tidb::job(3, &db.db, &table, &format!("CREATE TABLE {name} (id INT PRIMARY KEY)"));
         job["bdr_role"] = role.into();
         job["cdc_write_source"] = writer.into();
         db.commit([tidb::put_table(&db.db, &table), tidb::put_job(&job)]).await;
@@ -122,7 +145,8 @@ async fn bdr_mode_sends_only_the_primarys_own_ddl_and_needs_tidb() {
     let sent = watch(&source, start, "bdr-mode = true").await;
     assert!(matches!(&sent[..], [only] if only.contains("TABLE b")), "{sent:?}");
 
-    for (settings, refusal) in [("", "bdr-mode needs TiDB"), ("verify.repair = true", "would undo")] {
+    for (settings, refusal) in [("", "bdr-mode needs TiDB"), ("verify.repair = true", "would undo")]
+    {
         let file = config(&format!("bdr-mode = true\n{settings}"));
         let mut feed = Feed::new(BINARY, &source, &server.uri()).args(&["--mode=table"]);
         feed.run(&["--config", path(&file)]).await.assert_refused(&[refusal]);

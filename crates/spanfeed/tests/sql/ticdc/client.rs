@@ -36,11 +36,14 @@ async fn its_cli_takes_a_feed_through_its_life() {
     let mut downstream = target.session().await;
     for session in [&mut upstream, &mut downstream] {
         session.query("DROP DATABASE IF EXISTS d; CREATE DATABASE d").await;
-        session.query("CREATE TABLE d.t (id INT PRIMARY KEY); CREATE TABLE d.keyless (n INT)").await;
+        session
+            .query("CREATE TABLE d.t (id INT PRIMARY KEY); CREATE TABLE d.keyless (n INT)")
+            .await;
     }
     let node = Node::start(source.pd, "").await;
     let wiretap = Wiretap::to(node.addr).await;
-    let try_cli = async |line: &str| ticdc::cli(wiretap.addr, &Vec::from_iter(line.split(' '))).await;
+    let try_cli =
+        async |line: &str| ticdc::cli(wiretap.addr, &Vec::from_iter(line.split(' '))).await;
     let cli = async |line: &str| output(try_cli(line).await.assert_code(0));
     let json = async |line: &str| cli(line).await.parse::<Value>().unwrap();
     let feed = async |verb: &str| cli(&format!("changefeed {verb} -n shop -c f")).await;
@@ -55,7 +58,8 @@ async fn its_cli_takes_a_feed_through_its_life() {
     assert_eq!(captures[0]["cluster-id"], node.cluster_id);
 
     let [first, second] = [FIRST_FILE, SECOND_FILE].map(file);
-    let create = format!("create --no-confirm --sink-uri={} --config={}", target.uri(), path(&first));
+    let create =
+        format!("create --no-confirm --sink-uri={} --config={}", target.uri(), path(&first));
     let created = feed(&create).await;
     assert!(created.contains("Create changefeed successfully!"), "{created}");
     assert!(created.contains("Force to replicate some ineligible tables"), "{created}");
@@ -102,7 +106,8 @@ async fn its_cli_takes_a_feed_through_its_life() {
     // It asks for the status before each command.
     let mut exchanges = wiretap.exchanges();
     let mut has_status = false;
-    exchanges.retain(|it| it["path"] != "/api/v2/status" || !std::mem::replace(&mut has_status, true));
+    exchanges
+        .retain(|it| it["path"] != "/api/v2/status" || !std::mem::replace(&mut has_status, true));
     super::record("client.json", &exchanges.into());
 }
 

@@ -1,4 +1,4 @@
-//! TiCDC and spanfeed give the same rows for the same filters.
+//! TiCDC and spanfeed give the same rows for the same filters, wherever TiCDC follows SQL.
 
 use spanfeed_testkit::sql::{live_source, mysql_target, tidb_target};
 use spanfeed_testkit::{Feed, Pd, ticdc};
@@ -56,9 +56,15 @@ async fn both_programs_keep_out_the_same_rows() {
     }
     let [all, ours, theirs] = &kept[..] else { unreachable!() };
     assert!(!ours.is_empty() && ours.len() < all.len());
-    let differing = all.iter().filter(|row| ours.contains(row) != theirs.contains(row));
-    let describe = |row: &Vec<String>| {
-        format!("row {}: {}", row[1], conditions.conditions[row[0].parse::<usize>().unwrap()])
-    };
-    assert_eq!(Vec::from_iter(differing.map(describe)), [""; 0]);
+    let differing =
+        Vec::from_iter(all.iter().filter(|it| ours.contains(it) != theirs.contains(it)));
+    assert!(differing.len() * 50 < all.len(), "{differing:?}");
+    // TiCDC ignores collations, and can round a quotient. There the source is the judge.
+    for row in differing {
+        let condition = &conditions.conditions[row[0].parse::<usize>().unwrap()];
+        let query =
+            format!("SELECT ({condition}) IS TRUE FROM t WHERE c = {} AND id = {}", row[0], row[1]);
+        let is_kept = sessions[0].query(&query).await == [["0"]];
+        assert_eq!(ours.contains(row), is_kept, "{query}");
+    }
 }

@@ -31,7 +31,8 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
     // TiCDC would name its zone to a server that has no table of zones.
     let uri = format!("{}?time-zone=&worker-count=4&charset=utf8", target.uri());
     peer.create("f", &uri, SETTINGS, &[]).await;
-    let theirs = async |verb: &[&str]| peer.cli(&[&["changefeed"], verb, &["-c", "f"]].concat()).await;
+    let theirs =
+        async |verb: &[&str]| peer.cli(&[&["changefeed"], verb, &["-c", "f"]].concat()).await;
     let ours = async |verb: &str| node.cli(&["changefeed", verb, "-c", "f"]).await;
 
     let writes = Writes::default();
@@ -58,7 +59,8 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
         // The way back.
         ours("pause").await.assert_code(0);
         writes.wait_for_more().await;
-        let state: Value = node.cli(&["changefeed", "query", "-s", "-c", "f"]).await.stdout.parse().unwrap();
+        let state: Value =
+            node.cli(&["changefeed", "query", "-s", "-c", "f"]).await.stdout.parse().unwrap();
         let from = format!("--overwrite-checkpoint-ts={}", state["tso"]);
         theirs(&["resume", "--no-confirm", &from]).await;
         peer.wait_for_checkpoint("f", pd.now().await).await;
@@ -70,7 +72,9 @@ async fn a_busy_changefeed_is_imported_and_given_back_with_no_row_lost() {
     theirs(&["remove"]).await;
     ours("remove").await.assert_code(0);
 
-    let rows = async |server: Endpoint| server.session().await.query("SELECT * FROM moved.t ORDER BY id").await;
+    let rows = async |server: Endpoint| {
+        server.session().await.query("SELECT * FROM moved.t ORDER BY id").await
+    };
     let expected = rows(source.tidb).await;
     assert!(expected.len() > 100, "the source was not busy");
     assert_eq!(rows(target).await, expected);
@@ -102,7 +106,10 @@ impl Writes {
 async fn assert_both_hold_garbage(pd: std::net::SocketAddr, cluster_id: &str) {
     let answer = http().get(format!("http://{pd}/pd/api/v1/gc/safepoint")).send().await.unwrap();
     let holds = answer.text().await.unwrap();
-    assert!(holds.contains(&format!("ticdc-{cluster_id}-")) && holds.contains("spanfeed-"), "{holds}");
+    assert!(
+        holds.contains(&format!("ticdc-{cluster_id}-")) && holds.contains("spanfeed-"),
+        "{holds}"
+    );
 }
 
 /// Its keys, under the default cluster's name.

@@ -54,6 +54,7 @@ async fn pass_on(client: TcpStream, server: SocketAddr, exchanges: &Mutex<Vec<Va
         "status": status,
         "reply": reply.parse::<Value>().unwrap(),
     }));
-    let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}", reply.len());
+    let head =
+        format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}", reply.len());
     client.write_all(format!("{head}\r\n\r\n{reply}").as_bytes()).await.unwrap();
 }
