@@ -151,8 +151,9 @@ impl TableChoice {
         found.extend(compare(Subject::IgnoreIneligible, &stored_ignores, &asked_ignores));
         // Leaving out more is how a feed gets past a statement or a column that its sink refuses.
         if !self.exclusions.is_subset(&asked.exclusions) {
-            let [stored, asked] = [self, asked].map(|it| list(&it.exclusions));
-            found.extend(compare(Subject::Exclusions, &stored, &asked));
+            let removed = list(self.exclusions.difference(&asked.exclusions));
+            let added = list(asked.exclusions.difference(&self.exclusions));
+            found.extend(compare(Subject::Exclusions, &removed, &added));
         }
         found.extend(compare(Subject::Renames, &list(&self.renames), &list(&asked.renames)));
         found
@@ -206,7 +207,7 @@ impl fmt::Display for Difference {
             Subject::Rules => "table rules are",
             Subject::CaseSensitive => "case-sensitive is",
             Subject::IgnoreIneligible => "ignore-ineligible-table is",
-            Subject::Exclusions => "event filters and column selectors are",
+            Subject::Exclusions => "event filters and column selectors include",
             Subject::Renames => "target names are",
             Subject::Sink => "sink is",
             Subject::Protocol => "protocol is",

@@ -8,7 +8,7 @@ use spanfeed_schema::{Action, Zone};
 
 use crate::decode::StoredRow;
 use crate::info::{DbInfo, Name, PUBLIC, TableInfo, list};
-use crate::keys;
+use crate::{Selection, keys};
 
 /// A job's states.
 const RUNNING: u8 = 1;
@@ -27,6 +27,9 @@ pub struct DdlJob {
     pub(crate) action: Action,
     pub(crate) schema_id: i64,
     pub(crate) table_id: i64,
+    /// This and `table_name` are in lower case.
+    schema_name: String,
+    table_name: String,
     pub(crate) query: String,
     pub(crate) sql_mode: u64,
     pub(crate) binlog: Option<Outcome>,
@@ -120,13 +123,35 @@ impl DdlJob {
         Ok(job.map(|job| Self { now, earlier, start_ts, is_history, ..job }))
     }
 
-    /// Takes a pair of [`keys::jobs_under_way`].
-    pub fn statement_if_running(key: &[u8], value: &[u8]) -> Result<Option<String>> {
+    /// Takes a pair of [`keys::jobs_under_way`]. A job that cannot concern `selection` gives none.
+    pub fn statement_if_running(
+        key: &[u8],
+        value: &[u8],
+        selection: &Selection,
+    ) -> Result<Option<String>> {
         match read(key, value)? {
             Some((stage, text)) if [RUNNING, ROLLING_BACK].contains(&stage.state) => {
-                Ok(Some(parse::<Self>(key, &text)?.query))
+                let job: Self = parse(key, &text)?;
+                Ok(job.may_concern(selection).then_some(job.query))
             }
             _ => Ok(None),
+        }
+    }
+
+    fn may_concern(&self, selection: &Selection) -> bool {
+        let has_other_names = matches!(
+            self.action,
+            Action::RENAME_TABLE
+                | Action::RENAME_TABLES
+                | Action::EXCHANGE_PARTITION
+                | Action::CREATE_TABLES
+        );
+        if has_other_names || self.schema_name.is_empty() || selection.is_case_sensitive {
+            true
+        } else if self.table_name.is_empty() {
+            selection.chooses_database(&self.schema_name)
+        } else {
+            selection.chooses_name(&self.schema_name, &self.table_name)
         }
     }
 

@@ -133,6 +133,7 @@ pub struct EventFilter {
 pub struct Selection {
     /// A table must pass all of them. There is one, unless an edit has yet to take effect.
     rules: Vec<Arc<Rules>>,
+    pub(crate) is_case_sensitive: bool,
     filters: Arc<[Ignored]>,
     ignored_start_ts: BTreeSet<u64>,
     skipped_ddl_ts: BTreeSet<u64>,
@@ -209,6 +210,7 @@ impl Selection {
             keeps_updates: config.keeps_updates,
             keeps_events: config.keeps_events,
             renames: Renames::new(&config.dispatchers, config.case_sensitive)?,
+            is_case_sensitive: config.case_sensitive,
             is_bidirectional: config.is_bidirectional,
             integrity: config.integrity.clone(),
             zone: config.zone.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use spanfeed_core::{Backoff, Error, Result, Span, Ts, retry};
-use spanfeed_tidb::{Catalog, DdlJob, SchemaChange, Selection, keys};
+use spanfeed_tidb::{Catalog, DdlJob, SchemaChange, Selection, SelectionConfig, keys};
 use spanfeed_tikv::Client;
 
 use crate::context::PipelineContext;
@@ -80,12 +80,17 @@ pub async fn load_catalog(client: &Client, selection: Arc<Selection>, ts: Ts) ->
     Ok(catalog)
 }
 
-/// The statement of a DDL job that had begun at `ts`, and not ended.
-pub async fn ddl_under_way(client: &Client, ts: Ts) -> Result<Option<String>> {
+/// The statement of a DDL job that had begun at `ts` and not ended, and may concern a chosen table.
+pub async fn ddl_under_way(
+    client: &Client,
+    tables: &SelectionConfig,
+    ts: Ts,
+) -> Result<Option<String>> {
+    let selection = Selection::new(tables)?;
     let mut statement = None;
     scan(&client.at(ts), keys::jobs_under_way(), |key, value| {
         if statement.is_none() {
-            statement = DdlJob::statement_if_running(key, value)?;
+            statement = DdlJob::statement_if_running(key, value, &selection)?;
         }
         Ok(())
     })

@@ -61,8 +61,10 @@ pub fn of_settings(spec: &FeedSpec) -> Vec<String> {
 /// left out to the notes.
 pub async fn look_at_source(admin: &Admin, imported: &mut Imported, checkpoint: Ts) -> Result<()> {
     let source = Source::open_unchecked(admin.pd().clone(), Mode::Table, None).await?;
+    let spec = admin::validate(&admin.connectors, &imported.feed)?;
+    let Some(settings) = &spec.selection.file.tables else { return Ok(()) };
     // TiCDC sends a DDL when its job ends, and we when clients first saw it.
-    if let Some(statement) = ddl_under_way(&source.client, checkpoint).await? {
+    if let Some(statement) = ddl_under_way(&source.client, &settings.selection, checkpoint).await? {
         return Err(Failure::refused(
             "",
             format_args!(
@@ -72,9 +74,6 @@ pub async fn look_at_source(admin: &Admin, imported: &mut Imported, checkpoint: 
             ),
         ));
     }
-    let spec = admin::validate(&admin.connectors, &imported.feed)?;
-    if let Some(settings) = &spec.selection.file.tables {
-        imported.notes.extend(ChosenTables::read(&source, settings, checkpoint).await?.left_out());
-    }
+    imported.notes.extend(ChosenTables::read(&source, settings, checkpoint).await?.left_out());
     Ok(())
 }

@@ -19,6 +19,7 @@ const OPEN: &str = "protocol=open-protocol";
 const TABLES: [&str; 4] = ["numbers", "times", "strings", "documents"];
 /// The added column comes before others with lower ids, and the random text is too large for a record.
 /// The consumer panics at a larger BIT in `open-protocol`, and at the last hours of TIMESTAMP east of UTC.
+/// It leaves a key unquoted when it asks the source for a large row, so that row's key is a number.
 const SCRIPT: &str = r#"CREATE DATABASE every
 USE every
 CREATE TABLE numbers (id INT PRIMARY KEY, ti TINYINT, tiu TINYINT UNSIGNED, si SMALLINT, siu SMALLINT UNSIGNED, mi MEDIUMINT, miu MEDIUMINT UNSIGNED, i INT, iu INT UNSIGNED, bi BIGINT, biu BIGINT UNSIGNED, f FLOAT, d DOUBLE, money DECIMAL(10,2), huge DECIMAL(65,30), b1 BIT(1), b64 BIT(64) DEFAULT b'101')
@@ -38,8 +39,8 @@ UPDATE times SET t = '01:02:03', y = 2155 WHERE id = 2
 DELETE FROM times WHERE id = 3
 INSERT INTO strings VALUES ('a', 'pad', 'it''s "quoted" \\ <b>&</b>\n\ttab\0nul', 'é', '日本語', '🙂 wide', 'long', x'00ff', x'00017f80feff', x'5c22', x'0a0d', x'e4b8ad', x'ff', '大', 'red,blue')
 INSERT INTO strings (id, c, v, t, vb, bl, e, s) VALUES ('b', '', '', '', '', '', 'small', '')
-INSERT INTO strings (id, lt) VALUES ('c', NULL), ('d', NULL), ('large', HEX(CONCAT(RANDOM_BYTES(1000), RANDOM_BYTES(1000), RANDOM_BYTES(1000), RANDOM_BYTES(1000))))
-UPDATE strings SET v = 'changed', s = 'green' WHERE id IN ('b', 'large')
+INSERT INTO strings (id, lt) VALUES ('c', NULL), ('d', NULL), ('7', HEX(CONCAT(RANDOM_BYTES(1000), RANDOM_BYTES(1000), RANDOM_BYTES(1000), RANDOM_BYTES(1000))))
+UPDATE strings SET v = 'changed', s = 'green' WHERE id IN ('b', '7')
 DELETE FROM strings WHERE id = 'd'
 INSERT INTO documents VALUES (1, '{"b": [1, -2, 3.5], "a": {"nested": [true, null]}, "k": "日本 <&>"}', '[1,-2.5,0.1]'), (2, 'null', NULL), (3, NULL, '[0,0,0]'), (4, '[]', NULL)
 UPDATE documents SET j = JSON_SET(j, '$.c', 7) WHERE id = 1

@@ -92,10 +92,16 @@ async fn a_checkpoint_inside_a_ddl_is_refused_and_a_failed_changefeed_comes_paus
     let nodes = Nodes::new(BINARY, api_v1()).await;
     let db = Tidb::on(nodes.source.txn()).await;
     let table = db.create("t", "id int, n int").await;
-    let before = db.put(&table, 1, &[]).await;
-    let mut job = tidb::job(6, &db.db, &table, "ALTER TABLE t DROP COLUMN n");
-    job["state"] = 1.into();
-    let inside = db.commit([tidb::put_job(&job)]).await;
+    let begin_job = async |db_name: &str| {
+        let mut job = tidb::job(6, &db.db, &table, "ALTER TABLE t DROP COLUMN n");
+        job["state"] = 1.into();
+        job["schema_name"] = db_name.into();
+        job["table_name"] = "t".into();
+        db.commit([tidb::put_job(&job)]).await
+    };
+    // The first is in a database that the changefeed does not carry.
+    let before = begin_job("other").await;
+    let inside = begin_job("d").await;
 
     let mut peer = Peer::new(&nodes, "blackhole://").await;
     peer.store("stopped", inside, inside + 1).await;
