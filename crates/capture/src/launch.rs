@@ -54,6 +54,7 @@ impl Launch {
             began_empty: false,
             feed_name: feed_id.to_owned(),
             copy_ts: state.copy_ts,
+            start_ts: state.start_ts,
             holding: Some(Holding {
                 directory: config.spill.directory.clone(),
                 disk: config.spill.disk.clone(),

@@ -20,6 +20,8 @@ const STATEMENT_CHARS_MAX: usize = 120;
 /// What the stages of a pipeline have reported.
 #[derive(Default)]
 pub(crate) struct Diagnostics {
+    /// The sink's, which is lag that the user has asked for.
+    pub flush_interval: Duration,
     /// What the resolved ts waits for.
     pub source: Option<LagCause>,
     pub rate: Limit,
@@ -73,9 +75,9 @@ impl Diagnostics {
     /// `None` for a span that is not behind. It tells a stalled sink by comparing its calls.
     pub fn lag_cause(&mut self, at: &Position, instant: Instant) -> Option<LagCause> {
         self.moved.take_if(|(sent, _)| *sent != at.sent || !at.sink_has_work);
-        let is_stalled =
-            instant - self.moved.get_or_insert((at.sent, instant)).1 >= NO_PROGRESS_TIMEOUT;
-        if at.now.since(at.checkpoint) < LAG_EXPLAINED {
+        let is_stalled = instant - self.moved.get_or_insert((at.sent, instant)).1
+            >= NO_PROGRESS_TIMEOUT + self.flush_interval;
+        if at.now.since(at.checkpoint) < LAG_EXPLAINED + self.flush_interval {
             return None;
         }
         if self.late_until.is_some_and(|until| until > instant) {

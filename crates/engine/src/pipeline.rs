@@ -90,6 +90,7 @@ impl Pipeline {
         status.diagnose(|diagnostics| {
             diagnostics.rate = config.rate.clone();
             diagnostics.late_until = late_until;
+            diagnostics.flush_interval = capabilities.flush_interval;
         });
         checkpointer.renew().await?;
         checkpointer.save(false).await?;

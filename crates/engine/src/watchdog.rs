@@ -22,7 +22,7 @@ struct Watched {
 }
 
 enum Subject {
-    Destination,
+    Destination { flush_interval: Duration },
     RedoLog { flush_interval: Duration, count_writes: Box<dyn Fn() -> u64 + Send + Sync> },
 }
 
@@ -49,7 +49,8 @@ struct Timer {
 
 /// `sink` must be the destination itself, with nothing around it that holds changes back.
 pub(crate) fn watch_sink(sink: Box<dyn Sink>, status: &Status) -> Box<dyn Sink> {
-    Box::new(Watched { sink, subject: Subject::Destination, status: status.clone() })
+    let subject = Subject::Destination { flush_interval: sink.capabilities().flush_interval };
+    Box::new(Watched { sink, subject, status: status.clone() })
 }
 
 /// `count_writes` says how many objects the log has stored so far.
@@ -95,7 +96,7 @@ impl Subject {
 
     fn sample(&self, status: &Status, traffic: Traffic, since: Instant) -> Sample {
         let progress = match self {
-            Self::Destination => status.sent.changes() + traffic.confirmations,
+            Self::Destination { .. } => status.sent.changes() + traffic.confirmations,
             Self::RedoLog { count_writes, .. } => count_writes(),
         };
         Sample {
@@ -109,7 +110,7 @@ impl Subject {
     fn show(&self, status: &Status, is_stalled: bool) {
         let before = status.stall();
         match self {
-            Self::Destination => status.set_sink_stalled(is_stalled),
+            Self::Destination { .. } => status.set_sink_stalled(is_stalled),
             Self::RedoLog { .. } => status.set_log_stalled(is_stalled),
         }
         match status.stall() {
@@ -133,10 +134,9 @@ impl Timer {
             return false;
         }
         let waited = now - *self.waiting_since.get_or_insert(now);
-        match subject {
-            Subject::Destination => waited >= Stall::AFTER,
-            Subject::RedoLog { flush_interval, .. } => waited >= Stall::AFTER + *flush_interval,
-        }
+        let (Subject::Destination { flush_interval } | Subject::RedoLog { flush_interval, .. }) =
+            subject;
+        waited >= Stall::AFTER + *flush_interval
     }
 
     fn has_work(&self, subject: &Subject, sample: &Sample) -> bool {
@@ -144,8 +144,8 @@ impl Timer {
         let was_given_changes = sample.traffic.batches > self.before_progress.traffic.batches;
         let has_changes = sample.holds_changes && was_given_changes;
         match subject {
-            Subject::Destination if sample.is_throttled => false,
-            Subject::Destination => has_changes || sample.traffic.open_barriers > 0,
+            Subject::Destination { .. } if sample.is_throttled => false,
+            Subject::Destination { .. } => has_changes || sample.traffic.open_barriers > 0,
             // A log keeps a barrier that it has stored for as long as other spans are behind.
             Subject::RedoLog { .. } => {
                 has_changes || sample.traffic.barriers > self.after_progress.traffic.barriers
@@ -157,6 +157,8 @@ impl Timer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const SINK: Subject = Subject::Destination { flush_interval: Duration::ZERO };
 
     /// The seconds, out of 100, at which `subject` is stalled.
     fn stalled_at(subject: &Subject, sample_at: impl Fn(u64) -> Sample) -> Vec<u64> {
@@ -177,14 +179,14 @@ mod tests {
     fn a_stall_begins_after_30_s_of_waiting_work_and_ends_with_any_progress() {
         let away_from_10_to_45 =
             |second| with_barriers(if (10..45).contains(&second) { 10 } else { second }, second);
-        assert_eq!(stalled_at(&Subject::Destination, away_from_10_to_45), [40, 41, 42, 43, 44]);
+        assert_eq!(stalled_at(&SINK, away_from_10_to_45), [40, 41, 42, 43, 44]);
     }
 
     #[test]
     fn a_copy_stalls_without_any_barrier() {
         let traffic = Traffic { batches: 1, ..Traffic::default() };
         let sample = Sample { traffic, holds_changes: true, ..Sample::default() };
-        assert_eq!(stalled_at(&Subject::Destination, |_| sample).first(), Some(&30));
+        assert_eq!(stalled_at(&SINK, |_| sample).first(), Some(&30));
     }
 
     #[test]
@@ -194,8 +196,15 @@ mod tests {
             Sample { is_throttled: true, ..with_barriers(0, 1) },
             Sample { holds_changes: true, ..Sample::default() },
         ] {
-            assert!(stalled_at(&Subject::Destination, |_| sample).is_empty());
+            assert!(stalled_at(&SINK, |_| sample).is_empty());
         }
+    }
+
+    #[test]
+    fn a_sink_is_not_blamed_for_its_flush_interval() {
+        let sink = Subject::Destination { flush_interval: Duration::from_secs(60) };
+        assert!(stalled_at(&sink, |second| with_barriers(second / 60, second)).is_empty());
+        assert_eq!(stalled_at(&sink, |second| with_barriers(0, second)).first(), Some(&90));
     }
 
     #[test]

@@ -107,6 +107,7 @@ impl Feed {
             began_empty: false,
             feed_name: "feed".into(),
             copy_ts: Ts::ZERO,
+            start_ts: Ts::ZERO,
             holding: None,
         };
         let recorder = Recorder { seen: self.seen.clone(), refuses: self.refuses.clone() };

@@ -29,6 +29,7 @@ impl Context {
             began_empty: false,
             feed_name: id.into(),
             copy_ts: Ts::ZERO,
+            start_ts: Ts::ZERO,
             holding: None,
         }
     }

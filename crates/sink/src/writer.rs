@@ -53,6 +53,10 @@ pub struct Capabilities {
     pub wants_added_tables: bool,
     /// Those that are there when a pass begins are to come with their schemas.
     pub wants_first_schemas: bool,
+    /// No physical table may be shared between spans, since the sink numbers what it writes of each.
+    pub needs_whole_tables: bool,
+    /// For how long it gathers changes before it writes them. That is no stall.
+    pub flush_interval: Duration,
 }
 
 /// What a sink is told about its feed when it is opened.
@@ -78,6 +82,8 @@ pub struct Context {
     pub feed_name: String,
     /// That of the snapshot with which the feed began, or zero.
     pub copy_ts: Ts,
+    /// Where the feed was asked to start. Zero for a copy, or if no feed drives the sink.
+    pub start_ts: Ts,
     /// `None` unless a running feed drives the sink.
     pub holding: Option<Holding>,
 }

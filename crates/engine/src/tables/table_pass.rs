@@ -46,6 +46,7 @@ pub(crate) struct TablePass {
     announces_tables: bool,
     /// The next tables to be announced go with their schemas.
     announces_schemas: bool,
+    needs_whole_tables: bool,
     /// `None` unless the span is its feed's only one.
     copies: Option<CopyDriver>,
     selection: Arc<Selection>,
@@ -85,6 +86,7 @@ impl TablePass {
         let mut tables = Self {
             announces_tables: schedule.is_leader() && context.capabilities.wants_added_tables,
             announces_schemas: context.capabilities.wants_first_schemas,
+            needs_whole_tables: context.capabilities.needs_whole_tables,
             schedule,
             updates,
             puller,
@@ -262,7 +264,8 @@ impl TablePass {
 
     fn check_bounds(&mut self, change: &SchemaChange) {
         for (id, table) in &change.tables {
-            let is_divisible = table.as_ref().is_none_or(|table| table.is_divisible());
+            let is_divisible =
+                table.as_ref().is_none_or(|table| !self.needs_whole_tables && table.is_divisible());
             self.schedule.set_divisible(*id, is_divisible);
         }
         if let Some(torn) = self.schedule.check_bounds(change.ts) {
