@@ -7,6 +7,7 @@ mod azure;
 mod backend;
 mod cleartext;
 mod clients;
+mod create;
 mod failure;
 mod gcs;
 mod listing;

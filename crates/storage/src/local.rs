@@ -15,16 +15,31 @@ use crate::listing::Listing;
 /// Objects hold users' data, so other users of the machine get nothing, whatever the umask allows.
 const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
+/// Clearing a buffer for direct I/O would cost more than writing such a file.
+const SMALL_FILE_BYTES: usize = 256 << 10;
 
 /// Writes past the page cache, since the bytes must reach the disk in any case.
 pub(crate) async fn put(path: &Path, content: Vec<Bytes>) -> Result<()> {
     blocking(absolute(path), move |path| {
         staged(path, |file, staged| {
-            let mut writer = Writer::new(file.try_clone()?);
-            content.iter().try_for_each(|piece| writer.write_all(piece))?;
-            writer.flush()?;
-            file.sync_all()?;
+            write_durably(&file, &content)?;
             fs::rename(staged, path)
+        })
+    })
+    .await
+}
+
+/// False if there is a file already. Unlike a rename, a link replaces nothing, on NFS too.
+pub(crate) async fn create(path: &Path, content: Vec<Bytes>) -> Result<bool> {
+    blocking(absolute(path), move |path| {
+        // Programs that load a whole folder pass over names that begin with a dot.
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        staged(&path.with_file_name(format!(".{name}")), |file, staged| {
+            write_durably(&file, &content)?;
+            match fs::hard_link(staged, path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+                linked => linked.map(|()| true),
+            }
         })
     })
     .await
@@ -74,6 +89,19 @@ pub(crate) async fn delete(folder: &Path, name: &str) -> Result<()> {
     .await
 }
 
+fn write_durably(mut file: &File, content: &[Bytes]) -> io::Result<()> {
+    if let [piece] = content
+        && piece.len() <= SMALL_FILE_BYTES
+    {
+        file.write_all(piece)?;
+        return file.sync_all();
+    }
+    let mut writer = Writer::new(file.try_clone()?);
+    content.iter().try_for_each(|piece| writer.write_all(piece))?;
+    writer.flush()?;
+    file.sync_all()
+}
+
 /// Gives `fill` a new file beside `path`, which is removed unless `fill` renames it.
 fn staged<T>(
     path: &FilePath,
@@ -101,7 +129,7 @@ fn create_folder(folder: &FilePath) -> io::Result<()> {
     File::open(parent)?.sync_all()
 }
 
-fn absolute(path: &Path) -> PathBuf {
+pub(crate) fn absolute(path: &Path) -> PathBuf {
     format!("/{path}").into()
 }
 

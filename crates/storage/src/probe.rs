@@ -37,6 +37,22 @@ impl Storage {
         .await
     }
 
+    /// The same for [`Storage::create`].
+    pub async fn probe_create(&self) -> Result<()> {
+        self.run_probe(async |storage, name| {
+            storage.create(name, &["1".into()]).await?;
+            if storage.create(name, &["2".into()]).await? {
+                return Err(Error::invalid(format!(
+                    "{} does not honour conditional writes, so a file could be overwritten; use a \
+                     server that does",
+                    storage.root()
+                )));
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// Runs one of the probes, and removes the local folders that it made. Returns false, and has
     /// written nothing, if this user may read but could not delete the probe's object.
     pub async fn probe_and_clean_up(

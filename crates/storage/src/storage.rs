@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::path::Path;
+use object_store::path::{Path, PathPart};
 use object_store::{GetOptions, ObjectStoreExt, PutMode, PutOptions, PutPayload, UpdateVersion};
 use spanfeed_core::{Backoff, Error, Result, Uri};
 use tokio::time::{Instant, sleep_until};
@@ -61,6 +61,19 @@ impl Storage {
     #[must_use]
     pub fn folder(&self, name: &str) -> Self {
         Self { folder: self.path(name), root: self.location(name), ..self.clone() }
+    }
+
+    /// The folder of exactly this name, as a listing shows it. [`Storage::folder`] would escape some
+    /// characters, such as all that are not ASCII.
+    pub fn listed_folder(&self, name: &str) -> Result<Self> {
+        let part = PathPart::parse(name).map_err(|_| {
+            Error::invalid(format!("{} cannot have a folder named {name:?}", self.root))
+        })?;
+        Ok(Self {
+            folder: self.folder.clone().join(part),
+            root: self.location(name),
+            ..self.clone()
+        })
     }
 
     #[must_use]
@@ -204,6 +217,13 @@ impl Storage {
             found(self.backend.clients().await?.objects.delete(&path).await).map(drop)
         };
         self.retry("delete", name, delete).await
+    }
+
+    /// Removes a local folder if it is empty. A bucket has no folders of its own.
+    pub async fn remove_if_empty(&self) {
+        if self.backend.is_local() {
+            let _ = tokio::fs::remove_dir(local::absolute(&self.folder)).await;
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> Path {
