@@ -12,6 +12,7 @@ pub fn connectors() -> Connectors {
         Arc::new(spanfeed_sink_tikv::TikvConnector),
         Arc::new(spanfeed_sink_kafka::KafkaConnector),
         Arc::new(spanfeed_sink_mysql::MysqlConnector),
+        Arc::new(spanfeed_sink_files::FilesConnector),
         Arc::new(spanfeed_redo::RedoConnector),
         Arc::new(spanfeed_sink_blackhole::BlackholeConnector),
     ])
@@ -42,6 +43,8 @@ macro_rules! sink_table {
             $($fields)*
             kafka_config: spanfeed_sink_kafka::KafkaConfig,
             mysql_config: spanfeed_sink_mysql::MysqlConfig,
+            csv: spanfeed_sink_files::CsvConfig,
+            cloud_storage_config: spanfeed_sink_files::CloudStorageConfig,
         }
     };
 }

@@ -35,7 +35,7 @@ impl Storage {
     }
 
     async fn holds(&self, name: &str, content: &[Bytes]) -> Result<bool> {
-        let size = content.iter().map(|piece| piece.len() as u64).sum();
+        let size: u64 = content.iter().map(|piece| piece.len() as u64).sum();
         let mut start = 0;
         for part in content.iter().flat_map(|piece| piece.chunks(COMPARED_BYTES)) {
             let end = start + part.len() as u64;

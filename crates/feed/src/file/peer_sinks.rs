@@ -1,32 +1,7 @@
-//! The tables of TiCDC's storage and Pulsar sinks. Their keys and types are checked, since a file
-//! may hold them whichever sink its feed has. No sink of ours reads them.
+//! The table of TiCDC's Pulsar sink. Its keys and types are checked, since a file may hold it
+//! whichever sink its feed has. No sink of ours reads it.
 
 use serde::Deserialize;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct CsvConfig {
-    delimiter: String,
-    quote: String,
-    null: String,
-    binary_encoding_method: String,
-    include_commit_ts: bool,
-    output_old_value: bool,
-    output_handle_key: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct CloudStorageConfig {
-    worker_count: i64,
-    flush_interval: String,
-    flush_concurrency: i64,
-    file_size: i64,
-    file_expiration_days: i64,
-    file_cleanup_cron_spec: String,
-    output_column_id: bool,
-    output_raw_change_event: bool,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]

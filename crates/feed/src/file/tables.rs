@@ -9,7 +9,7 @@ use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Integrity, Router, 
 
 use super::feed_file::{FeedFile, SyncedStatus, TableSettings};
 use super::name_lists::{NameLists, TableName};
-use super::peer_sinks::{CloudStorageConfig, CsvConfig, PulsarConfig};
+use super::peer_sinks::PulsarConfig;
 use super::table_choice;
 use super::toml_file::meant_key;
 use super::verify::VerifyConfig;
@@ -91,13 +91,12 @@ sink_table! {
         send_bootstrap_to_all_partition: bool,
         send_all_bootstrap_at_start: bool,
 
-        // These are for TiCDC's storage and Pulsar sinks.
+        // These are for files.
         terminator: String,
         date_separator: String,
         enable_partition_separator: bool,
         file_index_digit: i64,
-        csv: CsvConfig,
-        cloud_storage_config: CloudStorageConfig,
+
         pulsar_config: PulsarConfig,
 
         // These only tune TiCDC's own workings.

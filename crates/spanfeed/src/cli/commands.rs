@@ -30,7 +30,7 @@ pub enum Command {
     Watch(watch::Args),
     /// Compare a source with its target: exit 0 if equal, 1 if different, 2 if it cannot tell
     Verify(verify::Args),
-    /// Apply a Kafka topic to a sink
+    /// Apply a topic, or a folder of files, to a sink
     Consume(consume::Args),
     /// Read a redo log, or apply it to a target
     Redo(redo::Args),

@@ -1,4 +1,4 @@
-//! `spanfeed consume`: applies a Kafka topic to a sink. It takes the flags of TiKV-CDC's consumer.
+//! `spanfeed consume`: applies a topic or a folder to a sink. It takes the flags of TiKV-CDC's consumer.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::cli::{logging, signals};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// The topic to read: kafka://BROKER[,BROKER]/TOPIC[?consumer-group-id=NAME]
+    /// The topic to read: kafka://BROKER[,BROKER]/TOPIC[?consumer-group-id=NAME], or a folder such as s3://BUCKET/FOLDER
     #[arg(long, value_name = "URI")]
     upstream_uri: String,
     /// Where changes go, as for `run --sink-uri`
@@ -35,7 +35,7 @@ pub struct Args {
     /// How long the topic may take to appear
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = spanfeed_core::parse_duration)]
     wait_topic: Duration,
-    /// Where the group has no offset, start at the oldest record although Kafka has deleted earlier ones
+    /// Where the group has no offset, start at the oldest record although earlier ones have been deleted
     #[arg(long)]
     target_has_data: bool,
     /// Memory for changes on their way; the process needs up to 64 MiB more
