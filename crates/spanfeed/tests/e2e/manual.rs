@@ -268,7 +268,7 @@ fn localised(text: &str, stand_ins: &[(&str, String)]) -> Result<String, String>
         r#"(?:://|--(?:pd|etcd|server|\S*addr)[ =]+(?:\w+://)?)(?:[^\s/]*@)?([^\s/,'"]+)"#;
     const PATH: &str = r#"[ ='"]([/~]\S+)"#;
     // `AWS_ENDPOINT` makes this bucket the test's own, unless a parameter leads elsewhere.
-    const BUCKET: &str = r#"(redo://)?s3://bucket/\w+(\?region=[\w-]+)?(['"\s]|$)"#;
+    const BUCKET: &str = r#"(redo://)?s3://bucket/\w+(\?region=[\w-]+|\?protocol=csv&include-commit-ts=true)?(['"\s]|$)"#;
 
     let replace = |text: &str, pattern: &str, with: &str| {
         Regex::new(pattern).unwrap().replace_all(text, with).into_owned()

@@ -9,6 +9,7 @@ mod check;
 mod checksums;
 mod cluster;
 mod copies;
+pub mod files;
 mod formats;
 mod identity;
 mod imports;

@@ -34,6 +34,10 @@ pub enum Path {
     Canal,
     /// The same in `open-protocol`.
     Open,
+    /// The same through a folder of CSV files.
+    Csv,
+    /// The same in Parquet.
+    Parquet,
     /// A feed writes an archive beside them, and `redo apply` restores it afterwards.
     Redo,
     /// Afterwards, a feed stops in each held state of each DDL and starts again from there.
@@ -207,9 +211,17 @@ impl Feeds {
         for (path, query) in [
             (Path::Canal, "protocol=canal-json&enable-tidb-extension=true"),
             (Path::Open, "protocol=open-protocol"),
+            (
+                Path::Csv,
+                "protocol=csv&include-commit-ts=true&output-old-value=true&output-handle-key=true",
+            ),
+            (Path::Parquet, "protocol=parquet&dates-as-text=true&latin1-as-binary=true"),
         ] {
             if !self.plan.targets(path).is_empty() {
-                let topic = Topic::new(query).await;
+                let topic = match path {
+                    Path::Csv | Path::Parquet => Topic::in_folder(query),
+                    _ => Topic::new(query).await,
+                };
                 self.running.push((None, self.feed(&topic.uri, "")));
                 self.topics.push((path, topic));
             }
@@ -285,8 +297,8 @@ impl Feeds {
         self.prepare(route.1).await;
         let (mut command, group) = topic.consume(&route.1.endpoint().await.uri());
         let process = Process::spawn(command.arg(ZONE));
-        let count = topic.record_count().await;
-        let is_done = async || topic.committed(&group).await == count;
+        let end = topic.end().await;
+        let is_done = async || topic.committed(&group).await == end;
         wait(&process, &format!("consume on {route:?}"), is_done).await?;
         let expected = self.stops.last().and_then(|(_, expected)| expected.as_ref());
         self.compare(route, expected.expect("a run ends with a comparison")).await

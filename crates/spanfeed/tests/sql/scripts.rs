@@ -54,11 +54,24 @@ async fn an_archive_that_has_been_folded_across_ddl_restores_the_source() {
     }
 }
 
+/// In these, a DDL moves rows between folders.
+#[tokio::test(flavor = "multi_thread")]
+async fn files_that_are_consumed_across_ddl_restore_the_source() {
+    let run = async |script: &str| {
+        let file = testdata("states").join(script).with_extension("sql");
+        let routes = vec![(Path::Csv, Target::Mysql), (Path::Parquet, Target::Mysql)];
+        if let Err(fault) = run_file(&file, routes).await {
+            panic!("{script}: {fault}");
+        }
+    };
+    tokio::join!(run("drop-partition"), run("exchange-partition"));
+}
+
 /// Those that `SPANFEED_ROUTES` names, like `direct-mysql,redo-tidb`, or else `default`.
 pub fn chosen_routes(default: Vec<Route>) -> Vec<Route> {
     let Ok(names) = std::env::var("SPANFEED_ROUTES") else { return default };
     let route = |name: &str| {
-        let extra = [Path::Folded, Path::Canal, Path::Open]
+        let extra = [Path::Folded, Path::Canal, Path::Open, Path::Csv, Path::Parquet]
             .map(|path| [(path, Target::Mysql), (path, Target::Tidb)]);
         let mut known = all_routes().into_iter().chain(extra.into_iter().flatten());
         let found = known.find(|route| route_name(*route) == name);

@@ -80,6 +80,14 @@ impl Session {
         Ok(rows.into_iter().map(|row| row.into_iter().map(text).collect()).collect())
     }
 
+    /// A ts above every commit so far. The server must be a TiDB.
+    pub async fn now(&mut self) -> u64 {
+        self.query("BEGIN").await;
+        let ts = self.query("SELECT @@tidb_current_ts").await[0][0].parse().unwrap();
+        self.query("COMMIT").await;
+        ts
+    }
+
     /// Of the latest statement.
     pub fn affected_rows(&self) -> u64 {
         self.connection.affected_rows()
