@@ -219,7 +219,7 @@ async fn copy(binary: &Path, flags: Vec<String>, sink_uri: &str) -> Cost {
 }
 
 /// Ids ascend from one statement to the next, so the highest tells whether all have run.
-fn loading_statements(database: &str, rows: u32) -> Vec<String> {
+pub fn loading_statements(database: &str, rows: u32) -> Vec<String> {
     let splits = Vec::from_iter(region_starts(rows).skip(1).map(|id| format!("({id})"))).join(",");
     let mut statements = vec![
         format!("DROP DATABASE IF EXISTS {database}"),

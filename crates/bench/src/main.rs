@@ -10,6 +10,7 @@ mod chart;
 mod cluster;
 mod contest;
 mod copy;
+mod files;
 mod lag;
 mod redo;
 mod regions;
@@ -62,10 +63,10 @@ struct Args {
     /// TiKV-CDC's program, to take turns with in the rows catch-up/ and lag/tikv/
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
-    /// How many times each program runs in those rows, and in those beside mysqldump
+    /// How many times each program runs in those rows, and in those beside mysqldump and TiCDC
     #[arg(long, default_value = "3")]
     runs: NonZero<usize>,
-    /// The rows of the larger table in copy/ and verify/table
+    /// The rows of the larger table in copy/ and verify/table. The sizes in files/ follow it
     #[arg(long, value_name = "COUNT", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1000..))]
     table_rows: u32,
     /// Prints the chart of the tables in this file as SVG, and runs nothing
@@ -169,6 +170,14 @@ fn rows(contest: &Contest, table_rows: u32) -> Vec<Row<'_>> {
         rows.add(format!("table/canal-json/{sink}"), table::speed(binary(), to_kafka));
     }
     rows.add("table/idle", table::idle(binary()));
+    let scale = table_rows as usize;
+    for protocol in ["csv", "canal-json", "parquet"] {
+        rows.add(format!("files/speed/{protocol}"), files::speed(binary(), protocol, 5 * scale));
+    }
+    for protocol in ["csv", "parquet"] {
+        let row = files::many_tables(binary(), protocol, scale / 20, scale);
+        rows.add(format!("files/tables/{protocol}"), row);
+    }
     for (name, fault) in [
         ("kill/worker", Fault::KillWorker),
         ("kill/owner", Fault::KillOwner),
@@ -192,6 +201,7 @@ fn rows(contest: &Contest, table_rows: u32) -> Vec<Row<'_>> {
     ] {
         rows.add_lines(name, copy::row(contest, job, table_rows));
     }
+    rows.add_lines("files/ticdc", files::beside_ticdc(contest, table_rows));
     rows.0
 }
 
