@@ -21,9 +21,23 @@ import { parseTs } from "./format.js";
 const MASK = "xxxxx";
 const NEVER = 2n ** 64n - 1n;
 const FILTERS = ["key_prefix", "key_pattern", "value_pattern", "on_mismatch"];
+/** The value of each is parameters for the sink's URI. */
+const URI_FIELDS = ["file_format", "row_protocol", "key_protocol", "iceberg_content"];
 const TS_HINT = "A ts, or a time such as 2026-01-31 09:30";
 
 const hasKeys = (/** @type {Values} */ { mode }) => mode !== "table";
+const FILES = /^(file|s3|gs|gcs|azure|azblob):/i;
+const PULSAR = /^pulsar(\+\w+)?:/i;
+const ICEBERG = /^iceberg:/i;
+
+/**
+ * Whether the sink's URI has such a scheme, and leaves this parameter to a field.
+ * @param {Values} values
+ * @param {RegExp} scheme
+ * @param {string} parameter
+ */
+const lacks = ({ sink_uri = "" }, scheme, parameter) =>
+  scheme.test(sink_uri) && !new RegExp(`[?&]${parameter}=`).test(sink_uri);
 
 /** @type {Record<string, Field[]>} */
 export const GROUPS = {
@@ -40,10 +54,42 @@ export const GROUPS = {
       name: "sink_uri",
       label: "Sink URI",
       placeholder: "tikv://target:2379",
-      hint: "tikv://, kafka://, mysql://, redo:// or blackhole://",
+      hint: "tikv://, kafka://, pulsar://, mysql://, file://, s3://, gs://, azure://, iceberg://, redo:// or blackhole://",
       of: (feed) => feed.sink_uri,
       blamedBy: /SinkURI|InvalidConfig/,
       isWide: true,
+    },
+    {
+      name: "file_format",
+      label: "File format",
+      choices: {
+        "protocol=csv&include-commit-ts=true": "CSV, with each commit ts",
+        "protocol=canal-json&enable-tidb-extension=true": "canal-json, with each commit ts",
+        "protocol=parquet": "Parquet",
+      },
+      applies: (values) => lacks(values, FILES, "protocol"),
+    },
+    {
+      name: "row_protocol",
+      label: "Protocol of rows",
+      choices: {
+        "protocol=canal-json&enable-tidb-extension=true": "canal-json, with each commit ts",
+        "protocol=open-protocol": "open-protocol",
+        "protocol=debezium": "debezium",
+      },
+      applies: (values) => !hasKeys(values) && lacks(values, PULSAR, "protocol"),
+    },
+    {
+      name: "key_protocol",
+      label: "Protocol of keys",
+      choices: { "protocol=open-protocol": "open-protocol", "protocol=json": "json", "protocol=raw": "raw" },
+      applies: (values) => hasKeys(values) && lacks(values, PULSAR, "protocol"),
+    },
+    {
+      name: "iceberg_content",
+      label: "Each Iceberg table holds",
+      choices: { "": "the source's current rows", "content=changes": "every change" },
+      applies: (values) => lacks(values, ICEBERG, "content"),
     },
     {
       name: "target_data",
@@ -71,7 +117,7 @@ export const GROUPS = {
       name: "existing",
       label: "If the target is not empty",
       choices: { "": "refuse", keep: "keep its keys", replace: "replace its keys" },
-      applies: ({ start }) => start === "copy",
+      applies: ({ start, sink_uri = "" }) => start === "copy" && !FILES.test(sink_uri) && !PULSAR.test(sink_uri),
     },
     {
       name: "target_ts",
@@ -148,7 +194,9 @@ export const GROUPS = {
 export function bodyOf({ start, start_ts, target_ts, rate_limit, tables, target_data, ...given }, feed) {
   const entries = Object.entries(given);
   /** @type {Record<string, unknown>} */
-  const body = Object.fromEntries(entries.filter(([name]) => !FILTERS.includes(name)));
+  const body = Object.fromEntries(entries.filter(([name]) => ![...FILTERS, ...URI_FIELDS].includes(name)));
+  const parameters = URI_FIELDS.map((name) => given[name]).find(Boolean);
+  if (parameters) body.sink_uri = `${given.sink_uri}${given.sink_uri?.includes("?") ? "&" : "?"}${parameters}`;
   body.filter = Object.fromEntries(entries.filter(([name]) => FILTERS.includes(name)));
   if (!feed && !/^[a-z\d]+(-[a-z\d]+)*$/i.test(given.changefeed_id ?? "")) {
     throw new Failure("an id is letters and digits, with single hyphens between them", 0, "changefeed_id");

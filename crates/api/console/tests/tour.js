@@ -75,6 +75,19 @@ const steps = {
     await field("Sink URI").fill("ftp://target");
     await see("The sink scheme (ftp) is not supported.");
     assert.equal(await field("Sink URI").getAttribute("aria-invalid"), "true");
+    await field("Mode").selectOption("table");
+    for (const [uri = "", label = "", choice = "", sent = ""] of [
+      ["pulsar://127.0.0.1:6650/t", "Protocol of rows", "debezium", "?protocol=debezium"],
+      ["iceberg://file:///lake?commit-interval=1s", "Each Iceberg table holds", "every change", "&content=changes"],
+      ["file:///changes", "File format", "Parquet", "?protocol=parquet"],
+    ]) {
+      await field("Sink URI").fill(uri);
+      const validation = page.waitForRequest((request) => Boolean(request.postData()?.includes(`"${uri}${sent}"`)));
+      await field(label).selectOption({ label: choice });
+      await validation;
+    }
+    await see("The settings are valid.");
+    await field("Mode").selectOption("raw");
     await field("Sink URI").fill(sinkUri);
     await field("Range format").selectOption("hex");
     await field("Start key").fill(markup);
