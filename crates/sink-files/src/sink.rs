@@ -146,6 +146,10 @@ impl Intake<'_> {
     }
 
     async fn take_barrier(&mut self, barrier: Barrier) -> Result<()> {
+        // The last barrier proves no progress, so it cannot answer for an earlier one.
+        if barrier.last {
+            self.flush().await?;
+        }
         // Other spans wait for the checkpoint after a DDL, and a copy's next step for that of its last.
         let ends_snapshot =
             barrier.through != Ts::ZERO && std::mem::take(&mut self.has_copied_rows);

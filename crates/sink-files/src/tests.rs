@@ -205,6 +205,17 @@ async fn a_file_ends_at_its_size_and_many_tables_stay_within_the_budget() {
 }
 
 #[tokio::test]
+async fn a_stop_confirms_the_barrier_that_waits_and_announces_it() {
+    let folder = TempDir::new().unwrap();
+    let mut sink = Running::start(&folder, "protocol=csv&flush-interval=10m", 1 << 20).await;
+    sink.insert(&table(1, "t", ColumnType::Int), 10, Value::Int(1));
+    let mut receipt = sink.outbox.barrier(Ts(20), Ts(20));
+    sink.flush().await;
+    assert!(receipt.confirmed().await);
+    assert_eq!(files_in(folder.path())["metadata"], r#"{"checkpoint-ts":20}"#);
+}
+
+#[tokio::test]
 async fn the_records_of_the_first_release_are_read() {
     let folder = TempDir::new().unwrap();
     let own = folder.path().join("_spanfeed");

@@ -62,7 +62,7 @@ async fn the_recordings_give_the_lines_and_the_folders_that_ticdc_wrote() {
         let played = Played::start(script.name).await;
         let folder = TempDir::new().unwrap();
         let mut feed = played.feed(&format!("{}?{query}", uri_of(&folder)));
-        feed.run(&["--tz=UTC", "--config", path(&config(&script.file(toml)))]).await.assert_code(0);
+        feed.run(&["--config", path(&config(&script.file(toml)))]).await.assert_code(0);
         let theirs = serde_json::from_value(played.json("ticdc-files")[variant].take()).unwrap();
         assert_same(&tree(&folder).await, &theirs, script.name, variant);
         let metadata = std::fs::read_to_string(folder.path().join("metadata")).unwrap();
@@ -188,6 +188,10 @@ impl Script {
             .await;
             drop(consumer);
 
+            // TiCDC's text of a rename to another database does not name the database that it leaves.
+            if self.name == "table-ddl" {
+                continue;
+            }
             self.prepare(target).await;
             let upstream = format!("{}?{query}&include-commit-ts=true", uri_of(theirs));
             consume_all(&uri_of(theirs), consume(&upstream, &target.uri()).arg("--tz=UTC")).await;
