@@ -151,6 +151,14 @@ impl Messages {
         }
     }
 
+    /// Gives the last message this key, in place of any that it has.
+    pub fn set_last_key(&mut self, key: &[u8]) {
+        let last = self.len() - 1;
+        self.keys.truncate(self.start(last).key);
+        self.keys.extend_from_slice(key);
+        self.ends[last] = End { key: self.keys.len(), has_key: true, ..self.ends[last] };
+    }
+
     pub(crate) fn last_size(&self) -> usize {
         self.get(self.len() - 1).size()
     }

@@ -72,6 +72,9 @@ impl FeedSpec {
                 tables.selection.keeps_events = true;
                 // No loop leads back through messages. As in TiCDC, consumers get every change.
                 tables.selection.is_bidirectional = false;
+            } else {
+                // A sink of messages has judged them itself.
+                tables.router.refuse_keyed_rules()?;
             }
             if selection.file.verify.repair {
                 tables.refuse_repair()?;

@@ -16,7 +16,12 @@ pub struct Dialect {
     pub tables: &'static [&'static str],
     /// What the brokers call a topic's size limit.
     pub size_setting: &'static str,
+    /// For brokers that route by key. Each row's message then has its dispatcher's routing key, in
+    /// place of any key of the format's, and this hash of the key picks the partition.
+    pub routing_hash: Option<RoutingHash>,
 }
+
+pub type RoutingHash = fn(&[u8]) -> u32;
 
 impl Dialect {
     /// The URI and the sink's own tables.

@@ -7,7 +7,8 @@ use spanfeed_messages::{Dialect, RowSettings};
 use spanfeed_sink::Options;
 
 /// It has no table of its own in the feed's file, so a format reads the URI and then `[sink]`.
-const DIALECT: Dialect = Dialect { name: "blackhole", tables: &[], size_setting: "size limit" };
+const DIALECT: Dialect =
+    Dialect { name: "blackhole", tables: &[], size_setting: "size limit", routing_hash: None };
 
 pub(crate) struct Settings {
     /// `None` unless rows are to be encoded.

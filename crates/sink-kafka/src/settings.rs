@@ -18,6 +18,7 @@ const DIALECT: Dialect = Dialect {
         "sink.kafka-config.large-message-handle",
     ],
     size_setting: "max.message.bytes",
+    routing_hash: None,
 };
 
 pub struct Settings {

@@ -23,13 +23,14 @@ mod row_sorter;
 mod rules;
 mod selection;
 mod table_reader;
+mod topic_expression;
 mod value_filter;
 
 pub use catalog::{Catalog, CatalogTable, Rewrite, SchemaChange};
 pub use integrity::Integrity;
 pub use job::DdlJob;
 pub use renames::Renames;
-pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router};
+pub use routing::{ColumnSelector, Dispatcher, Partitioner, Route, Router, RoutingKey};
 pub use row_decoder::{DecodedRow, RowDecoder};
 pub use row_sorter::RowSorter;
 pub use selection::{EventFilter, FilteredRows, INELIGIBLE_REASON, Selection, SelectionConfig};

@@ -1,13 +1,17 @@
 //! The topic, the partition and the columns of each table's messages, chosen as TiCDC chooses them.
 
+use std::sync::Arc;
+
 use crc_fast::{CrcAlgorithm, Digest};
 use serde::Deserialize;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::{RowValues, TableSchema, Value, Zone};
 
 use crate::rules::{RuleBudget, Rules};
+use crate::topic_expression::{check_short_topic, checked_topic, is_plain};
 
 const TOPIC_BYTES_MAX: usize = 249;
+const FIXED_KEY_BYTES_MAX: usize = 255;
 
 /// One `[[sink.dispatchers]]`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +50,8 @@ enum PartitionBy {
     /// Empty for the handle key.
     Index(String),
     Columns(Vec<String>),
+    /// Any other word, which is the routing key of every row.
+    FixedKey(Arc<str>),
 }
 
 pub struct Route {
@@ -58,6 +64,14 @@ pub struct Partitioner {
     /// `None` goes by the commit ts.
     table_hash: Option<u32>,
     columns: Vec<usize>,
+    /// For the rules that give all of a table's rows one routing key.
+    table_key: Option<Arc<str>>,
+}
+
+/// What a row's message is routed by, where a sink does not name partitions by their numbers.
+pub enum RoutingKey {
+    Text(Arc<str>),
+    Number(u64),
 }
 
 impl Router {
@@ -87,6 +101,17 @@ impl Router {
 
     pub fn selects_columns(&self) -> bool {
         !self.selectors.is_empty()
+    }
+
+    /// For a sink without routing keys, which also has no tenants and no namespaces.
+    pub fn refuse_keyed_rules(&self) -> Result<()> {
+        for (_, topic, partition_by) in &self.dispatchers {
+            if let PartitionBy::FixedKey(word) = partition_by {
+                return Err(unknown_partition_rule(word));
+            }
+            check_short_topic(topic)?;
+        }
+        Ok(())
     }
 
     /// The topic expressions that it has.
@@ -124,7 +149,7 @@ impl Router {
             .dispatcher(db, name)
             .map_or(&PartitionBy::Table, |(.., partition_by)| partition_by);
         let columns = match partition_by {
-            PartitionBy::Table | PartitionBy::Ts => Vec::new(),
+            PartitionBy::Table | PartitionBy::Ts | PartitionBy::FixedKey(_) => Vec::new(),
             PartitionBy::Index(name) if name.is_empty() => {
                 table.handle().filter(is_shown).collect()
             }
@@ -150,7 +175,12 @@ impl Router {
         };
         let table_hash = (!matches!(partition_by, PartitionBy::Ts))
             .then(|| hash(&table.db, table.name.as_bytes()));
-        Ok(Route { columns: shown, partitioner: Partitioner { table_hash, columns } })
+        let table_key = match partition_by {
+            PartitionBy::Table => Some(format!("{}.{}", table.db, table.name).into()),
+            PartitionBy::FixedKey(key) => Some(key.clone()),
+            PartitionBy::Ts | PartitionBy::Index(_) | PartitionBy::Columns(_) => None,
+        };
+        Ok(Route { columns: shown, partitioner: Partitioner { table_hash, columns, table_key } })
     }
 
     fn dispatcher(&self, db: &str, table: &str) -> Option<&(Rules, String, PartitionBy)> {
@@ -164,7 +194,8 @@ impl Dispatcher {
         if !self.partition.is_empty() && !self.dispatcher.is_empty() {
             return refuse("give partition or dispatcher, not both");
         }
-        Ok(match &*[&*self.partition, &self.dispatcher].concat().trim().to_ascii_lowercase() {
+        let rule = [&*self.partition, &self.dispatcher].concat();
+        Ok(match &*rule.trim().to_ascii_lowercase() {
             "" | "default" | "table" => PartitionBy::Table,
             "ts" => PartitionBy::Ts,
             "index-value" | "rowid" => PartitionBy::Index(self.index.clone()),
@@ -172,11 +203,8 @@ impl Dispatcher {
                 return refuse("partition = \"columns\" needs columns");
             }
             "columns" => PartitionBy::Columns(self.columns.clone()),
-            other => {
-                return refuse(&format!(
-                    "partition {other:?} is none of table, ts, index-value and columns"
-                ));
-            }
+            _ if rule.len() > FIXED_KEY_BYTES_MAX => return Err(unknown_partition_rule(&rule)),
+            _ => PartitionBy::FixedKey(rule.into()),
         })
     }
 }
@@ -195,7 +223,23 @@ impl Partitioner {
         zone: &Zone,
         count: u32,
     ) -> u32 {
-        let Some(table_hash) = self.table_hash else { return (row.ts.0 % u64::from(count)) as u32 };
+        match self.row_hash(table, row, zone) {
+            Some(hash) => hash % count,
+            None => (row.ts.0 % u64::from(count)) as u32,
+        }
+    }
+
+    pub fn routing_key(&self, table: &TableSchema, row: &RowValues<'_>, zone: &Zone) -> RoutingKey {
+        match &self.table_key {
+            Some(key) => RoutingKey::Text(key.clone()),
+            None => RoutingKey::Number(self.row_hash(table, row, zone).map_or(row.ts.0, u64::from)),
+        }
+    }
+
+    /// `None` for a rule that goes by the commit ts.
+    #[inline]
+    fn row_hash(&self, table: &TableSchema, row: &RowValues<'_>, zone: &Zone) -> Option<u32> {
+        let table_hash = self.table_hash?;
         let column_hash = |&at: &usize| {
             let column = &table.columns[at];
             match zone.show(column, row.image()[at]) {
@@ -203,8 +247,23 @@ impl Partitioner {
                 value => value.with_text(|text| hash(&column.name, text)),
             }
         };
-        self.columns.iter().map(column_hash).fold(table_hash, |all, one| all ^ one) % count
+        Some(self.columns.iter().map(column_hash).fold(table_hash, |all, one| all ^ one))
     }
+}
+
+impl RoutingKey {
+    pub fn with_text<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Text(text) => read(text.as_bytes()),
+            Self::Number(number) => read(itoa::Buffer::new().format(*number).as_bytes()),
+        }
+    }
+}
+
+fn unknown_partition_rule(word: &str) -> Error {
+    Error::invalid(format!(
+        "sink.dispatchers: partition {word:?} is none of table, ts, index-value and columns"
+    ))
 }
 
 fn hash(name: &str, rest: &[u8]) -> u32 {
@@ -212,19 +271,4 @@ fn hash(name: &str, rest: &[u8]) -> u32 {
     digest.update(name.as_bytes());
     digest.update(rest);
     digest.finalize() as u32
-}
-
-fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-".contains(c)
-}
-
-fn checked_topic(expression: &str) -> Result<String> {
-    let (before, rest) = expression.split_once("{schema}").unwrap_or(("", expression));
-    if before.chars().chain(rest.replacen("{table}", "", 1).chars()).all(is_plain) {
-        return Ok(expression.into());
-    }
-    Err(Error::invalid(format!(
-        "sink.dispatchers: the topic {expression:?} may hold letters, digits, dots, underscores and \
-         hyphens, with one {{schema}} and then one {{table}}"
-    )))
 }

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use spanfeed_codec::Messages;
 use spanfeed_codec::rows::TableEncoder;
 use spanfeed_core::{Error, Result, Ts};
-use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowValues, TableAdded, TableSchema, Zone};
+use spanfeed_schema::{DdlEvent, PhysicalTable, Row, RowValues, TableAdded, TableSchema};
 use spanfeed_sink::Barrier;
-use spanfeed_tidb::Partitioner;
+use spanfeed_tidb::{Partitioner, RoutingKey};
 use tokio::time::Instant;
 
 use super::bootstraps::BootstrapTimer;
@@ -75,7 +75,7 @@ impl<'a> RowDispatcher<'a> {
         rows: Vec<Row>,
         pipeline: &mut Pipeline<RowEncoder>,
     ) -> Result<()> {
-        let zone = &self.settings.zone;
+        let settings = self.settings;
         for row in rows {
             let table = row.table();
             let route = match self.routes.get_mut(&table.id) {
@@ -86,10 +86,10 @@ impl<'a> RowDispatcher<'a> {
                 }
             };
             route.bootstrap_timer.count_row();
-            let partition = route.partition(&row, zone);
+            let (partition, key) = route.place(&row, settings);
             // Escapes and base64 seldom double a row.
             let size_estimate = route.overhead_bytes + 2 * row.size();
-            let routed = RoutedRow { row, encoder: route.encoder.clone() };
+            let routed = RoutedRow { row, key, encoder: route.encoder.clone() };
             if pipeline.push(&route.topic, partition, routed, size_estimate) {
                 pipeline.submit().await;
             }
@@ -300,13 +300,20 @@ impl Dispatcher for RowDispatcher<'_> {
 }
 
 impl TableRoute {
+    /// A row's partition, and its routing key if the sink has those.
     #[inline]
-    fn partition(&self, row: &Row, zone: &Zone) -> u32 {
+    fn place(&self, row: &Row, settings: &RowSettings) -> (u32, Option<RoutingKey>) {
         let mut values = RowValues { ts: row.ts(), ..RowValues::default() };
         if self.partitioner.reads_values() {
             values.read(row.view());
         }
-        self.partitioner.partition(&self.table.schema, &values, zone, self.topic.partitions)
+        let schema = &self.table.schema;
+        let count = self.topic.partitions;
+        let Some(hash) = settings.routing_hash else {
+            return (self.partitioner.partition(schema, &values, &settings.zone, count), None);
+        };
+        let key = self.partitioner.routing_key(schema, &values, &settings.zone);
+        (key.with_text(hash) % count, Some(key))
     }
 }
 

@@ -7,6 +7,7 @@ use spanfeed_codec::rows::{Extent, TableEncoder, now_ms};
 use spanfeed_core::key::Readable;
 use spanfeed_core::{Error, Result};
 use spanfeed_schema::{Row, RowValues};
+use spanfeed_tidb::RoutingKey;
 
 use crate::claim::ClaimWriter;
 use crate::pipeline::Encoder;
@@ -26,6 +27,8 @@ pub struct RowEncoder {
 /// A row that has been given its partition, with its table's encoder.
 pub struct RoutedRow {
     pub row: Row,
+    /// A message with a routing key holds only its one row.
+    pub key: Option<RoutingKey>,
     pub encoder: Arc<dyn TableEncoder>,
 }
 
@@ -52,6 +55,10 @@ impl Encoder for RowEncoder {
                 self.shorten(topic, routed, &values, out).await?;
                 sharing = 0;
             }
+            if let Some(key) = &routed.key {
+                key.with_text(|key| out.set_last_key(key));
+                sharing = 0;
+            }
         }
         Ok(())
     }
@@ -62,7 +69,7 @@ impl RowEncoder {
     async fn shorten(
         &self,
         topic: &Topic,
-        RoutedRow { row, encoder }: &RoutedRow,
+        RoutedRow { row, encoder, .. }: &RoutedRow,
         values: &RowValues<'_>,
         out: &mut Messages,
     ) -> Result<()> {

@@ -10,13 +10,14 @@ use spanfeed_sink::{Options, Schemas};
 use spanfeed_tidb::{Route, Router};
 
 use super::bootstraps::BootstrapSettings;
-use crate::options::Dialect;
+use crate::options::{Dialect, RoutingHash};
 use crate::registry::{Registry, shared_subject, subject_stem};
 
 /// A format, with the choice of each table's topic, partitions and columns.
 pub struct RowSettings {
     pub(crate) encoder: rows::Encoder,
     pub(crate) router: Router,
+    pub(crate) routing_hash: Option<RoutingHash>,
     pub(crate) zone: Zone,
     pub(crate) registry: Option<Registry>,
     /// `None` if none are sent.
@@ -35,6 +36,10 @@ impl RowSettings {
             encoder.compress_with(compression);
         }
         let router = read_router(sink_options)?;
+        let routing_hash = dialect.routing_hash;
+        if routing_hash.is_none() {
+            router.refuse_keyed_rules()?;
+        }
         let selectors = sink_options.value("sink.column-selectors").and_then(|it| it.as_array());
         if rows::checks_integrity(&options) && selectors.is_some_and(|it| !it.is_empty()) {
             return Err(Error::invalid(
@@ -78,7 +83,7 @@ impl RowSettings {
             false => None,
         };
         let sends_keys_only = large.as_deref() == Some("handle-key-only");
-        Ok(Self { encoder, router, zone, registry, bootstraps, sends_keys_only })
+        Ok(Self { encoder, router, routing_hash, zone, registry, bootstraps, sends_keys_only })
     }
 
     /// For a sink that only encodes. It registers no schema.

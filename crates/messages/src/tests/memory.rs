@@ -19,7 +19,7 @@ use crate::sink::MessageSink;
 use crate::transport::{CheckpointRecord, InFlightBatch, Topic, Transactions, Transport};
 
 pub const DIALECT: Dialect =
-    Dialect { name: "memory", tables: &["sink.own"], size_setting: "size" };
+    Dialect { name: "memory", tables: &["sink.own"], size_setting: "size", routing_hash: None };
 pub const MESSAGE_BYTES_MAX: usize = 1 << 20;
 pub const BUDGET_BYTES: usize = 8 << 20;
 pub const CHECKPOINTS: &str = "checkpoints";
