@@ -17,7 +17,7 @@ use crate::table_model::Verification;
 pub struct FeedRequest {
     /// Letters and digits, with single hyphens between them; at most 128 bytes.
     pub changefeed_id: String,
-    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...`, `mysql://USER:PASSWORD@HOST:PORT`, `redo://STORAGE` or `blackhole://`.
+    /// `tikv://PD[,PD]`, `kafka://BROKER[,BROKER]/TOPIC?protocol=...`, `pulsar://BROKER/TOPIC?protocol=...`, `mysql://USER:PASSWORD@HOST:PORT`, `redo://STORAGE` or `blackhole://`.
     pub sink_uri: String,
     /// Changes after this ts are delivered. By default, none from now on is missed.
     pub start_ts: u64,

@@ -11,6 +11,7 @@ pub fn connectors() -> Connectors {
     Connectors::new(vec![
         Arc::new(spanfeed_sink_tikv::TikvConnector),
         Arc::new(spanfeed_sink_kafka::KafkaConnector),
+        Arc::new(spanfeed_sink_pulsar::PulsarConnector),
         Arc::new(spanfeed_sink_mysql::MysqlConnector),
         Arc::new(spanfeed_sink_files::FilesConnector),
         Arc::new(spanfeed_redo::RedoConnector),
@@ -45,6 +46,7 @@ macro_rules! sink_table {
             mysql_config: spanfeed_sink_mysql::MysqlConfig,
             csv: spanfeed_sink_files::CsvConfig,
             cloud_storage_config: spanfeed_sink_files::CloudStorageConfig,
+            pulsar_config: spanfeed_sink_pulsar::PulsarConfig,
         }
     };
 }

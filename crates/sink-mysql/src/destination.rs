@@ -70,7 +70,7 @@ impl Destination for MysqlDestination {
     /// Each table is compared with the target's at its first row, since a copy creates it.
     fn check_tables(&self, _: &mut Schemas<'_>) -> Result<()> {
         if self.selects_columns {
-            return Err(Error::invalid("sink.column-selectors is only for Kafka"));
+            return Err(Error::invalid("sink.column-selectors is only for Kafka and Pulsar"));
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ mod raw;
 use spanfeed_core::{Error, Result};
 
 pub use self::format::{Encoder, Event, Format, Limits, Protocol, Route, TooLarge};
-pub(crate) use self::raw::{CLAIM as CLAIM_HEADER, OLD_VALUE as OLD_VALUE_HEADER};
+pub(crate) use self::raw::CLAIM as CLAIM_HEADER;
+pub use self::raw::OLD_VALUE as OLD_VALUE_HEADER;
 use crate::message::Message;
 use crate::text::list_choices;
 

@@ -5,7 +5,6 @@ pub mod json;
 mod keys;
 mod load;
 mod name_lists;
-mod peer_sinks;
 mod rule_files;
 mod table_choice;
 mod tables;

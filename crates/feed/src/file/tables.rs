@@ -9,7 +9,6 @@ use spanfeed_tidb::{ColumnSelector, Dispatcher, EventFilter, Integrity, Router, 
 
 use super::feed_file::{FeedFile, SyncedStatus, TableSettings};
 use super::name_lists::{NameLists, TableName};
-use super::peer_sinks::PulsarConfig;
 use super::table_choice;
 use super::toml_file::meant_key;
 use super::verify::VerifyConfig;
@@ -96,8 +95,6 @@ sink_table! {
         date_separator: String,
         enable_partition_separator: bool,
         file_index_digit: i64,
-
-        pulsar_config: PulsarConfig,
 
         // These only tune TiCDC's own workings.
         advance_timeout_in_sec: IgnoredAny,

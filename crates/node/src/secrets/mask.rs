@@ -42,5 +42,7 @@ mod tests {
         let masked =
             json!({"a": [{"password": MASK, "token": ""}], "storage": "s3://b?secret=xxxxx"});
         assert_eq!(mask(given), masked);
+        let key = json!({"oauth2-private-key": "data://{\"client_secret\": \"x\"}"});
+        assert_eq!(mask(key), json!({"oauth2-private-key": MASK}));
     }
 }

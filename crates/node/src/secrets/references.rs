@@ -75,10 +75,8 @@ pub(super) fn replace(
     let sink = Parts::of(&definition.sink_uri)?;
     let mut hosts = sink.hosts(&credentials);
     // Each sink has a table of its own in `[sink]`.
-    let sink_tables = definition.config.get("sink").and_then(Value::as_object);
-    for table in sink_tables.into_iter().flat_map(Map::values) {
-        let urls = token_url_names(&credentials).filter_map(|name| table[name].as_str());
-        hosts.extend(urls.filter_map(origin));
+    if let Some(table) = definition.config.get("sink") {
+        add_token_hosts(table, &credentials, &mut hosts);
     }
     let scope = Scope { resolver, credentials: &credentials, hosts: &hosts, is_nested: false };
     if let Some(text) = scope.replace_in_uri(&sink)? {
@@ -243,6 +241,15 @@ fn token_url_names(credentials: &[Credential]) -> impl Iterator<Item = &'static 
     })
 }
 
+/// Adds the token servers that `table` names, at any depth.
+fn add_token_hosts(table: &Value, credentials: &[Credential], hosts: &mut Vec<String>) {
+    let urls = token_url_names(credentials).filter_map(|name| table[name].as_str());
+    hosts.extend(urls.filter_map(origin));
+    for inner in table.as_object().into_iter().flat_map(Map::values) {
+        add_token_hosts(inner, credentials, hosts);
+    }
+}
+
 fn origin(url: &str) -> Option<String> {
     Some(Url::parse(url.trim()).ok()?.origin().ascii_serialization())
 }
@@ -321,6 +328,9 @@ mod tests {
         let oauth = json!({"sink": {"kafka-config": {"sasl-oauth-token-url": "https://b/token"}}});
         let uri = "kafka://a:1/t?sasl-oauth-client-secret={secret:s}";
         assert_eq!(trace(uri, oauth), "s to kafka://a:1 https://b");
+        let oauth2 = json!({"oauth2-issuer-url": "https://b", "oauth2-private-key": "{secret:s}"});
+        let file = json!({"sink": {"pulsar-config": {"oauth2": oauth2}}});
+        assert_eq!(trace("pulsar+ssl://a:1/t", file), "s to pulsar+ssl://a:1 https://b");
         let log = json!({"consistent": {"storage": "s3://b?secret_access_key={secret:s}"}});
         assert_eq!(trace("tikv://a:1", log), "s to s3://b");
     }

@@ -13,7 +13,7 @@ use crate::cli::{allocator, logging, signals, terminal};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, STORAGE?protocol=... for files, redo://STORAGE or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., pulsar://BROKER/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, STORAGE?protocol=... for files, redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: String,
     /// Holds the checkpoint that a restart resumes from [default: one per feed under ~/.local/state/spanfeed]

@@ -47,7 +47,7 @@ pub struct UpdateArgs {
 
 #[derive(clap::Args)]
 struct Settings {
-    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, STORAGE?protocol=... for files, redo://STORAGE or blackhole://
+    /// Where changes go: tikv://PD[,PD], kafka://BROKER[,BROKER]/TOPIC?protocol=..., pulsar://BROKER/TOPIC?protocol=..., mysql://USER:PASSWORD@HOST:PORT, STORAGE?protocol=... for files, redo://STORAGE or blackhole://
     #[arg(long, value_name = "URI")]
     sink_uri: Option<String>,
     /// What a copy does with the keys or rows that a TiKV or MySQL target already has; only TiKV's can be replaced [default: refuse]
