@@ -24,6 +24,7 @@ mod nodes;
 mod pd;
 mod player;
 mod process;
+pub mod pulsar;
 mod real;
 mod relay;
 pub mod sql;

@@ -7,4 +7,4 @@ mod delivery;
 mod fixture;
 mod fixtures;
 mod refusals;
-mod source;
+pub mod source;

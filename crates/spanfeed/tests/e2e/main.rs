@@ -28,6 +28,7 @@ mod node_safety;
 mod operation;
 mod ordered;
 mod playground;
+mod pulsar;
 mod recordings;
 mod redo;
 mod replication;

@@ -11,6 +11,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use spanfeed_testkit::kafka::Broker;
 use spanfeed_testkit::mysql::Mariadb;
+use spanfeed_testkit::pulsar;
 use spanfeed_testkit::sim::tidb::{self, Datum};
 use spanfeed_testkit::storage::{ACCESS_KEY, Minio, SECRET_KEY};
 use spanfeed_testkit::{
@@ -103,6 +104,7 @@ struct Stage {
     nodes: Nodes,
     target: Cluster,
     servers: (Option<Mariadb>, Option<Minio>),
+    pulsar: Option<pulsar::Mock>,
     /// The source's one table, if the page is about tables.
     table: Option<Value>,
     is_txn: bool,
@@ -143,6 +145,7 @@ impl Stage {
             ],
             running: Vec::new(),
             servers: (None, None),
+            pulsar: None,
             table: None,
             nodes,
             target,
@@ -154,6 +157,10 @@ impl Stage {
             let broker = Broker::shared().await;
             let topics = format!("{}/{}-", broker.addr, broker.topic("manual"));
             stage.stand_ins.push(("broker:9092/", topics));
+        }
+        if names("pulsar://") {
+            let mock = stage.pulsar.insert(pulsar::Mock::start([]).await);
+            stage.stand_ins.push(("broker:6650", mock.addr.to_string()));
         }
         if names("mysql://") {
             let uri = stage.servers.0.insert(Mariadb::start().await).uri();

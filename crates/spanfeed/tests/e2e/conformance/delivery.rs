@@ -7,7 +7,7 @@ use serde_json::Value;
 use spanfeed_sink::{Options, TargetKind};
 use spanfeed_testkit::{Cluster, Feed, Nodes};
 
-use super::fixture::{Case, Contents, Target, key_name};
+use super::fixture::{Case, Contents, Fixture, Target, key_name};
 use super::fixtures;
 use super::source::Source;
 use crate::common::{BINARY, let_pass};
@@ -18,10 +18,37 @@ const LONG_LEASE: &str = "capture-session-ttl = 600";
 /// Long enough for a change to reach its sink in any delivery, and for a write to reach its target.
 const SETTLE: Duration = Duration::from_secs(5);
 
+/// Makes two tests of each property: one of the quick sinks, and one of the slow.
+macro_rules! test_all_sinks {
+    ($($property:ident,)*) => {$(
+        mod $property {
+            use super::fixtures;
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn quick_sinks() {
+                super::$property(fixtures::QUICK).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "slow; run scripts/test-slow"]
+            async fn slow_sinks() {
+                super::$property(fixtures::SLOW).await;
+            }
+        }
+    )*};
+}
+
+test_all_sinks! {
+    order_is_kept_kill_9_loses_nothing_and_a_filled_target_takes_no_copy,
+    a_dead_target_confirms_no_barrier_and_shows_until_it_is_back,
+    hazard_a_frozen_node_wakes_with_an_unsent_value_after_its_successor_wrote_a_newer_one,
+}
+
 /// These share their feeds, and the last needs the targets that the others have filled.
-#[tokio::test(flavor = "multi_thread")]
-async fn order_is_kept_kill_9_loses_nothing_and_a_filled_target_takes_no_copy() {
-    let (cluster, cases) = tokio::join!(Cluster::simulated(quick()), fixtures::start_all());
+async fn order_is_kept_kill_9_loses_nothing_and_a_filled_target_takes_no_copy(
+    sinks: &[&dyn Fixture],
+) {
+    let (cluster, cases) = tokio::join!(Cluster::simulated(quick()), fixtures::start(sinks));
     let source = Source::on(&cluster).await;
     let mut feeds = Vec::from_iter(cases.iter().map(|case| feed(case, &cluster)));
     join_all(feeds.iter_mut().map(Feed::start)).await;
@@ -82,9 +109,8 @@ async fn a_filled_database_takes_no_copy(cluster: &Cluster, case: &Case) {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_dead_target_confirms_no_barrier_and_shows_until_it_is_back() {
-    let (nodes, source, cases) = start_node(LONG_LEASE).await;
+async fn a_dead_target_confirms_no_barrier_and_shows_until_it_is_back(sinks: &[&dyn Fixture]) {
+    let (nodes, source, cases) = start_node(sinks, LONG_LEASE).await;
     set_down(&cases, true);
     let unsent = source.put(&nodes.source, 0).await;
 
@@ -110,9 +136,10 @@ async fn a_dead_target_confirms_no_barrier_and_shows_until_it_is_back() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn hazard_a_frozen_node_wakes_with_an_unsent_value_after_its_successor_wrote_a_newer_one() {
-    let (mut nodes, source, cases) = start_node("").await;
+async fn hazard_a_frozen_node_wakes_with_an_unsent_value_after_its_successor_wrote_a_newer_one(
+    sinks: &[&dyn Fixture],
+) {
+    let (mut nodes, source, cases) = start_node(sinks, "").await;
     set_down(&cases, true);
     let unsent = source.put(&nodes.source, 0).await;
     let_pass(&nodes.source, SETTLE).await;
@@ -141,8 +168,8 @@ fn feed(case: &Case, cluster: &Cluster) -> Feed {
 }
 
 /// One node, on which each case's feed has delivered a first value of key 0.
-async fn start_node(config: &str) -> (Nodes, Source, Vec<Case>) {
-    let (nodes, cases) = tokio::join!(Nodes::simulated(BINARY, quick()), fixtures::start_all());
+async fn start_node(sinks: &[&dyn Fixture], config: &str) -> (Nodes, Source, Vec<Case>) {
+    let (nodes, cases) = tokio::join!(Nodes::simulated(BINARY, quick()), fixtures::start(sinks));
     let mut nodes = nodes.config(config);
     let source = Source::on(&nodes.source).await;
     nodes.start(1).await;

@@ -16,7 +16,7 @@ use crate::kafka::quick;
 fn every_connector_has_a_fixture_and_only_one_without_a_target_is_let_off() {
     for connector in spanfeed_feed::connectors().iter() {
         let scheme = connector.schemes()[0];
-        let fixture = fixtures::ALL.iter().find(|fixture| fixture.scheme() == scheme);
+        let fixture = fixtures::all().find(|fixture| fixture.scheme() == scheme);
         let fixture = fixture.unwrap_or_else(|| panic!("{scheme}:// needs a file in `fixtures`"));
         let options = Options::new(format!("{scheme}://").parse().unwrap(), Mode::Raw);
         let has_target = connector.properties(&options).kind != TargetKind::Nothing;
@@ -26,7 +26,7 @@ fn every_connector_has_a_fixture_and_only_one_without_a_target_is_let_off() {
 
 #[test]
 fn a_parameter_that_nobody_reads_is_refused_without_its_value() {
-    for fixture in fixtures::ALL {
+    for fixture in fixtures::all() {
         let bare = (Mode::Raw, format!("{}://", fixture.scheme()));
         let (mode, uri) = fixture.unreachable(free_addr()).unwrap_or(bare);
         let validate = |uri: &str| {
@@ -48,7 +48,7 @@ async fn an_unreachable_target_is_refused_and_its_secret_shows_nowhere() {
     let mut nodes = nodes.config("capture-session-ttl = 600").args(&["--log-level=debug"]);
     Source::on(&nodes.source).await;
     nodes.start(1).await;
-    let unreachable = Vec::from_iter(fixtures::ALL.iter().filter_map(|fixture| {
+    let unreachable = Vec::from_iter(fixtures::all().filter_map(|fixture| {
         let (mode, uri) = fixture.unreachable(free_addr())?;
         Some((fixture.scheme(), format!("--mode={mode}"), uri))
     }));

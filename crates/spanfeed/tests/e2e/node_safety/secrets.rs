@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use spanfeed_testkit::mysql::{Mariadb, PASSWORD};
+use spanfeed_testkit::pulsar;
 use spanfeed_testkit::sim::Config;
 use spanfeed_testkit::sim::tidb::Shop;
 use spanfeed_testkit::storage::{ACCESS_KEY, Minio, SECRET_KEY};
@@ -73,6 +74,30 @@ async fn a_feed_that_was_created_without_a_node_logs_in_with_the_secret_that_is_
     nodes.catch_up("f").await;
     assert_ne!(server.sql("SELECT COUNT(*) FROM shop.item").trim(), "0");
     assert_shown_nowhere(&nodes, &[PASSWORD, "p%40ss"]).await;
+}
+
+#[tokio::test]
+async fn pulsars_table_names_a_secret_and_its_plain_secrets_are_masked() {
+    let (nodes, broker) = tokio::join!(Nodes::simulated(BINARY, quick()), pulsar::Mock::start([]));
+    let dir = TempDir::new().unwrap();
+    let hosts = format!("pulsar://{}\n", broker.addr);
+    mount(dir.path(), "..1", &[("jwt", "a-signed-token\n"), ("jwt.hosts", &hosts)]);
+    let mut nodes = with_secrets(nodes, dir.path());
+    nodes.start(1).await;
+    let file = crate::tables::config(
+        "[sink.pulsar-config]
+        authentication-token = '{secret:jwt}'
+        basic-password = 'in-the-file'
+        oauth2.oauth2-private-key = 'data://in-the-file'",
+    );
+    let uri = format!("pulsar://{}/t?protocol=json", broker.addr);
+    nodes.create("f", &uri, &["--config", crate::tables::path(&file), "--no-check"]).await;
+    nodes.catch_up("f").await;
+    assert_eq!(broker.last_credentials(), b"a-signed-token");
+    assert_shown_nowhere(&nodes, &["a-signed-token"]).await;
+    let query = nodes.changefeed("query", "f", &[]).await;
+    let shown = query + &nodes[0].get("/api/v2/changefeeds/f").await.body;
+    assert!(shown.contains("oauth2-private-key") && !shown.contains("in-the-file"), "{shown}");
 }
 
 #[tokio::test]
