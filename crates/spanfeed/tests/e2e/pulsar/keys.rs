@@ -26,11 +26,11 @@ async fn bytes_stay_as_they_are_and_a_delete_differs_from_an_empty_value() {
         broker.read(&topic).await.into_iter().partition(|message| message.key.is_some());
     assert!(changes.iter().all(|message| message.properties["ts"].parse::<u64>().is_ok()));
     assert_eq!(resolved[0].properties["op"], "resolved");
-    let pairs = Vec::from_iter(changes.iter().map(|it| (it.key.as_deref(), it.value.as_deref())));
-    let expected: [(Option<&[u8]>, Option<&[u8]>); 3] = [
-        (Some(b"\xff\x00"), Some(b"\xfe\"\n\x00")),
-        (Some(b"empty"), Some(b"")),
-        (Some("ключ".as_bytes()), None),
+    let pairs = Vec::from_iter(changes.into_iter().map(|it| (it.key.unwrap(), it.value)));
+    let expected = [
+        (b"\xff\x00".to_vec(), Some(b"\xfe\"\n\x00".to_vec())),
+        (b"empty".to_vec(), Some(Vec::new())),
+        ("ключ".into(), None),
     ];
     assert_eq!(pairs, expected);
 }
