@@ -22,13 +22,12 @@ const MASK = "xxxxx";
 const NEVER = 2n ** 64n - 1n;
 const FILTERS = ["key_prefix", "key_pattern", "value_pattern", "on_mismatch"];
 /** The value of each is parameters for the sink's URI. */
-const URI_FIELDS = ["file_format", "row_protocol", "key_protocol", "iceberg_content"];
+const URI_FIELDS = ["file_format", "row_protocol", "key_protocol"];
 const TS_HINT = "A ts, or a time such as 2026-01-31 09:30";
 
 const hasKeys = (/** @type {Values} */ { mode }) => mode !== "table";
 const FILES = /^(file|s3|gs|gcs|azure|azblob):/i;
 const PULSAR = /^pulsar(\+\w+)?:/i;
-const ICEBERG = /^iceberg:/i;
 
 /**
  * Whether the sink's URI has such a scheme, and leaves this parameter to a field.
@@ -54,7 +53,7 @@ export const GROUPS = {
       name: "sink_uri",
       label: "Sink URI",
       placeholder: "tikv://target:2379",
-      hint: "tikv://, kafka://, pulsar://, mysql://, file://, s3://, gs://, azure://, iceberg://, redo:// or blackhole://",
+      hint: "tikv://, kafka://, pulsar://, mysql://, file://, s3://, gs://, azure://, redo:// or blackhole://",
       of: (feed) => feed.sink_uri,
       blamedBy: /SinkURI|InvalidConfig/,
       isWide: true,
@@ -74,22 +73,15 @@ export const GROUPS = {
       label: "Protocol of rows",
       choices: {
         "protocol=canal-json&enable-tidb-extension=true": "canal-json, with each commit ts",
-        "protocol=open-protocol": "open-protocol",
-        "protocol=debezium": "debezium",
+        "protocol=canal-json": "canal-json, plain",
       },
       applies: (values) => !hasKeys(values) && lacks(values, PULSAR, "protocol"),
     },
     {
       name: "key_protocol",
       label: "Protocol of keys",
-      choices: { "protocol=open-protocol": "open-protocol", "protocol=json": "json", "protocol=raw": "raw" },
+      choices: { "protocol=json": "json", "protocol=raw": "raw" },
       applies: (values) => hasKeys(values) && lacks(values, PULSAR, "protocol"),
-    },
-    {
-      name: "iceberg_content",
-      label: "Each Iceberg table holds",
-      choices: { "": "the source's current rows", "content=changes": "every change" },
-      applies: (values) => lacks(values, ICEBERG, "content"),
     },
     {
       name: "target_data",

@@ -77,8 +77,7 @@ const steps = {
     assert.equal(await field("Sink URI").getAttribute("aria-invalid"), "true");
     await field("Mode").selectOption("table");
     for (const [uri = "", label = "", choice = "", sent = ""] of [
-      ["pulsar://127.0.0.1:6650/t", "Protocol of rows", "debezium", "?protocol=debezium"],
-      ["iceberg://file:///lake?commit-interval=1s", "Each Iceberg table holds", "every change", "&content=changes"],
+      ["pulsar://127.0.0.1:6650/t", "Protocol of rows", "canal-json, plain", "?protocol=canal-json"],
       ["file:///changes", "File format", "Parquet", "?protocol=parquet"],
     ]) {
       await field("Sink URI").fill(uri);
