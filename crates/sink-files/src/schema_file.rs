@@ -36,6 +36,8 @@ pub(crate) struct SchemaFile {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct FileColumn {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column_id: Option<String>,
     column_name: String,
     column_type: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,11 +69,16 @@ impl SchemaFile {
         Self { table: table.into(), schema: db.into(), version: FORMAT_VERSION, ..Self::default() }
     }
 
-    pub fn of(table: &TableSchema, shown: &[usize]) -> Self {
+    pub fn of(table: &TableSchema, shown: &[usize], shows_ids: bool) -> Self {
+        let details = table.details.as_ref().filter(|_| shows_ids);
+        let column = |&at: &usize| {
+            FileColumn::of(
+                &table.columns[at],
+                details.and_then(|it| it.column_ids.get(at).copied()),
+            )
+        };
         Self {
-            table_columns: Some(
-                shown.iter().map(|&at| FileColumn::of(&table.columns[at])).collect(),
-            ),
+            table_columns: Some(shown.iter().map(column).collect()),
             table_columns_total: shown.len(),
             ..Self::named(&table.db, &table.name)
         }
@@ -117,12 +124,13 @@ impl SchemaFile {
 }
 
 impl FileColumn {
-    fn of(column: &Column) -> Self {
+    fn of(column: &Column, id: Option<i64>) -> Self {
         let mut column_type = column.type_name().to_ascii_uppercase();
         if column.has(Flags::UNSIGNED) {
             column_type.push_str(UNSIGNED);
         }
         Self {
+            column_id: id.map(|it| it.to_string()),
             column_name: column.name.clone(),
             column_type,
             column_default: default_text(column).map(Into::into),
@@ -208,4 +216,26 @@ fn as_go_indents(value: &impl Serialize) -> String {
 
 fn is_zero(number: &u32) -> bool {
     *number == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use spanfeed_schema::SourceDetails;
+
+    use super::*;
+
+    #[test]
+    fn a_shown_column_has_the_sources_id_only_if_that_is_asked_for() {
+        let details = SourceDetails { column_ids: vec![1, 7], ..SourceDetails::default() };
+        let table = TableSchema {
+            columns: vec![Column::default(); 2],
+            details: Some(details.into()),
+            ..TableSchema::default()
+        };
+        let id = |shows_ids| {
+            let file = serde_json::json!(SchemaFile::of(&table, &[1], shows_ids));
+            file["TableColumns"][0].get("ColumnId").cloned()
+        };
+        assert_eq!([id(true), id(false)], [Some("7".into()), None]);
+    }
 }

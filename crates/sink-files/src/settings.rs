@@ -33,6 +33,7 @@ pub(crate) struct Settings {
     /// How many files are written at a time.
     pub workers: usize,
     pub expiry: Option<Expiry>,
+    pub shows_column_ids: bool,
     router: Router,
 }
 
@@ -65,7 +66,7 @@ impl Settings {
         }
         let uri = &options.uri;
         let config = read_config(options)?;
-        refuse_unsupported(options, &config)?;
+        refuse_unsupported(options)?;
         let layout = Layout::read(options)?;
 
         let workers = integer(uri, "worker-count")?.or(config.worker_count);
@@ -89,6 +90,7 @@ impl Settings {
             file_bytes: file_bytes.clamp(FILE_BYTES_MIN, FILE_BYTES_MAX) as usize,
             workers: workers.map_or(WORKERS, |count| count.min(WORKERS_MAX) as usize),
             expiry: Expiry::read(days, schedule, layout.date_separator)?,
+            shows_column_ids: uri.flag("output-column-id")?.unwrap_or(config.output_column_id),
             router: Router::new(&[], &selectors, options.setting("case-sensitive")?)?,
             layout,
         })
@@ -163,10 +165,7 @@ fn integer(uri: &Uri, name: &str) -> Result<Option<i64>> {
     codec::Options::of(uri).integer(name)
 }
 
-fn refuse_unsupported(options: &Options, config: &CloudStorageConfig) -> Result<()> {
-    if config.output_column_id {
-        return Err(Error::invalid("TiCDC's output-column-id is not supported; leave it out"));
-    }
+fn refuse_unsupported(options: &Options) -> Result<()> {
     if sink_options(options).word("transaction-atomicity").is_some_and(|level| level != "none") {
         return Err(Error::invalid(
             "transaction-atomicity must be none for files: a large transaction takes several",

@@ -190,7 +190,8 @@ impl<'a> Writer<'a> {
     }
 
     fn describe(&self, table: &TableSchema) -> Result<SchemaFile> {
-        Ok(SchemaFile::of(table, &self.settings.shown_columns(table)?))
+        let shown = self.settings.shown_columns(table)?;
+        Ok(SchemaFile::of(table, &shown, self.settings.shows_column_ids))
     }
 }
 

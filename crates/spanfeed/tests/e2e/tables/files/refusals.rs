@@ -77,7 +77,6 @@ async fn a_setting_or_a_table_that_files_cannot_honour_is_refused_by_name() {
         ("protocol=csv&transaction-atomicity=table", "", "transaction-atomicity"),
         ("protocol=csv&file-expiration-days=1", "sink.date-separator = 'month'", "date-separator"),
         ("protocol=csv&file-expiration-days=1&file-cleanup-cron-spec=soon", "", "cron-spec"),
-        ("protocol=csv", "sink.cloud-storage-config.output-column-id = true", "output-column-id"),
         ("protocol=csv", "sink.terminator = ';'", "terminator"),
         ("protocol=parquet", "", "has a column _cdc_op"),
     ] {
