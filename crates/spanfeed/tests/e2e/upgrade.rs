@@ -37,7 +37,8 @@ async fn the_feeds_of_a_killed_node_of_the_first_release_go_on_and_take_their_id
         assert!(exit.assert_code(1).stderr.contains("its sink is"), "{exit:?}");
     };
     redirect("paused").await;
-    nodes.changefeed("resume", "paused", &[]).await;
+    // The frozen checkpoint is days old, and the command would ask about that lag.
+    nodes.changefeed("resume", "paused", &["--no-confirm"]).await;
     nodes.catch_up("paused").await;
     assert_eq!(listing(paused.client()).await, "b=yes");
     nodes.changefeed("pause", "running", &[]).await;
