@@ -230,7 +230,7 @@ fn the_manual_lists_every_other_variable_that_is_read() {
     };
     let page = page("configuration.md");
     let section = page.split("\n## ").find(|it| it.starts_with("Other variables")).unwrap();
-    let read = r#"(?:env::var|env::var_os|read)\("([A-Z0-9_]+|\w+_proxy)"\)"#;
+    let read = r#"(?:(?:env::var|env::var_os|read)\(|const VARIABLE: &str = )"([A-Z0-9_]+|\w+_proxy)"[);]"#;
     assert_eq!(
         names("`([A-Z0-9_]+)`", section),
         names(read, &product_code(&testdata("../crates")))
