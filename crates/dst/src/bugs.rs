@@ -247,7 +247,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "table-with-a-unique-key-stays-cut",
         file: "engine/src/tables/table_pass.rs",
-        site: "«table.as_ref().is_none_or(|table| table.is_divisible())»",
+        site: "!self.needs_whole_tables && «table.is_divisible()»",
         mistake: "true",
         suits: |plan| plan.has_tables() && plan.nodes > 1,
     },
