@@ -94,7 +94,8 @@ pub async fn record(run: &mut Run, script: &Script, file: &Path) {
     std::fs::write(file, encoder.finish().unwrap()).unwrap();
 }
 
-pub async fn replay(script: &Script, file: &Path, plan: Plan) -> Outcome {
+/// A recording, and an empty source whose clock shows its day.
+async fn open(file: &Path) -> (Vec<Entry>, Cluster) {
     assert!(file.exists(), "the script has no recording; docs/testing.md says how to make one");
     let text = String::from_utf8(gzipped(file)).unwrap();
     let entries = Vec::from_iter(text.lines().map(|line| serde_json::from_str(line).unwrap()));
@@ -112,6 +113,25 @@ pub async fn replay(script: &Script, file: &Path, plan: Plan) -> Outcome {
         ..sim::Config::default()
     })
     .await;
+    (entries, cluster)
+}
+
+/// A source that has had all of a recording's writes, and the ts at which its feeds started.
+pub async fn finished_source(file: &Path) -> (Cluster, u64) {
+    let (entries, cluster) = open(file).await;
+    let mut start_ts = 0;
+    for entry in entries {
+        match entry {
+            Entry::Transaction { is_hidden, writes } => commit(cluster.sim(), is_hidden, &writes),
+            Entry::Event(Event::Start) => start_ts = cluster.now().await,
+            Entry::About { .. } | Entry::Event(_) => {}
+        }
+    }
+    (cluster, start_ts)
+}
+
+pub async fn replay(script: &Script, file: &Path, plan: Plan) -> Outcome {
+    let (entries, cluster) = open(file).await;
     let mut feeds = Feeds::new(plan, cluster.addrs()).await;
     for entry in entries {
         match entry {

@@ -1,5 +1,5 @@
-//! Beside the real TiCDC, on a live TiDB. With `SPANFEED_RECORD`, two of these write the recordings
-//! that `e2e/tables/ticdc_client.rs` and `ticdc_import.rs` replay.
+//! Beside the real TiCDC, on a live TiDB. With `SPANFEED_RECORD`, these write the recordings that
+//! `filters.rs`, `e2e/tables/ticdc_client.rs` and `ticdc_import.rs` replay.
 
 mod client;
 mod filters;
