@@ -17,7 +17,6 @@ use crate::types::Types;
 /// An array of text holds less than 2 GiB, so finish long before the rows come to that.
 pub struct ColumnsBuilder {
     columns: Vec<(Column, Cells)>,
-    rows: usize,
 }
 
 enum Cells {
@@ -41,15 +40,7 @@ impl ColumnsBuilder {
     /// It takes no memory for rows until they come.
     pub fn new(columns: &[Column], types: Types) -> Self {
         let with_cells = |column: &Column| (column.clone(), Cells::new(types.data_type(column)));
-        Self { columns: columns.iter().map(with_cells).collect(), rows: 0 }
-    }
-
-    pub fn len(&self) -> usize {
-        self.rows
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows == 0
+        Self { columns: columns.iter().map(with_cells).collect() }
     }
 
     /// Columns beyond the last of `values` are null. After an error the builder must be dropped.
@@ -62,13 +53,11 @@ impl ColumnsBuilder {
                 Some(value) => cells.push(column, value).ok_or_else(|| refusal(column, value))?,
             }
         }
-        self.rows += 1;
         Ok(())
     }
 
     /// The builder is left empty.
     pub fn finish(&mut self) -> Vec<ArrayRef> {
-        self.rows = 0;
         self.columns.iter_mut().map(|(_, cells)| cells.finish()).collect()
     }
 }

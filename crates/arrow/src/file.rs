@@ -7,7 +7,6 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use spanfeed_core::{Error, Result};
 
@@ -17,11 +16,6 @@ const DICTIONARY_BYTES_MAX: usize = 128 << 10;
 pub struct ParquetWriter {
     schema: SchemaRef,
     writer: ArrowWriter<Vec<u8>>,
-}
-
-pub struct ParquetFile {
-    pub content: Bytes,
-    pub metadata: ParquetMetaData,
 }
 
 /// Zstandard at its fastest level, which every common reader knows.
@@ -46,19 +40,8 @@ impl ParquetWriter {
         self.writer.write(&batch).map_err(cannot_write)
     }
 
-    /// About how large the file would be if it were finished now.
-    pub fn file_bytes(&self) -> usize {
-        self.writer.bytes_written() + self.writer.in_progress_size()
-    }
-
-    /// About what it holds.
-    pub fn memory_bytes(&self) -> usize {
-        self.writer.bytes_written() + self.writer.memory_size()
-    }
-
-    pub fn finish(mut self) -> Result<ParquetFile> {
-        let metadata = self.writer.finish().map_err(cannot_write)?;
-        Ok(ParquetFile { content: std::mem::take(self.writer.inner_mut()).into(), metadata })
+    pub fn finish(self) -> Result<Bytes> {
+        Ok(self.writer.into_inner().map_err(cannot_write)?.into())
     }
 }
 

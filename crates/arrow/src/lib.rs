@@ -9,7 +9,7 @@ mod images;
 mod types;
 
 pub use builder::ColumnsBuilder;
-pub use file::{ParquetFile, ParquetWriter, read_parquet, writer_properties};
+pub use file::{ParquetWriter, read_parquet, writer_properties};
 pub use images::read_images;
 pub use types::Types;
 

@@ -36,7 +36,7 @@ fn round_trip(types: Types, column: &Column, texts: &[&[u8]]) -> Result<()> {
     let mut writer = ParquetWriter::new(schema, writer_properties().build())?;
     writer.write(builder.finish())?;
 
-    let batch = read_parquet(writer.finish()?.content)?.next().unwrap()?;
+    let batch = read_parquet(writer.finish()?)?.next().unwrap()?;
     let expected = Vec::from_iter(values.iter().map(|value| Image::from_iter([*value])));
     assert_eq!(read_images(columns, batch.columns())?, expected, "{}", column.full_type());
     Ok(())

@@ -97,7 +97,7 @@ impl ParquetFile {
             }
             writer.write(builder.finish())?;
         }
-        Ok(writer.finish()?.content)
+        writer.finish()
     }
 }
 
